@@ -1,0 +1,213 @@
+"""Typed LLVM values with Python's operators: the language in which ops, math and loop nests are written.
+
+A value has a NumPy dtype and a lane count. Operands of one operation share a dtype, which a Python number takes on.
+A one-lane operand is spread over the lanes of the others, so the same code emits scalars and vectors.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from llvmlite import ir
+from numpy.typing import DTypeLike
+
+DType: TypeAlias = np.dtype[Any]
+Operand: TypeAlias = "Value | float"
+BOOL = np.dtype(bool)
+
+
+@dataclass(frozen=True)
+class Machine:
+    """What emitted code may assume of the processor."""
+
+    vector_bytes: int
+    fma: bool
+    avx512: bool = False
+
+
+def llvm_type(dtype: DType, lanes: int = 1) -> ir.Type:
+    """The register type of `lanes` values of `dtype`. A bool is one bit."""
+    if dtype.kind == "f":
+        element = ir.FloatType() if dtype.itemsize == 4 else ir.DoubleType()
+    else:
+        element = ir.IntType(1 if dtype.kind == "b" else 8 * dtype.itemsize)
+    return element if lanes == 1 else ir.VectorType(element, lanes)
+
+
+def type_suffix(dtype: DType, lanes: int) -> str:
+    """How LLVM spells a type in the name of an intrinsic, such as `v16f32`."""
+    element = f"f{8 * dtype.itemsize}" if dtype.kind == "f" else str(llvm_type(dtype))
+    return element if lanes == 1 else f"v{lanes}{element}"
+
+
+@dataclass
+class Emitter:
+    """Where instructions go, and the processor that they are for."""
+
+    builder: ir.IRBuilder
+    machine: Machine
+
+    def constant(self, number: float, dtype: DTypeLike) -> Value:
+        """A one-lane constant. An integer is taken modulo the width of an integer dtype."""
+        dtype = np.dtype(dtype)
+        exact = float(dtype.type(number)) if dtype.kind == "f" else int(number)
+        return Value(self, ir.Constant(llvm_type(dtype), exact), dtype)
+
+    def vector(self, numbers: Sequence[float], dtype: DTypeLike) -> Value:
+        """A constant with one lane for each number."""
+        lanes = [self.constant(number, dtype).ir for number in numbers]
+        return Value(self, ir.Constant(ir.VectorType(lanes[0].type, len(lanes)), lanes), np.dtype(dtype))
+
+    def call(self, name: str, result: ir.Type, *args: ir.Value) -> ir.Value:
+        """Call an LLVM intrinsic or a C function by its symbol."""
+        module = self.builder.module
+        signature = ir.FunctionType(result, [arg.type for arg in args])
+        return self.builder.call(module.globals.get(name) or ir.Function(module, signature, name), args)
+
+
+def _arithmetic(floating: str, signed: str, unsigned: str = "", swap: bool = False) -> Callable[[Value, Operand], Value]:
+    def method(self: Value, other: Operand) -> Value:
+        left, right = align(other, self) if swap else align(self, other)
+        name = {"f": floating, "i": signed}.get(self.dtype.kind, unsigned or signed)
+        return self.like(getattr(self.emitter.builder, name)(left.ir, right.ir))
+
+    return method
+
+
+def _comparison(symbol: str) -> Callable[[Value, Operand], Value]:
+    def method(self: Value, other: Operand) -> Value:
+        left, right = align(self, other)
+        floating = "fcmp_unordered" if symbol == "!=" else "fcmp_ordered"
+        name = {"f": floating, "i": "icmp_signed"}.get(self.dtype.kind, "icmp_unsigned")
+        return Value(self.emitter, getattr(self.emitter.builder, name)(symbol, left.ir, right.ir), BOOL)
+
+    return method
+
+
+class Value:
+    """One or more lanes of one dtype. Each operator is one machine operation: `//` and `%` truncate, as in C."""
+
+    __slots__ = ("dtype", "emitter", "ir")
+
+    def __init__(self, emitter: Emitter, value: ir.Value, dtype: DType) -> None:
+        self.emitter, self.ir, self.dtype = emitter, value, dtype
+
+    @property
+    def lanes(self) -> int:
+        return self.ir.type.count if isinstance(self.ir.type, ir.VectorType) else 1
+
+    @property
+    def bits(self) -> int:
+        return 8 * self.dtype.itemsize
+
+    def like(self, value: ir.Value) -> Value:
+        """Wrap an LLVM value of this dtype."""
+        return Value(self.emitter, value, self.dtype)
+
+    def constant(self, number: float) -> Value:
+        """A one-lane constant of this dtype."""
+        return self.emitter.constant(number, self.dtype)
+
+    def splat(self, lanes: int) -> Value:
+        """A one-lane value repeated in `lanes` lanes."""
+        if self.lanes == lanes:
+            return self
+        assert self.lanes == 1, "operands have different lane counts"
+        vector = llvm_type(self.dtype, lanes)
+        if isinstance(self.ir, ir.Constant):
+            short = ir.FormattedConstant(self.ir.type, f"splat ({self.ir})")
+            short.type = vector  # given a vector type, the constructor would spell out every lane
+            return self.like(short)
+        builder, int32 = self.emitter.builder, ir.IntType(32)
+        first = builder.insert_element(ir.Constant(vector, ir.Undefined), self.ir, int32(0))
+        return self.like(builder.shuffle_vector(first, first, ir.Constant(ir.VectorType(int32, lanes), [0] * lanes)))
+
+    def shuffle(self, order: Sequence[int], other: Value | None = None) -> Value:
+        """The lanes that `order` picks from this vector followed by `other`."""
+        second = self if other is None else other
+        return self.like(self.emitter.builder.shuffle_vector(self.ir, second.ir, self.emitter.vector(order, "i4").ir))
+
+    def view(self, dtype: DTypeLike) -> Value:
+        """The same bits as another dtype of the same width."""
+        dtype = np.dtype(dtype)
+        return Value(self.emitter, self.emitter.builder.bitcast(self.ir, llvm_type(dtype, self.lanes)), dtype)
+
+    def astype(self, dtype: DTypeLike) -> Value:
+        """C's conversion. A float that the integer dtype cannot hold gives some value, never poison."""
+        old, new = self.dtype, np.dtype(dtype)
+        if new == old:
+            return self
+        if new.kind == "b":
+            return self != 0
+        builder, target = self.emitter.builder, llvm_type(new, self.lanes)
+        if old.kind == "f" and new.kind != "f":
+            raw = (builder.fptosi if new.kind == "i" else builder.fptoui)(self.ir, target)
+            frozen = ir.Instruction(builder.block, target, "freeze", [raw])  # the builder has no such method
+            builder._insert(frozen)
+            return Value(self.emitter, frozen, new)
+        if old.kind == "f":
+            convert = builder.fpext if new.itemsize > old.itemsize else builder.fptrunc
+        elif new.kind == "f":
+            convert = builder.sitofp if old.kind == "i" else builder.uitofp
+        elif new.itemsize < old.itemsize:
+            convert = builder.trunc
+        else:
+            convert = builder.sext if old.kind == "i" else builder.zext
+        return Value(self.emitter, convert(self.ir, target), new)
+
+    def any(self) -> Value:
+        """Whether any lane of this bool is true, as one lane."""
+        if self.lanes == 1:
+            return self
+        return self.like(self.emitter.call(f"llvm.vector.reduce.or.v{self.lanes}i1", llvm_type(BOOL), self.ir))
+
+    def __neg__(self) -> Value:
+        return self.like(self.emitter.builder.fneg(self.ir)) if self.dtype.kind == "f" else 0 - self
+
+    def __abs__(self) -> Value:
+        return intrinsic("fabs", self) if self.dtype.kind == "f" else select(self < 0, -self, self)
+
+    def __invert__(self) -> Value:
+        return self ^ (1 if self.dtype.kind == "b" else -1)
+
+    def __bool__(self) -> bool:
+        raise TypeError("a kernel value is not known until the kernel runs: use select(condition, a, b), not `if`")
+
+    __add__ = __radd__ = _arithmetic("fadd", "add")
+    __mul__ = __rmul__ = _arithmetic("fmul", "mul")
+    __sub__, __rsub__ = _arithmetic("fsub", "sub"), _arithmetic("fsub", "sub", swap=True)
+    __truediv__, __rtruediv__ = _arithmetic("fdiv", ""), _arithmetic("fdiv", "", swap=True)
+    __floordiv__, __mod__ = _arithmetic("", "sdiv", "udiv"), _arithmetic("", "srem", "urem")
+    __and__ = __rand__ = _arithmetic("", "and_")
+    __or__ = __ror__ = _arithmetic("", "or_")
+    __xor__ = __rxor__ = _arithmetic("", "xor")
+    __lshift__, __rshift__ = _arithmetic("", "shl"), _arithmetic("", "ashr", "lshr")
+    __lt__, __le__, __gt__, __ge__ = _comparison("<"), _comparison("<="), _comparison(">"), _comparison(">=")
+    __eq__, __ne__ = _comparison("=="), _comparison("!=")  # type: ignore[assignment]
+
+
+def align(*operands: Operand) -> list[Value]:
+    """The operands as values of one dtype and one lane count."""
+    values = [operand for operand in operands if isinstance(operand, Value)]
+    first, lanes = values[0], max(value.lanes for value in values)
+    if any(value.dtype != first.dtype for value in values):
+        raise TypeError(f"operands of dtypes {', '.join(str(v.dtype) for v in values)} need astype() to one dtype")
+    return [(x if isinstance(x, Value) else first.constant(x)).splat(lanes) for x in operands]
+
+
+def intrinsic(name: str, *operands: Operand) -> Value:
+    """The LLVM intrinsic `llvm.<name>`, whose operands and result have one type."""
+    values = align(*operands)
+    first = values[0]
+    symbol = f"llvm.{name}.{type_suffix(first.dtype, first.lanes)}"
+    return first.like(first.emitter.call(symbol, first.ir.type, *(value.ir for value in values)))
+
+
+def select(condition: Value, if_true: Operand, if_false: Operand) -> Value:
+    """`if_true` in the lanes where `condition` holds, else `if_false`. One of the two must be a Value."""
+    yes, no = align(if_true, if_false)
+    lanes = max(condition.lanes, yes.lanes)
+    return yes.like(yes.emitter.builder.select(condition.splat(lanes).ir, yes.splat(lanes).ir, no.splat(lanes).ir))
