@@ -7,7 +7,7 @@ Approximate instructions, such as `vrcp14`, have no such twin and are not used.
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -20,7 +20,7 @@ Table: TypeAlias = Mapping[int, Sequence[float]]
 
 _INT32 = ir.IntType(32)
 _CURRENT_ROUNDING = _INT32(4)
-_MANTISSA_MODE = _INT32(0b1111)  # vgetmant: a result in [0.75, 1.5), or NaN for a negative number
+_MANTISSA_MODES = {1.0: 0b1100, 0.75: 0b1111}  # for vgetmant: the least result, and NaN for a negative number
 
 
 def fraction_bits(x: Value) -> int:
@@ -52,6 +52,12 @@ def muladd(a: Operand, b: Operand, c: Operand) -> Value:
 def polynomial(x: Value, table: Table) -> Value:
     """The polynomial whose coefficients, lowest power first, the table gives for this width."""
     return _evaluate(x, table[x.bits])
+
+
+def odd_series(x: Value, table: Table) -> Value:
+    """`x + x**3 P(x**2)`."""
+    z = x * x
+    return muladd(x * z, polynomial(z, table), x)
 
 
 def _evaluate(x: Value, terms: Sequence[Operand]) -> Value:
@@ -102,10 +108,14 @@ def _shifter(x: Value) -> float:
     return 1.5 * 2.0 ** fraction_bits(x)
 
 
-def nearest_integer(x: Value, factor: float = 1.0) -> tuple[Value, Value]:
-    """`x * factor`, rounded, as a float and in the low bits of an integer. It must be under 2**22 (float32) or 2**51."""
-    shifted = x + _shifter(x) if factor == 1 else muladd(x, factor, _shifter(x))
-    return shifted - _shifter(x), as_bits(shifted)
+def round_product(x: Value, factor: Operand = 1.0, steps: int = 1) -> tuple[Value, Value]:
+    """The multiple of `1 / steps` nearest `x * factor`, and an integer whose low bits count those steps.
+
+    `steps` is a power of two. The count must be under 2**22 in float32, and 2**51 in float64.
+    """
+    shifter = _shifter(x) / steps
+    shifted = muladd(x, factor, shifter)
+    return shifted - shifter, as_bits(shifted)
 
 
 def power_of_two(k: Value) -> Value:
@@ -123,6 +133,11 @@ def scale(x: Value, k: Value) -> Value:
     return x * (half << fraction_bits(k)).view(k.dtype) * ((both - half) << fraction_bits(k)).view(k.dtype)
 
 
+def scale_normal(x: Value, k: Value) -> Value:
+    """A cheaper `scale`, for when `2**k` is a normal number."""
+    return scale(x, k) if _has_avx512(align(x, k)[0]) else x * power_of_two(k)
+
+
 def ldexp(x: Value, n: Value) -> Value:
     """`x * 2**n`, rounded once, for any float and any integer."""
     x, k = align(x, n.astype(x.dtype))
@@ -137,22 +152,49 @@ def ldexp(x: Value, n: Value) -> Value:
     return x
 
 
-def decompose(x: Value) -> tuple[Value, Value]:
-    """`m` in [0.75, 1.5) and a whole float `e`, with `x = m * 2**e`.
+def decompose(x: Value, least: float) -> tuple[Value, Value]:
+    """`m` in [least, 2 least) and a whole float `e`, with `x = m * 2**e`. `least` is 0.75 or 1.
 
-    Where `log(x)` is not finite, `e` equals it, and `m` is 1 if it is infinite.
+    Where `log(x)` is not finite, `e` equals it, and `m` is finite unless that is NaN. If `least` is 1, `x` must not be
+    negative.
     """
     if _has_avx512(x):
-        m = _avx512("getmant", x, _MANTISSA_MODE)
-        return m, _avx512("getexp", x) - _avx512("getexp", m)
+        m, e = _avx512("getmant", x, mode=_MANTISSA_MODES[least]), _avx512("getexp", x)
+        return m, e if least == 1 else e - _avx512("getexp", m)
     fraction, bias = fraction_bits(x), exponent_bias(x)
-    subnormal = x < 2.0 ** (1 - bias)
-    # Adding half a binade carries into the exponent field exactly if the mantissa is 1.5 or more.
-    carried = as_bits(select(subnormal, x * 2.0**fraction, x)) + (1 << fraction - 1)
-    m = ((carried & (1 << fraction) - 1) + as_bits(x.constant(0.75))).view(x.dtype)
+    subnormal, start = x < 2.0 ** (1 - bias), as_bits(x.constant(least))
+    # The addition carries into the exponent field exactly if the mantissa is 2 least or more.
+    carried = as_bits(select(subnormal, x * 2.0**fraction, x)) + (as_bits(x.constant(1)) - start)
+    m = ((carried & (1 << fraction) - 1) + start).view(x.dtype)
     shifted = ((carried >> fraction) | as_bits(x.constant(_shifter(x)))).view(x.dtype)
     e = shifted - select(subnormal, x.constant(_shifter(x) + bias + fraction), _shifter(x) + bias)
     return m, select(x > 0, select(x < math.inf, e, x), select(x == 0, x.constant(-math.inf), math.nan))
+
+
+def lookup(table: Sequence[float], index: Value) -> Value:
+    """`table[index % len(table)]`, as floats of the index's width. The table is 128 bytes: two AVX-512 registers."""
+    emitter, dtype = index.emitter, np.dtype(f"f{index.dtype.itemsize}")
+    builder, full = emitter.builder, len(table) // 2
+    if _has_avx512(index):
+        if index.lanes > full:
+            return _by_halves(lambda half: lookup(table, half), index)
+        low, high = emitter.vector(table[:full], dtype), emitter.vector(table[full:], dtype)
+        filled = index.shuffle([i % index.lanes for i in range(full)])
+        symbol = f"llvm.x86.avx512.vpermi2var.{_packed(index)}.512"
+        return low.like(emitter.call(symbol, low.ir.type, low.ir, filled.ir, high.ir)).shuffle(range(index.lanes))
+    element = llvm_type(dtype)
+    kind = ir.ArrayType(element, len(table))
+    array = ir.GlobalVariable(builder.module, kind, builder.module.get_unique_name("fuseops.table"))
+    array.initializer, array.global_constant, array.unnamed_addr = kind(list(table)), True, True
+    array.linkage = "private"
+    positions = (index & len(table) - 1).ir
+    if index.lanes == 1:
+        return Value(emitter, builder.load(builder.gep(array, [_INT32(0), positions], inbounds=True)), dtype)
+    found = ir.Constant(llvm_type(dtype, index.lanes), ir.Undefined)
+    for lane in map(_INT32, range(index.lanes)):
+        entry = builder.gep(array, [_INT32(0), builder.extract_element(positions, lane)], inbounds=True)
+        found = builder.insert_element(found, builder.load(entry), lane)
+    return Value(emitter, found, dtype)
 
 
 def _has_avx512(x: Value) -> bool:
@@ -160,33 +202,51 @@ def _has_avx512(x: Value) -> bool:
     return x.emitter.machine.avx512 and x.lanes * x.bits >= 128
 
 
-def _avx512(name: str, x: Value, *others: Value | ir.Constant) -> Value:
-    """An unmasked AVX-512 instruction, once for each register that `x` fills."""
+def _packed(x: Value) -> str:
+    return "ps" if x.bits == 32 else "pd"
+
+
+def _by_halves(function: Callable[..., Value], *operands: Value) -> Value:
+    lanes = range(operands[0].lanes)
+    halves = lanes[: len(lanes) // 2], lanes[len(lanes) // 2 :]
+    low, high = (function(*(x.shuffle(half) for x in operands)) for half in halves)
+    return low.shuffle(lanes, high)
+
+
+def _avx512(name: str, *operands: Value, mode: int | None = None) -> Value:
+    """An unmasked AVX-512 instruction, once for each register that the operands fill."""
+    x = operands[0]
     width = x.lanes * x.bits
     if width > 512:
-        low, high = (
-            _avx512(name, x.shuffle(half), *(y.shuffle(half) if isinstance(y, Value) else y for y in others))
-            for half in (range(x.lanes // 2), range(x.lanes // 2, x.lanes))
-        )
-        return low.shuffle(range(x.lanes), high)
-    args = [x.ir, *(y.ir if isinstance(y, Value) else y for y in others), x.ir, ir.IntType(max(8, x.lanes))(-1)]
-    if width == 512:
-        args.append(_CURRENT_ROUNDING)
-    symbol = f"llvm.x86.avx512.mask.{name}.{'ps' if x.bits == 32 else 'pd'}.{width}"
-    return x.like(x.emitter.call(symbol, x.ir.type, *args))
+        return _by_halves(lambda *halves: _avx512(name, *halves, mode=mode), *operands)
+    args = [y.ir for y in operands] + ([] if mode is None else [_INT32(mode)])
+    args += [x.ir, ir.IntType(max(8, x.lanes))(-1)] + ([_CURRENT_ROUNDING] if width == 512 else [])
+    return x.like(x.emitter.call(f"llvm.x86.avx512.mask.{name}.{_packed(x)}.{width}", x.ir.type, *args))
+
+
+def amend(result: Value, rare: Value, special: Callable[[], Value]) -> Value:
+    """`select(rare, special(), result)`, where a vector with no rare lane skips the work.
+
+    One lane does not branch, so that the auto-vectoriser can widen it.
+    """
+    return select(rare, special(), result) if rare.lanes == 1 else _branch(result, rare, special)
 
 
 def slow_path(result: Value, rare: Value, name: str, *operands: Value) -> Value:
     """`result`, but the C library's double-precision function `name` of the operands in the lanes that are `rare`.
 
-    This is the only branch in the math, and its only use of a library.
+    This is the math's only use of a library.
     """
     result, *arguments = align(result, *operands)
+    function = _lane_loop(name, result, len(arguments))
+    return _branch(result, rare, lambda: result.like(result.emitter.builder.call(function, [x.ir for x in arguments])))
+
+
+def _branch(result: Value, rare: Value, special: Callable[[], Value]) -> Value:
     builder = result.emitter.builder
     before = builder.block
     with builder.if_then(rare.any().ir, likely=False):
-        function = _lane_loop(name, result, len(arguments))
-        patched = select(rare, result.like(builder.call(function, [x.ir for x in arguments])), result)
+        patched = select(rare, special(), result)
         inside = builder.block
     merged = builder.phi(result.ir.type)
     merged.add_incoming(result.ir, before)
@@ -209,7 +269,9 @@ def _lane_loop(name: str, like: Value, arity: int) -> ir.Function:
     builder = ir.IRBuilder(entry)
 
     def call(scalars: Sequence[ir.Value]) -> ir.Value:
-        return builder.fptrunc(builder.call(library, [builder.fpext(x, double) for x in scalars]), llvm_type(like.dtype))
+        return builder.fptrunc(
+            builder.call(library, [builder.fpext(x, double) for x in scalars]), llvm_type(like.dtype)
+        )
 
     if like.lanes == 1:
         builder.ret(call(function.args))

@@ -1,0 +1,97 @@
+"""Logarithms. With `x = (1 + f) 2**e`, each is a multiple of `e` plus a series in `f`.
+
+`e` is infinite or NaN wherever the result is, so special values need no code of their own.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from fuseops.scalar.math.coefficients import LN2, LOG1P, LOG2_E, LOG10_2, LOG10_E, LOG_RATIO
+from fuseops.scalar.math.exponential import exp, exp2
+from fuseops.scalar.math.primitives import copysign, decompose, fma, muladd, polynomial, scale
+from fuseops.scalar.value import Value, select
+
+
+def _series(f: Value) -> tuple[Value, Value]:
+    """`a` and `b` with `log(1 + f) = f + a * b`, for `f` in [-0.25, 0.5]."""
+    if f.bits in LOG1P:
+        return f * f, polynomial(f, LOG1P)
+    s = f / (f + 2)  # a division costs less than the dozen terms that it saves in float64
+    z = s * s
+    return s, muladd(z, polynomial(z, LOG_RATIO), -f)
+
+
+def _natural(f: Value, e: Value, extra: Value | None = None) -> Value:
+    """`log((1 + f) 2**e)`, plus a tiny `extra`."""
+    high, low = LN2[f.bits]
+    if extra is None and f.bits == 32:  # its bound leaves room for a rounded log(2)
+        return muladd(e, high + low, muladd(*_series(f), f))
+    tail = e * low if extra is None else muladd(e, low, extra)
+    return muladd(e, high, f + muladd(*_series(f), tail))
+
+
+def _rebased(f: Value, factor: tuple[float, ...]) -> Value:
+    """`log(1 + f)` times a constant in two pieces."""
+    (a, b), (high, low) = _series(f), factor
+    return fma(f, high, muladd(a * high, b, f * low))
+
+
+def log(x: Value) -> Value:
+    m, e = decompose(x, 0.75)
+    return _natural(m - 1, e)
+
+
+def log2(x: Value) -> Value:
+    m, e = decompose(x, 0.75)
+    return e + _rebased(m - 1, LOG2_E[x.bits])
+
+
+def log10(x: Value) -> Value:
+    m, e = decompose(x, 0.75)
+    high, low = LOG10_2[x.bits]
+    return muladd(e, high, muladd(e, low, _rebased(m - 1, LOG10_E[x.bits])))
+
+
+def _decompose_1p(x: Value) -> tuple[Value, Value, Value]:
+    """`f`, `e` and `2**-e`, with `1 + x = (1 + f) 2**e`. Taking `f` from `x` keeps the bits that `1 + x` rounds off."""
+    _, e = decompose(x + 1, 0.75)
+    inverse = scale(x.constant(1), -e)
+    return select(abs(e) < math.inf, muladd(x, inverse, inverse - 1), 0), e, inverse
+
+
+def log1p(x: Value) -> Value:
+    f, e, _ = _decompose_1p(x)
+    return copysign(_natural(f, e), x)
+
+
+def log1p_sum(large: Value, small: Value, doubled: Value) -> Value:
+    """`log(1 + large + small)`, plus `log(2)` where `doubled`, without the rounding error of the sum."""
+    x = large + small
+    f, e, inverse = _decompose_1p(x)
+    lost = select(doubled, 0, (large - x + small) * inverse)
+    return _natural(f, select(doubled, e + 1, e), muladd(lost, -f, lost))
+
+
+def _log_of_sum(x: Value, y: Value, log1p_exp: Callable[[Value], Value]) -> Value:
+    gap = select(x == y, 0, -abs(x - y))  # equal infinities would give NaN
+    return select(x > y, x, y) + log1p_exp(gap)
+
+
+def logaddexp(x: Value, y: Value) -> Value:
+    return _log_of_sum(x, y, lambda gap: _natural(*_decompose_sum(exp(gap, precise=True))))
+
+
+def logaddexp2(x: Value, y: Value) -> Value:
+    def log1p_exp(gap: Value) -> Value:
+        f, e = _decompose_sum(exp2(gap))
+        return e + _rebased(f, LOG2_E[x.bits])
+
+    return _log_of_sum(x, y, log1p_exp)
+
+
+def _decompose_sum(x: Value) -> tuple[Value, Value]:
+    """`f` and `e` with `1 + x = (1 + f) 2**e`, for `x` in [0, 1]."""
+    upper = x > 0.5
+    return select(upper, muladd(x, 0.5, -0.5), x), select(upper, x.constant(1), 0)

@@ -1,0 +1,289 @@
+"""Derive the constants of `fuseops.scalar.math`, and write them to its `coefficients.py`.
+
+Run `python tools/coefficients.py`. It prints the error of each fit, and always writes the same file.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from mpmath import mp
+
+Real: TypeAlias = Any
+
+mp.prec = 256
+TARGET = Path(__file__).parent.parent / "fuseops" / "scalar" / "math" / "coefficients.py"
+PRECISION = {32: 24, 64: 53}
+GRID = 1000
+HALF_LN2 = mp.ln2 / 2 * 1.0002  # with room for a reduction whose quotient was rounded the wrong way
+ERFC_LIMIT = {32: 10.1, 64: 27.3}
+ENTRIES = {32: 32, 64: 16}  # a lookup table fills two AVX-512 registers
+LOG_REST = 0.8001  # in steps of a table, the most that multiplying by a short reciprocal leaves of a mantissa
+
+
+@dataclass(frozen=True)
+class Fit:
+    """Approximates `function(x)` by `head(x) + factor(x) * P(t)` with the least relative error."""
+
+    name: str
+    formula: str
+    function: Callable[[Real], Real]
+    head: Callable[[Real], Real]
+    factor: Callable[[Real], Real]
+    interval: tuple[Real, Real]
+    terms: dict[int, int]
+    squared: bool = False
+    """Whether `t` is `x * x` rather than `x`."""
+    split: int = 0
+    """How many leading coefficients are given to twice the precision, as constants of their own."""
+    stepped: bool = False
+    """Whether the interval is in steps of a lookup table, so that it is to be divided by the number of entries."""
+
+
+def odd(name: str, label: str, function: Callable[[Real], Real], high: Real, terms: dict[int, int]) -> Fit:
+    return Fit(name, f"{label} = x + x^3 P(x^2)", function, lambda x: x, lambda x: x**3, (0, high), terms, True)
+
+
+def exponential(name: str, label: str, base: Real, high: Real, terms: dict[int, int]) -> Fit:
+    return Fit(name, f"{label} = 1 + x P(x)", lambda x: base**x, lambda x: 1, lambda x: x, (-high, high), terms)
+
+
+def log_ratio(s: Real) -> Real:
+    return mp.log((1 + s) / (1 - s))
+
+
+# fmt: off
+FITS = [
+    exponential("EXP", "exp(x)", mp.e, HALF_LN2, {32: 5, 64: 11}),
+    exponential("EXP2", "2^x", mp.mpf(2), 0.5, {32: 6, 64: 11}),
+    Fit("EXPM1", "expm1(x) = x + x^2 P(x)",
+        mp.expm1, lambda x: x, lambda x: x**2, (-HALF_LN2, HALF_LN2), {32: 5, 64: 10}),
+    Fit("LOG1P", "log(1 + x) = x + x^2 P(x)",
+        mp.log1p, lambda x: x, lambda x: x**2, (-0.25, 0.5), {32: 8}),
+    Fit("LOG_RATIO", "log((1 + x) / (1 - x)) = 2 x + x^3 P(x^2)",
+        log_ratio, lambda x: 2 * x, lambda x: x**3, (0, 0.2), {64: 7}, squared=True),
+    Fit("POWER_LOG2", "log2(1 + x) = x P(x)",
+        lambda x: mp.log1p(x) / mp.ln2, lambda x: 0, lambda x: x, (-LOG_REST, LOG_REST), {32: 5, 64: 12},
+        split=2, stepped=True),
+    Fit("POWER_EXP2", "2^x = 1 + x P(x)",
+        lambda x: 2**x, lambda x: 1, lambda x: x, (-0.501, 0.501), {32: 3, 64: 7}, stepped=True),
+    odd("SIN", "sin(x)", mp.sin, mp.pi / 4 + 0.012, {32: 3, 64: 6}),
+    Fit("COS", "cos(x) = 1 - x^2 / 2 + x^4 P(x^2)",
+        mp.cos, lambda x: 1 - x**2 / 2, lambda x: x**4, (0, mp.pi / 4 + 0.012), {32: 3, 64: 6}, squared=True),
+    odd("ARCSIN", "arcsin(x)", mp.asin, 0.5, {32: 5, 64: 12}),
+    odd("ARCTAN", "arctan(x)", mp.atan, 1, {32: 8, 64: 19}),
+    odd("SINH", "sinh(x)", mp.sinh, HALF_LN2, {32: 2, 64: 5}),
+    Fit("COSH", "cosh(x) = 1 + x^2 P(x^2)",
+        mp.cosh, lambda x: 1, lambda x: x**2, (0, HALF_LN2), {32: 3, 64: 5}, squared=True),
+    odd("TANH", "tanh(x)", mp.tanh, 0.7, {32: 5, 64: 12}),
+    odd("ARCTANH", "arctanh(x)", mp.atanh, 0.3334, {32: 4, 64: 10}),
+    Fit("CBRT", "cbrt(x) = P(x), as a first guess",
+        mp.cbrt, lambda x: 0, lambda x: 1, (0.5, 4), {32: 5, 64: 13}),
+    Fit("ERF", "erf(x) = x + x P(x^2)",
+        mp.erf, lambda x: x, lambda x: x, (0, 0.75), {32: 5, 64: 10}, squared=True),
+]
+# fmt: on
+
+# A constant, and for each width the significant bits of each piece. An integer times a short piece is exact.
+# A short piece is rounded down, so that an infinity times each piece has the same sign.
+PIECES = {
+    "LN2": (mp.ln2, {32: (15, 24), 64: (41, 53)}),
+    "LOG2_E": (1 / mp.ln2, {32: (24, 24), 64: (53, 53)}),
+    "LOG10_E": (1 / mp.ln10, {32: (24, 24), 64: (53, 53)}),
+    "LOG10_2": (mp.log10(2), {32: (15, 24), 64: (41, 53)}),
+    "HALF_PI": (mp.pi / 2, {32: (6, 24), 64: (6, 53)}),
+    "REDUCING_HALF_PI": (mp.pi / 2, {32: (24, 24, 24), 64: (53, 31, 53)}),
+}
+
+
+def rounded(x: Real, precision: int, down: bool = False) -> Real:
+    return mp.fadd(x, 0, prec=precision, rounding="d" if down else "n")
+
+
+def pieces(x: Real, precisions: Sequence[int]) -> list[Real]:
+    parts: list[Real] = []
+    for precision in precisions:
+        parts.append(rounded(x - mp.fsum(parts), precision, down=precision < max(precisions)))
+    return parts
+
+
+def chebyshev_points(low: Real, high: Real, count: int) -> list[Real]:
+    return [low + (high - low) * (1 - mp.cospi(mp.mpf(2 * i + 1) / (2 * count))) / 2 for i in range(count)]
+
+
+def horner(coefficients: Sequence[Real], t: Real) -> Real:
+    return mp.polyval(list(coefficients)[::-1], t)
+
+
+@dataclass
+class Problem:
+    """Minimise the largest `weight * (P(t) / Q(t) - target)` over the samples, where `Q(0) = 1`.
+
+    A solution lists the `above` coefficients of P, and then the other `below` of Q.
+    """
+
+    samples: list[tuple[Real, Real, Real]]
+    above: int
+    below: int = 0
+
+    def denominator(self, solution: Sequence[Real], t: Real) -> Real:
+        return horner([1, *solution[self.above :]], t)
+
+    def errors(self, solution: Sequence[Real]) -> list[Real]:
+        top = solution[: self.above]
+        return [weight * (horner(top, t) / self.denominator(solution, t) - y) for t, y, weight in self.samples]
+
+    def slopes(self, solution: Sequence[Real], t: Real, y: Real, weight: Real) -> list[Real]:
+        """How the error at a sample changes with each coefficient."""
+        factor = weight / self.denominator(solution, t)
+        return [factor * t**i for i in range(self.above)] + [-factor * y * t ** (i + 1) for i in range(self.below)]
+
+    def remez(self) -> list[Real]:
+        """Level the error at a set of samples, move the set to the error's peaks, and repeat."""
+        count = self.above + self.below + 1
+        solution = [mp.zero] * (count - 1)
+        chosen = [(2 * i + 1) * GRID // (2 * count) for i in range(count)]
+        for _ in range(30):
+            reference = [self.samples[i] for i in chosen]
+            for _ in range(8 if self.below else 1):  # the equations are linear only for a fixed denominator
+                rows = [[*self.slopes(solution, *sample), (-1) ** i] for i, sample in enumerate(reference)]
+                right = [weight * y / self.denominator(solution, t) for t, y, weight in reference]
+                *solution, _level = mp.lu_solve(rows, right)
+            previous, chosen = chosen, peaks(self.errors(solution), count)
+            if chosen == previous:
+                return solution
+        raise ArithmeticError("the fit did not converge")
+
+    def round(self, solution: Sequence[Real], precisions: Sequence[int]) -> list[Real]:
+        """Round one coefficient at a time, and let the later ones make up for it by least squares."""
+        solution = list(solution)
+        jacobian = mp.matrix([self.slopes(solution, *sample) for sample in self.samples[::5]])
+        gram = jacobian.T * jacobian
+        for i, precision in enumerate(precisions):
+            change = rounded(solution[i], precision) - solution[i]
+            solution[i] += change
+            if i + 1 < len(solution):
+                for j, share in enumerate(mp.lu_solve(gram[i + 1 :, i + 1 :], gram[i + 1 :, i]), i + 1):
+                    solution[j] -= change * share
+        return solution
+
+    def solve(self, name: str, bits: int, split: int = 0) -> list[Real]:
+        precisions = [PRECISION[bits] * (2 if i < split else 1) for i in range(self.above + self.below)]
+        solution = self.round(self.remez(), precisions)
+        worst = max(map(abs, self.errors(solution)))
+        print(f"{name}, float{bits}: {float(worst * 2 ** PRECISION[bits]):.3g} units of roundoff")
+        return solution
+
+
+def peaks(errors: Sequence[Real], count: int) -> list[int]:
+    """The indices of `count` peaks of alternating sign."""
+    runs = itertools.groupby(range(len(errors)), key=lambda i: errors[i] > 0)
+    found = [max(run, key=lambda i: abs(errors[i])) for _, run in runs]
+    while len(found) > count:
+        found.pop(0 if abs(errors[found[0]]) < abs(errors[found[-1]]) else -1)
+    return found
+
+
+def polynomial_tables(fit: Fit) -> Iterator[str]:
+    solutions = {}
+    for bits, terms in fit.terms.items():
+        ends = [mp.mpf(end) / (ENTRIES[bits] if fit.stepped else 1) for end in fit.interval]
+        samples = []
+        for t in chebyshev_points(*(end**2 if fit.squared else end for end in ends), GRID):
+            x = mp.sqrt(t) if fit.squared else t
+            y = fit.function(x)
+            samples.append((t, (y - fit.head(x)) / fit.factor(x), abs(fit.factor(x) / y)))
+        solutions[bits] = Problem(samples, terms).solve(fit.name, bits, fit.split)
+    comment = f"{fit.formula}, for x in [{float(fit.interval[0]):.4g}, {float(fit.interval[1]):.4g}]"
+    if fit.stepped:
+        comment += " / entries"
+    if fit.split:
+        comment += f". The first {fit.split} coefficients are in the tables that follow"
+    yield table(fit.name, comment, {bits: solution[fit.split :] for bits, solution in solutions.items()})
+    for i in range(fit.split):
+        parts = {bits: pieces(solution[i], [PRECISION[bits]] * 2) for bits, solution in solutions.items()}
+        yield table(f"{fit.name}_{i}", "A sum of two pieces", parts)
+
+
+def erfc_tables() -> Iterator[str]:
+    """The reciprocal of `exp(x^2) erfc(x)` is almost a line, which a ratio of polynomials follows over any range."""
+    tops, bottoms = {}, {}
+    for bits, degree in {32: 4, 64: 9}.items():
+        limit, samples = mp.mpf(ERFC_LIMIT[bits]), []
+        for u in chebyshev_points(0, limit / (limit + 3), GRID):
+            x = 3 * u / (1 - u)  # the peaks of the error crowd towards zero
+            y = mp.exp(-x * x) / mp.erfc(x)
+            samples.append((x, (y - 1) / x, x / y))
+        solution = Problem(samples, degree + 1, degree).solve("ERFC", bits)
+        tops[bits], bottoms[bits] = solution[: degree + 1], [1, *solution[degree + 1 :]]
+    yield f"# erfc(x) rounds to zero from here on\nERFC_LIMIT = {ERFC_LIMIT}\n"
+    yield table("ERFC_P", "erfc(x) = exp(-x^2) / (1 + x P(x) / Q(x)), for x in [0, ERFC_LIMIT]", tops)
+    yield table("ERFC_Q", "The Q of that formula", bottoms)
+
+
+def short_reciprocal(centre: int, entries: int) -> Real:
+    """A `c` for which `r = m c - 1` is small and exact, for each `m` in [1, 2) that is nearest `centre / (entries - 1)`."""
+    ends = [min(max((centre + side) / mp.mpf(entries - 1), 1), 2) for side in (-0.5, 0.5)]
+
+    def rest(c: Real) -> Real:
+        return max(abs(m * c - 1) for m in ends)
+
+    def never_cancels(c: Real) -> bool:
+        """Whether log(1 + r) is no larger than the whole logarithm, whatever the exponent."""
+        return all(abs(mp.log(m * c)) <= min(mp.log(m), -mp.log(m / 2)) for m in ends)
+
+    best = min(filter(never_cancels, (mp.mpf(i) / (2 * entries) for i in range(entries, 2 * entries + 1))), key=rest)
+    assert rest(best) * entries <= LOG_REST
+    return best
+
+
+def lookup_tables() -> Iterator[str]:
+    reciprocals, log_high, log_low, exp_high, exp_low = ({bits: [] for bits in ENTRIES} for _ in range(5))
+    for bits, entries in ENTRIES.items():
+        precision = PRECISION[bits]
+        grid = 2 ** (PIECES["LN2"][1][bits][0] + 1)  # coarse enough that adding any exponent is exact
+        for i in range(entries):
+            c = short_reciprocal(entries + i if i < entries - 1 else i, entries)
+            reciprocals[bits].append(c)
+            log_high[bits].append(mp.nint(-mp.log(c, 2) * grid) / grid)
+            log_low[bits].append(rounded(-mp.log(c, 2) - log_high[bits][i], precision))
+            power = 2 ** (mp.mpf(i) / entries)
+            exp_high[bits].append(rounded(power, precision))
+            exp_low[bits].append(rounded(power / exp_high[bits][i] - 1, precision))
+    yield table("RECIPROCALS", "At round(m (entries - 1)) modulo entries, a short c near 1 / m", reciprocals)
+    yield table("RECIPROCAL_LOGS", "-log2(c), so short that adding an exponent is exact", log_high)
+    yield table("RECIPROCAL_LOGS_LOW", "What those lack", log_low)
+    yield table("ROOTS_OF_TWO", "At i, 2^(i / entries)", exp_high)
+    yield table("ROOTS_OF_TWO_LOW", "What those lack, relative to their size", exp_low)
+
+
+def table(name: str, comment: str, rows: dict[int, list[Real]]) -> str:
+    lines = [f"# {comment}", f"{name} = {{"]
+    for bits, row in rows.items():
+        numbers = [repr(float(x)) for x in row]
+        chunks = [", ".join(numbers[i : i + 4]) for i in range(0, len(numbers), 4)]
+        lines.append(f"    {bits}: (" + ",\n         ".join(chunks) + "),")
+    return "\n".join([*lines, "}\n"])
+
+
+def main() -> None:
+    parts = [
+        '"""Constants for each float width, lowest power first. Written by tools/coefficients.py: do not edit."""\n'
+    ]
+    parts.append("# fmt: off\n")
+    for name, (constant, widths) in PIECES.items():
+        rows = {bits: pieces(constant, precisions) for bits, precisions in widths.items()}
+        parts.append(table(name, f"A sum of pieces with these significant bits: {widths}", rows))
+    for fit in FITS:
+        parts.extend(polynomial_tables(fit))
+    parts.extend(erfc_tables())
+    parts.extend(lookup_tables())
+    TARGET.write_text("\n".join(parts))
+
+
+if __name__ == "__main__":
+    main()
