@@ -65,7 +65,7 @@ FITS = [
     Fit("LOG1P", "log(1 + x) = x + x^2 P(x)",
         mp.log1p, lambda x: x, lambda x: x**2, (-0.25, 0.5), {32: 8}),
     Fit("LOG_RATIO", "log((1 + x) / (1 - x)) = 2 x + x^3 P(x^2)",
-        log_ratio, lambda x: 2 * x, lambda x: x**3, (0, 0.2), {64: 7}, squared=True),
+        log_ratio, lambda x: 2 * x, lambda x: x**3, (0, 0.2), {64: 8}, squared=True),
     Fit("POWER_LOG2", "log2(1 + x) = x P(x)",
         lambda x: mp.log1p(x) / mp.ln2, lambda x: 0, lambda x: x, (-LOG_REST, LOG_REST), {32: 5, 64: 12},
         split=2, stepped=True),
@@ -82,7 +82,7 @@ FITS = [
     odd("TANH", "tanh(x)", mp.tanh, 0.7, {32: 5, 64: 12}),
     odd("ARCTANH", "arctanh(x)", mp.atanh, 0.3334, {32: 4, 64: 10}),
     Fit("CBRT", "cbrt(x) = P(x), as a first guess",
-        mp.cbrt, lambda x: 0, lambda x: 1, (0.5, 4), {32: 5, 64: 13}),
+        mp.cbrt, lambda x: 0, lambda x: 1, (1, 2), {32: 3, 64: 7}),
     Fit("ERF", "erf(x) = x + x P(x^2)",
         mp.erf, lambda x: x, lambda x: x, (0, 0.75), {32: 5, 64: 10}, squared=True),
 ]
@@ -210,23 +210,25 @@ def polynomial_tables(fit: Fit) -> Iterator[str]:
 
 
 def erfc_tables() -> Iterator[str]:
-    """The reciprocal of `exp(x^2) erfc(x)` is almost a line, which a ratio of polynomials follows over any range."""
-    tops, bottoms = {}, {}
+    """The reciprocal of `exp(x^2) erfc(x)` is a line plus a ratio of polynomials, whose rounding errors fade."""
+    slopes, tops, bottoms = {}, {}, {}
     for bits, degree in {32: 4, 64: 9}.items():
         limit, samples = mp.mpf(ERFC_LIMIT[bits]), []
+        slopes[bits] = [rounded(mp.sqrt(mp.pi), PRECISION[bits])]
         for u in chebyshev_points(0, limit / (limit + 3), GRID):
             x = 3 * u / (1 - u)  # the peaks of the error crowd towards zero
             y = mp.exp(-x * x) / mp.erfc(x)
-            samples.append((x, (y - 1) / x, x / y))
-        solution = Problem(samples, degree + 1, degree).solve("ERFC", bits)
-        tops[bits], bottoms[bits] = solution[: degree + 1], [1, *solution[degree + 1 :]]
+            samples.append((x, (y - 1) / x - slopes[bits][0], x / y))
+        solution = Problem(samples, degree, degree).solve("ERFC", bits)
+        tops[bits], bottoms[bits] = solution[:degree], [1, *solution[degree:]]
     yield f"# erfc(x) rounds to zero from here on\nERFC_LIMIT = {ERFC_LIMIT}\n"
-    yield table("ERFC_P", "erfc(x) = exp(-x^2) / (1 + x P(x) / Q(x)), for x in [0, ERFC_LIMIT]", tops)
+    yield table("ERFC_P", "erfc(x) = exp(-x^2) / (1 + c x + x P(x) / Q(x)), for x in [0, ERFC_LIMIT]", tops)
     yield table("ERFC_Q", "The Q of that formula", bottoms)
+    yield table("ERFC_SLOPE", "Its c", slopes)
 
 
 def short_reciprocal(centre: int, entries: int) -> Real:
-    """A `c` for which `r = m c - 1` is small and exact, for each `m` in [1, 2) that is nearest `centre / (entries - 1)`."""
+    """A `c` that makes `r = m c - 1` small and exact, for each `m` in [1, 2) nearest `centre / (entries - 1)`."""
     ends = [min(max((centre + side) / mp.mpf(entries - 1), 1), 2) for side in (-0.5, 0.5)]
 
     def rest(c: Real) -> Real:
@@ -261,12 +263,20 @@ def lookup_tables() -> Iterator[str]:
     yield table("ROOTS_OF_TWO_LOW", "What those lack, relative to their size", exp_low)
 
 
+def turn_table() -> str:
+    """A float32 times any of these pieces is exact in float64."""
+    bits, count = 28, 7
+    leading = [mp.floor(2 ** (bits * i) / (2 * mp.pi)) / 2 ** (bits * i) for i in range(count + 1)]
+    rows = {32: [after - before for before, after in itertools.pairwise(leading)]}
+    return f"TURN_BITS = {bits}\n\n" + table("TURNS", "1 / (2 pi), cut after every TURN_BITS binary places", rows)
+
+
 def table(name: str, comment: str, rows: dict[int, list[Real]]) -> str:
     lines = [f"# {comment}", f"{name} = {{"]
     for bits, row in rows.items():
         numbers = [repr(float(x)) for x in row]
         chunks = [", ".join(numbers[i : i + 4]) for i in range(0, len(numbers), 4)]
-        lines.append(f"    {bits}: (" + ",\n         ".join(chunks) + "),")
+        lines.append(f"    {bits}: (" + ",\n         ".join(chunks) + ",),")
     return "\n".join([*lines, "}\n"])
 
 
@@ -282,6 +292,7 @@ def main() -> None:
         parts.extend(polynomial_tables(fit))
     parts.extend(erfc_tables())
     parts.extend(lookup_tables())
+    parts.append(turn_table())
     TARGET.write_text("\n".join(parts))
 
 

@@ -11,6 +11,7 @@ from fuseops.scalar.math.primitives import (
     copysign,
     decompose,
     exponent_bias,
+    floor,
     fma,
     fraction_bits,
     muladd,
@@ -20,7 +21,7 @@ from fuseops.scalar.math.primitives import (
     slow_path,
     sqrt,
 )
-from fuseops.scalar.value import Value, intrinsic, select
+from fuseops.scalar.value import Value, select
 
 
 def hypot(x: Value, y: Value) -> Value:
@@ -39,17 +40,19 @@ def cbrt(x: Value) -> Value:
     """A first guess, and one step of Halley's method, which triples the correct bits."""
     m, e = decompose(abs(x), 1)
     k, _ = round_product(e, 1 / 3)
-    cube = scale_normal(m, muladd(k, -3, e))
-    guess = polynomial(cube, CBRT)
-    excess = fma(guess * guess, guess, -cube)
-    root = muladd(-guess, excess / muladd(cube, 3, excess + excess), guess)
+    rest = muladd(k, -3, e)
+    cube, up, down = scale_normal(m, rest), 2 ** (1 / 3), 2 ** (-1 / 3)
+    parabola = muladd(rest, muladd(rest, (up + down) / 2 - 1, (up - down) / 2), 1)  # 2**(rest / 3) at -1, 0 and 1
+    guess = polynomial(m, CBRT) * parabola
+    square = guess * guess
+    root = muladd(-guess, fma(square, guess, -cube) / muladd(square, guess + guess, cube), guess)
     return select(abs(e) < math.inf, copysign(scale_normal(root, k), x), x)
 
 
 def fmod(x: Value, y: Value) -> Value:
     """While every integer up to the quotient is a float, the rounded quotient is at most one too large."""
     a, b = abs(x), abs(y)
-    quotient = intrinsic("trunc", a / b)
+    quotient = floor(a / b)
     rest = fma(-quotient, b, a)
     rest = select(a < b, a, select(rest < 0, rest + b, rest))
     inexact = (quotient > 2.0 ** (fraction_bits(x) + 1) - 1) & (b > 0)

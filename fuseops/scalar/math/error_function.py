@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from fuseops.scalar.math.coefficients import ERF, ERFC_LIMIT, ERFC_P, ERFC_Q, LN2
+from fuseops.scalar.math.coefficients import ERF, ERFC_LIMIT, ERFC_P, ERFC_Q, ERFC_SLOPE, LN2
 from fuseops.scalar.math.exponential import LOG_2, small_exp
 from fuseops.scalar.math.primitives import at_most, copysign, fma, muladd, polynomial, round_product, scale
 from fuseops.scalar.value import Value, select
@@ -18,7 +18,8 @@ def _upper_tail(x: Value) -> Value:
     k, _ = round_product(a * a, -1 / LOG_2)
     r = muladd(k, -low, fma(-a, a, k * -high))
     q = polynomial(a, ERFC_Q)
-    return scale(small_exp(r) * (q / muladd(a, polynomial(a, ERFC_P), q)), k)
+    line = muladd(a, ERFC_SLOPE[x.bits][0], 1)
+    return scale(small_exp(r) * (q / muladd(q, line, a * polynomial(a, ERFC_P))), k)
 
 
 def erf(x: Value) -> Value:

@@ -6,20 +6,20 @@ import math
 
 from fuseops.scalar.math.coefficients import ARCTANH, COSH, LN2, SINH, TANH
 from fuseops.scalar.math.exponential import LOG_2, negligible, reduce, reduction_tail, saturation
-from fuseops.scalar.math.logarithm import log1p_sum
+from fuseops.scalar.math.logarithm import log, log1p_sum
 from fuseops.scalar.math.primitives import (
     amend,
     as_bits,
     at_least,
     at_most,
     copysign,
+    floor,
     fma,
     fraction_bits,
     muladd,
     odd_series,
     polynomial,
     power_of_two,
-    round_product,
     scale,
     sqrt,
 )
@@ -45,31 +45,34 @@ def cosh(x: Value) -> Value:
 
 
 def tanh(x: Value) -> Value:
-    """The addition formula for `|x| = k log(2) + r`, with `r` in about [0, log(2)] so that nothing cancels."""
+    """The addition formula for `|x| = k log(2) + r`, with `r` in [0, log(2)] so that nothing cancels."""
     a = at_most(abs(x), fraction_bits(x))
-    k, _ = round_product(a - 0.34, 1 / LOG_2)
+    k = floor(a * (1 / LOG_2))
     r = muladd(k, -LOG_2, a)  # the error of this reduction grows with k, but its effect shrinks faster
     t = odd_series(r, TANH)
     half = power_of_two(muladd(k, 2, -1))
     return copysign(select(k > 0, 1 - (1 - t) / muladd(half - 0.5, t, half + 0.5), t), x)
 
 
-def _is_huge(x: Value) -> Value:
-    """Whether 1 vanishes beside `x`. Such an inverse is `log(2 x)`, and the usual formula might overflow."""
-    return x > 2.0 ** (fraction_bits(x) + 2)
+def _huge(x: Value) -> float:
+    """From here on 1 vanishes beside `x`, so an inverse is `log(2 x)`, and the usual formula might overflow."""
+    return 2.0 ** (fraction_bits(x) + 1)
 
 
 def arcsinh(x: Value) -> Value:
     a = abs(x)
-    huge = _is_huge(a)
-    excess = a * a / (1 + sqrt(muladd(a, a, 1)))  # sqrt(1 + a a) - 1, without cancellation
-    return copysign(log1p_sum(a, select(huge, 0, excess), huge), x)
+    root = sqrt(muladd(a, a, 1))
+    result = log1p_sum(a, a * a / (1 + root), a + root)  # the quotient is root - 1, without cancellation
+    return copysign(amend(result, ~(a < _huge(x)), lambda: log(a) + LOG_2), x)
 
 
 def arccosh(x: Value) -> Value:
-    t, huge = x - 1, _is_huge(x)
+    t = x - 1
     root = sqrt(muladd(t, t, t + t))
-    return log1p_sum(select(huge, 0, select(x < 1, math.nan, root)), t, huge)
+    # A Newton step recovers what the root lost. It is tiny, so mirroring the exponent is reciprocal enough.
+    half_inverse = (as_bits(x.constant(0.5)) + as_bits(x.constant(1)) - as_bits(root)).view(x.dtype)
+    result = log1p_sum(root, muladd(fma(t, t, fma(-root, root, t + t)), half_inverse, t), x + root)
+    return amend(result, ~((x >= 1) & (x < _huge(x))), lambda: select(x < 1, math.nan, log(x) + LOG_2))
 
 
 def arctanh(x: Value) -> Value:

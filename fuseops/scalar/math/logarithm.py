@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 from fuseops.scalar.math.coefficients import LN2, LOG1P, LOG2_E, LOG10_2, LOG10_E, LOG_RATIO
 from fuseops.scalar.math.exponential import exp, exp2
-from fuseops.scalar.math.primitives import copysign, decompose, fma, muladd, polynomial, scale
+from fuseops.scalar.math.primitives import copysign, decompose, fma, muladd, normal_exponent, polynomial, scale
 from fuseops.scalar.value import Value, select
 
 
@@ -54,24 +54,23 @@ def log10(x: Value) -> Value:
     return muladd(e, high, muladd(e, low, _rebased(m - 1, LOG10_E[x.bits])))
 
 
-def _decompose_1p(x: Value) -> tuple[Value, Value, Value]:
-    """`f`, `e` and `2**-e`, with `1 + x = (1 + f) 2**e`. Taking `f` from `x` keeps the bits that `1 + x` rounds off."""
+def log1p(x: Value) -> Value:
+    """With `1 + x = (1 + f) 2**e`, taking `f` from `x` keeps the bits that the sum rounds off."""
     _, e = decompose(x + 1, 0.75)
     inverse = scale(x.constant(1), -e)
-    return select(abs(e) < math.inf, muladd(x, inverse, inverse - 1), 0), e, inverse
-
-
-def log1p(x: Value) -> Value:
-    f, e, _ = _decompose_1p(x)
+    f = select(abs(e) < math.inf, muladd(x, inverse, inverse - 1), 0)
     return copysign(_natural(f, e), x)
 
 
-def log1p_sum(large: Value, small: Value, doubled: Value) -> Value:
-    """`log(1 + large + small)`, plus `log(2)` where `doubled`, without the rounding error of the sum."""
+def log1p_sum(large: Value, small: Value, estimate: Value) -> Value:
+    """`log(1 + large + small)`, for moderate positive terms, without the rounding error of their sum.
+
+    The exponent comes from `estimate`, which is the whole sum to within a few roundings, but is known earlier.
+    """
     x = large + small
-    f, e, inverse = _decompose_1p(x)
-    lost = select(doubled, 0, (large - x + small) * inverse)
-    return _natural(f, select(doubled, e + 1, e), muladd(lost, -f, lost))
+    e, inverse = normal_exponent(estimate)
+    f, lost = muladd(x, inverse, inverse - 1), (large - x + small) * inverse
+    return _natural(f, e, muladd(lost, -f, lost))
 
 
 def _log_of_sum(x: Value, y: Value, log1p_exp: Callable[[Value], Value]) -> Value:

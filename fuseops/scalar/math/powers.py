@@ -21,6 +21,7 @@ from fuseops.scalar.math.primitives import (
     amend,
     decompose,
     flip_sign,
+    floor,
     fma,
     lookup,
     muladd,
@@ -30,7 +31,7 @@ from fuseops.scalar.math.primitives import (
     sign_bit,
     sqrt,
 )
-from fuseops.scalar.value import Operand, Value, intrinsic, select
+from fuseops.scalar.value import Operand, Value, select
 
 _LARGEST_CONSTANT = 16
 """Up to this exponent, repeated squaring is several times faster than `power`."""
@@ -84,7 +85,7 @@ def _log2(x: Value) -> tuple[Value, Value]:
 
 
 def _is_integer(x: Value) -> Value:
-    return intrinsic("trunc", x) == x
+    return floor(x) == x
 
 
 def power(x: Value, y: Value) -> Value:
@@ -94,7 +95,7 @@ def power(x: Value, y: Value) -> Value:
     r = muladd(y, low, fma(y, high, -k))
     root = lookup(ROOTS_OF_TWO[x.bits], index)
     tail = muladd(r, polynomial(r, POWER_EXP2), lookup(ROOTS_OF_TWO_LOW[x.bits], index))
-    result = scale(muladd(root, tail, root), intrinsic("floor", k))
+    result = scale(muladd(root, tail, root), floor(k))
     in_range = abs(k) < saturation(x)
 
     def special() -> Value:

@@ -61,7 +61,7 @@ def odd_series(x: Value, table: Table) -> Value:
 
 
 def _evaluate(x: Value, terms: Sequence[Operand]) -> Value:
-    """Horner's rule is one chain, which stalls the processor if long. So high terms, whose errors matter little, pair."""
+    """Horner's rule is one chain, which stalls the processor if long. So the high terms, which err little, pair up."""
     chained = 3
     high = terms[chained:]
     if len(high) > 4:
@@ -75,6 +75,10 @@ def _evaluate(x: Value, terms: Sequence[Operand]) -> Value:
 
 def sqrt(x: Value) -> Value:
     return intrinsic("sqrt", x)
+
+
+def floor(x: Value) -> Value:
+    return intrinsic("floor", x)
 
 
 def copysign(magnitude: Operand, sign: Value) -> Value:
@@ -106,6 +110,11 @@ def clamp(x: Value, low: float, high: float) -> Value:
 def _shifter(x: Value) -> float:
     """A sum with this number has no bits below 1, so it is rounded to an integer, which its low bits hold."""
     return 1.5 * 2.0 ** fraction_bits(x)
+
+
+def _shifted(count: Value, like: Value) -> Value:
+    """The float `count + _shifter`, for a small count. AVX2 cannot convert 64-bit integers in any other way."""
+    return (count | as_bits(like.constant(_shifter(like)))).view(like.dtype)
 
 
 def round_product(x: Value, factor: Operand = 1.0, steps: int = 1) -> tuple[Value, Value]:
@@ -166,9 +175,16 @@ def decompose(x: Value, least: float) -> tuple[Value, Value]:
     # The addition carries into the exponent field exactly if the mantissa is 2 least or more.
     carried = as_bits(select(subnormal, x * 2.0**fraction, x)) + (as_bits(x.constant(1)) - start)
     m = ((carried & (1 << fraction) - 1) + start).view(x.dtype)
-    shifted = ((carried >> fraction) | as_bits(x.constant(_shifter(x)))).view(x.dtype)
+    shifted = _shifted(carried >> fraction, x)
     e = shifted - select(subnormal, x.constant(_shifter(x) + bias + fraction), _shifter(x) + bias)
     return m, select(x > 0, select(x < math.inf, e, x), select(x == 0, x.constant(-math.inf), math.nan))
+
+
+def normal_exponent(x: Value) -> tuple[Value, Value]:
+    """The `e` of `decompose(x, 0.75)`, and `2**-e`, at less cost, if `x` is positive and both are normal numbers."""
+    fraction, bias = fraction_bits(x), exponent_bias(x)
+    biased = (as_bits(x) + (1 << fraction - 1)) >> fraction
+    return _shifted(biased, x) - (_shifter(x) + bias), ((2 * bias - biased) << fraction).view(x.dtype)
 
 
 def lookup(table: Sequence[float], index: Value) -> Value:

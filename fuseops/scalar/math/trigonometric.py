@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
-from fuseops.scalar.math.coefficients import COS, REDUCING_HALF_PI, SIN
+from fuseops.scalar.math.coefficients import COS, REDUCING_HALF_PI, SIN, TURN_BITS, TURNS
 from fuseops.scalar.math.primitives import (
+    amend,
     flip_sign,
+    floor,
     fma,
+    fraction_bits,
     muladd,
     odd_series,
     polynomial,
@@ -32,15 +36,18 @@ class _Quadrant(NamedTuple):
     """In float64, `r` and the tails that give `sin = r + sin_tail` and `cos = 1 + cos_tail` before rounding."""
 
 
+def _plain_quadrant(index: Value, r: Value) -> _Quadrant:
+    z = r * r
+    return _Quadrant(index, odd_series(r, SIN), muladd(z, muladd(z, polynomial(z, COS), -0.5), 1))
+
+
 def _quadrant(a: Value) -> _Quadrant:
     k, index = round_product(a, 2 / math.pi)
     first, second, third = REDUCING_HALF_PI[a.bits]
     head = fma(k, -first, a)
     r = fma(k, -second, head)
     if a.bits == 32:
-        r = muladd(k, -third, r)
-        z = r * r
-        return _Quadrant(index, odd_series(r, SIN), muladd(z, muladd(z, polynomial(z, COS), -0.5), 1))
+        return _plain_quadrant(index, muladd(k, -third, r))
     # A bound of 1 ULP leaves no room for the rounding error of r, so that is carried along in `low`.
     low = muladd(k, -third, muladd(k, -second, head - r))
     z, slope = r * r, r * -0.5
@@ -49,39 +56,57 @@ def _quadrant(a: Value) -> _Quadrant:
     return _Quadrant(index, r + sin_tail, 1 + cos_tail, (r, sin_tail, cos_tail))
 
 
+def _huge_quadrant(a: Value) -> _Quadrant:
+    """For any float32, by counting turns in float64. Leading pieces of 1 / (2 pi) give whole turns, and are skipped."""
+    wide, pieces = a.astype("f8"), TURNS[a.bits]
+    windows = [(*pieces[i : i + 2], math.fsum(pieces[i + 2 :])) for i in range(len(pieces) - 3)]
+    first, second, rest = (wide.constant(piece) for piece in windows[0])
+    for skipped, window in enumerate(windows[1:], 1):
+        beyond = wide >= 2.0 ** (fraction_bits(a) + skipped * TURN_BITS)
+        first, second, rest = (select(beyond, new, old) for new, old in zip(window, (first, second, rest), strict=True))
+    head, middle, tail = wide * first, wide * second, wide * rest
+    head -= floor(head)
+    k, index = round_product(head + middle + tail, steps=4)
+    r = (head - k + middle + tail) * math.tau
+    return _plain_quadrant(index.astype("u4"), r.astype(a.dtype))
+
+
+def _periodic(x: Value, name: str, finish: Callable[[_Quadrant], Value]) -> Value:
+    a = abs(x)
+    result, huge = finish(_quadrant(a)), a > _REDUCTION_LIMIT[x.bits]
+    if x.bits in TURNS:
+        return amend(result, huge, lambda: finish(_huge_quadrant(a)))
+    return slow_path(result, huge, name, a)
+
+
 def _is_odd(index: Value) -> Value:
     return (index & 1) != 0
 
 
-def _shifted_sine(a: Value, quarters: int) -> Value:
-    """`sin(a + quarters pi / 2)`."""
-    q = _quadrant(a)
-    index = q.index + quarters
-    return flip_sign(select(_is_odd(index), q.cos, q.sin), index >> 1 << a.bits - 1)
-
-
-def _unless_huge(result: Value, name: str, x: Value) -> Value:
-    return slow_path(result, abs(x) > _REDUCTION_LIMIT[x.bits], name, x)
+def _sine(q: _Quadrant, index: Value) -> Value:
+    return flip_sign(select(_is_odd(index), q.cos, q.sin), index >> 1 << index.bits - 1)
 
 
 def sin(x: Value) -> Value:
-    return _unless_huge(flip_sign(_shifted_sine(abs(x), 0), sign_bit(x)), "sin", x)
+    return flip_sign(_periodic(x, "sin", lambda q: _sine(q, q.index)), sign_bit(x))
 
 
 def cos(x: Value) -> Value:
-    return _unless_huge(_shifted_sine(abs(x), 1), "cos", x)
+    return _periodic(x, "cos", lambda q: _sine(q, q.index + 1))
 
 
 def tan(x: Value) -> Value:
-    q = _quadrant(abs(x))
+    return flip_sign(_periodic(x, "tan", _tangent), sign_bit(x))
+
+
+def _tangent(q: _Quadrant) -> Value:
     odd = _is_odd(q.index)
     top, bottom = select(odd, -q.cos, q.sin), select(odd, q.sin, q.cos)
     if q.parts is None:
-        ratio = top / bottom
-    else:  # the bound in float64 is tighter, so correct the ratio for the rounding of both its terms
-        r, sin_tail, cos_tail = q.parts
-        inverse = 1 / bottom
-        ratio = top * inverse
-        excess = fma(-ratio, select(odd, r, 1), select(odd, -1, r)) + select(odd, -cos_tail, sin_tail)
-        ratio = muladd(muladd(-ratio, select(odd, sin_tail, cos_tail), excess), inverse, ratio)
-    return _unless_huge(flip_sign(ratio, sign_bit(x)), "tan", x)
+        return top / bottom
+    # The bound in float64 is tighter, so correct the ratio for the rounding of both its terms.
+    r, sin_tail, cos_tail = q.parts
+    inverse = 1 / bottom
+    ratio = top * inverse
+    excess = fma(-ratio, select(odd, r, 1), select(odd, -1, r)) + select(odd, -cos_tail, sin_tail)
+    return muladd(muladd(-ratio, select(odd, sin_tail, cos_tail), excess), inverse, ratio)
