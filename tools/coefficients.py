@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from mpmath import mp
+from mpmath import mp  # type: ignore[import-untyped]
 
 Real: TypeAlias = Any
 
@@ -90,7 +90,7 @@ FITS = [
 
 # A constant, and for each width the significant bits of each piece. An integer times a short piece is exact.
 # A short piece is rounded down, so that an infinity times each piece has the same sign.
-PIECES = {
+PIECES: dict[str, tuple[Real, dict[int, tuple[int, ...]]]] = {
     "LN2": (mp.ln2, {32: (15, 24), 64: (41, 53)}),
     "LOG2_E": (1 / mp.ln2, {32: (24, 24), 64: (53, 53)}),
     "LOG10_E": (1 / mp.ln10, {32: (24, 24), 64: (53, 53)}),
@@ -189,11 +189,11 @@ def peaks(errors: Sequence[Real], count: int) -> list[int]:
 
 
 def polynomial_tables(fit: Fit) -> Iterator[str]:
-    solutions = {}
+    solutions, degree = {}, 2 if fit.squared else 1
     for bits, terms in fit.terms.items():
-        ends = [mp.mpf(end) / (ENTRIES[bits] if fit.stepped else 1) for end in fit.interval]
+        low, high = (mp.mpf(end) / (ENTRIES[bits] if fit.stepped else 1) for end in fit.interval)
         samples = []
-        for t in chebyshev_points(*(end**2 if fit.squared else end for end in ends), GRID):
+        for t in chebyshev_points(low**degree, high**degree, GRID):
             x = mp.sqrt(t) if fit.squared else t
             y = fit.function(x)
             samples.append((t, (y - fit.head(x)) / fit.factor(x), abs(fit.factor(x) / y)))
@@ -244,7 +244,8 @@ def short_reciprocal(centre: int, entries: int) -> Real:
 
 
 def lookup_tables() -> Iterator[str]:
-    reciprocals, log_high, log_low, exp_high, exp_low = ({bits: [] for bits in ENTRIES} for _ in range(5))
+    tables: list[dict[int, list[Real]]] = [{bits: [] for bits in ENTRIES} for _ in range(5)]
+    reciprocals, log_high, log_low, exp_high, exp_low = tables
     for bits, entries in ENTRIES.items():
         precision = PRECISION[bits]
         grid = 2 ** (PIECES["LN2"][1][bits][0] + 1)  # coarse enough that adding any exponent is exact

@@ -1,8 +1,9 @@
 """Math functions of float32 and float64 Values, written as polynomials and selects so that they vectorise.
 
 Operands share one dtype, which is the result's. Infinities, NaN, signed zeros and subnormals give C99's results, and a
-lane's result depends on neither the lane count nor the other lanes. Only `sin`, `cos`, `tan` and `fmod` hold a branch,
-for huge arguments. The processor's floating-point flags mean nothing afterwards: discarded values set them too.
+lane's result depends on neither the lane count nor the other lanes. At one lane there is no branch, except for huge
+arguments of `fmod` and of `sin`, `cos` and `tan` in float64. The processor's floating-point flags mean nothing
+afterwards, because discarded values set them too.
 """
 
 from fuseops.scalar.math.algebraic import cbrt, fmod, hypot

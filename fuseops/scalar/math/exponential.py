@@ -49,11 +49,18 @@ def small_exp(r: Value) -> Value:
     return muladd(r, polynomial(r, EXP), 1)
 
 
+def _curvature(k: Value, r: Value) -> Value:
+    """`expm1(x - k log(2)) - head`, for the results of `reduce`."""
+    return muladd(r * r, polynomial(r, EXPM1), reduction_tail(k))
+
+
 def exp(x: Value, precise: bool = False) -> Value:
-    """If `precise`, float32 is within 1 ULP rather than 2, for one more term."""
+    """If `precise`, float32 is within 1 ULP rather than 2. Without FMA, float64 needs that form to stay within 1."""
     limit = saturation(x) * LOG_2
-    k, _, r = reduce(clamp(x, -limit, limit))
-    return scale(muladd(r, muladd(r, polynomial(r, EXPM1), 1), 1) if precise else small_exp(r), k)
+    k, head, r = reduce(clamp(x, -limit, limit))
+    if precise or not x.emitter.machine.fma:
+        return scale(1 + (head + _curvature(k, r)), k)
+    return scale(small_exp(r), k)
 
 
 def exp2(x: Value) -> Value:
@@ -67,4 +74,4 @@ def expm1(x: Value) -> Value:
     """`2**k (exp(r) - 2**-k)`. The terms that cancel are summed first, which is exact when they do."""
     k, head, r = reduce(clamp(x, negligible(x) * LOG_2, saturation(x) * LOG_2))
     leading = head + (1 - power_of_two(at_least(-k, negligible(x))))
-    return copysign(scale(leading + muladd(r * r, polynomial(r, EXPM1), reduction_tail(k)), k), x)
+    return copysign(scale(leading + _curvature(k, r), k), x)

@@ -79,7 +79,7 @@ def _log_of_sum(x: Value, y: Value, log1p_exp: Callable[[Value], Value]) -> Valu
 
 
 def logaddexp(x: Value, y: Value) -> Value:
-    return _log_of_sum(x, y, lambda gap: _natural(*_decompose_sum(exp(gap, precise=True))))
+    return _log_of_sum(x, y, lambda gap: _natural(*_decompose_sum(exp(gap, precise=x.bits == 32))))
 
 
 def logaddexp2(x: Value, y: Value) -> Value:

@@ -54,9 +54,9 @@ class _Pair(NamedTuple):
 
     def rounded(self) -> Value:
         """The sum. Where `high` is zero or infinite, `low` means nothing and is left out."""
-        return (
-            self.high if self.low is None else select(abs(self.low) < abs(self.high), self.high + self.low, self.high)
-        )
+        if self.low is None:
+            return self.high
+        return select(abs(self.low) < abs(self.high), self.high + self.low, self.high)
 
 
 def _reciprocal(x: Value) -> _Pair:
@@ -113,7 +113,7 @@ def has_constant_power(n: float) -> bool:
     """Whether `constant_power` has a form for this exponent that is much faster than `power`."""
     if not 0 < abs(n) <= _LARGEST_CONSTANT:
         return False
-    return n % 1 == 0 or (n % 1 == 0.5 and n > -2)  # lower halves lose too much where the result is subnormal
+    return n % 1 == 0 or (n % 1 == 0.5 and n > -2)  # lower halves lose too much near underflow
 
 
 def constant_power(x: Value, n: float) -> Value:

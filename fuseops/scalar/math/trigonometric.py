@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from fuseops.scalar.math.coefficients import COS, REDUCING_HALF_PI, SIN, TURN_BITS, TURNS
 from fuseops.scalar.math.primitives import (
@@ -23,37 +23,38 @@ from fuseops.scalar.math.primitives import (
 from fuseops.scalar.value import Value, select
 
 _REDUCTION_LIMIT = {32: 2.0**18, 64: 2.0**22}
-"""Beyond this, three pieces of pi are too few."""
+"""Beyond this, three pieces of pi are too few. float64 would need dozens, so it turns to the C library."""
 
 
-class _Quadrant(NamedTuple):
-    """The sine and cosine of `r = a - k pi / 2`. The low bits of `index` are `k`."""
+@dataclass(frozen=True)
+class _Quadrant:
+    """The sine and cosine of `r = a - k pi / 2`. The low bits of `count` are `k`."""
 
-    index: Value
+    count: Value
     sin: Value
     cos: Value
     parts: tuple[Value, Value, Value] | None = None
     """In float64, `r` and the tails that give `sin = r + sin_tail` and `cos = 1 + cos_tail` before rounding."""
 
 
-def _plain_quadrant(index: Value, r: Value) -> _Quadrant:
+def _plain_quadrant(count: Value, r: Value) -> _Quadrant:
     z = r * r
-    return _Quadrant(index, odd_series(r, SIN), muladd(z, muladd(z, polynomial(z, COS), -0.5), 1))
+    return _Quadrant(count, odd_series(r, SIN), muladd(z, muladd(z, polynomial(z, COS), -0.5), 1))
 
 
 def _quadrant(a: Value) -> _Quadrant:
-    k, index = round_product(a, 2 / math.pi)
+    k, count = round_product(a, 2 / math.pi)
     first, second, third = REDUCING_HALF_PI[a.bits]
     head = fma(k, -first, a)
     r = fma(k, -second, head)
     if a.bits == 32:
-        return _plain_quadrant(index, muladd(k, -third, r))
+        return _plain_quadrant(count, muladd(k, -third, r))
     # A bound of 1 ULP leaves no room for the rounding error of r, so that is carried along in `low`.
     low = muladd(k, -third, muladd(k, -second, head - r))
     z, slope = r * r, r * -0.5
     sin_tail = muladd(r, muladd(z, polynomial(z, SIN), slope * low), low)
     cos_tail = fma(slope, r, muladd(z * z, polynomial(z, COS), -r * low))
-    return _Quadrant(index, r + sin_tail, 1 + cos_tail, (r, sin_tail, cos_tail))
+    return _Quadrant(count, r + sin_tail, 1 + cos_tail, (r, sin_tail, cos_tail))
 
 
 def _huge_quadrant(a: Value) -> _Quadrant:
@@ -66,9 +67,9 @@ def _huge_quadrant(a: Value) -> _Quadrant:
         first, second, rest = (select(beyond, new, old) for new, old in zip(window, (first, second, rest), strict=True))
     head, middle, tail = wide * first, wide * second, wide * rest
     head -= floor(head)
-    k, index = round_product(head + middle + tail, steps=4)
+    k, count = round_product(head + middle + tail, steps=4)
     r = (head - k + middle + tail) * math.tau
-    return _plain_quadrant(index.astype("u4"), r.astype(a.dtype))
+    return _plain_quadrant(count.astype("u4"), r.astype(a.dtype))
 
 
 def _periodic(x: Value, name: str, finish: Callable[[_Quadrant], Value]) -> Value:
@@ -79,20 +80,20 @@ def _periodic(x: Value, name: str, finish: Callable[[_Quadrant], Value]) -> Valu
     return slow_path(result, huge, name, a)
 
 
-def _is_odd(index: Value) -> Value:
-    return (index & 1) != 0
+def _is_odd(count: Value) -> Value:
+    return (count & 1) != 0
 
 
-def _sine(q: _Quadrant, index: Value) -> Value:
-    return flip_sign(select(_is_odd(index), q.cos, q.sin), index >> 1 << index.bits - 1)
+def _sine(q: _Quadrant, count: Value) -> Value:
+    return flip_sign(select(_is_odd(count), q.cos, q.sin), count >> 1 << count.bits - 1)
 
 
 def sin(x: Value) -> Value:
-    return flip_sign(_periodic(x, "sin", lambda q: _sine(q, q.index)), sign_bit(x))
+    return flip_sign(_periodic(x, "sin", lambda q: _sine(q, q.count)), sign_bit(x))
 
 
 def cos(x: Value) -> Value:
-    return _periodic(x, "cos", lambda q: _sine(q, q.index + 1))
+    return _periodic(x, "cos", lambda q: _sine(q, q.count + 1))
 
 
 def tan(x: Value) -> Value:
@@ -100,7 +101,7 @@ def tan(x: Value) -> Value:
 
 
 def _tangent(q: _Quadrant) -> Value:
-    odd = _is_odd(q.index)
+    odd = _is_odd(q.count)
     top, bottom = select(odd, -q.cos, q.sin), select(odd, q.sin, q.cos)
     if q.parts is None:
         return top / bottom
