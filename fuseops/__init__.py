@@ -1,0 +1,20 @@
+"""A JIT kernel-fusion compiler for NumPy functions. Start with `fuse`."""
+
+from fuseops import scalar
+from fuseops.cache import cache_info, clear_cache
+from fuseops.cpu.threads import get_num_threads, set_num_threads
+from fuseops.errors import FusionError
+from fuseops.explain import Plan
+from fuseops.fused import Fused, fuse
+
+__all__ = [
+    "Fused",
+    "FusionError",
+    "Plan",
+    "cache_info",
+    "clear_cache",
+    "fuse",
+    "get_num_threads",
+    "scalar",
+    "set_num_threads",
+]

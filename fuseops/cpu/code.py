@@ -10,28 +10,11 @@ import numpy as np
 from llvmlite import ir
 from numpy.typing import DTypeLike
 
-from fuseops.scalar.value import BOOL, Emitter, Operand, Value, llvm_type, type_suffix
+from fuseops.scalar.flow import Variable, repeat
+from fuseops.scalar.value import BOOL, Emitter, Operand, Value, intrinsic, llvm_type, select, type_suffix
 
 WORD = np.dtype(np.int64)
 _INT32 = ir.IntType(32)
-
-
-class Variable:
-    """A mutable local, which LLVM keeps in a register."""
-
-    def __init__(self, first: Value) -> None:
-        self._first, self._builder = first, first.emitter.builder
-        with self._builder.goto_entry_block():
-            self._slot = self._builder.alloca(first.ir.type)
-        self.value = first
-
-    @property
-    def value(self) -> Value:
-        return self._first.like(self._builder.load(self._slot))
-
-    @value.setter
-    def value(self, new: Value) -> None:
-        self._builder.store(new.ir, self._slot)
 
 
 class Code(Emitter):
@@ -60,21 +43,8 @@ class Code(Emitter):
         """Gives two context managers: the block for a true condition, and the block for a false one."""
         return self.builder.if_else(condition.ir)
 
-    @contextmanager
-    def repeat(self, condition: Callable[[], Value]) -> Iterator[None]:
-        """A while loop. LLVM is told to leave its shape alone, which saves compile time."""
-        builder, module = self.builder, self.builder.module
-        test, body, done = (builder.append_basic_block(name) for name in ("while", "do", "done"))
-        builder.branch(test)
-        builder.position_at_end(test)
-        builder.cbranch(condition().ir, body, done)
-        builder.position_at_end(body)
-        yield
-        hints = map(module.add_metadata, (["llvm.loop.unroll.disable"], ["llvm.loop.isvectorized", _INT32(1)]))
-        loop = ir.MDValue(module, [], str(len(module.metadata)))
-        loop.operands = (loop, *hints)
-        builder.branch(test).set_metadata("llvm.loop", loop)
-        builder.position_at_end(done)
+    def repeat(self, condition: Callable[[], Value]) -> AbstractContextManager[None]:
+        return repeat(self, condition)
 
     @contextmanager
     def count(self, start: Operand, stop: Operand, step: Operand = 1) -> Iterator[Value]:
@@ -87,25 +57,41 @@ class Code(Emitter):
     def finish(self, result: Operand = 0) -> None:
         self.builder.ret(self.word(result).ir)
 
-    def invoke(self, function: str | Value, *args: Operand) -> Value:
-        """Call a C function, by symbol or address. Narrow the result if the function returns less than a word."""
+    def define(self, name: str, body: Callable[..., None], parameters: int) -> None:
+        """Add a function to the module. `body` gets a Code and the parameters, and ends each path with `finish`."""
+        word = llvm_type(WORD)
+        function = ir.Function(self.builder.module, ir.FunctionType(word, [word] * parameters), name)
+        function.linkage = "internal"
+        function.attributes.add("noinline")  # or each caller gets a copy to optimise
+        code = Code(ir.IRBuilder(function.append_basic_block("entry")), self.machine)
+        body(code, *(Value(code, arg, WORD) for arg in function.args))
+
+    def address(self, name: str) -> Value:
+        """The address of a function that `define` added."""
+        return Value(self, self.builder.ptrtoint(self.builder.module.globals[name], llvm_type(WORD)), WORD)
+
+    def invoke(self, function: str | Operand, *args: Operand) -> Value:
+        """Call a function by name or by address. Narrow the result if the function returns less than a word."""
         word, values = llvm_type(WORD), [self.word(arg).ir for arg in args]
         if isinstance(function, str):
             return Value(self, self.call(function, word, *values), WORD)
         signature = ir.FunctionType(word, [value.type for value in values])
-        return Value(self, self.builder.call(self.pointer(function, signature), values), WORD)
+        return Value(self, self.builder.call(self.pointer(self.word(function), signature), values), WORD)
 
-    def pointer(self, address: Value, pointee: ir.Type, offset: Operand = 0) -> ir.Value:
-        start = self.builder.inttoptr(address.ir, ir.IntType(8).as_pointer())
+    def pointer(self, address: Operand, pointee: ir.Type, offset: Operand = 0) -> ir.Value:
+        start = self.builder.inttoptr(self.word(address).ir, ir.IntType(8).as_pointer())
         return self.builder.bitcast(self.builder.gep(start, [self.word(offset).ir]), pointee.as_pointer())
 
     def load(
-        self, address: Value, offset: Operand = 0, dtype: DTypeLike = WORD, lanes: int = 1, mask: Value | None = None
+        self, address: Operand, offset: Operand = 0, dtype: DTypeLike = WORD, lanes: int = 1, mask: Value | None = None
     ) -> Value:
         """Adjacent values at any alignment. Lanes outside `mask` are not read, and are zero."""
         dtype = np.dtype(dtype)
         if dtype == BOOL:
             return self.load(address, offset, np.uint8, lanes, mask) != 0
+        if not dtype.isnative:
+            swapped = self.load(address, offset, f"u{dtype.itemsize}", lanes, mask)
+            return intrinsic("bswap", swapped).view(dtype.newbyteorder("="))
         kind = llvm_type(dtype, lanes)
         pointer = self.pointer(address, kind, offset)
         if mask is None:
@@ -113,7 +99,7 @@ class Code(Emitter):
         name, zero = f"llvm.masked.load.{type_suffix(dtype, lanes)}.p0", self.constant(0, dtype).splat(lanes)
         return zero.like(self.call(name, kind, pointer, _INT32(1), mask.ir, zero.ir))
 
-    def store(self, address: Value, offset: Operand, value: Operand, mask: Value | None = None) -> None:
+    def store(self, address: Operand, offset: Operand, value: Operand, mask: Value | None = None) -> None:
         value = in_memory(self.word(value))
         pointer = self.pointer(address, value.ir.type, offset)
         if mask is None:
@@ -121,6 +107,36 @@ class Code(Emitter):
         else:
             name = f"llvm.masked.store.{type_suffix(value.dtype, value.lanes)}.p0"
             self.call(name, ir.VoidType(), value.ir, pointer, _INT32(1), mask.ir)
+
+    def stream(self, address: Value, offset: Operand, value: Value) -> None:
+        """Store an aligned vector past the caches. The next atomic operation makes it visible to other threads."""
+        value = in_memory(value)
+        size = min(value.lanes * value.dtype.itemsize, self.machine.vector_bytes)
+        self.assembly("")  # The barriers keep LLVM from merging this store with a plain one in another branch.
+        store = self.builder.store(value.ir, self.pointer(address, value.ir.type, offset), align=size)
+        store.set_metadata("nontemporal", self.builder.module.add_metadata([_INT32(1)]))
+        self.assembly("")
+
+    def first_lanes(self, count: Value, lanes: int, itemsize: int) -> Value:
+        """The mask of the first `count` lanes, in the form that suits elements of `itemsize` bytes."""
+        dtype = f"i{itemsize}"
+        return self.vector(range(lanes), dtype) < smaller(count, lanes).astype(dtype)
+
+    def atomic(self, operation: str, address: Operand, operand: Operand) -> Value:
+        """Apply LLVM's `add` or `xchg` to the word at `address`, and give what it held before."""
+        pointer = self.pointer(address, llvm_type(WORD))
+        return Value(self, self.builder.atomic_rmw(operation, pointer, self.word(operand).ir, "seq_cst"), WORD)
+
+    def atomic_load(self, address: Operand) -> Value:
+        return Value(self, self.builder.load_atomic(self.pointer(address, llvm_type(WORD)), "seq_cst", 8), WORD)
+
+    def assembly(self, text: str) -> None:
+        """An instruction that LLVM neither moves nor removes."""
+        self.builder.asm(ir.FunctionType(ir.VoidType(), []), text, "", [], side_effect=True)
+
+
+def smaller(a: Value, b: Operand) -> Value:
+    return select(a < b, a, b)
 
 
 def in_memory(value: Value) -> Value:

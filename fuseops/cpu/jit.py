@@ -3,20 +3,55 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+import os
+import threading
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
+import numpy as np
 from llvmlite import ir
 
 from fuseops.cpu.code import WORD, Code
-from fuseops.scalar.value import Machine, Value, llvm_type
+from fuseops.scalar.composite import Composite
+from fuseops.scalar.value import DType, Emitter, Machine, Value
 
-Body = Callable[..., None]
-"""Called with a Code and one Value for each parameter; ends every path with `Code.finish`."""
+Result = TypeVar("Result")
+Forms = dict[tuple[DType, ...], tuple[DType, Callable[..., Value]]]
+"""For each tuple of input dtypes: the output's dtype, and what emits the code."""
+
+_compiling = threading.RLock()
+if hasattr(os, "register_at_fork"):  # a child that inherited Numba's locks from another thread would hang on them
+    os.register_at_fork(
+        before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_compiling.release
+    )
 
 
-@functools.cache
+def once(build: Callable[..., Result]) -> Callable[..., Result]:
+    """Build for each key one time in a process, one thread at a time. Numba never unloads code, so none is dropped."""
+    built: dict[Hashable, Result] = {}
+
+    @functools.wraps(build)
+    def get(*key: Hashable) -> Result:
+        if key not in built:
+            with _compiling:
+                if key not in built:
+                    built[key] = build(*key)
+        return built[key]
+
+    return get
+
+
+@dataclass
+class Counts:
+    compiled: int = 0
+
+
+counts = Counts()
+"""Kernels compiled in this process. The runtime's own routines are not counted."""
+
+
+@once
 def host() -> Machine:
     """The processor that Numba compiles for, which `NUMBA_CPU_NAME` and `NUMBA_CPU_FEATURES` can change."""
     from numba.core.registry import cpu_target
@@ -30,7 +65,7 @@ def host() -> Machine:
 
 @dataclass(frozen=True)
 class Native:
-    """A compiled function. Numba never unloads it."""
+    """A compiled function."""
 
     address: int
     cfunc: Any
@@ -39,25 +74,46 @@ class Native:
         return self.cfunc.inspect_llvm()
 
 
-def compile_function(body: Body, parameters: int) -> Native:
-    """Compile a C function of `parameters` words: a `@cfunc` shell whose work is one `@intrinsic`."""
-    from numba import cfunc, extending, types
+def compile_function(body: Callable[..., None], parameters: int) -> Native:
+    """Compile a C function of words, as for `Code.define`: a `@cfunc` shell whose work is one `@intrinsic`."""
+    from llvmlite import binding
+    from numba import cfunc, int64
 
-    def generate(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
-        word = llvm_type(WORD)
-        function = ir.Function(builder.module, ir.FunctionType(word, [word] * parameters), "body")
-        function.linkage = "internal"
-        function.attributes.add("noinline")  # or the shell and its C wrapper each get a copy to optimise
-        code = Code(ir.IRBuilder(function.append_basic_block("entry")), host())
-        body(code, *(Value(code, arg, WORD) for arg in function.args))
-        return builder.call(function, [builder.extract_value(args[0], i) for i in range(parameters)])
+    binding.initialize_native_asmparser()  # for Code.assembly
 
-    work = extending.intrinsic(lambda typing, words: (types.int64(words), generate))
-    compiled = cfunc(types.int64(*[types.int64] * parameters))(_shell(work, parameters))
+    def emit(*words: Value) -> Value:
+        shell = Code(words[0].emitter.builder, host())
+        shell.define("body", body, parameters)
+        return shell.invoke("body", *words)
+
+    compiled = cfunc(int64(*[int64] * parameters))(_shell({(WORD,) * parameters: (WORD, emit)}))
     return Native(compiled.address, compiled)
 
 
-def _shell(work: Any, parameters: int) -> Callable[..., Any]:
-    """A Python function that passes its `parameters` arguments to `work` as a tuple. Numba takes no `*args` here."""
-    names = "".join(f"a{i}, " for i in range(parameters))
-    return eval(f"lambda {names}: work(({names}))", {"work": work, "__name__": __name__})
+def compile_ufunc(loops: Sequence[Composite]) -> np.ufunc:
+    """Compile a `@vectorize` ufunc with one loop for each Composite. They have one output, and equal arity."""
+    from numba import from_dtype, vectorize
+
+    forms: Forms = {body.inputs: (body.dtypes[body.outputs[0]], body.lower) for body in loops}
+    signatures = [from_dtype(output)(*map(from_dtype, inputs)) for inputs, (output, _) in forms.items()]
+    return vectorize(signatures)(_shell(forms)).ufunc
+
+
+def _shell(forms: Forms) -> Callable[..., Any]:
+    """A Python function for Numba to compile, which passes its arguments to an intrinsic that emits one of `forms`."""
+    from numba import extending, from_dtype, types
+    from numba.np.numpy_support import as_dtype
+
+    def work(context: Any, *args: Any) -> Any:
+        inputs = tuple(map(as_dtype, args))
+        output, emit = forms[inputs]
+
+        def generate(context: Any, builder: ir.IRBuilder, signature: Any, packed: Any) -> ir.Value:
+            builder.function.attributes.add("alwaysinline")  # a ufunc's loop is vectorised only with its body inside
+            emitter = Emitter(builder, host())
+            return emit(*(Value(emitter, builder.extract_value(packed[0], i), d) for i, d in enumerate(inputs))).ir
+
+        return from_dtype(output)(types.StarArgTuple.from_types(args)), generate
+
+    names = ", ".join(f"a{i}" for i in range(len(next(iter(forms)))))  # Numba compiles no entry point with *args
+    return eval(f"lambda {names}: work({names})", {"work": extending.intrinsic(work), "__name__": __name__})

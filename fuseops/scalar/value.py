@@ -53,7 +53,7 @@ class Emitter:
     def constant(self, number: float, dtype: DTypeLike) -> Value:
         """A one-lane constant. An integer is taken modulo the width of an integer dtype."""
         dtype = np.dtype(dtype)
-        exact = float(dtype.type(number)) if dtype.kind == "f" else int(number)
+        exact = float(np.array(number, dtype)) if dtype.kind == "f" else int(number)
         return Value(self, ir.Constant(llvm_type(dtype), exact), dtype)
 
     def vector(self, numbers: Sequence[float], dtype: DTypeLike) -> Value:
@@ -68,7 +68,9 @@ class Emitter:
         return self.builder.call(module.globals.get(name) or ir.Function(module, signature, name), args)
 
 
-def _arithmetic(floating: str, signed: str, unsigned: str = "", swap: bool = False) -> Callable[[Value, Operand], Value]:
+def _arithmetic(
+    floating: str, signed: str, unsigned: str = "", swap: bool = False
+) -> Callable[[Value, Operand], Value]:
     def method(self: Value, other: Operand) -> Value:
         left, right = align(other, self) if swap else align(self, other)
         name = {"f": floating, "i": signed}.get(self.dtype.kind, unsigned or signed)
@@ -102,6 +104,12 @@ class Value:
     @property
     def bits(self) -> int:
         return 8 * self.dtype.itemsize
+
+    @property
+    def literal(self) -> float | None:
+        """The number, if this is a one-lane constant."""
+        number = self.ir.constant if isinstance(self.ir, ir.Constant) else None
+        return number if isinstance(number, int | float) else None
 
     def like(self, value: ir.Value) -> Value:
         """Wrap an LLVM value of this dtype."""

@@ -1,0 +1,1 @@
+"""Times fuseops beside its peers. Run `python -m bench --help`."""

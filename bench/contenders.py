@@ -1,0 +1,99 @@
+"""How each library runs a case: on its own array type, with all the cores, allocating its result."""
+
+from __future__ import annotations
+
+import functools
+import importlib.util
+import itertools
+import types
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bench.cases import Case
+
+SCALARS = [1.5 + step / 64 for step in range(64)]
+"""The values that a changing scalar goes through."""
+
+Call = Callable[[], Any]
+
+
+class Contender(NamedTuple):
+    module: str
+    prepare: Callable[[Case, list[Any]], Call]
+    numpy_memory: bool = True
+    """Whether it allocates through NumPy, where tracemalloc sees it."""
+
+
+def _bound(function: Callable[..., Any], case: Case, arrays: list[Any], scalars: list[Any] = SCALARS) -> Call:
+    if not case.takes_scalar:
+        return functools.partial(function, *arrays)
+    return map(functools.partial(function, *arrays), itertools.cycle(scalars)).__next__
+
+
+def _in_namespace(case: Case, namespace: Any) -> Callable[..., Any]:
+    formula = case.formula
+    return types.FunctionType(formula.__code__, formula.__globals__ | {"np": namespace}, formula.__name__)
+
+
+def _fuseops(target: Any, case: Case, arrays: list[Any]) -> Call:
+    import fuseops
+
+    return _bound(fuseops.fuse(case.formula, target=target, strict=True), case, arrays)
+
+
+def _numpy(case: Case, arrays: list[Any]) -> Call:
+    return _bound(case.formula, case, arrays)
+
+
+def _numba(case: Case, arrays: list[Any]) -> Call:
+    import numba
+
+    return _bound(numba.njit(parallel=True)(case.formula), case, arrays, list(map(arrays[0].dtype.type, SCALARS)))
+
+
+def _numexpr(case: Case, arrays: list[Any]) -> Call:
+    from bench.expression import compile_expression
+
+    scalars = [np.array(scalar, case.dtype) for scalar in SCALARS]
+    function, operands = compile_expression(case.formula, arrays, case.takes_scalar)
+    return _bound(function, case, operands, scalars)
+
+
+def _jax(case: Case, arrays: list[Any]) -> Call:
+    import jax
+
+    jax.config.update("jax_enable_x64", True)
+    jax.config.update("jax_platforms", "cpu")
+    call = _bound(jax.jit(_in_namespace(case, jax.numpy)), case, [jax.numpy.array(array) for array in arrays])
+    return lambda: call().block_until_ready()
+
+
+def _torch(compiled: bool, case: Case, arrays: list[Any]) -> Call:
+    import torch
+
+    tensors = [torch.tensor(array) for array in arrays]
+    function = _in_namespace(case, torch)
+    if not compiled:
+        return _bound(function, case, tensors)
+    torch.compiler.reset()
+    scalars = [torch.tensor(scalar, dtype=tensors[0].dtype) for scalar in SCALARS]  # a float would recompile
+    return _bound(torch.compile(function, dynamic=False), case, tensors, scalars)
+
+
+OURS = "fuseops"
+CONTENDERS = {
+    OURS: Contender("fuseops", functools.partial(_fuseops, "cpu")),
+    "fuseops vectorize": Contender("fuseops", functools.partial(_fuseops, "vectorize")),
+    "numpy": Contender("numpy", _numpy),
+    "numexpr": Contender("numexpr", _numexpr),
+    "numba": Contender("numba", _numba, numpy_memory=False),
+    "jax.jit": Contender("jax", _jax, numpy_memory=False),
+    "torch": Contender("torch", functools.partial(_torch, False), numpy_memory=False),
+    "torch.compile": Contender("torch", functools.partial(_torch, True), numpy_memory=False),
+}
+
+
+def installed() -> list[str]:
+    return [name for name, contender in CONTENDERS.items() if importlib.util.find_spec(contender.module)]

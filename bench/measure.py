@@ -1,0 +1,60 @@
+"""Times one case for one contender, in that contender's process."""
+
+from __future__ import annotations
+
+import time
+import timeit
+import tracemalloc
+from typing import NamedTuple
+
+import numpy as np
+
+from bench.cases import CASES
+from bench.contenders import CONTENDERS, SCALARS, Call
+
+BATCHES = 9
+BATCH_SECONDS = 0.02
+
+
+class Timing(NamedTuple):
+    seconds: float
+    first_call: float
+    peak: float | None
+    """The most memory in use during a call, beyond the arguments, as a multiple of the result's."""
+
+
+def measure(contender: str, name: str) -> Timing | str:
+    """The timing, or why there is none."""
+    case, entry = CASES[name], CONTENDERS[contender]
+    arrays = case.arrays()
+    want = case.formula(*arrays, *SCALARS[: case.takes_scalar])
+    try:
+        call = entry.prepare(case, arrays)
+        start = time.perf_counter()
+        got = np.asarray(call())
+        first_call = time.perf_counter() - start
+    except Exception as error:
+        return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+    tolerance = {"float32": 2e-4, "float64": 1e-10}.get(case.dtype, 0)
+    if got.shape != want.shape or not np.allclose(got, want, tolerance, tolerance * np.abs(want).max() / 100):
+        return "wrong result"
+    size = want.nbytes
+    del got, want
+    return Timing(_seconds(call), first_call, _peak_bytes(call) / size if entry.numpy_memory else None)
+
+
+def _seconds(call: Call) -> float:
+    """The median of several batches' means, once warm."""
+    timer, calls = timeit.Timer(call), 1
+    while (seconds := timer.timeit(calls)) < BATCH_SECONDS:
+        calls = max(calls + 1, int(calls * min(10, 1.2 * BATCH_SECONDS / seconds)))
+    return float(np.median(timer.repeat(BATCHES, calls))) / calls
+
+
+def _peak_bytes(call: Call) -> int:
+    tracemalloc.start()
+    try:
+        call()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()

@@ -1,0 +1,104 @@
+"""The benchmark's table, summary and plot."""
+
+from __future__ import annotations
+
+import statistics
+from pathlib import Path
+from typing import NamedTuple
+
+from tabulate import tabulate
+
+from bench.cases import CASES
+from bench.contenders import OURS
+from bench.measure import Timing
+
+Results = dict[str, dict[str, Timing | str]]
+"""By case, and then by contender."""
+
+
+class Lead(NamedTuple):
+    peer: str
+    ratio: float
+    behind_seconds: float
+
+
+def _timed(row: dict[str, Timing | str]) -> dict[str, Timing]:
+    return {contender: timing for contender, timing in row.items() if isinstance(timing, Timing)}
+
+
+def leads(results: Results) -> dict[str, Lead]:
+    """How fuseops compares with the fastest peer of each case."""
+    found = {}
+    for name, row in results.items():
+        seconds = {contender: timing.seconds for contender, timing in _timed(row).items()}
+        peers = {contender: time for contender, time in seconds.items() if not contender.startswith(OURS)}
+        if peers and OURS in seconds:
+            peer = min(peers, key=peers.__getitem__)
+            found[name] = Lead(peer, peers[peer] / seconds[OURS], seconds[OURS] - peers[peer])
+    return found
+
+
+def table(results: Results) -> str:
+    contenders, ahead = list(next(iter(results.values()))), leads(results)
+    rows = []
+    for name, row in results.items():
+        times = [_microseconds(t.seconds) if isinstance(t, Timing) else "-" for t in row.values()]
+        rows.append([name, *times, f"{ahead[name].ratio:.2f}x" if name in ahead else "-"])
+    align = ["left"] + ["right"] * (len(contenders) + 1)
+    return tabulate(rows, ["microseconds", *contenders, "lead"], "pipe", disable_numparse=True, colalign=align)
+
+
+def _microseconds(seconds: float) -> str:
+    value = seconds * 1e6
+    return f"{value:,.{2 if value < 10 else 1 if value < 100 else 0}f}"
+
+
+def summary(results: Results) -> str:
+    ahead, lines = leads(results), []
+    groups = {"all cases": list(ahead)}
+    for name in ahead:
+        groups.setdefault(CASES[name].size, []).append(name)
+    for group, names in groups.items():
+        if names:
+            mean = statistics.geometric_mean(ahead[name].ratio for name in names)
+            lines.append(f"Lead over the fastest peer, geometric mean, {group}: {mean:.2f}x")
+    losses = [f"{name} by {_microseconds(x.behind_seconds)} us ({x.peer})" for name, x in ahead.items() if x.ratio < 1]
+    lines.append(f"Behind the fastest peer: {'; '.join(losses) or 'no case'}")
+
+    for contender in next(iter(results.values())):
+        timings = {name: timed[contender] for name, row in results.items() if contender in (timed := _timed(row))}
+        # Later sizes may reuse what an earlier one compiled.
+        firsts: dict[tuple[object, str], float] = {}
+        for name, timing in timings.items():
+            firsts.setdefault((CASES[name].formula, CASES[name].dtype), timing.first_call - timing.seconds)
+        peaks = [t.peak for name, t in timings.items() if t.peak and CASES[name].size == "large"]
+        parts = (
+            [f"a new formula's first call takes {statistics.median(firsts.values()) * 1e3:.0f} ms"] if firsts else []
+        )
+        parts += [f"peak memory on large arrays is up to {max(peaks):.2f}x the result"] if peaks else []
+        lines += [f"{contender}: {', '.join(parts)}"] if parts else []
+    lines += [
+        f"{c} on {name}: {why}" for name, row in results.items() for c, why in row.items() if isinstance(why, str)
+    ]
+    return "\n".join(lines)
+
+
+def plot(results: Results, path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    ahead = leads(results)
+    formulas = list(dict.fromkeys(CASES[name].formula.__name__ for name in ahead))
+    figure = Figure(figsize=(8, 1.5 + 0.3 * len(formulas)), layout="constrained")
+    axes = figure.subplots()
+    for size in dict.fromkeys(CASES[name].size for name in ahead):
+        names = [name for name in ahead if CASES[name].size == size]
+        rows = [formulas.index(CASES[name].formula.__name__) for name in names]
+        axes.scatter([ahead[name].ratio for name in names], rows, label=size, alpha=0.8)
+    axes.axvline(1, color="black", linewidth=1)
+    axes.set_xscale("log", base=2)
+    axes.xaxis.set_major_formatter("{x:g}x")
+    axes.set_yticks(range(len(formulas)), formulas)
+    axes.set(xlabel="speed relative to the fastest peer of each case", ylim=(len(formulas) - 0.5, -0.5))
+    axes.grid(alpha=0.3)
+    axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
+    figure.savefig(path, dpi=110)

@@ -1,0 +1,110 @@
+"""The native routine that each thread of a job runs: claim a tile, find its operands, and call the kernel."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from fuseops.cpu import tuning
+from fuseops.cpu.code import Code, smaller
+from fuseops.cpu.nest import Cursor
+from fuseops.cpu.records import Word, fetch, fields, size_of
+from fuseops.cpu.schedule import Job, Operand
+from fuseops.scalar.value import Operand as Number
+from fuseops.scalar.value import Value, select
+
+SHARE_BYTES = 128
+"""A share has two cache lines to itself, because processors fetch lines in pairs."""
+
+
+class Share(NamedTuple):
+    """The tiles that a thread starts on. It gets the same ones in every call, so they stay in its cache."""
+
+    next: Word
+    end: Word
+
+
+class _Staged(NamedTuple):
+    """The part of an operand that its scratch memory holds."""
+
+    address: Word
+    extent: Word  # the rows and the columns, in one word
+
+
+class Frame(NamedTuple):
+    """What one call adds to the tables."""
+
+    scale: Word  # the number of elements, in a program that runs at any size, or else 1
+    slots: Word  # a table of each slot's address
+
+
+def deal(code: Code, job: Job, frame: Frame, shares: Number, threads: Number) -> None:
+    """Divide a job's tiles evenly."""
+    tiles = job.bands * _tiles_across(job, frame)
+    with code.count(0, threads) as thread:
+        share = fields(Share, shares + thread * SHARE_BYTES)
+        code.store(share.next, 0, tiles * thread // threads)
+        code.store(share.end, 0, tiles * (thread + 1) // threads)
+
+
+def _tiles_across(job: Job, frame: Frame) -> Value:
+    return (job.columns * frame.scale + job.tile_columns - 1) // job.tile_columns
+
+
+def work(code: Code, job_address: Value, frame_address: Value, shares: Value, threads: Value, me: Value) -> None:
+    """Run this thread's share of the tiles, and then what is left of the others'."""
+    job, frame = fetch(code, Job, job_address), fetch(code, Frame, frame_address)
+    scratch = code.stack(job.scratch_bytes)
+    position = code.stack(job.axis_count * 8)
+    cursors = code.stack(job.operand_count * size_of(Cursor))
+    staged = code.stack(job.operand_count * size_of(_Staged))
+    with code.count(0, job.operand_count) as index:
+        code.store(staged, index * size_of(_Staged), 0)
+    across = _tiles_across(job, frame)
+    stream = (job.stored_bytes * frame.scale >= tuning.STREAM_BYTES).astype("i8")
+
+    def run(tile: Value) -> None:
+        left, rest = tile % across * job.tile_columns, code.variable(tile // across)
+        with code.count(0, job.axis_count) as inward:
+            axis = job.axis_count - 1 - inward
+            extent = code.load(job.extents, axis * 8)
+            code.store(position, axis * 8, rest.value % extent)
+            rest.value //= extent
+        rows = smaller(job.tile_rows, job.rows - code.load(position, job.row_axis * 8) * job.tile_rows)
+        columns = smaller(job.tile_columns, job.columns * frame.scale - left)
+
+        def move(mover: Value, operand: Operand, address: Value) -> None:
+            strides = operand.row_stride, operand.column_stride
+            code.invoke(mover, scratch + operand.scratch, operand.pitch, address, *strides, rows, columns)
+
+        with code.count(0, job.operand_count) as index:
+            operand = fetch(code, Operand, job.operands, index)
+            start = code.load(frame.slots, operand.slot * 8) + operand.offset
+            address = code.variable(start + left * operand.column_stride)
+            with code.count(0, job.axis_count) as axis:
+                address.value += code.load(position, axis * 8) * code.load(operand.steps, axis * 8)
+            cursor, direct = fields(Cursor, cursors + index * size_of(Cursor)), operand.pitch == 0
+            code.store(cursor.address, 0, select(direct, address.value, scratch + operand.scratch))
+            code.store(cursor.row_stride, 0, select(direct, operand.row_stride, operand.pitch))
+            with code.when(~direct):
+                held = fields(_Staged, staged + index * size_of(_Staged))
+                # A broadcast row is the same for every tile, and is gathered once.
+                stale = (code.load(held.address) != address.value) | (code.load(held.extent) != (rows << 32) + columns)
+                with code.when(stale & (operand.gather != 0)):
+                    move(operand.gather, operand, address.value)
+                code.store(held.address, 0, address.value)
+                code.store(held.extent, 0, (rows << 32) + columns)
+
+        packed = job.packed != 0
+        code.invoke(job.kernel, cursors, select(packed, 1, rows), select(packed, rows * columns, columns), stream)
+        with code.when(job.scratch_bytes != 0), code.count(0, job.operand_count) as index:
+            operand = fetch(code, Operand, job.operands, index)
+            with code.when(operand.scatter != 0):
+                move(operand.scatter, operand, fetch(code, _Staged, staged, index).address)
+
+    with code.count(me, me + threads) as turn:
+        share = fields(Share, shares + select(turn < threads, turn, turn - threads) * SHARE_BYTES)
+        tile = code.variable(code.atomic("add", share.next, 1))
+        with code.repeat(lambda: tile.value < code.load(share.end)):
+            run(tile.value)
+            tile.value = code.atomic("add", share.next, 1)
+    code.finish()

@@ -1,0 +1,222 @@
+"""Runs a Program in one native call: check the inputs, allocate the buffers, and run the jobs.
+
+One routine serves every program, from tables. It is a Python builtin, so a call costs what a C extension's does.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fuseops.cpu import buffers, capi, driver, jit, threads, tuning
+from fuseops.cpu.code import Code
+from fuseops.cpu.driver import Frame
+from fuseops.cpu.records import Tables, Word, fetch, fields, size_of
+from fuseops.cpu.schedule import Job, Schedule
+from fuseops.fusion.program import Program, Slot
+from fuseops.scalar.value import Operand, Value, select
+
+Launch = Callable[..., tuple[Any, ...] | None]
+"""Takes a program's inputs, and gives its results, or None if an array is not laid out as it was for the plan."""
+
+_NUMBER = -1
+
+
+class _Slot(NamedTuple):
+    dtype: Word
+    ndim: Word  # or _NUMBER
+    shape: Word
+    strides: Word
+    flags: Word  # those that an input must have
+    scaled: Word  # whether it has the shape of the call's first such array, in C order; its span then scales too
+    low: Word
+    high: Word
+
+
+class _Apart(NamedTuple):
+    """Two inputs that must not overlap, because the first is written."""
+
+    written: Word
+    other: Word
+    may_coincide: Word
+
+
+class _Header(NamedTuple):
+    slots: Word
+    input_count: Word
+    slot_count: Word
+    result_count: Word
+    apart: Word
+    apart_count: Word
+    jobs: Word
+    job_count: Word
+    picoseconds: Word  # this field and the next are multiplied by the call's scale
+    largest_buffer: Word
+
+
+def compile_program(program: Program) -> Launch:
+    return prepare(program, [Schedule(kernel) for kernel in program.kernels])
+
+
+def prepare(program: Program, schedules: Sequence[Schedule]) -> Launch:
+    """A function that checks and allocates for `program`, and runs `schedules`."""
+    tables, scale = Tables(), program.scale or 1
+    written = program.written()
+
+    def describe(index: int, slot: Slot) -> _Slot:
+        shape, strides, _ = slot.layout
+        scaled = bool(program.scale and shape)
+        low, high = (0, slot.dtype.itemsize) if scaled else slot.layout.span(slot.dtype.itemsize)
+        flags = capi.C_CONTIGUOUS * scaled | capi.WRITEABLE * (index in written)
+        ndim = _NUMBER if slot.is_number else len(shape)
+        return _Slot(
+            tables.object(slot.dtype), ndim, tables.words(shape), tables.words(strides), flags, scaled, low, high
+        )
+
+    slots = [describe(index, slot) for index, slot in enumerate((*program.inputs, *program.buffers))]
+    jobs = [schedule.job(tables, scale) for schedule in schedules]
+    apart = program.hazards()
+    header = _Header(
+        slots=tables.records(slots),
+        input_count=len(program.inputs),
+        slot_count=len(slots),
+        result_count=program.results,
+        apart=tables.records(apart),
+        apart_count=len(apart),
+        jobs=tables.records(jobs),
+        job_count=len(jobs),
+        picoseconds=sum(job.picoseconds for job in jobs),
+        largest_buffer=max((slot.high for slot in slots[len(program.inputs) :]), default=0),
+    )
+    return capi.new_builtin(_runtime(), (np.array(header, np.int64), tables), None)
+
+
+@jit.once
+def _runtime() -> int:
+    """Compile the routines that all programs share, and give the launcher's method definition."""
+
+    def setup(code: Code, unused: Value) -> None:
+        code.define("work", driver.work, 5)
+        code.define("serve", threads.serve, 1)
+        code.define("run", threads.run, 2)
+        code.define("launch", _launch, 3)
+        buffers.install(code)
+        code.finish(code.address("launch"))
+
+    launch = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(jit.compile_function(setup, 1).address)(0)
+    return capi.method_definition(b"launch", launch)
+
+
+def _python(code: Code, name: str, *args: Operand) -> Value:
+    return code.invoke(capi.python(name), *args)
+
+
+def _array(code: Code, array: Value) -> capi.ArrayFields:
+    found = fetch(code, capi.ArrayFields, array + capi.HEADER)
+    return found._replace(ndim=found.ndim.astype("i4").astype("i8"))
+
+
+def _refuse_if(code: Code, condition: Value) -> None:
+    with code.when(condition, likely=False):
+        _python(code, "Py_IncRef", id(None))
+        code.finish(id(None))
+
+
+def _launch(code: Code, owner: Value, args: Value, count: Value) -> None:
+    header = fetch(code, _Header, _array(code, _python(code, "PyTuple_GetItem", owner, 0)).data)
+    _refuse_if(code, count != header.input_count)
+    addresses = code.stack(header.slot_count * 8)
+    shape, scale = _read_inputs(code, header, args, addresses)
+    _check_overlap(code, header, addresses, scale)
+    everything = _allocate(code, header, addresses, shape, scale)
+
+    frame = code.stack(size_of(Frame))
+    for field, value in zip(fields(Frame, frame), Frame(scale, addresses), strict=True):
+        code.store(field, 0, value)
+    long = header.picoseconds * scale >= 2 * tuning.PS_PER_THREAD
+    thread_state = code.variable(0)
+    with code.when(long):
+        threads.start_workers(code)
+        thread_state.value = _python(code, "PyEval_SaveThread")
+    with code.count(0, header.job_count) as index:
+        code.invoke("run", header.jobs + index * size_of(Job), frame)
+    with code.when(long):
+        _python(code, "PyEval_RestoreThread", thread_state.value)
+
+    with code.when(header.input_count + header.result_count == header.slot_count):
+        code.finish(everything)
+    results = _python(code, "PyTuple_GetSlice", everything, 0, header.result_count)
+    _python(code, "Py_DecRef", everything)
+    code.finish(results)
+
+
+def _read_inputs(code: Code, header: _Header, args: Value, addresses: Value) -> tuple[Value, Value]:
+    """Check each input and note its address. Gives the address of the scaled slots' shape, and their size."""
+    numbers = code.stack(header.input_count * 8)
+    shape, scale = code.variable(0), code.variable(1)
+    with code.count(0, header.input_count) as index:
+        slot, arg = fetch(code, _Slot, header.slots, index), code.load(args, index * 8)
+        with code.branch(slot.ndim == _NUMBER) as (is_number, is_array):
+            with is_number:
+                with code.when(code.invoke(capi.PACK, slot.dtype, numbers + index * 8, arg).astype("i4") < 0):
+                    code.finish(0)
+                code.store(addresses, index * 8, numbers + index * 8)
+            with is_array:
+                _refuse_if(code, code.load(arg, capi.TYPE_OFFSET) != id(np.ndarray))
+                array = _array(code, arg)
+                _refuse_if(code, (array.ndim != slot.ndim) | (array.flags & slot.flags != slot.flags))
+                with code.when(array.dtype != slot.dtype, likely=False):
+                    _refuse_if(code, code.invoke(capi.EQUIVALENT_TYPES, array.dtype, slot.dtype) & 0xFF == 0)
+                scaled = slot.scaled != 0
+                first = scaled & (shape.value == 0)
+                shape.value = select(first, array.shape, shape.value)
+                with code.count(0, slot.ndim * 8, 8) as axis:
+                    extent = code.load(array.shape, axis)
+                    _refuse_if(code, extent != code.load(select(scaled, shape.value, slot.shape), axis))
+                    _refuse_if(code, ~scaled & (code.load(array.strides, axis) != code.load(slot.strides, axis)))
+                    scale.value *= select(first, extent, 1)
+                code.store(addresses, index * 8, array.data)
+    return shape.value, scale.value
+
+
+def _check_overlap(code: Code, header: _Header, addresses: Value, scale: Value) -> None:
+    def span(index: Value) -> tuple[Value, Value, Value]:
+        slot, start = fetch(code, _Slot, header.slots, index), code.load(addresses, index * 8)
+        return start, start + slot.low, start + slot.high * select(slot.scaled != 0, scale, 1)
+
+    with code.count(0, header.apart_count) as index:
+        pair = fetch(code, _Apart, header.apart, index)
+        (start, low, high), (other_start, other_low, other_high) = span(pair.written), span(pair.other)
+        harmless = (pair.may_coincide != 0) & (start == other_start)
+        _refuse_if(code, (low < other_high) & (other_low < high) & ~harmless)
+
+
+def _allocate(code: Code, header: _Header, addresses: Value, shape: Value, scale: Value) -> Value:
+    """A tuple of all the buffers. On failure, the launcher returns with Python's error set."""
+    everything = _python(code, "PyTuple_New", header.slot_count - header.input_count)
+    with code.when(everything == 0):
+        code.finish(0)
+    previous = code.variable(0)
+    with code.when(header.largest_buffer * scale >= tuning.POOLED_BYTES):
+        previous.value = code.invoke(capi.SET_HANDLER, id(buffers.HANDLER))
+    index, array = code.variable(header.input_count), code.variable(everything)
+    with code.repeat(lambda: (index.value < header.slot_count) & (array.value != 0)):
+        slot = fetch(code, _Slot, header.slots, index.value)
+        scaled = slot.scaled != 0
+        geometry = slot.ndim, select(scaled, shape, slot.shape), select(scaled, 0, slot.strides)
+        _python(code, "Py_IncRef", slot.dtype)
+        array.value = code.invoke(capi.NEW_FROM_DESCR, id(np.ndarray), slot.dtype, *geometry, 0, 0, 0)
+        with code.when(array.value != 0):
+            code.store(addresses, index.value * 8, _array(code, array.value).data)
+            _python(code, "PyTuple_SetItem", everything, index.value - header.input_count, array.value)
+        index.value += 1
+    with code.when(previous.value != 0):
+        _python(code, "Py_DecRef", code.invoke(capi.SET_HANDLER, previous.value))
+        _python(code, "Py_DecRef", previous.value)
+    with code.when(array.value == 0):
+        _python(code, "Py_DecRef", everything)
+        code.finish(0)
+    return everything

@@ -1,0 +1,129 @@
+"""Routines that copy a tile between an awkward layout and scratch memory, so that kernels see adjacent elements only.
+
+A mover is `move(scratch, pitch, data, row_stride, column_stride, rows, columns)`. It depends on the element size and
+the kind of layout, never on the formula. One that fills scratch may write a vector past the end of a row.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+from fuseops.cpu import jit
+from fuseops.cpu.code import Code, smaller
+from fuseops.scalar.value import Value
+
+SHUFFLED_STEPS = (-1, 2, 3, 4)
+"""Steps for which whole vectors and a shuffle beat single loads: reversal, and interleaved channels."""
+MAX_BLOCK = 16
+"""A larger square of vectors does not fit in the registers."""
+
+
+class _Tile(NamedTuple):
+    code: Code
+    itemsize: int
+    scratch: Value
+    pitch: Value
+    data: Value
+    row_stride: Value
+    column_stride: Value
+    rows: Value
+    columns: Value
+
+    def load(self, row: Value, column: Value, lanes: int = 1, mask: Value | None = None) -> Value:
+        offset = row * self.row_stride + column * self.column_stride
+        return self.code.load(self.data, offset, f"u{self.itemsize}", lanes, mask)
+
+    def fill(self, row: Value, column: Value, value: Value) -> None:
+        self.code.store(self.scratch, row * self.pitch + column * self.itemsize, value)
+
+
+def gather(itemsize: int, row_stride: int, column_stride: int, columns: int) -> int:
+    """The address of the mover that suits a layout."""
+    vector = jit.host().vector_bytes
+    narrow = (16 if columns * itemsize <= 16 else vector) // itemsize  # a wide store would straddle cache lines
+    step, misfit = divmod(column_stride, itemsize)
+    if column_stride == 0:
+        return _compile(_spread, itemsize, narrow)
+    if column_stride == itemsize:
+        return _compile(_copy, itemsize, narrow)
+    if row_stride == itemsize and abs(step) > max(SHUFFLED_STEPS):
+        return _compile(_transpose, itemsize, min(MAX_BLOCK, vector // itemsize))
+    if step in SHUFFLED_STEPS and not misfit:
+        return _compile(_pick, itemsize, vector // itemsize, step)
+    return _compile(_singly, itemsize)
+
+
+def scatter(itemsize: int) -> int:
+    return _compile(_scatter, itemsize)
+
+
+@jit.once
+def _compile(emit: Callable[..., None], itemsize: int, *options: int) -> int:
+    def body(code: Code, *words: Value) -> None:
+        emit(_Tile(code, itemsize, *words), *options)
+        code.finish()
+
+    return jit.compile_function(body, 7).address
+
+
+def _singly(tile: _Tile) -> None:
+    with tile.code.count(0, tile.rows) as row, tile.code.count(0, tile.columns) as column:
+        tile.fill(row, column, tile.load(row, column))
+
+
+def _scatter(tile: _Tile) -> None:
+    code = tile.code
+    with code.count(0, tile.rows) as row, code.count(0, tile.columns) as column:
+        value = code.load(tile.scratch, row * tile.pitch + column * tile.itemsize, f"u{tile.itemsize}")
+        code.store(tile.data, row * tile.row_stride + column * tile.column_stride, value)
+
+
+def _by_vector(tile: _Tile, lanes: int, load: Callable[[Value, Value], Value]) -> None:
+    code, first = tile.code, tile.code.word(0)
+    with code.branch(tile.columns <= lanes) as (one_vector, several):
+        with one_vector, code.count(0, tile.rows) as row:
+            tile.fill(row, first, load(row, first))
+        with several, code.count(0, tile.rows) as row, code.count(0, tile.columns, lanes) as column:
+            tile.fill(row, column, load(row, column))
+
+
+def _spread(tile: _Tile, lanes: int) -> None:
+    _by_vector(tile, lanes, lambda row, column: tile.load(row, column).splat(lanes))
+
+
+def _copy(tile: _Tile, lanes: int) -> None:
+    mask = functools.partial(tile.code.first_lanes, lanes=lanes, itemsize=tile.itemsize)
+    _by_vector(tile, lanes, lambda row, column: tile.load(row, column, lanes, mask(tile.columns - column)))
+
+
+def _pick(tile: _Tile, lanes: int, step: int) -> None:
+    code = tile.code
+    with code.count(0, tile.rows) as row:
+        column = code.variable(0)
+        with code.repeat(lambda: column.value + lanes < tile.columns):  # the gap after the last element is not ours
+            if step < 0:
+                picked = tile.load(row, column.value + (lanes - 1), lanes).shuffle(range(lanes)[::-1])
+            else:
+                picked = tile.load(row, column.value, lanes * step).shuffle(range(0, lanes * step, step))
+            tile.fill(row, column.value, picked)
+            column.value += lanes
+        with code.count(column.value, tile.columns) as rest:
+            tile.fill(row, rest, tile.load(row, rest))
+
+
+def _transpose(tile: _Tile, lanes: int) -> None:
+    code, half = tile.code, lanes // 2
+    weave = [lane // 2 + lane % 2 * lanes for lane in range(lanes)]
+    with code.when((tile.rows < lanes) | (tile.columns < lanes)):
+        _singly(tile)
+        code.finish()
+    with code.count(0, tile.columns, lanes) as left, code.count(0, tile.rows, lanes) as top:
+        top, left = smaller(top, tile.rows - lanes), smaller(left, tile.columns - lanes)  # the last blocks overlap
+        block = [tile.load(top, left + i, lanes) for i in range(lanes)]
+        for _ in range(lanes.bit_length() - 1):
+            pairs = zip(block[:half], block[half:], strict=True)
+            block = [a.shuffle([lane + start for lane in weave], b) for a, b in pairs for start in (0, half)]
+        for i, vector in enumerate(block):
+            tile.fill(top + i, left, vector)

@@ -1,0 +1,148 @@
+"""The thread pool. Workers are native threads that never take the GIL; they spin briefly after a job, then sleep.
+
+The caller works too, and waits only for tiles that a worker has already claimed. So a worker that is asleep, or
+whose core is taken, costs a call nothing. A caller that finds the pool in use works alone.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import operator
+import os
+import platform
+from typing import NamedTuple
+
+from fuseops.cpu import capi, tuning
+from fuseops.cpu.code import Code, smaller
+from fuseops.cpu.driver import SHARE_BYTES, Frame, deal
+from fuseops.cpu.records import Word, fetch, fields
+from fuseops.cpu.schedule import Job
+from fuseops.scalar.value import Operand, Value
+
+_PAUSE = {"x86_64": "pause", "amd64": "pause", "aarch64": "isb", "arm64": "isb"}.get(platform.machine().lower(), "")
+_OPEN, _INSIDE = 1, 2
+_MAX = tuning.MAX_THREADS
+
+
+class _Pool(NamedTuple):
+    gate: Word  # _OPEN while workers may join the job, plus _INSIDE for each that has
+    job: Word
+    frame: Word
+    threads: Word
+    busy: Word
+    started: Word
+    nap: Word  # a lock that is always held, for sleeping on with a timeout
+
+
+class _Worker(NamedTuple):
+    ticket: Word  # counts the jobs that the worker was invited to
+    asleep: Word
+    alarm: Word  # a held lock, released to wake the worker
+
+
+_STATE_BYTES = SHARE_BYTES * (1 + 2 * _MAX)
+_state = capi.forever(_STATE_BYTES)
+_pool, _workers, _shares = fields(_Pool, _state), _state + SHARE_BYTES, _state + SHARE_BYTES * (1 + _MAX)
+_limit = capi.forever(8)
+if hasattr(os, "register_at_fork"):  # a child has no workers, and starts its own
+    os.register_at_fork(after_in_child=lambda: ctypes.memset(_state, 0, _STATE_BYTES))
+
+
+def set_num_threads(n: int) -> None:
+    """Let each kernel use up to `n` threads, counting the caller's."""
+    if not 1 <= operator.index(n) <= _MAX:
+        raise ValueError(f"the number of threads must be from 1 to {_MAX}, not {n}")
+    capi.word_at(_limit).value = operator.index(n)
+
+
+def get_num_threads() -> int:
+    """The most threads that a kernel uses."""
+    return capi.word_at(_limit).value
+
+
+def _default_count() -> int:
+    setting = os.environ.get("FUSEOPS_NUM_THREADS", "").strip()
+    if not setting:
+        return min(_MAX, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
+    if not setting.isdecimal() or not 1 <= int(setting) <= _MAX:
+        raise ValueError(f"FUSEOPS_NUM_THREADS must be a whole number from 1 to {_MAX}, not {setting!r}")
+    return int(setting)
+
+
+set_num_threads(_default_count())
+
+
+def _worker(index: Operand) -> _Worker:
+    return fields(_Worker, _workers + index * SHARE_BYTES)
+
+
+def _held_lock(code: Code) -> Value:
+    lock = code.invoke(capi.python("PyThread_allocate_lock"))
+    code.invoke(capi.python("PyThread_acquire_lock"), lock, 1)
+    return lock
+
+
+def start_workers(code: Code) -> None:
+    """Bring the pool up to its limit. The caller holds the GIL. Jobs still finish if a thread cannot start."""
+    with code.count(code.load(_pool.started) + 1, code.load(_limit)) as index:
+        with code.when(index == 1):
+            code.store(_pool.nap, 0, _held_lock(code))
+        code.store(_worker(index).alarm, 0, _held_lock(code))
+        code.invoke(capi.python("PyThread_start_new_thread"), code.address("serve"), index)
+        code.atomic("xchg", _pool.started, index)
+
+
+def serve(code: Code, me: Value) -> None:
+    """A worker's life."""
+    worker, seen, spins = _worker(me), code.variable(0), code.variable(0)
+    with code.repeat(lambda: code.constant(1, bool)):
+        spins.value = code.word(0)
+        with code.repeat(lambda: code.atomic_load(worker.ticket) == seen.value):
+            code.assembly(_PAUSE)
+            spins.value += 1
+            with code.when(spins.value > tuning.SPINS):
+                # Whoever clears `asleep` owns the wake-up. If a caller does, it releases the alarm exactly once.
+                code.atomic("xchg", worker.asleep, 1)
+                sleeping = code.variable(1)
+                with code.when(code.atomic_load(worker.ticket) != seen.value):
+                    sleeping.value = 1 - code.atomic("xchg", worker.asleep, 0)
+                with code.when(sleeping.value != 0):
+                    code.invoke(capi.python("PyThread_acquire_lock"), code.load(worker.alarm), 1)
+                spins.value = code.word(0)
+        seen.value = code.atomic_load(worker.ticket)
+        is_open = code.atomic("add", _pool.gate, _INSIDE) & _OPEN != 0
+        with code.when(is_open), code.when(me < (threads := code.load(_pool.threads))):
+            code.invoke("work", code.load(_pool.job), code.load(_pool.frame), _shares, threads, me)
+        code.atomic("add", _pool.gate, -_INSIDE)
+    code.finish()
+
+
+def run(code: Code, job_address: Value, frame_address: Value) -> None:
+    """Run a job on as many threads as its work repays."""
+    job, frame = fetch(code, Job, job_address), fetch(code, Frame, frame_address)
+    wanted = job.picoseconds * frame.scale // tuning.PS_PER_THREAD
+    threads = smaller(wanted, smaller(code.load(_limit), code.atomic_load(_pool.started) + 1))
+    with code.when(threads > 1), code.when(code.atomic("xchg", _pool.busy, 1) == 0):
+        deal(code, job, frame, _shares, threads)
+        for field, value in ((_pool.job, job_address), (_pool.frame, frame_address), (_pool.threads, threads)):
+            code.store(field, 0, value)
+        code.atomic("add", _pool.gate, _OPEN)
+        with code.count(1, threads) as index:
+            worker = _worker(index)
+            code.atomic("add", worker.ticket, 1)
+            with code.when(code.atomic("xchg", worker.asleep, 0) != 0):
+                code.invoke(capi.python("PyThread_release_lock"), code.load(worker.alarm))
+        code.invoke("work", job_address, frame_address, _shares, threads, 0)
+        code.atomic("add", _pool.gate, -_OPEN)
+        spins = code.variable(0)
+        with code.repeat(lambda: code.atomic_load(_pool.gate) != 0):
+            code.assembly(_PAUSE)
+            spins.value += 1
+            with code.when(spins.value > tuning.SPINS):
+                nap = code.load(_pool.nap)
+                code.invoke(capi.python("PyThread_acquire_lock_timed"), nap, tuning.NAP_MICROSECONDS, 0)
+        code.atomic("xchg", _pool.busy, 0)
+        code.finish()
+    own = code.stack(SHARE_BYTES)
+    deal(code, job, frame, own, 1)
+    code.finish(code.invoke("work", job_address, frame_address, own, 1, 0))

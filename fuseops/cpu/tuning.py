@@ -1,0 +1,39 @@
+"""The CPU target's thresholds. Times are estimates for one core of a current machine, in picoseconds."""
+
+PS_PER_VECTOR_OP = 110
+"""A core retires between two and three vector operations a cycle."""
+PS_PER_BYTE = 11
+"""Streaming from the second-level cache."""
+PS_PER_THREAD = 2_500_000
+"""Each thread must get this much work, to repay the hand-off and the cache lines that change cores."""
+PS_PER_TILE = 2_500_000
+"""Long enough to hide the cost of claiming a tile, and short enough for threads to finish together."""
+MIN_TILE = 2048
+"""Elements. A tile's two masked steps are lost in this many."""
+
+INTERLEAVE = 2
+"""Vectors in flight in the main loop. A polynomial is one long chain, which alone leaves the units idle."""
+ALIGNED_ROW = 512
+"""From this many elements a row repays the masked step that aligns its stores."""
+STREAM_BYTES = 24 << 20
+"""Results this large will not stay in a cache, so they are stored without reading the old contents first."""
+
+SCRATCH_BYTES = 16 << 10
+"""Staged operands stay in the first-level cache, beside those that are read in place."""
+TRANSPOSE_SCRATCH_BYTES = 64 << 10
+TRANSPOSE_RUN_BYTES = 256
+"""What a tile reads of each row of a transposed operand: enough for the adjacent-line prefetcher to help."""
+SMALL_TILE = 256
+"""Below this many elements in the last two axes, the cost of a tile outweighs its work."""
+
+POOLED_BYTES = 256 << 10
+"""From this size `malloc` may go to the operating system, and fresh pages cost more than the kernel that fills them."""
+POOL_BLOCKS = 16
+POOL_BYTES = 1 << 30
+"""The most that is kept for reuse after its arrays are freed."""
+
+SPINS = 10_000
+"""Polls before a waiting thread sleeps: about 0.2 ms, which spans the Python between the calls of a loop."""
+NAP_MICROSECONDS = 20
+"""A caller that has spun in vain for a preempted worker sleeps this long, which frees its core for that worker."""
+MAX_THREADS = 256

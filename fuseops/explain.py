@@ -1,0 +1,99 @@
+"""What `explain` returns: the kernels of one call, its breaks, and its outputs."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import textwrap
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fuseops.graph.layout import Layout, Shape
+from fuseops.scalar.value import DType
+from fuseops.targets import Target
+from fuseops.trace import trees
+from fuseops.trace.session import Outcome
+from fuseops.trace.tracer import Break
+
+
+@dataclass(frozen=True)
+class KernelPlan:
+    """One kernel. `cuts` says why each value that it stores for a later kernel was not fused into that one."""
+
+    target: str
+    operations: list[str]
+    source: str
+    cuts: list[str]
+
+    def __str__(self) -> str:
+        counts = ", ".join(name if n == 1 else f"{name} x{n}" for name, n in Counter(self.operations).items())
+        lines = [self.source, *(f"cut: {cut}" for cut in self.cuts)]
+        return f"[{self.target}] {counts}\n" + textwrap.indent("\n".join(lines), "    ")
+
+
+class Output(NamedTuple):
+    shape: Shape
+    dtype: DType
+
+    def __str__(self) -> str:
+        return f"{self.dtype}{list(self.shape)}"
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How a call runs. `not_replayed` says why the function's Python runs on every call, and is None if it does not."""
+
+    name: str
+    kernels: list[KernelPlan]
+    breaks: list[Break]
+    outputs: list[Output]
+    not_replayed: str | None
+
+    def __str__(self) -> str:
+        counts = (
+            f"{n} {noun}{'s' * (n != 1)}" for n, noun in ((len(self.kernels), "kernel"), (len(self.breaks), "break"))
+        )
+        lines = [f"{self.name}: {', '.join(counts)} -> {', '.join(map(str, self.outputs)) or 'no arrays'}"]
+        lines += [f"kernel {number} {kernel}" for number, kernel in enumerate(self.kernels, 1)]
+        lines += [f"break at {each}" for each in self.breaks]
+        lines.append(f"not replayed: {self.not_replayed}" if self.not_replayed else "later calls replay the kernels")
+        return "\n".join(lines)
+
+    __repr__ = __str__
+
+
+def describe(name: str, outcome: Outcome, target: Target) -> Plan:
+    kernels = [
+        KernelPlan(target.name, kernel.body.operations(), target.source(kernel), list(kernel.cuts))
+        for program in outcome.programs
+        for kernel in program.kernels
+    ]
+    arrays = [part for part in trees.walk(outcome.result) if isinstance(part, np.ndarray | np.generic)]
+    return Plan(name, kernels, outcome.breaks, [Output(x.shape, x.dtype) for x in arrays], outcome.obstacle)
+
+
+def rehearsal_copy(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """Copies that the function may change. Arrays keep their strides, and what cannot be copied is passed as it is."""
+    arrays = [part for part in trees.walk((args, kwargs)) if type(part) is np.ndarray and not part.dtype.hasobject]
+    memo: dict[int, Any] = {id(array): _same_layout(array) for array in arrays}
+
+    def copied(value: Any) -> Any:
+        with contextlib.suppress(TypeError):  # a lock, a file or a generator, say
+            return copy.deepcopy(value, dict(memo))
+        parts = trees.children(value)
+        return value if parts is None else trees.assemble(type(value), *map(copied, parts))
+
+    return copied((args, kwargs))
+
+
+def _same_layout(array: NDArray[Any]) -> NDArray[Any]:
+    if not array.flags.writeable or not array.size:
+        return array
+    low, high = Layout(array.shape, array.strides).span(array.itemsize)
+    twin = np.ndarray(array.shape, array.dtype, np.empty(high - low, np.uint8), -low, array.strides)
+    twin[...] = array
+    return twin

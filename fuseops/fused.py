@@ -1,0 +1,113 @@
+"""The `fuse` decorator, and the function that it returns."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+import operator
+import sys
+import types
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, Literal, TypeAlias, TypeVar, overload
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from fuseops import targets, ufuncs
+from fuseops.dispatch import Dispatcher
+from fuseops.explain import Plan, describe, rehearsal_copy
+from fuseops.trace.calls import Inlined
+from fuseops.trace.session import Outcome, call_plainly, trace_call
+
+Result = TypeVar("Result")
+TargetName: TypeAlias = Literal["auto", "cpu", "vectorize", "cuda"]
+
+
+class Fused(Inlined, Generic[Result]):
+    """A function whose array operations run as fused kernels. `fuse` makes one."""
+
+    # With __call__ as a slot, a call goes straight to the current replay, through no frame of this class.
+    __slots__ = ("__call__", "__dict__", "__weakref__")
+    __call__: Callable[..., Result]
+    __qualname__: str
+
+    def __init__(self, function: Callable[..., Result], target: TargetName, strict: bool, stabilize: bool) -> None:
+        if not callable(function):
+            raise TypeError(f"fuse takes a function, not {type(function).__name__}; its options are keywords")
+        functools.update_wrapper(self, function, updated=())
+        self._options = target, strict, stabilize
+        self._target = targets.find(target)
+        self._takes_out = not _has_own_out(function)
+        plain = None if strict else functools.partial(call_plainly, function, takes_out=self._takes_out)
+        Dispatcher(functools.partial(self._trace, strict), plain, functools.partial(setattr, self, "__call__"))
+
+    def _trace(self, strict: bool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Outcome:
+        compiler = functools.partial(targets.compile_graph, self._target)
+        return trace_call(self.__wrapped__, args, kwargs, compiler, strict, self._takes_out)
+
+    def explain(self, /, *args: Any, **kwargs: Any) -> Plan:
+        """Run the function on copies of the arguments, and report its kernels and breaks. The plan prints well."""
+        outcome = self._trace(False, *rehearsal_copy(args, kwargs))
+        return describe(getattr(self, "__qualname__", repr(self.__wrapped__)), outcome, self._target)
+
+    def as_ufunc(self, dtypes: Sequence[DTypeLike | tuple[DTypeLike, ...]] = ("float32", "float64")) -> np.ufunc:
+        """A NumPy ufunc, made by Numba's `@vectorize`, for an elementwise function with one result.
+
+        Each entry of `dtypes` adds a loop: one dtype for all the arguments, or a tuple with one for each. The ufunc is
+        a snapshot of the numbers that the function captures.
+        """
+        return ufuncs.as_ufunc(self.__wrapped__, dtypes)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else _Method(self, instance)
+
+    def __reduce__(self) -> Any:
+        """By name if the name leads here, as it does for a decorated function. Otherwise it is fused again."""
+        with contextlib.suppress(AttributeError, KeyError):
+            if operator.attrgetter(self.__qualname__)(sys.modules[self.__module__]) is self:
+                return self.__qualname__
+        return Fused, (self.__wrapped__, *self._options)
+
+    def __repr__(self) -> str:
+        return f"fuse({self.__wrapped__!r})"
+
+
+class _Method(functools.partial[Any]):
+    """A fused function bound to an instance."""
+
+    def explain(self, /, *args: Any, **kwargs: Any) -> Plan:
+        return self.func.explain(*self.args, *args, **kwargs)  # type: ignore[attr-defined]
+
+    def as_ufunc(self, *args: Any, **kwargs: Any) -> np.ufunc:
+        return fuse(types.MethodType(self.func, *self.args)).as_ufunc(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(types.MethodType(self.func, *self.args), name)
+
+
+def _has_own_out(function: Callable[..., Any]) -> bool:
+    with contextlib.suppress(ValueError):  # some builtins have no signature
+        return not isinstance(function, np.ufunc) and "out" in inspect.signature(function).parameters
+    return False
+
+
+@overload
+def fuse(
+    function: Callable[..., Result], /, *, target: TargetName = "auto", strict: bool = False, stabilize: bool = True
+) -> Fused[Result]: ...
+@overload
+def fuse(
+    *, target: TargetName = "auto", strict: bool = False, stabilize: bool = True
+) -> Callable[[Callable[..., Result]], Fused[Result]]: ...
+def fuse(function: Any = None, /, *, target: TargetName = "auto", strict: bool = False, stabilize: bool = True) -> Any:
+    """Compile a NumPy function into fused kernels. The result does what the function does, and also takes `out=`.
+
+    `target` is "cpu" for threaded SIMD loops, which "auto" picks, or "vectorize" for Numba ufuncs. With `strict`, a
+    step that cannot be fused raises FusionError instead of running in NumPy. `stabilize` allows rewrites into
+    numerically stable forms; there are none at present.
+    """
+    if function is None:
+        targets.find(target)
+        return functools.partial(fuse, target=target, strict=strict, stabilize=stabilize)
+    return Fused(function, target, strict, stabilize)

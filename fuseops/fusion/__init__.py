@@ -1,0 +1,1 @@
+"""Fusion: which nodes share a kernel, and the loops and buffers that follow. It knows no target."""

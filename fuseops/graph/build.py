@@ -1,0 +1,53 @@
+"""Makes nodes, with every cast and broadcast spelled out, and folds what is constant."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fuseops.graph.layout import Layout, Shape, result_order
+from fuseops.graph.node import POINT, Form, Node
+from fuseops.scalar.op import Constant, ScalarOp
+from fuseops.scalar.table import CAST, OPS
+from fuseops.scalar.value import DType
+
+EXACT_POWERS = {2: OPS["square"], 1: CAST, 0.5: OPS["sqrt"], -1: OPS["reciprocal"]}
+"""The scalar exponents for which NumPy itself applies another op."""
+
+
+def constant(number: Any, dtype: DType) -> Node:
+    return Node(Form.CONSTANT, Constant.of(number, dtype), (), dtype, POINT)
+
+
+def view(node: Node, layout: Layout) -> Node:
+    base = node.base
+    return base if layout == base.layout else Node(Form.VIEW, None, (base,), base.dtype, layout)
+
+
+def cast(node: Node, dtype: DType) -> Node:
+    return node if node.dtype == dtype else apply(CAST, [node], dtype, result_layout((node.layout,), dtype.itemsize))
+
+
+def apply(op: ScalarOp, args: Sequence[Node], dtype: DType, layout: Layout) -> Node:
+    """`op` on operands that have its dtypes and broadcast to `layout`, which is dense."""
+    if op is OPS["power"] and dtype.kind == "f" and args[1].form is Form.CONSTANT:
+        exact = EXACT_POWERS.get(args[1].detail.number)
+        op, args = (exact, args[:1]) if exact else (op, args)
+    if op is not CAST and all(arg.form is Form.CONSTANT for arg in args):
+        with np.errstate(all="ignore"):
+            op, args = CAST, [constant(op.evaluate([arg.detail.number for arg in args], dtype), dtype)]
+    shape = layout.shape
+    spread = [arg if arg.shape in (shape, ()) else view(arg, arg.layout.broadcast(shape)) for arg in args]
+    return Node(Form.MAP, op, tuple(spread), dtype, layout)
+
+
+@functools.lru_cache(maxsize=4096)
+def result_layout(operands: tuple[Layout, ...], itemsize: int) -> Layout:
+    """The layout that a ufunc allocates. Shapes that do not broadcast raise ValueError."""
+    shapes = {operand.shape for operand in operands} - {()}
+    shape: Shape = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
+    order = result_order([x.broadcast(shape) for x in operands], len(shape)) if len(shape) > 1 else None
+    return Layout.dense(shape, itemsize, order)

@@ -1,0 +1,81 @@
+"""The one node type, and the frozen form of a graph in which common subexpressions are merged."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from enum import Enum
+from typing import Any, NamedTuple
+
+from fuseops.graph.layout import Layout, Shape
+from fuseops.scalar.value import DType
+
+POINT = Layout((), ())
+"""The layout of one value."""
+
+
+class Form(Enum):
+    """What a node is, and what its `detail` holds."""
+
+    ARRAY = "array"  # an array that exists; the caller's handle on it
+    SCALAR = "scalar"  # a number that is passed at run time; the caller's handle on it
+    CONSTANT = "constant"  # a number that is compiled in; a Constant
+    MAP = "map"  # an elementwise op, on operands that have its shape or no axes; a ScalarOp
+    VIEW = "view"  # a window on the memory of a node that is no view; None
+
+    __hash__ = object.__hash__  # Enum's own is written in Python, and every node is hashed on every trace
+
+
+class Node:
+    """An array value. Nodes are never changed, and compare by identity."""
+
+    __slots__ = ("args", "detail", "dtype", "form", "layout")
+
+    def __init__(self, form: Form, detail: Any, args: tuple[Node, ...], dtype: DType, layout: Layout) -> None:
+        self.form, self.detail, self.args, self.dtype, self.layout = form, detail, args, dtype, layout
+
+    @property
+    def shape(self) -> Shape:
+        return self.layout.shape
+
+    @property
+    def base(self) -> Node:
+        """The node in whose memory `layout` lies."""
+        return self.args[0] if self.form is Form.VIEW else self
+
+
+class Graph(NamedTuple):
+    """Nodes as plain rows, operands first. Equal graphs share a plan, and a graph holds none of the caller's data.
+
+    An input's detail is its position among the inputs.
+    """
+
+    rows: tuple[tuple[Form, Any, tuple[int, ...], DType, Layout], ...]
+    outputs: tuple[int, ...]
+
+    def thaw(self) -> list[Node]:
+        nodes: list[Node] = []
+        for form, detail, args, dtype, layout in self.rows:
+            nodes.append(Node(form, detail, tuple([nodes[arg] for arg in args]), dtype, layout))
+        return nodes
+
+
+def freeze(outputs: Sequence[Node], first: Sequence[Node] = ()) -> tuple[Graph, list[Node]]:
+    """The graph that computes `outputs`, and its inputs. These begin with `first`, whether those are used or not."""
+    rows: dict[tuple[Form, Any, tuple[int, ...], DType, Layout], int] = {}
+    numbers: dict[Node, int] = {}
+    inputs: list[Node] = []
+    stack = [*reversed(outputs), *reversed(first)]
+    while stack:
+        node = stack.pop()
+        if node in numbers:
+            continue
+        if waiting := [arg for arg in node.args if arg not in numbers]:
+            stack += [node, *reversed(waiting)]
+            continue
+        detail = node.detail
+        if node.form is Form.ARRAY or node.form is Form.SCALAR:
+            detail = len(inputs)
+            inputs.append(node)
+        row = (node.form, detail, tuple([numbers[arg] for arg in node.args]), node.dtype, node.layout)
+        numbers[node] = rows.setdefault(row, len(rows))
+    return Graph(tuple(rows), tuple([numbers[node] for node in outputs])), inputs

@@ -1,0 +1,165 @@
+"""A Composite: a straight-line program of scalar ops that is itself a scalar op. A kernel's body is one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+from numpy.typing import DTypeLike
+
+from fuseops.scalar.op import DTYPES, Constant, Kind, ScalarOp, Signature, kind_of
+from fuseops.scalar.table import CAST, CLIP, UFUNCS, WHERE
+from fuseops.scalar.value import DType, Emitter, Value
+
+Ref: TypeAlias = int | Constant
+"""An operand: a constant, or a position in the inputs followed by the steps."""
+
+
+class Step(NamedTuple):
+    op: ScalarOp
+    args: tuple[Ref, ...]
+    dtype: DType
+
+
+class Composite(ScalarOp):
+    """Steps over inputs of fixed dtypes. Equal programs compare equal, so they share a compiled kernel."""
+
+    def __init__(self, inputs: Sequence[DType], steps: Sequence[Step], outputs: Sequence[int]) -> None:
+        self.inputs, self.steps, self.outputs = tuple(inputs), tuple(steps), tuple(outputs)
+        self.dtypes = (*self.inputs, *(step.dtype for step in self.steps))
+        self._key = (self.inputs, self.steps, self.outputs)
+        self._hash = hash(self._key)
+        super().__init__("composite", self._with_numpy, self._lower_first, sum(step.op.cost for step in steps))
+
+    @classmethod
+    def trace(cls, function: Callable[..., Any], *dtypes: DTypeLike) -> Composite:
+        """Record `function`, which applies operators, ufuncs and scalar ops to one scalar of each dtype."""
+        builder = Builder()
+        result = function(*[Symbol(builder, builder.input(np.dtype(dtype)), np.dtype(dtype)) for dtype in dtypes])
+        results = result if isinstance(result, tuple) else (result,)
+        if not all(isinstance(symbol, Symbol) for symbol in results):
+            raise TypeError("a Composite's function must return values that it computed from its arguments")
+        return builder.finish([symbol.ref for symbol in results])
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Composite) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __call__(self, *args: Any) -> Any:
+        if len(self.outputs) > 1:
+            return tuple(self.only(index)(*args) for index in range(len(self.outputs)))
+        return super().__call__(*args)
+
+    def only(self, index: int) -> Composite:
+        """The Composite of one output."""
+        return Composite(self.inputs, self.steps, [self.outputs[index]])
+
+    def resolve(self, kinds: tuple[Kind, ...]) -> Signature:
+        if len(kinds) != len(self.inputs):
+            raise TypeError(f"this Composite takes {len(self.inputs)} operands, not {len(kinds)}")
+        for kind, dtype in zip(kinds, self.inputs, strict=True):
+            if not np.can_cast(kind, dtype, "same_kind") and not (kind is int and dtype.kind == "u"):
+                raise TypeError(f"this Composite takes {dtype}, which cannot hold {np.dtype(kind)}")
+        return Signature(self.inputs, self.dtypes[self.outputs[0]])
+
+    def operations(self) -> list[str]:
+        """The name of each step's op, with nested Composites spelled out."""
+        ops = (step.op for step in self.steps)
+        return [name for op in ops for name in (op.operations() if isinstance(op, Composite) else [op.name])]
+
+    def emit_known(self, emitter: Emitter, values: dict[int, Value]) -> dict[int, Value]:
+        """`values` and every step that they decide. A loop nest calls this at each level, which hoists the work."""
+        values = dict(values)
+        for position, (op, args, dtype) in enumerate(self.steps, len(self.inputs)):
+            if position not in values and all(isinstance(arg, Constant) or arg in values for arg in args):
+                operands = [emitter.constant(a.number, a.dtype) if isinstance(a, Constant) else values[a] for a in args]
+                values[position] = op.emit(operands, dtype)
+        return values
+
+    def _lower_first(self, *args: Value) -> Value:
+        return self.emit_known(args[0].emitter, dict(enumerate(args)))[self.outputs[0]]
+
+    def _with_numpy(self, *args: Any) -> Any:
+        self.resolve(tuple(kind_of(arg if np.isscalar(arg) else np.asarray(arg)) for arg in args))
+        values = [np.asarray(arg, dtype) for arg, dtype in zip(args, self.inputs, strict=True)]
+        for op, refs, dtype in self.steps:
+            values.append(op.evaluate([r.number if isinstance(r, Constant) else values[r] for r in refs], dtype))
+        return values[self.outputs[0]]
+
+    def source(self, inputs: Sequence[str], outputs: Sequence[str]) -> list[str]:
+        """One assignment for each step and output, with the given names for what is read and written."""
+        names = [*inputs, *(f"t{index}" for index in range(len(self.steps)))]
+        lines = []
+        for name, (op, args, dtype) in zip(names[len(inputs) :], self.steps, strict=True):
+            operands = ", ".join(str(arg.number) if isinstance(arg, Constant) else names[arg] for arg in args)
+            lines.append(f"{name}: {dtype} = {op.name}({operands})")
+        return lines + [f"{target} = {names[ref]}" for target, ref in zip(outputs, self.outputs, strict=True)]
+
+    def __str__(self) -> str:
+        inputs = [f"x{index}" for index in range(len(self.inputs))]
+        header = ", ".join(f"{name}: {dtype}" for name, dtype in zip(inputs, self.inputs, strict=True))
+        lines = self.source(inputs, [f"y{index}" for index in range(len(self.outputs))])
+        return "\n    ".join([f"composite({header}):", *lines])
+
+
+class Builder:
+    """Collects the inputs of a Composite, and then its steps. Equal steps merge."""
+
+    def __init__(self) -> None:
+        self._inputs: list[DType] = []
+        self._steps: dict[Step, int] = {}
+
+    def input(self, dtype: DType) -> int:
+        assert not self._steps
+        self._inputs.append(_supported(dtype))
+        return len(self._inputs) - 1
+
+    def step(self, op: ScalarOp, args: Sequence[Ref], dtype: DType) -> int:
+        return self._steps.setdefault(Step(op, tuple(args), _supported(dtype)), len(self._inputs) + len(self._steps))
+
+    def finish(self, outputs: Sequence[int]) -> Composite:
+        return Composite(self._inputs, list(self._steps), outputs)
+
+
+def _supported(dtype: DType) -> DType:
+    if dtype not in DTYPES:
+        raise TypeError(f"kernels do not compute in {dtype}")
+    return dtype
+
+
+class Symbol(NDArrayOperatorsMixin):
+    """A scalar inside `Composite.trace`."""
+
+    def __init__(self, builder: Builder, ref: int, dtype: DType) -> None:
+        self.builder, self.ref, self.dtype = builder, ref, dtype
+
+    def astype(self, dtype: DTypeLike) -> Symbol:
+        dtype = np.dtype(dtype)
+        return self if dtype == self.dtype else Symbol(self.builder, self.builder.step(CAST, [self.ref], dtype), dtype)
+
+    def __bool__(self) -> bool:
+        raise TypeError("a Composite cannot branch on its values: use where(condition, a, b), not `if`")
+
+    def __scalar_op__(self, op: ScalarOp, args: Sequence[Any]) -> Symbol:
+        inputs, output = op.signature(tuple(map(kind_of, args)))
+        refs: list[Ref] = [
+            arg.astype(dtype).ref if isinstance(arg, Symbol) else Constant.of(arg, dtype)
+            for arg, dtype in zip(args, inputs, strict=True)
+        ]
+        return Symbol(self.builder, self.builder.step(op, refs, output), output)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        if method != "__call__" or ufunc not in UFUNCS or kwargs.keys() - {"out"}:
+            return NotImplemented
+        results = tuple(self.__scalar_op__(op, args) for op in UFUNCS[ufunc])
+        if "out" in kwargs:  # `x += y` gives a new value, as it does for any scalar
+            return results[0].astype(kwargs["out"][0].dtype)
+        return results if ufunc.nout > 1 else results[0]
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        ops = [op for op in (WHERE, CLIP) if op.numpy is function and len(args) == 3 and not kwargs]
+        return self.__scalar_op__(ops[0], args) if ops else NotImplemented

@@ -1,0 +1,90 @@
+"""Code for the floating-point operations that NumPy defines exactly, down to the sign of a zero."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from fuseops.scalar import math
+from fuseops.scalar.value import DType, Value, intrinsic, select
+
+
+def bits(x: Value) -> Value:
+    return x.view(f"i{x.dtype.itemsize}")
+
+
+def signbit(x: Value) -> Value:
+    return bits(x) < 0
+
+
+def copysign(size: Value | float, sign: Value) -> Value:
+    return intrinsic("copysign", size, sign)
+
+
+def maximum(a: Value, b: Value) -> Value:
+    """NaN wins. Of two zeros the second does, as in NumPy on x86."""
+    return select(a != a, a, select(a > b, a, b))
+
+
+def minimum(a: Value, b: Value) -> Value:
+    return select(a != a, a, select(a < b, a, b))
+
+
+def remainder(a: Value, b: Value) -> Value:
+    rest = math.fmod(a, b)
+    return select(rest == 0, copysign(0.0, b), select((rest < 0) ^ (b < 0), rest + b, rest))
+
+
+def floor_divide(a: Value, b: Value) -> Value:
+    """The quotient that goes with `remainder`, which floor(a / b) is not: 2.0 // 0.2 is 9."""
+    rest = math.fmod(a, b)
+    near = (a - rest) / b
+    near = select((rest != 0) & ((rest < 0) ^ (b < 0)), near - 1, near)
+    whole = intrinsic("floor", near)
+    whole = select(near - whole > 0.5, whole + 1, whole)
+    return select(b == 0, a / b, select(near == 0, copysign(0.0, a / b), whole))
+
+
+def power(x: Value, y: Value) -> Value:
+    if y.literal == 0:
+        return x.constant(1)
+    if y.literal is not None and math.has_constant_power(y.literal):
+        return math.constant_power(x, y.literal)
+    return math.power(x, y)
+
+
+def nextafter(a: Value, toward: Value) -> Value:
+    neighbour = select((a < toward) == (a > 0), bits(a) + 1, bits(a) - 1).view(a.dtype)
+    moved = select(a == 0, copysign(float(np.finfo(a.dtype).smallest_subnormal), toward), neighbour)
+    return select((a != a) | (toward != toward), a + toward, select(a == toward, toward, moved))
+
+
+def spacing(x: Value) -> Value:
+    x = x + 0.0  # either zero steps up
+    return select(abs(x) < np.inf, (bits(x) + 1).view(x.dtype) - x, np.nan)
+
+
+def heaviside(x: Value, at_zero: Value) -> Value:
+    return select(x != x, x, select(x == 0, at_zero, (x > 0).astype(x.dtype)))
+
+
+def fraction(x: Value) -> Value:
+    return copysign(select(abs(x) == np.inf, 0.0, x - intrinsic("trunc", x)), x)
+
+
+def frexp(x: Value) -> tuple[Value, Value]:
+    info = np.finfo(x.dtype)
+    subnormal, field = abs(x) < float(info.smallest_normal), (1 << info.nexp) - 1
+    word = bits(select(subnormal, x * 2.0**info.nmant, x))
+    exponent = (word >> info.nmant & field) + info.minexp
+    mantissa = (word & ~(field << info.nmant) | bits(x.constant(0.5))).view(x.dtype)
+    ordinary = (x != 0) & (abs(x) < np.inf)
+    return select(ordinary, mantissa, x), select(ordinary, select(subnormal, exponent - info.nmant, exponent), 0)
+
+
+def cast(x: Value, dtype: DType) -> Value:
+    """A float that is negative or too large for a narrow integer wraps, as it does in NumPy on common machines."""
+    if x.dtype.kind != "f" or dtype.kind not in "iu":
+        return x.astype(dtype)
+    if dtype == np.uint64:
+        return select(x < 0, x.astype("i8").view(dtype), x.astype(dtype))
+    return x.astype("i8" if dtype.itemsize == 8 or dtype == np.uint32 else "i4").astype(dtype)

@@ -1,0 +1,46 @@
+"""Mutable locals and while loops, for the few ops and all the loop nests that need them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from llvmlite import ir
+
+from fuseops.scalar.value import Emitter, Value
+
+
+class Variable:
+    """A mutable local, which LLVM keeps in a register."""
+
+    def __init__(self, first: Value) -> None:
+        self._first, self._builder = first, first.emitter.builder
+        with self._builder.goto_entry_block():
+            self._slot = self._builder.alloca(first.ir.type)
+        self.value = first
+
+    @property
+    def value(self) -> Value:
+        return self._first.like(self._builder.load(self._slot))
+
+    @value.setter
+    def value(self, new: Value) -> None:
+        self._builder.store(new.splat(self._first.lanes).ir, self._slot)
+
+
+@contextmanager
+def repeat(emitter: Emitter, condition: Callable[[], Value]) -> Iterator[None]:
+    """A while loop. LLVM is told not to unroll or vectorise it, which saves compile time."""
+    builder, module = emitter.builder, emitter.builder.module
+    test, body, done = (builder.append_basic_block(name) for name in ("while", "do", "done"))
+    builder.branch(test)
+    builder.position_at_end(test)
+    builder.cbranch(condition().ir, body, done)
+    builder.position_at_end(body)
+    yield
+    hints = [["llvm.loop.unroll.disable"], ["llvm.loop.isvectorized", ir.IntType(32)(1)]]
+    nodes = [module.add_metadata(hint) for hint in hints]
+    loop = ir.MDValue(module, [], str(len(module.metadata)))
+    loop.operands = (loop, *nodes)
+    builder.branch(test).set_metadata("llvm.loop", loop)
+    builder.position_at_end(done)

@@ -1,0 +1,107 @@
+"""Code for NumPy's integer operations: they wrap, never trap, and round quotients down."""
+
+from __future__ import annotations
+
+from fuseops.scalar.flow import Variable, repeat
+from fuseops.scalar.value import Value, align, intrinsic, select
+
+
+def unsigned(x: Value) -> Value:
+    return x.view(f"u{x.dtype.itemsize}")
+
+
+def magnitude(x: Value) -> Value:
+    """|x| as an unsigned integer, which holds that of the most negative value too."""
+    return unsigned(abs(x))
+
+
+def _divide_unsigned(a: Value, b: Value) -> Value:
+    """a // b for b > 0. No processor divides vectors of integers, so the quotient comes from floats."""
+    if b.literal is not None and (a.bits < 64 or int(b.literal).bit_count() == 1):
+        return a // b  # LLVM multiplies or shifts
+    if a.bits < 64:
+        wide = "f4" if a.bits < 32 else "f8"
+        return (a.astype(wide) / b.astype(wide)).astype(a.dtype)
+    if not a.emitter.machine.avx512:  # which alone converts vectors of 64-bit integers
+        return a // b
+    # The reciprocal is low by more than all the roundings add, so each estimate is too. The first is good to 49
+    # bits, and the second leaves at most one b.
+    low = (1 - 2.0**-50) / b.astype("f8")
+    first = (a.astype("f8") * low).astype(a.dtype)
+    rest = a - first * b
+    second = (rest.astype("f8") * low).astype(a.dtype)
+    return first + second + (rest - second * b >= b).astype(a.dtype)
+
+
+def _truncated_quotient(a: Value, b: Value) -> Value:
+    quotient = _divide_unsigned(magnitude(a), magnitude(select(b == 0, 1, b))).view(a.dtype)
+    return select((a < 0) ^ (b < 0), -quotient, quotient)
+
+
+def floor_divide(a: Value, b: Value) -> Value:
+    if b.literal is not None and b.literal > 0:
+        sign = -(a < 0).astype(a.dtype)  # floor(a / b) is ~(~a / b) for a negative a
+        divisor = unsigned(a).constant(b.literal)
+        return _divide_unsigned(unsigned(a ^ sign), divisor).view(a.dtype) ^ sign
+    quotient = _truncated_quotient(a, b)
+    rounded_up = (quotient * b != a) & ((a < 0) ^ (b < 0))
+    return select(b == 0, 0, quotient - rounded_up.astype(a.dtype))
+
+
+def remainder(a: Value, b: Value) -> Value:
+    return select(b == 0, 0, a - floor_divide(a, b) * b)
+
+
+def fmod(a: Value, b: Value) -> Value:
+    return select(b == 0, 0, a - _truncated_quotient(a, b) * b)
+
+
+def reciprocal(x: Value) -> Value:
+    """NumPy converts 1.0 / x, so the result for zero is x86's for an infinity."""
+    at_zero = 1 << (x.bits - 1) if x.dtype.kind == "i" and x.bits >= 32 else 0
+    return select(magnitude(x) == 1, x, select(x == 0, x.constant(at_zero), 0))
+
+
+def power(base: Value, exponent: Value) -> Value:
+    """By squaring. The tracer checks that no exponent is negative."""
+    if exponent.literal is not None:
+        result = base.constant(1)
+        for bit in f"{int(exponent.literal):b}":
+            result = result * result * base if bit == "1" else result * result
+        return result
+    base = align(base, exponent)[0]
+    product, square, rest = Variable(base.constant(1).splat(base.lanes)), Variable(base), Variable(unsigned(exponent))
+    with repeat(base.emitter, lambda: (rest.value != 0).any()):
+        product.value = select(rest.value & 1 != 0, product.value * square.value, product.value)
+        square.value *= square.value
+        rest.value >>= 1
+    return product.value
+
+
+def left_shift(x: Value, count: Value) -> Value:
+    return select(unsigned(count) < x.bits, x << (count & (x.bits - 1)), 0)
+
+
+def right_shift(x: Value, count: Value) -> Value:
+    if x.dtype.kind == "i":
+        return x >> select(unsigned(count) < x.bits, count, x.bits - 1)
+    return select(count < x.bits, x >> (count & (x.bits - 1)), 0)
+
+
+def _gcd(a: Value, b: Value) -> Value:
+    x, y = (Variable(magnitude(value)) for value in align(a, b))
+    with repeat(a.emitter, lambda: (y.value != 0).any()):
+        x.value, y.value = select(y.value == 0, x.value, y.value), fmod(x.value, y.value)
+    return x.value
+
+
+def gcd(a: Value, b: Value) -> Value:
+    return _gcd(a, b).view(a.dtype)
+
+
+def lcm(a: Value, b: Value) -> Value:
+    return (floor_divide(magnitude(a), _gcd(a, b)) * magnitude(b)).view(a.dtype)
+
+
+def bit_count(x: Value) -> Value:
+    return intrinsic("ctpop", magnitude(x))

@@ -1,0 +1,109 @@
+"""A scalar op: what NumPy computes, the dtypes that it takes and gives, and the code that a kernel runs."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from fuseops.scalar.value import BOOL, DType, Value
+
+Kind: TypeAlias = "DType | type[int] | type[float]"
+"""An operand's type under NumPy 2 promotion: a dtype, or the type of a Python number, which is weak."""
+
+DTYPES = frozenset(map(np.dtype, ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8")))
+"""The dtypes that kernels compute in."""
+
+
+class Signature(NamedTuple):
+    """The dtypes that an op's operands are cast to, and the dtype of its result."""
+
+    inputs: tuple[DType, ...]
+    output: DType
+
+
+class Constant(NamedTuple):
+    """A number, compared by its bits: 0.0 is not -0.0, and NaN is itself."""
+
+    dtype: DType
+    raw: bytes
+
+    @classmethod
+    def of(cls, number: Any, dtype: DType) -> Constant:
+        return cls(dtype, np.array(number, dtype).tobytes())
+
+    @property
+    def number(self) -> Any:
+        return np.frombuffer(self.raw, self.dtype)[0]
+
+
+class ScalarOp:
+    """An elementwise operation. Call it on arrays, inside `fuse`, or inside `Composite.trace`.
+
+    `numpy` computes it on arrays. `lower` computes it on `Value`s, and becomes the kernel's code. `cost` counts
+    additions, and tells fusion whether a result is worth storing. If `numpy` is no ufunc, the operands are cast to
+    the dtype that it returns, or to their common dtype if that is bool.
+    """
+
+    def __init__(self, name: str, numpy: Callable[..., Any], lower: Callable[..., Value], cost: int = 1) -> None:
+        self.name, self.numpy, self.lower, self.cost = name, numpy, lower, cost
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name}>"
+
+    def __call__(self, *args: Any) -> Any:
+        for arg in args:
+            if hasattr(type(arg), "__scalar_op__"):
+                return arg.__scalar_op__(self, args)
+        if any(isinstance(arg, Value) for arg in args):
+            emitter = next(arg.emitter for arg in args if isinstance(arg, Value))
+            inputs, output = self.signature(tuple(map(kind_of, args)))
+            values = [
+                arg.astype(dtype) if isinstance(arg, Value) else emitter.constant(arg, dtype)
+                for arg, dtype in zip(args, inputs, strict=True)
+            ]
+            return self.emit(values, output)
+        return self.numpy(*args)
+
+    def signature(self, kinds: tuple[Kind, ...]) -> Signature:
+        """The type rule. It raises what NumPy raises for operands that the op does not take."""
+        return _signature(self, *kinds)  # type: ignore[arg-type]
+
+    def resolve(self, kinds: tuple[Kind, ...]) -> Signature:
+        if isinstance(self.numpy, np.ufunc):
+            return ufunc_signature(self.numpy, kinds)
+        common = promote(kinds)
+        with np.errstate(all="ignore"):
+            output = np.asarray(self.numpy(*[np.ones(1, common)] * len(kinds))).dtype
+        return Signature((common if output == BOOL else output,) * len(kinds), output)
+
+    def emit(self, args: list[Value], dtype: DType) -> Value:
+        """The op's code, for operands that are already cast."""
+        return self.lower(*args).astype(dtype)
+
+    def evaluate(self, args: list[Any], dtype: DType) -> Any:
+        """NumPy's result, for operands that are already cast."""
+        return self.numpy(*args)
+
+
+@functools.lru_cache(maxsize=4096, typed=True)  # typed, because a float64 dtype equals `float`
+def _signature(op: ScalarOp, *kinds: Kind) -> Signature:
+    return op.resolve(kinds)
+
+
+def ufunc_signature(ufunc: np.ufunc, kinds: tuple[Kind, ...], output: int = 0) -> Signature:
+    dtypes = ufunc.resolve_dtypes((*kinds, *[None] * ufunc.nout))
+    return Signature(dtypes[: ufunc.nin], dtypes[ufunc.nin + output])
+
+
+def promote(kinds: tuple[Kind, ...]) -> DType:
+    return np.result_type(*(kind() if isinstance(kind, type) else kind for kind in kinds))
+
+
+def kind_of(operand: Any) -> Kind:
+    """The type of a Python number, or of anything with a dtype."""
+    if type(operand) in (int, float):
+        return type(operand)
+    return BOOL if type(operand) is bool else operand.dtype

@@ -1,0 +1,197 @@
+"""The table of built-in ops. The tracer, the emitter, the tests and the documented list all read it."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fuseops.scalar import floating, integer, math
+from fuseops.scalar.op import Kind, ScalarOp, Signature, promote, ufunc_signature
+from fuseops.scalar.value import BOOL, DType, Value, intrinsic, select
+
+Lower = Callable[..., Value]
+
+OPS: dict[str, ScalarOp] = {}
+UFUNCS: dict[np.ufunc, tuple[ScalarOp, ...]] = {}
+"""For each ufunc that fuses, the op that gives each of its outputs."""
+
+
+class _Output(ScalarOp):
+    """One output of a ufunc that has two."""
+
+    def __init__(self, name: str, ufunc: np.ufunc, index: int, lower: Lower, cost: int) -> None:
+        super().__init__(name, lambda *args: ufunc(*args)[index], lower, cost)
+        self.ufunc, self.index = ufunc, index
+
+    def resolve(self, kinds: tuple[Kind, ...]) -> Signature:
+        return ufunc_signature(self.ufunc, kinds, self.index)
+
+
+class _Where(ScalarOp):
+    def resolve(self, kinds: tuple[Kind, ...]) -> Signature:
+        common = promote(kinds[1:])
+        return Signature((BOOL, common, common), common)
+
+
+class _Cast(ScalarOp):
+    """Converts to the dtype of the step that holds it. Between equal dtypes it is a copy."""
+
+    def emit(self, args: list[Value], dtype: DType) -> Value:
+        return floating.cast(args[0], dtype)
+
+    def evaluate(self, args: list[Any], dtype: DType) -> Any:
+        return np.asarray(args[0]).astype(dtype)
+
+
+def _by_kind(floats: Lower, integers: Lower, bools: Lower | None = None) -> Lower:
+    lowerings = {"f": floats, "b": bools or integers}
+    return lambda *args: lowerings.get(args[0].dtype.kind, integers)(*args)
+
+
+def _comparison(compare: Lower) -> Lower:
+    def lower(a: Value, b: Value) -> Value:
+        if a.dtype == b.dtype:
+            return compare(a, b)
+        # NumPy compares int64 with uint64 exactly: a negative operand decides alone.
+        negative = compare((a >= 0).astype("u1"), (b >= 0).astype("u1"))
+        return select((a < 0) | (b < 0), negative, compare(a.view("u8"), b.view("u8")))
+
+    return lower
+
+
+def _same(x: Value) -> Value:
+    return x
+
+
+def _llvm(name: str) -> Lower:
+    return functools.partial(intrinsic, name)
+
+
+def _degrees(x: Value) -> Value:
+    return x * float(x.dtype.type(180) / x.dtype.type(np.pi))
+
+
+def _radians(x: Value) -> Value:
+    return x * float(x.dtype.type(np.pi) / x.dtype.type(180))
+
+
+def _larger(a: Value, b: Value) -> Value:
+    return select(a > b, a, b)
+
+
+def _smaller(a: Value, b: Value) -> Value:
+    return select(a < b, a, b)
+
+
+_maximum, _minimum = _by_kind(floating.maximum, _larger), _by_kind(floating.minimum, _smaller)
+_floor_divide = _by_kind(floating.floor_divide, integer.floor_divide)
+_remainder = _by_kind(floating.remainder, integer.remainder)
+
+_ENTRIES: list[tuple[np.ufunc, Lower, int]] = [
+    (np.add, _by_kind(operator.add, operator.add, operator.or_), 1),
+    (np.subtract, operator.sub, 1),
+    (np.multiply, operator.mul, 1),
+    (np.divide, operator.truediv, 8),
+    (np.floor_divide, _floor_divide, 30),
+    (np.remainder, _remainder, 24),
+    (np.fmod, _by_kind(math.fmod, integer.fmod), 20),
+    (np.negative, operator.neg, 1),
+    (np.positive, _same, 0),
+    (np.conjugate, _same, 0),
+    (np.absolute, abs, 1),
+    (np.fabs, abs, 1),
+    (np.sign, lambda x: select(x != x, x, (x > 0).astype(x.dtype) - (x < 0).astype(x.dtype)), 4),
+    (np.heaviside, floating.heaviside, 4),
+    (np.reciprocal, _by_kind(lambda x: 1 / x, integer.reciprocal), 8),
+    (np.square, lambda x: x * x, 1),
+    (np.sqrt, _llvm("sqrt"), 12),
+    (np.cbrt, math.cbrt, 30),
+    (np.hypot, math.hypot, 20),
+    (np.power, _by_kind(floating.power, integer.power), 80),
+    (np.float_power, floating.power, 100),
+    (np.gcd, integer.gcd, 200),
+    (np.lcm, integer.lcm, 200),
+    (np.equal, _comparison(operator.eq), 1),
+    (np.not_equal, _comparison(operator.ne), 1),
+    (np.less, _comparison(operator.lt), 1),
+    (np.less_equal, _comparison(operator.le), 1),
+    (np.greater, _comparison(operator.gt), 1),
+    (np.greater_equal, _comparison(operator.ge), 1),
+    (np.logical_and, lambda a, b: a.astype(BOOL) & b.astype(BOOL), 1),
+    (np.logical_or, lambda a, b: a.astype(BOOL) | b.astype(BOOL), 1),
+    (np.logical_xor, lambda a, b: a.astype(BOOL) ^ b.astype(BOOL), 1),
+    (np.logical_not, lambda x: x == 0, 1),
+    (np.bitwise_and, operator.and_, 1),
+    (np.bitwise_or, operator.or_, 1),
+    (np.bitwise_xor, operator.xor, 1),
+    (np.invert, operator.invert, 1),
+    (np.left_shift, integer.left_shift, 2),
+    (np.right_shift, integer.right_shift, 2),
+    (np.bitwise_count, integer.bit_count, 2),
+    (np.maximum, _maximum, 2),
+    (np.minimum, _minimum, 2),
+    (np.fmax, lambda a, b: select(b != b, a, _larger(a, b)), 2),
+    (np.fmin, lambda a, b: select(b != b, a, _smaller(a, b)), 2),
+    (np.floor, _by_kind(_llvm("floor"), _same), 1),
+    (np.ceil, _by_kind(_llvm("ceil"), _same), 1),
+    (np.trunc, _by_kind(_llvm("trunc"), _same), 1),
+    (np.rint, _llvm("rint"), 1),
+    (np.isnan, lambda x: x != x, 1),
+    (np.isinf, _by_kind(lambda x: abs(x) == np.inf, lambda x: x != x), 2),
+    (np.isfinite, _by_kind(lambda x: abs(x) < np.inf, lambda x: x == x), 2),
+    (np.signbit, floating.signbit, 1),
+    (np.copysign, floating.copysign, 1),
+    (np.nextafter, floating.nextafter, 10),
+    (np.spacing, floating.spacing, 5),
+    (np.ldexp, math.ldexp, 8),
+    (np.exp, math.exp, 18),
+    (np.exp2, math.exp2, 14),
+    (np.expm1, math.expm1, 28),
+    (np.log, math.log, 20),
+    (np.log2, math.log2, 22),
+    (np.log10, math.log10, 26),
+    (np.log1p, math.log1p, 32),
+    (np.logaddexp, math.logaddexp, 70),
+    (np.logaddexp2, math.logaddexp2, 70),
+    (np.sin, math.sin, 36),
+    (np.cos, math.cos, 36),
+    (np.tan, math.tan, 48),
+    (np.arcsin, math.arcsin, 28),
+    (np.arccos, math.arccos, 28),
+    (np.arctan, math.arctan, 36),
+    (np.arctan2, math.arctan2, 46),
+    (np.sinh, math.sinh, 36),
+    (np.cosh, math.cosh, 32),
+    (np.tanh, math.tanh, 34),
+    (np.arcsinh, math.arcsinh, 64),
+    (np.arccosh, math.arccosh, 66),
+    (np.arctanh, math.arctanh, 44),
+    (np.degrees, _degrees, 1),
+    (np.rad2deg, _degrees, 1),
+    (np.radians, _radians, 1),
+    (np.deg2rad, _radians, 1),
+]
+_PAIRS: list[tuple[np.ufunc, dict[str, Lower], int]] = [
+    (np.divmod, {"quotient": _floor_divide, "remainder": _remainder}, 30),
+    (np.modf, {"fraction": floating.fraction, "whole": _llvm("trunc")}, 3),
+    (np.frexp, {"mantissa": lambda x: floating.frexp(x)[0], "exponent": lambda x: floating.frexp(x)[1]}, 8),
+]
+
+for _ufunc, _lower, _cost in _ENTRIES:
+    UFUNCS[_ufunc] = (ScalarOp(_ufunc.__name__, _ufunc, _lower, _cost),)
+for _ufunc, _outputs, _cost in _PAIRS:
+    UFUNCS[_ufunc] = tuple(
+        _Output(f"{_ufunc.__name__}_{name}", _ufunc, index, lower, _cost)
+        for index, (name, lower) in enumerate(_outputs.items())
+    )
+
+WHERE = _Where("where", np.where, select)
+CLIP = ScalarOp("clip", np.clip, lambda x, low, high: _minimum(high, _maximum(low, x)), 4)
+CLIP_BY_ELEMENT = ScalarOp("clip", np.clip, lambda x, low, high: _minimum(_maximum(x, low), high), 4)
+"""Between equal zeros NumPy keeps the value if the bounds are scalars, and takes the bound if they are arrays."""
+CAST = _Cast("cast", np.copy, _same)
+OPS.update((op.name, op) for ops in (*UFUNCS.values(), (WHERE, CLIP, CAST)) for op in ops)

@@ -1,0 +1,20 @@
+"""Whether `np.errstate` asks for floating-point checks, which only NumPy's own loops make."""
+
+from __future__ import annotations
+
+import functools
+
+import numpy as np
+from numpy._core.umath import _extobj_contextvar
+
+current = _extobj_contextvar.get
+"""An object that stands for the settings in force. `np.geterr` costs more than a whole replayed call."""
+
+
+def is_checked() -> bool:
+    return _is_checked(current())
+
+
+@functools.lru_cache(maxsize=16)
+def _is_checked(settings: object) -> bool:
+    return not {"raise", "call", "log"}.isdisjoint(np.geterr().values())

@@ -1,0 +1,85 @@
+"""Work on numbers alone. It runs at once with Python's own semantics, and again on each replay."""
+
+from __future__ import annotations
+
+import operator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fuseops.trace import kinds, trees
+from fuseops.trace.proxies import BINARY, COMPARISONS, CONVERSIONS, ROUNDINGS, UNARY, Function, Lazy, Number, Watched
+from fuseops.trace.recorder import Source
+
+if TYPE_CHECKING:
+    from fuseops.trace.tracer import Tracer
+
+FUNCTIONS = frozenset(
+    {*BINARY.values(), *COMPARISONS.values(), *UNARY.values(), *ROUNDINGS.values(), *CONVERSIONS.values(), *kinds.MATH}
+)
+"""Pure, on numbers."""
+CONSTRUCTORS = frozenset[Function]({np.array, np.asarray, np.arange, np.linspace, np.zeros, np.ones, np.full, np.eye})
+"""Pure, and each result is a new array."""
+
+_SYMBOLS: dict[Function, str] = {operator.add: "+", operator.sub: "-", operator.mul: "*", operator.truediv: "/"}
+"""Written inline in a replay. The type of the result follows from the types of the operands."""
+
+
+def is_data(tree: Any, sequences: bool = True) -> bool:
+    """Whether the tree holds only numbers and constants, or also lists and tuples of them from outside."""
+    for value in trees.walk(tree):
+        if type(value) is Watched:
+            outside = trees.walk(value.proxy_value)
+            if not sequences or not all(type(x) in (list, tuple) or kinds.is_inert(x) for x in outside):
+                return False
+        elif type(value) is not Number and not kinds.is_inert(value) and trees.children(value) is None:
+            return False
+    return True
+
+
+def evaluate(tracer: Tracer, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Call a pure function on data."""
+    if function in CONVERSIONS.values():  # Python insists on a real value
+        return function(*trees.real(args), **kwargs)
+    result = function(*trees.sample(args), **trees.sample(kwargs))
+    recorder = tracer.recorder
+    is_constant = not any(type(value) in (Number, Watched) for value in trees.walk((args, kwargs)))
+    if is_constant and kinds.is_inert(result):
+        return result
+    parts = [spell(tracer, arg) for arg in args]
+    if function in _SYMBOLS and type(result) in kinds.NUMBERS:
+        source = recorder.read(f" {_SYMBOLS[function]} ".join(parts))
+        return Number(tracer, result, source) if source else result
+    if type(result) in trees.MUTABLE:  # such as `[0] * n`, which the function may go on to change
+        return function(*trees.real(args), **trees.real(kwargs))
+    return tracer.wrap(result, recorder.fresh(function, *parts, *([f"**{spell(tracer, kwargs)}"] if kwargs else [])))
+
+
+def pin(proxy: Any) -> Any:
+    """The value of a Number, or of a sequence from outside, which is guarded item by item."""
+    if type(proxy) is Watched:
+        items = [trees.substitute(item, pin) for item in proxy]
+        return items if type(proxy.proxy_value) is list else tuple(items)
+    return proxy.proxy_real()
+
+
+def spell(tracer: Tracer, tree: Any) -> Source:
+    """An expression that builds the tree on a replay. Its arrays must exist by then."""
+    recorder, kind = tracer.recorder, type(tree)
+    if recorder.obstacle:
+        return ""
+    if kind is Number or kind is Watched:
+        return tree.proxy_source
+    if kind is Lazy:
+        source = tree.proxy_storage.source
+        for make_view in tree.proxy_views:
+            source = recorder.call(make_view, source)
+        return recorder.read(f"{source}[()]") if tree.proxy_is_scalar else source
+    if (children := trees.children(tree)) is None:
+        if not kinds.is_inert(tree):
+            recorder.rule_out(f"it returns a new {kind.__name__}")
+        return recorder.constant(tree)
+    parts = "".join(f"{spell(tracer, child)}, " for child in children)
+    if kind is tuple or kind is list:
+        return f"({parts})" if kind is tuple else f"[{parts}]"
+    return f"{recorder.constant(trees.assemble)}({recorder.constant(kind)}, {parts})"

@@ -1,0 +1,110 @@
+"""The allow-lists: which outside values a traced function may hold as they are, and which code is known to be safe."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import math
+import operator
+import site
+import sysconfig
+import types
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fuseops.scalar.op import DTYPES, ScalarOp
+from fuseops.scalar.table import UFUNCS
+
+NUMBERS = frozenset({int, float, *(dtype.type for dtype in DTYPES), np.longlong, np.ulonglong}) - {np.bool_}
+"""Types whose values are run-time parameters. A bool is not: code tests it with `is`."""
+
+_SINGLETONS = (type(None), bool, np.bool_, type(...), type(NotImplemented))
+_VALUES = (str, bytes, complex, range, np.dtype, np.number, np.datetime64)
+
+# These reach their arguments only through special methods, which the proxies have.
+_TYPES = (int, float, bool, complex, str, tuple, list, dict, set, frozenset, slice, range, object, type(None))
+_ITERATORS = (zip, enumerate, reversed, map, filter)
+_FUNCTIONS = (abs, all, any, divmod, format, hash, len, max, min, pow, repr, round, sorted, sum, functools.reduce)
+_NUMPY = (np.ndarray, np.finfo, np.iinfo, np.errstate, *UFUNCS)
+_TRANSPARENT = frozenset(map(id, (*_TYPES, *_ITERATORS, *_FUNCTIONS, iter, next, *_NUMPY)))
+
+MATH = frozenset(value for value in vars(math).values() if callable(value) and not isinstance(value, type))
+CONSTANT_MODULES = (math, np)
+"""Their numbers, such as pi, are compiled in. They are guarded all the same."""
+
+_QUIET_MODULES = ("time", "random", "math", "logging", "warnings", "_warnings")
+_QUIET_TYPES = (list, dict, set, str)
+_LIBRARIES = tuple({sysconfig.get_path("stdlib"), "<frozen ", *site.getsitepackages(), site.getusersitepackages()})
+
+
+def guarded_by_identity(value: Any) -> bool:
+    """Whether a function may hold this very object, because using it reads nothing that can change."""
+    kind = type(value)
+    if kind in _SINGLETONS or id(value) in _TRANSPARENT or issubclass(kind, ScalarOp):
+        return True
+    return issubclass(kind, type) and issubclass(value, BaseException | np.generic | np.dtype)
+
+
+def guarded_by_value(value: Any) -> bool:
+    kind = type(value)
+    return kind in _VALUES or (issubclass(kind, _VALUES) and package_of(kind) == "numpy")
+
+
+def is_inert(value: Any) -> bool:
+    """Whether a value can neither change nor hold a proxy."""
+    return type(value) in NUMBERS or guarded_by_identity(value) or guarded_by_value(value)
+
+
+def is_array_like(value: Any) -> bool:
+    return any(hasattr(type(value), name) for name in ("__array__", "__array_ufunc__", "__array_namespace__"))
+
+
+def receiver_of(function: Any) -> Any:
+    """The object that a method is bound to, or None."""
+    receiver = getattr(function, "__self__", None)
+    return None if isinstance(receiver, types.ModuleType) else receiver
+
+
+def module_of(thing: Any) -> str:
+    """The module that defines a function, a class, or the class of a method."""
+    receiver = receiver_of(thing)
+    owner = getattr(thing, "__objclass__", thing) if receiver is None else type(receiver)
+    return str(getattr(owner, "__module__", None))
+
+
+def package_of(thing: Any) -> str:
+    return module_of(thing).partition(".")[0]
+
+
+def is_quiet(function: Callable[..., Any]) -> bool:
+    """Whether a function writes to no array, given arguments that are neither arrays nor code."""
+    if function is print or type(receiver_of(function)) in _QUIET_TYPES:
+        return True
+    if package_of(function) == "numpy":
+        is_method = receiver_of(function) is not None or type(function) is np.vectorize
+        return not is_method or module_of(function).startswith("numpy.random")
+    return package_of(function) in _QUIET_MODULES
+
+
+def only_reads_containers(function: Callable[..., Any]) -> bool:
+    """Whether a function neither keeps nor changes the lists that it is given."""
+    shuffles = module_of(function).startswith("numpy.random") and function.__name__ == "shuffle"
+    return function is print or (package_of(function) == "numpy" and not shuffles)
+
+
+def is_quiet_store(function: Callable[..., Any], args: tuple[Any, ...]) -> bool:
+    """Whether this call sets an item or an attribute, with no code of the owner's running."""
+    if function is operator.setitem:
+        return type(args[0]) in (list, dict)
+    if function is not setattr:
+        return False
+    kind: Any = type(args[0])
+    descriptor = inspect.getattr_static(kind, args[1], None)
+    plain = not hasattr(descriptor, "__set__") or isinstance(descriptor, types.MemberDescriptorType)
+    return plain and kind.__setattr__ in (object.__setattr__, types.SimpleNamespace.__setattr__)
+
+
+def is_installed(function: types.FunctionType) -> bool:
+    return function.__code__.co_filename.startswith(_LIBRARIES)

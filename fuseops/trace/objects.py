@@ -1,0 +1,192 @@
+"""Reads from outside objects that a replay can repeat and check: attributes, items, lengths and questions of type.
+
+Each function takes the tracer and the real one's arguments, and gives NotImplemented where unknown code could run.
+"""
+
+from __future__ import annotations
+
+import enum
+import functools
+import inspect
+import operator
+import types
+from collections import OrderedDict
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fuseops.trace import host, kinds, trees, twins
+from fuseops.trace.proxies import COMPARISONS, CONVERSIONS, PROXIES, Function, Lazy, Number, Watched
+
+if TYPE_CHECKING:
+    from fuseops.trace.tracer import Tracer
+
+_MISSING = object()
+_MAPPINGS = (dict, OrderedDict)
+
+
+def _is_sequence(value: Any) -> bool:
+    return type(value) in (list, tuple) or trees.is_named_tuple(type(value))
+
+
+def _getattr(tracer: Tracer, owner: Any, name: str, *default: Any) -> Any:
+    try:
+        if type(owner) is Lazy:
+            return twins.attribute(tracer, owner, name)
+        if type(owner) is Watched:
+            return _attribute(tracer, owner, name)
+        if type(owner) is not Number:
+            return getattr(owner, name)
+        value = getattr(owner.proxy_value, name)
+        return value if name in ("dtype", "ndim", "shape", "size") else getattr(owner.proxy_real(), name)
+    except AttributeError:
+        if default:
+            return default[0]
+        raise
+
+
+def _hasattr(tracer: Tracer, owner: Any, name: str) -> Any:
+    if type(owner) is not Watched:
+        return hasattr(trees.sample(owner) if type(owner) in PROXIES else owner, name)
+    return tracer.call(getattr, (owner, name, _MISSING)) is not _MISSING
+
+
+def _attribute(tracer: Tracer, owner: Watched, name: str) -> Any:
+    recorder, value, source = tracer.recorder, owner.proxy_value, owner.proxy_source
+    kind: Any = type(value)
+    if kind in _MAPPINGS and name in _DICT_METHODS:
+        return functools.partial(_DICT_METHODS[name], tracer, owner)
+    if kind is not types.ModuleType and not (isinstance(value, enum.Enum) and name in ("name", "value")):
+        found = inspect.getattr_static(value, name, _MISSING)
+        if type(found) is property and inspect.isfunction(found.fget) and not isinstance(value, type):
+            recorder.guard_identity(recorder.attribute(recorder.constant(kind), name), found)
+            return tracer.call(tracer.wrap(found.fget, recorder.constant(found.fget)), (owner,))
+        hooks = kind.__getattribute__, getattr(kind, "__getattr__" if found is _MISSING else "", None)
+        if type(found) is property or any(map(inspect.isfunction, (*hooks, getattr(type(found), "__get__", None)))):
+            return tracer.outside(getattr, (owner, name), {}, f"reading .{name} runs untraced code")
+    try:
+        result = getattr(value, name)
+    except AttributeError:
+        recorder.guard(f"not hasattr({source}, {recorder.constant(name)})")
+        raise
+    if type(result) is float and any(value is module for module in kinds.CONSTANT_MODULES):
+        recorder.guard_identity(recorder.attribute(source, name), result)
+        return result
+    return tracer.wrap(result, recorder.attribute(source, name))
+
+
+def _getitem(tracer: Tracer, owner: Watched, key: Any) -> Any:
+    value = owner.proxy_value
+    if not _is_key(key) or not (_is_sequence(value) or type(value) in _MAPPINGS or isinstance(value, _INDEXABLE)):
+        return NotImplemented
+    key = _settled_key(tracer, key)
+    return tracer.wrap(value[key], tracer.recorder.read(f"{owner.proxy_source}[{tracer.recorder.constant(key)}]"))
+
+
+_INDEXABLE = (enum.EnumType, type(np.s_))
+
+
+def _is_frozen(value: Any) -> bool:
+    return isinstance(value, enum.Enum) or type(value) in (type, types.ModuleType, types.FunctionType, object)
+
+
+def _is_key(key: Any) -> bool:
+    return host.is_data(key, sequences=False) or (type(key) is Watched and _is_frozen(key.proxy_value))
+
+
+def _settled_key(tracer: Tracer, key: Any) -> Any:
+    if type(key) is Watched:
+        tracer.recorder.guard_identity(key.proxy_source, key.proxy_value)
+    return trees.real(key)
+
+
+def _len(tracer: Tracer, owner: Watched) -> Any:
+    if not _is_sequence(owner.proxy_value) and type(owner.proxy_value) not in _MAPPINGS:
+        return NotImplemented
+    tracer.recorder.guard(f"len({owner.proxy_source}) == {len(owner.proxy_value)}")
+    tracer.varying = True
+    return len(owner.proxy_value)
+
+
+def _iter(tracer: Tracer, owner: Watched) -> Any:
+    if type(owner.proxy_value) in _MAPPINGS:
+        return iter(_keys(tracer, owner))
+
+    def items() -> Iterator[Any]:
+        index = 0
+        while index < len(owner):  # the loop's body may change the list
+            yield owner[index]
+            index += 1
+
+    return items() if _is_sequence(owner.proxy_value) else NotImplemented
+
+
+def _reversed(tracer: Tracer, owner: Watched) -> Any:
+    return reversed(list(owner)) if _len(tracer, owner) is not NotImplemented else NotImplemented
+
+
+def _contains(tracer: Tracer, owner: Watched, key: Any) -> Any:
+    value = owner.proxy_value
+    if _is_sequence(value):
+        return key in list(owner)
+    if type(value) not in (*_MAPPINGS, set, frozenset) or not _is_key(key):
+        return NotImplemented
+    key = _settled_key(tracer, key)
+    return tracer.wrap(key in value, tracer.recorder.read(f"{tracer.recorder.constant(key)} in {owner.proxy_source}"))
+
+
+def _keys(tracer: Tracer, owner: Watched) -> Any:
+    keys = tracer.wrap(tuple(owner.proxy_value), tracer.recorder.call(tuple, owner.proxy_source))
+    return dict.fromkeys(keys).keys()
+
+
+_DICT_METHODS: dict[str, Function] = {
+    "keys": _keys,
+    "values": lambda tracer, owner: {key: owner[key] for key in owner}.values(),
+    "items": lambda tracer, owner: {key: owner[key] for key in owner}.items(),
+    "get": lambda tracer, owner, key, default=None: owner[key] if key in owner else default,  # noqa: SIM401
+}
+
+
+def _by_identity(function: Function, tracer: Tracer, *args: Any) -> Any:
+    """Comparisons and conversions of enum members, classes and the like."""
+    if function is bool:
+        if (length := _len(tracer, args[0])) is not NotImplemented:
+            return length > 0
+        if not any(hasattr(type(args[0].proxy_value), name) for name in ("__bool__", "__len__")):
+            return True
+    return function(*(_settled_key(tracer, arg) for arg in args)) if all(map(_is_key, args)) else NotImplemented
+
+
+def _about_type(function: Function, tracer: Tracer, *args: Any) -> Any:
+    """A question that the guards on types and dtypes already settle."""
+    if function not in (isinstance, issubclass, callable, type, np.isscalar):
+        if not all(type(arg) is Lazy or host.is_data(arg, sequences=False) for arg in args):
+            return NotImplemented
+        if function in (np.shape, np.size):
+            tracer.note_size()
+            args = (args[0], *trees.real(args[1:]))
+    elif function is type and len(args) != 1:
+        return NotImplemented
+    answer = function(*trees.sample(args))
+    return tracer.wrap(answer, tracer.recorder.constant(answer)) if function is type else answer
+
+
+_TYPE_QUESTIONS = (
+    *(isinstance, issubclass, callable, type, np.isscalar, np.ndim, np.shape, np.size, np.result_type, np.can_cast),
+    *(np.issubdtype, np.promote_types, np.iscomplexobj, np.isrealobj),
+)
+
+QUESTIONS: dict[Any, Function] = {
+    getattr: _getattr,
+    hasattr: _hasattr,
+    **{function: functools.partial(_about_type, function) for function in _TYPE_QUESTIONS},
+}
+"""These take any arguments."""
+
+READS: dict[Any, Function] = {
+    **{f: functools.partial(_by_identity, f) for f in (*COMPARISONS.values(), *CONVERSIONS.values())},
+    **{operator.getitem: _getitem, operator.contains: _contains, len: _len, iter: _iter, reversed: _reversed},
+}
+"""These take a Watched object first."""

@@ -1,0 +1,220 @@
+"""What a traced function holds in place of real values. A proxy hands whatever is done to it to its tracer."""
+
+from __future__ import annotations
+
+import copy
+import math
+import operator
+import os
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fuseops.graph import build
+from fuseops.graph.layout import Layout
+from fuseops.graph.node import Node
+from fuseops.trace.recorder import Source
+
+if TYPE_CHECKING:
+    from fuseops.trace.tracer import Tracer
+
+Function = Callable[..., Any]
+
+_NAMES = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "lshift", "rshift", "and", "or", "xor", "matmul")
+BINARY: dict[str, Function] = {name: getattr(operator, f"__{name}__") for name in _NAMES} | {"divmod": divmod}
+IN_PLACE: dict[str, Function] = {name: getattr(operator, f"__i{name}__") for name in _NAMES}
+COMPARISONS: dict[str, Function] = {name: getattr(operator, name) for name in ("lt", "le", "eq", "ne", "gt", "ge")}
+UNARY: dict[str, Function] = {name: getattr(operator, name) for name in ("neg", "pos", "abs", "invert")}
+ROUNDINGS: dict[str, Function] = {"round": round, "trunc": math.trunc, "floor": math.floor, "ceil": math.ceil}
+CONVERSIONS: dict[str, Function] = {
+    **{kind.__name__: kind for kind in (bool, int, float, complex, str, repr, format, hash)},
+    "index": operator.index,
+}
+_CONTAINER: dict[str, Function] = {
+    **{name: getattr(operator, name) for name in ("getitem", "setitem", "delitem", "contains")},
+    **{"len": len, "iter": iter, "reversed": reversed, "copy": copy.copy},
+}
+
+
+class Proxy:
+    """Its own attributes have names that no duck-typing code looks for."""
+
+    __slots__ = ("__weakref__", "proxy_tracer")
+    proxy_tracer: Tracer
+
+    def proxy_real(self) -> Any:
+        """The real value. From here on the trace depends on it."""
+        raise NotImplementedError
+
+    def proxy_sample(self) -> Any:
+        """A value of the right type, dtype and shape, which costs no computation and no guard."""
+        raise NotImplementedError
+
+    def __getattr__(self, name: str) -> Any:
+        return self.proxy_tracer.call(getattr, (self, name))
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        return self.proxy_tracer.call(ufunc if method == "__call__" else getattr(ufunc, method), args, kwargs)
+
+    def __array_function__(self, function: Function, types: Any, args: Any, kwargs: Any) -> Any:
+        return self.proxy_tracer.call(function, args, kwargs)
+
+    def __scalar_op__(self, op: Function, args: tuple[Any, ...]) -> Any:
+        return self.proxy_tracer.call(op, args)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return operator.getitem, ((self.proxy_real(),), 0)
+
+
+class Number(Proxy):
+    """A Python or NumPy scalar that may differ on the next call. Arithmetic on it is replayed on the host."""
+
+    __slots__ = ("proxy_source", "proxy_value")
+
+    def __init__(self, tracer: Tracer, value: Any, source: Source) -> None:
+        self.proxy_tracer, self.proxy_value, self.proxy_source = tracer, value, source
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self.proxy_value)
+
+    def proxy_real(self) -> Any:
+        self.proxy_tracer.recorder.guard_equal(self.proxy_source, self.proxy_value)
+        self.proxy_tracer.varying = True
+        return self.proxy_value
+
+    def proxy_sample(self) -> Any:
+        return self.proxy_value
+
+
+class Storage:
+    """The memory of an array and of its views. Until `array` exists, `node` is work that is pending."""
+
+    __slots__ = ("__weakref__", "array", "node", "source")
+
+    def __init__(self, node: Node, array: NDArray[Any] | None = None, source: Source = "") -> None:
+        self.node, self.array, self.source = node, array, source
+
+
+class Lazy(Proxy):
+    """An ndarray, or the NumPy scalar that an operation on one gives."""
+
+    __slots__ = ("proxy_array", "proxy_is_scalar", "proxy_layout", "proxy_storage", "proxy_views")
+
+    def __init__(
+        self, tracer: Tracer, storage: Storage, layout: Layout, views: tuple[Function, ...] = (), scalar: bool = False
+    ) -> None:
+        self.proxy_tracer, self.proxy_storage, self.proxy_layout = tracer, storage, layout
+        self.proxy_views, self.proxy_is_scalar = views, scalar
+        self.proxy_array = None if views else storage.array
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return self.dtype.type if self.proxy_is_scalar else np.ndarray
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.proxy_storage.node.dtype if self.proxy_array is None else self.proxy_array.dtype
+
+    @property
+    def proxy_node(self) -> Node:
+        node = self.proxy_storage.node
+        return build.view(node, self.proxy_layout) if self.proxy_views else node
+
+    def proxy_real(self) -> Any:
+        if self.proxy_array is None:
+            if self.proxy_storage.array is None:
+                self.proxy_tracer.flush()
+            array: Any = self.proxy_storage.array
+            for make_view in self.proxy_views:
+                array = make_view(array)
+            self.proxy_array = array[()] if self.proxy_is_scalar else array
+            self.proxy_tracer.arrays[id(self.proxy_array)] = self
+        return self.proxy_array
+
+    def proxy_sample(self) -> Any:
+        shape = self.proxy_layout.shape
+        sample = Layout(shape, (0,) * len(shape))
+        array = np.lib.stride_tricks.as_strided(np.ones(1, self.dtype), sample.shape, sample.strides)
+        return array[()] if self.proxy_is_scalar else array
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return self.proxy_tracer.expose(self, dtype, copy)
+
+
+class Watched(Proxy):
+    """Any other object from outside the function. What is read from it is guarded."""
+
+    __slots__ = ("proxy_source", "proxy_value")
+    proxy_source: Source
+    proxy_value: Any
+    __iter__: Function
+    __getitem__: Function
+    __len__: Function
+
+    def __init__(self, tracer: Tracer, value: Any, source: Source) -> None:
+        for name, field in (("proxy_tracer", tracer), ("proxy_value", value), ("proxy_source", source)):
+            object.__setattr__(self, name, field)
+
+    def proxy_real(self) -> Any:
+        return self.proxy_value
+
+    proxy_sample = proxy_real
+
+    def __getattribute__(self, name: str) -> Any:
+        if name in _OWN:
+            return object.__getattribute__(self, name)
+        return self.proxy_tracer.call(getattr, (self, name))
+
+    def __getattr__(self, name: str) -> Any:  # reached when __getattribute__ has already asked, in vain
+        raise AttributeError(f"{type(self.proxy_value).__name__!r} object has no attribute {name!r}")
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.proxy_tracer.call(self, args, kwargs)
+
+
+_OWN = frozenset({"proxy_tracer", "proxy_value", "proxy_source", "proxy_real", "proxy_sample", "__scalar_op__"})
+PROXIES = (Lazy, Number, Watched)
+"""Test with `type(x) in PROXIES`. To `isinstance`, a proxy passes for its value."""
+
+
+def _special(name: str) -> Function:
+    def method(real: Any, *args: Any) -> Any:
+        if not hasattr(type(real), name):
+            raise TypeError(f"{type(real).__name__!r} object has no {name} method")
+        return getattr(real, name)(*args)
+
+    method.__name__ = name
+    return method
+
+
+def _forward(kinds: Iterable[type], functions: dict[str, Function], prefix: str = "") -> None:
+    def method(function: Function) -> Function:
+        if prefix == "r":
+            return lambda self, other: self.proxy_tracer.call(function, (other, self))
+        return lambda *args: args[0].proxy_tracer.call(function, args)
+
+    for kind in kinds:
+        for name, function in functions.items():
+            setattr(kind, f"__{prefix}{name}__", method(function))
+
+
+_forward(PROXIES, BINARY | COMPARISONS | UNARY | ROUNDINGS | CONVERSIONS)
+_forward(PROXIES, BINARY, "r")
+_forward((Lazy, Watched), IN_PLACE, "i")
+_forward((Lazy, Watched), _CONTAINER)
+_forward((Watched,), {"setattr": setattr, "delattr": delattr, "next": next, "fspath": os.fspath})
+_forward((Watched,), {name: _special(f"__{name}__") for name in ("enter", "exit")})
+
+
+def _settable(name: str) -> property:
+    def assign(self: Lazy, value: Any) -> None:
+        self.proxy_tracer.call(setattr, (self, name, value))
+
+    return property(Lazy.__dict__[name].fget if name == "dtype" else lambda self: self.__getattr__(name), assign)
+
+
+for _name in ("shape", "dtype", "strides", "flat", "real", "imag"):
+    setattr(Lazy, _name, _settable(_name))

@@ -1,0 +1,108 @@
+"""Writes the Python function that replays a trace: what it read, the guards on that, and one launch.
+
+Its source holds only names made here. Users' values are constants in its globals, and their attribute names are put
+into the compiled code object, so no text of theirs is ever parsed.
+"""
+
+from __future__ import annotations
+
+import functools
+import types
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+Source: TypeAlias = str
+"""The name that holds a value in the replay function. Empty once replay is ruled out."""
+Entry: TypeAlias = Callable[..., Any]
+
+MAX_LINES = 4000
+"""A replay this long takes a tenth of a second to compile, and saves little."""
+
+
+class Recorder:
+    def __init__(self) -> None:
+        self.obstacle: str | None = None
+        """Why the trace cannot be replayed."""
+        self._lines: list[str] = []
+        self._known: dict[str, Source] = {}
+        self._constants: dict[int, tuple[Source, object]] = {}
+        self._attributes: dict[str, str] = {}
+
+    def rule_out(self, reason: str) -> None:
+        self.obstacle = self.obstacle or reason
+
+    def constant(self, value: object) -> Source:
+        if self.obstacle:
+            return ""
+        return self._constants.setdefault(id(value), (f"c{len(self._constants)}", value))[0]
+
+    def read(self, expression: str) -> Source:
+        """Evaluate an expression that has no side effects, unless it has been already."""
+        if not self.obstacle and expression not in self._known:
+            self._add(expression, f"v{len(self._known)} = {expression}")
+        return "" if self.obstacle else self._known[expression]
+
+    def unpack(self, source: Source, count: int) -> list[Source]:
+        """The items of a tuple, which must have `count` of them."""
+        names = [f"a{len(self._lines)}_{index}" for index in range(count)]
+        self._lines.append(f"[{', '.join(names)}] = {source}")
+        return [""] * count if self.obstacle else names
+
+    def attribute(self, source: Source, name: str) -> Source:
+        return self.read(f"{source}.{self._attributes.setdefault(name, f'name{len(self._attributes)}')}")
+
+    def call(self, function: object, *sources: Source) -> Source:
+        return self.read(f"{self.constant(function)}({', '.join(sources)})")
+
+    def fresh(self, function: object, *sources: Source) -> Source:
+        """A call that is made again even if an equal one was, because its result may be a new array."""
+        return self.read(f"{self.constant(function)}({', '.join(sources)})  # {len(self._lines)}")
+
+    def guard(self, condition: str) -> None:
+        if not self.obstacle and condition not in self._known:
+            self._add(condition, f"if not ({condition}): break")
+
+    def guard_identity(self, source: Source, value: object) -> None:
+        if source != (constant := self.constant(value)):
+            self.guard(f"{source} is {constant}")
+
+    def guard_type(self, source: Source, value: object) -> None:
+        self.guard(f"type({source}) is {self.constant(type(value))}")
+
+    def guard_equal(self, source: Source, value: Any) -> None:
+        """For a value whose type is guarded. Equality misses NaN and the sign of a zero, which the text has."""
+        if value == value and (value != 0 or isinstance(value, int)):
+            self.guard(f"{source} == {self.constant(value)}")
+        else:
+            self.guard(f"repr({source}) == {self.constant(repr(value))}")
+
+    def _add(self, key: str, line: str) -> None:
+        self._known[key] = f"v{len(self._known)}"
+        self._lines.append(line)
+        if len(self._lines) > MAX_LINES:
+            self.rule_out(f"it makes more than {MAX_LINES} reads and checks")
+
+    def finish(self, result: Source) -> Callable[[Entry], Entry]:
+        """A maker of replay functions. One calls `miss(args, kwargs)` if a guard fails or a read raises."""
+        code = _compile("\n            ".join([*self._lines, f"return {result}"]))
+        real_names = {placeholder: name for name, placeholder in self._attributes.items()}
+        names = tuple(real_names.get(name, name) for name in code.co_names)
+        constants = dict(self._constants.values())
+        return lambda miss: types.FunctionType(code.replace(co_names=names), constants | {"miss": miss})
+
+
+_TEMPLATE = """\
+def replay(*args, **kwargs):
+    try:
+        while True:
+            {}
+    except Exception:
+        pass
+    return miss(args, kwargs)
+"""
+
+
+@functools.lru_cache(maxsize=256)
+def _compile(body: str) -> types.CodeType:
+    module = compile(_TEMPLATE.format(body), "<fuseops replay>", "exec")
+    return next(constant for constant in module.co_consts if isinstance(constant, types.CodeType))

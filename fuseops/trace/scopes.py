@@ -1,0 +1,187 @@
+"""Copies of Python functions whose globals, closure cells and defaults are read through the tracer.
+
+Nothing global is patched. A copy's stores stay in its own scopes until `push` hands them to the real ones.
+"""
+
+from __future__ import annotations
+
+import builtins
+import contextlib
+import dis
+import functools
+import sys
+import types
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from fuseops.trace.recorder import Source
+
+if TYPE_CHECKING:
+    from fuseops.trace.tracer import Tracer
+
+_EMPTY = object()
+_FRAME_READERS = frozenset({"globals", "locals", "vars", "dir", "eval", "exec", "super", "breakpoint"})
+_UNCOPYABLE = {
+    "DELETE_GLOBAL": "deletes a global",
+    "LOAD_BUILD_CLASS": "defines a class",
+    "MATCH_CLASS": "matches a class pattern",
+    "MATCH_MAPPING": "matches a mapping pattern",
+    "MATCH_SEQUENCE": "matches a sequence pattern",
+}
+
+
+class Facts(NamedTuple):
+    """What a code object does, with the functions that it defines."""
+
+    uncopyable: str | None  # what it does that would go wrong in a copy
+    stored: frozenset[str]  # the free variables that it assigns, and "" if it assigns a global
+    compares_identity: bool
+    literals: tuple[Any, ...]
+
+
+@functools.lru_cache(maxsize=1024)
+def scan(code: types.CodeType) -> Facts:
+    uncopyable, stored, identity = None, set(), False
+    previous = None
+    for instruction in dis.get_instructions(code):
+        name, argument = instruction.opname, instruction.argval
+        if name in _UNCOPYABLE:
+            uncopyable = _UNCOPYABLE[name]
+        elif name == "LOAD_GLOBAL" and argument in _FRAME_READERS:
+            uncopyable = f"uses {argument}()"
+        elif name in ("STORE_GLOBAL", "STORE_DEREF", "DELETE_DEREF"):
+            stored.add("" if name == "STORE_GLOBAL" else argument)
+        identity |= name == "IS_OP" and previous != "LOAD_CONST"
+        previous = name
+    literals: list[Any] = []
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            inner = scan(constant)
+            uncopyable, identity = uncopyable or inner.uncopyable, identity or inner.compares_identity
+            stored |= inner.stored
+            literals += inner.literals
+        else:
+            literals += constant if isinstance(constant, tuple) else [constant]
+    return Facts(uncopyable, frozenset(stored & {"", *code.co_freevars}), identity, tuple(literals))
+
+
+class _Globals(dict[str, Any]):
+    """Holds only what the copy stored. Every other read is a miss, and goes to the real globals."""
+
+    def __init__(self, tracer: Tracer, real: dict[str, Any]) -> None:
+        super().__init__(__builtins__=vars(builtins) | {"__import__": self._import}, __name__=real.get("__name__"))
+        self.tracer, self.real = tracer, real
+
+    def __missing__(self, name: str) -> Any:
+        recorder, scope = self.tracer.recorder, self.real
+        if name not in scope:
+            recorder.guard(f"{recorder.constant(name)} not in {recorder.constant(scope)}")
+            scope = vars(builtins)
+        if name not in scope:
+            recorder.rule_out(f"the name {name} is not defined")
+        return self.tracer.wrap(scope[name], recorder.read(f"{recorder.constant(scope)}[{recorder.constant(name)}]"))
+
+    def _import(self, name: str, scope: Any = None, local: Any = None, names: Any = (), level: int = 0) -> Any:
+        recorder = self.tracer.recorder
+        try:
+            module = builtins.__import__(name, self.real, None, names, level)
+        except ImportError:
+            recorder.rule_out(f"importing {name} failed")
+            raise
+        source = recorder.read(f"{recorder.constant(sys.modules)}[{recorder.constant(module.__name__)}]")
+        return self.tracer.wrap(module, source)
+
+
+class _Cell:
+    """A real closure cell, its copy, and what each held when they last agreed."""
+
+    def __init__(self, real: types.CellType, place: Source) -> None:
+        self.real, self.place, self.copy = real, place, types.CellType()
+        self.seen = self.given = _EMPTY
+
+    def pull(self, wrap: Callable[[Any], Any]) -> None:
+        if (value := _contents(self.real)) is not self.seen:
+            self.seen, self.given = value, _EMPTY if value is _EMPTY else wrap(value)
+            _fill(self.copy, self.given)
+
+
+def _contents(cell: types.CellType) -> Any:
+    with contextlib.suppress(ValueError):
+        return cell.cell_contents
+    return _EMPTY
+
+
+def _fill(cell: types.CellType, value: Any) -> None:
+    cell.cell_contents = value
+    if value is _EMPTY:
+        del cell.cell_contents
+
+
+class Scopes:
+    def __init__(self, tracer: Tracer) -> None:
+        self._tracer = tracer
+        self._globals: dict[int, _Globals] = {}
+        self._cells: dict[int, _Cell] = {}
+        self._stores = False
+        self.compares_identity = False
+        self.literals: set[int] = set()
+        """The ids of the constants in the code that has been traced."""
+
+    def copy(self, function: types.FunctionType, source: Source) -> types.FunctionType:
+        tracer, recorder, code = self._tracer, self._tracer.recorder, function.__code__
+        facts = scan(code)
+        self.compares_identity |= facts.compares_identity
+        self.literals.update(map(id, facts.literals))
+        if facts.stored:
+            self._stores = True
+            recorder.rule_out(f"{function.__qualname__} assigns a global or nonlocal variable")
+
+        fixed = source == recorder.constant(function)
+        recorder.guard_identity(recorder.attribute(source, "__code__"), code)
+        if not fixed:
+            recorder.guard_identity(recorder.attribute(source, "__globals__"), function.__globals__)
+        if id(function.__globals__) not in self._globals:
+            self._globals[id(function.__globals__)] = _Globals(tracer, function.__globals__)
+        cells = []
+        for index, cell in enumerate(function.__closure__ or ()):
+            place = recorder.constant(cell) if fixed else f"{recorder.attribute(source, '__closure__')}[{index}]"
+            cells.append(self._copy_cell(cell, place))
+
+        copy = types.FunctionType(code, self._globals[id(function.__globals__)], function.__name__, None, tuple(cells))
+        copy.__qualname__ = function.__qualname__
+        if function.__defaults__:
+            copy.__defaults__ = tuple(tracer.wrap(function.__defaults__, recorder.attribute(source, "__defaults__")))
+        if function.__kwdefaults__:
+            copy.__kwdefaults__ = dict(
+                tracer.wrap(function.__kwdefaults__, recorder.attribute(source, "__kwdefaults__"))
+            )
+        return copy
+
+    def _copy_cell(self, real: types.CellType, place: Source) -> types.CellType:
+        tracer, recorder = self._tracer, self._tracer.recorder
+        cell = self._cells.get(id(real))
+        if cell is None:
+            cell = self._cells[id(real)] = _Cell(real, place)
+            cell.pull(lambda value: tracer.wrap(value, recorder.attribute(place, "cell_contents")))
+        elif place != cell.place:
+            recorder.guard(f"{place} is {cell.place}")
+        if cell.seen is _EMPTY:
+            recorder.rule_out("a closure variable has no value yet")
+        return cell.copy
+
+    def push(self) -> None:
+        """Make the copies' stores to globals and cells real."""
+        if not self._stores:
+            return
+        for view in self._globals.values():
+            for name in [name for name in view if name not in ("__builtins__", "__name__", "__warningregistry__")]:
+                view.real[name] = self._tracer.release(view.pop(name))
+        for cell in self._cells.values():
+            if (value := _contents(cell.copy)) is not cell.given:
+                cell.given, cell.seen = value, value if value is _EMPTY else self._tracer.release(value)
+                _fill(cell.real, cell.seen)
+
+    def pull(self) -> None:
+        """Take up what untraced code stored in cells. Globals are read afresh anyway."""
+        for cell in list(self._cells.values()):
+            cell.pull(self._tracer.wrap)

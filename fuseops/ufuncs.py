@@ -1,0 +1,84 @@
+"""`as_ufunc`: traces a function once for each loop, and hands the kernels' bodies to `@vectorize`."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from fuseops.cpu import vectorize
+from fuseops.errors import FusionError
+from fuseops.graph.node import Form, freeze
+from fuseops.scalar.composite import Builder, Composite, Ref
+from fuseops.scalar.op import Constant
+from fuseops.scalar.table import CAST
+from fuseops.scalar.value import DType
+from fuseops.trace import trees
+from fuseops.trace.proxies import Lazy
+from fuseops.trace.session import new_tracer
+
+_SHAPE = (2,)
+
+
+def as_ufunc(function: Callable[..., Any], dtypes: Sequence[DTypeLike | tuple[DTypeLike, ...]]) -> np.ufunc:
+    if isinstance(dtypes, str | type | np.dtype):
+        dtypes = [dtypes]
+    if not dtypes:
+        raise ValueError("as_ufunc needs at least one dtype")
+    loops = [_loop(function, each) for each in dtypes]
+    if len({len(loop) for loop in loops}) > 1 or not loops[0]:
+        raise ValueError("every loop of a ufunc must have the same number of arguments, and at least one")
+    # NumPy takes the first loop that the arguments can be cast to, so the narrow ones go first.
+    loops.sort(key=lambda loop: [(dtype.kind == "f", dtype.itemsize) for dtype in loop])
+    with np.errstate(all="ignore"):
+        return vectorize.compile_ufunc(*(_body(function, loop) for loop in loops))
+
+
+def _loop(function: Callable[..., Any], given: Any) -> tuple[DType, ...]:
+    return tuple(np.dtype(each) for each in (given if isinstance(given, tuple) else [given] * _arity(function)))
+
+
+def _arity(function: Callable[..., Any]) -> int:
+    if isinstance(function, np.ufunc):
+        return function.nin
+    parameters = inspect.signature(function).parameters.values()
+    return sum(p.kind <= p.POSITIONAL_OR_KEYWORD and p.default is p.empty for p in parameters)
+
+
+def _refuse(*plan: Any) -> Any:
+    raise FusionError("as_ufunc needs a function that computes its result without needing any array's values")
+
+
+def _body(function: Callable[..., Any], dtypes: tuple[DType, ...]) -> Composite:
+    tracer = new_tracer(function, _refuse, strict=True)
+    try:
+        args = [tracer.wrap(np.ones(_SHAPE, dtype)) for dtype in dtypes]
+        result = tracer.call(tracer.wrap(function), tuple(args))
+        if type(result) is not Lazy:
+            raise FusionError(
+                f"as_ufunc needs a function that returns one array, not {type(trees.sample(result)).__name__}"
+            )
+        if tracer.awaits_check:
+            raise FusionError(
+                "a ufunc cannot check an integer exponent's sign: cast it to a float or an unsigned dtype"
+            )
+        graph, inputs = freeze([result.proxy_node], [arg.proxy_node for arg in args])
+    finally:
+        tracer.close()
+    captured = [node for node in inputs[len(args) :] if node.shape]
+    if not tracer.any_size or captured or result.proxy_layout.shape != _SHAPE:
+        raise FusionError("as_ufunc needs an elementwise function: one that uses no shapes, views or captured arrays")
+
+    builder = Builder()
+    refs: list[Ref] = [builder.input(dtype) for dtype in dtypes]
+    for form, detail, operands, dtype, _ in graph.rows[len(args) :]:
+        if form is Form.MAP:
+            refs.append(builder.step(detail, [refs[operand] for operand in operands], dtype))
+        else:
+            refs.append(
+                detail if form is Form.CONSTANT else Constant.of(inputs[detail].detail[0], dtype.newbyteorder("="))
+            )
+    return builder.finish([builder.step(CAST, [refs[graph.outputs[0]]], result.dtype)])
