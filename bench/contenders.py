@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bench import formulas
 from bench.cases import Case
 
 SCALARS = [1.5 + step / 64 for step in range(64)]
@@ -50,7 +51,9 @@ def _numpy(case: Case, arrays: list[Any]) -> Call:
 def _numba(case: Case, arrays: list[Any]) -> Call:
     import numba
 
-    return _bound(numba.njit(parallel=True)(case.formula), case, arrays, list(map(arrays[0].dtype.type, SCALARS)))
+    parallel = case.formula is not formulas.outer  # parallel=True refuses a broadcast along an axis of length 1
+    function = numba.njit(parallel=parallel)(case.formula)
+    return _bound(function, case, arrays, list(map(arrays[0].dtype.type, SCALARS)))
 
 
 def _numexpr(case: Case, arrays: list[Any]) -> Call:
@@ -66,6 +69,7 @@ def _jax(case: Case, arrays: list[Any]) -> Call:
 
     jax.config.update("jax_enable_x64", True)
     jax.config.update("jax_platforms", "cpu")
+    jax.config.update("jax_cpu_enable_async_dispatch", False)  # the hand-off would add 40 us to a call that we await
     call = _bound(jax.jit(_in_namespace(case, jax.numpy)), case, [jax.numpy.array(array) for array in arrays])
     return lambda: call().block_until_ready()
 

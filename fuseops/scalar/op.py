@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from fuseops.errors import FusionError
 from fuseops.scalar.value import BOOL, DType, Value
 
 Kind: TypeAlias = "DType | type[int] | type[float]"
@@ -81,7 +82,10 @@ class ScalarOp:
 
     def emit(self, args: list[Value], dtype: DType) -> Value:
         """The op's code, for operands that are already cast."""
-        return self.lower(*args).astype(dtype)
+        try:
+            return self.lower(*args).astype(dtype)
+        except (TypeError, AttributeError) as error:
+            raise FusionError(f"the op {self.name} cannot be compiled for {args[0].dtype}: {error}") from error
 
     def evaluate(self, args: list[Any], dtype: DType) -> Any:
         """NumPy's result, for operands that are already cast."""

@@ -1,0 +1,24 @@
+import pytest
+
+import fuseops
+from fuseops import fused
+
+pytest.register_assert_rewrite("support")
+
+
+@pytest.fixture
+def traces(monkeypatch):
+    """A list that grows by one each time a call runs the function instead of replaying it."""
+    log = []
+    for name in ("trace_call", "call_plainly"):
+        real = getattr(fused, name)
+        monkeypatch.setattr(fused, name, lambda *a, real=real, name=name, **k: log.append(name) or real(*a, **k))
+    return log
+
+
+@pytest.fixture
+def threads():
+    """`set_num_threads`, undone after the test."""
+    before = fuseops.get_num_threads()
+    yield fuseops.set_num_threads
+    fuseops.set_num_threads(before)

@@ -1,0 +1,71 @@
+"""Comparisons between a fused function and the plain one."""
+
+import copy
+import subprocess
+import sys
+import textwrap
+
+import numpy as np
+
+import fuseops
+
+LARGE = 300_000
+"""Enough elements for threads, and for a trace to be worth repeating."""
+
+
+def values(*shape, dtype="f8", seed=0):
+    rng = np.random.default_rng(seed)
+    kind = np.dtype(dtype).kind
+    if kind in "iu":
+        return rng.integers(-100 * (kind == "i"), 100, shape).astype(dtype)
+    return rng.random(shape) < 0.5 if kind == "b" else rng.standard_normal(shape).astype(dtype)
+
+
+def same(got, want, rtol=0, atol=0):
+    """Equal containers, dtypes and shapes, and equal bits unless a tolerance is given. All NaNs count as one."""
+    assert type(got) is type(want)
+    if isinstance(want, dict):
+        assert list(got) == list(want)
+        same(list(got.values()), list(want.values()), rtol, atol)
+    elif isinstance(want, tuple | list):
+        for mine, theirs in zip(got, want, strict=True):
+            same(mine, theirs, rtol, atol)
+    elif not isinstance(want, np.ndarray | np.generic):
+        assert got == want
+    elif want.dtype.kind == "f" and (rtol or atol):
+        np.testing.assert_allclose(got, want, rtol, atol, strict=True)
+    else:
+        np.testing.assert_array_equal(got, want, strict=True)
+        if want.dtype.kind == "f":
+            np.testing.assert_array_equal(np.signbit(got) & (got == 0), np.signbit(want) & (want == 0))
+
+
+def agrees(function, *args, kernels=None, rtol=0, atol=0, target="cpu"):
+    """The function fuses with no break, and both the trace and the next call give NumPy's result."""
+    fused = fuseops.fuse(function, strict=True, target=target)
+    with np.errstate(all="ignore"):
+        want = function(*args)
+        same(fused(*args), want, rtol, atol)
+        same(fused(*args), want, rtol, atol)
+        if kernels is not None:
+            assert len(fused.explain(*args).kernels) == kernels
+    return fused
+
+
+def agrees_across_breaks(function, *args, rtol=0):
+    """Results and writes to arguments match NumPy's, twice. Gives the plan."""
+    fused = fuseops.fuse(function)
+    for _ in range(2):
+        mine, theirs = copy.deepcopy(args), copy.deepcopy(args)
+        same(fused(*mine), function(*theirs), rtol)
+        same(mine, theirs, rtol)
+    return fused.explain(*args)
+
+
+def run_python(code, env=None):
+    """Run code in a new interpreter, where a crash or a hang fails one test only. Gives its output."""
+    done = subprocess.run(
+        [sys.executable, "-c", textwrap.dedent(code)], env=env, capture_output=True, text=True, timeout=120
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
