@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -32,6 +33,10 @@ class Case:
     def name(self) -> str:
         return f"{self.formula.__name__} {self.size} {self.dtype}"
 
+    @property
+    def group(self) -> str:
+        return f"elementwise, {self.size}" if self.size in SIZES else "reductions"
+
     def arrays(self) -> list[NDArray[Any]]:
         rng = np.random.default_rng(0)
         return self.make(lambda *shape, low=-2, high=2: rng.uniform(low, high, shape).astype(self.dtype))
@@ -53,4 +58,38 @@ def _elementwise(size: str, dtype: str) -> list[Case]:
     ]
 
 
-CASES = {case.name: case for size in SIZES for dtype in DTYPES for case in _elementwise(size, dtype)}
+def _reductions(dtype: str) -> list[Case]:
+    def cases(formula: Callable[..., Any], make: Callable[..., Any], *shapes: tuple[int, ...]) -> list[Case]:
+        return [Case(formula, "x".join(map(str, s)), dtype, functools.partial(make, *s)) for s in shapes]
+
+    def matrix(rows: int, columns: int, draw: Draw) -> list[NDArray[Any]]:
+        return [draw(rows, columns, low=-5, high=5)]
+
+    def labelled(axis: int, rows: int, columns: int, draw: Draw) -> list[NDArray[Any]]:
+        count, classes = (rows, columns) if axis else (columns, rows)
+        return [*matrix(rows, columns, draw), draw(count, low=0, high=classes - 0.5).astype(np.int64)]
+
+    def scaled(rows: int, columns: int, draw: Draw) -> list[NDArray[Any]]:
+        return [draw(rows, columns), draw(columns), draw(columns)]
+
+    def clustered(points: int, centroids: int, dimensions: int, draw: Draw) -> list[NDArray[Any]]:
+        centres = draw(centroids, dimensions)  # points lie near them, so that rounding decides no tie
+        return [np.resize(centres, (points, dimensions)) + draw(points, dimensions) / 1000, centres]
+
+    logits = (64, 10), (65536, 10), (4096, 100), (1024, 1000), (512, 50257)
+    tables = (100, 10), (100_000, 10), (1000, 300), (20_000, 1000)
+    return [
+        *cases(formulas.softmax, matrix, *logits),
+        *cases(formulas.softmax_axis0, matrix, (10, 65536), (1000, 1024)),
+        *cases(formulas.cross_entropy, functools.partial(labelled, 1), *logits),
+        *cases(formulas.cross_entropy_axis0, functools.partial(labelled, 0), (10, 65536), (1000, 1024)),
+        *cases(formulas.layer_norm, scaled, (16, 64), (512, 768), (16384, 1024)),
+        *cases(formulas.mean_bce, lambda n, draw: [draw(n), draw(n, low=0, high=1)], *((n,) for n in SIZES.values())),
+        *cases(formulas.column_sums, matrix, *tables),
+        *cases(formulas.column_variances, matrix, *tables),
+        *cases(formulas.nearest_centroid, clustered, (200, 5, 2), (100_000, 16, 3), (10_000, 100, 64)),
+    ]
+
+
+_MAPS = [case for size in SIZES for dtype in DTYPES for case in _elementwise(size, dtype)]
+CASES = {case.name: case for case in (*_MAPS, *(case for dtype in DTYPES for case in _reductions(dtype)))}

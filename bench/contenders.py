@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bench import formulas
-from bench.cases import Case
+from bench import builtin, formulas
+from bench.cases import SIZES, Case
 
 SCALARS = [1.5 + step / 64 for step in range(64)]
 """The values that a changing scalar goes through."""
@@ -22,7 +22,8 @@ Call = Callable[[], Any]
 
 class Contender(NamedTuple):
     module: str
-    prepare: Callable[[Case, list[Any]], Call]
+    prepare: Callable[[Case, list[Any]], list[Call]]
+    """The ways that it has to run a case, of which the fastest counts."""
     numpy_memory: bool = True
     """Whether it allocates through NumPy, where tracemalloc sees it."""
 
@@ -38,52 +39,70 @@ def _in_namespace(case: Case, namespace: Any) -> Callable[..., Any]:
     return types.FunctionType(formula.__code__, formula.__globals__ | {"np": namespace}, formula.__name__)
 
 
-def _fuseops(target: Any, case: Case, arrays: list[Any]) -> Call:
+def _forms(case: Case, namespace: Any, operators: builtin.Operators) -> list[Callable[..., Any]]:
+    return [_in_namespace(case, namespace), *([operators[case.formula]] if case.formula in operators else [])]
+
+
+def _fuseops(target: Any, case: Case, arrays: list[Any]) -> list[Call]:
     import fuseops
 
-    return _bound(fuseops.fuse(case.formula, target=target, strict=True), case, arrays)
+    if target == "vectorize" and case.size not in SIZES:
+        return []
+    function = builtin.of_fuseops().get(case.formula, case.formula)
+    fused = function if isinstance(function, fuseops.Fused) else fuseops.fuse(function, target=target, strict=True)
+    return [_bound(fused, case, arrays)]
 
 
-def _numpy(case: Case, arrays: list[Any]) -> Call:
-    return _bound(case.formula, case, arrays)
+def _numpy(case: Case, arrays: list[Any]) -> list[Call]:
+    return [_bound(case.formula, case, arrays)]
 
 
-def _numba(case: Case, arrays: list[Any]) -> Call:
+def _numba(case: Case, arrays: list[Any]) -> list[Call]:
     import numba
 
+    if case.size not in SIZES and case.formula not in (formulas.mean_bce, formulas.column_sums):
+        return []  # it takes no keepdims, and an axis only for sum
     parallel = case.formula is not formulas.outer  # parallel=True refuses a broadcast along an axis of length 1
     function = numba.njit(parallel=parallel)(case.formula)
-    return _bound(function, case, arrays, list(map(arrays[0].dtype.type, SCALARS)))
+    return [_bound(function, case, arrays, list(map(arrays[0].dtype.type, SCALARS)))]
 
 
-def _numexpr(case: Case, arrays: list[Any]) -> Call:
+def _numexpr(case: Case, arrays: list[Any]) -> list[Call]:
+    import numexpr
+
     from bench.expression import compile_expression
 
-    scalars = [np.array(scalar, case.dtype) for scalar in SCALARS]
+    if case.formula is formulas.column_sums:
+        return [functools.partial(numexpr.evaluate, "sum(x, axis=0)", {"x": arrays[0]})]
+    if case.size not in SIZES:
+        return []  # it takes one sum, as the last step
     function, operands = compile_expression(case.formula, arrays, case.takes_scalar)
-    return _bound(function, case, operands, scalars)
+    return [_bound(function, case, operands, [np.array(scalar, case.dtype) for scalar in SCALARS])]
 
 
-def _jax(case: Case, arrays: list[Any]) -> Call:
+def _jax(case: Case, arrays: list[Any]) -> list[Call]:
     import jax
 
     jax.config.update("jax_enable_x64", True)
     jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_cpu_enable_async_dispatch", False)  # the hand-off would add 40 us to a call that we await
-    call = _bound(jax.jit(_in_namespace(case, jax.numpy)), case, [jax.numpy.array(array) for array in arrays])
-    return lambda: call().block_until_ready()
+
+    def awaited(call: Call) -> Call:
+        return lambda: call().block_until_ready()
+
+    arrays = [jax.numpy.array(array) for array in arrays]
+    return [awaited(_bound(jax.jit(form), case, arrays)) for form in _forms(case, jax.numpy, builtin.of_jax())]
 
 
-def _torch(compiled: bool, case: Case, arrays: list[Any]) -> Call:
+def _torch(compiled: bool, case: Case, arrays: list[Any]) -> list[Call]:
     import torch
 
-    tensors = [torch.tensor(array) for array in arrays]
-    function = _in_namespace(case, torch)
+    tensors, forms = [torch.tensor(array) for array in arrays], _forms(case, torch, builtin.of_torch())
     if not compiled:
-        return _bound(function, case, tensors)
+        return [_bound(form, case, tensors) for form in forms]
     torch.compiler.reset()
     scalars = [torch.tensor(scalar, dtype=tensors[0].dtype) for scalar in SCALARS]  # a float would recompile
-    return _bound(torch.compile(function, dynamic=False), case, tensors, scalars)
+    return [_bound(torch.compile(form, dynamic=False), case, tensors, scalars) for form in forms]
 
 
 OURS = "fuseops"

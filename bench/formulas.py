@@ -41,3 +41,44 @@ def stencil(u: Any) -> Any:
 
 def collatz(n: Any) -> Any:
     return np.where(n % 2 == 0, n // 2, 3 * n + 1)
+
+
+def softmax(x: Any) -> Any:
+    e = np.exp(x - np.amax(x, axis=-1, keepdims=True))
+    return e / np.sum(e, axis=-1, keepdims=True)
+
+
+def softmax_axis0(x: Any) -> Any:
+    e = np.exp(x - np.amax(x, axis=0, keepdims=True))
+    return e / np.sum(e, axis=0, keepdims=True)
+
+
+def cross_entropy(x: Any, labels: Any) -> Any:
+    top = np.amax(x, axis=1)
+    return np.mean(np.log(np.sum(np.exp(x - top[:, None]), axis=1)) + top - x[np.arange(x.shape[0]), labels])
+
+
+def cross_entropy_axis0(x: Any, labels: Any) -> Any:
+    top = np.amax(x, axis=0)
+    return np.mean(np.log(np.sum(np.exp(x - top), axis=0)) + top - x[labels, np.arange(x.shape[1])])
+
+
+def layer_norm(x: Any, weight: Any, bias: Any) -> Any:
+    centred = x - np.mean(x, axis=-1, keepdims=True)
+    return centred / np.sqrt(np.mean(centred * centred, axis=-1, keepdims=True) + 1e-5) * weight + bias
+
+
+def mean_bce(z: Any, target: Any) -> Any:
+    return np.mean(np.clip(z, 0, None) - z * target + np.log1p(np.exp(-np.abs(z))))
+
+
+def column_sums(x: Any) -> Any:
+    return np.sum(x, axis=0)
+
+
+def column_variances(x: Any) -> Any:
+    return np.var(x, axis=0, correction=0)
+
+
+def nearest_centroid(points: Any, centroids: Any) -> Any:
+    return np.argmin(np.sum((points[:, None, :] - centroids[None, :, :]) ** 2, axis=-1), axis=1)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 import timeit
 import tracemalloc
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,24 +23,33 @@ class Timing(NamedTuple):
     """The most memory in use during a call, beyond the arguments, as a multiple of the result's."""
 
 
-def measure(contender: str, name: str) -> Timing | str:
-    """The timing, or why there is none."""
+def measure(contender: str, name: str) -> Timing | str | None:
+    """The timing, or what went wrong. None if the contender cannot express the case."""
     case, entry = CASES[name], CONTENDERS[contender]
     arrays = case.arrays()
-    want = case.formula(*arrays, *SCALARS[: case.takes_scalar])
+    calls = entry.prepare(case, arrays)
+    if not calls:
+        return None
+    exact = [x.astype(float) if x.dtype.kind == "f" else x for x in arrays]  # NumPy's float32 column sums drift
+    want = case.formula(*exact, *SCALARS[: case.takes_scalar])
+    del exact
+    results = [_measure(call, want, case.dtype, entry.numpy_memory) for call in calls]
+    return min((result for result in results if isinstance(result, Timing)), default=results[0])
+
+
+def _measure(call: Call, want: Any, dtype: str, numpy_memory: bool) -> Timing | str:
     try:
-        call = entry.prepare(case, arrays)
         start = time.perf_counter()
         got = np.asarray(call())
         first_call = time.perf_counter() - start
     except Exception as error:
         return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
-    tolerance = {"float32": 2e-4, "float64": 1e-10}.get(case.dtype, 0)
+    tolerance = {"float32": 1e-3, "float64": 1e-10}.get(dtype, 0) if want.dtype.kind == "f" else 0
     if got.shape != want.shape or not np.allclose(got, want, tolerance, tolerance * np.abs(want).max() / 100):
         return "wrong result"
-    size = want.nbytes
-    del got, want
-    return Timing(_seconds(call), first_call, _peak_bytes(call) / size if entry.numpy_memory else None)
+    size = got.nbytes
+    del got
+    return Timing(_seconds(call), first_call, _peak_bytes(call) / size if numpy_memory else None)
 
 
 def _seconds(call: Call) -> float:

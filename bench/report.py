@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from tabulate import tabulate
 
-from bench.cases import CASES
+from bench.cases import CASES, SIZES
 from bench.contenders import OURS
 from bench.measure import Timing
 
-Results = dict[str, dict[str, Timing | str]]
+Results = dict[str, dict[str, Timing | str | None]]
 """By case, and then by contender."""
 
 
@@ -22,7 +22,7 @@ class Lead(NamedTuple):
     behind_seconds: float
 
 
-def _timed(row: dict[str, Timing | str]) -> dict[str, Timing]:
+def _timed(row: dict[str, Timing | str | None]) -> dict[str, Timing]:
     return {contender: timing for contender, timing in row.items() if isinstance(timing, Timing)}
 
 
@@ -55,9 +55,9 @@ def _microseconds(seconds: float) -> str:
 
 def summary(results: Results) -> str:
     ahead, lines = leads(results), []
-    groups = {"all cases": list(ahead)}
+    groups = {"all cases": list(ahead), "elementwise": [name for name in ahead if CASES[name].size in SIZES]}
     for name in ahead:
-        groups.setdefault(CASES[name].size, []).append(name)
+        groups.setdefault(CASES[name].group, []).append(name)
     for group, names in groups.items():
         if names:
             mean = statistics.geometric_mean(ahead[name].ratio for name in names)
@@ -90,10 +90,10 @@ def plot(results: Results, path: Path) -> None:
     formulas = list(dict.fromkeys(CASES[name].formula.__name__ for name in ahead))
     figure = Figure(figsize=(8, 1.5 + 0.3 * len(formulas)), layout="constrained")
     axes = figure.subplots()
-    for size in dict.fromkeys(CASES[name].size for name in ahead):
-        names = [name for name in ahead if CASES[name].size == size]
+    for group in dict.fromkeys(CASES[name].group for name in ahead):
+        names = [name for name in ahead if CASES[name].group == group]
         rows = [formulas.index(CASES[name].formula.__name__) for name in names]
-        axes.scatter([ahead[name].ratio for name in names], rows, label=size, alpha=0.8)
+        axes.scatter([ahead[name].ratio for name in names], rows, label=group, alpha=0.8)
     axes.axvline(1, color="black", linewidth=1)
     axes.set_xscale("log", base=2)
     axes.xaxis.set_major_formatter("{x:g}x")

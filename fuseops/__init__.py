@@ -1,6 +1,6 @@
 """A JIT kernel-fusion compiler for NumPy functions. Start with `fuse`."""
 
-from fuseops import scalar
+from fuseops import nn, scalar
 from fuseops.cache import cache_info, clear_cache
 from fuseops.cpu.threads import get_num_threads, set_num_threads
 from fuseops.errors import FusionError
@@ -15,6 +15,7 @@ __all__ = [
     "clear_cache",
     "fuse",
     "get_num_threads",
+    "nn",
     "scalar",
     "set_num_threads",
 ]

@@ -25,8 +25,8 @@ class KernelPlan:
     """One kernel. `cuts` says why each value that it stores for a later kernel was not fused into that one."""
 
     target: str
-    operations: list[str]
     source: str
+    operations: list[str]
     cuts: list[str]
 
     def __str__(self) -> str:
@@ -68,7 +68,7 @@ class Plan:
 
 def describe(name: str, outcome: Outcome, target: Target) -> Plan:
     kernels = [
-        KernelPlan(target.name, kernel.body.operations(), target.source(kernel), list(kernel.cuts))
+        KernelPlan(*target.describe(kernel), kernel.body.operations(), list(kernel.cuts))
         for program in outcome.programs
         for kernel in program.kernels
     ]
@@ -82,10 +82,17 @@ def rehearsal_copy(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple
     memo: dict[int, Any] = {id(array): _same_layout(array) for array in arrays}
 
     def copied(value: Any) -> Any:
-        with contextlib.suppress(TypeError):  # a lock, a file or a generator, say
+        """What holds a lock, a file or a generator has no deep copy, so its parts are copied one by one."""
+        if id(value) in memo:
+            return memo[id(value)]
+        with contextlib.suppress(Exception):
             return copy.deepcopy(value, dict(memo))
-        parts = trees.children(value)
-        return value if parts is None else trees.assemble(type(value), *map(copied, parts))
+        if (parts := trees.children(value)) is not None:
+            return trees.assemble(type(value), *map(copied, parts))
+        with contextlib.suppress(Exception):
+            memo[id(value)] = shallow = copy.copy(value)
+            vars(shallow).update({name: copied(part) for name, part in vars(value).items()})
+        return memo.get(id(value), value)
 
     return copied((args, kwargs))
 

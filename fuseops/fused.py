@@ -60,7 +60,7 @@ class Fused(Inlined, Generic[Result]):
         return ufuncs.as_ufunc(self.__wrapped__, dtypes)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return self if instance is None else _Method(self, instance)
+        return self if instance is None or isinstance(self.__wrapped__, staticmethod) else _Method(self, instance)
 
     def __reduce__(self) -> Any:
         """By name if the name leads here, as it does for a decorated function. Otherwise it is fused again."""
@@ -84,6 +84,12 @@ class _Method(functools.partial[Any]):
 
     def __getattr__(self, name: str) -> Any:
         return getattr(types.MethodType(self.func, *self.args), name)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Method) and self.func is other.func and self.args[0] is other.args[0]
+
+    def __hash__(self) -> int:
+        return hash((self.func, id(self.args[0])))
 
 
 def _has_own_out(function: Callable[..., Any]) -> bool:

@@ -6,10 +6,11 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from fuseops.cpu import launcher, schedule, vectorize
+from fuseops.cpu import jobs, launcher, vectorize
 from fuseops.cpu.launcher import Launch
 from fuseops.errors import FusionError
-from fuseops.fusion.program import Destinations, Kernel, Program, plan
+from fuseops.fusion.kernel import Kernel
+from fuseops.fusion.program import Destinations, Program, plan
 from fuseops.graph.node import Graph
 
 PLANS = 512
@@ -19,16 +20,17 @@ PLANS = 512
 class Target(NamedTuple):
     name: str
     compile: Callable[[Program], Launch]
-    source: Callable[[Kernel], str]
     scales: bool  # whether one launch can serve every size
 
+    def describe(self, kernel: Kernel) -> tuple[str, str]:
+        """The name of the target that runs the kernel, and its source there."""
+        if self.name == "vectorize" and vectorize.takes(kernel):
+            return self.name, vectorize.source(kernel)
+        return "cpu", jobs.source(kernel)
 
-_CPU = Target("cpu", launcher.compile_program, lambda kernel: schedule.Schedule(kernel).source(), True)
-_TARGETS = {
-    "auto": _CPU,
-    "cpu": _CPU,
-    "vectorize": Target("vectorize", vectorize.compile_program, vectorize.source, False),
-}
+
+_CPU = Target("cpu", launcher.compile_program, True)
+_TARGETS = {"auto": _CPU, "cpu": _CPU, "vectorize": Target("vectorize", vectorize.compile_program, False)}
 
 
 def find(name: str) -> Target:

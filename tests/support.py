@@ -4,6 +4,7 @@ import copy
 import subprocess
 import sys
 import textwrap
+import tracemalloc
 
 import numpy as np
 
@@ -60,6 +61,14 @@ def agrees_across_breaks(function, *args, rtol=0):
         same(fused(*mine), function(*theirs), rtol)
         same(mine, theirs, rtol)
     return fused.explain(*args)
+
+
+def peak_bytes(function, *args):
+    tracemalloc.start()
+    function(*args)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak
 
 
 def run_python(code, env=None):

@@ -41,12 +41,12 @@ def reshapes_in_place(x):
 
 def converts_behind_our_back(x):
     y = x * 2
-    np.float64(x)[0] = 100
+    x.dtype.type(x)[0] = 100
     return y + x
 
 
 def uses_ufunc_options(x):
-    y = np.add(x, 1, dtype="f4")
+    y = np.add(x, 1, order="C")
     np.multiply(y, 2, out=y, where=x > 0)
     return np.add.accumulate(y) - 1
 
@@ -58,7 +58,7 @@ def matches(x):
 
 
 CASES = {
-    "a reduction": (lambda x: (x - x.mean()) / np.std(x * 2), "mean"),
+    "a statistic": (lambda x: (x - np.median(x * 2)) / np.std(x), "median"),
     "a branch on a value": (lambda x: x * 2 if x[0] > 0 else x * 3, "bool"),
     "an index array": (lambda x: (x * 2)[[3, 1]] + 1, "indexing"),
     "a list of arrays": (lambda x: np.stack([x * 2, x + 1]) * 3, "stack"),
@@ -70,10 +70,10 @@ CASES = {
     "flags": (lambda x: x * (x + 1).flags.c_contiguous, "flags"),
     "a write": (writes_to_its_argument, "write"),
     "a write through a view": (writes_through_a_view_of_a_result, "assignment"),
-    "a mask": (masks, "zeros_like"),
+    "a mask": (masks, "indexing"),
     "a new shape": (reshapes_in_place, "assignment"),
-    "a hidden conversion": (converts_behind_our_back, "float"),
-    "ufunc options": (uses_ufunc_options, "dtype="),
+    "a hidden conversion": (converts_behind_our_back, "converts"),
+    "ufunc options": (uses_ufunc_options, "order="),
     "a match statement": (matches, "pattern"),
     "eval": (lambda x: eval("x * 2"), "eval"),
 }

@@ -41,6 +41,7 @@ BAD = [
     lambda f, n: f.astype("nonsense"),
     lambda f, n: np.exp(f, f, f),
     lambda f, n: np.where(f > 0, n[:3], 1),
+    lambda f, n: np.clip(f, 0),
     lambda f, n: f.nonsense,
     lambda f, n: f + undefined,  # noqa: F821
     lambda f, n: len(f[0, 0]),

@@ -1,11 +1,10 @@
 """What shares a kernel, what is cut, and how `explain` reports it."""
 
-import tracemalloc
 from collections import namedtuple
 
 import numpy as np
 import pytest
-from support import LARGE, agrees, same, values
+from support import LARGE, agrees, peak_bytes, same, values
 
 import fuseops
 
@@ -110,14 +109,6 @@ def test_an_iterated_stencil_does_not_blow_up():
         return u
 
     assert len(agrees(smooth, values(500)).explain(values(500)).kernels) <= 40
-
-
-def peak_bytes(function, *args):
-    tracemalloc.start()
-    function(*args)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return peak
 
 
 @pytest.mark.parametrize("target", ["cpu", "vectorize"])

@@ -1,10 +1,8 @@
 """`out=` follows a ufunc's rules."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
-from support import LARGE, same, values
+from support import LARGE, peak_bytes, same, values
 
 import fuseops
 
@@ -44,14 +42,20 @@ def test_a_stencil_and_a_swap_in_place():
         same(fuseops.fuse(function, strict=True)(u, v, out=(u, v)), want)
 
 
+@pytest.mark.parametrize("step", [2, -1, -3])
+def test_a_ufunc_stays_inside_a_strided_out(step):
+    a = values(1500)
+    for fused in (fuseops.fuse(blend, strict=True, target="vectorize"), fuseops.fuse(blend).as_ufunc()):
+        mine, theirs = np.zeros((2, 3, 1500 * abs(step)))
+        fused(a, a, out=mine[1, ::step])
+        theirs[1, ::step] = blend(a, a)
+        same(mine, theirs)
+
+
 def test_in_place_allocates_nothing():
     fused, x, y = fuseops.fuse(blend, strict=True), values(LARGE), values(LARGE, seed=1)
     fused(x, y, out=x)
-    tracemalloc.start()
-    fused(x, y, out=x)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 10_000
+    assert peak_bytes(lambda: fused(x, y, out=x)) < 10_000
 
 
 @pytest.mark.parametrize("dtype", ["f4", ">f8", "c16", "f2"])

@@ -44,6 +44,19 @@ def random_view(rng, x):
     return operator.itemgetter(tuple(rng.choice(pieces) for _ in range(rank)))
 
 
+def random_reduction(rng, x):
+    """One whose bits no order changes: floats are summed as small whole numbers, and zeros lose their sign."""
+    axes = rng.sample(range(x.ndim), rng.randint(min(1, x.ndim), x.ndim))
+    axis, keepdims = rng.choice([None, tuple(axes), *axes * 3]), rng.random() < 0.7
+    function = rng.choice([np.sum, np.sum, np.max, np.min, np.argmax, np.argmin, np.any, np.all, np.count_nonzero])
+    if x.dtype.kind != "f":
+        function = rng.choice([function] * 5 + [np.prod])
+        return lambda x: function(x, axis, keepdims=keepdims)
+    if function is np.sum:
+        return lambda x: np.sum(np.floor(np.clip(x, -9, 9)), axis, keepdims=keepdims)
+    return lambda x: function(x + 0.0, axis, keepdims=keepdims)
+
+
 def random_step(rng, known):
     """A function, and its operands as positions in `known` or as numbers in a list."""
 
@@ -54,11 +67,13 @@ def random_step(rng, known):
     if choice < 0.2 and isinstance(known[first], np.ndarray):
         return random_view(rng, known[first]), [first]
     if choice < 0.3:
+        return random_reduction(rng, known[first]), [first]
+    if choice < 0.36:
         return rng.choice(UNARY), [first]
-    if choice < 0.38:  # a float cast to an integer that cannot hold it is unspecified
+    if choice < 0.43:  # a float cast to an integer that cannot hold it is unspecified
         names = NAMES if known[first].dtype.kind != "f" else ["?", "f4", "f8"]
         return operator.methodcaller("astype", rng.choice(names)), [first]
-    if choice < 0.46:
+    if choice < 0.5:
         return np.where, [first, pick(), pick()]
     operands = [first, pick() if rng.random() < 0.7 else [rng.choice(NUMBERS)]]
     return rng.choice(BINARY), rng.sample(operands, 2)

@@ -96,7 +96,8 @@ def test_a_ufunc_does_not_warn_about_lanes_that_it_discards():
         (lambda x: x[::-1] + x, "elementwise"),
         (lambda x: x / len(x), "elementwise"),
         (lambda x: x * [1, 2], "elementwise"),
-        (lambda x: x - x.mean(), "mean"),
+        (lambda x: x - x.mean(), "elementwise"),
+        (lambda x: np.sort(x), "sort"),
     ],
 )
 def test_as_ufunc_refuses_what_is_not_elementwise(function, words):

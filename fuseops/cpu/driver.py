@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from fuseops.cpu import tuning
 from fuseops.cpu.code import Code, smaller
+from fuseops.cpu.jobs import Job, Operand
 from fuseops.cpu.nest import Cursor
 from fuseops.cpu.records import Word, fetch, fields, size_of
-from fuseops.cpu.schedule import Job, Operand
 from fuseops.scalar.value import Operand as Number
 from fuseops.scalar.value import Value, select
 
@@ -34,20 +34,16 @@ class Frame(NamedTuple):
     """What one call adds to the tables."""
 
     scale: Word  # the number of elements, in a program that runs at any size, or else 1
-    slots: Word  # a table of each slot's address
+    slots: Word  # a table of each slot's address, with 0 before it for IOTA
 
 
 def deal(code: Code, job: Job, frame: Frame, shares: Number, threads: Number) -> None:
     """Divide a job's tiles evenly."""
-    tiles = job.bands * _tiles_across(job, frame)
+    tiles = job.bands * ((job.columns * frame.scale + job.tile_columns - 1) // job.tile_columns)
     with code.count(0, threads) as thread:
         share = fields(Share, shares + thread * SHARE_BYTES)
         code.store(share.next, 0, tiles * thread // threads)
         code.store(share.end, 0, tiles * (thread + 1) // threads)
-
-
-def _tiles_across(job: Job, frame: Frame) -> Value:
-    return (job.columns * frame.scale + job.tile_columns - 1) // job.tile_columns
 
 
 def work(code: Code, job_address: Value, frame_address: Value, shares: Value, threads: Value, me: Value) -> None:
@@ -59,44 +55,46 @@ def work(code: Code, job_address: Value, frame_address: Value, shares: Value, th
     staged = code.stack(job.operand_count * size_of(_Staged))
     with code.count(0, job.operand_count) as index:
         code.store(staged, index * size_of(_Staged), 0)
-    across = _tiles_across(job, frame)
     stream = (job.stored_bytes * frame.scale >= tuning.STREAM_BYTES).astype("i8")
 
     def run(tile: Value) -> None:
-        left, rest = tile % across * job.tile_columns, code.variable(tile // across)
-        with code.count(0, job.axis_count) as inward:
-            axis = job.axis_count - 1 - inward
+        rest = code.variable(tile)
+        with code.count(1, job.axis_count) as inward:
+            axis = job.axis_count - inward
             extent = code.load(job.extents, axis * 8)
             code.store(position, axis * 8, rest.value % extent)
             rest.value //= extent
-        rows = smaller(job.tile_rows, job.rows - code.load(position, job.row_axis * 8) * job.tile_rows)
-        columns = smaller(job.tile_columns, job.columns * frame.scale - left)
+        code.store(position, 0, rest.value)
+        top, left = (code.load(position, axis * 8) for axis in (job.row_axis, job.column_axis))
+        rows = smaller(job.tile_rows, job.rows - top * job.tile_rows)
+        columns = smaller(job.tile_columns, job.columns * frame.scale - left * job.tile_columns)
 
         def move(mover: Value, operand: Operand, address: Value) -> None:
-            strides = operand.row_stride, operand.column_stride
-            code.invoke(mover, scratch + operand.scratch, operand.pitch, address, *strides, rows, columns)
+            geometry = operand.row_stride, operand.column_stride, select(operand.pitch == 0, 1, rows), columns
+            code.invoke(mover, scratch + operand.scratch, operand.pitch, address, *geometry)
 
         with code.count(0, job.operand_count) as index:
             operand = fetch(code, Operand, job.operands, index)
-            start = code.load(frame.slots, operand.slot * 8) + operand.offset
-            address = code.variable(start + left * operand.column_stride)
+            address = code.variable(code.load(frame.slots, operand.slot * 8) + operand.offset)
             with code.count(0, job.axis_count) as axis:
                 address.value += code.load(position, axis * 8) * code.load(operand.steps, axis * 8)
-            cursor, direct = fields(Cursor, cursors + index * size_of(Cursor)), operand.pitch == 0
+            cursor, direct = fields(Cursor, cursors + index * size_of(Cursor)), operand.gather | operand.scatter == 0
             code.store(cursor.address, 0, select(direct, address.value, scratch + operand.scratch))
             code.store(cursor.row_stride, 0, select(direct, operand.row_stride, operand.pitch))
+            code.store(cursor.column_stride, 0, operand.column_stride)
             with code.when(~direct):
-                held = fields(_Staged, staged + index * size_of(_Staged))
-                # A broadcast row is the same for every tile, and is gathered once.
-                stale = (code.load(held.address) != address.value) | (code.load(held.extent) != (rows << 32) + columns)
+                # An operand that is broadcast from tile to tile is gathered once.
+                held, extent = fields(_Staged, staged + index * size_of(_Staged)), (rows << 32) + columns
+                stale = (code.load(held.address) != address.value) | (code.load(held.extent) != extent)
                 with code.when(stale & (operand.gather != 0)):
                     move(operand.gather, operand, address.value)
                 code.store(held.address, 0, address.value)
-                code.store(held.extent, 0, (rows << 32) + columns)
+                code.store(held.extent, 0, extent)
 
         packed = job.packed != 0
-        code.invoke(job.kernel, cursors, select(packed, 1, rows), select(packed, rows * columns, columns), stream)
-        with code.when(job.scratch_bytes != 0), code.count(0, job.operand_count) as index:
+        shape = select(packed, 1, rows), select(packed, rows * columns, columns)
+        code.invoke(job.kernel, cursors, *shape, stream, scratch + job.staged_bytes)
+        with code.when(job.staged_bytes != 0), code.count(0, job.operand_count) as index:
             operand = fetch(code, Operand, job.operands, index)
             with code.when(operand.scatter != 0):
                 move(operand.scatter, operand, fetch(code, _Staged, staged, index).address)

@@ -14,10 +14,13 @@ import numpy as np
 from fuseops.cpu import buffers, capi, driver, jit, threads, tuning
 from fuseops.cpu.code import Code
 from fuseops.cpu.driver import Frame
+from fuseops.cpu.jobs import Job, write_job
 from fuseops.cpu.records import Tables, Word, fetch, fields, size_of
-from fuseops.cpu.schedule import Job, Schedule
+from fuseops.cpu.tiling import Tiling, tilings
+from fuseops.fusion.kernel import IOTA
 from fuseops.fusion.program import Program, Slot
-from fuseops.scalar.value import Operand, Value, select
+from fuseops.graph.layout import Layout
+from fuseops.scalar.value import DType, Operand, Value, select
 
 Launch = Callable[..., tuple[Any, ...] | None]
 """Takes a program's inputs, and gives its results, or None if an array is not laid out as it was for the plan."""
@@ -58,11 +61,18 @@ class _Header(NamedTuple):
 
 
 def compile_program(program: Program) -> Launch:
-    return prepare(program, [Schedule(kernel) for kernel in program.kernels])
+    slots = list(program.buffers)
+
+    def new_buffer(dtype: DType, layout: Layout) -> int:
+        slots.append(Slot(dtype, layout))
+        return len(program.inputs) + len(slots) - 1
+
+    steps = [tiling for kernel in program.kernels for tiling in tilings(kernel, new_buffer)]
+    return prepare(program._replace(buffers=tuple(slots)), steps)
 
 
-def prepare(program: Program, schedules: Sequence[Schedule]) -> Launch:
-    """A function that checks and allocates for `program`, and runs `schedules`."""
+def prepare(program: Program, steps: Sequence[Tiling]) -> Launch:
+    """A function that checks and allocates for `program`, and runs `steps`."""
     tables, scale = Tables(), program.scale or 1
     written = program.written()
 
@@ -77,7 +87,7 @@ def prepare(program: Program, schedules: Sequence[Schedule]) -> Launch:
         )
 
     slots = [describe(index, slot) for index, slot in enumerate((*program.inputs, *program.buffers))]
-    jobs = [schedule.job(tables, scale) for schedule in schedules]
+    jobs = [write_job(tiling, tables, scale) for tiling in steps]
     apart = program.hazards()
     header = _Header(
         slots=tables.records(slots),
@@ -128,7 +138,8 @@ def _refuse_if(code: Code, condition: Value) -> None:
 def _launch(code: Code, owner: Value, args: Value, count: Value) -> None:
     header = fetch(code, _Header, _array(code, _python(code, "PyTuple_GetItem", owner, 0)).data)
     _refuse_if(code, count != header.input_count)
-    addresses = code.stack(header.slot_count * 8)
+    addresses = code.stack(header.slot_count * 8 + 8) + 8
+    code.store(addresses, IOTA * 8, 0)
     shape, scale = _read_inputs(code, header, args, addresses)
     _check_overlap(code, header, addresses, scale)
     everything = _allocate(code, header, addresses, shape, scale)

@@ -35,12 +35,18 @@ class _Tile(NamedTuple):
         offset = row * self.row_stride + column * self.column_stride
         return self.code.load(self.data, offset, f"u{self.itemsize}", lanes, mask)
 
+    def store(self, row: Value, column: Value, value: Value, mask: Value | None = None) -> None:
+        self.code.store(self.data, row * self.row_stride + column * self.column_stride, value, mask)
+
+    def recall(self, row: Value, column: Value, lanes: int = 1) -> Value:
+        return self.code.load(self.scratch, row * self.pitch + column * self.itemsize, f"u{self.itemsize}", lanes)
+
     def fill(self, row: Value, column: Value, value: Value) -> None:
         self.code.store(self.scratch, row * self.pitch + column * self.itemsize, value)
 
 
-def gather(itemsize: int, row_stride: int, column_stride: int, columns: int) -> int:
-    """The address of the mover that suits a layout."""
+def gather(itemsize: int, row_stride: int, column_stride: int, rows: int, columns: int) -> int:
+    """The address of the mover that fills scratch from such a layout."""
     vector = jit.host().vector_bytes
     narrow = (16 if columns * itemsize <= 16 else vector) // itemsize  # a wide store would straddle cache lines
     step, misfit = divmod(column_stride, itemsize)
@@ -48,15 +54,24 @@ def gather(itemsize: int, row_stride: int, column_stride: int, columns: int) -> 
         return _compile(_spread, itemsize, narrow)
     if column_stride == itemsize:
         return _compile(_copy, itemsize, narrow)
-    if row_stride == itemsize and abs(step) > max(SHUFFLED_STEPS):
-        return _compile(_transpose, itemsize, min(MAX_BLOCK, vector // itemsize))
     if step in SHUFFLED_STEPS and not misfit:
         return _compile(_pick, itemsize, vector // itemsize, step)
-    return _compile(_singly, itemsize)
+    if row_stride == itemsize and rows > 1:
+        return _transposer(itemsize, rows, outward=False)
+    return _compile(_singly, itemsize, False)
 
 
-def scatter(itemsize: int) -> int:
-    return _compile(_scatter, itemsize)
+def scatter(itemsize: int, row_stride: int, rows: int) -> int:
+    """The address of the mover that empties scratch into such a layout."""
+    if row_stride == itemsize and rows > 1:
+        return _transposer(itemsize, rows, outward=True)
+    return _compile(_singly, itemsize, True)
+
+
+def _transposer(itemsize: int, rows: int, outward: bool) -> int:
+    lanes = min(MAX_BLOCK, jit.host().vector_bytes // itemsize)
+    few = min(lanes, max(4, 1 << (rows - 1).bit_length())) if rows < lanes else 0
+    return _compile(_transpose, itemsize, lanes, few, outward)
 
 
 @jit.once
@@ -68,16 +83,12 @@ def _compile(emit: Callable[..., None], itemsize: int, *options: int) -> int:
     return jit.compile_function(body, 7).address
 
 
-def _singly(tile: _Tile) -> None:
+def _singly(tile: _Tile, outward: bool) -> None:
     with tile.code.count(0, tile.rows) as row, tile.code.count(0, tile.columns) as column:
-        tile.fill(row, column, tile.load(row, column))
-
-
-def _scatter(tile: _Tile) -> None:
-    code = tile.code
-    with code.count(0, tile.rows) as row, code.count(0, tile.columns) as column:
-        value = code.load(tile.scratch, row * tile.pitch + column * tile.itemsize, f"u{tile.itemsize}")
-        code.store(tile.data, row * tile.row_stride + column * tile.column_stride, value)
+        if outward:
+            tile.store(row, column, tile.recall(row, column))
+        else:
+            tile.fill(row, column, tile.load(row, column))
 
 
 def _by_vector(tile: _Tile, lanes: int, load: Callable[[Value, Value], Value]) -> None:
@@ -113,17 +124,32 @@ def _pick(tile: _Tile, lanes: int, step: int) -> None:
             tile.fill(row, rest, tile.load(row, rest))
 
 
-def _transpose(tile: _Tile, lanes: int) -> None:
-    code, half = tile.code, lanes // 2
-    weave = [lane // 2 + lane % 2 * lanes for lane in range(lanes)]
-    with code.when((tile.rows < lanes) | (tile.columns < lanes)):
-        _singly(tile)
+def _transpose(tile: _Tile, lanes: int, few: int, outward: bool) -> None:
+    """In square blocks, of which the last ones overlap. A tile with at most `few` rows is one masked block high."""
+    code = tile.code
+    with code.when((tile.rows < (1 if few else lanes)) | (tile.columns < lanes)):
+        _singly(tile, outward)
         code.finish()
-    with code.count(0, tile.columns, lanes) as left, code.count(0, tile.rows, lanes) as top:
-        top, left = smaller(top, tile.rows - lanes), smaller(left, tile.columns - lanes)  # the last blocks overlap
-        block = [tile.load(top, left + i, lanes) for i in range(lanes)]
-        for _ in range(lanes.bit_length() - 1):
-            pairs = zip(block[:half], block[half:], strict=True)
-            block = [a.shuffle([lane + start for lane in weave], b) for a, b in pairs for start in (0, half)]
-        for i, vector in enumerate(block):
-            tile.fill(top + i, left, vector)
+    mask = code.first_lanes(tile.rows, lanes, tile.itemsize) if few else None
+    with code.count(0, tile.columns, lanes) as left, code.count(0, 1 if few else tile.rows, lanes) as top:
+        top, left = top if few else smaller(top, tile.rows - lanes), smaller(left, tile.columns - lanes)
+        rows = [smaller(top + i, tile.rows - 1) for i in range(few)] or [top + i for i in range(lanes)]
+        if outward:
+            block = [tile.recall(row, left, lanes) for row in rows]
+            for i, vector in enumerate(_turned(block * (lanes // len(rows)))):
+                tile.store(top, left + i, vector, mask)
+        else:
+            block = _turned([tile.load(top, left + i, lanes, mask) for i in range(lanes)])
+            for row, vector in reversed(
+                list(zip(rows, block, strict=False))
+            ):  # spare vectors go first, to the last row
+                tile.fill(row, left, vector)
+
+
+def _turned(block: list[Value]) -> list[Value]:
+    lanes, half = len(block), len(block) // 2
+    weave = [lane // 2 + lane % 2 * lanes for lane in range(lanes)]
+    for _ in range(lanes.bit_length() - 1):
+        pairs = zip(block[:half], block[half:], strict=True)
+        block = [a.shuffle([lane + start for lane in weave], b) for a, b in pairs for start in (0, half)]
+    return block

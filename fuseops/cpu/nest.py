@@ -1,58 +1,87 @@
-"""The SIMD loop nest around a Composite. It computes one tile: some rows, in each of which elements are adjacent."""
+"""What the SIMD loop nests share. A nest computes one tile, whose elements are adjacent from column to column."""
 
 from __future__ import annotations
 
-import functools
-import operator
+from collections.abc import Callable
 from enum import Enum
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
-from fuseops.cpu import jit, tuning
+from fuseops.cpu import tuning
 from fuseops.cpu.code import Code, smaller
 from fuseops.cpu.records import Word, fetch
+from fuseops.fusion.sweeps import RowPlan, Sweep, plan_row
 from fuseops.scalar.composite import Composite
-from fuseops.scalar.value import DType, Machine, Value, select
+from fuseops.scalar.flow import Variable
+from fuseops.scalar.reduction import Reduction, State
+from fuseops.scalar.value import DType, Machine, Operand, Value, select
 
 MAX_LANES = 64
+SLOT_BYTES = 8
+"""Room in row scratch for one part of a total."""
+
+Values: TypeAlias = dict[int, Value]
 
 
 class Level(Enum):
-    """How often an operand changes."""
+    """Which of a tile's indices an operand changes with."""
 
-    TILE = "tile"
-    ROW = "row"
-    ELEMENT = "element"
+    TILE = (False, False)
+    ROW = (True, False)
+    COLUMN = (False, True)
+    ELEMENT = (True, True)
+
+    def __init__(self, by_row: bool, by_column: bool) -> None:
+        self.by_row, self.by_column = by_row, by_column
+
+
+class Load(NamedTuple):
+    level: Level
+    dtype: DType
+    is_iota: bool
 
 
 class Cursor(NamedTuple):
-    """Where a kernel finds an operand."""
+    """Where a kernel finds an operand. An iota's address is its first value, and only it uses the column stride."""
 
     address: Word
     row_stride: Word
+    column_stride: Word
 
 
 class Nest(NamedTuple):
-    """All that decides a kernel's code: the body, and the level and stored dtype of each load."""
+    """All that decides a kernel's code. Reductions fold along a tile's rows, or with `across` down its columns."""
 
     body: Composite
-    loads: tuple[tuple[Level, DType], ...]
+    loads: tuple[Load, ...]
+    stores: tuple[Level, ...]
+    across: bool = False
+    keeps: bool = False
+
+    def swept(self, level: Level) -> bool:
+        return level.by_row if self.across else level.by_column
+
+    def plan(self) -> RowPlan:
+        loads, stores = [self.swept(load.level) for load in self.loads], list(map(self.swept, self.stores))
+        return plan_row(self.body, loads, stores, self.keeps)
+
+    def width(self, plan: RowPlan) -> int:
+        """The size of the widest value in the sweeps."""
+        outputs = self.body.outputs
+        swept = [
+            p for sweep in plan.sweeps for p in (*sweep.values, *sweep.reductions, *(outputs[i] for i in sweep.stores))
+        ]
+        return max(self.body.dtypes[position].itemsize for position in swept)
+
+    def scratch_bytes(self, plan: RowPlan, rows: int, columns: int) -> int:
+        """Room for the kept values, and with `across` for each column's totals."""
+        kept = sum(self.body.dtypes[position].itemsize for position in plan.kept)
+        totals = 2 * SLOT_BYTES * sum(len(sweep.reductions) for sweep in plan.sweeps)
+        return padded(columns) * (kept * rows + totals if self.across else kept)
 
 
-def widest(body: Composite, varying: list[bool]) -> int:
-    """The size of the widest value that changes from element to element, given which inputs do."""
-    varies = list(varying)
-    for step in body.steps:
-        varies.append(any(isinstance(arg, int) and varies[arg] for arg in step.args))
-    sizes = [dtype.itemsize for ref, dtype in enumerate(body.dtypes) if varies[ref] or ref in body.outputs]
-    return max(sizes)
-
-
-@jit.once
-def compile_nest(nest: Nest) -> jit.Native:
-    """`kernel(cursors, rows, columns, stream)`, where the cursors are those of the loads and then of the stores."""
-    native = jit.compile_function(functools.partial(_emit, nest), 4)
-    jit.counts.compiled += 1
-    return native
+def padded(columns: Operand) -> Word:
+    """Columns of scratch, so that a masked step can store whole vectors there."""
+    return (columns + MAX_LANES - 1) // MAX_LANES * MAX_LANES
 
 
 def lane_counts(machine: Machine, itemsize: int) -> tuple[int, int]:
@@ -61,57 +90,124 @@ def lane_counts(machine: Machine, itemsize: int) -> tuple[int, int]:
     return lanes, min(MAX_LANES, lanes * tuning.INTERLEAVE)
 
 
-def _emit(nest: Nest, code: Code, table: Value, rows: Value, columns: Value, stream: Value) -> None:
-    body, loads = nest
-    cursors = [fetch(code, Cursor, table, index) for index in range(len(loads) + len(body.outputs))]
-    sizes = [body.dtypes[ref].itemsize for ref in body.outputs]
-    width = widest(body, [level is Level.ELEMENT for level, _ in loads])
-    lanes, wide = lane_counts(code.machine, width)
-    alignments = [min(code.machine.vector_bytes, wide * size) for size in sizes]
+class Lanes(NamedTuple):
+    """The columns of one step."""
 
-    def compute(
-        level: Level, known: dict[int, Value], at: list[Value], column: Value, count: int, mask: Value | None = None
-    ) -> dict[int, Value]:
-        fresh = {
-            index: code.load(at[index], column * dtype.itemsize, dtype, count, mask)
-            for index, (own, dtype) in enumerate(loads)
-            if own is level
-        }
-        return body.emit_known(code, known | fresh)
+    column: Value
+    width: int
+    mask: Value | None = None
 
-    zero = code.word(0)
-    per_tile = compute(Level.TILE, {}, [cursor.address for cursor in cursors], zero, 1)
-    with code.count(0, rows) as row:
-        at = [cursor.address + row * cursor.row_stride for cursor in cursors]
-        per_row = compute(Level.ROW, per_tile, at, zero, 1)
-        targets = at[len(loads) :]
 
-        def results(column: Value, count: int, mask: Value | None = None) -> list[tuple[Value, Value, Value]]:
-            values = compute(Level.ELEMENT, per_row, at, column, count, mask)
-            stores = zip(targets, sizes, body.outputs, strict=True)
-            return [(target, column * size, values[ref].splat(count)) for target, size, ref in stores]
+class Tile:
+    """The state and the steps that both nests use as they emit `kernel(cursors, rows, columns, stream, scratch)`."""
 
-        head = select(columns < tuning.ALIGNED_ROW, 0, (-targets[0] & (alignments[0] - 1)) // sizes[0])
-        askew = ((t + head * size) & (a - 1) for t, size, a in zip(targets, sizes, alignments, strict=True))
-        streaming = (stream != 0) & (functools.reduce(operator.or_, askew) == 0)
+    def __init__(
+        self, nest: Nest, code: Code, table: Value, rows: Value, columns: Value, stream: Value, scratch: Value
+    ):
+        self.nest, self.body, self.plan, self.code = nest, nest.body, nest.plan(), code
+        self.rows, self.columns, self.stream, self.scratch = rows, columns, stream, scratch
+        self.cursors = [fetch(code, Cursor, table, index) for index in range(len(nest.loads) + len(nest.stores))]
+        self.width = nest.width(self.plan)
+        self.lanes, self.wide = lane_counts(code.machine, self.width)
+        self.point = Lanes(code.word(0), 1)
+        self._kept: dict[int, Value] = {}
+        for position in self.plan.kept:
+            self._kept[position] = self.reserve(self.body.dtypes[position].itemsize * (rows if nest.across else 1))
 
-        # Two rounds share one copy of the masked step: the head and the main loop, and then the tail.
+    def reserve(self, size: Operand) -> Value:
+        """Scratch memory of `size` bytes for each column."""
+        start, self.scratch = self.scratch, self.scratch + padded(self.columns) * size
+        return start
+
+    def address(self, index: int, row: Operand) -> Value:
+        cursor = self.cursors[index]
+        return cursor.address + row * cursor.row_stride
+
+    def load(self, index: int, row: Operand, lanes: Lanes) -> Value:
+        level, dtype, is_iota = self.nest.loads[index]
+        column, count, mask = lanes if level.by_column else self.point
+        if not is_iota:
+            return self.code.load(self.address(index, row), column * dtype.itemsize, dtype, count, mask)
+        step = self.cursors[index].column_stride
+        first = (self.address(index, row) + column * step).astype(dtype)
+        return first if count == 1 else first + self.code.vector(range(count), dtype) * step.astype(dtype)
+
+    def hoist(self, known: Values, level: Level, row: Operand, lanes: Lanes) -> Values:
+        """Add the loads of one level, and what follows from them without a sweep."""
+        loads = {i: self.load(i, row, lanes) for i, load in enumerate(self.nest.loads) if load.level is level}
+        return self.body.emit_known(self.code, known | loads, self.plan.per_row)
+
+    def elements(self, sweep: Sweep, known: Values, row: Value, lanes: Lanes) -> Values:
+        """A sweep's values at one step. Those that a later sweep recalls are kept."""
+        code, dtypes = self.code, self.body.dtypes
+        at = lanes.column + (row * padded(self.columns) if self.nest.across else 0)
+        fresh = {p: self.load(p, row, lanes) for p in sweep.values if p < len(self.nest.loads)}
+        fresh |= {p: code.load(self._kept[p], at * dtypes[p].itemsize, dtypes[p], lanes.width) for p in sweep.recalled}
+        values = self.body.emit_known(code, known | fresh, sweep.values)
+        for position in sweep.values:
+            if position in self._kept and position not in sweep.recalled:
+                code.store(self._kept[position], at * dtypes[position].itemsize, values[position].splat(lanes.width))
+        return values
+
+    def targets(
+        self, outputs: list[int], values: Values, row: Operand, lanes: Lanes
+    ) -> list[tuple[Value, Value, Value]]:
+        """The address, offset and value of each of these stores."""
+        found = [(self.address(len(self.nest.loads) + i, row), values[self.body.outputs[i]]) for i in outputs]
+        return [(address, lanes.column * value.dtype.itemsize, value.splat(lanes.width)) for address, value in found]
+
+    def store(self, outputs: list[int], values: Values, row: Operand, lanes: Lanes) -> None:
+        for target in self.targets(outputs, values, row, lanes):
+            self.code.store(*target, lanes.mask)
+
+    def row_outputs(self) -> list[int]:
+        return [index for index, level in enumerate(self.nest.stores) if not self.nest.swept(level)]
+
+    def masked(self, column: Variable, stop: Value, step: Callable[[Lanes], None]) -> None:
+        with self.code.repeat(lambda: column.value < stop):
+            step(Lanes(column.value, self.lanes, self.code.first_lanes(stop - column.value, self.lanes, self.width)))
+            column.value = smaller(column.value + self.lanes, stop)
+
+    def span(self, step: Callable[[Lanes], None], head: Operand = 0) -> None:
+        """Take all the columns in steps. The main loop starts at column `head`."""
+        code = self.code
         column, stop = code.variable(0), code.variable(head)
-        with code.repeat(lambda: column.value < columns):
-            with code.repeat(lambda: column.value < stop.value):
-                mask = code.first_lanes(stop.value - column.value, lanes, width)
-                for store in results(column.value, lanes, mask):
-                    code.store(*store, mask)
-                column.value = smaller(column.value + lanes, stop.value)
-            with code.repeat(lambda: column.value <= columns - wide):
-                stores = results(column.value, wide)
-                with code.branch(streaming) as (past_cache, cached):
-                    with past_cache:
-                        for store in stores:
-                            code.stream(*store)
-                    with cached:
-                        for store in stores:
-                            code.store(*store)
-                column.value += wide
-            stop.value = columns
-    code.finish()
+        # Two rounds share one copy of the masked step: the head and the main loop, and then the tail.
+        with code.repeat(lambda: column.value < self.columns):
+            self.masked(column, stop.value, step)
+            with code.repeat(lambda: column.value <= self.columns - self.wide):
+                step(Lanes(column.value, self.wide))
+                column.value += self.wide
+            stop.value = self.columns
+
+
+class Accumulator:
+    """The state of one reduction, in registers."""
+
+    def __init__(self, tile: Tile, position: int, lanes: int) -> None:
+        op, args, _ = tile.body.step(position)
+        assert isinstance(op, Reduction)
+        dtypes = [tile.body.dtypes[arg] if isinstance(arg, int) else arg.dtype for arg in args]
+        self.tile, self.position, self.op = tile, position, op
+        pairs = zip(op.identity(dtypes), dtypes, strict=True)
+        self.identity: State = tuple(tile.code.constant(number, dtype).splat(lanes) for number, dtype in pairs)
+        self.parts = Variables(self.identity)
+
+    def add(self, values: Values, mask: Value | None = None) -> None:
+        state = self.parts.state
+        new = self.op.add(state, tuple(self.tile.body.arguments(self.tile.code, self.position, values)))
+        self.parts.state = new if mask is None else tuple(select(mask, a, b) for a, b in zip(new, state, strict=True))
+
+
+class Variables:
+    def __init__(self, first: State) -> None:
+        self._parts = [Variable(part) for part in first]
+
+    @property
+    def state(self) -> State:
+        return tuple(part.value for part in self._parts)
+
+    @state.setter
+    def state(self, new: State) -> None:
+        for part, value in zip(self._parts, new, strict=True):
+            part.value = value

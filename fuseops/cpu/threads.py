@@ -15,8 +15,8 @@ from typing import NamedTuple
 from fuseops.cpu import capi, tuning
 from fuseops.cpu.code import Code, smaller
 from fuseops.cpu.driver import SHARE_BYTES, Frame, deal
+from fuseops.cpu.jobs import Job
 from fuseops.cpu.records import Word, fetch, fields
-from fuseops.cpu.schedule import Job
 from fuseops.scalar.value import Operand, Value
 
 _PAUSE = {"x86_64": "pause", "amd64": "pause", "aarch64": "isb", "arm64": "isb"}.get(platform.machine().lower(), "")

@@ -18,6 +18,24 @@ ALIGNED_ROW = 512
 STREAM_BYTES = 24 << 20
 """Results this large will not stay in a cache, so they are stored without reading the old contents first."""
 
+BLOCK_STEPS = 16
+"""Elements that an accumulator adds before it is carried into a total. NumPy's pairwise sum adds as many in a row."""
+SHORT_ROW_VECTORS = 2
+"""Up to this many vectors long, a row costs less to transpose than to fold across its lanes."""
+PIECE_BYTES = 64 << 10
+"""What a piece of a split row reads. Its partial result is then too small to matter."""
+STRIP_BYTES = 4 << 10
+"""The widest strip of rows that are folded side by side. Their totals stay in the first-level cache."""
+MIN_STRIP_BYTES = 256
+ROW_CACHE_BYTES = 2 << 20
+"""What several sweeps can read from a core's caches. A longer row is split, and read once for each sweep."""
+ROW_SCRATCH_BYTES = 512 << 10
+"""The most stack that a tile may use."""
+ENOUGH_TILES = 32
+"""Rows are split if there are fewer than this, so that all threads have work. It must not depend on their number."""
+FEW_TILES = 4
+"""The same, where splitting would compute expensive values twice."""
+
 SCRATCH_BYTES = 16 << 10
 """Staged operands stay in the first-level cache, beside those that are read in place."""
 TRANSPOSE_SCRATCH_BYTES = 64 << 10

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ctypes
+import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,57 +12,88 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fuseops.cpu import capi, jit, launcher
-from fuseops.cpu.code import Code
+from fuseops.cpu.code import Code, smaller
 from fuseops.cpu.launcher import Launch
-from fuseops.fusion.program import Access, Kernel, Program, Slot
+from fuseops.fusion.kernel import IOTA, Access, Kernel
+from fuseops.fusion.program import Program, Slot
 from fuseops.scalar.composite import Composite
-from fuseops.scalar.value import Value
+from fuseops.scalar.value import DType, Value
+
+_CHUNK = 512
 
 
 @jit.once
 def compile_ufunc(*loops: Composite) -> np.ufunc:
-    """A ufunc with a loop for each Composite. It reports no floating-point errors.
-
-    Branch-free math sets the processor's error flags in lanes whose values it then discards, and NumPy would turn
-    those into warnings. So each loop is wrapped in one that clears the flags.
-    """
+    """A ufunc with a loop for each Composite. It reports no floating-point errors."""
     ufunc = jit.compile_ufunc(loops)
     jit.counts.compiled += 1
     replace = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, *[ctypes.c_void_p] * 3)(capi.REPLACE_LOOP)
     for signature in ufunc.types:
-        numbers = [np.dtype(char).num for char in signature.replace("->", "")]
+        dtypes = [np.dtype(char) for char in signature.replace("->", "")]
         original = capi.forever(8)
-        replace(ufunc, _quiet_loop(original), (ctypes.c_int * len(numbers))(*numbers), original)
+        guarded = jit.compile_function(functools.partial(_guard_loop, original, dtypes), 4).address
+        replace(ufunc, guarded, (ctypes.c_int * len(dtypes))(*(dtype.num for dtype in dtypes)), original)
     return ufunc
 
 
-def _quiet_loop(original: int) -> int:
-    def body(code: Code, *args: Value) -> None:
-        code.invoke(code.load(original), *args)
-        code.finish(code.invoke(capi.CLEAR_FLOAT_ERRORS))
+def _guard_loop(
+    original: int, dtypes: list[DType], code: Code, pointers: Value, counts: Value, steps: Value, data: Value
+) -> None:
+    """Wraps Numba's loop, whose address is stored at `original`, to mend two things.
 
-    return jit.compile_function(body, 4).address
+    Where its inputs are contiguous, Numba stores contiguously whatever the output's step, so such an output goes
+    through scratch memory. And branch-free math sets the processor's error flags in lanes that it then discards,
+    which NumPy would turn into warnings, so they are cleared.
+    """
+    loop, count, last = code.load(original), code.load(counts), 8 * (len(dtypes) - 1)
+    unit = [code.load(steps, 8 * index) == dtype.itemsize for index, dtype in enumerate(dtypes)]
+    with code.branch(functools.reduce(operator.and_, unit[:-1]) & ~unit[-1]) as (misled, sound):
+        with sound:
+            code.invoke(loop, pointers, counts, steps, data)
+        with misled, code.count(0, count, _CHUNK) as start:
+            scratch, chunk, length = code.stack(8 * _CHUNK), code.stack(last + 8), code.stack(8)
+            unit_steps = code.stack(last + 8)  # right even once Numba does look at the output's step
+            for index, dtype in enumerate(dtypes):
+                code.store(unit_steps, 8 * index, dtype.itemsize)
+                code.store(chunk, 8 * index, code.load(pointers, 8 * index) + start * dtype.itemsize)
+            code.store(chunk, last, scratch)
+            code.store(length, 0, smaller(count - start, _CHUNK))
+            code.invoke(loop, chunk, length, unit_steps, data)
+            with code.count(0, code.load(length)) as element:
+                value = code.load(scratch, element * dtypes[-1].itemsize, f"u{dtypes[-1].itemsize}")
+                code.store(code.load(pointers, last), (start + element) * code.load(steps, last), value)
+    code.finish(code.invoke(capi.CLEAR_FLOAT_ERRORS))
+
+
+def takes(kernel: Kernel) -> bool:
+    """Whether a kernel is elementwise in its loads. Any other runs as a loop nest."""
+    return not kernel.inner and bool(kernel.loads) and all(load.slot != IOTA for load in kernel.loads)
 
 
 def compile_program(program: Program) -> Launch:
     allocate = launcher.prepare(program._replace(results=len(program.buffers)), ())
-    slots = (*program.inputs, *program.buffers)
-    steps = [
-        (compile_ufunc(kernel.body.only(index)), [_operand(slots, access) for access in (*kernel.loads, store)])
-        for kernel in program.kernels
-        for index, store in enumerate(kernel.stores)
-    ]
+    steps = [_step((*program.inputs, *program.buffers), kernel) for kernel in program.kernels]
 
     def launch(*inputs: Any) -> tuple[Any, ...] | None:
         buffers = allocate(*inputs)
         if buffers is None:
             return None
-        values = inputs + buffers
-        for ufunc, operands in steps:
-            ufunc(*[operand(values) for operand in operands])
+        for step in steps:
+            step(*inputs, *buffers)
         return buffers[: program.results]
 
     return launch
+
+
+def _step(slots: tuple[Slot, ...], kernel: Kernel) -> Callable[..., object]:
+    """A function of every slot's value that runs the kernel."""
+    if not takes(kernel):
+        return launcher.compile_program(Program(slots, (), 0, (kernel,)))
+    calls = [
+        (compile_ufunc(kernel.body.only(index)), [_operand(slots, access) for access in (*kernel.loads, store)])
+        for index, store in enumerate(kernel.stores)
+    ]
+    return lambda *values: [ufunc(*[operand(values) for operand in operands]) for ufunc, operands in calls]
 
 
 def _operand(slots: Sequence[Slot], access: Access) -> Callable[[Sequence[Any]], NDArray[Any]]:

@@ -1,6 +1,6 @@
 """Decides which values are stored. Every other value is computed inside each kernel that uses it.
 
-One sweep runs from the outputs to the inputs, so all the uses of a node are known when it is reached. A group's
+One pass runs from the outputs to the inputs, so all the uses of a node are known when it is reached. A group's
 depth counts the kernels that must run after it. A stored value joins a group deeper than any that loads it, so the
 groups form no cycle.
 """
@@ -11,7 +11,8 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from fuseops.graph.layout import Layout, Shape, through
+from fuseops.fusion.domain import Domain, Home, Use, operands, plain_home, row_homes
+from fuseops.graph.layout import Layout
 from fuseops.graph.node import Form, Node
 
 CHEAP = 10
@@ -20,11 +21,10 @@ MAX_COST = 1200
 """A kernel that does more than this many additions' worth of work takes over half a second to compile."""
 MAX_OPERANDS = 48
 """A ufunc takes 64 operands, and the last op that is let in may bring a few."""
+REDUCTION_COST = 100
+"""What a reduction's loops add to the time that a kernel takes to compile."""
 LONG_ROW = 128
 """Work that is done once for a row of at least this length is lost in the row's own."""
-
-Use: TypeAlias = tuple[Node, Layout]
-"""A node that is no view, and the window on it that a group's loops sweep."""
 
 
 @dataclass(eq=False)
@@ -32,8 +32,8 @@ class Group:
     """The values that one kernel computes."""
 
     depth: int
-    shape: Shape
-    stores: list[Node] = field(default_factory=list)
+    domain: Domain
+    stores: list[Use] = field(default_factory=list)
     computed: dict[Use, list[Use]] = field(default_factory=dict)
     """The operands of each value, with users before what they use."""
     loaded: dict[Use, None] = field(default_factory=dict)
@@ -44,99 +44,95 @@ class Group:
     def full(self) -> bool:
         return self.cost > MAX_COST or len(self.loaded) + len(self.stores) > MAX_OPERANDS
 
-    def compute(self, use: Use, operands: list[Use]) -> None:
-        self.loaded.pop(use, None)
-        self.computed[use] = operands
-        self.cost += use[0].detail.cost
-        self.loaded.update((operand, None) for operand in operands if operand[0].form is not Form.CONSTANT)
 
-
-def whole(node: Node) -> Layout:
-    """The window that sweeps all of a computed node in memory order."""
-    return node.layout.transposed(node.layout.order()).squeezed()
+_User: TypeAlias = tuple[Group, Layout]
 
 
 def partition(nodes: list[Node], outputs: set[Node]) -> list[Group]:
     """The groups that store `outputs`, in the order in which they run. `nodes` has operands before their users."""
-    work = _work_beneath(nodes)
-    uses: dict[Node, dict[tuple[Group, Layout], None]] = defaultdict(dict)
-    groups: list[Group] = []
-    open_groups: dict[tuple[int, Shape], Group] = {}
+    work, homes = _work_beneath(nodes), row_homes(nodes)
+    uses: dict[Node, dict[_User, None]] = defaultdict(dict)
+    groups: dict[tuple[int, Domain], Group] = {}
 
-    def compute(group: Group, node: Node, window: Layout, operands: list[Use]) -> None:
-        group.compute((node, window), operands)
-        for operand, part in operands:
-            uses[operand][group, part] = None
+    def compute(group: Group, node: Node, window: Layout, reads: list[Use] | None) -> None:
+        assert node.op and reads is not None
+        group.loaded.pop((node, window), None)
+        group.computed[node, window] = reads
+        group.cost += REDUCTION_COST if node.form is Form.REDUCE else node.op.cost
+        for operand, part in reads:
+            if operand.form is not Form.CONSTANT:
+                group.loaded[operand, part] = uses[operand][group, part] = None
 
     for node in reversed(nodes):
-        if node.form is not Form.MAP or not node.layout.size:
+        if not node.op or not node.layout.size:
             continue
-        users, own = list(uses.pop(node, ())), whole(node)
-        cut = None
+        users, cut = list(uses.pop(node, ())), None
         if node not in outputs:
             cut = _reason_to_store(node, users, work[node])
-            inlined = [] if cut else [_operands(node, window) for _, window in users]
-            if None in inlined:
-                cut = "is reshaped in a way that its operands cannot be"
+            reads = [] if cut else [operands(node, group.domain, window) for group, window in users]
+            if None in reads:
+                cut = _MISFITS[node.form]
             if not cut:
-                for (group, window), operands in zip(users, inlined, strict=True):
-                    compute(group, node, window, operands or [])
+                for (group, window), each in zip(users, reads, strict=True):
+                    compute(group, node, window, each)
                 continue
 
-        depth = max((group.depth + (window != own) for group, window in users), default=0)
-        while (home := open_groups.get((depth, own.shape))) and home.full:
+        domain, own = _user_as_home(node, users) or homes.get(node) or plain_home(node)
+        depth = max((group.depth + ((group.domain, window) != (domain, own)) for group, window in users), default=0)
+        while (home := groups.setdefault((depth, domain), Group(depth, domain))).full:
             depth += 1
-        if any(group.depth == depth and group is not home for group, _ in users):
-            depth += 1
-            home = open_groups.get((depth, own.shape))
-        if not home or home.full:
-            groups.append(home := Group(depth, own.shape))
-            open_groups[depth, own.shape] = home
-        home.stores.append(node)
-        compute(home, node, own, _operands(node, own) or [])
+        home.stores.append((node, own))
+        compute(home, node, own, operands(node, domain, own))
         if cut:
-            home.cuts.append(f"{node.detail.name} is stored: it {cut}")
-    return sorted(groups, key=lambda group: -group.depth)
+            home.cuts.append(f"{node.op.name} is stored: it {cut}")
+    return sorted(groups.values(), key=lambda group: -group.depth)
+
+
+_MISFITS = {
+    Form.MAP: "is reshaped in a way that its operands cannot be",
+    Form.REDUCE: "folds other axes than the kernel that uses it",
+}
+
+
+def _user_as_home(node: Node, users: list[_User]) -> Home | None:
+    """The loops of the first kernel that uses the node, if they can store it on the way."""
+    if not users:
+        return None
+    group, window = max(users, key=lambda user: user[0].depth)
+    fits = group.domain.covers(node, window) and operands(node, group.domain, window) is not None
+    return (group.domain, window) if fits else None
 
 
 def _work_beneath(nodes: list[Node]) -> dict[Node, int]:
-    """For each node, the cost of computing an element from the inputs, counted up to just past CHEAP."""
+    """For each node, the cost of computing an element from the inputs, counted up to just past CHEAP.
+
+    A reduction is computed once or stored, so it adds nothing to what is computed from it.
+    """
     work: dict[Node, int] = {}
     for node in nodes:
-        own = node.detail.cost if node.form is Form.MAP else 0
-        work[node] = min(CHEAP + 1, own + sum(work[arg] for arg in set(node.args) if arg.shape))
+        beneath = sum(work[arg] for arg in set(node.args) if arg.shape and arg.form is not Form.REDUCE)
+        work[node] = min(CHEAP + 1, (node.op.cost if node.op else 0) + beneath)
     return work
 
 
-def _reason_to_store(node: Node, users: list[tuple[Group, Layout]], work: int) -> str | None:
+def _reason_to_store(node: Node, users: list[_User], work: int) -> str | None:
     if any(group.full for group, _ in users):
         return "would make the next kernel too large to compile quickly"
-    if work <= CHEAP or not node.shape:
+    if node.form is Form.MAP and (work <= CHEAP or not node.shape):
         return None
     if len(users) > 1:
         return "is expensive, and is used at more than one place or in more than one kernel"
-    if any(_repeats(window) for _, window in users):
+    if node.form is Form.MAP and any(_repeats(group.domain, window) for group, window in users):
         return "is expensive, and a broadcast would repeat it"
     return None
 
 
-def _repeats(window: Layout) -> bool:
-    """Whether a sweep computes some element again. The loop nest hoists what stays the same along a row."""
+def _repeats(domain: Domain, window: Layout) -> bool:
+    """Whether the loops compute some element again. A nest hoists what stays the same along a row."""
     shape, strides = window.shape, window.strides
-    if not any(strides):
+    if not any(strides) or domain.is_per_row(window):
         return False
     along_row = 1
-    while not strides[-1]:
+    while not strides[-1] and not domain.inner:
         along_row, shape, strides = along_row * shape[-1], shape[:-1], strides[:-1]
     return 0 in strides or 1 < along_row < LONG_ROW
-
-
-def _operands(node: Node, window: Layout) -> list[Use] | None:
-    point = Layout(window.shape, (0,) * len(window.shape))
-    operands = []
-    for arg in node.args:
-        part = through(window, node.layout, arg.layout) if arg.shape else point._replace(offset=arg.layout.offset)
-        if part is None:
-            return None
-        operands.append((arg.base, part))
-    return operands

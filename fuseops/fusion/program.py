@@ -1,14 +1,16 @@
-"""The loop IR that every target runs: kernels over numbered slots, which are the inputs and then the buffers."""
+"""What every target runs: kernels over numbered slots, which are the inputs and then the buffers."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from typing import NamedTuple
 
-from fuseops.fusion.partition import Group, Use, partition, whole
-from fuseops.graph.layout import Layout, Shape, merged
+from fuseops.fusion.domain import Use
+from fuseops.fusion.kernel import IOTA, Access, Kernel
+from fuseops.fusion.partition import Group, partition
+from fuseops.graph.layout import Layout, through
 from fuseops.graph.node import Form, Graph, Node
-from fuseops.scalar.composite import Builder, Composite, Ref
+from fuseops.scalar.composite import Builder, Ref
 from fuseops.scalar.value import DType
 
 
@@ -20,24 +22,6 @@ class Slot(NamedTuple):
     is_number: bool = False
 
 
-class Access(NamedTuple):
-    """The window on a slot that a kernel's loops sweep."""
-
-    slot: int
-    dtype: DType
-    window: Layout
-
-
-class Kernel(NamedTuple):
-    """For each index in `shape`: `body` takes an element of each load, and gives one for each store."""
-
-    shape: Shape
-    body: Composite
-    loads: tuple[Access, ...]
-    stores: tuple[Access, ...]
-    cuts: tuple[str, ...] = ()
-
-
 class Program(NamedTuple):
     """Kernels in the order in which they run. The first `results` buffers are handed to the caller."""
 
@@ -46,7 +30,7 @@ class Program(NamedTuple):
     results: int
     kernels: tuple[Kernel, ...]
     scale: int = 0
-    """If not 0, the size of every array that has axes. They share a shape, and the program runs at any other too."""
+    """If not 0, the size of each array that has axes. They share a shape, and the program runs at any other too."""
 
     def written(self) -> set[int]:
         """The inputs that kernels store into."""
@@ -60,9 +44,9 @@ class Program(NamedTuple):
         accesses = [access for kernel in self.kernels for access in (*kernel.loads, *kernel.stores)]
         written, windows = self.written(), defaultdict(set)
         for access in accesses:
-            if access.slot < len(self.inputs) and not self.inputs[access.slot].is_number:
+            if 0 <= access.slot < len(self.inputs) and not self.inputs[access.slot].is_number:
                 windows[access.slot].add((access.window, access.dtype.itemsize))
-        in_step = len(self.kernels) == 1 and len(self.kernels[0].stores) == 1
+        in_step = len(self.kernels) == 1 and len(self.kernels[0].stores) == 1 and not self.kernels[0].inner
         return [(a, b, in_step and windows[a] == windows[b]) for a in written for b in windows if a != b]
 
 
@@ -71,7 +55,7 @@ Destinations = tuple[tuple[int, int], ...]
 
 
 def plan(graph: Graph, destinations: Destinations = (), any_size: bool = False) -> Program:
-    """Fuse a graph whose outputs are maps. Equal outputs are computed once, and each gets memory of its own.
+    """Fuse a graph whose outputs are computed. Equal outputs are computed once, and each gets memory of its own.
 
     `any_size` says that the graph would have been the same for arrays of another shape.
     """
@@ -79,6 +63,7 @@ def plan(graph: Graph, destinations: Destinations = (), any_size: bool = False) 
     inputs = [node for node in nodes if node.form in (Form.ARRAY, Form.SCALAR)]
     slots = [Slot(node.dtype, node.layout, node.form is Form.SCALAR) for node in inputs]
     homes = defaultdict(list, {node: [node.detail] for node in inputs})
+    homes.update((node, [IOTA]) for node in nodes if node.form is Form.IOTA)
     written = dict(destinations)
     for position, row in enumerate(graph.outputs):
         node = nodes[row]
@@ -90,16 +75,16 @@ def plan(graph: Graph, destinations: Destinations = (), any_size: bool = False) 
     groups = partition(nodes, {nodes[row] for row in graph.outputs})
     last_reader = {node: group for group in groups for node, _ in group.loaded}
     spare: dict[Slot, list[int]] = defaultdict(list)
-    kernels = []
+    kernels: list[Kernel] = []
     for group in groups:
-        for node in group.stores:
+        for node, _ in group.stores:
             if not homes[node]:
                 slot = Slot(node.dtype, node.layout)
                 if not spare[slot]:
                     spare[slot].append(len(slots))
                     slots.append(slot)
                 homes[node].append(spare[slot].pop())
-        kernels.append(_kernel(group, homes, slots))
+        kernels += _kernel(group, homes, slots).simplified()
         for node in dict.fromkeys(node for node, _ in group.loaded):
             home = homes[node][0]
             if last_reader[node] is group and home >= len(inputs) + results:
@@ -111,10 +96,12 @@ def plan(graph: Graph, destinations: Destinations = (), any_size: bool = False) 
 def _common_size(nodes: list[Node], kernels: list[Kernel]) -> int:
     """The size of all the arrays, if they have one shape in C order and every kernel is one flat loop over it."""
     arrays = [node for node in nodes if node.shape]
-    if not arrays or arrays[0].layout.size < 2 or not all(kernel.shape for kernel in kernels):
+    if not arrays or arrays[0].layout.size < 2 or not all(kernel.shape and not kernel.inner for kernel in kernels):
         return 0
     alike = all(
-        node.form is not Form.VIEW and node.shape == arrays[0].shape and node.layout.is_contiguous(node.dtype.itemsize)
+        node.form in (Form.ARRAY, Form.MAP)
+        and node.shape == arrays[0].shape
+        and node.layout.is_contiguous(node.dtype.itemsize)
         for node in arrays
     )
     return arrays[0].layout.size if alike else 0
@@ -127,15 +114,16 @@ def _kernel(group: Group, homes: dict[Node, list[int]], slots: list[Slot]) -> Ke
     computed: dict[Use, int] = {}
     for use, operands in reversed(group.computed.items()):
         args = [node.detail if node.form is Form.CONSTANT else refs[node, window] for node, window in operands]
-        refs[use] = computed[use] = builder.step(use[0].detail, args, use[0].dtype)
+        assert use[0].op
+        refs[use] = computed[use] = builder.step(use[0].op, args, use[0].dtype)
 
-    accesses = [Access(homes[node][0], node.dtype, window) for node, window in loaded]
-    outputs = []
-    for node in reversed(group.stores):
+    loads = tuple(Access(homes[node][0], node.dtype, window) for node, window in loaded)
+    stores, outputs = [], []
+    for node, window in reversed(group.stores):
         for home in homes[node]:
-            accesses.append(Access(home, node.dtype, slots[home].layout.transposed(node.layout.order()).squeezed()))
-            outputs.append(computed[node, whole(node)])
-    windows = merged([access.window for access in accesses])
-    accesses = [access._replace(window=window) for access, window in zip(accesses, windows, strict=True)]
-    loads, stores = tuple(accesses[: len(loaded)]), tuple(accesses[len(loaded) :])
-    return Kernel(windows[0].shape, builder.finish(outputs), loads, stores, tuple(group.cuts))
+            target = through(window, node.layout, slots[home].layout)
+            assert target
+            stores.append(Access(home, node.dtype, target))
+            outputs.append(computed[node, window])
+    domain = group.domain
+    return Kernel(domain.shape, builder.finish(outputs), loads, tuple(stores), len(domain.inner), 0, tuple(group.cuts))

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from fuseops.graph.layout import Layout, Shape, result_order
-from fuseops.graph.node import POINT, Form, Node
+from fuseops.graph.node import POINT, Fold, Form, Node
 from fuseops.scalar.op import Constant, ScalarOp
+from fuseops.scalar.reduction import SUM, Position, Reduction
 from fuseops.scalar.table import CAST, OPS
 from fuseops.scalar.value import DType
 
@@ -42,6 +43,27 @@ def apply(op: ScalarOp, args: Sequence[Node], dtype: DType, layout: Layout) -> N
     shape = layout.shape
     spread = [arg if arg.shape in (shape, ()) else view(arg, arg.layout.broadcast(shape)) for arg in args]
     return Node(Form.MAP, op, tuple(spread), dtype, layout)
+
+
+def iota(shape: Shape, dtype: DType) -> Node:
+    """Each element's position in C order."""
+    return Node(Form.IOTA, None, (), dtype, Layout.dense(shape, 1))
+
+
+def reduce(op: Reduction, args: Sequence[Node], axes: tuple[int, ...], dtype: DType, layout: Layout) -> Node:
+    """`op` over `axes`, which hold at least one element. `layout` is dense, and has the operands' other axes."""
+    shape = args[0].shape
+    axes = tuple(axis for axis in sorted(axes) if shape[axis] > 1)
+    if axes:
+        return Node(Form.REDUCE, Fold(op, axes), tuple(args), dtype, layout)
+    if isinstance(op, Position):
+        return apply(CAST, [constant(0, dtype)], dtype, layout)
+    long = iter(args[0].layout.squeezed().strides)
+    strides = tuple(0 if extent == 1 else next(long) for extent in layout.shape)
+    only = view(args[0], Layout(layout.shape, strides, args[0].layout.offset))
+    if op is SUM:  # which makes -0.0 positive
+        return apply(OPS["add"], [only, constant(0, dtype)], dtype, layout)
+    return apply(CAST, [only], dtype, layout)
 
 
 @functools.lru_cache(maxsize=4096)

@@ -7,6 +7,8 @@ from enum import Enum
 from typing import Any, NamedTuple
 
 from fuseops.graph.layout import Layout, Shape
+from fuseops.scalar.op import ScalarOp
+from fuseops.scalar.reduction import Reduction
 from fuseops.scalar.value import DType
 
 POINT = Layout((), ())
@@ -20,9 +22,18 @@ class Form(Enum):
     SCALAR = "scalar"  # a number that is passed at run time; the caller's handle on it
     CONSTANT = "constant"  # a number that is compiled in; a Constant
     MAP = "map"  # an elementwise op, on operands that have its shape or no axes; a ScalarOp
+    IOTA = "iota"  # integers that equal their own offset in its layout; None
+    REDUCE = "reduce"  # its operands, of one shape, folded over some axes; a Fold
     VIEW = "view"  # a window on the memory of a node that is no view; None
 
     __hash__ = object.__hash__  # Enum's own is written in Python, and every node is hashed on every trace
+
+
+class Fold(NamedTuple):
+    """A reduction, and the axes that it removes, or leaves at length 1. Together they hold more than one element."""
+
+    op: Reduction
+    axes: tuple[int, ...]
 
 
 class Node:
@@ -36,6 +47,11 @@ class Node:
     @property
     def shape(self) -> Shape:
         return self.layout.shape
+
+    @property
+    def op(self) -> ScalarOp | None:
+        """What computes this node, if a kernel does."""
+        return self.detail if self.form is Form.MAP else self.detail.op if self.form is Form.REDUCE else None
 
     @property
     def base(self) -> Node:

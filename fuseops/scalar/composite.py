@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -71,17 +71,37 @@ class Composite(ScalarOp):
         ops = (step.op for step in self.steps)
         return [name for op in ops for name in (op.operations() if isinstance(op, Composite) else [op.name])]
 
-    def emit_known(self, emitter: Emitter, values: dict[int, Value]) -> dict[int, Value]:
-        """`values` and every step that they decide. A loop nest calls this at each level, which hoists the work."""
+    def step(self, position: int) -> Step:
+        return self.steps[position - len(self.inputs)]
+
+    def operands(self, position: int) -> list[int]:
+        """The positions that the value at `position` is computed from."""
+        return [] if position < len(self.inputs) else [arg for arg in self.step(position).args if isinstance(arg, int)]
+
+    def beneath(self, roots: Iterable[int], stop: Container[int] = ()) -> list[int]:
+        """In order, `roots` and all that they are computed from. Values in `stop` are listed but not entered."""
+        needed = set(roots)
+        for position in reversed(range(len(self.dtypes))):
+            if position in needed and position not in stop:
+                needed.update(self.operands(position))
+        return sorted(needed)
+
+    def arguments(self, emitter: Emitter, position: int, values: dict[int, Value]) -> list[Value]:
+        args = self.step(position).args
+        return [emitter.constant(arg.number, arg.dtype) if isinstance(arg, Constant) else values[arg] for arg in args]
+
+    def emit_known(self, emitter: Emitter, values: dict[int, Value], among: Iterable[int]) -> dict[int, Value]:
+        """`values`, and the steps `among` that they decide. A nest calls this at each level, which hoists the work."""
         values = dict(values)
-        for position, (op, args, dtype) in enumerate(self.steps, len(self.inputs)):
-            if position not in values and all(isinstance(arg, Constant) or arg in values for arg in args):
-                operands = [emitter.constant(a.number, a.dtype) if isinstance(a, Constant) else values[a] for a in args]
-                values[position] = op.emit(operands, dtype)
+        for position in among:
+            wanted = position >= len(self.inputs) and position not in values
+            if wanted and all(operand in values for operand in self.operands(position)):
+                op, _, dtype = self.step(position)
+                values[position] = op.emit(self.arguments(emitter, position, values), dtype)
         return values
 
     def _lower_first(self, *args: Value) -> Value:
-        return self.emit_known(args[0].emitter, dict(enumerate(args)))[self.outputs[0]]
+        return self.emit_known(args[0].emitter, dict(enumerate(args)), self.beneath(self.outputs[:1]))[self.outputs[0]]
 
     def _with_numpy(self, *args: Any) -> Any:
         self.resolve(tuple(kind_of(arg if np.isscalar(arg) else np.asarray(arg)) for arg in args))

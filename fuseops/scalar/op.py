@@ -97,8 +97,9 @@ def _signature(op: ScalarOp, *kinds: Kind) -> Signature:
     return op.resolve(kinds)
 
 
-def ufunc_signature(ufunc: np.ufunc, kinds: tuple[Kind, ...], output: int = 0) -> Signature:
-    dtypes = ufunc.resolve_dtypes((*kinds, *[None] * ufunc.nout))
+def ufunc_signature(ufunc: Any, kinds: tuple[Kind, ...], output: int = 0, dtype: Any = None) -> Signature:
+    wanted = {} if dtype is None else {"signature": (*[None] * ufunc.nin, dtype)}
+    dtypes = ufunc.resolve_dtypes((*kinds, *[None] * ufunc.nout), **wanted)
     return Signature(dtypes[: ufunc.nin], dtypes[ufunc.nin + output])
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math as libm
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -194,4 +195,14 @@ CLIP = ScalarOp("clip", np.clip, lambda x, low, high: _minimum(high, _maximum(lo
 CLIP_BY_ELEMENT = ScalarOp("clip", np.clip, lambda x, low, high: _minimum(_maximum(x, low), high), 4)
 """Between equal zeros NumPy keeps the value if the bounds are scalars, and takes the bound if they are arrays."""
 CAST = _Cast("cast", np.copy, _same)
-OPS.update((op.name, op) for ops in (*UFUNCS.values(), (WHERE, CLIP, CAST)) for op in ops)
+
+
+def _on_arrays(function: Callable[[float], float]) -> Callable[[Any], Any]:
+    """NumPy has no error function, so outside a kernel Python's is applied to each element."""
+    return lambda x: np.vectorize(function, [np.result_type(x, 0.0)])(np.asarray(x, float))[()]
+
+
+ERF = ScalarOp("erf", _on_arrays(libm.erf), math.erf, 60)
+ERFC = ScalarOp("erfc", _on_arrays(libm.erfc), math.erfc, 50)
+NDTR = ScalarOp("ndtr", _on_arrays(lambda x: libm.erfc(-x * 0.5**0.5) / 2), math.ndtr, 50)
+OPS.update((op.name, op) for ops in (*UFUNCS.values(), (WHERE, CLIP, CAST, ERF, ERFC, NDTR)) for op in ops)

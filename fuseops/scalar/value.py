@@ -135,6 +135,8 @@ class Value:
 
     def shuffle(self, order: Sequence[int], other: Value | None = None) -> Value:
         """The lanes that `order` picks from this vector followed by `other`."""
+        if len(order) == 1:
+            return self.like(self.emitter.builder.extract_element(self.ir, ir.IntType(32)(order[0])))
         second = self if other is None else other
         return self.like(self.emitter.builder.shuffle_vector(self.ir, second.ir, self.emitter.vector(order, "i4").ir))
 

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fuseops.scalar.op import ScalarOp
-from fuseops.scalar.table import CAST, UFUNCS, WHERE
-from fuseops.trace import elementwise, host, kinds, objects, scopes, trees
+from fuseops.scalar.table import CAST, WHERE
+from fuseops.trace import boundary, bytecode, elementwise, host, kinds, objects, trees
 from fuseops.trace.elementwise import Checked, Unfused
-from fuseops.trace.proxies import IN_PLACE, Function, Lazy, Watched
+from fuseops.trace.proxies import IN_PLACE, Function, Lazy, Number, Watched
 from fuseops.trace.twins import TWINS
 
 if TYPE_CHECKING:
@@ -28,14 +28,24 @@ class Inlined:
     __wrapped__: Function
 
 
-_PURE = host.FUNCTIONS | UFUNCS.keys()
-_KNOWN = {id(function): function for function in (*TWINS, *objects.QUESTIONS, *_PURE, *host.CONSTRUCTORS)}
-_KNOWN |= {id(function): function for function in (*objects.READS, *IN_PLACE.values(), setattr)}
+MAX_DEPTH = 60
+"""Calls inside calls. Each takes several frames, so deeper ones run untraced, within Python's recursion limit."""
+
+_TABLES = (TWINS, objects.QUESTIONS, objects.READS, host.FUNCTIONS, host.ON_SEQUENCES, IN_PLACE.values())
+_KNOWN = {id(function): function for table in (*_TABLES, (setattr, operator.setitem)) for function in table}
 _NAMES: dict[Any, str] = {
     operator.getitem: "indexing",
     operator.setitem: "item assignment",
     setattr: "attribute assignment",
 }
+_ERRSTATE_WRAPPER = np.errstate()(print).__code__
+
+
+def needs_no_care(function: Any, args: tuple[Any, ...]) -> bool:
+    """Whether NumPy alone does this, so that with nothing pending it only needs real values."""
+    return id(function) in _KNOWN and all(
+        type(arg) in (Lazy, Number, np.ndarray) or kinds.is_inert(arg) for arg in args
+    )
 
 
 def dispatch(tracer: Tracer, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -46,15 +56,15 @@ def dispatch(tracer: Tracer, function: Any, args: tuple[Any, ...], kwargs: dict[
         tracer.recorder.guard_identity(function.proxy_source, target)
         function = target
 
-    is_op = isinstance(function, ScalarOp)
+    is_op = issubclass(type(function), ScalarOp)
     if is_op or id(function) in _KNOWN:
         given = [type(arg) for arg in (*args, *kwargs.values())]
-        if Lazy in given and (is_op or function in TWINS):
+        if Lazy in given and not tracer.direct and (is_op or function in TWINS):
             return _record(tracer, function, args, kwargs)
         result = _without_arrays(tracer, function, args, kwargs)
         if result is not NotImplemented:
             return result
-    return tracer.outside(function, args, kwargs, f"{name_of(function)} is not fused")
+    return boundary.outside(tracer, function, args, kwargs, f"{name_of(function)} is not fused")
 
 
 def name_of(function: Any) -> str:
@@ -87,52 +97,71 @@ def _record(tracer: Tracer, function: Any, args: tuple[Any, ...], kwargs: dict[s
         with np.errstate(all="ignore"):
             function(*trees.sample(args), **trees.sample(kwargs))
     reason = f"{name_of(function)}: {detail}" if detail else f"{name_of(function)} is not fused with these arguments"
-    return tracer.outside(function, args, kwargs, reason, allowed)
+    return boundary.outside(tracer, function, args, kwargs, reason, allowed)
 
 
 def _without_arrays(tracer: Tracer, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if function in objects.QUESTIONS and not kwargs:
-        return objects.QUESTIONS[function](tracer, *args)
     if function in objects.READS and type(args[0]) is Watched:
         return objects.READS[function](tracer, *args)
-    if function in host.CONSTRUCTORS and host.is_data((args, kwargs)):
+    is_operator = function in host.FUNCTIONS
+    is_pure = is_operator or function in host.ON_SEQUENCES or isinstance(function, ScalarOp)
+    is_pure |= function in TWINS and not kinds.is_operator(function)
+    if is_pure and "out" not in kwargs and host.is_data((args, kwargs), sequences=not is_operator):
         return host.evaluate(tracer, function, args, kwargs)
-    if isinstance(function, ScalarOp) or function in _PURE:
-        if host.is_data((args, kwargs), sequences=False):
-            return host.evaluate(tracer, function, args, kwargs)
-        if isinstance(function, np.ufunc) and host.is_data((args, kwargs)):  # a ufunc on lists
-            return _record(tracer, function, args, kwargs)
-    return NotImplemented
+    if function is operator.getitem and type(args[0]) is Number and host.is_data(args, sequences=False):
+        return host.evaluate(tracer, function, args, kwargs)
+    return (
+        objects.QUESTIONS[function](tracer, *args) if function in objects.QUESTIONS and not kwargs else NotImplemented
+    )
 
 
 def _call_object(tracer: Tracer, callee: Watched, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     target, kind = callee.proxy_value, type(callee.proxy_value)
     reason = f"{name_of(target)} is not fused"
-    if kind is types.FunctionType:
-        reason = _untraceable(tracer, target) or ""
-        if not reason:
-            return tracer.scopes.copy(target, callee.proxy_source)(*args, **kwargs)
+    if tracer.direct:
+        pass
+    elif kind is types.FunctionType and target.__code__ is _ERRSTATE_WRAPPER:
+        tracer.recorder.guard_identity(callee.proxy_source, target)
+        (settings,) = (cell.cell_contents for cell in target.__closure__ if isinstance(cell.cell_contents, np.errstate))
+        return settings(lambda: callee.__wrapped__(*args, **kwargs))()
+    elif kind is types.FunctionType:
+        if not (reason := _untraceable(tracer, target) or ""):
+            return _enter(tracer, tracer.scopes.copy(target, callee.proxy_source), args, kwargs)
     elif issubclass(kind, Inlined) and "out" not in kwargs:
         return callee.__wrapped__(*args, **kwargs)
-    elif kind is types.MethodType and (isinstance(target.__func__, Inlined) or _follows(tracer, target.__func__)):
+    elif kind is types.MethodType and _follows(tracer, target.__func__):
         return callee.__func__(callee.__self__, *args, **kwargs)
-    elif kind is functools.partial:
+    elif issubclass(kind, functools.partial) and kind.__call__ is functools.partial.__call__:
         return callee.func(*callee.args, *args, **{**callee.keywords, **kwargs})
-    elif issubclass(kind, type) and trees.is_named_tuple(target):
+    elif kind is staticmethod:
+        return callee.__func__(*args, **kwargs)
+    elif issubclass(kind, type) and kinds.is_plain_record(target):
         return target(*args, **kwargs)
     elif _follows(tracer, inspect.getattr_static(kind, "__call__", None)):
         return callee.__class__.__call__(callee, *args, **kwargs)
-    return tracer.outside(target, args, kwargs, reason)
+    return boundary.outside(tracer, target, args, kwargs, reason)
+
+
+def _enter(tracer: Tracer, copy: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    tracer.depth += 1
+    try:
+        return copy(*args, **kwargs)
+    finally:
+        tracer.depth -= 1
 
 
 def _follows(tracer: Tracer, function: Any) -> bool:
-    return type(function) is types.FunctionType and not _untraceable(tracer, function)
+    if type(function) is not types.FunctionType:
+        return isinstance(function, Inlined)
+    return function.__code__ is _ERRSTATE_WRAPPER or not _untraceable(tracer, function)
 
 
 def _untraceable(tracer: Tracer, function: types.FunctionType) -> str | None:
     """Installed code is traced only within the package of the function that was fused."""
     package = str(function.__globals__.get("__name__")).partition(".")[0]
-    if package == "numpy" or (package != tracer.package and kinds.is_installed(function)):
+    if package == "numpy" or (package not in (tracer.package, "fuseops") and kinds.is_installed(function)):
         return f"{name_of(function)} is not fused"
-    obstacle = scopes.scan(function.__code__).uncopyable
+    if tracer.depth >= MAX_DEPTH:
+        return f"calls are nested more than {MAX_DEPTH} deep"
+    obstacle = bytecode.scan(function.__code__).uncopyable
     return obstacle and f"{name_of(function)} {obstacle}, so it runs as plain Python"

@@ -11,7 +11,7 @@ from fuseops.graph import build
 from fuseops.graph.layout import Layout
 from fuseops.graph.node import POINT, Form, Node
 from fuseops.scalar import math
-from fuseops.scalar.op import DTYPES, Kind, ScalarOp, kind_of
+from fuseops.scalar.op import DTYPES, Kind, ScalarOp, kind_of, ufunc_signature
 from fuseops.scalar.table import CAST, OPS, UFUNCS
 from fuseops.scalar.value import DType
 from fuseops.trace import errstate, host, kinds, trees
@@ -35,6 +35,11 @@ class Unfused(Exception):
 
 class Checked(Unfused):
     """NumPy has to do this step because the caller wants its floating-point checks, which `strict` allows."""
+
+
+def refuse_checked() -> None:
+    if errstate.is_checked():
+        raise Checked("np.errstate asks for NumPy's floating-point checks")
 
 
 def supported(dtype: DType) -> DType:
@@ -62,29 +67,33 @@ def operand(tracer: Tracer, value: Any) -> Any:
     raise Unfused(f"an operand of type {type(value.proxy_value if kind is Watched else value).__name__} is not fused")
 
 
-def apply(tracer: Tracer, op: ScalarOp, args: Sequence[Any], scalar: bool = True) -> Lazy:
-    """Record `op`. A result with no axes is a NumPy scalar, if `scalar` says so."""
-    if errstate.is_checked():
-        raise Checked("np.errstate asks for NumPy's floating-point checks")
+def apply(tracer: Tracer, op: ScalarOp, args: Sequence[Any], scalar: bool = True, dtype: Any = None) -> Lazy:
+    """Record `op`. A result with no axes is a NumPy scalar, if `scalar` says so. `dtype` is a ufunc's."""
+    refuse_checked()
     args = [operand(tracer, arg) for arg in args]
     types = [_kind(arg) for arg in args]
     if op in _COMPARISONS:
         types = [_comparable(arg, own, other) for arg, own, other in zip(args, types, types[::-1], strict=True)]
-    inputs, output = op.signature(tuple(types))
-    for dtype in (*inputs, output):
-        supported(dtype)
+    if dtype is None:
+        inputs, output = op.signature(tuple(types))
+    else:
+        inputs, output = ufunc_signature(op.numpy, tuple(types), dtype=dtype)
+    for each in (*inputs, output):
+        supported(each)
     layouts = tuple([arg.proxy_layout if type(arg) is Lazy else POINT for arg in args])
     layout = build.result_layout(layouts, output.itemsize)
-    nodes = [node_of(tracer, arg, dtype) for arg, dtype in zip(args, inputs, strict=True)]
+    nodes = [node_of(tracer, arg, each) for arg, each in zip(args, inputs, strict=True)]
     if op in _POWERS:
         nodes[1] = _exponent(tracer, args[1], nodes[1], layout)
     return tracer.pending(build.apply(op, nodes, output, layout), scalar and not layout.shape)
 
 
-def ufunc(tracer: Tracer, function: np.ufunc, /, *args: Any, **kwargs: Any) -> Any:
-    if kwargs or len(args) != function.nin:
-        raise Unfused(f"its {next(iter(kwargs), 'out')}= argument is not fused")
-    results = [apply(tracer, op, args) for op in UFUNCS[function]]
+def ufunc(tracer: Tracer, function: np.ufunc, /, *args: Any, dtype: Any = None, **kwargs: Any) -> Any:
+    if not function.nin <= len(args) <= function.nargs:
+        raise TypeError("the number of arguments is wrong")
+    if kwargs or len(args) > function.nin or (dtype is not None and function.nout > 1):
+        raise Unfused(f"its {next(iter(kwargs), 'out' if dtype is None else 'dtype')}= argument is not fused")
+    results = [apply(tracer, op, args, dtype=dtype) for op in UFUNCS[function]]
     return results[0] if len(results) == 1 else tuple(results)
 
 
@@ -99,8 +108,8 @@ def convert(x: Lazy, dtype: DType, layout: Layout) -> Node:
     source = supported(x.dtype)
     if supported(dtype) != dtype:
         raise Unfused("kernels store in the machine's byte order")
-    if source != dtype and errstate.is_checked():
-        raise Checked("np.errstate asks for NumPy's floating-point checks")
+    if source != dtype:
+        refuse_checked()
     return build.apply(CAST, [x.proxy_node], dtype, layout)
 
 
@@ -146,7 +155,7 @@ def _exponent(tracer: Tracer, value: Any, node: Node, result: Layout) -> Node:
     is_float = node.dtype.kind == "f"
     if type(value) is Lazy:
         if not is_float and value.dtype.kind == "i" and result.size:
-            tracer.forbid(apply(tracer, OPS["less"], (value, False)), lambda: np.power(1, -1))
+            tracer.forbid((value < False).any(), lambda: np.power(1, -1))
         return node
     if not is_float and value < 0:
         raise ValueError("a negative integer exponent")

@@ -6,8 +6,9 @@ import operator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 
-from fuseops.trace import kinds, trees
+from fuseops.trace import errstate, kinds, trees
 from fuseops.trace.proxies import BINARY, COMPARISONS, CONVERSIONS, ROUNDINGS, UNARY, Function, Lazy, Number, Watched
 from fuseops.trace.recorder import Source
 
@@ -15,11 +16,13 @@ if TYPE_CHECKING:
     from fuseops.trace.tracer import Tracer
 
 FUNCTIONS = frozenset(
-    {*BINARY.values(), *COMPARISONS.values(), *UNARY.values(), *ROUNDINGS.values(), *CONVERSIONS.values(), *kinds.MATH}
+    {*BINARY.values(), *COMPARISONS.values(), *UNARY.values(), *ROUNDINGS.values(), *CONVERSIONS.values()}
 )
 """Pure, on numbers."""
-CONSTRUCTORS = frozenset[Function]({np.array, np.asarray, np.arange, np.linspace, np.zeros, np.ones, np.full, np.eye})
-"""Pure, and each result is a new array."""
+_CONSTRUCTORS = (np.array, np.arange, np.linspace, np.zeros, np.ones, np.empty, np.full, np.eye)
+_TYPES = set(np.sctypeDict.values()) - {np.object_}
+ON_SEQUENCES = frozenset[Function]({*_CONSTRUCTORS, *_TYPES, *kinds.MATH, normalize_axis_tuple})
+"""Pure on numbers and on sequences of them, as is every NumPy function that has a twin."""
 
 _SYMBOLS: dict[Function, str] = {operator.add: "+", operator.sub: "-", operator.mul: "*", operator.truediv: "/"}
 """Written inline in a replay. The type of the result follows from the types of the operands."""
@@ -39,20 +42,20 @@ def is_data(tree: Any, sequences: bool = True) -> bool:
 
 def evaluate(tracer: Tracer, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Call a pure function on data."""
-    if function in CONVERSIONS.values():  # Python insists on a real value
-        return function(*trees.real(args), **kwargs)
-    result = function(*trees.sample(args), **trees.sample(kwargs))
-    recorder = tracer.recorder
+    values, recorder = trees.sample(args), tracer.recorder
+    result = function(*values, **trees.sample(kwargs))
     is_constant = not any(type(value) in (Number, Watched) for value in trees.walk((args, kwargs)))
     if is_constant and kinds.is_inert(result):
         return result
-    parts = [spell(tracer, arg) for arg in args]
+    if type(result) in trees.MUTABLE:  # such as `[0] * n`, which the function may go on to change
+        return function(*trees.real(args), **trees.real(kwargs))
+    parts = [spell(tracer, arg) for arg in args] + ([f"**{spell(tracer, kwargs)}"] if kwargs else [])
+    if errstate.current() is not tracer.settings and isinstance(result, np.generic | np.ndarray):
+        function = np.errstate(**np.geterr())(function)  # a replay enters no `with` block
     if function in _SYMBOLS and type(result) in kinds.NUMBERS:
         source = recorder.read(f" {_SYMBOLS[function]} ".join(parts))
         return Number(tracer, result, source) if source else result
-    if type(result) in trees.MUTABLE:  # such as `[0] * n`, which the function may go on to change
-        return function(*trees.real(args), **trees.real(kwargs))
-    return tracer.wrap(result, recorder.fresh(function, *parts, *([f"**{spell(tracer, kwargs)}"] if kwargs else [])))
+    return tracer.wrap(result, recorder.fresh(function, *parts), fresh=True)
 
 
 def pin(proxy: Any) -> Any:

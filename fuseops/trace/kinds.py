@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 import inspect
+import itertools
 import math
 import operator
 import site
+import sys
 import sysconfig
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any
 
 import numpy as np
 
 from fuseops.scalar.op import DTYPES, ScalarOp
 from fuseops.scalar.table import UFUNCS
+from fuseops.trace import trees
 
 NUMBERS = frozenset({int, float, *(dtype.type for dtype in DTYPES), np.longlong, np.ulonglong}) - {np.bool_}
 """Types whose values are run-time parameters. A bool is not: code tests it with `is`."""
@@ -25,10 +29,10 @@ _VALUES = (str, bytes, complex, range, np.dtype, np.number, np.datetime64)
 
 # These reach their arguments only through special methods, which the proxies have.
 _TYPES = (int, float, bool, complex, str, tuple, list, dict, set, frozenset, slice, range, object, type(None))
-_ITERATORS = (zip, enumerate, reversed, map, filter)
+_ITERATORS = (zip, enumerate, reversed, map, filter, *(x for x in vars(itertools).values() if isinstance(x, type)))
 _FUNCTIONS = (abs, all, any, divmod, format, hash, len, max, min, pow, repr, round, sorted, sum, functools.reduce)
 _NUMPY = (np.ndarray, np.finfo, np.iinfo, np.errstate, *UFUNCS)
-_TRANSPARENT = frozenset(map(id, (*_TYPES, *_ITERATORS, *_FUNCTIONS, iter, next, *_NUMPY)))
+_TRANSPARENT = frozenset(map(id, (*_TYPES, *_ITERATORS, *_FUNCTIONS, iter, next, functools.partial, *_NUMPY)))
 
 MATH = frozenset(value for value in vars(math).values() if callable(value) and not isinstance(value, type))
 CONSTANT_MODULES = (math, np)
@@ -39,22 +43,50 @@ _QUIET_TYPES = (list, dict, set, str)
 _LIBRARIES = tuple({sysconfig.get_path("stdlib"), "<frozen ", *site.getsitepackages(), site.getusersitepackages()})
 
 
-def guarded_by_identity(value: Any) -> bool:
+def is_constant(value: Any) -> bool:
     """Whether a function may hold this very object, because using it reads nothing that can change."""
     kind = type(value)
     if kind in _SINGLETONS or id(value) in _TRANSPARENT or issubclass(kind, ScalarOp):
         return True
-    return issubclass(kind, type) and issubclass(value, BaseException | np.generic | np.dtype)
+    if issubclass(kind, enum.Enum):
+        return _adds_nothing(kind, kind.__members__) and is_inert(value.value)
+    if not issubclass(kind, type):
+        return False
+    return issubclass(value, np.generic | np.dtype) or (issubclass(value, BaseException) and _adds_nothing(value))
 
 
-def guarded_by_value(value: Any) -> bool:
+def is_value(value: Any) -> bool:
+    """Whether a function may hold any object that equals this one."""
     kind = type(value)
     return kind in _VALUES or (issubclass(kind, _VALUES) and package_of(kind) == "numpy")
 
 
+def must_be_real(value: Any) -> bool:
+    """`raise` and `except` take no proxy."""
+    return isinstance(value, BaseException) or (isinstance(value, type) and issubclass(value, BaseException))
+
+
 def is_inert(value: Any) -> bool:
     """Whether a value can neither change nor hold a proxy."""
-    return type(value) in NUMBERS or guarded_by_identity(value) or guarded_by_value(value)
+    return type(value) in NUMBERS or is_constant(value) or is_value(value)
+
+
+def is_plain_record(kind: Any) -> bool:
+    """Whether this is a named tuple with no methods or attributes of the user's, which would run or be read unseen."""
+    return trees.is_named_tuple(kind) and _adds_nothing(kind, kind._fields)
+
+
+def _adds_nothing(kind: type, expected: Container[str] = ()) -> bool:
+    return not any(
+        name not in expected and (not name.startswith("_") or (name.endswith("__") and _is_users_code(member)))
+        for base in kind.__mro__
+        if package_of(base) not in sys.stdlib_module_names
+        for name, member in vars(base).items()
+    )
+
+
+def _is_users_code(member: Any) -> bool:
+    return inspect.isfunction(member) and package_of(member) not in sys.stdlib_module_names
 
 
 def is_array_like(value: Any) -> bool:
@@ -88,10 +120,18 @@ def is_quiet(function: Callable[..., Any]) -> bool:
     return package_of(function) in _QUIET_MODULES
 
 
-def only_reads_containers(function: Callable[..., Any]) -> bool:
-    """Whether a function neither keeps nor changes the lists that it is given."""
-    shuffles = module_of(function).startswith("numpy.random") and function.__name__ == "shuffle"
-    return function is print or (package_of(function) == "numpy" and not shuffles)
+def is_numpy(function: Callable[..., Any]) -> bool:
+    """Whether this is a function of NumPy that keeps no state, and that shows its writes in what it returns."""
+    name, receiver = getattr(function, "__name__", ""), receiver_of(function)
+    if package_of(function) != "numpy" or module_of(function).startswith("numpy.random") or name.startswith("set"):
+        return False
+    return type(function) is not np.vectorize and (receiver is None or type(receiver) is np.ufunc)
+
+
+def is_operator(function: Callable[..., Any]) -> bool:
+    """Whether this is a builtin that leaves all the work to its operand, and changes none but by assigning to it."""
+    is_builtin = package_of(function) in ("_operator", "builtins", "math") and receiver_of(function) is None
+    return is_builtin and function not in (setattr, delattr, print)
 
 
 def is_quiet_store(function: Callable[..., Any], args: tuple[Any, ...]) -> bool:

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fuseops.trace import host, kinds, trees, twins
+from fuseops.trace import boundary, host, kinds, trees, twins
 from fuseops.trace.proxies import COMPARISONS, CONVERSIONS, PROXIES, Function, Lazy, Number, Watched
 
 if TYPE_CHECKING:
@@ -46,6 +46,21 @@ def _getattr(tracer: Tracer, owner: Any, name: str, *default: Any) -> Any:
         raise
 
 
+def _super(tracer: Tracer, kind: Any, instance: Any) -> Any:
+    found = super(*trees.real((kind, instance)))
+    return tracer.wrap(found, tracer.recorder.call(super, host.spell(tracer, kind), host.spell(tracer, instance)))
+
+
+def _concatenate(function: Function, tracer: Tracer, *args: Any) -> Any:
+    """`+`, `+=` and `*` with a list from outside, which they only read."""
+    given = trees.sample(args)
+    if not all(type(x) in (list, int) for x in given) or (function is operator.iadd and type(args[0]) is Watched):
+        return NotImplemented
+    return function(
+        *(list(arg) if type(arg) is Watched else trees.real(arg) if type(arg) is Number else arg for arg in args)
+    )
+
+
 def _hasattr(tracer: Tracer, owner: Any, name: str) -> Any:
     if type(owner) is not Watched:
         return hasattr(trees.sample(owner) if type(owner) in PROXIES else owner, name)
@@ -63,14 +78,16 @@ def _attribute(tracer: Tracer, owner: Watched, name: str) -> Any:
             recorder.guard_identity(recorder.attribute(recorder.constant(kind), name), found)
             return tracer.call(tracer.wrap(found.fget, recorder.constant(found.fget)), (owner,))
         hooks = kind.__getattribute__, getattr(kind, "__getattr__" if found is _MISSING else "", None)
-        if type(found) is property or any(map(inspect.isfunction, (*hooks, getattr(type(found), "__get__", None)))):
-            return tracer.outside(getattr, (owner, name), {}, f"reading .{name} runs untraced code")
+        binds = None if kinds.package_of(type(found)) == "fuseops" else getattr(type(found), "__get__", None)
+        if type(found) is property or any(map(inspect.isfunction, (*hooks, binds))):
+            return boundary.outside(tracer, getattr, (owner, name), {}, f"reading .{name} runs untraced code")
     try:
         result = getattr(value, name)
     except AttributeError:
         recorder.guard(f"not hasattr({source}, {recorder.constant(name)})")
         raise
-    if type(result) is float and any(value is module for module in kinds.CONSTANT_MODULES):
+    is_constant = type(result) is float and any(value is module for module in kinds.CONSTANT_MODULES)
+    if is_constant and not tracer.scopes.compares_identity:
         recorder.guard_identity(recorder.attribute(source, name), result)
         return result
     return tracer.wrap(result, recorder.attribute(source, name))
@@ -181,6 +198,8 @@ _TYPE_QUESTIONS = (
 QUESTIONS: dict[Any, Function] = {
     getattr: _getattr,
     hasattr: _hasattr,
+    super: _super,
+    **{function: functools.partial(_concatenate, function) for function in (operator.add, operator.iadd, operator.mul)},
     **{function: functools.partial(_about_type, function) for function in _TYPE_QUESTIONS},
 }
 """These take any arguments."""

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import copy
+import functools
 import math
 import operator
 import os
+import sys
+import types
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +18,7 @@ from numpy.typing import NDArray
 from fuseops.graph import build
 from fuseops.graph.layout import Layout
 from fuseops.graph.node import Node
+from fuseops.trace import bytecode
 from fuseops.trace.recorder import Source
 
 if TYPE_CHECKING:
@@ -36,6 +40,15 @@ _CONTAINER: dict[str, Function] = {
     **{name: getattr(operator, name) for name in ("getitem", "setitem", "delitem", "contains")},
     **{"len": len, "iter": iter, "reversed": reversed, "copy": copy.copy},
 }
+_SIGNS = ("+", "-", "*", "/", "//", "%", "**", "<<", ">>", "&", "|", "^", "@")
+_SYMBOLS = {sign: BINARY[name] for sign, name in zip(_SIGNS, _NAMES, strict=True)}
+_SYMBOLS |= {f"{sign}=": IN_PLACE[name] for sign, name in zip(_SIGNS, _NAMES, strict=True)}
+
+
+@functools.cache
+def method_of(ufunc: np.ufunc, method: str) -> Function:
+    """The same object each time, so that tables can hold it."""
+    return ufunc if method == "__call__" else getattr(ufunc, method)
 
 
 class Proxy:
@@ -56,9 +69,13 @@ class Proxy:
         return self.proxy_tracer.call(getattr, (self, name))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
-        return self.proxy_tracer.call(ufunc if method == "__call__" else getattr(ufunc, method), args, kwargs)
+        if type(self) is Watched and (function := _SYMBOLS.get(bytecode.operator_at(sys._getframe(1)))):
+            return self.proxy_tracer.call(
+                function, args
+            )  # the real object may make NumPy's operator give way to its own
+        return self.proxy_tracer.call(method_of(ufunc, method), args, kwargs)
 
-    def __array_function__(self, function: Function, types: Any, args: Any, kwargs: Any) -> Any:
+    def __array_function__(self, function: Function, kinds: Any, args: Any, kwargs: Any) -> Any:
         return self.proxy_tracer.call(function, args, kwargs)
 
     def __scalar_op__(self, op: Function, args: tuple[Any, ...]) -> Any:
@@ -66,6 +83,10 @@ class Proxy:
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return operator.getitem, ((self.proxy_real(),), 0)
+
+    if TYPE_CHECKING:  # `_forward` adds these, and the other operators
+
+        def __lt__(self, other: Any) -> Any: ...
 
 
 class Number(Proxy):
@@ -88,14 +109,26 @@ class Number(Proxy):
     def proxy_sample(self) -> Any:
         return self.proxy_value
 
+    def __bool__(self) -> bool:
+        self.proxy_tracer.recorder.guard(self.proxy_source if self.proxy_value else f"not {self.proxy_source}")
+        return bool(self.proxy_value)
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.proxy_tracer.call(operator.getitem, (self, key))
+
+    __iter__ = None  # or __getitem__ would make it iterable
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.array(self.proxy_real(), dtype)
+
 
 class Storage:
     """The memory of an array and of its views. Until `array` exists, `node` is work that is pending."""
 
-    __slots__ = ("__weakref__", "array", "node", "source")
+    __slots__ = ("__weakref__", "array", "fresh", "node", "source")
 
-    def __init__(self, node: Node, array: NDArray[Any] | None = None, source: Source = "") -> None:
-        self.node, self.array, self.source = node, array, source
+    def __init__(self, node: Node, array: NDArray[Any] | None = None, source: Source = "", fresh: bool = False) -> None:
+        self.node, self.array, self.source, self.fresh = node, array, source, fresh
 
 
 class Lazy(Proxy):
@@ -136,8 +169,7 @@ class Lazy(Proxy):
 
     def proxy_sample(self) -> Any:
         shape = self.proxy_layout.shape
-        sample = Layout(shape, (0,) * len(shape))
-        array = np.lib.stride_tricks.as_strided(np.ones(1, self.dtype), sample.shape, sample.strides)
+        array = np.ndarray(shape, self.dtype, np.ones(1, self.dtype), 0, (0,) * len(shape))
         return array[()] if self.proxy_is_scalar else array
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
@@ -166,7 +198,12 @@ class Watched(Proxy):
     def __getattribute__(self, name: str) -> Any:
         if name in _OWN:
             return object.__getattribute__(self, name)
-        return self.proxy_tracer.call(getattr, (self, name))
+        if name in ("__array_struct__", "__array_interface__"):  # NumPy then asks for __array__
+            raise AttributeError(name)
+        if name == "__array__" and hasattr(self.proxy_value, name):
+            self.proxy_tracer.give_up("NumPy converts an array-like object where no twin stands in")
+            return self.proxy_value.__array__
+        return as_loaded(self.proxy_tracer, self.proxy_tracer.call(getattr, (self, name)), sys._getframe(1))
 
     def __getattr__(self, name: str) -> Any:  # reached when __getattribute__ has already asked, in vain
         raise AttributeError(f"{type(self.proxy_value).__name__!r} object has no attribute {name!r}")
@@ -180,6 +217,14 @@ PROXIES = (Lazy, Number, Watched)
 """Test with `type(x) in PROXIES`. To `isinstance`, a proxy passes for its value."""
 
 
+def as_loaded(tracer: Tracer, value: Any, frame: types.FrameType) -> Any:
+    """A function holds ufuncs and scalar types as they are, to compare them. Only a call goes to the tracer."""
+    is_type = type(value) is type and (value in (int, float) or issubclass(value, np.generic))
+    if (is_type or type(value) is np.ufunc) and not tracer.passive and bytecode.loads_callee(frame):
+        return lambda *args, **kwargs: tracer.call(value, args, kwargs)
+    return value
+
+
 def _special(name: str) -> Function:
     def method(real: Any, *args: Any) -> Any:
         if not hasattr(type(real), name):
@@ -190,10 +235,19 @@ def _special(name: str) -> Function:
     return method
 
 
+def _as_written(function: Function, left: Any) -> Function:
+    """For `items += proxy`, Python asks the proxy before it extends the list."""
+    return _SYMBOLS.get(bytecode.operator_at(sys._getframe(2)), function) if type(left) in (list, set) else function
+
+
+def _pinning(function: Function) -> Function:
+    return lambda self, *args: function(self.proxy_real(), *args)
+
+
 def _forward(kinds: Iterable[type], functions: dict[str, Function], prefix: str = "") -> None:
     def method(function: Function) -> Function:
         if prefix == "r":
-            return lambda self, other: self.proxy_tracer.call(function, (other, self))
+            return lambda self, other: self.proxy_tracer.call(_as_written(function, other), (other, self))
         return lambda *args: args[0].proxy_tracer.call(function, args)
 
     for kind in kinds:
@@ -201,7 +255,10 @@ def _forward(kinds: Iterable[type], functions: dict[str, Function], prefix: str 
             setattr(kind, f"__{prefix}{name}__", method(function))
 
 
-_forward(PROXIES, BINARY | COMPARISONS | UNARY | ROUNDINGS | CONVERSIONS)
+_forward(PROXIES, BINARY | COMPARISONS | UNARY | ROUNDINGS)
+_forward((Lazy, Watched), CONVERSIONS)
+for _name in CONVERSIONS.keys() - {"bool"}:
+    setattr(Number, f"__{_name}__", _pinning(CONVERSIONS[_name]))
 _forward(PROXIES, BINARY, "r")
 _forward((Lazy, Watched), IN_PLACE, "i")
 _forward((Lazy, Watched), _CONTAINER)

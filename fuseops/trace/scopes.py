@@ -7,62 +7,19 @@ from __future__ import annotations
 
 import builtins
 import contextlib
-import dis
-import functools
 import sys
 import types
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
+from fuseops.trace import bytecode
+from fuseops.trace.proxies import as_loaded
 from fuseops.trace.recorder import Source
 
 if TYPE_CHECKING:
     from fuseops.trace.tracer import Tracer
 
 _EMPTY = object()
-_FRAME_READERS = frozenset({"globals", "locals", "vars", "dir", "eval", "exec", "super", "breakpoint"})
-_UNCOPYABLE = {
-    "DELETE_GLOBAL": "deletes a global",
-    "LOAD_BUILD_CLASS": "defines a class",
-    "MATCH_CLASS": "matches a class pattern",
-    "MATCH_MAPPING": "matches a mapping pattern",
-    "MATCH_SEQUENCE": "matches a sequence pattern",
-}
-
-
-class Facts(NamedTuple):
-    """What a code object does, with the functions that it defines."""
-
-    uncopyable: str | None  # what it does that would go wrong in a copy
-    stored: frozenset[str]  # the free variables that it assigns, and "" if it assigns a global
-    compares_identity: bool
-    literals: tuple[Any, ...]
-
-
-@functools.lru_cache(maxsize=1024)
-def scan(code: types.CodeType) -> Facts:
-    uncopyable, stored, identity = None, set(), False
-    previous = None
-    for instruction in dis.get_instructions(code):
-        name, argument = instruction.opname, instruction.argval
-        if name in _UNCOPYABLE:
-            uncopyable = _UNCOPYABLE[name]
-        elif name == "LOAD_GLOBAL" and argument in _FRAME_READERS:
-            uncopyable = f"uses {argument}()"
-        elif name in ("STORE_GLOBAL", "STORE_DEREF", "DELETE_DEREF"):
-            stored.add("" if name == "STORE_GLOBAL" else argument)
-        identity |= name == "IS_OP" and previous != "LOAD_CONST"
-        previous = name
-    literals: list[Any] = []
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            inner = scan(constant)
-            uncopyable, identity = uncopyable or inner.uncopyable, identity or inner.compares_identity
-            stored |= inner.stored
-            literals += inner.literals
-        else:
-            literals += constant if isinstance(constant, tuple) else [constant]
-    return Facts(uncopyable, frozenset(stored & {"", *code.co_freevars}), identity, tuple(literals))
 
 
 class _Globals(dict[str, Any]):
@@ -79,7 +36,17 @@ class _Globals(dict[str, Any]):
             scope = vars(builtins)
         if name not in scope:
             recorder.rule_out(f"the name {name} is not defined")
-        return self.tracer.wrap(scope[name], recorder.read(f"{recorder.constant(scope)}[{recorder.constant(name)}]"))
+        value, source = scope[name], recorder.read(f"{recorder.constant(scope)}[{recorder.constant(name)}]")
+        if value is super:
+            recorder.guard_identity(source, super)
+            return self._super
+        return as_loaded(self.tracer, self.tracer.wrap(value, source), sys._getframe(1))
+
+    def _super(self, *args: Any) -> Any:
+        if not args:
+            frame = sys._getframe(1)
+            args = frame.f_locals["__class__"], frame.f_locals[frame.f_code.co_varnames[0]]
+        return self.tracer.call(super, args)
 
     def _import(self, name: str, scope: Any = None, local: Any = None, names: Any = (), level: int = 0) -> Any:
         recorder = self.tracer.recorder
@@ -129,7 +96,7 @@ class Scopes:
 
     def copy(self, function: types.FunctionType, source: Source) -> types.FunctionType:
         tracer, recorder, code = self._tracer, self._tracer.recorder, function.__code__
-        facts = scan(code)
+        facts = bytecode.scan(code)
         self.compares_identity |= facts.compares_identity
         self.literals.update(map(id, facts.literals))
         if facts.stored:
@@ -175,10 +142,10 @@ class Scopes:
             return
         for view in self._globals.values():
             for name in [name for name in view if name not in ("__builtins__", "__name__", "__warningregistry__")]:
-                view.real[name] = self._tracer.release(view.pop(name))
+                view.real[name] = self._tracer.store(view.pop(name))
         for cell in self._cells.values():
             if (value := _contents(cell.copy)) is not cell.given:
-                cell.given, cell.seen = value, value if value is _EMPTY else self._tracer.release(value)
+                cell.given, cell.seen = value, value if value is _EMPTY else self._tracer.store(value)
                 _fill(cell.real, cell.seen)
 
     def pull(self) -> None:

@@ -13,7 +13,7 @@ from fuseops.errors import FusionError
 from fuseops.fusion.program import Program
 from fuseops.graph.layout import Layout
 from fuseops.graph.node import Node
-from fuseops.trace import elementwise, errstate, host, kinds, trees
+from fuseops.trace import boundary, bytecode, elementwise, errstate, host, kinds, trees
 from fuseops.trace.elementwise import Unfused
 from fuseops.trace.proxies import PROXIES, Function, Lazy
 from fuseops.trace.recorder import Entry
@@ -43,9 +43,14 @@ def trace_call(
     tracer = new_tracer(function, compiler, strict)
     try:
         return _trace(tracer, function, args, kwargs, takes_out)
-    except (Exception, Restart) as error:
-        if isinstance(tracer.failure or error, FusionError) or not tracer.pure:
-            raise (tracer.failure or error) from error.__cause__
+    except BaseException as error:
+        failure = tracer.failure or error
+        if not tracer.pure or not isinstance(failure, Exception | Restart) or isinstance(failure, FusionError):
+            _wind_up(tracer, failure)
+            if failure is error:
+                raise
+            raise failure from None
+        given_up = failure.args if isinstance(failure, Restart) else ()
         reason = f"tracing failed with {type(error).__name__}: {error}"
     finally:
         tracer.close()
@@ -53,10 +58,19 @@ def trace_call(
     # Nothing has happened yet. If the fault is the function's, it now comes from NumPy, at the user's line.
     result = call_plainly(function, args, kwargs, takes_out)
     code = getattr(inspect.unwrap(function), "__code__", None)
-    whole = Break(reason, code.co_filename, code.co_firstlineno) if code else Break(reason, "<unknown>", 0)
+    (whole,) = given_up or [Break(reason, code.co_filename, code.co_firstlineno) if code else Break(reason, "?", 0)]
     if strict:
         raise FusionError(f"{whole}. Without strict=True, the function runs as plain NumPy.")
-    return Outcome(result, [], [whole], 0, None, reason)
+    return Outcome(result, [], [whole], 0, None, whole.reason)
+
+
+def _wind_up(tracer: Tracer, error: BaseException) -> None:
+    """Leave behind what the plain function would have, as `error` ends the call."""
+    if not tracer.pure:
+        tracer.direct, tracer.failure = True, None
+        tracer.commit()
+        error.args = boundary.release(tracer, error.args)
+        boundary.release(tracer, vars(error))
 
 
 def call_plainly(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any], takes_out: bool) -> Any:
@@ -75,6 +89,8 @@ def _trace(
     settings = recorder.constant(errstate.current), recorder.constant(errstate.current())
     recorder.guard(f"{settings[0]}() is {settings[1]} or not {recorder.constant(errstate.is_checked)}()")
     recorder.guard(f"tuple(kwargs) == {recorder.constant(tuple(kwargs))}" if kwargs else "not kwargs")
+    if inspect.isfunction(function):  # numbers are wrapped with more care for code that uses `is`
+        tracer.scopes.compares_identity = bytecode.scan(function.__code__).compares_identity
     given = [tracer.wrap(arg, source) for arg, source in zip(args, recorder.unpack("args", len(args)), strict=True)]
     named = {
         name: tracer.wrap(arg, recorder.read(f"kwargs[{recorder.constant(name)}]")) for name, arg in kwargs.items()
@@ -103,8 +119,9 @@ def _trace(
     replay = None if recorder.obstacle else recorder.finish(source)
     obstacle = recorder.obstacle
     recorder.rule_out("the trace has ended")
+    tracer.direct = True
     tracer.commit()
-    result = trees.real(result, in_place=True)
+    result = boundary.release(tracer, result)
     if out is not None:
         result = _copy_out(result, trees.real(out))
     return Outcome(result, tracer.programs, tracer.breaks, tracer.operations, replay, obstacle)

@@ -41,15 +41,26 @@ def walk(tree: Any) -> Iterator[Any]:
             stack += reversed(parts)
 
 
-def substitute(tree: Any, replace: Callable[[Any], Any], in_place: bool = False, done: Any = None) -> Any:
-    """The tree with each proxy replaced. Mutable containers are copied, or else changed, which keeps who they are."""
+def substitute(
+    tree: Any,
+    replace: Callable[[Any], Any],
+    in_place: bool = False,
+    other: Callable[[Any], Any] | None = None,
+    done: dict[int, Any] | None = None,
+) -> Any:
+    """The tree with each proxy replaced, and each other leaf too if there is a function for it.
+
+    Mutable containers are copied, or else changed, which keeps who they are.
+    """
     kind, done = type(tree), {} if done is None else done
     if kind in PROXIES:
         return replace(tree)
-    if id(tree) in done or not (parts := children(tree)):
-        return done.get(id(tree), tree)
+    if id(tree) in done:
+        return done[id(tree)]
+    if (parts := children(tree)) is None:
+        return other(tree) if other else tree
     done[id(tree)] = tree
-    new = [substitute(part, replace, in_place, done) for part in parts]
+    new = [substitute(part, replace, in_place, other, done) for part in parts]
     if any(a is not b for a, b in zip(new, parts, strict=True)):
         if in_place and kind in MUTABLE:
             tree.clear()

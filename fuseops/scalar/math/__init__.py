@@ -7,7 +7,7 @@ afterwards, because discarded values set them too.
 """
 
 from fuseops.scalar.math.algebraic import cbrt, fmod, hypot
-from fuseops.scalar.math.error_function import erf, erfc
+from fuseops.scalar.math.error_function import erf, erfc, ndtr
 from fuseops.scalar.math.exponential import exp, exp2, expm1
 from fuseops.scalar.math.hyperbolic import arccosh, arcsinh, arctanh, cosh, sinh, tanh
 from fuseops.scalar.math.inverse_trigonometric import arccos, arcsin, arctan, arctan2
@@ -43,6 +43,7 @@ __all__ = [
     "log10",
     "logaddexp",
     "logaddexp2",
+    "ndtr",
     "power",
     "sin",
     "sinh",

@@ -1,0 +1,88 @@
+"""The nest whose vectors run along a row. It computes every map, and reductions over rows that are not short."""
+
+from __future__ import annotations
+
+import functools
+import operator
+
+from fuseops.cpu import tuning
+from fuseops.cpu.code import smaller
+from fuseops.cpu.nest import Accumulator, Lanes, Level, Tile, Values, Variables
+from fuseops.fusion.sweeps import Sweep
+from fuseops.scalar.reduction import Reduction, State
+from fuseops.scalar.value import Value, select
+
+
+def emit(tile: Tile) -> None:
+    per_tile = tile.hoist({}, Level.TILE, 0, tile.point)
+    with tile.code.count(0, tile.rows) as row:
+        known = tile.hoist(per_tile, Level.ROW, row, tile.point)
+        for sweep in tile.plan.sweeps:
+            if sweep.reductions:
+                known = tile.body.emit_known(tile.code, known | _fold(tile, sweep, known, row), tile.plan.per_row)
+            else:
+                _map(tile, sweep, known, row)
+        tile.store(tile.row_outputs(), known, row, tile.point)
+
+
+def _map(tile: Tile, sweep: Sweep, known: Values, row: Value) -> None:
+    """A sweep that only stores. A long one aligns its stores, which a sum must not: that would change its rounding."""
+    code = tile.code
+    targets = [tile.address(len(tile.nest.loads) + index, row) for index in sweep.stores]
+    sizes = [tile.body.dtypes[tile.body.outputs[index]].itemsize for index in sweep.stores]
+    slack = [min(code.machine.vector_bytes, tile.wide * size) - 1 for size in sizes]
+    head = select(tile.columns < tuning.ALIGNED_ROW, 0, (-targets[0] & slack[0]) // sizes[0])
+    askew = ((target + head * size) & bits for target, size, bits in zip(targets, sizes, slack, strict=True))
+    streaming = (tile.stream != 0) & (functools.reduce(operator.or_, askew) == 0)
+
+    def step(lanes: Lanes) -> None:
+        values = tile.elements(sweep, known, row, lanes)
+        if lanes.mask is not None:
+            return tile.store(sweep.stores, values, row, lanes)
+        with code.branch(streaming) as (past_cache, cached):
+            with past_cache:
+                for target in tile.targets(sweep.stores, values, row, lanes):
+                    code.stream(*target)
+            with cached:
+                tile.store(sweep.stores, values, row, lanes)
+
+    tile.span(step, head)
+
+
+def _fold(tile: Tile, sweep: Sweep, known: Values, row: Value) -> Values:
+    code, column = tile.code, tile.code.variable(0)
+    block, last = tuning.BLOCK_STEPS * tile.wide, tile.columns - tile.wide
+
+    def step(accumulators: list[Accumulator], lanes: Lanes) -> None:
+        values = tile.elements(sweep, known, row, lanes)
+        tile.store(sweep.stores, values, row, lanes)
+        for accumulator in accumulators:
+            accumulator.add(values, lanes.mask)
+
+    main = [Accumulator(tile, position, tile.wide) for position in sweep.reductions]
+    totals = [Variables(each.op.begin(each.identity)) for each in main]
+    with code.repeat(lambda: column.value <= last):
+        stop = smaller(column.value + block, last + 1)
+        with code.repeat(lambda: column.value < stop):
+            step(main, Lanes(column.value, tile.wide))
+            column.value += tile.wide
+        with code.when(tile.columns > block):
+            for each, total in zip(main, totals, strict=True):
+                total.state = each.op.carry(total.state, each.parts.state)
+                each.parts.state = each.identity
+    with code.when(tile.columns > block):
+        for each, total in zip(main, totals, strict=True):
+            each.parts.state = each.op.settle(total.state)
+
+    tail = [Accumulator(tile, position, tile.lanes) for position in sweep.reductions]
+    for each, wide in zip(tail, main, strict=True):
+        each.parts.state = _narrowed(each.op, wide.parts.state, tile.lanes)
+    tile.masked(column, tile.columns, functools.partial(step, tail))
+    return {each.position: each.op.result(_narrowed(each.op, each.parts.state, 1)) for each in tail}
+
+
+def _narrowed(op: Reduction, state: State, lanes: int) -> State:
+    """Merge the two halves of the lanes until `lanes` are left."""
+    while (half := state[0].lanes // 2) >= lanes:
+        state = op.merge(*(tuple(part.shuffle(range(start, start + half)) for part in state) for start in (0, half)))
+    return state

@@ -1,0 +1,137 @@
+"""Compiles a tiling, and writes the tables from which the driver runs it."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from fuseops.cpu import across, along, jit, movers
+from fuseops.cpu.code import Code
+from fuseops.cpu.nest import Level, Nest, Tile
+from fuseops.cpu.records import Tables, Word
+from fuseops.cpu.tiling import Tiling, tilings
+from fuseops.fusion.kernel import Kernel
+from fuseops.scalar.value import Value
+
+
+class Job(NamedTuple):
+    """A kernel and its tiles. `columns` and the last two fields are multiplied by the call's scale."""
+
+    kernel: Word
+    operands: Word
+    operand_count: Word
+    extents: Word  # tiles along each axis, outermost first; the first is not read, because it may scale
+    axis_count: Word
+    row_axis: Word
+    column_axis: Word
+    bands: Word  # the product of the extents but that of the columns
+    rows: Word
+    columns: Word
+    tile_rows: Word
+    tile_columns: Word
+    packed: Word  # whether the kernel takes a tile as one long row
+    staged_bytes: Word  # the scratch memory of the movers, which that of the kernel follows
+    scratch_bytes: Word
+    picoseconds: Word
+    stored_bytes: Word
+
+
+class Operand(NamedTuple):
+    slot: Word
+    offset: Word
+    steps: Word  # bytes from one tile to the next along each of the job's axes
+    row_stride: Word
+    column_stride: Word
+    gather: Word  # movers, or 0
+    scatter: Word
+    scratch: Word
+    pitch: Word  # 0 if one row of scratch serves for all
+
+
+@jit.once
+def compile_nest(nest: Nest) -> jit.Native:
+    def kernel(code: Code, *words: Value) -> None:
+        (across if nest.across else along).emit(Tile(nest, code, *words))
+        code.finish()
+
+    native = jit.compile_function(kernel, 5)
+    jit.counts.compiled += 1
+    return native
+
+
+def write_job(tiling: Tiling, tables: Tables, scale: int) -> Job:
+    """`scale` is the one that the kernel's shape was planned for."""
+    kernel, rows, columns = tiling.kernel, tiling.tile_rows, tiling.tile_columns
+    axes = _tile_order(tiling)
+    lengths = {axis: 1 for axis in axes} | {tiling.row_axis: rows, tiling.column_axis: columns}
+    extents = {axis: -(-tiling.shape[axis] // lengths[axis]) for axis in axes}
+    operands, scratch = [], 0
+    for index, (access, size) in enumerate(zip(tiling.accesses, tiling.sizes, strict=True)):
+        gather = scatter = pitch = 0
+        start, (row_stride, column_stride) = scratch, tiling.steps[index]
+        if index in tiling.staged:
+            height = rows if row_stride or tiling.packed else 1
+            pitch = columns * size if height > 1 else 0
+            scratch += -(-columns * size * height // 64) * 64 + 64
+            if index < len(kernel.loads):
+                gather = movers.gather(size, row_stride, column_stride, height, columns)
+            else:
+                scatter = movers.scatter(size, row_stride, height)
+        jumps = lengths | ({len(kernel.shape) - 1: 1} if index in tiling.partials else {})
+        steps = tables.words(tiling.strides[index][axis] * jumps[axis] for axis in axes)
+        place = access.slot, access.window.offset, steps, row_stride, column_stride
+        operands.append(Operand(*place, gather, scatter, start, pitch))
+    size = math.prod(kernel.shape) // scale
+    written = zip(kernel.stores, tiling.levels[len(kernel.loads) :], strict=True)
+    return Job(
+        kernel=compile_nest(tiling.nest).address,
+        operands=tables.records(operands),
+        operand_count=len(operands),
+        extents=tables.words(extents.values()),
+        axis_count=len(axes),
+        row_axis=axes.index(tiling.row_axis),
+        column_axis=axes.index(tiling.column_axis),
+        bands=math.prod(extents.values()) // extents[tiling.column_axis],
+        rows=tiling.rows,
+        columns=tiling.columns // scale,
+        tile_rows=rows,
+        tile_columns=columns,
+        packed=tiling.packed,
+        staged_bytes=scratch,
+        scratch_bytes=scratch + tiling.nest.scratch_bytes(tiling.plan, rows, columns),
+        picoseconds=size * tiling.element_ps,
+        stored_bytes=size * sum(store.dtype.itemsize for store, level in written if level is Level.ELEMENT),
+    )
+
+
+def _tile_order(tiling: Tiling) -> list[int]:
+    """The axes along which tiles follow each other, outermost first: as memory does, in the largest operand."""
+    axes = sorted({*range(len(tiling.kernel.shape)), tiling.row_axis, tiling.column_axis})
+    if not tiling.kernel.inner:
+        return axes
+
+    def reach(strides: tuple[int, ...]) -> int:
+        return math.prod(extent for extent, stride in zip(tiling.shape, strides, strict=True) if stride)
+
+    largest = max(tiling.strides[: len(tiling.kernel.loads)], key=reach, default=tiling.strides[0])
+    return sorted(axes, key=lambda axis: -abs(largest[axis]))
+
+
+def source(kernel: Kernel) -> str:
+    """The loop nests, for people to read."""
+    return "\n".join(map(_source, tilings(kernel, lambda dtype, layout: 0)))
+
+
+def _source(tiling: Tiling) -> str:
+    kernel, count = tiling.kernel, len(tiling.kernel.loads)
+    index = {Level.TILE: "", Level.ROW: "[i]", Level.COLUMN: "[j]", Level.ELEMENT: "[i, j]"}
+    names = [f"x{k}" if k < count else f"y{k - count}" for k in range(len(tiling.accesses))]
+    places = [name + index[level] for name, level in zip(names, tiling.levels, strict=True)]
+    notes = [f"{tiling.lanes} lanes along j"] + ["rows joined"] * tiling.packed
+    if kernel.inner:
+        sweeps = len(tiling.plan.sweeps)
+        notes.append(f"{sweeps} sweep{'s' * (sweeps > 1)} over {'i' if tiling.across else 'j'}")
+    if tiling.staged:
+        notes.append(f"{' '.join(names[k] for k in tiling.staged)} through scratch")
+    header = f"for i, j in tiles of {tiling.tile_rows} x {tiling.tile_columns} in {kernel.shape}:  # {', '.join(notes)}"
+    return "\n    ".join([header, *kernel.body.source(places[:count], places[count:])])

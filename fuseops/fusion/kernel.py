@@ -1,0 +1,88 @@
+"""The loop IR of one kernel: outer axes, inner axes, and a body between loads and stores."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from fuseops.graph.layout import Layout, Shape, merged
+from fuseops.scalar.composite import Builder, Composite, Ref
+from fuseops.scalar.reduction import Reduction
+from fuseops.scalar.value import DType
+
+IOTA = -1
+"""The slot whose elements are their own offsets."""
+
+
+class Access(NamedTuple):
+    """The window on a slot that a kernel's loops sweep."""
+
+    slot: int
+    dtype: DType
+    window: Layout
+
+
+class Kernel(NamedTuple):
+    """For each index in `shape`, `body` takes an element of each load, and gives one for each store.
+
+    A Reduction in the body folds over the last `inner` axes. A store that has no stride along those is made once for
+    each row. With a `block`, the one inner axis is folded in pieces of that length, each as a row of its own, and a
+    reduction's store has its stride from piece to piece.
+    """
+
+    shape: Shape
+    body: Composite
+    loads: tuple[Access, ...]
+    stores: tuple[Access, ...]
+    inner: int = 0
+    block: int = 0
+    cuts: tuple[str, ...] = ()
+
+    @property
+    def reductions(self) -> list[int]:
+        steps = enumerate(self.body.steps, len(self.body.inputs))
+        return [position for position, step in steps if isinstance(step.op, Reduction)]
+
+    def varies(self, access: Access) -> bool:
+        """Whether an access changes along a row."""
+        return any(access.window.strides[len(self.shape) - self.inner :])
+
+    def extract(self, stores: Sequence[tuple[int, Access]], stored: Mapping[int, Access] | None = None) -> Kernel:
+        """The kernel, in the same loops, that stores some values. It loads those that are `stored` already."""
+        sources = {**dict(enumerate(self.loads)), **(stored or {})}
+        needed = self.body.beneath([position for position, _ in stores], sources)
+        builder, loads = Builder(), [position for position in needed if position in sources]
+        refs = {position: builder.input(self.body.dtypes[position]) for position in loads}
+        for position in needed:
+            if position not in refs:
+                op, args, dtype = self.body.step(position)
+                renamed: list[Ref] = [refs[arg] if isinstance(arg, int) else arg for arg in args]
+                refs[position] = builder.step(op, renamed, dtype)
+        body = builder.finish([refs[position] for position, _ in stores])
+        return self._replace(body=body, loads=tuple(sources[p] for p in loads), stores=tuple(a for _, a in stores))
+
+    def with_axes(self, outer: Sequence[int], inner: Sequence[int] = ()) -> Kernel:
+        """The kernel over these axes, with neighbours joined where every access allows it."""
+        accesses = (*self.loads, *self.stores)
+        rows, along = (merged([access.window.transposed(axes) for access in accesses]) for axes in (outer, inner))
+        joined = [
+            access._replace(window=Layout(a.shape + b.shape, a.strides + b.strides, a.offset))
+            for access, a, b in zip(accesses, rows, along, strict=True)
+        ]
+        loads, stores = tuple(joined[: len(self.loads)]), tuple(joined[len(self.loads) :])
+        return self._replace(shape=joined[0].window.shape, loads=loads, stores=stores, inner=len(along[0].shape))
+
+    def simplified(self) -> list[Kernel]:
+        """With the fewest axes. Without a reduction it is a map in its stores' order, or one for each kind of store."""
+        rank = len(self.shape) - self.inner
+        if self.reductions:
+            return [self.with_axes(range(rank), range(rank, len(self.shape)))]
+        maps = []
+        for varies in (False, True):
+            stores = [
+                pair for pair in zip(self.body.outputs, self.stores, strict=True) if self.varies(pair[1]) == varies
+            ]
+            if stores:
+                part = self if len(stores) == len(self.stores) else self.extract(stores)
+                maps.append(part.with_axes([axis for axis in stores[0][1].window.order() if varies or axis < rank]))
+        return maps

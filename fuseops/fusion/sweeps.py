@@ -1,0 +1,56 @@
+"""Orders a body with reductions into sweeps along a row. A value's sweep follows those of the reductions beneath it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from fuseops.fusion.partition import CHEAP
+from fuseops.scalar.composite import Composite
+from fuseops.scalar.reduction import Reduction
+
+
+class Sweep(NamedTuple):
+    """One pass along a row. All but `stores`, which number the outputs, are positions in the body."""
+
+    values: list[int]
+    """What changes along the row and is needed, in order: loads, recalled values and steps."""
+    recalled: list[int]
+    """Values that an earlier sweep kept in row scratch."""
+    reductions: list[int]
+    stores: list[int]
+
+
+class RowPlan(NamedTuple):
+    sweeps: list[Sweep]
+    per_row: list[int]
+    """The values that do not change along a row, other than the reductions."""
+    kept: list[int]
+
+
+def plan_row(body: Composite, loads_vary: Sequence[bool], stores_vary: Sequence[bool], keep: bool) -> RowPlan:
+    """With `keep`, an expensive value that two sweeps need is computed in the first only."""
+    varies, stage, work = list(loads_vary), [0] * len(loads_vary), [0] * len(loads_vary)
+    reductions = []
+    for position, step in enumerate(body.steps, len(body.inputs)):
+        args, folds = body.operands(position), isinstance(step.op, Reduction)
+        varies.append(not folds and any(varies[arg] for arg in args))
+        stage.append(max((stage[arg] for arg in args), default=0) + folds)
+        work.append(
+            step.op.cost + sum(min(work[arg], CHEAP + 1) for arg in set(args) if varies[arg]) if varies[-1] else 0
+        )
+        reductions += [position] * folds
+    steady = {position for position, changes in enumerate(varies) if not changes}
+
+    sweeps: list[Sweep] = []
+    worth_keeping: set[int] = set()
+    for number in range(max(stage) + 1):
+        folded = [position for position in reductions if stage[position] == number + 1]
+        stores = [i for i, output in enumerate(body.outputs) if stores_vary[i] and stage[output] == number]
+        roots = [*(arg for position in folded for arg in body.operands(position)), *(body.outputs[i] for i in stores)]
+        values = [position for position in body.beneath(roots, steady | worth_keeping) if varies[position]]
+        if folded or stores:
+            sweeps.append(Sweep(values, [position for position in values if position in worth_keeping], folded, stores))
+        worth_keeping.update(position for position in values if keep and work[position] > CHEAP)
+    kept = sorted({position for sweep in sweeps for position in sweep.recalled})
+    return RowPlan(sweeps, sorted(steady.difference(reductions)), kept)

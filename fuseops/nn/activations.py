@@ -1,0 +1,69 @@
+"""Activations, in forms that neither overflow nor cancel, so that their tails keep their relative accuracy."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fuseops.nn.operands import Array, like, operation, real
+from fuseops.scalar.table import NDTR
+
+
+def _sigmoid(z: Array) -> Array:
+    small = np.exp(-abs(z))
+    return np.where(z > 0, 1, small) / (1 + small)
+
+
+def _gated(z: Array, gate: Array) -> Array:
+    """`z * gate`, which at `-inf` is its limit."""
+    return np.maximum(z, np.finfo(z.dtype).min) * gate
+
+
+@operation
+def sigmoid(x: ArrayLike) -> Array:
+    """`1 / (1 + exp(-x))`."""
+    return like(_sigmoid(real("x", x)), x)
+
+
+@operation
+def softplus(x: ArrayLike) -> Array:
+    """`log(1 + exp(x))`."""
+    z = real("x", x)
+    return like(np.maximum(z, 0) + np.log1p(np.exp(-abs(z))), x)
+
+
+@operation
+def log_sigmoid(x: ArrayLike) -> Array:
+    """`log(sigmoid(x))`."""
+    return like(-softplus(-real("x", x)), x)
+
+
+@operation
+def relu(x: ArrayLike) -> Array:
+    """`maximum(x, 0)`. NaN stays NaN."""
+    return like(np.maximum(real("x", x), 0), x)
+
+
+@operation
+def leaky_relu(x: ArrayLike, slope: float = 0.01) -> Array:
+    """`x` where it is positive, and `slope * x` elsewhere."""
+    z = real("x", x)
+    return like(np.where(z > 0, z, z * slope)[()], x)
+
+
+@operation
+def silu(x: ArrayLike) -> Array:
+    """`x * sigmoid(x)`."""
+    z = real("x", x)
+    return like(_gated(z, _sigmoid(z)), x)
+
+
+@operation
+def gelu(x: ArrayLike, approximate: bool = False) -> Array:
+    """`x` times the normal distribution function of `x`, or with `approximate` the usual tanh form of it."""
+    z = real("x", x)
+    if approximate:  # (1 + tanh(u)) / 2 is sigmoid(2 u), which does not cancel
+        return like(_gated(z, _sigmoid(math.sqrt(8 / math.pi) * z * (1 + 0.044715 * z * z))), x)
+    return like(_gated(z, NDTR(z)), x)

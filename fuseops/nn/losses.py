@@ -1,0 +1,123 @@
+"""Cross-entropies. A label is compared with each position as the row goes by, and is never used as an address."""
+
+from __future__ import annotations
+
+import operator
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fuseops.nn.operands import Array, axes_of, like, operation, real
+from fuseops.nn.rows import Row, logits, probabilities, sweep
+from fuseops.trace.primitives import forbid, positions
+
+_REDUCTIONS = ("none", "sum", "mean", "batchmean")
+
+
+def _complain(labels: Array, faults: Array, classes: int) -> None:
+    row = np.argwhere(faults)[0].tolist()
+    raise IndexError(f"label {labels[tuple(row)]}, at {row}, is out of range for {classes} classes")
+
+
+def _is_label(z: Array, axis: int, labels: Array, counted: Array | None = None) -> Array:
+    """Where each row's label is. The labels of the rows that are `counted` must be in range."""
+    rows, classes = z.shape[:axis] + z.shape[axis + 1 :], z.shape[axis]
+    if labels.dtype.kind not in "iu":
+        raise TypeError(f"labels must be integers, not {labels.dtype}")
+    if labels.shape != rows:
+        raise ValueError(f"labels must have shape {rows}, one for each row of {z.shape}, not {labels.shape}")
+    faults = (labels < 0) | (labels >= classes)
+    faults = faults if counted is None else faults & counted
+    forbid(faults, _complain, labels, faults, classes)
+    index = np.int32 if z.itemsize == 4 and classes < 2**31 else np.int64  # as wide as the logits, to keep all lanes
+    return positions(z, axis, index) == np.expand_dims(labels.astype(index), axis)
+
+
+def _nll(row: Row, axis: int, is_label: Array) -> Array:
+    return np.log(row.total.squeeze(axis)) - np.where(is_label, row.shifted, 0).sum(axis)
+
+
+@operation
+def softmax_nll(x: ArrayLike, labels: ArrayLike, bias: ArrayLike | None = None) -> tuple[Array, Array, Array]:
+    """For each row of `x + bias`: the negative log-likelihood of its label, the probabilities, and the argmax."""
+    z, (axis,) = logits(x, -1, bias)
+    is_label, row = _is_label(z, axis, np.asarray(labels)), sweep(z, (axis,))
+    return like(_nll(row, axis, is_label), x, bias), like(probabilities(row), x, bias), z.argmax(axis)
+
+
+@operation
+def softmax_nll_backward(dnll: ArrayLike, probs: ArrayLike, labels: ArrayLike) -> Array:
+    """The gradient of the logits, given that of each row's loss and the probabilities from `softmax_nll`."""
+    p, gradient = real("probs", probs), real("dnll", dnll)
+    is_label = _is_label(p, axes_of(p, -1)[0], np.asarray(labels))
+    if gradient.shape != p.shape[:-1]:
+        raise ValueError(f"dnll must have shape {p.shape[:-1]}, one for each row of probs, not {gradient.shape}")
+    return like(gradient[..., None] * np.where(is_label, p - 1, p), dnll, probs)
+
+
+@operation
+def softmax_cross_entropy(
+    x: ArrayLike,
+    labels: ArrayLike,
+    bias: ArrayLike | None = None,
+    axis: int = -1,
+    reduction: Literal["none", "sum", "mean", "batchmean"] = "mean",
+    ignore_index: int | None = None,
+) -> Array:
+    """The cross-entropy of `softmax(x + bias)` with integer labels, or with probabilities in the shape of `x`.
+
+    A row whose label is `ignore_index` has no loss. "mean" divides the sum by the number of the other rows, and
+    "batchmean" by the length of the first axis that is not `axis`.
+    """
+    if reduction not in _REDUCTIONS:
+        raise ValueError(f"reduction must be one of {', '.join(_REDUCTIONS)}, not {reduction!r}")
+    z, (axis,) = logits(x, operator.index(axis), bias)
+    targets, row, counted = np.asarray(labels), sweep(z, (axis,)), None
+    if targets.dtype.kind != "f":
+        counted = None if ignore_index is None else targets != operator.index(ignore_index)
+        loss = _nll(row, axis, _is_label(z, axis, targets, counted))
+        loss = loss if counted is None else np.where(counted, loss, 0)[()]
+    elif targets.shape != z.shape:
+        given = f"{targets.dtype} of shape {targets.shape}"
+        raise (ValueError if targets.ndim == z.ndim else TypeError)(
+            f"labels must be integers, or else probabilities of shape {z.shape}, not {given}"
+        )
+    elif ignore_index is not None:
+        raise ValueError("ignore_index needs integer labels, not probabilities")
+    else:
+        p = real("labels", targets)
+        loss = np.log(row.total.squeeze(axis)) * p.sum(axis) - _weighted(p, row.shifted).sum(axis)
+
+    if reduction == "mean":
+        loss = loss.sum() / (loss.size if counted is None else np.count_nonzero(counted).astype(loss.dtype))
+    elif reduction != "none":
+        loss = loss.sum() / (len(loss) if reduction == "batchmean" and loss.ndim else 1)
+    return like(loss, x, bias)
+
+
+def _weighted(weight: Array, value: Array) -> Array:
+    """A product in which a weight of 0 cancels even an infinity."""
+    return np.where(weight == 0, 0, weight * value)
+
+
+def _target(target: ArrayLike, of: Array) -> Array:
+    """Labels of 0 and 1 that are no floats, and a plain number, do not widen the result."""
+    t = real("target", target)
+    return t if hasattr(target, "dtype") and target.dtype.kind == "f" else t.astype(of.dtype, copy=False)
+
+
+@operation
+def binary_cross_entropy(p: ArrayLike, target: ArrayLike) -> Array:
+    """`-(target * log(p) + (1 - target) * log(1 - p))` for each element. A term whose weight is 0 is 0."""
+    q = real("p", p)
+    t = _target(target, q)
+    return like(0 - _weighted(t, np.log(q)) - _weighted(1 - t, np.log1p(-q)), p)
+
+
+@operation
+def binary_cross_entropy_with_logits(z: ArrayLike, target: ArrayLike) -> Array:
+    """`binary_cross_entropy(sigmoid(z), target)`, accurate however large `z` is."""
+    x = real("z", z)
+    t = _target(target, x)
+    return like(_weighted(np.where(x > 0, 1 - t, t), abs(x)) + np.log1p(np.exp(-abs(x))), z)

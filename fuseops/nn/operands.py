@@ -1,0 +1,51 @@
+"""What all the operations share: how one is declared, and the checks on its arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.typing import ArrayLike, NDArray
+
+from fuseops.fused import Fused, fuse
+
+Array: TypeAlias = NDArray[Any]
+Axes: TypeAlias = int | tuple[int, ...]
+Result = TypeVar("Result")
+
+
+def operation(function: Callable[..., Result]) -> Fused[Result]:
+    """The formulas overflow and divide by zero in values that they discard, which is no concern of the caller's."""
+    return fuse(np.errstate(all="ignore")(function))
+
+
+def real(name: str, x: ArrayLike) -> Array:
+    """`x` in the dtype that it is computed in: float32 for float16, and float64 for integers."""
+    if isinstance(x, np.ma.MaskedArray):
+        raise TypeError(f"{name} is a masked array, whose mask would be lost: fill it first")
+    array = np.asarray(x)
+    if array.dtype.kind not in "biuf":
+        raise TypeError(f"{name} must hold real numbers, not {array.dtype}")
+    return array.astype(np.promote_types(array.dtype, np.float32) if array.dtype.kind == "f" else float, copy=False)
+
+
+def like(result: Array, *inputs: Any) -> Array:
+    """The result in float16, if all the arrays among the inputs are."""
+    dtypes = [x.dtype for x in inputs if hasattr(x, "dtype")]
+    return result.astype(np.float16) if dtypes and all(dtype == np.float16 for dtype in dtypes) else result
+
+
+def axes_of(x: Array, axis: Axes) -> tuple[int, ...]:
+    if not x.ndim:
+        raise ValueError("the input must have at least one axis, but it is a scalar")
+    return normalize_axis_tuple(axis, x.ndim)
+
+
+def along(name: str, vector: ArrayLike, x: Array, axes: tuple[int, ...]) -> Array:
+    """A weight or a bias, shaped to broadcast against `x` along `axes`."""
+    array, shape = real(name, vector), tuple(x.shape[axis] for axis in sorted(axes))
+    if array.shape != shape:
+        raise ValueError(f"{name} must have shape {shape}, like that axis of the input, not {array.shape}")
+    return array.reshape([extent if axis in axes else 1 for axis, extent in enumerate(x.shape)])

@@ -1,0 +1,71 @@
+"""The softmax kernels, written sweep by sweep. Each is one kernel, which reads a row from memory once.
+
+They are row programs, so they run in the same nests as any fused reduction: along long rows, or across short ones.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fuseops.nn.operands import Array, Axes, along, axes_of, like, operation, real
+
+
+class Row(NamedTuple):
+    """What the first two sweeps find. `total` keeps the axis, at length 1."""
+
+    shifted: Array
+    exps: Array
+    total: Array
+
+
+def logits(x: ArrayLike, axis: Axes, bias: ArrayLike | None) -> tuple[Array, tuple[int, ...]]:
+    z = real("x", x)
+    axes = axes_of(z, axis)
+    return z if bias is None else z + along("bias", bias, z, axes), axes
+
+
+def sweep(z: Array, axes: tuple[int, ...]) -> Row:
+    """The first sweep finds the maximum. The second sums the exponentials, and keeps them if a third needs them."""
+    shifted = z - z.max(axes, keepdims=True) if z.size else z
+    exps = np.exp(shifted)
+    return Row(shifted, exps, exps.sum(axes, keepdims=True))
+
+
+def probabilities(row: Row) -> Array:
+    """The third sweep. One division serves the whole row."""
+    return row.exps * (1 / row.total)
+
+
+@operation
+def softmax(x: ArrayLike, axis: Axes = -1, bias: ArrayLike | None = None) -> Array:
+    """`exp(z) / sum(exp(z))` along `axis`, for `z = x + bias`. A logit of `-inf` gives 0, and a row of them NaN."""
+    return like(probabilities(sweep(*logits(x, axis, bias))), x, bias)
+
+
+@operation
+def log_softmax(x: ArrayLike, axis: Axes = -1, bias: ArrayLike | None = None) -> Array:
+    """The logarithm of `softmax`, finite even where that underflows."""
+    row = sweep(*logits(x, axis, bias))
+    return like(row.shifted - np.log(row.total), x, bias)
+
+
+@operation
+def logsumexp(x: ArrayLike, axis: Axes | None = None, keepdims: bool = False) -> Array:
+    """`log(sum(exp(x)))` without overflow. It is `-inf` for a row that is empty or all `-inf`."""
+    z = real("x", x)
+    top = z.max(axis, keepdims=True, initial=-np.inf)
+    top = np.where(np.isfinite(top), top, 0)
+    total = np.exp(z - top).sum(axis, keepdims=keepdims)
+    return like(np.log(total) + top.reshape(total.shape), x)
+
+
+@operation
+def softmax_backward(dy: ArrayLike, probs: ArrayLike, axis: Axes = -1) -> Array:
+    """The gradient of the logits, given that of `probs = softmax(x, axis)`."""
+    p, gradient = real("probs", probs), real("dy", dy)
+    if gradient.shape != p.shape:
+        raise ValueError(f"dy must have the shape of probs, {p.shape}, not {gradient.shape}")
+    return like(p * (gradient - (gradient * p).sum(axes_of(p, axis), keepdims=True)), dy, probs)

@@ -1,0 +1,117 @@
+"""The crossing from a trace into untraced code, which must get real values and see memory as the function left it."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import types
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fuseops.trace import bytecode, kinds, trees
+from fuseops.trace.proxies import IN_PLACE, PROXIES, Function, Lazy, Watched
+
+if TYPE_CHECKING:
+    from fuseops.trace.tracer import Tracer
+
+_WRITES = (operator.setitem, *IN_PLACE.values())
+
+
+def outside(
+    tracer: Tracer,
+    function: Function,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    reason: str,
+    allowed: bool = False,
+) -> Any:
+    """Run untraced code. If it takes an array, or could write to one that pending work reads, that is a break."""
+    parts = list(trees.walk((*args, *kwargs.values())))[1:]
+    lazies = [part for part in parts if type(part) is Lazy]
+    held = [part.proxy_value for part in parts if type(part) is Watched]
+    local = [part for part in parts if type(part) not in PROXIES and not _is_frozen(part)]
+    on_array = bool(args) and type(args[0]) is Lazy
+    is_numpy = kinds.is_numpy(function) or (on_array and kinds.is_operator(function))
+    is_data = all(type(part) in trees.MUTABLE for part in local)
+    stores = kinds.is_quiet_store(function, trees.sample(args[:2]))
+    quiet = stores or (kinds.is_quiet(function) and is_data and not held)
+
+    if local and not (is_data and (is_numpy or function is print)):
+        # The function goes on holding these, and untraced code may keep them, fill them, or call them.
+        tracer.give_up(f"{reason}, and it gets a {type(local[0]).__name__} that the function made")
+    elif lazies or any(map(kinds.is_array_like, held[stores:])) or (tracer.has_pending and not quiet):
+        tracer.interrupt(reason, allowed)
+    tracer.rule_out(reason)
+
+    # NumPy's functions return what they write to, or nothing. Until the call, only these cases are known to be safe.
+    writes = any(function is each for each in _WRITES)
+    repeatable = is_numpy and not held and "out" not in kwargs and (not writes or args[0].proxy_storage.fresh)
+    if not repeatable:
+        tracer.commit()
+    args, kwargs = release(tracer, (args, kwargs)) if tracer.direct else trees.real((args, kwargs))
+    call, tracer.passive = _from_user_line(), True
+    try:
+        result = call(function, args, kwargs)
+    finally:
+        tracer.passive = False
+        tracer.scopes.pull()
+    if repeatable and not writes and (result is None or any(result is lazy.proxy_array for lazy in lazies)):
+        tracer.commit()
+    if not all(map(_is_as_traced, lazies)):
+        tracer.give_up(f"{reason}, and it changes an array's shape or dtype")
+    return tracer.wrap(result, fresh=repeatable and type(result) is np.ndarray and result.flags.owndata)
+
+
+def _is_frozen(value: Any) -> bool:
+    return kinds.is_inert(value) or (trees.children(value) is not None and type(value) not in trees.MUTABLE)
+
+
+def _is_as_traced(lazy: Lazy) -> bool:
+    array = lazy.proxy_real()
+    return array.shape == lazy.proxy_layout.shape and array.dtype == lazy.proxy_storage.node.dtype
+
+
+def _apply(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return function(*args, **kwargs)
+
+
+def _from_user_line() -> Function:
+    """`_apply`, in a frame that passes for the user's, where warnings and log records look for their origin."""
+    frame = bytecode.user_frame()
+    where, line = frame.f_code, frame.f_lineno - 1  # the call is on the second line of `_apply`
+    code = _apply.__code__.replace(co_filename=where.co_filename, co_name=where.co_name, co_firstlineno=max(0, line))
+    return types.FunctionType(code, getattr(frame.f_globals, "real", frame.f_globals))
+
+
+def is_shared(tree: Any) -> bool:
+    """Whether the function could reach real arrays through this value of its own, once the outside has it too."""
+    return any(type(part) not in PROXIES and not _is_frozen(part) for part in trees.walk(tree))
+
+
+def release(tracer: Tracer, tree: Any) -> Any:
+    """The real form of a value that the outside may keep. Lists, dicts and sets stay who they are."""
+    tracer.shared.update((id(part), part) for part in trees.walk(tree) if type(part) in trees.MUTABLE)
+    return _released(tree)
+
+
+def _unwrapping(value: Any) -> Any:
+    """An iterator or a function that the traced code made may give proxies, so it is made to give their values."""
+    if isinstance(value, Iterator) and kinds.package_of(type(value)) in ("builtins", "itertools"):
+        return map(_released, value)
+    if type(value) is types.FunctionType and hasattr(value.__globals__, "real"):
+        return functools.wraps(value)(lambda *args, **kwargs: _released(value(*args, **kwargs)))
+    return value
+
+
+def _released(value: Any) -> Any:
+    return trees.substitute(value, lambda proxy: proxy.proxy_real(), in_place=True, other=_unwrapping)
+
+
+def expose(tracer: Tracer, lazy: Lazy, dtype: Any, copy: bool | None) -> NDArray[Any]:
+    """The real array, for NumPy code that no twin stands in for. Writes to it could not be seen."""
+    if not tracer.passive:
+        tracer.give_up("NumPy converts a traced array where no twin stands in")
+    return np.array(lazy.proxy_real(), dtype, copy=copy)

@@ -1,0 +1,22 @@
+"""Operations that the graph has and NumPy lacks. Each is plain NumPy here, and has a twin."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+
+def positions(like: NDArray[Any], axis: int, dtype: DTypeLike) -> NDArray[Any]:
+    """0, 1, 2, ... along one axis of `like`, in a shape that broadcasts against it. A kernel reads no memory for it."""
+    shape = [1] * like.ndim
+    shape[axis] = like.shape[axis]
+    return np.arange(like.shape[axis], dtype=dtype).reshape(shape)
+
+
+def forbid(faults: NDArray[np.bool_], complain: Callable[..., object], *args: Any) -> None:
+    """Call `complain(*args)`, which raises, if any of `faults` is true. In a trace this is no break."""
+    if np.any(faults):
+        complain(*args)

@@ -1,0 +1,117 @@
+"""Twins of operators, ufuncs and the other elementwise functions."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fuseops.scalar.table import CLIP, CLIP_BY_ELEMENT, OPS, UFUNCS, WHERE
+from fuseops.trace import elementwise, trees
+from fuseops.trace.elementwise import Unfused
+from fuseops.trace.proxies import BINARY, COMPARISONS, IN_PLACE, UNARY, Function, Lazy, method_of
+from fuseops.trace.twins.copies import memory_order
+from fuseops.trace.twins.registry import TWINS, array, twin
+from fuseops.trace.twins.views import getitem
+
+if TYPE_CHECKING:
+    from fuseops.trace.tracer import Tracer
+
+_UFUNC_NAMES = {
+    **{"add": "add", "sub": "subtract", "mul": "multiply", "truediv": "divide", "floordiv": "floor_divide"},
+    **{"mod": "remainder", "divmod": "divmod", "lshift": "left_shift", "rshift": "right_shift"},
+    **{"and": "bitwise_and", "or": "bitwise_or", "xor": "bitwise_xor"},
+    **{"lt": "less", "le": "less_equal", "eq": "equal", "ne": "not_equal", "gt": "greater", "ge": "greater_equal"},
+    **{"neg": "negative", "pos": "positive", "abs": "absolute", "invert": "invert"},
+}
+
+
+def _of_ufunc(ufunc: np.ufunc) -> Function:
+    return lambda tracer, /, *args, **kwargs: elementwise.ufunc(tracer, ufunc, *args, **kwargs)
+
+
+TWINS.update({ufunc: _of_ufunc(ufunc) for ufunc in UFUNCS})
+TWINS.update({(BINARY | COMPARISONS | UNARY)[name]: TWINS[getattr(np, to)] for name, to in _UFUNC_NAMES.items()})
+
+
+@twin(operator.pow)
+def _power(tracer: Tracer, base: Any, exponent: Any) -> Lazy:
+    is_array = type(base) is Lazy and not base.proxy_is_scalar
+    if is_array and base.dtype.kind == "b" and type(trees.sample(exponent)) is int and exponent == 2:
+        return elementwise.apply(tracer, OPS["square"], (base,))  # which has another dtype than the power
+    return elementwise.apply(tracer, OPS["power"], (base, exponent))
+
+
+@twin(operator.mul)
+def _multiply(tracer: Tracer, *args: Any) -> Lazy:
+    is_count = any(type(arg) is Lazy and arg.proxy_is_scalar for arg in args)
+    if is_count and any(type(trees.sample(arg)) in (list, tuple) for arg in args):
+        raise Unfused("a scalar repeats a sequence")
+    return elementwise.ufunc(tracer, np.multiply, *args)
+
+
+def _in_place(function: Function, tracer: Tracer, target: Any, other: Any) -> Lazy:
+    if type(target) is Lazy and target.proxy_is_scalar:
+        return TWINS[function](tracer, target, other)
+    if type(target) is not Lazy or target.proxy_views or target.proxy_storage.array is not None:
+        raise Unfused("a write to an existing array or to a view is not fused")
+    return elementwise.update(target, TWINS[function](tracer, target, other))
+
+
+TWINS.update({IN_PLACE[n]: functools.partial(_in_place, BINARY[n]) for n in IN_PLACE if BINARY[n] in TWINS})
+
+
+@twin(np.where)
+def _where(tracer: Tracer, *args: Any) -> Lazy:
+    if len(args) != 3:
+        raise Unfused
+    return elementwise.apply(tracer, WHERE, args, scalar=False)
+
+
+@twin(np.clip)
+def _clip_function(tracer: Tracer, a: Any, *bounds: Any, **named: Any) -> Lazy:
+    if len(bounds) + len(named.keys() & {"a_min", "a_max"}) == 1:
+        raise TypeError("one of a_min and a_max is missing")
+    return _clip(tracer, a, *bounds, **named)
+
+
+@twin(np.ndarray.clip)
+def _clip(tracer: Tracer, a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Lazy:
+    if type(a) is not Lazy or ((min is not None or max is not None) and (a_min is not None or a_max is not None)):
+        raise Unfused
+    low, high = (a_min, a_max) if min is None and max is None else (min, max)
+    if a.dtype.kind in "iu":  # NumPy drops a Python int that no element can pass
+        low = None if type(trees.sample(low)) is int and low <= np.iinfo(a.dtype).min else low
+        high = None if type(trees.sample(high)) is int and high >= np.iinfo(a.dtype).max else high
+    if low is None or high is None:
+        name, bounds = (
+            ("maximum", [low]) if low is not None else ("positive", []) if high is None else ("minimum", [high])
+        )
+        return elementwise.apply(tracer, OPS[name], (a, *bounds))
+    bounds = [elementwise.operand(tracer, bound) for bound in (low, high)]
+    by_element = any(type(bound) is Lazy and bound.proxy_layout.size > 1 for bound in bounds)
+    return elementwise.apply(tracer, CLIP_BY_ELEMENT if by_element else CLIP, (a, *bounds))
+
+
+@twin(np.round, np.around, np.ndarray.round)
+def _round(tracer: Tracer, a: Any, decimals: Any = 0) -> Lazy:
+    decimals = operator.index(decimals)
+    if type(a) is not Lazy or a.dtype.kind != "f" or not a.dtype.isnative or abs(decimals) > 22:  # 1e22 is exact
+        raise Unfused
+    if not decimals:
+        return elementwise.apply(tracer, OPS["rint"], (a,))
+    there, back = (OPS["multiply"], OPS["divide"])[:: 1 if decimals > 0 else -1]
+    scale = 10.0 ** abs(decimals)
+    whole = elementwise.apply(tracer, OPS["rint"], (elementwise.apply(tracer, there, (a, scale)),))
+    rounded = elementwise.apply(tracer, back, (whole, scale))
+    return elementwise.copy(tracer, rounded, a.dtype, memory_order(a, "A"), rounded.proxy_is_scalar)
+
+
+def _outer(ufunc: np.ufunc, tracer: Tracer, a: Any, b: Any) -> Any:
+    column = getitem(tracer, array(a), (..., *[None] * len(array(b).proxy_layout.shape)))
+    return elementwise.ufunc(tracer, ufunc, column, b)
+
+
+TWINS.update({method_of(ufunc, "outer"): functools.partial(_outer, ufunc) for ufunc in UFUNCS if ufunc.nin == 2})

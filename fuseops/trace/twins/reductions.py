@@ -1,0 +1,269 @@
+"""Twins of NumPy's reductions. A few make a node; the rest are written in NumPy on top of those."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from fuseops.graph import build
+from fuseops.graph.layout import Layout, result_order
+from fuseops.scalar.reduction import ARGMAX, ARGMIN, REDUCTIONS, SUM, Position, Reduction
+from fuseops.scalar.table import CAST
+from fuseops.scalar.value import DType
+from fuseops.trace import elementwise, primitives, trees
+from fuseops.trace.elementwise import Unfused
+from fuseops.trace.proxies import Function, Lazy, method_of
+from fuseops.trace.twins.registry import TWINS, settled, twin
+
+if TYPE_CHECKING:
+    from fuseops.trace.tracer import Tracer
+
+_INT32, _INTP = np.dtype(np.int32), np.dtype(np.intp)
+
+
+def _axes(tracer: Tracer, a: Any, axis: Any) -> tuple[int, ...]:
+    if type(a) is not Lazy:
+        raise Unfused
+    tracer.note_size()
+    rank, axis = len(a.proxy_layout.shape), settled(tracer, axis)
+    if axis is None:
+        return tuple(range(rank))
+    return normalize_axis_tuple(axis if type(axis) is tuple else operator.index(axis), rank)
+
+
+def _count(a: Lazy, axes: tuple[int, ...]) -> int:
+    return math.prod(a.proxy_layout.shape[axis] for axis in axes)
+
+
+def _fold(tracer: Tracer, op: Reduction, a: Lazy, axes: tuple[int, ...], dtype: DType, keepdims: Any) -> Lazy:
+    """Fold `a`, once cast to `dtype`."""
+    elementwise.refuse_checked()
+    shape, node = a.proxy_layout.shape, build.cast(a.proxy_node, elementwise.supported(dtype))
+    operands, order = [node], result_order([a.proxy_layout], len(shape))
+    if isinstance(op, Position):
+        folded = tuple(extent if axis in axes else 1 for axis, extent in enumerate(shape))
+        dtype = _INT32 if dtype.itemsize <= 4 and math.prod(folded) < 2**31 else _INTP  # to keep all the lanes
+        positions = build.iota(folded, dtype)
+        operands, order = [node, build.view(positions, positions.layout.broadcast(shape))], sorted(order)
+    layout = Layout.dense(tuple(1 if axis in axes else n for axis, n in enumerate(shape)), dtype.itemsize, order)
+    if not keepdims:
+        layout = layout.transposed([axis for axis in range(len(shape)) if axis not in axes])
+    if _count(a, axes):
+        result = build.reduce(op, operands, axes, dtype, layout)
+    else:
+        result = build.apply(CAST, [build.constant(op.identity([dtype])[0], dtype)], dtype, layout)
+    return tracer.pending(result, scalar=not layout.shape)
+
+
+def _reduce(
+    ufunc: np.ufunc,
+    tracer: Tracer,
+    a: Any,
+    axis: Any = 0,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Lazy:
+    op, axes = REDUCTIONS[ufunc], _axes(tracer, a, axis)
+    if out is not None:
+        raise Unfused("its out= argument is not fused")
+    elementwise.supported(a.dtype)
+    dtype = ufunc.reduce(np.ones(1, a.dtype), dtype=settled(tracer, dtype)).dtype
+    if initial is None and ufunc.identity is None and (where is not True or not _count(a, axes)):
+        raise ValueError("the reduction has no identity")
+    if where is not True:
+        where = elementwise.operand(tracer, where)
+        if np.result_type(trees.sample(where)) != np.bool_:
+            raise TypeError("the mask is not boolean")
+        a = np.where(np.broadcast_to(where, a.shape), a.astype(dtype, copy=False), dtype.type(op.identity([dtype])[0]))
+    if op is SUM and dtype.kind in "iu" and dtype.itemsize == 8 and _sum_fits_int32(a.dtype, _count(a, axes)):
+        result = _fold(tracer, op, a, axes, _INT32, keepdims).astype(dtype)
+    else:
+        result = _fold(tracer, op, a, axes, dtype, keepdims)
+    return result if initial is None else ufunc(result, tracer.call(dtype.type, (initial,)))
+
+
+def _sum_fits_int32(dtype: DType, count: int) -> bool:
+    return dtype.kind in "biu" and count * (1 if dtype.kind == "b" else 2 ** (8 * dtype.itemsize)) < 2**31
+
+
+def _with_dtype(ufunc: np.ufunc) -> Function:
+    return lambda tracer, a, axis=None, *args, **kwargs: _reduce(ufunc, tracer, a, axis, *args, **kwargs)
+
+
+def _without_dtype(ufunc: np.ufunc) -> Function:
+    return lambda tracer, a, axis=None, *args, **kwargs: _reduce(ufunc, tracer, a, axis, None, *args, **kwargs)
+
+
+def _named(*names: str) -> list[Any]:
+    """The functions of these names, and the methods of arrays and scalars that are."""
+    return [getattr(owner, name) for name in names for owner in (np, np.ndarray, np.generic) if hasattr(owner, name)]
+
+
+TWINS.update({method_of(ufunc, "reduce"): functools.partial(_reduce, ufunc) for ufunc in REDUCTIONS})
+twin(*_named("sum"))(_with_dtype(np.add))
+twin(*_named("prod"))(_with_dtype(np.multiply))
+twin(*_named("max", "amax"))(_without_dtype(np.maximum))
+twin(*_named("min", "amin"))(_without_dtype(np.minimum))
+twin(np.nanmax)(_without_dtype(np.fmax))
+twin(np.nanmin)(_without_dtype(np.fmin))
+twin(np.any, np.generic.any)(_without_dtype(np.logical_or))
+twin(np.all, np.generic.all)(_without_dtype(np.logical_and))
+twin(np.ndarray.any)(_with_dtype(np.logical_or))
+twin(np.ndarray.all)(_with_dtype(np.logical_and))
+
+
+def _position(op: Position, tracer: Tracer, a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Any:
+    axes = _axes(tracer, a, axis if axis is None else operator.index(axis))
+    if out is not None:
+        raise Unfused("its out= argument is not fused")
+    if not _count(a, axes):
+        raise ValueError("the axis is empty")
+    return _fold(tracer, op, a, axes, elementwise.supported(a.dtype), keepdims).astype(_INTP, copy=False)
+
+
+def _nan_position(op: Position, tracer: Tracer, a: Any, axis: Any = None, **options: Any) -> Any:
+    if type(a) is Lazy and a.dtype.kind == "f" and a.size:
+        missing = np.isnan(a)
+        tracer.forbid(missing.all(axis).any(), lambda: np.nanargmax([np.nan]))
+        a = np.where(missing, op.identity([a.dtype])[0], a)
+    return _position(op, tracer, a, axis, **options)
+
+
+for _op in (ARGMAX, ARGMIN):
+    twin(*_named(_op.name))(functools.partial(_position, _op))
+    twin(getattr(np, f"nan{_op.name}"))(functools.partial(_nan_position, _op))
+
+
+def _without_nan(a: Any, replacement: bool) -> Any:
+    return np.where(np.isnan(a), replacement, a) if type(a) is Lazy and a.dtype.kind == "f" else a
+
+
+TWINS[np.nansum] = lambda tracer, a, *args, **kwargs: TWINS[np.sum](tracer, _without_nan(a, False), *args, **kwargs)
+TWINS[np.nanprod] = lambda tracer, a, *args, **kwargs: TWINS[np.prod](tracer, _without_nan(a, True), *args, **kwargs)
+
+
+@twin(np.count_nonzero)
+def _count_nonzero(tracer: Tracer, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+    return _reduce(np.add, tracer, a.astype(bool, copy=False), axis, _INTP, None, keepdims)
+
+
+@twin(np.ptp)
+def _peak_to_peak(tracer: Tracer, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+    return np.subtract(np.max(a, axis, keepdims=keepdims), np.min(a, axis, keepdims=keepdims))
+
+
+class _Sample:
+    """The elements that a mean or a variance is taken over."""
+
+    def __init__(self, tracer: Tracer, a: Any, axis: Any, dtype: Any, out: Any, where: Any, skips_nan: bool) -> None:
+        self.axes = _axes(tracer, a, axis)
+        self.dtype = np.dtype(
+            settled(tracer, dtype) if dtype is not None else a.dtype.type if a.dtype.kind == "f" else float
+        )
+        if out is not None or self.dtype.kind != "f":
+            raise Unfused
+        if where is not True:
+            where = np.broadcast_to(elementwise.operand(tracer, where), a.shape)
+        if skips_nan and a.dtype.kind == "f":
+            where = a == a if where is True else where & (a == a)
+        self._a, self._where, self.is_masked = a, where, where is not True
+
+    def count(self, keepdims: Any) -> Any:
+        if not self.is_masked:
+            return float(_count(self._a, self.axes))
+        return np.count_nonzero(self._where, self.axes, keepdims=keepdims).astype(self.dtype)
+
+    def sum(self, values: Any, keepdims: Any) -> Any:
+        return np.add.reduce(values, self.axes, self.dtype, keepdims=keepdims, where=self._where)
+
+
+def _mean(
+    skips_nan: bool,
+    tracer: Tracer,
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    *,
+    where: Any = True,
+) -> Any:
+    sample = _Sample(tracer, a, axis, dtype, out, where, skips_nan)
+    return sample.sum(a, keepdims) / sample.count(keepdims)
+
+
+def _variance(
+    skips_nan: bool,
+    tracer: Tracer,
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    ddof: Any = 0,
+    keepdims: Any = False,
+    *,
+    where: Any = True,
+    correction: Any = None,
+) -> Any:
+    if correction is not None and ddof != 0:
+        raise ValueError("both ddof and correction are given")
+    sample = _Sample(tracer, a, axis, dtype, out, where, skips_nan)
+    deviation = a - sample.sum(a, True) / sample.count(True)
+    freedom: Any = sample.count(keepdims) - tracer.call(float, (ddof if correction is None else correction,))
+    if sample.is_masked:
+        freedom = np.where(freedom > 0, freedom, np.nan if skips_nan and a.dtype.kind == "f" else 0)[()]
+    elif freedom < 0:
+        freedom = 0.0
+    return sample.sum(deviation * deviation, keepdims) / freedom
+
+
+def _deviation(*args: Any, **kwargs: Any) -> Any:
+    return np.sqrt(_variance(*args, **kwargs))
+
+
+for _name, _statistic in (("mean", _mean), ("var", _variance), ("std", _deviation)):
+    twin(*_named(_name))(functools.partial(_statistic, False))
+    twin(getattr(np, f"nan{_name}"))(functools.partial(_statistic, True))
+
+
+@twin(np.linalg.norm)
+def _norm(tracer: Tracer, x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
+    axes, ord = _axes(tracer, x, axis), settled(tracer, ord)
+    x = x if x.dtype.kind == "f" else x.astype(float)
+    if len(axes) not in (1, 2) and not (axis is None and ord is None):
+        raise ValueError("a norm is taken over one axis or two")
+    if ord is None or (ord == 2 and len(axes) == 1) or (ord in ("f", "fro") and len(axes) == 2):
+        return np.sqrt(np.sum(x * x, axes, keepdims=keepdims))
+    size = abs(x)
+    if len(axes) == 2:
+        if ord not in (1, -1, np.inf, -np.inf):
+            raise Unfused("this norm needs singular values")
+        size = size.sum(axes[abs(ord) != 1], keepdims=True)
+    elif ord == 0:
+        return np.sum((x != 0).astype(x.dtype.type), axes, keepdims=keepdims)
+    elif abs(ord) != np.inf:
+        return np.sum(size ** float(ord), axes, keepdims=keepdims) ** (1 / float(ord))
+    return size.max(axes, keepdims=keepdims, initial=False) if ord > 0 else size.min(axes, keepdims=keepdims)
+
+
+@twin(primitives.positions)
+def _positions(tracer: Tracer, like: Lazy, axis: int, dtype: Any) -> Lazy:
+    axes, dtype = _axes(tracer, like, axis), np.dtype(dtype)
+    shape = tuple(extent if each in axes else 1 for each, extent in enumerate(like.proxy_layout.shape))
+    node = build.apply(CAST, [build.iota(shape, dtype)], dtype, Layout.dense(shape, dtype.itemsize))
+    return tracer.pending(node, scalar=False)
+
+
+@twin(primitives.forbid)
+def _forbid(tracer: Tracer, faults: Any, complain: Function, *args: Any) -> None:
+    if type(faults) is not Lazy:
+        raise Unfused
+    tracer.forbid(faults.any(), lambda: trees.real(complain)(*trees.real(args)))
