@@ -49,8 +49,7 @@ def _fuseops(target: Any, case: Case, arrays: list[Any]) -> list[Call]:
     if target == "vectorize" and case.size not in SIZES:
         return []
     function = builtin.of_fuseops().get(case.formula, case.formula)
-    fused = function if isinstance(function, fuseops.Fused) else fuseops.fuse(function, target=target, strict=True)
-    return [_bound(fused, case, arrays)]
+    return [_bound(fuseops.fuse(function, target=target, strict=True), case, arrays)]
 
 
 def _numpy(case: Case, arrays: list[Any]) -> list[Call]:

@@ -33,7 +33,7 @@ def problem(shape, dtype):
 def test_the_softmax_family(shape, dtype):
     x, bias, labels = problem(shape, dtype)
     log_p, rows, dy = log_probabilities(x + bias), np.arange(len(x)), values(*shape, dtype=dtype, seed=2)
-    nll, probs, best = nn.softmax_nll(x, labels, bias)
+    nll, probs, best = fuseops.fuse(nn.softmax_nll, strict=True)(x, labels, bias)
     close(probs, np.exp(log_p), dtype)
     close(nll, -log_p[rows, labels], dtype, atol=4)
     same(best, (x + bias).argmax(1))

@@ -105,7 +105,7 @@ def random_program(seed):
     return args, steps, outputs
 
 
-@pytest.mark.parametrize("seed", range(PROGRAMS))
+@pytest.mark.parametrize("seed", sorted({*range(PROGRAMS), 1032, 1304}))  # these two have found faults
 @np.errstate(all="ignore")
 def test_random_program(seed):
     args, steps, outputs = random_program(seed)

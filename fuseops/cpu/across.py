@@ -10,7 +10,7 @@ import functools
 
 from fuseops.cpu import tuning
 from fuseops.cpu.code import smaller
-from fuseops.cpu.nest import SLOT_BYTES, Accumulator, Lanes, Level, Tile, Values
+from fuseops.cpu.nest import SLOT_BYTES, Accumulator, Lanes, Level, Tile, Values, padded
 from fuseops.fusion.sweeps import Sweep
 from fuseops.scalar.reduction import State
 from fuseops.scalar.value import Value
@@ -18,7 +18,11 @@ from fuseops.scalar.value import Value
 
 def emit(tile: Tile) -> None:
     code, per_tile = tile.code, tile.hoist({}, Level.TILE, 0, tile.point)
-    places = {p: [tile.reserve(SLOT_BYTES) for _ in range(2)] for sweep in tile.plan.sweeps for p in sweep.reductions}
+    places = {
+        p: [tile.reserve(SLOT_BYTES * padded(tile.columns)) for _ in range(2)]
+        for sweep in tile.plan.sweeps
+        for p in sweep.reductions
+    }
     finished: list[int] = []
 
     def recall(each: Accumulator, lanes: Lanes) -> State:
@@ -52,7 +56,7 @@ def emit(tile: Tile) -> None:
 
     for sweep in tile.plan.sweeps:
         with code.count(0, tile.rows, tuning.BLOCK_STEPS) as top:
-            tile.span(functools.partial(step, sweep, top))
+            tile.span(functools.partial(step, sweep, top), tile.main_lanes(sweep))
         finished += sweep.reductions
     if outputs := tile.row_outputs():
         tile.masked(code.variable(0), tile.columns, lambda lanes: tile.store(outputs, per_column(lanes), 0, lanes))

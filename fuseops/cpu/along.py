@@ -7,25 +7,36 @@ import operator
 
 from fuseops.cpu import tuning
 from fuseops.cpu.code import smaller
-from fuseops.cpu.nest import Accumulator, Lanes, Level, Tile, Values, Variables
+from fuseops.cpu.nest import SLOT_BYTES, Accumulator, Lanes, Level, Tile, Values, Variables
 from fuseops.fusion.sweeps import Sweep
 from fuseops.scalar.reduction import Reduction, State
 from fuseops.scalar.value import Value, select
 
 
 def emit(tile: Tile) -> None:
+    """A sweep ends in a long chain, which the next one waits for. So each takes a group of rows, and they overlap."""
+    code, dtypes = tile.code, tile.body.dtypes
     per_tile = tile.hoist({}, Level.TILE, 0, tile.point)
-    with tile.code.count(0, tile.rows) as row:
-        known = tile.hoist(per_tile, Level.ROW, row, tile.point)
+    places = {p: tile.reserve(SLOT_BYTES * tile.group) for sweep in tile.plan.sweeps for p in sweep.reductions}
+    finished: list[int] = []
+    with code.count(0, tile.rows, tile.group if len(tile.plan.sweeps) > 1 else tile.rows) as tile.top:
+        bottom = smaller(tile.top + tile.group, tile.rows) if len(tile.plan.sweeps) > 1 else tile.rows
         for sweep in tile.plan.sweeps:
-            if sweep.reductions:
-                known = tile.body.emit_known(tile.code, known | _fold(tile, sweep, known, row), tile.plan.per_row)
-            else:
-                _map(tile, sweep, known, row)
-        tile.store(tile.row_outputs(), known, row, tile.point)
+            with code.count(tile.top, bottom) as row:
+                at = (row - tile.top) * SLOT_BYTES
+                earlier = {position: code.load(places[position], at, dtypes[position]) for position in finished}
+                known = tile.hoist(per_tile | earlier, Level.ROW, row, tile.point)
+                results = _fold(tile, sweep, known, row) if sweep.reductions else _map(tile, sweep, known, row)
+                if sweep is tile.plan.sweeps[-1]:
+                    known = tile.body.emit_known(code, known | results, tile.plan.per_row)
+                    tile.store(tile.row_outputs(), known, row, tile.point)
+                else:
+                    for position, result in results.items():
+                        code.store(places[position], at, result)
+            finished += sweep.reductions
 
 
-def _map(tile: Tile, sweep: Sweep, known: Values, row: Value) -> None:
+def _map(tile: Tile, sweep: Sweep, known: Values, row: Value) -> Values:
     """A sweep that only stores. A long one aligns its stores, which a sum must not: that would change its rounding."""
     code = tile.code
     targets = [tile.address(len(tile.nest.loads) + index, row) for index in sweep.stores]
@@ -46,26 +57,29 @@ def _map(tile: Tile, sweep: Sweep, known: Values, row: Value) -> None:
             with cached:
                 tile.store(sweep.stores, values, row, lanes)
 
-    tile.span(step, head)
+    tile.span(step, tile.main_lanes(sweep), head)
+    return {}
 
 
 def _fold(tile: Tile, sweep: Sweep, known: Values, row: Value) -> Values:
-    code, column = tile.code, tile.code.variable(0)
-    block, last = tuning.BLOCK_STEPS * tile.wide, tile.columns - tile.wide
+    code, column, wide = tile.code, tile.code.variable(0), tile.main_lanes(sweep)
+    block, last = tuning.BLOCK_STEPS * wide, tile.columns - wide
 
     def step(accumulators: list[Accumulator], lanes: Lanes) -> None:
+        if sweep is tile.longest and len(tile.plan.sweeps) > 1:
+            tile.prefetch(row, tile.group, lanes)
         values = tile.elements(sweep, known, row, lanes)
         tile.store(sweep.stores, values, row, lanes)
         for accumulator in accumulators:
             accumulator.add(values, lanes.mask)
 
-    main = [Accumulator(tile, position, tile.wide) for position in sweep.reductions]
+    main = [Accumulator(tile, position, wide) for position in sweep.reductions]
     totals = [Variables(each.op.begin(each.identity)) for each in main]
     with code.repeat(lambda: column.value <= last):
         stop = smaller(column.value + block, last + 1)
         with code.repeat(lambda: column.value < stop):
-            step(main, Lanes(column.value, tile.wide))
-            column.value += tile.wide
+            step(main, Lanes(column.value, wide))
+            column.value += wide
         with code.when(tile.columns > block):
             for each, total in zip(main, totals, strict=True):
                 total.state = each.op.carry(total.state, each.parts.state)
@@ -75,8 +89,8 @@ def _fold(tile: Tile, sweep: Sweep, known: Values, row: Value) -> Values:
             each.parts.state = each.op.settle(total.state)
 
     tail = [Accumulator(tile, position, tile.lanes) for position in sweep.reductions]
-    for each, wide in zip(tail, main, strict=True):
-        each.parts.state = _narrowed(each.op, wide.parts.state, tile.lanes)
+    for each, whole in zip(tail, main, strict=True):
+        each.parts.state = _narrowed(each.op, whole.parts.state, tile.lanes)
     tile.masked(column, tile.columns, functools.partial(step, tail))
     return {each.position: each.op.result(_narrowed(each.op, each.parts.state, 1)) for each in tail}
 

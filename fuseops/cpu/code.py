@@ -117,6 +117,12 @@ class Code(Emitter):
         store.set_metadata("nontemporal", self.builder.module.add_metadata([_INT32(1)]))
         self.assembly("")
 
+    def prefetch(self, address: Value, size: int, write: bool) -> None:
+        """Ask for `size` bytes to be brought into the second-level cache. Any address is harmless."""
+        for line in range(0, size, 64):
+            pointer = self.pointer(address, ir.IntType(8), line)
+            self.call("llvm.prefetch.p0", ir.VoidType(), pointer, _INT32(int(write)), _INT32(2), _INT32(1))
+
     def first_lanes(self, count: Value, lanes: int, itemsize: int) -> Value:
         """The mask of the first `count` lanes, in the form that suits elements of `itemsize` bytes."""
         dtype = f"i{itemsize}"

@@ -53,7 +53,14 @@ def work(code: Code, job_address: Value, frame_address: Value, shares: Value, th
     position = code.stack(job.axis_count * 8)
     cursors = code.stack(job.operand_count * size_of(Cursor))
     staged = code.stack(job.operand_count * size_of(_Staged))
+    addresses = code.stack(job.operand_count * 8)
     with code.count(0, job.operand_count) as index:
+        operand, cursor = fetch(code, Operand, job.operands, index), fields(Cursor, cursors + index * size_of(Cursor))
+        code.store(cursor.address, 0, scratch + operand.scratch)
+        code.store(
+            cursor.row_stride, 0, select(operand.gather | operand.scatter == 0, operand.row_stride, operand.pitch)
+        )
+        code.store(cursor.column_stride, 0, operand.column_stride)
         code.store(staged, index * size_of(_Staged), 0)
     stream = (job.stored_bytes * frame.scale >= tuning.STREAM_BYTES).astype("i8")
 
@@ -78,26 +85,31 @@ def work(code: Code, job_address: Value, frame_address: Value, shares: Value, th
             address = code.variable(code.load(frame.slots, operand.slot * 8) + operand.offset)
             with code.count(0, job.axis_count) as axis:
                 address.value += code.load(position, axis * 8) * code.load(operand.steps, axis * 8)
-            cursor, direct = fields(Cursor, cursors + index * size_of(Cursor)), operand.gather | operand.scatter == 0
-            code.store(cursor.address, 0, select(direct, address.value, scratch + operand.scratch))
-            code.store(cursor.row_stride, 0, select(direct, operand.row_stride, operand.pitch))
-            code.store(cursor.column_stride, 0, operand.column_stride)
-            with code.when(~direct):
-                # An operand that is broadcast from tile to tile is gathered once.
-                held, extent = fields(_Staged, staged + index * size_of(_Staged)), (rows << 32) + columns
-                stale = (code.load(held.address) != address.value) | (code.load(held.extent) != extent)
-                with code.when(stale & (operand.gather != 0)):
-                    move(operand.gather, operand, address.value)
-                code.store(held.address, 0, address.value)
-                code.store(held.extent, 0, extent)
+            code.store(addresses, index * 8, address.value)
 
-        packed = job.packed != 0
+        packed, extent = job.packed != 0, (rows << 32) + columns
         shape = select(packed, 1, rows), select(packed, rows * columns, columns)
-        code.invoke(job.kernel, cursors, *shape, stream, scratch + job.staged_bytes)
-        with code.when(job.staged_bytes != 0), code.count(0, job.operand_count) as index:
-            operand = fetch(code, Operand, job.operands, index)
-            with code.when(operand.scatter != 0):
-                move(operand.scatter, operand, fetch(code, _Staged, staged, index).address)
+        layers = smaller(job.tile_layers, job.layers - code.load(position, job.axis_count * 8 - 8) * job.tile_layers)
+        with code.count(0, select(job.tile_layers > 1, layers, 1)) as layer:
+            with code.count(0, job.operand_count) as index:
+                operand = fetch(code, Operand, job.operands, index)
+                here = code.load(addresses, index * 8) + layer * operand.layer_stride
+                held = fields(_Staged, staged + index * size_of(_Staged))
+                with code.branch(operand.gather | operand.scatter == 0) as (direct, through_scratch):
+                    with direct:
+                        code.store(cursors, index * size_of(Cursor), here)
+                    with through_scratch:
+                        # An operand that is broadcast from tile to tile is gathered once.
+                        stale = (code.load(held.address) != here) | (code.load(held.extent) != extent)
+                        with code.when(stale & (operand.gather != 0)):
+                            move(operand.gather, operand, here)
+                        code.store(held.address, 0, here)
+                        code.store(held.extent, 0, extent)
+            code.invoke(job.kernel, cursors, *shape, stream, scratch + job.staged_bytes)
+            with code.count(job.first_scattered, job.operand_count) as index:
+                operand = fetch(code, Operand, job.operands, index)
+                with code.when(operand.scatter != 0):
+                    move(operand.scatter, operand, fetch(code, _Staged, staged, index).address)
 
     with code.count(me, me + threads) as turn:
         share = fields(Share, shares + select(turn < threads, turn, turn - threads) * SHARE_BYTES)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from fuseops.cpu import across, along, jit, movers
+from fuseops.cpu import across, along, jit, movers, tuning
 from fuseops.cpu.code import Code
 from fuseops.cpu.nest import Level, Nest, Tile
 from fuseops.cpu.records import Tables, Word
@@ -20,6 +20,7 @@ class Job(NamedTuple):
     kernel: Word
     operands: Word
     operand_count: Word
+    first_scattered: Word
     extents: Word  # tiles along each axis, outermost first; the first is not read, because it may scale
     axis_count: Word
     row_axis: Word
@@ -29,6 +30,8 @@ class Job(NamedTuple):
     columns: Word
     tile_rows: Word
     tile_columns: Word
+    layers: Word  # the length of the last axis; if a tile has several layers, the kernel is called for each
+    tile_layers: Word
     packed: Word  # whether the kernel takes a tile as one long row
     staged_bytes: Word  # the scratch memory of the movers, which that of the kernel follows
     scratch_bytes: Word
@@ -42,6 +45,7 @@ class Operand(NamedTuple):
     steps: Word  # bytes from one tile to the next along each of the job's axes
     row_stride: Word
     column_stride: Word
+    layer_stride: Word
     gather: Word  # movers, or 0
     scatter: Word
     scratch: Word
@@ -64,6 +68,9 @@ def write_job(tiling: Tiling, tables: Tables, scale: int) -> Job:
     kernel, rows, columns = tiling.kernel, tiling.tile_rows, tiling.tile_columns
     axes = _tile_order(tiling)
     lengths = {axis: 1 for axis in axes} | {tiling.row_axis: rows, tiling.column_axis: columns}
+    layers = 1
+    if axes[-1] not in (tiling.row_axis, tiling.column_axis):
+        layers = lengths[axes[-1]] = max(1, tuning.PS_PER_TILE // (rows * columns * tiling.element_ps))
     extents = {axis: -(-tiling.shape[axis] // lengths[axis]) for axis in axes}
     operands, scratch = [], 0
     for index, (access, size) in enumerate(zip(tiling.accesses, tiling.sizes, strict=True)):
@@ -79,7 +86,7 @@ def write_job(tiling: Tiling, tables: Tables, scale: int) -> Job:
                 scatter = movers.scatter(size, row_stride, height)
         jumps = lengths | ({len(kernel.shape) - 1: 1} if index in tiling.partials else {})
         steps = tables.words(tiling.strides[index][axis] * jumps[axis] for axis in axes)
-        place = access.slot, access.window.offset, steps, row_stride, column_stride
+        place = access.slot, access.window.offset, steps, row_stride, column_stride, tiling.strides[index][axes[-1]]
         operands.append(Operand(*place, gather, scatter, start, pitch))
     size = math.prod(kernel.shape) // scale
     written = zip(kernel.stores, tiling.levels[len(kernel.loads) :], strict=True)
@@ -87,6 +94,7 @@ def write_job(tiling: Tiling, tables: Tables, scale: int) -> Job:
         kernel=compile_nest(tiling.nest).address,
         operands=tables.records(operands),
         operand_count=len(operands),
+        first_scattered=next((index for index, operand in enumerate(operands) if operand.scatter), len(operands)),
         extents=tables.words(extents.values()),
         axis_count=len(axes),
         row_axis=axes.index(tiling.row_axis),
@@ -96,6 +104,8 @@ def write_job(tiling: Tiling, tables: Tables, scale: int) -> Job:
         columns=tiling.columns // scale,
         tile_rows=rows,
         tile_columns=columns,
+        layers=tiling.shape[axes[-1]],
+        tile_layers=layers,
         packed=tiling.packed,
         staged_bytes=scratch,
         scratch_bytes=scratch + tiling.nest.scratch_bytes(tiling.plan, rows, columns),
@@ -107,14 +117,22 @@ def write_job(tiling: Tiling, tables: Tables, scale: int) -> Job:
 def _tile_order(tiling: Tiling) -> list[int]:
     """The axes along which tiles follow each other, outermost first: as memory does, in the largest operand."""
     axes = sorted({*range(len(tiling.kernel.shape)), tiling.row_axis, tiling.column_axis})
-    if not tiling.kernel.inner:
-        return axes
+    if len(tiling.kernel.shape) < 2:
+        return axes  # the columns first, since they may scale
 
     def reach(strides: tuple[int, ...]) -> int:
         return math.prod(extent for extent, stride in zip(tiling.shape, strides, strict=True) if stride)
 
-    largest = max(tiling.strides[: len(tiling.kernel.loads)], key=reach, default=tiling.strides[0])
-    return sorted(axes, key=lambda axis: -abs(largest[axis]))
+    if tiling.kernel.inner:
+        largest = max(tiling.strides[: len(tiling.kernel.loads)], key=reach, default=tiling.strides[0])
+        axes.sort(key=lambda axis: -abs(largest[axis]))
+    whole = {
+        tiling.row_axis: tiling.tile_rows >= tiling.rows,
+        tiling.column_axis: tiling.tile_columns >= tiling.columns,
+    }
+    gathered = [tiling.strides[index] for index in tiling.staged if index < len(tiling.kernel.loads)]
+    # Innermost goes an axis along which the gathered operands stay the same, and never one that has a single tile.
+    return sorted(axes, key=lambda axis: (not whole.get(axis), not any(strides[axis] for strides in gathered)))
 
 
 def source(kernel: Kernel) -> str:

@@ -73,10 +73,12 @@ class Nest(NamedTuple):
         return max(self.body.dtypes[position].itemsize for position in swept)
 
     def scratch_bytes(self, plan: RowPlan, rows: int, columns: int) -> int:
-        """Room for the kept values, and with `across` for each column's totals."""
+        """Room for the kept values, and for the results of the reductions."""
         kept = sum(self.body.dtypes[position].itemsize for position in plan.kept)
         totals = 2 * SLOT_BYTES * sum(len(sweep.reductions) for sweep in plan.sweeps)
-        return padded(columns) * (kept * rows + totals if self.across else kept)
+        if self.across:
+            return padded(columns) * (kept * rows + totals)
+        return (padded(columns) * kept + totals) * max(1, min(tuning.GROUP_ROWS, tuning.GROUP_ELEMENTS // columns))
 
 
 def padded(columns: Operand) -> Word:
@@ -109,15 +111,43 @@ class Tile:
         self.cursors = [fetch(code, Cursor, table, index) for index in range(len(nest.loads) + len(nest.stores))]
         self.width = nest.width(self.plan)
         self.lanes, self.wide = lane_counts(code.machine, self.width)
+        self.longest = max(self.plan.sweeps, key=lambda sweep: (bool(sweep.reductions), self.cost(sweep)))
         self.point = Lanes(code.word(0), 1)
-        self._kept: dict[int, Value] = {}
-        for position in self.plan.kept:
-            self._kept[position] = self.reserve(self.body.dtypes[position].itemsize * (rows if nest.across else 1))
+        fitting = smaller(code.word(tuning.GROUP_ELEMENTS) // columns, tuning.GROUP_ROWS)
+        self.group = rows if nest.across else select(fitting > 0, fitting, 1)
+        """The rows that each sweep takes before the next sweep begins."""
+        self.top = code.word(0)
+        """The first row of the current group."""
+        self._kept = {
+            p: self.reserve(self.body.dtypes[p].itemsize * self.group * padded(columns)) for p in self.plan.kept
+        }
+
+    def cost(self, sweep: Sweep) -> int:
+        steps = (p for p in sweep.values if p >= len(self.nest.loads) and p not in sweep.recalled)
+        return sum(self.body.step(position).op.cost for position in steps)
+
+    def main_lanes(self, sweep: Sweep) -> int:
+        """A light reduction waits on its accumulators, and a long formula on its own chains. Both get more lanes."""
+        cost = self.cost(sweep)
+        waits = (sweep.reductions and cost <= tuning.LIGHT_SWEEP) or cost in tuning.HEAVY_SWEEP
+        return min(MAX_LANES, 2 * self.wide) if waits else self.wide
 
     def reserve(self, size: Operand) -> Value:
-        """Scratch memory of `size` bytes for each column."""
-        start, self.scratch = self.scratch, self.scratch + padded(self.columns) * size
+        start, self.scratch = self.scratch, self.scratch + size
         return start
+
+    def prefetch(self, row: Value, ahead: Operand, lanes: Lanes) -> None:
+        """Fetch the inputs of a later row and the outputs of this one, so that memory works during the arithmetic."""
+        count = len(self.nest.loads)
+        inputs = [(i, load.dtype) for i, load in enumerate(self.nest.loads) if load.level is Level.ELEMENT]
+        for index, dtype in inputs:
+            at = self.address(index, row + ahead) + lanes.column * dtype.itemsize
+            self.code.prefetch(at, lanes.width * dtype.itemsize, write=False)
+        for index, output in enumerate(self.body.outputs):
+            if self.nest.stores[index] is Level.ELEMENT:
+                size = self.body.dtypes[output].itemsize
+                at = self.address(count + index, row) + lanes.column * size
+                self.code.prefetch(select(self.stream != 0, self.scratch, at), lanes.width * size, write=True)
 
     def address(self, index: int, row: Operand) -> Value:
         cursor = self.cursors[index]
@@ -140,7 +170,7 @@ class Tile:
     def elements(self, sweep: Sweep, known: Values, row: Value, lanes: Lanes) -> Values:
         """A sweep's values at one step. Those that a later sweep recalls are kept."""
         code, dtypes = self.code, self.body.dtypes
-        at = lanes.column + (row * padded(self.columns) if self.nest.across else 0)
+        at = lanes.column + (row - self.top) * padded(self.columns)
         fresh = {p: self.load(p, row, lanes) for p in sweep.values if p < len(self.nest.loads)}
         fresh |= {p: code.load(self._kept[p], at * dtypes[p].itemsize, dtypes[p], lanes.width) for p in sweep.recalled}
         values = self.body.emit_known(code, known | fresh, sweep.values)
@@ -168,16 +198,16 @@ class Tile:
             step(Lanes(column.value, self.lanes, self.code.first_lanes(stop - column.value, self.lanes, self.width)))
             column.value = smaller(column.value + self.lanes, stop)
 
-    def span(self, step: Callable[[Lanes], None], head: Operand = 0) -> None:
-        """Take all the columns in steps. The main loop starts at column `head`."""
+    def span(self, step: Callable[[Lanes], None], wide: int, head: Operand = 0) -> None:
+        """Take all the columns in steps. The main loop, of `wide` lanes, starts at column `head`."""
         code = self.code
         column, stop = code.variable(0), code.variable(head)
         # Two rounds share one copy of the masked step: the head and the main loop, and then the tail.
         with code.repeat(lambda: column.value < self.columns):
             self.masked(column, stop.value, step)
-            with code.repeat(lambda: column.value <= self.columns - self.wide):
-                step(Lanes(column.value, self.wide))
-                column.value += self.wide
+            with code.repeat(lambda: column.value <= self.columns - wide):
+                step(Lanes(column.value, wide))
+                column.value += wide
             stop.value = self.columns
 
 

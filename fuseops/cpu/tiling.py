@@ -114,8 +114,8 @@ def _whole_vectors(elements: int) -> int:
 
 
 def _adjacent_bytes(kernel: Kernel, axis: int) -> int:
-    """How much of what the kernel touches lies element after element along an axis."""
-    arrays = [access for access in (*kernel.loads, *kernel.stores) if access.slot != IOTA]
+    """How much of what the sweeps touch lies element after element along an axis."""
+    arrays = [access for access in (*kernel.loads, *kernel.stores) if access.slot != IOTA and kernel.varies(access)]
     return sum(
         math.prod(extent for extent, stride in zip(kernel.shape, window.strides, strict=True) if stride)
         * dtype.itemsize
@@ -169,9 +169,19 @@ def _for_reduction(kernel: Kernel) -> Tiling:
         adjacent = max(wide, key=lambda outer: _adjacent_bytes(kernel, outer))
         if _adjacent_bytes(kernel, adjacent) > _adjacent_bytes(kernel, axis):
             return Tiling(kernel, axis, adjacent, across=True)
-        if shape[axis] <= tuning.SHORT_ROW_VECTORS * along.lanes:
-            return Tiling(kernel, axis, max(wide, key=lambda outer: shape[outer]), across=True)
+        turned = Tiling(kernel, axis, max(wide, key=lambda outer: shape[outer]), across=True)
+        if shape[axis] <= tuning.SHORT_ROW_VECTORS * along.lanes or _transposes_once(turned):
+            return turned
     return along
+
+
+def _transposes_once(tiling: Tiling) -> bool:
+    """Whether each transposed tile would be used many times over, as it is for distances between all pairs."""
+    others = set(range(len(tiling.kernel.shape) - tiling.kernel.inner)) - {tiling.column_axis}
+    loads = [tiling.strides[index] for index in tiling.staged if index < len(tiling.kernel.loads)]
+    reuse = [math.prod(tiling.shape[axis] for axis in others if not strides[axis]) for strides in loads]
+    fits = tiling.rows * MAX_LANES * tiling.staged_bytes <= tuning.TRANSPOSE_SCRATCH_BYTES * 2
+    return fits and min(reuse, default=0) >= tuning.GROUP_ROWS
 
 
 def _keeps_rows_whole(tiling: Tiling) -> bool:
@@ -180,14 +190,22 @@ def _keeps_rows_whole(tiling: Tiling) -> bool:
     side_by_side = min(tiling.columns, _min_strip(tiling)) if tiling.across else 1
     if length <= _piece(tiling):
         return True
-    if length * side_by_side * tiling.staged_bytes > tuning.SCRATCH_BYTES * 4:
+    if length * side_by_side * tiling.staged_bytes > tuning.TRANSPOSE_SCRATCH_BYTES * 2:
         return False
     sweeps_again = len(tiling.plan.sweeps) > 1
     if sweeps_again and length * side_by_side * tiling.swept_bytes > tuning.ROW_CACHE_BYTES:
         return False
+    if sweeps_again and tiling.across and _thrashes(tiling):
+        return False
     strip = min(tiling.columns, _max_strip(tiling)) if tiling.across and not sweeps_again else side_by_side
-    enough = tuning.FEW_TILES if sweeps_again else tuning.ENOUGH_TILES
+    enough = tuning.FEW_TILES if sweeps_again or length <= 4 * _piece(tiling) else tuning.ENOUGH_TILES
     return size // (length * strip) >= enough or size * tiling.element_ps < 4 * tuning.PS_PER_THREAD
+
+
+def _thrashes(tiling: Tiling) -> bool:
+    """Whether a strip's rows fall into too few cache sets, in an array that is cheap to read again as a whole."""
+    aliased = any(row and row % tuning.ALIASED_STRIDE == 0 for row, _ in tiling.steps)
+    return aliased and math.prod(tiling.shape) * tiling.swept_bytes < tuning.STREAM_BYTES
 
 
 def _min_strip(tiling: Tiling) -> int:
@@ -203,7 +221,10 @@ def _piece(tiling: Tiling) -> int:
     if tiling.across:
         width = MAX_LANES if tiling.staged else min(tiling.columns, _max_strip(tiling))
         budget = tuning.SCRATCH_BYTES if tiling.staged else tuning.PIECE_BYTES
-        return max(4, budget // (width * tiling.swept_bytes * tuning.BLOCK_STEPS)) * tuning.BLOCK_STEPS
+        blocks = max(4, budget // (width * tiling.swept_bytes * tuning.BLOCK_STEPS))
+        if not tiling.staged:  # a wide strip's partial results do matter, so there are no more than threads can use
+            blocks = max(blocks, math.prod(tiling.shape) // (width * tuning.BLOCK_STEPS * 4 * tuning.ENOUGH_TILES))
+        return blocks * tuning.BLOCK_STEPS
     if tiling.staged:
         return _whole_vectors(tuning.SCRATCH_BYTES // (tiling.staged_bytes * min(tiling.rows, movers.MAX_BLOCK)))
     return _whole_vectors(min(tuning.PIECE_BYTES // tiling.swept_bytes, tiling.tile_elements))

@@ -13,6 +13,8 @@ MIN_TILE = 2048
 
 INTERLEAVE = 2
 """Vectors in flight in the main loop. A polynomial is one long chain, which alone leaves the units idle."""
+LIGHT_SWEEP, HEAVY_SWEEP = 10, range(30, 300)
+"""Costs at which twice as many are in flight. That gains up to a fifth; past these it only slows the compiler."""
 ALIGNED_ROW = 512
 """From this many elements a row repays the masked step that aligns its stores."""
 STREAM_BYTES = 24 << 20
@@ -20,6 +22,8 @@ STREAM_BYTES = 24 << 20
 
 BLOCK_STEPS = 16
 """Elements that an accumulator adds before it is carried into a total. NumPy's pairwise sum adds as many in a row."""
+GROUP_ROWS, GROUP_ELEMENTS = 8, 2048
+"""The most that one sweep takes before the next: enough rows to overlap, and few enough for the first-level cache."""
 SHORT_ROW_VECTORS = 2
 """Up to this many vectors long, a row costs less to transpose than to fold across its lanes."""
 PIECE_BYTES = 64 << 10
@@ -27,6 +31,8 @@ PIECE_BYTES = 64 << 10
 STRIP_BYTES = 4 << 10
 """The widest strip of rows that are folded side by side. Their totals stay in the first-level cache."""
 MIN_STRIP_BYTES = 256
+ALIASED_STRIDE = 2 << 10
+"""Rows that are a multiple of this apart compete for the same few sets of each cache."""
 ROW_CACHE_BYTES = 2 << 20
 """What several sweeps can read from a core's caches. A longer row is split, and read once for each sweep."""
 ROW_SCRATCH_BYTES = 512 << 10
@@ -34,7 +40,7 @@ ROW_SCRATCH_BYTES = 512 << 10
 ENOUGH_TILES = 32
 """Rows are split if there are fewer than this, so that all threads have work. It must not depend on their number."""
 FEW_TILES = 4
-"""The same, where splitting would compute expensive values twice."""
+"""The same, where splitting would compute expensive values twice, or give few pieces."""
 
 SCRATCH_BYTES = 16 << 10
 """Staged operands stay in the first-level cache, beside those that are read in place."""

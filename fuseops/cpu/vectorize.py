@@ -88,12 +88,26 @@ def compile_program(program: Program) -> Launch:
 def _step(slots: tuple[Slot, ...], kernel: Kernel) -> Callable[..., object]:
     """A function of every slot's value that runs the kernel."""
     if not takes(kernel):
-        return launcher.compile_program(Program(slots, (), 0, (kernel,)))
+        return _loop_nest(slots, kernel)
     calls = [
         (compile_ufunc(kernel.body.only(index)), [_operand(slots, access) for access in (*kernel.loads, store)])
         for index, store in enumerate(kernel.stores)
     ]
     return lambda *values: [ufunc(*[operand(values) for operand in operands]) for ufunc, operands in calls]
+
+
+def _loop_nest(slots: tuple[Slot, ...], kernel: Kernel) -> Callable[..., object]:
+    used = list(dict.fromkeys(access.slot for access in (*kernel.loads, *kernel.stores) if access.slot != IOTA))
+    renumbered = {IOTA: IOTA} | {slot: index for index, slot in enumerate(used)}
+    loads, stores = (tuple(a._replace(slot=renumbered[a.slot]) for a in each) for each in (kernel.loads, kernel.stores))
+    program = Program(tuple(slots[slot] for slot in used), (), 0, (kernel._replace(loads=loads, stores=stores),))
+    launch = launcher.compile_program(program)
+
+    def step(*values: Any) -> None:
+        ran = launch(*[values[slot] for slot in used])
+        assert ran is not None, "the whole program's checks cover this kernel's"
+
+    return step
 
 
 def _operand(slots: Sequence[Slot], access: Access) -> Callable[[Sequence[Any]], NDArray[Any]]:

@@ -50,7 +50,7 @@ _User: TypeAlias = tuple[Group, Layout]
 
 def partition(nodes: list[Node], outputs: set[Node]) -> list[Group]:
     """The groups that store `outputs`, in the order in which they run. `nodes` has operands before their users."""
-    work, homes = _work_beneath(nodes), row_homes(nodes)
+    work, homes = work_beneath(nodes), row_homes(nodes)
     uses: dict[Node, dict[_User, None]] = defaultdict(dict)
     groups: dict[tuple[int, Domain], Group] = {}
 
@@ -103,7 +103,7 @@ def _user_as_home(node: Node, users: list[_User]) -> Home | None:
     return (group.domain, window) if fits else None
 
 
-def _work_beneath(nodes: list[Node]) -> dict[Node, int]:
+def work_beneath(nodes: list[Node]) -> dict[Node, int]:
     """For each node, the cost of computing an element from the inputs, counted up to just past CHEAP.
 
     A reduction is computed once or stored, so it adds nothing to what is computed from it.

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from typing import NamedTuple
 
 from fuseops.fusion.domain import Use
 from fuseops.fusion.kernel import IOTA, Access, Kernel
 from fuseops.fusion.partition import Group, partition
+from fuseops.fusion.unroll import unroll_nested
 from fuseops.graph.layout import Layout, through
-from fuseops.graph.node import Form, Graph, Node
+from fuseops.graph.node import Form, Graph, Node, freeze
 from fuseops.scalar.composite import Builder, Ref
 from fuseops.scalar.value import DType
+
+_INPUTS = (Form.ARRAY, Form.SCALAR)
 
 
 class Slot(NamedTuple):
@@ -60,26 +64,28 @@ def plan(graph: Graph, destinations: Destinations = (), any_size: bool = False) 
     `any_size` says that the graph would have been the same for arrays of another shape.
     """
     nodes = graph.thaw()
-    inputs = [node for node in nodes if node.form in (Form.ARRAY, Form.SCALAR)]
+    outputs = [nodes[row] for row in graph.outputs]
+    if (rewritten := unroll_nested(nodes, outputs)) is not outputs:
+        return plan(freeze(rewritten, [node for node in nodes if node.form in _INPUTS])[0], destinations, any_size)
+    inputs = [node for node in nodes if node.form in _INPUTS]
     slots = [Slot(node.dtype, node.layout, node.form is Form.SCALAR) for node in inputs]
     homes = defaultdict(list, {node: [node.detail] for node in inputs})
     homes.update((node, [IOTA]) for node in nodes if node.form is Form.IOTA)
     written = dict(destinations)
-    for position, row in enumerate(graph.outputs):
-        node = nodes[row]
+    for position, node in enumerate(outputs):
         homes[node].append(written.get(position, len(slots)))
         if position not in written:
             slots.append(Slot(node.dtype, node.layout))
     results = len(slots) - len(inputs)
 
-    groups = partition(nodes, {nodes[row] for row in graph.outputs})
+    groups = partition(nodes, set(outputs))
     last_reader = {node: group for group in groups for node, _ in group.loaded}
     spare: dict[Slot, list[int]] = defaultdict(list)
     kernels: list[Kernel] = []
     for group in groups:
         for node, _ in group.stores:
             if not homes[node]:
-                slot = Slot(node.dtype, node.layout)
+                slot = Slot(node.dtype, _temporary_layout(node, group, groups))
                 if not spare[slot]:
                     spare[slot].append(len(slots))
                     slots.append(slot)
@@ -91,6 +97,17 @@ def plan(graph: Graph, destinations: Destinations = (), any_size: bool = False) 
                 spare[slots[home]].append(home)
     scale = _common_size(nodes, kernels) if any_size else 0
     return Program(tuple(slots[: len(inputs)]), tuple(slots[len(inputs) :]), results, tuple(kernels), scale)
+
+
+def _temporary_layout(node: Node, producer: Group, groups: list[Group]) -> Layout:
+    """A table of results for all pairs is computed with the longer axis side by side, so it is stored that way."""
+    domain = producer.domain
+    is_pairwise = all(0 in window.strides for _, window in producer.loaded)
+    if not (domain.inner and domain.rows_adjacent and is_pairwise and node.layout.size == math.prod(domain.outer)):
+        return node.layout
+    layout = Layout.dense(node.shape, node.dtype.itemsize, sorted(range(len(node.shape)), key=node.shape.__getitem__))
+    windows = [window for group in groups for loaded, window in group.loaded if loaded is node]
+    return layout if all(through(window, node.layout, layout) for window in windows) else node.layout
 
 
 def _common_size(nodes: list[Node], kernels: list[Kernel]) -> int:
@@ -117,13 +134,20 @@ def _kernel(group: Group, homes: dict[Node, list[int]], slots: list[Slot]) -> Ke
         assert use[0].op
         refs[use] = computed[use] = builder.step(use[0].op, args, use[0].dtype)
 
-    loads = tuple(Access(homes[node][0], node.dtype, window) for node, window in loaded)
+    def access(node: Node, window: Layout, home: int) -> Access:
+        moved = (
+            window
+            if home == IOTA or slots[home].layout == node.layout
+            else through(window, node.layout, slots[home].layout)
+        )
+        assert moved
+        return Access(home, node.dtype, moved)
+
+    loads = tuple(access(node, window, homes[node][0]) for node, window in loaded)
     stores, outputs = [], []
     for node, window in reversed(group.stores):
         for home in homes[node]:
-            target = through(window, node.layout, slots[home].layout)
-            assert target
-            stores.append(Access(home, node.dtype, target))
+            stores.append(access(node, window, home))
             outputs.append(computed[node, window])
     domain = group.domain
     return Kernel(domain.shape, builder.finish(outputs), loads, tuple(stores), len(domain.inner), 0, tuple(group.cuts))

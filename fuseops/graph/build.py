@@ -58,12 +58,16 @@ def reduce(op: Reduction, args: Sequence[Node], axes: tuple[int, ...], dtype: DT
         return Node(Form.REDUCE, Fold(op, axes), tuple(args), dtype, layout)
     if isinstance(op, Position):
         return apply(CAST, [constant(0, dtype)], dtype, layout)
-    long = iter(args[0].layout.squeezed().strides)
-    strides = tuple(0 if extent == 1 else next(long) for extent in layout.shape)
-    only = view(args[0], Layout(layout.shape, strides, args[0].layout.offset))
+    only = view(args[0], rows_of(args[0].layout, axes, layout.shape))
     if op is SUM:  # which makes -0.0 positive
         return apply(OPS["add"], [only, constant(0, dtype)], dtype, layout)
     return apply(CAST, [only], dtype, layout)
+
+
+def rows_of(operand: Layout, axes: tuple[int, ...], shape: Shape) -> Layout:
+    """The first element of each row that is folded over `axes`, in the `shape` of the result."""
+    kept = iter(operand.transposed([axis for axis in range(len(operand.shape)) if axis not in axes]).squeezed().strides)
+    return Layout(shape, tuple(0 if extent == 1 else next(kept) for extent in shape), operand.offset)
 
 
 @functools.lru_cache(maxsize=4096)

@@ -22,15 +22,15 @@ class Reduction(ScalarOp):
     """
 
     def __init__(self, name: str, ufunc: np.ufunc, start: Callable[[DType], float]) -> None:
-        (op,) = UFUNCS[ufunc]
-        super().__init__(name, ufunc.reduce, op.lower, op.cost)
+        (self.pairwise,) = UFUNCS[ufunc]
+        super().__init__(name, ufunc.reduce, self.pairwise.lower, self.pairwise.cost)
         self._start = start
 
     def identity(self, dtypes: Sequence[DType]) -> tuple[float, ...]:
         return (self._start(dtypes[0]),)
 
     def merge(self, a: State, b: State) -> State:
-        return (self.lower(b[0], a[0]),)  # in this order, the chain through `a` is shortest
+        return (self.lower(a[0], b[0]),)
 
     def add(self, state: State, element: State) -> State:
         return self.merge(state, element)
@@ -69,6 +69,13 @@ class _Sum(Reduction):
             return total
         high, low = total
         return (select(low == low, high + low, high),)  # the error of an infinity is NaN
+
+
+class _Extreme(Reduction):
+    def merge(self, a: State, b: State) -> State:
+        (held,), (new,) = a, b
+        best = select(new > held if self is MAX else new < held, new, held)  # one instruction, which keeps a held NaN
+        return (select(new != new, np.nan, best) if new.dtype.kind == "f" else best,)
 
 
 class Position(Reduction):
@@ -114,8 +121,8 @@ def _highest(dtype: DType) -> float:
 
 SUM = _Sum("sum", np.add, lambda dtype: 0)
 PROD = Reduction("prod", np.multiply, lambda dtype: 1)
-MAX = Reduction("max", np.maximum, _lowest)
-MIN = Reduction("min", np.minimum, _highest)
+MAX = _Extreme("max", np.maximum, _lowest)
+MIN = _Extreme("min", np.minimum, _highest)
 ARGMAX, ARGMIN = Position("argmax", MAX), Position("argmin", MIN)
 
 REDUCTIONS: dict[np.ufunc, Reduction] = {

@@ -45,7 +45,7 @@ def evaluate(tracer: Tracer, function: Function, args: tuple[Any, ...], kwargs: 
     values, recorder = trees.sample(args), tracer.recorder
     result = function(*values, **trees.sample(kwargs))
     is_constant = not any(type(value) in (Number, Watched) for value in trees.walk((args, kwargs)))
-    if is_constant and kinds.is_inert(result):
+    if is_constant and all(type(part) is tuple or kinds.is_inert(part) for part in trees.walk(result)):
         return result
     if type(result) in trees.MUTABLE:  # such as `[0] * n`, which the function may go on to change
         return function(*trees.real(args), **trees.real(kwargs))

@@ -89,6 +89,12 @@ def _is_users_code(member: Any) -> bool:
     return inspect.isfunction(member) and package_of(member) not in sys.stdlib_module_names
 
 
+def is_ours(value: Any) -> bool:
+    """Whether this is a function of fuseops, such as those of `nn`, which reads nothing that can change."""
+    is_function = type(value) is types.FunctionType or package_of(type(value)) == "fuseops"
+    return is_function and package_of(value) == "fuseops" and inspect.isfunction(inspect.unwrap(value))
+
+
 def is_array_like(value: Any) -> bool:
     return any(hasattr(type(value), name) for name in ("__array__", "__array_ufunc__", "__array_namespace__"))
 

@@ -18,6 +18,7 @@ import numpy as np
 
 from fuseops.trace import boundary, host, kinds, trees, twins
 from fuseops.trace.proxies import COMPARISONS, CONVERSIONS, PROXIES, Function, Lazy, Number, Watched
+from fuseops.trace.recorder import is_fixed
 
 if TYPE_CHECKING:
     from fuseops.trace.tracer import Tracer
@@ -70,6 +71,8 @@ def _hasattr(tracer: Tracer, owner: Any, name: str) -> Any:
 def _attribute(tracer: Tracer, owner: Watched, name: str) -> Any:
     recorder, value, source = tracer.recorder, owner.proxy_value, owner.proxy_source
     kind: Any = type(value)
+    if is_fixed(source):
+        return tracer.wrap(result := getattr(value, name), recorder.fixed(result))
     if kind in _MAPPINGS and name in _DICT_METHODS:
         return functools.partial(_DICT_METHODS[name], tracer, owner)
     if kind is not types.ModuleType and not (isinstance(value, enum.Enum) and name in ("name", "value")):

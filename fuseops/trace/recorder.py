@@ -19,6 +19,10 @@ MAX_LINES = 4000
 """A replay this long takes a tenth of a second to compile, and saves little."""
 
 
+def is_fixed(source: Source) -> bool:
+    return source.startswith("(")
+
+
 class Recorder:
     def __init__(self) -> None:
         self.obstacle: str | None = None
@@ -35,6 +39,11 @@ class Recorder:
         if self.obstacle:
             return ""
         return self._constants.setdefault(id(value), (f"c{len(self._constants)}", value))[0]
+
+    def fixed(self, value: object) -> Source:
+        """A constant that is part of fuseops itself. Nothing that is read from it needs a guard."""
+        name = self.constant(value)
+        return name and f"({name})"
 
     def read(self, expression: str) -> Source:
         """Evaluate an expression that has no side effects, unless it has been already."""
@@ -63,11 +72,12 @@ class Recorder:
             self._add(condition, f"if not ({condition}): break")
 
     def guard_identity(self, source: Source, value: object) -> None:
-        if source != (constant := self.constant(value)):
+        if source != (constant := self.constant(value)) and not is_fixed(source):
             self.guard(f"{source} is {constant}")
 
     def guard_type(self, source: Source, value: object) -> None:
-        self.guard(f"type({source}) is {self.constant(type(value))}")
+        if not source.startswith(("c", "(")):  # a constant keeps its type
+            self.guard(f"type({source}) is {self.constant(type(value))}")
 
     def guard_equal(self, source: Source, value: Any) -> None:
         """For a value whose type is guarded. Equality misses NaN and the sign of a zero, which the text has."""

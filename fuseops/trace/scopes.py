@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from fuseops.trace import bytecode
 from fuseops.trace.proxies import as_loaded
-from fuseops.trace.recorder import Source
+from fuseops.trace.recorder import Source, is_fixed
 
 if TYPE_CHECKING:
     from fuseops.trace.tracer import Tracer
@@ -31,6 +31,9 @@ class _Globals(dict[str, Any]):
 
     def __missing__(self, name: str) -> Any:
         recorder, scope = self.tracer.recorder, self.real
+        if str(scope.get("__name__")).startswith("fuseops."):
+            value = scope[name] if name in scope else vars(builtins)[name]
+            return as_loaded(self.tracer, self.tracer.wrap(value, recorder.fixed(value)), sys._getframe(1))
         if name not in scope:
             recorder.guard(f"{recorder.constant(name)} not in {recorder.constant(scope)}")
             scope = vars(builtins)
@@ -103,10 +106,13 @@ class Scopes:
             self._stores = True
             recorder.rule_out(f"{function.__qualname__} assigns a global or nonlocal variable")
 
-        fixed = source == recorder.constant(function)
-        recorder.guard_identity(recorder.attribute(source, "__code__"), code)
+        def read(name: str) -> Source:
+            return recorder.fixed(getattr(function, name)) if is_fixed(source) else recorder.attribute(source, name)
+
+        fixed = source == recorder.constant(function) or is_fixed(source)
+        recorder.guard_identity(read("__code__"), code)
         if not fixed:
-            recorder.guard_identity(recorder.attribute(source, "__globals__"), function.__globals__)
+            recorder.guard_identity(read("__globals__"), function.__globals__)
         if id(function.__globals__) not in self._globals:
             self._globals[id(function.__globals__)] = _Globals(tracer, function.__globals__)
         cells = []
@@ -117,11 +123,9 @@ class Scopes:
         copy = types.FunctionType(code, self._globals[id(function.__globals__)], function.__name__, None, tuple(cells))
         copy.__qualname__ = function.__qualname__
         if function.__defaults__:
-            copy.__defaults__ = tuple(tracer.wrap(function.__defaults__, recorder.attribute(source, "__defaults__")))
+            copy.__defaults__ = tuple(tracer.wrap(function.__defaults__, read("__defaults__")))
         if function.__kwdefaults__:
-            copy.__kwdefaults__ = dict(
-                tracer.wrap(function.__kwdefaults__, recorder.attribute(source, "__kwdefaults__"))
-            )
+            copy.__kwdefaults__ = dict(tracer.wrap(function.__kwdefaults__, read("__kwdefaults__")))
         return copy
 
     def _copy_cell(self, real: types.CellType, place: Source) -> types.CellType:

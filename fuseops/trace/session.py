@@ -89,8 +89,8 @@ def _trace(
     settings = recorder.constant(errstate.current), recorder.constant(errstate.current())
     recorder.guard(f"{settings[0]}() is {settings[1]} or not {recorder.constant(errstate.is_checked)}()")
     recorder.guard(f"tuple(kwargs) == {recorder.constant(tuple(kwargs))}" if kwargs else "not kwargs")
-    if inspect.isfunction(function):  # numbers are wrapped with more care for code that uses `is`
-        tracer.scopes.compares_identity = bytecode.scan(function.__code__).compares_identity
+    if inspect.isfunction(inner := inspect.unwrap(function)):  # for code that uses `is`, numbers get more care
+        tracer.scopes.compares_identity = bytecode.scan(inner.__code__).compares_identity
     given = [tracer.wrap(arg, source) for arg, source in zip(args, recorder.unpack("args", len(args)), strict=True)]
     named = {
         name: tracer.wrap(arg, recorder.read(f"kwargs[{recorder.constant(name)}]")) for name, arg in kwargs.items()

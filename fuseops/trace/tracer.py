@@ -16,7 +16,7 @@ from fuseops.graph.layout import Layout
 from fuseops.graph.node import Form, Graph, Node, freeze
 from fuseops.trace import boundary, bytecode, calls, errstate, kinds, trees
 from fuseops.trace.proxies import PROXIES, Function, Lazy, Number, Storage, Watched
-from fuseops.trace.recorder import Recorder, Source
+from fuseops.trace.recorder import Recorder, Source, is_fixed
 from fuseops.trace.scopes import Scopes
 
 MAX_OPERATIONS = 50_000
@@ -89,6 +89,9 @@ class Tracer:
         if kind in PROXIES:
             self.rule_out("it uses a value from another trace")
             return self.wrap(value.proxy_real())
+        if is_fixed(source) or kinds.is_ours(value):
+            recorder.guard_identity(source, value)
+            return self._wrap_fixed(value)
         known = self.arrays.get(id(value)) if kind is np.ndarray else self._objects.get(id(value))
         if known is not None and (kind not in kinds.NUMBERS or self.scopes.compares_identity):
             first = known.proxy_storage.source if type(known) is Lazy else known.proxy_source
@@ -124,6 +127,11 @@ class Tracer:
             return trees.assemble(kind, *map(self.wrap, value, recorder.unpack(source, len(value))))
         self._objects[id(value)] = watched = Watched(self, value, source)
         return watched
+
+    def _wrap_fixed(self, value: Any) -> Any:
+        if type(value) is tuple:
+            return tuple(map(self._wrap_fixed, value))
+        return value if kinds.is_inert(value) else Watched(self, value, self.recorder.fixed(value))
 
     def _wrap_array(self, array: NDArray[Any], source: Source, fresh: bool) -> Lazy:
         if fresh or not source:
