@@ -160,7 +160,7 @@ PROGRAMS = {
     "scaled by its norm": (lambda x, v: x / np.linalg.norm(x), 1, 2),
     "rows, then all": (lambda x, v: np.sqrt((x * x).sum(1)).mean(), 2, 1),
     "rows and columns": (lambda x, v: x - x.mean(0) - x.mean(1, keepdims=True), 2, 1),
-    "nearest": (lambda x, v: ((x[:, None] - x[:7]) ** 2).sum(-1).argmin(1), 2, 1),
+    "nearest": (lambda x, v: (np.tanh(x[:, None] - x[:7]) ** 2).sum(-1).argmin(1), 2, 1),
 }
 
 
@@ -171,6 +171,14 @@ def test_row_programs(name):
         x, v = values(*shape), values(shape[1], seed=1)
         fused = agrees(function, x, v, kernels=kernels, rtol=1e-10, atol=1e-12)
     assert name == "layer norm" or f"{sweeps} sweep" in fused.explain(x, v).kernels[0].source
+
+
+def test_short_reductions_are_unrolled_where_a_loop_would_lose():
+    points, image = whole_numbers(500, 3), -np.abs(whole_numbers(60, 90, dtype="f4"))
+    agrees(lambda p: ((p[:, None] - p[:40:2] * 1.5) ** 2).sum(-1).argmin(1), points, kernels=1)
+    for function in (np.sum, np.min):
+        pooled = agrees(lambda x, f: f(x.reshape(20, 3, 45, 2), (1, 3)), image, function, kernels=1)
+        assert "sweep" not in pooled.explain(image, function).kernels[0].source
 
 
 def test_the_vectorize_target_leaves_reductions_to_loop_nests():

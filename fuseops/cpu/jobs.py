@@ -83,7 +83,7 @@ def write_job(tiling: Tiling, tables: Tables, scale: int) -> Job:
             if index < len(kernel.loads):
                 gather = movers.gather(size, row_stride, column_stride, height, columns)
             else:
-                scatter = movers.scatter(size, row_stride, height)
+                scatter = movers.scatter(size, row_stride, column_stride, height, columns)
         jumps = lengths | ({len(kernel.shape) - 1: 1} if index in tiling.partials else {})
         steps = tables.words(tiling.strides[index][axis] * jumps[axis] for axis in axes)
         place = access.slot, access.window.offset, steps, row_stride, column_stride, tiling.strides[index][axes[-1]]

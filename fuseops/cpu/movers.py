@@ -18,6 +18,7 @@ SHUFFLED_STEPS = (-1, 2, 3, 4)
 """Steps for which whole vectors and a shuffle beat single loads: reversal, and interleaved channels."""
 MAX_BLOCK = 16
 """A larger square of vectors does not fit in the registers."""
+_UNROLLED = 4
 
 
 class _Tile(NamedTuple):
@@ -48,7 +49,7 @@ class _Tile(NamedTuple):
 def gather(itemsize: int, row_stride: int, column_stride: int, rows: int, columns: int) -> int:
     """The address of the mover that fills scratch from such a layout."""
     vector = jit.host().vector_bytes
-    narrow = (16 if columns * itemsize <= 16 else vector) // itemsize  # a wide store would straddle cache lines
+    narrow = _row_lanes(itemsize, columns)
     step, misfit = divmod(column_stride, itemsize)
     if column_stride == 0:
         return _compile(_spread, itemsize, narrow)
@@ -61,11 +62,18 @@ def gather(itemsize: int, row_stride: int, column_stride: int, rows: int, column
     return _compile(_singly, itemsize, False)
 
 
-def scatter(itemsize: int, row_stride: int, rows: int) -> int:
+def scatter(itemsize: int, row_stride: int, column_stride: int, rows: int, columns: int) -> int:
     """The address of the mover that empties scratch into such a layout."""
+    if column_stride == itemsize:
+        return _compile(_copy_out, itemsize, _row_lanes(itemsize, columns))
     if row_stride == itemsize and rows > 1:
         return _transposer(itemsize, rows, outward=True)
     return _compile(_singly, itemsize, True)
+
+
+def _row_lanes(itemsize: int, columns: int) -> int:
+    """A short row gets a short vector, since a wide one would straddle cache lines."""
+    return (16 if columns * itemsize <= 16 else jit.host().vector_bytes) // itemsize
 
 
 def _transposer(itemsize: int, rows: int, outward: bool) -> int:
@@ -84,11 +92,28 @@ def _compile(emit: Callable[..., None], itemsize: int, *options: int) -> int:
 
 
 def _singly(tile: _Tile, outward: bool) -> None:
-    with tile.code.count(0, tile.rows) as row, tile.code.count(0, tile.columns) as column:
+    code = tile.code
+
+    def move(row: Value, column: Value) -> None:
         if outward:
             tile.store(row, column, tile.recall(row, column))
         else:
             tile.fill(row, column, tile.load(row, column))
+
+    whole = tile.columns // _UNROLLED * _UNROLLED
+    with code.count(0, tile.rows) as row:
+        with code.count(0, whole, _UNROLLED) as column:
+            for step in range(_UNROLLED):
+                move(row, column + step)
+        with code.count(whole, tile.columns) as column:
+            move(row, column)
+
+
+def _copy_out(tile: _Tile, lanes: int) -> None:
+    code = tile.code
+    with code.count(0, tile.rows) as row, code.count(0, tile.columns, lanes) as column:
+        mask = code.first_lanes(tile.columns - column, lanes, tile.itemsize)
+        tile.store(row, column, tile.recall(row, column, lanes), mask)
 
 
 def _by_vector(tile: _Tile, lanes: int, load: Callable[[Value, Value], Value]) -> None:

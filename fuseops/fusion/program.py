@@ -9,7 +9,7 @@ from typing import NamedTuple
 from fuseops.fusion.domain import Use
 from fuseops.fusion.kernel import IOTA, Access, Kernel
 from fuseops.fusion.partition import Group, partition
-from fuseops.fusion.unroll import unroll_nested
+from fuseops.fusion.unroll import unroll_short
 from fuseops.graph.layout import Layout, through
 from fuseops.graph.node import Form, Graph, Node, freeze
 from fuseops.scalar.composite import Builder, Ref
@@ -65,7 +65,7 @@ def plan(graph: Graph, destinations: Destinations = (), any_size: bool = False) 
     """
     nodes = graph.thaw()
     outputs = [nodes[row] for row in graph.outputs]
-    if (rewritten := unroll_nested(nodes, outputs)) is not outputs:
+    if (rewritten := unroll_short(nodes, outputs)) is not outputs:
         return plan(freeze(rewritten, [node for node in nodes if node.form in _INPUTS])[0], destinations, any_size)
     inputs = [node for node in nodes if node.form in _INPUTS]
     slots = [Slot(node.dtype, node.layout, node.form is Form.SCALAR) for node in inputs]

@@ -1,7 +1,7 @@
-"""Spells out a short reduction as maps, where it would otherwise be stored as an array larger than any input.
+"""Spells out a short reduction as maps, in the two cases where a loop over it is the slower way.
 
-A kernel folds one set of axes. In a nearest-neighbour search over 3-D points, unrolling the sum over the coordinates
-lets the distances fuse into the search.
+A kernel folds one set of axes, so in a search for the nearest of some 3-D points all the distances would be stored,
+unless the sum over the coordinates is unrolled. And a window such as that of 2 x 2 pooling has no axis worth a loop.
 """
 
 from __future__ import annotations
@@ -14,17 +14,22 @@ import numpy as np
 from fuseops.fusion.domain import row_homes
 from fuseops.fusion.partition import CHEAP, work_beneath
 from fuseops.graph import build
-from fuseops.graph.layout import Layout
+from fuseops.graph.layout import Layout, merged
 from fuseops.graph.node import Form, Node
 from fuseops.scalar.reduction import SUM, Position
 
-MAX_UNROLLED = 8
-"""Each length is a kernel of its own, so there are few."""
+MAX_NESTED, MAX_WINDOW = 8, 16
+"""The most elements that are unrolled. Each count is a kernel of its own, so there are few."""
 
 
-def unroll_nested(nodes: list[Node], outputs: list[Node]) -> list[Node]:
-    """The outputs, rebuilt."""
-    chosen = _worth_unrolling(nodes) - set(outputs)
+def unroll_short(nodes: list[Node], outputs: list[Node]) -> list[Node]:
+    """The outputs, rebuilt if anything is unrolled."""
+    short = [node for node in nodes if node.form is Form.REDUCE and node.layout.size and _length(node) <= MAX_WINDOW]
+    if not short:
+        return outputs
+    work = work_beneath(nodes)
+    short = [node for node in short if not isinstance(node.op, Position) and work[node.args[0]] <= CHEAP]
+    chosen = {*filter(_is_window, short), *_nested(nodes, set(short) - set(outputs))}
     if not chosen:
         return outputs
     new: dict[Node, Node] = {}
@@ -34,16 +39,19 @@ def unroll_nested(nodes: list[Node], outputs: list[Node]) -> list[Node]:
     return [new[output] for output in outputs]
 
 
-def _worth_unrolling(nodes: list[Node]) -> set[Node]:
+def _is_window(node: Node) -> bool:
+    folded = node.args[0].layout.transposed(node.detail.axes)
+    return node.layout.size > MAX_WINDOW and len(merged([folded.transposed(folded.order())])[0].shape) > 1
+
+
+def _nested(nodes: list[Node], short: set[Node]) -> list[Node]:
+    """The reductions that feed another, and are larger than any input."""
     largest = max((node.layout.size for node in nodes if node.form is Form.ARRAY), default=0)
-    short = [node for node in nodes if node.form is Form.REDUCE and node.layout.size > largest]
-    short = [node for node in short if _length(node) <= MAX_UNROLLED and not isinstance(node.op, Position)]
-    if not short:
-        return set()
-    homes, work = row_homes(nodes), work_beneath(nodes)
+    homes = row_homes(nodes)
     operands = [homes[arg.base] for node in nodes if node.form is Form.REDUCE for arg in node.args if arg.base in homes]
     folded_again = {domain for domain, window in operands if domain.is_per_row(window)}
-    return {node for node in short if homes[node][0] in folded_again and work[node.args[0]] <= CHEAP}
+    large = [node for node in short if node.layout.size > largest and _length(node) <= MAX_NESTED]
+    return [node for node in large if homes[node][0] in folded_again]
 
 
 def _length(node: Node) -> int:
