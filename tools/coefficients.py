@@ -1,6 +1,6 @@
-"""Derive the constants of `fuseops.scalar.math`, and write them to its `coefficients.py`.
+"""Derive the constants of `fuseops.scalar.math`, and write them to its `coefficients.py` and `special_coefficients.py`.
 
-Run `python tools/coefficients.py`. It prints the error of each fit, and always writes the same file.
+Run `python tools/coefficients.py`. It prints the error of each fit, and always writes the same files.
 """
 
 from __future__ import annotations
@@ -16,11 +16,14 @@ from mpmath import mp  # type: ignore[import-untyped]
 Real: TypeAlias = Any
 
 mp.prec = 256
-TARGET = Path(__file__).parent.parent / "fuseops" / "scalar" / "math" / "coefficients.py"
+FOLDER = Path(__file__).parent.parent / "fuseops" / "scalar" / "math"
 PRECISION = {32: 24, 64: 53}
 GRID = 1000
 HALF_LN2 = mp.ln2 / 2 * 1.0002  # with room for a reduction whose quotient was rounded the wrong way
 ERFC_LIMIT = {32: 10.1, 64: 27.3}
+ERFCX_LIMIT = {32: 2.0**13, 64: 2.0**28}
+ERFINV_TAIL = 8
+STIRLING_START = 6
 ENTRIES = {32: 32, 64: 16}  # a lookup table fills two AVX-512 registers
 LOG_REST = 0.8001  # in steps of a table, the most that multiplying by a short reciprocal leaves of a mantissa
 
@@ -44,6 +47,20 @@ class Fit:
     """Whether the interval is in steps of a lookup table, so that it is to be divided by the number of entries."""
 
 
+@dataclass(frozen=True)
+class Ratio:
+    """Approximates a function by a formula that holds `P(t) / Q(t)`, with the least relative error."""
+
+    name: str
+    formula: str
+    sample: Callable[[Real], tuple[Real, Real, Real, Real]]
+    """For a point of the interval: `t`, the function, and the `head` and `factor` of `head + factor * P(t) / Q(t)`."""
+    intervals: dict[int, tuple[Real, Real]]
+    shift: float
+    """The peaks of the error are spread over the interval like Chebyshev points in `log(x + shift)`."""
+    degrees: dict[int, tuple[int, int]]
+
+
 def odd(name: str, label: str, function: Callable[[Real], Real], high: Real, terms: dict[int, int]) -> Fit:
     return Fit(name, f"{label} = x + x^3 P(x^2)", function, lambda x: x, lambda x: x**3, (0, high), terms, True)
 
@@ -55,6 +72,28 @@ def exponential(name: str, label: str, base: Real, high: Real, terms: dict[int, 
 def log_ratio(s: Real) -> Real:
     return mp.log((1 + s) / (1 - s))
 
+
+def erfcx_sample(x: Real) -> tuple[Real, Real, Real, Real]:
+    return x, mp.exp(-x * x) / mp.erfc(x), 1, x
+
+
+def erfinv_sample(square: Real) -> tuple[Real, Real, Real, Real]:
+    """Sampled by the square of the result, which needs no inverse."""
+    y = mp.sqrt(square)
+    x = mp.erf(y)
+    return -mp.log(1 - x * x), y, 0, x
+
+
+def erfcinv_sample(y: Real) -> tuple[Real, Real, Real, Real]:
+    s = mp.sqrt(-mp.log(mp.erfc(y)))
+    return s, y, s, 1
+
+
+def stirling_rest(u: Real) -> Real:
+    return mp.loggamma(1 / u) - (1 / u - 0.5) * (-mp.log(u) - 1) - (mp.log(2 * mp.pi) - 1) / 2
+
+
+DIGAMMA_ROOT = mp.findroot(mp.digamma, 1.5)
 
 # fmt: off
 FITS = [
@@ -85,6 +124,36 @@ FITS = [
         mp.cbrt, lambda x: 0, lambda x: 1, (1, 2), {32: 3, 64: 7}),
     Fit("ERF", "erf(x) = x + x P(x^2)",
         mp.erf, lambda x: x, lambda x: x, (0, 0.75), {32: 5, 64: 10}, squared=True),
+]
+SPECIAL_FITS = [
+    Fit("UNIT_LOG1P", "log(1 + x) = x + x^2 P(x)",
+        mp.log1p, lambda x: x, lambda x: x**2, (0, 1), {32: 8}),
+    Fit("UNIT_LOG_RATIO", "log((1 + x) / (1 - x)) = 2 x + x^3 P(x^2)",
+        log_ratio, lambda x: 2 * x, lambda x: x**3, (0, 0.3334), {64: 9}, squared=True),
+    Fit("STIRLING", "gammaln(1 / x) = (1 / x - 1 / 2) (log(1 / x) - 1) + STIRLING_CONSTANT + x P(x^2)",
+        lambda x: mp.loggamma(1 / x), lambda x: mp.loggamma(1 / x) - stirling_rest(x), lambda x: x,
+        (1e-3, 1 / STIRLING_START), {32: 2, 64: 6}, squared=True),
+    Fit("DIGAMMA_SERIES", "digamma(1 / x) = log(1 / x) - x / 2 + x^2 P(x^2)",
+        lambda x: mp.digamma(1 / x), lambda x: -mp.log(x) - x / 2, lambda x: x**2,
+        (1e-3, 1 / STIRLING_START), {32: 2, 64: 6}, squared=True),
+    odd("SINPI", "sin(pi x) / pi", lambda x: mp.sinpi(x) / mp.pi, 0.5, {32: 4, 64: 7}),
+    Fit("COTPI", "pi x cot(pi x) = 1 + x^2 P(x^2), with the least absolute error",
+        lambda x: 1, lambda x: 2 - mp.pi * x * mp.cot(mp.pi * x), lambda x: x**2,
+        (0, 0.5), {32: 6, 64: 14}, squared=True),
+]
+RATIOS = [
+    Ratio("ERFCX", "1 / erfcx(x) = 1 + x P(x) / Q(x), for x in [0, ERFCX_LIMIT]",
+          erfcx_sample, {bits: (0, limit) for bits, limit in ERFCX_LIMIT.items()}, 0, {32: (4, 4), 64: (10, 10)}),
+    Ratio("ERFINV", "erfinv(x) = x P(w) / Q(w), for w = -log(1 - x^2) in [0, ERFINV_TAIL]",
+          erfinv_sample, {32: (0, 7.15), 64: (0, 7.15)}, 6, {32: (5, 4), 64: (10, 9)}),
+    Ratio("ERFCINV", "erfcinv(c) = s + P(s) / Q(s), for s = sqrt(-log(c)), from there to the last subnormal c",
+          erfcinv_sample, {32: (2.65, 10.2), 64: (2.65, 27.3)}, 0, {32: (3, 3), 64: (9, 9)}),
+    Ratio("GAMMALN", "gammaln(x) = (x - 1) (x - 2) P(x) / Q(x), for x in [1 / 2, STIRLING_START]",
+          lambda x: (x, mp.loggamma(x), 0, (x - 1) * (x - 2)),
+          {32: (0.5, STIRLING_START), 64: (0.5, STIRLING_START)}, 0, {32: (5, 4), 64: (10, 9)}),
+    Ratio("DIGAMMA", "digamma(x) = (x - DIGAMMA_ROOT) P(x) / (x Q(x)), for x in [0, STIRLING_START]",
+          lambda x: (x, mp.digamma(x), 0, (x - DIGAMMA_ROOT) / x),
+          {32: (0, STIRLING_START), 64: (0, STIRLING_START)}, 1, {32: (4, 4), 64: (8, 8)}),
 ]
 # fmt: on
 
@@ -227,6 +296,33 @@ def erfc_tables() -> Iterator[str]:
     yield table("ERFC_SLOPE", "Its c", slopes)
 
 
+def ratio_tables(ratio: Ratio) -> Iterator[str]:
+    tops, bottoms = {}, {}
+    for bits, (above, below) in ratio.degrees.items():
+        low, high = (mp.mpf(end) for end in ratio.intervals[bits])
+        if high > 1000:  # nearly endless, so the peaks are spread evenly in a variable that stays finite
+            points = [3 * u / (1 - u) for u in chebyshev_points(low / (low + 3), high / (high + 3), GRID)]
+        else:
+            logarithms = chebyshev_points(mp.log(low + ratio.shift), mp.log(high + ratio.shift), GRID)
+            points = [mp.exp(u) - ratio.shift for u in logarithms]
+        samples = [(t, (y - head) / factor, abs(factor / y)) for t, y, head, factor in map(ratio.sample, points)]
+        solution = Problem(samples, above + 1, below).solve(ratio.name, bits)
+        tops[bits], bottoms[bits] = solution[: above + 1], [1, *solution[above + 1 :]]
+    yield table(f"{ratio.name}_P", ratio.formula, tops)
+    yield table(f"{ratio.name}_Q", "The Q of that formula", bottoms)
+
+
+def special_tables() -> Iterator[str]:
+    yield f"ERFCX_LIMIT = {ERFCX_LIMIT}\nERFINV_TAIL = {ERFINV_TAIL}\nSTIRLING_START = {STIRLING_START}\n"
+    yield f"# (log(2 pi) - 1) / 2\nSTIRLING_CONSTANT = {float((mp.log(2 * mp.pi) - 1) / 2)}\n"
+    root = {bits: pieces(DIGAMMA_ROOT, [precision] * 2) for bits, precision in PRECISION.items()}
+    yield table("DIGAMMA_ROOT", "The positive zero of digamma, as a sum of two pieces", root)
+    for fit in SPECIAL_FITS:
+        yield from polynomial_tables(fit)
+    for ratio in RATIOS:
+        yield from ratio_tables(ratio)
+
+
 def short_reciprocal(centre: int, entries: int) -> Real:
     """A `c` that makes `r = m c - 1` small and exact, for each `m` in [1, 2) nearest `centre / (entries - 1)`."""
     ends = [min(max((centre + side) / mp.mpf(entries - 1), 1), 2) for side in (-0.5, 0.5)]
@@ -281,21 +377,22 @@ def table(name: str, comment: str, rows: dict[int, list[Real]]) -> str:
     return "\n".join([*lines, "}\n"])
 
 
-def main() -> None:
-    parts = [
-        '"""Constants for each float width, lowest power first. Written by tools/coefficients.py: do not edit."""\n'
-    ]
-    parts.append("# fmt: off\n")
+def elementary_tables() -> Iterator[str]:
     for name, (constant, widths) in PIECES.items():
         rows = {bits: pieces(constant, precisions) for bits, precisions in widths.items()}
-        parts.append(table(name, f"A sum of pieces with these significant bits: {widths}", rows))
+        yield table(name, f"A sum of pieces with these significant bits: {widths}", rows)
     for fit in FITS:
-        parts.extend(polynomial_tables(fit))
-    parts.extend(erfc_tables())
-    parts.extend(lookup_tables())
-    parts.append(turn_table())
-    TARGET.write_text("\n".join(parts))
+        yield from polynomial_tables(fit)
+    yield from erfc_tables()
+    yield from lookup_tables()
+    yield turn_table()
+
+
+def write(name: str, tables: Iterator[str]) -> None:
+    title = '"""Constants for each float width, lowest power first. Written by tools/coefficients.py: do not edit."""\n'
+    (FOLDER / name).write_text("\n".join([title, "# fmt: off\n", *tables]))
 
 
 if __name__ == "__main__":
-    main()
+    write("coefficients.py", elementary_tables())
+    write("special_coefficients.py", special_tables())

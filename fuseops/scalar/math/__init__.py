@@ -3,15 +3,18 @@
 Operands share one dtype, which is the result's. Infinities, NaN, signed zeros and subnormals give C99's results, and a
 lane's result depends on neither the lane count nor the other lanes. At one lane there is no branch, except for huge
 arguments of `fmod` and of `sin`, `cos` and `tan` in float64. The processor's floating-point flags mean nothing
-afterwards, because discarded values set them too.
+afterwards, because discarded values set them too. Functions named as in `scipy.special` give its results where C99 has
+none, and are within 8 ULP unless their docstring gives another bound.
 """
 
 from fuseops.scalar.math.algebraic import cbrt, fmod, hypot
-from fuseops.scalar.math.error_function import erf, erfc, ndtr
+from fuseops.scalar.math.error_function import erf, erfc, erfcinv, erfcx, erfinv, ndtr, ndtri
 from fuseops.scalar.math.exponential import exp, exp2, expm1
+from fuseops.scalar.math.gamma import digamma, gammaln
 from fuseops.scalar.math.hyperbolic import arccosh, arcsinh, arctanh, cosh, sinh, tanh
 from fuseops.scalar.math.inverse_trigonometric import arccos, arcsin, arctan, arctan2
-from fuseops.scalar.math.logarithm import log, log1p, log2, log10, logaddexp, logaddexp2
+from fuseops.scalar.math.logarithm import log, log1p, log2, log10, logaddexp, logaddexp2, xlog1py, xlogy
+from fuseops.scalar.math.logistic import expit, log1p_exp, log_expit, logit
 from fuseops.scalar.math.powers import constant_power, has_constant_power, power
 from fuseops.scalar.math.primitives import ldexp
 from fuseops.scalar.math.trigonometric import cos, sin, tan
@@ -28,25 +31,37 @@ __all__ = [
     "constant_power",
     "cos",
     "cosh",
+    "digamma",
     "erf",
     "erfc",
+    "erfcinv",
+    "erfcx",
+    "erfinv",
     "exp",
     "exp2",
+    "expit",
     "expm1",
     "fmod",
+    "gammaln",
     "has_constant_power",
     "hypot",
     "ldexp",
     "log",
     "log1p",
+    "log1p_exp",
     "log2",
     "log10",
+    "log_expit",
     "logaddexp",
     "logaddexp2",
+    "logit",
     "ndtr",
+    "ndtri",
     "power",
     "sin",
     "sinh",
     "tan",
     "tanh",
+    "xlog1py",
+    "xlogy",
 ]

@@ -1,29 +1,44 @@
-"""The error function and its complement."""
+"""The error function, its complement, and their inverses."""
 
 from __future__ import annotations
 
+import math
+
 from fuseops.scalar.math.coefficients import ERF, ERFC_LIMIT, ERFC_P, ERFC_Q, ERFC_SLOPE, LN2
-from fuseops.scalar.math.exponential import LOG_2, small_exp
-from fuseops.scalar.math.primitives import at_most, copysign, fma, muladd, polynomial, round_product, scale
+from fuseops.scalar.math.exponential import LOG_2, saturation, small_exp
+from fuseops.scalar.math.logarithm import log
+from fuseops.scalar.math.primitives import amend, at_most, copysign, fma, muladd, polynomial, round_product, scale, sqrt
+from fuseops.scalar.math.special_coefficients import (
+    ERFCINV_P,
+    ERFCINV_Q,
+    ERFCX_LIMIT,
+    ERFCX_P,
+    ERFCX_Q,
+    ERFINV_P,
+    ERFINV_Q,
+    ERFINV_TAIL,
+)
 from fuseops.scalar.value import Value, select
 
 _ERF_SERIES_LIMIT = 0.75
 """Below this, `1 - erfc(x)` cancels too much."""
 
 
-def _upper_tail(x: Value, halved: bool = False) -> Value:
-    """`erfc(|x|)`, or if `halved` `erfc(|x| / sqrt(2))`.
+def _exp_product(a: Value, b: Value) -> tuple[Value, Value]:
+    """`m` and `k` with `exp(a b) = m 2**k`. The product is never rounded, because `exp` would magnify that error."""
+    high, low = LN2[a.bits]
+    k, _ = round_product(a * b, 1 / LOG_2)
+    return small_exp(muladd(k, -low, fma(a, b, k * -high))), k
 
-    The square is never rounded, because `exp` would magnify that error by the square itself.
-    """
+
+def _upper_tail(x: Value, halved: bool = False) -> Value:
+    """`erfc(|x|)`, or if `halved` `erfc(|x| / sqrt(2))`."""
     size = at_most(abs(x), ERFC_LIMIT[x.bits] * (2**0.5 if halved else 1))
-    a, factor = (size * 0.5**0.5, size * 0.5) if halved else (size, size)
-    high, low = LN2[x.bits]
-    k, _ = round_product(factor * size, -1 / LOG_2)
-    r = muladd(k, -low, fma(-factor, size, k * -high))
+    a, factor = (size * 0.5**0.5, size * -0.5) if halved else (size, -size)
+    m, k = _exp_product(factor, size)
     q = polynomial(a, ERFC_Q)
     line = muladd(a, ERFC_SLOPE[x.bits][0], 1)
-    return scale(small_exp(r) * (q / muladd(q, line, a * polynomial(a, ERFC_P))), k)
+    return scale(m * (q / muladd(q, line, a * polynomial(a, ERFC_P))), k)
 
 
 def erf(x: Value) -> Value:
@@ -40,3 +55,45 @@ def ndtr(x: Value) -> Value:
 def erfc(x: Value) -> Value:
     tail = _upper_tail(x)
     return select(x < 0, 2 - tail, tail)
+
+
+def erfcx(x: Value) -> Value:
+    """`exp(x**2) erfc(x)`."""
+    a = abs(x)
+    q = polynomial(a, ERFCX_Q)
+    right = q / muladd(a, polynomial(a, ERFCX_P), q)
+    right = amend(right, a > ERFCX_LIMIT[x.bits], lambda: math.pi**-0.5 / a)
+
+    def reflected() -> Value:
+        size = at_most(a, math.sqrt(saturation(x) * LOG_2))
+        m, k = _exp_product(size, size)
+        return scale(m + m, k) - right
+
+    return amend(right, x < 0, reflected)
+
+
+def _inverse(x: Value, below: Value, above: Value, factor: float = 1) -> Value:
+    """`factor * erfinv(x)`, given `1 - x` and `1 + x`, of which the smaller must be exact."""
+    w = -log(below * above)
+
+    def tail() -> Value:
+        s = sqrt(-log(at_most(below, above)))
+        finite = at_most(s, 30)
+        return copysign(s + polynomial(finite, ERFCINV_P) / polynomial(finite, ERFCINV_Q), x) * factor
+
+    top = polynomial(w, {w.bits: [factor * term for term in ERFINV_P[w.bits]]})
+    return amend(x * (top / polynomial(w, ERFINV_Q)), w > ERFINV_TAIL, tail)
+
+
+def erfinv(x: Value) -> Value:
+    return _inverse(x + 0, 1 - x, 1 + x)  # SciPy's erfinv(-0.0) is 0.0
+
+
+def erfcinv(x: Value) -> Value:
+    return _inverse(-(x - 1), x, 2 - x)  # SciPy's erfcinv(1) is -0.0
+
+
+def ndtri(p: Value) -> Value:
+    """The inverse of `ndtr`."""
+    twice = p + p
+    return _inverse(twice - 1, 2 - twice, twice, 2**0.5)

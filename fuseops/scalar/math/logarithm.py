@@ -23,7 +23,7 @@ def _series(f: Value) -> tuple[Value, Value]:
     return s, muladd(z, polynomial(z, LOG_RATIO), -f)
 
 
-def _natural(f: Value, e: Value, extra: Value | None = None) -> Value:
+def natural(f: Value, e: Value, extra: Value | None = None) -> Value:
     """`log((1 + f) 2**e)`, plus a tiny `extra`."""
     high, low = LN2[f.bits]
     if extra is None and f.bits == 32:  # its bound leaves room for a rounded log(2)
@@ -40,7 +40,7 @@ def _rebased(f: Value, factor: tuple[float, ...]) -> Value:
 
 def log(x: Value) -> Value:
     m, e = decompose(x, 0.75)
-    return _natural(m - 1, e)
+    return natural(m - 1, e)
 
 
 def log2(x: Value) -> Value:
@@ -59,7 +59,20 @@ def log1p(x: Value) -> Value:
     _, e = decompose(x + 1, 0.75)
     inverse = scale(x.constant(1), -e)
     f = select(abs(e) < math.inf, muladd(x, inverse, inverse - 1), 0)
-    return copysign(_natural(f, e), x)
+    return copysign(natural(f, e), x)
+
+
+def xlogy(x: Value, y: Value) -> Value:
+    return _weighted(x, y, log(y))
+
+
+def xlog1py(x: Value, y: Value) -> Value:
+    return _weighted(x, y, log1p(y))
+
+
+def _weighted(x: Value, y: Value, logarithm: Value) -> Value:
+    """`x * logarithm`, but zero wherever `x` is, unless `y` is NaN."""
+    return select((x == 0) & (y == y), 0, x * logarithm)
 
 
 def log1p_sum(large: Value, small: Value, estimate: Value) -> Value:
@@ -70,7 +83,7 @@ def log1p_sum(large: Value, small: Value, estimate: Value) -> Value:
     x = large + small
     e, inverse = normal_exponent(estimate)
     f, lost = muladd(x, inverse, inverse - 1), (large - x + small) * inverse
-    return _natural(f, e, muladd(lost, -f, lost))
+    return natural(f, e, muladd(lost, -f, lost))
 
 
 def _log_of_sum(x: Value, y: Value, log1p_exp: Callable[[Value], Value]) -> Value:
@@ -79,7 +92,7 @@ def _log_of_sum(x: Value, y: Value, log1p_exp: Callable[[Value], Value]) -> Valu
 
 
 def logaddexp(x: Value, y: Value) -> Value:
-    return _log_of_sum(x, y, lambda gap: _natural(*_decompose_sum(exp(gap, precise=x.bits == 32))))
+    return _log_of_sum(x, y, lambda gap: natural(*_decompose_sum(exp(gap, precise=x.bits == 32))))
 
 
 def logaddexp2(x: Value, y: Value) -> Value:
