@@ -104,11 +104,19 @@ def assert_within(got, truth, bound, *inputs):
     assert not wrong.any(), f"{error[wrong][:3]} ULP at {[x[wrong][:3].tolist() for x in inputs]}"
 
 
-def assert_near_mpmath(got, function, bound, x):
-    info = np.finfo(got.dtype)
+def mpmath_errors(got, function, *inputs, floor=None):
+    """The error of each result in ULP. Where `floor(*arguments)` exceeds the truth, the ULP are its own."""
+    info, errors = np.finfo(got.dtype), []
     with mpmath.workprec(120):
-        for argument, result in zip(x.tolist(), got.tolist(), strict=True):
-            truth = function(argument)
-            exponent = max(mpmath.frexp(truth)[1] - 1, info.minexp) if truth else info.minexp
-            error = mpmath.ldexp(abs(result - truth), int(info.nmant - exponent))
-            assert error <= bound, f"{float(error)} ULP at {argument!r}"
+        for result, *operands in zip(got.tolist(), *(x.tolist() for x in inputs), strict=True):
+            truth = function(*map(mpmath.mpf, operands))
+            size = max(abs(truth), floor(*operands) if floor else 0, float(info.tiny))
+            overflows = size > float(info.max) and result == mpmath.sign(truth) * mpmath.inf
+            errors.append(0 if overflows else mpmath.ldexp(abs(result - truth), info.nmant + 1 - mpmath.frexp(size)[1]))
+    return np.array(errors, float)
+
+
+def assert_near_mpmath(got, function, bound, *inputs, floor=None):
+    errors = mpmath_errors(got, function, *inputs, floor=floor)
+    wrong = ~(errors <= bound)
+    assert not wrong.any(), f"{errors[wrong][:3]} ULP at {[x[wrong][:3].tolist() for x in inputs]}"

@@ -22,7 +22,9 @@ GRID = 1000
 HALF_LN2 = mp.ln2 / 2 * 1.0002  # with room for a reduction whose quotient was rounded the wrong way
 ERFC_LIMIT = {32: 10.1, 64: 27.3}
 ERFCX_LIMIT = {32: 2.0**13, 64: 2.0**28}
+ERFCX_SLOPE = 1.75
 ERFINV_TAIL = 8
+GAMMALN_START = 0.75
 STIRLING_START = 6
 ENTRIES = {32: 32, 64: 16}  # a lookup table fills two AVX-512 registers
 LOG_REST = 0.8001  # in steps of a table, the most that multiplying by a short reciprocal leaves of a mantissa
@@ -74,7 +76,7 @@ def log_ratio(s: Real) -> Real:
 
 
 def erfcx_sample(x: Real) -> tuple[Real, Real, Real, Real]:
-    return x, mp.exp(-x * x) / mp.erfc(x), 1, x
+    return x, mp.exp(-x * x) / mp.erfc(x), 1 + ERFCX_SLOPE * x, x
 
 
 def erfinv_sample(square: Real) -> tuple[Real, Real, Real, Real]:
@@ -126,10 +128,9 @@ FITS = [
         mp.erf, lambda x: x, lambda x: x, (0, 0.75), {32: 5, 64: 10}, squared=True),
 ]
 SPECIAL_FITS = [
-    Fit("UNIT_LOG1P", "log(1 + x) = x + x^2 P(x)",
-        mp.log1p, lambda x: x, lambda x: x**2, (0, 1), {32: 8}),
-    Fit("UNIT_LOG_RATIO", "log((1 + x) / (1 - x)) = 2 x + x^3 P(x^2)",
-        log_ratio, lambda x: 2 * x, lambda x: x**3, (0, 0.3334), {64: 9}, squared=True),
+    odd("UNIT_LOG_RATIO", "log((2 + x) / (2 - x))", lambda x: log_ratio(x / 2), 0.6667, {32: 4, 64: 9}),
+    Fit("EXP_RATIO", "exp(x) = (c + x) / (c - x), where c = x coth(x / 2) = 2 + x^2 P(x^2)",
+        lambda x: x * mp.coth(x / 2), lambda x: 2, lambda x: x**2, (0, HALF_LN2), {32: 2, 64: 5}, squared=True),
     Fit("STIRLING", "gammaln(1 / x) = (1 / x - 1 / 2) (log(1 / x) - 1) + STIRLING_CONSTANT + x P(x^2)",
         lambda x: mp.loggamma(1 / x), lambda x: mp.loggamma(1 / x) - stirling_rest(x), lambda x: x,
         (1e-3, 1 / STIRLING_START), {32: 2, 64: 6}, squared=True),
@@ -142,18 +143,18 @@ SPECIAL_FITS = [
         (0, 0.5), {32: 6, 64: 14}, squared=True),
 ]
 RATIOS = [
-    Ratio("ERFCX", "1 / erfcx(x) = 1 + x P(x) / Q(x), for x in [0, ERFCX_LIMIT]",
+    Ratio("ERFCX", "1 / erfcx(x) = 1 + ERFCX_SLOPE x + x P(x) / Q(x), for x in [0, ERFCX_LIMIT]",
           erfcx_sample, {bits: (0, limit) for bits, limit in ERFCX_LIMIT.items()}, 0, {32: (4, 4), 64: (10, 10)}),
     Ratio("ERFINV", "erfinv(x) = x P(w) / Q(w), for w = -log(1 - x^2) in [0, ERFINV_TAIL]",
-          erfinv_sample, {32: (0, 7.15), 64: (0, 7.15)}, 6, {32: (5, 4), 64: (10, 9)}),
+          erfinv_sample, dict.fromkeys(PRECISION, (0, 7.15)), 6, {32: (5, 4), 64: (10, 9)}),
     Ratio("ERFCINV", "erfcinv(c) = s + P(s) / Q(s), for s = sqrt(-log(c)), from there to the last subnormal c",
           erfcinv_sample, {32: (2.65, 10.2), 64: (2.65, 27.3)}, 0, {32: (3, 3), 64: (9, 9)}),
-    Ratio("GAMMALN", "gammaln(x) = (x - 1) (x - 2) P(x) / Q(x), for x in [1 / 2, STIRLING_START]",
-          lambda x: (x, mp.loggamma(x), 0, (x - 1) * (x - 2)),
-          {32: (0.5, STIRLING_START), 64: (0.5, STIRLING_START)}, 0, {32: (5, 4), 64: (10, 9)}),
+    Ratio("GAMMALN", "gammaln(1 + t) = t (t - 1) P(t) / Q(t), for 1 + t in [GAMMALN_START, STIRLING_START]",
+          lambda x: (x - 1, mp.loggamma(x), 0, (x - 1) * (x - 2)),
+          dict.fromkeys(PRECISION, (GAMMALN_START, STIRLING_START)), 0, {32: (4, 4), 64: (9, 9)}),
     Ratio("DIGAMMA", "digamma(x) = (x - DIGAMMA_ROOT) P(x) / (x Q(x)), for x in [0, STIRLING_START]",
           lambda x: (x, mp.digamma(x), 0, (x - DIGAMMA_ROOT) / x),
-          {32: (0, STIRLING_START), 64: (0, STIRLING_START)}, 1, {32: (4, 4), 64: (8, 8)}),
+          dict.fromkeys(PRECISION, (0, STIRLING_START)), 1, {32: (4, 4), 64: (8, 8)}),
 ]
 # fmt: on
 
@@ -313,7 +314,8 @@ def ratio_tables(ratio: Ratio) -> Iterator[str]:
 
 
 def special_tables() -> Iterator[str]:
-    yield f"ERFCX_LIMIT = {ERFCX_LIMIT}\nERFINV_TAIL = {ERFINV_TAIL}\nSTIRLING_START = {STIRLING_START}\n"
+    yield f"ERFCX_LIMIT = {ERFCX_LIMIT}\nERFCX_SLOPE = {ERFCX_SLOPE}\nERFINV_TAIL = {ERFINV_TAIL}\n"
+    yield f"GAMMALN_START = {GAMMALN_START}\nSTIRLING_START = {STIRLING_START}\n"
     yield f"# (log(2 pi) - 1) / 2\nSTIRLING_CONSTANT = {float((mp.log(2 * mp.pi) - 1) / 2)}\n"
     root = {bits: pieces(DIGAMMA_ROOT, [precision] * 2) for bits, precision in PRECISION.items()}
     yield table("DIGAMMA_ROOT", "The positive zero of digamma, as a sum of two pieces", root)

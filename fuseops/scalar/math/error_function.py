@@ -14,6 +14,7 @@ from fuseops.scalar.math.special_coefficients import (
     ERFCX_LIMIT,
     ERFCX_P,
     ERFCX_Q,
+    ERFCX_SLOPE,
     ERFINV_P,
     ERFINV_Q,
     ERFINV_TAIL,
@@ -61,7 +62,8 @@ def erfcx(x: Value) -> Value:
     """`exp(x**2) erfc(x)`."""
     a = abs(x)
     q = polynomial(a, ERFCX_Q)
-    right = q / muladd(a, polynomial(a, ERFCX_P), q)
+    # The line is most of the reciprocal, so the rounding errors of the polynomials fade.
+    right = q / muladd(q, muladd(a, ERFCX_SLOPE, 1), a * polynomial(a, ERFCX_P))
     right = amend(right, a > ERFCX_LIMIT[x.bits], lambda: math.pi**-0.5 / a)
 
     def reflected() -> Value:

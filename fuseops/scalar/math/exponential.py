@@ -63,12 +63,6 @@ def exp(x: Value, precise: bool = False) -> Value:
     return scale(small_exp(r), k)
 
 
-def decaying_exp(x: Value) -> Value:
-    """A cheaper `exp`, within 2 ULP or so, for `x <= 0` or NaN."""
-    k, _, r = reduce(at_least(x, -saturation(x) * LOG_2))
-    return scale(small_exp(r), k)
-
-
 def exp2(x: Value) -> Value:
     x = clamp(x, -saturation(x), saturation(x))
     k, _ = round_product(x)

@@ -18,6 +18,7 @@ from fuseops.scalar.math.special_coefficients import (
     DIGAMMA_SERIES,
     GAMMALN_P,
     GAMMALN_Q,
+    GAMMALN_START,
     SINPI,
     STIRLING,
     STIRLING_CONSTANT,
@@ -36,13 +37,12 @@ def _past_integer(a: Value) -> Value:
 def gammaln(x: Value) -> Value:
     """`log|gamma(x)|`. Below -2, where it has zeros, the ULP are those of `max(|result|, gammaln(-x), 1)`."""
     a = abs(x)
-    small, large, logarithm = a < 0.5, a > STIRLING_START, log(a)
-    t = select(small, a + 1, a)  # gammaln(a) = gammaln(a + 1) - log(a)
-    zeros = (a - 1) * select(small, a, a - 2)
+    small, large, logarithm = a < GAMMALN_START, a > STIRLING_START, log(a)
+    t = select(small, a, a - 1)  # gammaln(a) = gammaln(a + 1) - log(a)
     u = select(large, 1, polynomial(t, GAMMALN_P)) / select(large, a, polynomial(t, GAMMALN_Q))
     series = muladd(a - 0.5, logarithm - 1, muladd(u, polynomial(u * u, STIRLING), STIRLING_CONSTANT))
     # Adding zero also clears the sign of the product at 1.
-    right = select(large, series, muladd(zeros, u, select(small, -logarithm, 0)))
+    right = select(large, series, muladd(t * (t - 1), u, select(small, -logarithm, 0)))
 
     def reflected() -> Value:
         r = abs(_past_integer(a))
