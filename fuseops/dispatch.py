@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -20,6 +21,9 @@ TRACE_NS = 60_000
 TRACE_NS_PER_OPERATION = 15_000
 SAVED_NS_PER_ELEMENT = 0.3
 """What tracing costs, and what a fused operation saves. A trace that cannot repay itself is not repeated each call."""
+PLANNING_FACTOR = 4
+"""A trace for a new shape, which is planned too, costs this many times as much."""
+TRIAL_CALLS = 3
 MAX_PLAIN_CALLS = 255
 """Plain calls between traces. What made a trace pointless may have been a flag or an array inside an argument."""
 
@@ -36,6 +40,7 @@ class _Known:
     """What is known of calls with one kind of arguments."""
 
     replays: tuple[_Replay, ...] = ()
+    size: int = 0
     wait: int = 0
     plain_calls_left: int = 0
 
@@ -50,43 +55,62 @@ class Dispatcher:
         install: Callable[[Entry], None],
     ) -> None:
         self._trace, self._plain, self._install = trace, plain, install
-        self._known: dict[tuple[Any, ...], _Known] = {}
+        self._known: OrderedDict[tuple[Any, ...], _Known] = OrderedDict()
         self._any_size = _Known()
+        self._small = 0
+        """The most elements that arguments have had without repaying a new plan."""
         install(lambda *args, **kwargs: self.call(args, kwargs))
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        result = self._replay(self._any_size, args, kwargs)
+        if result is not _MISS:
+            return result
         given = (*args, *kwargs.values()) if kwargs else args
         key = tuple([(x.dtype, x.shape, x.strides) if type(x) is np.ndarray else type(x) for x in given])
-        known = self._known.get(key)
-        for replay in self._any_size.replays + (known.replays if known else ()):
+        known = self._known.get(key) or self._admit(key, given)
+        result = self._replay(known, args, kwargs)
+        if result is not _MISS:
+            return result
+        if known.plain_calls_left > 0 and self._plain:
+            known.plain_calls_left -= 1
+            return self._plain(args, kwargs)
+        outcome = self._trace(args, kwargs)
+        self._learn(known, outcome)
+        return outcome.result
+
+    def _replay(self, known: _Known, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        for replay in known.replays:
             result = replay.probe(*args, **kwargs)
             if result is not _MISS:
                 self._install(replay.entry)
                 return result
-        if known and known.plain_calls_left > 0 and self._plain:
-            known.plain_calls_left -= 1
-            return self._plain(args, kwargs)
-        outcome = self._trace(args, kwargs)
-        self._learn(key, outcome)
-        return outcome.result
+        return _MISS
 
-    def _learn(self, key: tuple[Any, ...], outcome: Outcome) -> None:
+    def _admit(self, key: tuple[Any, ...], given: tuple[Any, ...]) -> _Known:
+        """Once the table is full, shapes evidently keep changing. A small one is traced only if it comes back."""
+        known = _Known(size=sum(x.size for x in given if type(x) is np.ndarray))
+        self._known[key] = known
+        if len(self._known) > KEYS:
+            self._known.popitem(last=False)
+            known.plain_calls_left = TRIAL_CALLS if 0 < known.size <= self._small else 0
+        return known
+
+    def _learn(self, known: _Known, outcome: Outcome) -> None:
         scales = bool(outcome.replay) and any(program.scale for program in outcome.programs)
-        known = self._known.setdefault(key, _Known())
-        for stale in list(self._known)[:-KEYS]:
-            self._known.pop(stale, None)
-        shelf = self._any_size if scales else known
+        shelf, repaid = self._any_size if scales else known, _repaid(outcome)
         futile = not outcome.replay or len(shelf.replays) == REPLAYS
-        known.wait = min(MAX_PLAIN_CALLS, 4 * known.wait + 3) if futile and not _repays(outcome) else 0
+        known.wait = min(MAX_PLAIN_CALLS, 4 * known.wait + 3) if futile and repaid < 1 else 0
         known.plain_calls_left = known.wait
         if outcome.replay:
+            self._small = max(self._small, known.size if repaid < PLANNING_FACTOR else 0)
             replay = _Replay(outcome.replay(self.call), outcome.replay(lambda args, kwargs: _MISS))
             shelf.replays = (replay, *shelf.replays[: REPLAYS - 1])
             self._install(replay.entry)
 
 
-def _repays(outcome: Outcome) -> bool:
+def _repaid(outcome: Outcome) -> float:
+    """How many times over the kernels made up for tracing them."""
     kernels = [kernel for program in outcome.programs for kernel in program.kernels]
     saved = sum(math.prod(kernel.shape) * max(len(kernel.body.steps), kernel.body.cost / 4) for kernel in kernels)
     steps = outcome.operations + 4 * len(outcome.breaks)
-    return saved * SAVED_NS_PER_ELEMENT > TRACE_NS + steps * TRACE_NS_PER_OPERATION
+    return saved * SAVED_NS_PER_ELEMENT / (TRACE_NS + steps * TRACE_NS_PER_OPERATION)

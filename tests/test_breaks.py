@@ -72,7 +72,7 @@ CASES = {
     "a write through a view": (writes_through_a_view_of_a_result, "assignment"),
     "a mask": (masks, "indexing"),
     "a new shape": (reshapes_in_place, "assignment"),
-    "a hidden conversion": (converts_behind_our_back, "converts"),
+    "a hidden conversion": (converts_behind_our_back, "NumPy"),
     "ufunc options": (uses_ufunc_options, "order="),
     "a match statement": (matches, "pattern"),
     "eval": (lambda x: eval("x * 2"), "eval"),

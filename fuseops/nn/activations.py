@@ -8,12 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fuseops.nn.operands import Array, like, operation, real
-from fuseops.scalar.table import NDTR
-
-
-def _sigmoid(z: Array) -> Array:
-    small = np.exp(-abs(z))
-    return np.where(z > 0, 1, small) / (1 + small)
+from fuseops.scalar.special import EXPIT, LOG1P_EXP, NDTR
 
 
 def _gated(z: Array, gate: Array) -> Array:
@@ -24,14 +19,14 @@ def _gated(z: Array, gate: Array) -> Array:
 @operation
 def sigmoid(x: ArrayLike) -> Array:
     """`1 / (1 + exp(-x))`."""
-    return like(_sigmoid(real("x", x)), x)
+    return like(EXPIT(real("x", x)), x)
 
 
 @operation
 def softplus(x: ArrayLike) -> Array:
     """`log(1 + exp(x))`."""
     z = real("x", x)
-    return like(np.maximum(z, 0) + np.log1p(np.exp(-abs(z))), x)
+    return like(np.maximum(z, 0) + LOG1P_EXP(-abs(z)), x)
 
 
 @operation
@@ -57,7 +52,7 @@ def leaky_relu(x: ArrayLike, slope: float = 0.01) -> Array:
 def silu(x: ArrayLike) -> Array:
     """`x * sigmoid(x)`."""
     z = real("x", x)
-    return like(_gated(z, _sigmoid(z)), x)
+    return like(_gated(z, EXPIT(z)), x)
 
 
 @operation
@@ -65,5 +60,5 @@ def gelu(x: ArrayLike, approximate: bool = False) -> Array:
     """`x` times the normal distribution function of `x`, or with `approximate` the usual tanh form of it."""
     z = real("x", x)
     if approximate:  # (1 + tanh(u)) / 2 is sigmoid(2 u), which does not cancel
-        return like(_gated(z, _sigmoid(math.sqrt(8 / math.pi) * z * (1 + 0.044715 * z * z))), x)
+        return like(_gated(z, EXPIT(math.sqrt(8 / math.pi) * z * (1 + 0.044715 * z * z))), x)
     return like(_gated(z, NDTR(z)), x)

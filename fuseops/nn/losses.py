@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from fuseops.nn.operands import Array, axes_of, like, operation, real
 from fuseops.nn.rows import Row, logits, probabilities, sweep
+from fuseops.scalar.special import LOG1P_EXP
 from fuseops.trace.primitives import forbid, positions
 
 _REDUCTIONS = ("none", "sum", "mean", "batchmean")
@@ -120,4 +121,4 @@ def binary_cross_entropy_with_logits(z: ArrayLike, target: ArrayLike) -> Array:
     """`binary_cross_entropy(sigmoid(z), target)`, accurate however large `z` is."""
     x = real("z", z)
     t = _target(target, x)
-    return like(_weighted(np.where(x > 0, 1 - t, t), abs(x)) + np.log1p(np.exp(-abs(x))), z)
+    return like(_weighted(np.where(x > 0, 1 - t, t), abs(x)) + LOG1P_EXP(-abs(x)), z)

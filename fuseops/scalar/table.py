@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math as libm
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -197,12 +196,4 @@ CLIP_BY_ELEMENT = ScalarOp("clip", np.clip, lambda x, low, high: _minimum(_maxim
 CAST = _Cast("cast", np.copy, _same)
 
 
-def _on_arrays(function: Callable[[float], float]) -> Callable[[Any], Any]:
-    """NumPy has no error function, so outside a kernel Python's is applied to each element."""
-    return lambda x: np.vectorize(function, [np.result_type(x, 0.0)])(np.asarray(x, float))[()]
-
-
-ERF = ScalarOp("erf", _on_arrays(libm.erf), math.erf, 60)
-ERFC = ScalarOp("erfc", _on_arrays(libm.erfc), math.erfc, 50)
-NDTR = ScalarOp("ndtr", _on_arrays(lambda x: libm.erfc(-x * 0.5**0.5) / 2), math.ndtr, 50)
-OPS.update((op.name, op) for ops in (*UFUNCS.values(), (WHERE, CLIP, CAST, ERF, ERFC, NDTR)) for op in ops)
+OPS.update((op.name, op) for ops in (*UFUNCS.values(), (WHERE, CLIP, CAST)) for op in ops)

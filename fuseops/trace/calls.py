@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fuseops.scalar import special
 from fuseops.scalar.op import ScalarOp
 from fuseops.scalar.table import CAST, WHERE
 from fuseops.trace import boundary, bytecode, elementwise, host, kinds, objects, trees
@@ -51,10 +52,12 @@ def needs_no_care(function: Any, args: tuple[Any, ...]) -> bool:
 def dispatch(tracer: Tracer, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if type(function) is Watched:
         target = function.proxy_value
-        if id(target) not in _KNOWN:
+        if id(target) not in _KNOWN and type(target) is not np.ufunc:
             return _call_object(tracer, function, args, kwargs)
         tracer.recorder.guard_identity(function.proxy_source, target)
         function = target
+    if type(function) is np.ufunc and id(function) not in _KNOWN and len(args) == function.nin and not kwargs:
+        function = special.op_for(function) or function
 
     is_op = issubclass(type(function), ScalarOp)
     if is_op or id(function) in _KNOWN:

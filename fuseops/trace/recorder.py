@@ -11,6 +11,8 @@ import types
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+import numpy as np
+
 Source: TypeAlias = str
 """The name that holds a value in the replay function. Empty once replay is ruled out."""
 Entry: TypeAlias = Callable[..., Any]
@@ -80,8 +82,9 @@ class Recorder:
             self.guard(f"type({source}) is {self.constant(type(value))}")
 
     def guard_equal(self, source: Source, value: Any) -> None:
-        """For a value whose type is guarded. Equality misses NaN and the sign of a zero, which the text has."""
-        if value == value and (value != 0 or isinstance(value, int)):
+        """For a value whose type is guarded. Equality misses NaN, signs of zero and units of time. The text has them."""
+        is_whole = isinstance(value, int | np.integer) and not isinstance(value, np.timedelta64)
+        if is_whole or isinstance(value, str | bytes | np.dtype) or (isinstance(value, float) and abs(value) > 0):
             self.guard(f"{source} == {self.constant(value)}")
         else:
             self.guard(f"repr({source}) == {self.constant(repr(value))}")
