@@ -76,8 +76,14 @@ def test_each_is_one_kernel_and_fuses_with_its_neighbours():
         fused = fuseops.fuse(function, strict=True)
         same(fused(), function(), rtol=1e-5, atol=1e-6)
         assert len(fused.explain().kernels) == 1 and fused.explain().not_replayed is None
-    plan = nn.softmax_nll.explain(x, labels, bias)
-    assert not plan.breaks and sum("exp" in kernel.operations for kernel in plan.kernels) == 1
+    for function, kernels in [
+        (lambda: nn.softmax_nll(x, labels, bias), 1),
+        (lambda: nn.softmax_nll(x.T, np.zeros(100, int)), 1),
+        (lambda: nn.softmax_nll_backward(x[:, 0], x, labels), 1),
+        (lambda: nn.softmax_cross_entropy(x, labels), 2),
+        (lambda: (nn.softmax_cross_entropy(x, labels), nn.softmax(x)), 2),
+    ]:
+        assert len(fuseops.fuse(function).explain().kernels) == kernels
 
 
 def test_cross_entropy_stores_no_probabilities():
@@ -180,6 +186,8 @@ def test_a_label_out_of_range_is_named(label):
         (lambda x, y: nn.softmax_cross_entropy(x, x, ignore_index=1), ValueError, "ignore_index"),
         (lambda x, y: nn.softmax_backward(x[0], x), ValueError, "dy must"),
         (lambda x, y: nn.softmax_nll_backward(x, x, y), ValueError, "dnll must"),
+        (lambda x, y: nn.gelu(x, "none"), TypeError, "True or False"),
+        (lambda x, y: nn.softmax_cross_entropy(x, np.ma.array(y)), TypeError, "mask"),
         (lambda x, y: nn.layer_norm(x, np.ones(2)), ValueError, "weight must"),
     ],
 )
@@ -242,6 +250,19 @@ def test_norms(axis):
     standard = (exact - exact.mean(axis, keepdims=True)) / np.sqrt(exact.var(axis, keepdims=True) + 1e-5)
     same(nn.layer_norm(x, weight, bias, axis), (standard * w + b).astype("f4"), atol=1e-3)
     close(nn.rms_norm(x, weight, axis), exact / np.sqrt((exact**2).mean(axis, keepdims=True) + 1e-6) * w, "f4")
+
+
+def test_only_float_arrays_decide_the_dtype():
+    x = np.full((2, 2), 0.5, "f4")
+    for result in (
+        nn.leaky_relu(x, np.float64(0.1)),
+        nn.layer_norm(x, [1, 2], np.ones(2, "i8")),
+        nn.softmax(x, 0, [0.5, 1]),
+    ):
+        assert result.dtype == np.float32
+    assert nn.softmax(x.astype(">f2")).dtype == np.float16
+    assert nn.binary_cross_entropy(x.astype("f2"), x).dtype == np.float32
+    assert nn.softmax_nll_backward(x[0], x.T, [0, 1]).flags.f_contiguous
 
 
 def test_errstate_raise_does_not_trip_on_discarded_values():

@@ -105,6 +105,33 @@ def test_nan_infinities_and_ties(shape):
         agrees(extremes, x[:1], axis)
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_a_product_does_not_overflow_on_the_way(dtype):
+    tiny = np.finfo(dtype).smallest_subnormal
+    for x in (
+        np.tile([2, -0.5], 100_001),
+        np.arange(20_000),
+        [tiny, 4, 1],
+        [np.inf, -2],
+        [0, np.inf],
+        [1e30] * 99,
+        [3],
+    ):
+        x = np.array(x, dtype)
+        agrees(lambda x: (x.prod(), (x[:, None] * np.ones(20, x.dtype)).prod(0)), x)
+
+
+def test_skipping_nan_in_a_broadcast_array_keeps_numpys_memory_order():
+    x = np.broadcast_to(whole_numbers(6, 1, 7), (6, 5, 7))
+    for function in (np.nansum, np.nanmean):
+        assert agrees(lambda x, f: f(x, 2), x, function)(x, function).strides == function(x, 2).strides
+
+
+def test_a_default_that_a_wrapper_passes_on():
+    function = lambda x: np.sum(x, 1, keepdims=np._NoValue)
+    same(fuseops.fuse(function)(whole_numbers(5, 3)), function(whole_numbers(5, 3)))
+
+
 def test_empty_and_single_axes():
     for shape in [(0,), (0, 3), (3, 0), (1, 3), (1,), ()]:
         x = -np.zeros(shape)
@@ -119,6 +146,8 @@ def test_empty_and_single_axes():
         lambda x: x[:0].max(0),
         lambda x: x[:, :0].argmin(1),
         lambda x: x.sum(2),
+        lambda x: x.sum(True),
+        lambda x: x.sum(1, keepdims=None),
         lambda x: x.mean((0, 0)),
         lambda x: x.argmax((0, 1)),
         lambda x: x.max(where=x > 0),
@@ -158,6 +187,12 @@ PROGRAMS = {
     "shared sweep": (lambda x, v: (x.sum(1), (x * v).max(1), x.argmin(1)), 1, 1),
     "an output that is also summed": (keeps_its_terms, 1, 1),
     "scaled by its norm": (lambda x, v: x / np.linalg.norm(x), 1, 2),
+    "nanargmax": (lambda x, v: np.nanargmax(x, 1), 1, 1),
+    "an output and a total of its rows": (
+        lambda x, v: (softmax(x, v), np.log(np.exp(x - x.max(1)[:, None]).sum(1)).sum()),
+        2,
+        3,
+    ),
     "rows, then all": (lambda x, v: np.sqrt((x * x).sum(1)).mean(), 2, 1),
     "rows and columns": (lambda x, v: x - x.mean(0) - x.mean(1, keepdims=True), 2, 1),
     "nearest": (lambda x, v: (np.tanh(x[:, None] - x[:7]) ** 2).sum(-1).argmin(1), 2, 1),

@@ -89,6 +89,20 @@ def test_fork_while_other_threads_call_and_compile():
     """)
 
 
+def test_threads_with_small_stacks():
+    run_python("""
+        import threading, numpy as np
+        from fuseops import nn
+        x, sums = np.ones((8, 130_000), "f4"), []
+        nn.softmax(x)
+        threading.stack_size(128 << 10)
+        thread = threading.Thread(target=lambda: sums.append(nn.softmax(x).sum()))
+        thread.start()
+        thread.join()
+        assert abs(sums[0] - 8) < 1e-4
+    """)
+
+
 def test_importing_compiles_nothing_and_exit_is_clean():
     run_python("""
         import sys, numpy as np, fuseops

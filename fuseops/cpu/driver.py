@@ -35,6 +35,7 @@ class Frame(NamedTuple):
 
     scale: Word  # the number of elements, in a program that runs at any size, or else 1
     slots: Word  # a table of each slot's address, with 0 before it for IOTA
+    memory: Word  # the calling thread's scratch
 
 
 def deal(code: Code, job: Job, frame: Frame, shares: Number, threads: Number) -> None:
@@ -46,10 +47,12 @@ def deal(code: Code, job: Job, frame: Frame, shares: Number, threads: Number) ->
         code.store(share.end, 0, tiles * (thread + 1) // threads)
 
 
-def work(code: Code, job_address: Value, frame_address: Value, shares: Value, threads: Value, me: Value) -> None:
-    """Run this thread's share of the tiles, and then what is left of the others'."""
+def work(
+    code: Code, job_address: Value, frame_address: Value, shares: Value, threads: Value, me: Value, memory: Value
+) -> None:
+    """Run this thread's share of the tiles, and then what is left of the others'. `memory` is for scratch."""
     job, frame = fetch(code, Job, job_address), fetch(code, Frame, frame_address)
-    scratch = code.stack(job.scratch_bytes)
+    scratch = memory + 63 & -64
     position = code.stack(job.axis_count * 8)
     cursors = code.stack(job.operand_count * size_of(Cursor))
     staged = code.stack(job.operand_count * size_of(_Staged))

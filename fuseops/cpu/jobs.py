@@ -34,7 +34,7 @@ class Job(NamedTuple):
     tile_layers: Word
     packed: Word  # whether the kernel takes a tile as one long row
     staged_bytes: Word  # the scratch memory of the movers, which that of the kernel follows
-    scratch_bytes: Word
+    scratch_bytes: Word  # with room to align it
     picoseconds: Word
     stored_bytes: Word
 
@@ -108,7 +108,7 @@ def write_job(tiling: Tiling, tables: Tables, scale: int) -> Job:
         tile_layers=layers,
         packed=tiling.packed,
         staged_bytes=scratch,
-        scratch_bytes=scratch + tiling.nest.scratch_bytes(tiling.plan, rows, columns),
+        scratch_bytes=scratch + tiling.nest.scratch_bytes(tiling.plan, rows, columns) + 64,
         picoseconds=size * tiling.element_ps,
         stored_bytes=size * sum(store.dtype.itemsize for store, level in written if level is Level.ELEMENT),
     )

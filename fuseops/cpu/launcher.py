@@ -20,6 +20,7 @@ from fuseops.cpu.tiling import Tiling, tilings
 from fuseops.fusion.kernel import IOTA
 from fuseops.fusion.program import Program, Slot
 from fuseops.graph.layout import Layout
+from fuseops.graph.node import POINT
 from fuseops.scalar.value import DType, Operand, Value, select
 
 Launch = Callable[..., tuple[Any, ...] | None]
@@ -56,6 +57,7 @@ class _Header(NamedTuple):
     apart_count: Word
     jobs: Word
     job_count: Word
+    stack_bytes: Word  # the caller's scratch; if 0, the last slot serves
     picoseconds: Word  # this field and the next are multiplied by the call's scale
     largest_buffer: Word
 
@@ -86,8 +88,10 @@ def prepare(program: Program, steps: Sequence[Tiling]) -> Launch:
             tables.object(slot.dtype), ndim, tables.words(shape), tables.words(strides), flags, scaled, low, high
         )
 
-    slots = [describe(index, slot) for index, slot in enumerate((*program.inputs, *program.buffers))]
     jobs = [write_job(tiling, tables, scale) for tiling in steps]
+    scratch = max((job.scratch_bytes for job in jobs), default=0)
+    on_heap = [Slot(np.dtype(f"V{scratch}"), POINT)] if scratch > tuning.STACK_BYTES else []
+    slots = [describe(index, slot) for index, slot in enumerate((*program.inputs, *program.buffers, *on_heap))]
     apart = program.hazards()
     header = _Header(
         slots=tables.records(slots),
@@ -98,6 +102,7 @@ def prepare(program: Program, steps: Sequence[Tiling]) -> Launch:
         apart_count=len(apart),
         jobs=tables.records(jobs),
         job_count=len(jobs),
+        stack_bytes=0 if on_heap else scratch,
         picoseconds=sum(job.picoseconds for job in jobs),
         largest_buffer=max((slot.high for slot in slots[len(program.inputs) :]), default=0),
     )
@@ -109,7 +114,7 @@ def _runtime() -> int:
     """Compile the routines that all programs share, and give the launcher's method definition."""
 
     def setup(code: Code, unused: Value) -> None:
-        code.define("work", driver.work, 5)
+        code.define("work", driver.work, 6)
         code.define("serve", threads.serve, 1)
         code.define("run", threads.run, 2)
         code.define("launch", _launch, 3)
@@ -145,7 +150,10 @@ def _launch(code: Code, owner: Value, args: Value, count: Value) -> None:
     everything = _allocate(code, header, addresses, shape, scale)
 
     frame = code.stack(size_of(Frame))
-    for field, value in zip(fields(Frame, frame), Frame(scale, addresses), strict=True):
+    memory = select(
+        header.stack_bytes != 0, code.stack(header.stack_bytes), code.load(addresses, header.slot_count * 8 - 8)
+    )
+    for field, value in zip(fields(Frame, frame), Frame(scale, addresses, memory), strict=True):
         code.store(field, 0, value)
     long = header.picoseconds * scale >= 2 * tuning.PS_PER_THREAD
     thread_state = code.variable(0)

@@ -17,7 +17,7 @@ from fuseops.cpu.code import Code, smaller
 from fuseops.cpu.driver import SHARE_BYTES, Frame, deal
 from fuseops.cpu.jobs import Job
 from fuseops.cpu.records import Word, fetch, fields
-from fuseops.scalar.value import Operand, Value
+from fuseops.scalar.value import Operand, Value, select
 
 _PAUSE = {"x86_64": "pause", "amd64": "pause", "aarch64": "isb", "arm64": "isb"}.get(platform.machine().lower(), "")
 _OPEN, _INSIDE = 1, 2
@@ -95,6 +95,7 @@ def start_workers(code: Code) -> None:
 def serve(code: Code, me: Value) -> None:
     """A worker's life."""
     worker, seen, spins = _worker(me), code.variable(0), code.variable(0)
+    memory, capacity = code.variable(0), code.variable(0)
     with code.repeat(lambda: code.constant(1, bool)):
         spins.value = code.word(0)
         with code.repeat(lambda: code.atomic_load(worker.ticket) == seen.value):
@@ -112,7 +113,14 @@ def serve(code: Code, me: Value) -> None:
         seen.value = code.atomic_load(worker.ticket)
         is_open = code.atomic("add", _pool.gate, _INSIDE) & _OPEN != 0
         with code.when(is_open), code.when(me < (threads := code.load(_pool.threads))):
-            code.invoke("work", code.load(_pool.job), code.load(_pool.frame), _shares, threads, me)
+            job = code.load(_pool.job)
+            needed = fetch(code, Job, job).scratch_bytes
+            with code.when(needed > capacity.value):
+                code.invoke(capi.python("PyMem_RawFree"), memory.value)
+                memory.value = code.invoke(capi.python("PyMem_RawMalloc"), needed)
+                capacity.value = select(memory.value != 0, needed, 0)
+            with code.when(memory.value != 0):  # or else the others do the work
+                code.invoke("work", job, code.load(_pool.frame), _shares, threads, me, memory.value)
         code.atomic("add", _pool.gate, -_INSIDE)
     code.finish()
 
@@ -132,7 +140,7 @@ def run(code: Code, job_address: Value, frame_address: Value) -> None:
             code.atomic("add", worker.ticket, 1)
             with code.when(code.atomic("xchg", worker.asleep, 0) != 0):
                 code.invoke(capi.python("PyThread_release_lock"), code.load(worker.alarm))
-        code.invoke("work", job_address, frame_address, _shares, threads, 0)
+        code.invoke("work", job_address, frame_address, _shares, threads, 0, frame.memory)
         code.atomic("add", _pool.gate, -_OPEN)
         spins = code.variable(0)
         with code.repeat(lambda: code.atomic_load(_pool.gate) != 0):
@@ -145,4 +153,4 @@ def run(code: Code, job_address: Value, frame_address: Value) -> None:
         code.finish()
     own = code.stack(SHARE_BYTES)
     deal(code, job, frame, own, 1)
-    code.finish(code.invoke("work", job_address, frame_address, own, 1, 0))
+    code.finish(code.invoke("work", job_address, frame_address, own, 1, 0, frame.memory))

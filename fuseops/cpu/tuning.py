@@ -36,7 +36,9 @@ ALIASED_STRIDE = 2 << 10
 ROW_CACHE_BYTES = 2 << 20
 """What several sweeps can read from a core's caches. A longer row is split, and read once for each sweep."""
 ROW_SCRATCH_BYTES = 512 << 10
-"""The most stack that a tile may use."""
+"""The most that a tile keeps between sweeps. More would not stay in the cache, and is computed again."""
+STACK_BYTES = 20 << 10
+"""Scratch up to this size goes on the calling thread's stack, which may be small. More is allocated."""
 ENOUGH_TILES = 32
 """Rows are split if there are fewer than this, so that all threads have work. It must not depend on their number."""
 FEW_TILES = 4

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from fuseops.fusion.domain import Domain, Home, Use, operands, plain_home, row_homes
-from fuseops.graph.layout import Layout
+from fuseops.graph.layout import Layout, Shape
 from fuseops.graph.node import Form, Node
 
 CHEAP = 10
@@ -37,7 +37,7 @@ class Group:
     computed: dict[Use, list[Use]] = field(default_factory=dict)
     """The operands of each value, with users before what they use."""
     loaded: dict[Use, None] = field(default_factory=dict)
-    cuts: list[str] = field(default_factory=list)
+    cuts: dict[Node, str] = field(default_factory=dict)
     cost: int = 0
 
     @property
@@ -84,8 +84,47 @@ def partition(nodes: list[Node], outputs: set[Node]) -> list[Group]:
         home.stores.append((node, own))
         compute(home, node, own, operands(node, domain, own))
         if cut:
-            home.cuts.append(f"{node.op.name} is stored: it {cut}")
-    return sorted(groups.values(), key=lambda group: -group.depth)
+            home.cuts[node] = f"{node.op.name} is stored: it {cut}"
+    return _with_sweeps_shared(sorted(groups.values(), key=lambda group: -group.depth), outputs)
+
+
+def _with_sweeps_shared(groups: list[Group], outputs: set[Node]) -> list[Group]:
+    """Move each group with reductions into an earlier one over the same rows, if all that it loads is ready by then."""
+    kept: list[Group] = []
+    latest: dict[tuple[Shape, Shape], Group] = {}
+    producers: dict[Node, Group] = {}
+    for group in groups:
+        host = latest.get(group.domain[:2])
+        if host and group.domain.inner and _fits_into(group, host, producers):
+            host.computed = {
+                use: reads for use, reads in group.computed.items() if use not in host.computed
+            } | host.computed
+            host.loaded = {use: None for use in group.loaded | host.loaded if use not in host.computed}
+            host.stores, host.cost = group.stores + host.stores, group.cost + host.cost
+            host.cuts |= group.cuts
+        else:
+            kept.append(host := group)
+            latest[group.domain[:2]] = group
+        producers.update((node, host) for node, _ in group.stores)
+    needed = outputs | {node for group in kept for node, _ in group.loaded}
+    for group in kept:
+        group.stores = [(node, window) for node, window in group.stores if node in needed]
+        group.cuts = {node: cut for node, cut in group.cuts.items() if node in needed}
+    return kept
+
+
+def _fits_into(group: Group, host: Group, producers: dict[Node, Group]) -> bool:
+    operands = sum(len(each.loaded) + len(each.stores) for each in (group, host))
+    ready = (
+        use in host.computed or use[0] not in producers or producers[use[0]].depth > host.depth for use in group.loaded
+    )
+    agree = group.domain == host.domain or not (_sweeps_memory(group) and _sweeps_memory(host))
+    return agree and group.cost + host.cost <= MAX_COST and operands <= MAX_OPERANDS and all(ready)
+
+
+def _sweeps_memory(group: Group) -> bool:
+    rank = len(group.domain.outer)
+    return any(node.form is not Form.IOTA and any(window.strides[rank:]) for node, window in group.loaded)
 
 
 _MISFITS = {
@@ -106,13 +145,17 @@ def _user_as_home(node: Node, users: list[_User]) -> Home | None:
 def work_beneath(nodes: list[Node]) -> dict[Node, int]:
     """For each node, the cost of computing an element from the inputs, counted up to just past CHEAP.
 
-    A reduction is computed once or stored, so it adds nothing to what is computed from it.
+    A reduction or a broadcast operand is hoisted or stored on its own account, so it adds nothing to its users.
     """
     work: dict[Node, int] = {}
     for node in nodes:
-        beneath = sum(work[arg] for arg in set(node.args) if arg.shape and arg.form is not Form.REDUCE)
+        beneath = sum(work[arg] for arg in set(node.args) if arg.shape and _is_recomputed(arg))
         work[node] = min(CHEAP + 1, (node.op.cost if node.op else 0) + beneath)
     return work
+
+
+def _is_recomputed(operand: Node) -> bool:
+    return operand.form is not Form.REDUCE and 0 not in operand.layout.squeezed().strides
 
 
 def _reason_to_store(node: Node, users: list[_User], work: int) -> str | None:

@@ -150,4 +150,6 @@ def _kernel(group: Group, homes: dict[Node, list[int]], slots: list[Slot]) -> Ke
             stores.append(access(node, window, home))
             outputs.append(computed[node, window])
     domain = group.domain
-    return Kernel(domain.shape, builder.finish(outputs), loads, tuple(stores), len(domain.inner), 0, tuple(group.cuts))
+    return Kernel(
+        domain.shape, builder.finish(outputs), loads, tuple(stores), len(domain.inner), 0, tuple(group.cuts.values())
+    )

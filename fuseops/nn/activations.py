@@ -45,7 +45,7 @@ def relu(x: ArrayLike) -> Array:
 def leaky_relu(x: ArrayLike, slope: float = 0.01) -> Array:
     """`x` where it is positive, and `slope * x` elsewhere."""
     z = real("x", x)
-    return like(np.where(z > 0, z, z * slope)[()], x)
+    return like(np.where(z > 0, z, z * real("slope", slope).astype(z.dtype))[()], x)
 
 
 @operation
@@ -58,6 +58,8 @@ def silu(x: ArrayLike) -> Array:
 @operation
 def gelu(x: ArrayLike, approximate: bool = False) -> Array:
     """`x` times the normal distribution function of `x`, or with `approximate` the usual tanh form of it."""
+    if approximate not in (False, True):
+        raise TypeError(f"approximate must be True or False, not {approximate!r}")
     z = real("x", x)
     if approximate:  # (1 + tanh(u)) / 2 is sigmoid(2 u), which does not cancel
         return like(_gated(z, EXPIT(math.sqrt(8 / math.pi) * z * (1 + 0.044715 * z * z))), x)

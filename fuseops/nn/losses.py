@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fuseops.nn.operands import Array, axes_of, like, operation, real
+from fuseops.nn.operands import Array, axes_of, like, operation, plain, real
 from fuseops.nn.rows import Row, logits, probabilities, sweep
 from fuseops.scalar.special import LOG1P_EXP
 from fuseops.trace.primitives import forbid, positions
@@ -28,11 +28,13 @@ def _is_label(z: Array, axis: int, labels: Array, counted: Array | None = None) 
         raise TypeError(f"labels must be integers, not {labels.dtype}")
     if labels.shape != rows:
         raise ValueError(f"labels must have shape {rows}, one for each row of {z.shape}, not {labels.shape}")
-    faults = (labels < 0) | (labels >= classes)
+    index = np.int32 if z.itemsize == 4 and classes < 2**31 else np.int64  # as wide as the logits, to keep all lanes
+    wanted = np.where((labels >= 0) & (labels < classes), labels.astype(index), -1)
+    is_label = positions(z, axis, index) == np.expand_dims(wanted, axis)
+    faults = ~is_label.any(axis)  # found in the sweep, so that the check needs no kernel of its own
     faults = faults if counted is None else faults & counted
     forbid(faults, _complain, labels, faults, classes)
-    index = np.int32 if z.itemsize == 4 and classes < 2**31 else np.int64  # as wide as the logits, to keep all lanes
-    return positions(z, axis, index) == np.expand_dims(labels.astype(index), axis)
+    return is_label
 
 
 def _nll(row: Row, axis: int, is_label: Array) -> Array:
@@ -43,7 +45,7 @@ def _nll(row: Row, axis: int, is_label: Array) -> Array:
 def softmax_nll(x: ArrayLike, labels: ArrayLike, bias: ArrayLike | None = None) -> tuple[Array, Array, Array]:
     """For each row of `x + bias`: the negative log-likelihood of its label, the probabilities, and the argmax."""
     z, (axis,) = logits(x, -1, bias)
-    is_label, row = _is_label(z, axis, np.asarray(labels)), sweep(z, (axis,))
+    is_label, row = _is_label(z, axis, plain("labels", labels)), sweep(z, (axis,))
     return like(_nll(row, axis, is_label), x, bias), like(probabilities(row), x, bias), z.argmax(axis)
 
 
@@ -51,10 +53,13 @@ def softmax_nll(x: ArrayLike, labels: ArrayLike, bias: ArrayLike | None = None) 
 def softmax_nll_backward(dnll: ArrayLike, probs: ArrayLike, labels: ArrayLike) -> Array:
     """The gradient of the logits, given that of each row's loss and the probabilities from `softmax_nll`."""
     p, gradient = real("probs", probs), real("dnll", dnll)
-    is_label = _is_label(p, axes_of(p, -1)[0], np.asarray(labels))
+    is_label = _is_label(p, axes_of(p, -1)[0], plain("labels", labels))
     if gradient.shape != p.shape[:-1]:
         raise ValueError(f"dnll must have shape {p.shape[:-1]}, one for each row of probs, not {gradient.shape}")
-    return like(gradient[..., None] * np.where(is_label, p - 1, p), dnll, probs)
+    result = p.astype(np.result_type(p, gradient))  # updated in place, it keeps the memory order of probs
+    result -= is_label
+    result *= gradient[..., None]
+    return like(result, dnll, probs)
 
 
 @operation
@@ -74,7 +79,7 @@ def softmax_cross_entropy(
     if reduction not in _REDUCTIONS:
         raise ValueError(f"reduction must be one of {', '.join(_REDUCTIONS)}, not {reduction!r}")
     z, (axis,) = logits(x, operator.index(axis), bias)
-    targets, row, counted = np.asarray(labels), sweep(z, (axis,)), None
+    targets, row, counted = plain("labels", labels), sweep(z, (axis,)), None
     if targets.dtype.kind != "f":
         counted = None if ignore_index is None else targets != operator.index(ignore_index)
         loss = _nll(row, axis, _is_label(z, axis, targets, counted))
@@ -87,14 +92,14 @@ def softmax_cross_entropy(
     elif ignore_index is not None:
         raise ValueError("ignore_index needs integer labels, not probabilities")
     else:
-        p = real("labels", targets)
+        p = real("labels", labels, z)
         loss = np.log(row.total.squeeze(axis)) * p.sum(axis) - _weighted(p, row.shifted).sum(axis)
 
     if reduction == "mean":
         loss = loss.sum() / (loss.size if counted is None else np.count_nonzero(counted).astype(loss.dtype))
     elif reduction != "none":
         loss = loss.sum() / (len(loss) if reduction == "batchmean" and loss.ndim else 1)
-    return like(loss, x, bias)
+    return like(loss, x, bias, labels)
 
 
 def _weighted(weight: Array, value: Array) -> Array:
@@ -102,23 +107,17 @@ def _weighted(weight: Array, value: Array) -> Array:
     return np.where(weight == 0, 0, weight * value)
 
 
-def _target(target: ArrayLike, of: Array) -> Array:
-    """Labels of 0 and 1 that are no floats, and a plain number, do not widen the result."""
-    t = real("target", target)
-    return t if hasattr(target, "dtype") and target.dtype.kind == "f" else t.astype(of.dtype, copy=False)
-
-
 @operation
 def binary_cross_entropy(p: ArrayLike, target: ArrayLike) -> Array:
     """`-(target * log(p) + (1 - target) * log(1 - p))` for each element. A term whose weight is 0 is 0."""
     q = real("p", p)
-    t = _target(target, q)
-    return like(0 - _weighted(t, np.log(q)) - _weighted(1 - t, np.log1p(-q)), p)
+    t = real("target", target, q)
+    return like(0 - _weighted(t, np.log(q)) - _weighted(1 - t, np.log1p(-q)), p, target)
 
 
 @operation
 def binary_cross_entropy_with_logits(z: ArrayLike, target: ArrayLike) -> Array:
     """`binary_cross_entropy(sigmoid(z), target)`, accurate however large `z` is."""
     x = real("z", z)
-    t = _target(target, x)
-    return like(_weighted(np.where(x > 0, 1 - t, t), abs(x)) + LOG1P_EXP(-abs(x)), z)
+    t = real("target", target, x)
+    return like(_weighted(np.where(x > 0, 1 - t, t), abs(x)) + LOG1P_EXP(-abs(x)), z, target)

@@ -21,20 +21,33 @@ def operation(function: Callable[..., Result]) -> Fused[Result]:
     return fuse(np.errstate(all="ignore")(function))
 
 
-def real(name: str, x: ArrayLike) -> Array:
-    """`x` in the dtype that it is computed in: float32 for float16, and float64 for integers."""
+def plain(name: str, x: ArrayLike) -> Array:
     if isinstance(x, np.ma.MaskedArray):
         raise TypeError(f"{name} is a masked array, whose mask would be lost: fill it first")
-    array = np.asarray(x)
+    return np.asarray(x)
+
+
+def real(name: str, x: ArrayLike, beside: Array | None = None) -> Array:
+    """`x` in the dtype that it is computed in. That is float32 for float16, and float64 for integers.
+
+    Integers and lists that go `beside` another array take its dtype instead, so that they do not widen the result.
+    """
+    array = plain(name, x)
     if array.dtype.kind not in "biuf":
         raise TypeError(f"{name} must hold real numbers, not {array.dtype}")
+    if beside is not None and not _floats(x):
+        return array.astype(beside.dtype, copy=False)
     return array.astype(np.promote_types(array.dtype, np.float32) if array.dtype.kind == "f" else float, copy=False)
 
 
 def like(result: Array, *inputs: Any) -> Array:
-    """The result in float16, if all the arrays among the inputs are."""
-    dtypes = [x.dtype for x in inputs if hasattr(x, "dtype")]
-    return result.astype(np.float16) if dtypes and all(dtype == np.float16 for dtype in dtypes) else result
+    """The result in float16, if all the float arrays among the inputs are."""
+    sizes = {dtype.itemsize for dtype in _floats(*inputs)}
+    return result.astype(np.float16) if sizes == {2} else result
+
+
+def _floats(*inputs: Any) -> list[np.dtype[Any]]:
+    return [x.dtype for x in inputs if isinstance(getattr(x, "dtype", None), np.dtype) and x.dtype.kind == "f"]
 
 
 def axes_of(x: Array, axis: Axes) -> tuple[int, ...]:
@@ -45,7 +58,7 @@ def axes_of(x: Array, axis: Axes) -> tuple[int, ...]:
 
 def along(name: str, vector: ArrayLike, x: Array, axes: tuple[int, ...]) -> Array:
     """A weight or a bias, shaped to broadcast against `x` along `axes`."""
-    array, shape = real(name, vector), tuple(x.shape[axis] for axis in sorted(axes))
+    array, shape = real(name, vector, x), tuple(x.shape[axis] for axis in sorted(axes))
     if array.shape != shape:
         raise ValueError(f"{name} must have shape {shape}, like that axis of the input, not {array.shape}")
     return array.reshape([extent if axis in axes else 1 for axis, extent in enumerate(x.shape)])

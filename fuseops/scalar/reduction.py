@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from fuseops.scalar.floating import frexp
 from fuseops.scalar.op import ScalarOp
 from fuseops.scalar.table import UFUNCS
 from fuseops.scalar.value import DType, Value, select
@@ -78,6 +79,15 @@ class _Extreme(Reduction):
         return (select(new != new, np.nan, best) if new.dtype.kind == "f" else best,)
 
 
+class _MantissaProduct(Reduction):
+    """The mantissa of a product of mantissas. Unlike the product of some lanes, it cannot overflow."""
+
+    def __init__(self) -> None:
+        super().__init__("prod", np.multiply, lambda dtype: 1)
+        self.lower = lambda a, b: frexp(a * b)[0]
+        self.pairwise = ScalarOp("prod", lambda a, b: np.frexp(a * b)[0], self.lower, 9)
+
+
 class Position(Reduction):
     """`argmax` or `argmin`, of a value and its position. NaN is the extreme, and the first of equals wins.
 
@@ -121,6 +131,7 @@ def _highest(dtype: DType) -> float:
 
 SUM = _Sum("sum", np.add, lambda dtype: 0)
 PROD = Reduction("prod", np.multiply, lambda dtype: 1)
+MANTISSA_PRODUCT = _MantissaProduct()
 MAX = _Extreme("max", np.maximum, _lowest)
 MIN = _Extreme("min", np.minimum, _highest)
 ARGMAX, ARGMIN = Position("argmax", MAX), Position("argmin", MIN)

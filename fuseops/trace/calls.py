@@ -130,8 +130,10 @@ def _call_object(tracer: Tracer, callee: Watched, args: tuple[Any, ...], kwargs:
     elif kind is types.FunctionType:
         if not (reason := _untraceable(tracer, target) or ""):
             return _enter(tracer, tracer.scopes.copy(target, callee.proxy_source), args, kwargs)
-    elif issubclass(kind, Inlined) and "out" not in kwargs:
-        return callee.__wrapped__(*args, **kwargs)
+    elif issubclass(kind, Inlined):
+        if "out" not in kwargs:
+            return callee.__wrapped__(*args, **kwargs)
+        reason = f"{name_of(target)} runs apart, because a write to out= is not fused"
     elif kind is types.MethodType and _follows(tracer, target.__func__):
         return callee.__func__(callee.__self__, *args, **kwargs)
     elif issubclass(kind, functools.partial) and kind.__call__ is functools.partial.__call__:

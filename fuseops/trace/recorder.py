@@ -82,7 +82,7 @@ class Recorder:
             self.guard(f"type({source}) is {self.constant(type(value))}")
 
     def guard_equal(self, source: Source, value: Any) -> None:
-        """For a value whose type is guarded. Equality misses NaN, signs of zero and units of time. The text has them."""
+        """The type is guarded already. Equality misses NaN, signs of zero and units of time, which the text has."""
         is_whole = isinstance(value, int | np.integer) and not isinstance(value, np.timedelta64)
         if is_whole or isinstance(value, str | bytes | np.dtype) or (isinstance(value, float) and abs(value) > 0):
             self.guard(f"{source} == {self.constant(value)}")

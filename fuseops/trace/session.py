@@ -169,8 +169,10 @@ def _copy_out(result: Any, out: Any) -> Any:
             raise ValueError("out= is read-only")
         if np.broadcast_shapes(np.shape(value), target.shape) != target.shape:
             raise ValueError(f"a result of shape {np.shape(value)} does not fit out= of shape {target.shape}")
-        if not np.can_cast(dtype := np.result_type(value, target), target.dtype, "same_kind"):
-            raise TypeError(f"a result of dtype {dtype} cannot be stored in out= of dtype {target.dtype}")
+        if not np.can_cast(np.result_type(value, target), target.dtype, "same_kind"):
+            raise TypeError(
+                f"a result of dtype {np.result_type(value)} cannot be stored in out= of dtype {target.dtype}"
+            )
     for value, target in [(np.array(v, subok=True) if len(pairs) > 1 else v, t) for v, t in pairs]:
         target[...] = value
     return out

@@ -157,10 +157,10 @@ class Tracer:
         self.varying, self.any_size = True, False
 
     def forbid(self, fault: Lazy, complain: Callable[[], object]) -> None:
-        """The scalar `fault` must be false. While the call can still start again, the kernel's answer is awaited."""
+        """No element of `fault` may be true. While the call can still start again, the kernel's answer is awaited."""
         if self.pure:
             self._forbidden.append(fault)
-        elif fault.proxy_real():
+        elif fault.proxy_real().any():
             complain()
 
     def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any] | None = None) -> Any:
@@ -254,8 +254,8 @@ class Tracer:
 
         faults, self._forbidden = self._forbidden, []
         for fault in faults:
-            recorder.guard(f"not {fault.proxy_storage.source}")
-            if fault.proxy_real():
+            recorder.guard(f"1 not in {fault.proxy_storage.source}.tobytes()")  # much quicker to call than any()
+            if fault.proxy_real().any():
                 self.failure = Restart()
                 raise self.failure
 

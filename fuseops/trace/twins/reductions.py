@@ -12,7 +12,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from fuseops.graph import build
 from fuseops.graph.layout import Layout, result_order
-from fuseops.scalar.reduction import ARGMAX, ARGMIN, REDUCTIONS, SUM, Position, Reduction
+from fuseops.scalar.reduction import ARGMAX, ARGMIN, MANTISSA_PRODUCT, PROD, REDUCTIONS, SUM, Position, Reduction
 from fuseops.scalar.table import CAST
 from fuseops.scalar.value import DType
 from fuseops.trace import elementwise, primitives, trees
@@ -33,6 +33,8 @@ def _axes(tracer: Tracer, a: Any, axis: Any) -> tuple[int, ...]:
     rank, axis = len(a.proxy_layout.shape), settled(tracer, axis)
     if axis is None:
         return tuple(range(rank))
+    if any(type(each) is bool for each in trees.walk(axis)):
+        raise TypeError("an axis is a bool")
     return normalize_axis_tuple(axis if type(axis) is tuple else operator.index(axis), rank)
 
 
@@ -51,7 +53,7 @@ def _fold(tracer: Tracer, op: Reduction, a: Lazy, axes: tuple[int, ...], dtype: 
         positions = build.iota(folded, dtype)
         operands, order = [node, build.view(positions, positions.layout.broadcast(shape))], sorted(order)
     layout = Layout.dense(tuple(1 if axis in axes else n for axis, n in enumerate(shape)), dtype.itemsize, order)
-    if not keepdims:
+    if not operator.index(settled(tracer, keepdims)):
         layout = layout.transposed([axis for axis in range(len(shape)) if axis not in axes])
     if _count(a, axes):
         result = build.reduce(op, operands, axes, dtype, layout)
@@ -85,9 +87,18 @@ def _reduce(
         a = np.where(np.broadcast_to(where, a.shape), a.astype(dtype, copy=False), dtype.type(op.identity([dtype])[0]))
     if op is SUM and dtype.kind in "iu" and dtype.itemsize == 8 and _sum_fits_int32(a.dtype, _count(a, axes)):
         result = _fold(tracer, op, a, axes, _INT32, keepdims).astype(dtype)
+    elif op is PROD and dtype.kind == "f":
+        result = _product(tracer, a.astype(dtype, copy=False), axes, keepdims)
     else:
         result = _fold(tracer, op, a, axes, dtype, keepdims)
     return result if initial is None else ufunc(result, tracer.call(dtype.type, (initial,)))
+
+
+def _product(tracer: Tracer, a: Any, axes: tuple[int, ...], keepdims: Any) -> Any:
+    """In lanes, one partial product could reach infinity and another 0. So the exponent is found apart, from logs."""
+    mantissa = _fold(tracer, MANTISSA_PRODUCT, np.frexp(a)[0], axes, a.dtype, keepdims)
+    size = np.log2(abs(a), dtype=float).sum(axes, keepdims=keepdims) - np.log2(np.abs(mantissa), dtype=float)
+    return np.ldexp(mantissa, np.rint(np.clip(size, -9999, 9999)).astype(np.int32))
 
 
 def _sum_fits_int32(dtype: DType, count: int) -> bool:
@@ -121,7 +132,9 @@ twin(np.ndarray.all)(_with_dtype(np.logical_and))
 
 
 def _position(op: Position, tracer: Tracer, a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Any:
-    axes = _axes(tracer, a, axis if axis is None else operator.index(axis))
+    axes = _axes(tracer, a, axis)
+    if type(axis) is tuple:
+        raise TypeError("there are several axes")
     if out is not None:
         raise Unfused("its out= argument is not fused")
     if not _count(a, axes):
@@ -132,7 +145,7 @@ def _position(op: Position, tracer: Tracer, a: Any, axis: Any = None, out: Any =
 def _nan_position(op: Position, tracer: Tracer, a: Any, axis: Any = None, **options: Any) -> Any:
     if type(a) is Lazy and a.dtype.kind == "f" and a.size:
         missing = np.isnan(a)
-        tracer.forbid(missing.all(axis).any(), lambda: np.nanargmax([np.nan]))
+        tracer.forbid(missing.all(axis), lambda: np.nanargmax([np.nan]))
         a = np.where(missing, op.identity([a.dtype])[0], a)
     return _position(op, tracer, a, axis, **options)
 
@@ -143,7 +156,10 @@ for _op in (ARGMAX, ARGMIN):
 
 
 def _without_nan(a: Any, replacement: bool) -> Any:
-    return np.where(np.isnan(a), replacement, a) if type(a) is Lazy and a.dtype.kind == "f" else a
+    if type(a) is not Lazy or a.dtype.kind != "f":
+        return a
+    a = np.array(a, a.dtype.type)  # NumPy reduces a copy, whose memory order the result then has
+    return np.where(np.isnan(a), replacement, a)
 
 
 TWINS[np.nansum] = lambda tracer, a, *args, **kwargs: TWINS[np.sum](tracer, _without_nan(a, False), *args, **kwargs)
@@ -173,12 +189,13 @@ class _Sample:
         if where is not True:
             where = np.broadcast_to(elementwise.operand(tracer, where), a.shape)
         if skips_nan and a.dtype.kind == "f":
+            a = np.array(a, a.dtype.type)
             where = a == a if where is True else where & (a == a)
-        self._a, self._where, self.is_masked = a, where, where is not True
+        self.values, self._where, self.is_masked = a, where, where is not True
 
     def count(self, keepdims: Any) -> Any:
         if not self.is_masked:
-            return float(_count(self._a, self.axes))
+            return float(_count(self.values, self.axes))
         return np.count_nonzero(self._where, self.axes, keepdims=keepdims).astype(self.dtype)
 
     def sum(self, values: Any, keepdims: Any) -> Any:
@@ -197,7 +214,7 @@ def _mean(
     where: Any = True,
 ) -> Any:
     sample = _Sample(tracer, a, axis, dtype, out, where, skips_nan)
-    return sample.sum(a, keepdims) / sample.count(keepdims)
+    return sample.sum(sample.values, keepdims) / sample.count(keepdims)
 
 
 def _variance(
@@ -211,12 +228,13 @@ def _variance(
     keepdims: Any = False,
     *,
     where: Any = True,
+    mean: Any = None,
     correction: Any = None,
 ) -> Any:
     if correction is not None and ddof != 0:
         raise ValueError("both ddof and correction are given")
     sample = _Sample(tracer, a, axis, dtype, out, where, skips_nan)
-    deviation = a - sample.sum(a, True) / sample.count(True)
+    deviation = sample.values - (sample.sum(sample.values, True) / sample.count(True) if mean is None else mean)
     freedom: Any = sample.count(keepdims) - tracer.call(float, (ddof if correction is None else correction,))
     if sample.is_masked:
         freedom = np.where(freedom > 0, freedom, np.nan if skips_nan and a.dtype.kind == "f" else 0)[()]
@@ -266,4 +284,4 @@ def _positions(tracer: Tracer, like: Lazy, axis: int, dtype: Any) -> Lazy:
 def _forbid(tracer: Tracer, faults: Any, complain: Function, *args: Any) -> None:
     if type(faults) is not Lazy:
         raise Unfused
-    tracer.forbid(faults.any(), lambda: trees.real(complain)(*trees.real(args)))
+    tracer.forbid(faults, lambda: trees.real(complain)(*trees.real(args)))

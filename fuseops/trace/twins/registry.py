@@ -33,6 +33,6 @@ def array(x: Any) -> Lazy:
 def settled(tracer: Tracer, arguments: Any) -> Any:
     """Axes, shapes or indices as plain values."""
     if not host.is_data(arguments):
-        raise Unfused("an array as an index, an axis or a shape is not fused")
+        raise Unfused("only numbers are fused as indices, axes and shapes")
     tracer.any_size = False
     return trees.substitute(arguments, host.pin)

@@ -125,7 +125,7 @@ def attribute(tracer: Tracer, x: Lazy, name: str) -> Any:
         tracer.note_size()
     if name in _METADATA or name in _SIZES:
         return getattr(x.proxy_sample(), name)
-    if name == "real" and x.dtype.kind in "biuf":
+    if (name == "real" and x.dtype.kind in "biuf") or (name == "T" and x.proxy_is_scalar):
         return x
     if name in ("T", "mT") and not x.proxy_is_scalar:
         return tracer.call(np.transpose if name == "T" else np.matrix_transpose, (x,))
