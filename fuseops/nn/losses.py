@@ -58,7 +58,7 @@ def softmax_nll_backward(dnll: ArrayLike, probs: ArrayLike, labels: ArrayLike) -
         raise ValueError(f"dnll must have shape {p.shape[:-1]}, one for each row of probs, not {gradient.shape}")
     result = p.astype(np.result_type(p, gradient))  # updated in place, it keeps the memory order of probs
     result -= is_label
-    result *= gradient[..., None]
+    result *= np.where(is_label.any(-1), gradient, 0)[..., None]  # this ties the labels' check into the same kernel
     return like(result, dnll, probs)
 
 

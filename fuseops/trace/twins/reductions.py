@@ -158,7 +158,7 @@ for _op in (ARGMAX, ARGMIN):
 def _without_nan(a: Any, replacement: bool) -> Any:
     if type(a) is not Lazy or a.dtype.kind != "f":
         return a
-    a = np.array(a, a.dtype.type)  # NumPy reduces a copy, whose memory order the result then has
+    a = a.astype(a.dtype.type)  # NumPy reduces a copy, whose memory order the result then has
     return np.where(np.isnan(a), replacement, a)
 
 
@@ -189,7 +189,7 @@ class _Sample:
         if where is not True:
             where = np.broadcast_to(elementwise.operand(tracer, where), a.shape)
         if skips_nan and a.dtype.kind == "f":
-            a = np.array(a, a.dtype.type)
+            a = a.astype(a.dtype.type)
             where = a == a if where is True else where & (a == a)
         self.values, self._where, self.is_masked = a, where, where is not True
 
