@@ -28,6 +28,7 @@ class Case:
     make: Callable[[Draw], list[NDArray[Any]]]
     takes_scalar: bool = False
     """Whether a last argument is a float that changes on each call."""
+    reduces: bool = False
 
     @property
     def name(self) -> str:
@@ -35,7 +36,7 @@ class Case:
 
     @property
     def group(self) -> str:
-        return f"elementwise, {self.size}" if self.size in SIZES else "reductions"
+        return "reductions" if self.reduces else f"elementwise, {self.size}"
 
     def arrays(self) -> list[NDArray[Any]]:
         rng = np.random.default_rng(0)
@@ -60,7 +61,7 @@ def _elementwise(size: str, dtype: str) -> list[Case]:
 
 def _reductions(dtype: str) -> list[Case]:
     def cases(formula: Callable[..., Any], make: Callable[..., Any], *shapes: tuple[int, ...]) -> list[Case]:
-        return [Case(formula, "x".join(map(str, s)), dtype, functools.partial(make, *s)) for s in shapes]
+        return [Case(formula, "x".join(map(str, s)), dtype, functools.partial(make, *s), reduces=True) for s in shapes]
 
     def matrix(rows: int, columns: int, draw: Draw) -> list[NDArray[Any]]:
         return [draw(rows, columns, low=-5, high=5)]
@@ -92,4 +93,6 @@ def _reductions(dtype: str) -> list[Case]:
 
 
 _MAPS = [case for size in SIZES for dtype in DTYPES for case in _elementwise(size, dtype)]
-CASES = {case.name: case for case in (*_MAPS, *(case for dtype in DTYPES for case in _reductions(dtype)))}
+OVERHEAD = Case(formulas.call_overhead, "16", "float64", lambda draw: [draw(16), draw(16)])
+"""Shown in the table, and left out of the means."""
+CASES = {case.name: case for case in (*_MAPS, OVERHEAD, *(case for dtype in DTYPES for case in _reductions(dtype)))}

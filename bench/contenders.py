@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bench import builtin, formulas
-from bench.cases import SIZES, Case
+from bench.cases import Case
 
 SCALARS = [1.5 + step / 64 for step in range(64)]
 """The values that a changing scalar goes through."""
@@ -46,7 +46,7 @@ def _forms(case: Case, namespace: Any, operators: builtin.Operators) -> list[Cal
 def _fuseops(target: Any, case: Case, arrays: list[Any]) -> list[Call]:
     import fuseops
 
-    if target == "vectorize" and case.size not in SIZES:
+    if target == "vectorize" and case.reduces:
         return []
     function = builtin.of_fuseops().get(case.formula, case.formula)
     return [_bound(fuseops.fuse(function, target=target, strict=True), case, arrays)]
@@ -59,7 +59,7 @@ def _numpy(case: Case, arrays: list[Any]) -> list[Call]:
 def _numba(case: Case, arrays: list[Any]) -> list[Call]:
     import numba
 
-    if case.size not in SIZES and case.formula not in (formulas.mean_bce, formulas.column_sums):
+    if case.reduces and case.formula not in (formulas.mean_bce, formulas.column_sums):
         return []  # it takes no keepdims, and an axis only for sum
     parallel = case.formula is not formulas.outer  # parallel=True refuses a broadcast along an axis of length 1
     function = numba.njit(parallel=parallel)(case.formula)
@@ -73,7 +73,7 @@ def _numexpr(case: Case, arrays: list[Any]) -> list[Call]:
 
     if case.formula is formulas.column_sums:
         return [functools.partial(numexpr.evaluate, "sum(x, axis=0)", {"x": arrays[0]})]
-    if case.size not in SIZES:
+    if case.reduces:
         return []  # it takes one sum, as the last step
     function, operands = compile_expression(case.formula, arrays, case.takes_scalar)
     return [_bound(function, case, operands, [np.array(scalar, case.dtype) for scalar in SCALARS])]

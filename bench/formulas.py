@@ -13,6 +13,10 @@ def axpby(x: Any, y: Any, a: Any) -> Any:
     return a * x + 3 * y
 
 
+def call_overhead(x: Any, y: Any) -> Any:
+    return 2 * x + 3 * y
+
+
 def gelu(x: Any) -> Any:
     return 0.5 * x * (1 + np.tanh(0.7978845608028654 * (x + 0.044715 * x**3)))
 

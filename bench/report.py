@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tabulate import tabulate
 
-from bench.cases import CASES, SIZES
+from bench.cases import CASES, OVERHEAD
 from bench.contenders import OURS
 from bench.measure import Timing
 
@@ -55,8 +55,9 @@ def _microseconds(seconds: float) -> str:
 
 def summary(results: Results) -> str:
     ahead, lines = leads(results), []
-    groups = {"all cases": list(ahead), "elementwise": [name for name in ahead if CASES[name].size in SIZES]}
-    for name in ahead:
+    counted = [name for name in ahead if name != OVERHEAD.name]
+    groups = {"all cases": counted, "elementwise": [name for name in counted if not CASES[name].reduces]}
+    for name in counted:
         groups.setdefault(CASES[name].group, []).append(name)
     for group, names in groups.items():
         if names:
@@ -65,28 +66,34 @@ def summary(results: Results) -> str:
     losses = [f"{name} by {_microseconds(x.behind_seconds)} us ({x.peer})" for name, x in ahead.items() if x.ratio < 1]
     lines.append(f"Behind the fastest peer: {'; '.join(losses) or 'no case'}")
 
-    for contender in next(iter(results.values())):
-        timings = {name: timed[contender] for name, row in results.items() if contender in (timed := _timed(row))}
-        # Later sizes may reuse what an earlier one compiled.
-        firsts: dict[tuple[object, str], float] = {}
-        for name, timing in timings.items():
-            firsts.setdefault((CASES[name].formula, CASES[name].dtype), timing.first_call - timing.seconds)
-        peaks = [t.peak for name, t in timings.items() if t.peak and CASES[name].size == "large"]
-        parts = (
-            [f"a new formula's first call takes {statistics.median(firsts.values()) * 1e3:.0f} ms"] if firsts else []
-        )
-        parts += [f"peak memory on large arrays is up to {max(peaks):.2f}x the result"] if peaks else []
-        lines += [f"{contender}: {', '.join(parts)}"] if parts else []
+    lines += [line for contender in next(iter(results.values())) if (line := _costs(results, contender))]
     lines += [
         f"{c} on {name}: {why}" for name, row in results.items() for c, why in row.items() if isinstance(why, str)
     ]
     return "\n".join(lines)
 
 
+def _costs(results: Results, contender: str) -> str | None:
+    """Compile time and peak memory. A formula's later sizes may reuse what its first one compiled."""
+    timings = {name: timed[contender] for name, row in results.items() if contender in (timed := _timed(row))}
+    firsts: dict[tuple[object, str], float] = {}
+    for name, timing in timings.items():
+        firsts.setdefault((CASES[name].formula, CASES[name].dtype), 1e3 * max(0, timing.first_call - timing.seconds))
+    if not firsts:
+        return None
+    start, *later = firsts.values()
+    parts = [f"first call in the process {start:.0f} ms"]
+    if later:
+        parts.append(f"of a new formula {statistics.median(later):.0f} ms (median), {max(later):.0f} ms (most)")
+    if peaks := [timing.peak for name, timing in timings.items() if timing.peak and CASES[name].size == "large"]:
+        parts.append(f"peak memory of a large map {max(peaks):.2f}x its result")
+    return f"{contender}: {'; '.join(parts)}"
+
+
 def plot(results: Results, path: Path) -> None:
     from matplotlib.figure import Figure
 
-    ahead = leads(results)
+    ahead = {name: lead for name, lead in leads(results).items() if name != OVERHEAD.name}
     formulas = list(dict.fromkeys(CASES[name].formula.__name__ for name in ahead))
     figure = Figure(figsize=(8, 1.5 + 0.3 * len(formulas)), layout="constrained")
     axes = figure.subplots()

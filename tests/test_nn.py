@@ -79,7 +79,7 @@ def test_each_is_one_kernel_and_fuses_with_its_neighbours():
     for function, kernels in [
         (lambda: nn.softmax_nll(x, labels, bias), 1),
         (lambda: nn.softmax_nll(x.T, np.zeros(100, int)), 1),
-        (lambda: nn.softmax_nll_backward(x[:, 0], x, labels), 1),
+        (lambda: nn.softmax_nll_backward(x[:, 0], x, labels), 2),
         (lambda: nn.softmax_cross_entropy(x, labels), 2),
         (lambda: (nn.softmax_cross_entropy(x, labels), nn.softmax(x)), 2),
     ]:

@@ -1,48 +1,25 @@
 """Decides which values are stored. Every other value is computed inside each kernel that uses it.
 
-One pass runs from the outputs to the inputs, so all the uses of a node are known when it is reached. A group's
-depth counts the kernels that must run after it. A stored value joins a group deeper than any that loads it, so the
-groups form no cycle.
+One pass runs from the outputs to the inputs, so all the uses of a node are known when it is reached. A stored value
+joins a group deeper than any that loads it, so the groups form no cycle.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from fuseops.fusion.domain import Domain, Home, Use, operands, plain_home, row_homes
-from fuseops.graph.layout import Layout, Shape
+from fuseops.fusion.group import Group, share_sweeps
+from fuseops.graph.layout import Layout
 from fuseops.graph.node import Form, Node
 
 CHEAP = 10
 """Work up to this many additions costs less to repeat than to store and load."""
-MAX_COST = 1200
-"""A kernel that does more than this many additions' worth of work takes over half a second to compile."""
-MAX_OPERANDS = 48
-"""A ufunc takes 64 operands, and the last op that is let in may bring a few."""
 REDUCTION_COST = 100
 """What a reduction's loops add to the time that a kernel takes to compile."""
 LONG_ROW = 128
 """Work that is done once for a row of at least this length is lost in the row's own."""
-
-
-@dataclass(eq=False)
-class Group:
-    """The values that one kernel computes."""
-
-    depth: int
-    domain: Domain
-    stores: list[Use] = field(default_factory=list)
-    computed: dict[Use, list[Use]] = field(default_factory=dict)
-    """The operands of each value, with users before what they use."""
-    loaded: dict[Use, None] = field(default_factory=dict)
-    cuts: dict[Node, str] = field(default_factory=dict)
-    cost: int = 0
-
-    @property
-    def full(self) -> bool:
-        return self.cost > MAX_COST or len(self.loaded) + len(self.stores) > MAX_OPERANDS
 
 
 _User: TypeAlias = tuple[Group, Layout]
@@ -85,46 +62,7 @@ def partition(nodes: list[Node], outputs: set[Node]) -> list[Group]:
         compute(home, node, own, operands(node, domain, own))
         if cut:
             home.cuts[node] = f"{node.op.name} is stored: it {cut}"
-    return _with_sweeps_shared(sorted(groups.values(), key=lambda group: -group.depth), outputs)
-
-
-def _with_sweeps_shared(groups: list[Group], outputs: set[Node]) -> list[Group]:
-    """Move each group with reductions into an earlier one over the same rows, if all that it loads is ready by then."""
-    kept: list[Group] = []
-    latest: dict[tuple[Shape, Shape], Group] = {}
-    producers: dict[Node, Group] = {}
-    for group in groups:
-        host = latest.get(group.domain[:2])
-        if host and group.domain.inner and _fits_into(group, host, producers):
-            host.computed = {
-                use: reads for use, reads in group.computed.items() if use not in host.computed
-            } | host.computed
-            host.loaded = {use: None for use in group.loaded | host.loaded if use not in host.computed}
-            host.stores, host.cost = group.stores + host.stores, group.cost + host.cost
-            host.cuts |= group.cuts
-        else:
-            kept.append(host := group)
-            latest[group.domain[:2]] = group
-        producers.update((node, host) for node, _ in group.stores)
-    needed = outputs | {node for group in kept for node, _ in group.loaded}
-    for group in kept:
-        group.stores = [(node, window) for node, window in group.stores if node in needed]
-        group.cuts = {node: cut for node, cut in group.cuts.items() if node in needed}
-    return kept
-
-
-def _fits_into(group: Group, host: Group, producers: dict[Node, Group]) -> bool:
-    operands = sum(len(each.loaded) + len(each.stores) for each in (group, host))
-    ready = (
-        use in host.computed or use[0] not in producers or producers[use[0]].depth > host.depth for use in group.loaded
-    )
-    agree = group.domain == host.domain or not (_sweeps_memory(group) and _sweeps_memory(host))
-    return agree and group.cost + host.cost <= MAX_COST and operands <= MAX_OPERANDS and all(ready)
-
-
-def _sweeps_memory(group: Group) -> bool:
-    rank = len(group.domain.outer)
-    return any(node.form is not Form.IOTA and any(window.strides[rank:]) for node, window in group.loaded)
+    return share_sweeps(list(groups.values()), outputs)
 
 
 _MISFITS = {

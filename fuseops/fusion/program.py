@@ -7,8 +7,9 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from fuseops.fusion.domain import Use
+from fuseops.fusion.group import Group
 from fuseops.fusion.kernel import IOTA, Access, Kernel
-from fuseops.fusion.partition import Group, partition
+from fuseops.fusion.partition import partition
 from fuseops.fusion.unroll import unroll_short
 from fuseops.graph.layout import Layout, through
 from fuseops.graph.node import Form, Graph, Node, freeze

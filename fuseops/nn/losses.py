@@ -28,13 +28,11 @@ def _is_label(z: Array, axis: int, labels: Array, counted: Array | None = None) 
         raise TypeError(f"labels must be integers, not {labels.dtype}")
     if labels.shape != rows:
         raise ValueError(f"labels must have shape {rows}, one for each row of {z.shape}, not {labels.shape}")
-    index = np.int32 if z.itemsize == 4 and classes < 2**31 else np.int64  # as wide as the logits, to keep all lanes
-    wanted = np.where((labels >= 0) & (labels < classes), labels.astype(index), -1)
-    is_label = positions(z, axis, index) == np.expand_dims(wanted, axis)
-    faults = ~is_label.any(axis)  # found in the sweep, so that the check needs no kernel of its own
+    faults = (labels < 0) | (labels >= classes)
     faults = faults if counted is None else faults & counted
     forbid(faults, _complain, labels, faults, classes)
-    return is_label
+    index = np.int32 if z.itemsize == 4 and classes < 2**31 else np.int64  # as wide as the logits, to keep all lanes
+    return positions(z, axis, index) == np.expand_dims(labels.astype(index), axis)
 
 
 def _nll(row: Row, axis: int, is_label: Array) -> Array:
@@ -58,7 +56,7 @@ def softmax_nll_backward(dnll: ArrayLike, probs: ArrayLike, labels: ArrayLike) -
         raise ValueError(f"dnll must have shape {p.shape[:-1]}, one for each row of probs, not {gradient.shape}")
     result = p.astype(np.result_type(p, gradient))  # updated in place, it keeps the memory order of probs
     result -= is_label
-    result *= np.where(is_label.any(-1), gradient, 0)[..., None]  # this ties the labels' check into the same kernel
+    result *= gradient[..., None]
     return like(result, dnll, probs)
 
 
