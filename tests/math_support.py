@@ -33,7 +33,7 @@ def loop(function, *arrays, lanes=8, machine=None, spread=None):
 
     addresses = [array.ctypes.data for array in (out, *padded)]
     native = compile_function(body, len(addresses))
-    ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * len(addresses))(native.address)(*addresses)
+    ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * len(addresses))(native)(*addresses)
     return out[:size]
 
 

@@ -143,6 +143,17 @@ def test_an_exception_leaves_real_values_behind(fuse):
     same((caught.value.args, BUSY), (("too large", 0.5, X * 2), False))
 
 
+def test_a_write_through_a_positional_out_is_not_repeated():
+    def halve(n):
+        np.divmod(n, 2, n, np.empty_like(n))
+        raise KeyError
+
+    n = np.array([8, 12])
+    with pytest.raises(KeyError):
+        fuseops.fuse(halve)(n)
+    same(n, np.array([4, 6]))
+
+
 def test_an_exception_from_outside_can_be_raised(fuse):
     def result(job):
         raise job.exception()

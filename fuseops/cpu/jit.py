@@ -63,19 +63,12 @@ def host() -> Machine:
     return Machine(64 if avx512 else 32 if "+avx2" in has else 16, fma, avx512)
 
 
-@dataclass(frozen=True)
-class Native:
-    """A compiled function."""
-
-    address: int
-    cfunc: Any
-
-    def llvm(self) -> str:
-        return self.cfunc.inspect_llvm()
+_functions: list[Any] = []
+"""Native code holds their addresses, so they are kept for good."""
 
 
-def compile_function(body: Callable[..., None], parameters: int) -> Native:
-    """Compile a C function of words, as for `Code.define`: a `@cfunc` shell whose work is one `@intrinsic`."""
+def compile_function(body: Callable[..., None], parameters: int) -> int:
+    """The address of a C function of words, as for `Code.define`: a `@cfunc` whose work is one `@intrinsic`."""
     from llvmlite import binding
     from numba import cfunc, int64
 
@@ -87,7 +80,8 @@ def compile_function(body: Callable[..., None], parameters: int) -> Native:
         return shell.invoke("body", *words)
 
     compiled = cfunc(int64(*[int64] * parameters))(_shell({(WORD,) * parameters: (WORD, emit)}))
-    return Native(compiled.address, compiled)
+    _functions.append(compiled)
+    return compiled.address
 
 
 def compile_ufunc(loops: Sequence[Composite]) -> np.ufunc:

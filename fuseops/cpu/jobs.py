@@ -9,7 +9,8 @@ from fuseops.cpu import across, along, jit, movers, tuning
 from fuseops.cpu.code import Code
 from fuseops.cpu.nest import Level, Nest, Tile
 from fuseops.cpu.records import Tables, Word
-from fuseops.cpu.tiling import Tiling, tilings
+from fuseops.cpu.strategy import tilings
+from fuseops.cpu.tiling import Tiling
 from fuseops.fusion.kernel import Kernel
 from fuseops.scalar.value import Value
 
@@ -53,14 +54,14 @@ class Operand(NamedTuple):
 
 
 @jit.once
-def compile_nest(nest: Nest) -> jit.Native:
+def compile_nest(nest: Nest) -> int:
     def kernel(code: Code, *words: Value) -> None:
         (across if nest.across else along).emit(Tile(nest, code, *words))
         code.finish()
 
-    native = jit.compile_function(kernel, 5)
+    address = jit.compile_function(kernel, 5)
     jit.counts.compiled += 1
-    return native
+    return address
 
 
 def write_job(tiling: Tiling, tables: Tables, scale: int) -> Job:
@@ -91,7 +92,7 @@ def write_job(tiling: Tiling, tables: Tables, scale: int) -> Job:
     size = math.prod(kernel.shape) // scale
     written = zip(kernel.stores, tiling.levels[len(kernel.loads) :], strict=True)
     return Job(
-        kernel=compile_nest(tiling.nest).address,
+        kernel=compile_nest(tiling.nest),
         operands=tables.records(operands),
         operand_count=len(operands),
         first_scattered=next((index for index, operand in enumerate(operands) if operand.scatter), len(operands)),

@@ -16,7 +16,8 @@ from fuseops.cpu.code import Code
 from fuseops.cpu.driver import Frame
 from fuseops.cpu.jobs import Job, write_job
 from fuseops.cpu.records import Tables, Word, fetch, fields, size_of
-from fuseops.cpu.tiling import Tiling, tilings
+from fuseops.cpu.strategy import tilings
+from fuseops.cpu.tiling import Tiling
 from fuseops.fusion.kernel import IOTA
 from fuseops.fusion.program import Program, Slot
 from fuseops.graph.layout import Layout
@@ -121,7 +122,7 @@ def _runtime() -> int:
         buffers.install(code)
         code.finish(code.address("launch"))
 
-    launch = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(jit.compile_function(setup, 1).address)(0)
+    launch = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(jit.compile_function(setup, 1))(0)
     return capi.method_definition(b"launch", launch)
 
 

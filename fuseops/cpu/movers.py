@@ -88,7 +88,7 @@ def _compile(emit: Callable[..., None], itemsize: int, *options: int) -> int:
         emit(_Tile(code, itemsize, *words), *options)
         code.finish()
 
-    return jit.compile_function(body, 7).address
+    return jit.compile_function(body, 7)
 
 
 def _singly(tile: _Tile, outward: bool) -> None:

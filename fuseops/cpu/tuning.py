@@ -39,6 +39,12 @@ ROW_SCRATCH_BYTES = 512 << 10
 """The most that a tile keeps between sweeps. More would not stay in the cache, and is computed again."""
 STACK_BYTES = 20 << 10
 """Scratch up to this size goes on the calling thread's stack, which may be small. More is allocated."""
+STAGED_ROW_BYTES = 128 << 10
+"""The most scratch that whole rows may be copied to. They are then still in the second-level cache."""
+MIN_PIECES = 4
+"""Pieces of a row, or threads' shares of a job, below which a split does not repay its extra phase."""
+MIN_REUSE = 8
+"""Uses of a transposed tile that make the cost of transposing it vanish."""
 ENOUGH_TILES = 32
 """Rows are split if there are fewer than this, so that all threads have work. It must not depend on their number."""
 FEW_TILES = 4
@@ -49,6 +55,10 @@ SCRATCH_BYTES = 16 << 10
 TRANSPOSE_SCRATCH_BYTES = 64 << 10
 TRANSPOSE_RUN_BYTES = 256
 """What a tile reads of each row of a transposed operand: enough for the adjacent-line prefetcher to help."""
+PACKED_ROW_VECTORS = 4
+"""A longer row wastes too few lanes to be worth joining to the next."""
+MOVE_COST, MASK_COST, ROW_COST = 4, 6, 20
+"""In vector operations: moving a vector through scratch, masking a step, and starting a row."""
 SMALL_TILE = 256
 """Below this many elements in the last two axes, the cost of a tile outweighs its work."""
 

@@ -31,7 +31,7 @@ def compile_ufunc(*loops: Composite) -> np.ufunc:
     for signature in ufunc.types:
         dtypes = [np.dtype(char) for char in signature.replace("->", "")]
         original = capi.forever(8)
-        guarded = jit.compile_function(functools.partial(_guard_loop, original, dtypes), 4).address
+        guarded = jit.compile_function(functools.partial(_guard_loop, original, dtypes), 4)
         replace(ufunc, guarded, (ctypes.c_int * len(dtypes))(*(dtype.num for dtype in dtypes)), original)
     return ufunc
 

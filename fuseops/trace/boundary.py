@@ -29,28 +29,15 @@ def outside(
     allowed: bool = False,
 ) -> Any:
     """Run untraced code. If it takes an array, or could write to one that pending work reads, that is a break."""
-    parts = list(trees.walk((*args, *kwargs.values())))[1:]
-    lazies = [part for part in parts if type(part) is Lazy]
-    held = [part.proxy_value for part in parts if type(part) is Watched]
-    local = [part for part in parts if type(part) not in PROXIES and not _is_frozen(part)]
-    on_array = bool(args) and type(args[0]) is Lazy
-    is_numpy = kinds.is_numpy(function) or (on_array and kinds.is_operator(function))
-    is_data = all(type(part) in trees.MUTABLE for part in local)
-    stores = kinds.is_quiet_store(function, trees.sample(args[:2]))
-    quiet = stores or (kinds.is_quiet(function) and is_data and not held)
-
-    if local and not (is_data and (is_numpy or function is print)):
-        # The function goes on holding these, and untraced code may keep them, fill them, or call them.
-        tracer.give_up(f"{reason}, and it gets a {type(local[0]).__name__} that the function made")
-    elif lazies or any(map(kinds.is_array_like, held[stores:])) or (tracer.has_pending and not quiet):
+    step = _Step(function, args, kwargs)
+    if step.escapee is not None:
+        tracer.give_up(f"{reason}, and it gets a {type(step.escapee).__name__} that the function made")
+    elif step.takes_arrays or (tracer.has_pending and not step.is_quiet):
         tracer.interrupt(reason, allowed)
     tracer.rule_out(reason)
-
-    # NumPy's functions return what they write to, or nothing. Until the call, only these cases are known to be safe.
-    writes = any(function is each for each in _WRITES)
-    repeatable = is_numpy and not held and "out" not in kwargs and (not writes or args[0].proxy_storage.fresh)
-    if not repeatable:
+    if not step.is_repeatable:
         tracer.commit()
+
     args, kwargs = release(tracer, (args, kwargs)) if tracer.direct else trees.real((args, kwargs))
     call, tracer.passive = _from_user_line(), True
     try:
@@ -58,11 +45,40 @@ def outside(
     finally:
         tracer.passive = False
         tracer.scopes.pull()
-    if repeatable and not writes and (result is None or any(result is lazy.proxy_array for lazy in lazies)):
+
+    if step.is_repeatable and step.wrote(result):
         tracer.commit()
-    if not all(map(_is_as_traced, lazies)):
+    if not all(map(_is_as_traced, step.lazies)):
         tracer.give_up(f"{reason}, and it changes an array's shape or dtype")
-    return tracer.wrap(result, fresh=repeatable and type(result) is np.ndarray and result.flags.owndata)
+    return tracer.wrap(result, fresh=step.is_repeatable and type(result) is np.ndarray and result.flags.owndata)
+
+
+class _Step:
+    """What can be told about an untraced call before it is made."""
+
+    def __init__(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        parts = list(trees.walk((*args, *kwargs.values())))[1:]
+        self.lazies = [part for part in parts if type(part) is Lazy]
+        held = [part.proxy_value for part in parts if type(part) is Watched]
+        local = [part for part in parts if type(part) not in PROXIES and not _is_frozen(part)]
+        is_data = all(type(part) in trees.MUTABLE for part in local)
+        is_numpy = kinds.is_numpy(function) or (bool(args) and type(args[0]) is Lazy and kinds.is_operator(function))
+        stores = kinds.is_quiet_store(function, trees.sample(args[:2]))
+        self._assigns = any(function is each for each in _WRITES)
+
+        self.escapee = local[0] if local and not (is_data and (is_numpy or function is print)) else None
+        """Something that the function made and goes on holding, which the callee may keep, fill or call."""
+        self.takes_arrays = bool(self.lazies) or any(map(kinds.is_array_like, held[1:] if stores else held))
+        self.is_quiet = stores or (kinds.is_quiet(function) and is_data and not held)
+        """It writes to no array, so pending work can wait."""
+        writes_outside = "out" in kwargs or (is_numpy and self._assigns and not args[0].proxy_storage.fresh)
+        self.is_repeatable = is_numpy and not held and not writes_outside
+        """It changes nothing outside the call, unless `wrote` says so afterwards."""
+
+    def wrote(self, result: Any) -> bool:
+        """A function of NumPy that writes to an argument returns that argument, or nothing."""
+        returned = {id(part) for part in (result if type(result) is tuple else [result])}
+        return not self._assigns and (result is None or any(id(lazy.proxy_array) in returned for lazy in self.lazies))
 
 
 def _is_frozen(value: Any) -> bool:

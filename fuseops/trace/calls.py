@@ -106,48 +106,56 @@ def _record(tracer: Tracer, function: Any, args: tuple[Any, ...], kwargs: dict[s
 def _without_arrays(tracer: Tracer, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if function in objects.READS and type(args[0]) is Watched:
         return objects.READS[function](tracer, *args)
-    is_operator = function in host.FUNCTIONS
-    is_pure = is_operator or function in host.ON_SEQUENCES or isinstance(function, ScalarOp)
-    is_pure |= function in TWINS and not kinds.is_operator(function)
-    if is_pure and "out" not in kwargs and host.is_data((args, kwargs), sequences=not is_operator):
+    if _runs_on_host(function, args, kwargs):
         return host.evaluate(tracer, function, args, kwargs)
-    if function is operator.getitem and type(args[0]) is Number and host.is_data(args, sequences=False):
-        return host.evaluate(tracer, function, args, kwargs)
-    return (
-        objects.QUESTIONS[function](tracer, *args) if function in objects.QUESTIONS and not kwargs else NotImplemented
-    )
+    if function in objects.QUESTIONS and not kwargs:
+        return objects.QUESTIONS[function](tracer, *args)
+    return NotImplemented
+
+
+def _runs_on_host(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    if function in host.FUNCTIONS or (function is operator.getitem and type(args[0]) is Number):
+        return host.is_data((args, kwargs), sequences=False)
+    is_numpy = isinstance(function, ScalarOp) or (function in TWINS and not kinds.is_operator(function))
+    return (is_numpy or function in host.ON_SEQUENCES) and "out" not in kwargs and host.is_data((args, kwargs))
 
 
 def _call_object(tracer: Tracer, callee: Watched, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    inside = None if tracer.direct else _look_inside(tracer, callee, "out" in kwargs)
+    if inside is not None:
+        return inside(*args, **kwargs)
+    target = callee.proxy_value
+    reason = _untraceable(tracer, target) if type(target) is types.FunctionType else None
+    if isinstance(target, Inlined):
+        reason = f"{name_of(target)} runs apart, because a write to out= is not fused"
+    return boundary.outside(tracer, target, args, kwargs, reason or f"{name_of(target)} is not fused")
+
+
+def _look_inside(tracer: Tracer, callee: Watched, has_out: bool) -> Function | None:
+    """What to call so that the trace goes on inside `callee`, or None if it cannot."""
     target, kind = callee.proxy_value, type(callee.proxy_value)
-    reason = f"{name_of(target)} is not fused"
-    if tracer.direct:
-        pass
-    elif kind is types.FunctionType and target.__code__ is _ERRSTATE_WRAPPER:
+    if kind is types.FunctionType and target.__code__ is _ERRSTATE_WRAPPER:
         tracer.recorder.guard_identity(callee.proxy_source, target)
         (settings,) = (cell.cell_contents for cell in target.__closure__ if isinstance(cell.cell_contents, np.errstate))
-        return settings(lambda: callee.__wrapped__(*args, **kwargs))()
-    elif kind is types.FunctionType:
-        if not (reason := _untraceable(tracer, target) or ""):
-            return _enter(tracer, tracer.scopes.copy(target, callee.proxy_source), args, kwargs)
-    elif issubclass(kind, Inlined):
-        if "out" not in kwargs:
-            return callee.__wrapped__(*args, **kwargs)
-        reason = f"{name_of(target)} runs apart, because a write to out= is not fused"
-    elif kind is types.MethodType and _follows(tracer, target.__func__):
-        return callee.__func__(callee.__self__, *args, **kwargs)
-    elif issubclass(kind, functools.partial) and kind.__call__ is functools.partial.__call__:
-        return callee.func(*callee.args, *args, **{**callee.keywords, **kwargs})
-    elif kind is staticmethod:
-        return callee.__func__(*args, **kwargs)
-    elif issubclass(kind, type) and kinds.is_plain_record(target):
-        return target(*args, **kwargs)
-    elif _follows(tracer, inspect.getattr_static(kind, "__call__", None)):
-        return callee.__class__.__call__(callee, *args, **kwargs)
-    return boundary.outside(tracer, target, args, kwargs, reason)
+        return settings(lambda *args, **kwargs: callee.__wrapped__(*args, **kwargs))
+    if kind is types.FunctionType and not _untraceable(tracer, target):
+        return functools.partial(_enter, tracer, tracer.scopes.copy(target, callee.proxy_source))
+    if issubclass(kind, Inlined):
+        return None if has_out else callee.__wrapped__
+    if kind is types.MethodType and _follows(tracer, target.__func__):
+        return functools.partial(callee.__func__, callee.__self__)
+    if issubclass(kind, functools.partial) and kind.__call__ is functools.partial.__call__:
+        return functools.partial(callee.func, *callee.args, **callee.keywords)
+    if kind is staticmethod:
+        return callee.__func__
+    if issubclass(kind, type) and kinds.is_plain_record(target):
+        return target
+    if _follows(tracer, inspect.getattr_static(kind, "__call__", None)):
+        return functools.partial(callee.__class__.__call__, callee)
+    return None
 
 
-def _enter(tracer: Tracer, copy: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _enter(tracer: Tracer, copy: Function, /, *args: Any, **kwargs: Any) -> Any:
     tracer.depth += 1
     try:
         return copy(*args, **kwargs)

@@ -1,0 +1,122 @@
+"""Chooses how a reduction runs: along its rows or across them, whole or split."""
+
+from __future__ import annotations
+
+import math
+
+from fuseops.cpu import jit, movers, tuning
+from fuseops.cpu.nest import MAX_LANES
+from fuseops.cpu.tiling import Tiling, best_row_axis, for_map, whole_vectors
+from fuseops.fusion.kernel import IOTA, Kernel
+from fuseops.fusion.split import NewBuffer, split
+
+
+def tilings(kernel: Kernel, new_buffer: NewBuffer) -> list[Tiling]:
+    """The steps in which a kernel runs. There are several if its rows have to be split."""
+    if not kernel.inner:
+        return [for_map(kernel)]
+    tiling = _for_reduction(kernel)
+    if kernel.block or (kernel.inner == 1 and _keeps_rows_whole(tiling)):
+        return [_size_reduction(tiling)]
+    axis = tiling.row_axis if tiling.across else tiling.column_axis
+    phases = split(kernel, axis, _piece(tiling), not tiling.across, new_buffer)
+    return [each for phase in phases for each in tilings(phase, new_buffer)]
+
+
+def _adjacent_bytes(kernel: Kernel, axis: int) -> int:
+    """How much of what the sweeps touch lies element after element along an axis."""
+    arrays = [access for access in (*kernel.loads, *kernel.stores) if access.slot != IOTA and kernel.varies(access)]
+    return sum(
+        math.prod(extent for extent, stride in zip(kernel.shape, window.strides, strict=True) if stride)
+        * dtype.itemsize
+        for _, dtype, window in arrays
+        if window.strides[axis] == dtype.itemsize
+    )
+
+
+def _for_reduction(kernel: Kernel) -> Tiling:
+    """The nest and the axes. Of several inner axes, one is picked, and a split makes the others outer ones."""
+    shape, rank = kernel.shape, len(kernel.shape) - kernel.inner
+    inner = range(rank, len(shape))
+    axis = max(inner, key=lambda a: (shape[a] >= MAX_LANES and _adjacent_bytes(kernel, a), shape[a]))
+    along = Tiling(kernel, best_row_axis(kernel, range(rank), axis)[0], axis)
+    wide = [outer for outer in range(rank) if 2 * shape[outer] > along.lanes]
+    if wide:
+        adjacent = max(wide, key=lambda outer: _adjacent_bytes(kernel, outer))
+        if _adjacent_bytes(kernel, adjacent) > _adjacent_bytes(kernel, axis):
+            return Tiling(kernel, axis, adjacent, across=True)
+        turned = Tiling(kernel, axis, max(wide, key=lambda outer: shape[outer]), across=True)
+        if shape[axis] <= tuning.SHORT_ROW_VECTORS * along.lanes or _transposes_once(turned):
+            return turned
+    return along
+
+
+def _transposes_once(tiling: Tiling) -> bool:
+    """Whether each transposed tile would be used many times over, as it is for distances between all pairs."""
+    others = set(range(len(tiling.kernel.shape) - tiling.kernel.inner)) - {tiling.column_axis}
+    loads = [tiling.strides[index] for index in tiling.staged if index < len(tiling.kernel.loads)]
+    reuse = [math.prod(tiling.shape[axis] for axis in others if not strides[axis]) for strides in loads]
+    fits = tiling.rows * MAX_LANES * tiling.staged_bytes <= tuning.STAGED_ROW_BYTES
+    return fits and min(reuse, default=0) >= tuning.MIN_REUSE
+
+
+def _keeps_rows_whole(tiling: Tiling) -> bool:
+    size = math.prod(tiling.shape)
+    length = tiling.rows if tiling.across else tiling.columns
+    side_by_side = min(tiling.columns, _min_strip(tiling)) if tiling.across else 1
+    if length <= _piece(tiling):
+        return True
+    if length * side_by_side * tiling.staged_bytes > tuning.STAGED_ROW_BYTES:
+        return False
+    sweeps_again = len(tiling.plan.sweeps) > 1
+    if sweeps_again and length * side_by_side * tiling.swept_bytes > tuning.ROW_CACHE_BYTES:
+        return False
+    if sweeps_again and tiling.across and _thrashes(tiling):
+        return False
+    strip = min(tiling.columns, _max_strip(tiling)) if tiling.across and not sweeps_again else side_by_side
+    enough = tuning.FEW_TILES if sweeps_again or length <= tuning.MIN_PIECES * _piece(tiling) else tuning.ENOUGH_TILES
+    return size // (length * strip) >= enough or size * tiling.element_ps < tuning.MIN_PIECES * tuning.PS_PER_THREAD
+
+
+def _thrashes(tiling: Tiling) -> bool:
+    """Whether a strip's rows fall into too few cache sets, in an array that is cheap to read again as a whole."""
+    aliased = any(row and row % tuning.ALIASED_STRIDE == 0 for row, _ in tiling.steps)
+    return aliased and math.prod(tiling.shape) * tiling.swept_bytes < tuning.STREAM_BYTES
+
+
+def _min_strip(tiling: Tiling) -> int:
+    return max(MAX_LANES, tuning.MIN_STRIP_BYTES * tiling.lanes // jit.host().vector_bytes)
+
+
+def _max_strip(tiling: Tiling) -> int:
+    return tuning.STRIP_BYTES * tiling.lanes // jit.host().vector_bytes
+
+
+def _piece(tiling: Tiling) -> int:
+    """The length of the pieces into which a row would be split."""
+    if tiling.across:
+        width = MAX_LANES if tiling.staged else min(tiling.columns, _max_strip(tiling))
+        budget = tuning.SCRATCH_BYTES if tiling.staged else tuning.PIECE_BYTES
+        blocks = max(tuning.MIN_PIECES, budget // (width * tiling.swept_bytes * tuning.BLOCK_STEPS))
+        if not tiling.staged:  # a wide strip's partial results do matter, so there are no more than threads can use
+            blocks = max(
+                blocks,
+                math.prod(tiling.shape) // (width * tuning.BLOCK_STEPS * tuning.MIN_PIECES * tuning.ENOUGH_TILES),
+            )
+        return blocks * tuning.BLOCK_STEPS
+    if tiling.staged:
+        return whole_vectors(tuning.SCRATCH_BYTES // (tiling.staged_bytes * min(tiling.rows, movers.MAX_BLOCK)))
+    return whole_vectors(min(tuning.PIECE_BYTES // tiling.swept_bytes, tiling.tile_elements))
+
+
+def _size_reduction(tiling: Tiling) -> Tiling:
+    length = min(tiling.kernel.shape[-1], tiling.kernel.block or tiling.kernel.shape[-1])
+    side_by_side = _min_strip(tiling) if tiling.across else 1
+    if length * side_by_side * (tiling.kept_bytes + tiling.staged_bytes) > tuning.ROW_SCRATCH_BYTES:
+        tiling.keeps = False
+        del tiling.plan
+    if not tiling.across:
+        return tiling.sized(tiling.tile_elements // length, length)
+    revisits = tiling.staged or len(tiling.plan.sweeps) > 1
+    strip = tiling.tile_elements // length if revisits else _max_strip(tiling)
+    return tiling.sized(length, min(tiling.columns, _max_strip(tiling), whole_vectors(max(strip, side_by_side))))
