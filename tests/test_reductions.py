@@ -15,7 +15,7 @@ POSITIONS = [np.argmax, np.argmin, np.nanargmax, np.nanargmin]
 
 # Between them these reach both nests, whole and split, with and without transposition.
 SHAPES = [(1, 1), (5, 7), (3000, 3), (3000, 10), (700, 17), (300, 33), (40, 1000), (3, 70_001), (70_001, 3)]
-SHAPES += [(30_000, 12), (2000, 300), (90, 9000), (2, 300_000)]
+SHAPES += [(30_000, 12), (30_011, 10), (2000, 300), (90, 9000), (2, 300_000)]
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 

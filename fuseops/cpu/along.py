@@ -52,6 +52,8 @@ def _map(tile: Tile, sweep: Sweep, known: Values, row: Value) -> Values:
             return tile.store(sweep.stores, values, row, lanes)
         with code.branch(streaming) as (past_cache, cached):
             with past_cache:
+                if len(tile.plan.sweeps) == 1:
+                    tile.prefetch_loads(row, lanes, tuning.PREFETCH_BYTES)
                 for target in tile.targets(sweep.stores, values, row, lanes):
                     code.stream(*target)
             with cached:
@@ -66,8 +68,9 @@ def _fold(tile: Tile, sweep: Sweep, known: Values, row: Value) -> Values:
     block, last = tuning.BLOCK_STEPS * wide, tile.columns - wide
 
     def step(accumulators: list[Accumulator], lanes: Lanes) -> None:
-        if sweep is tile.longest and len(tile.plan.sweeps) > 1:
-            tile.prefetch(row, tile.group, lanes)
+        if sweep is tile.longest and len(tile.plan.sweeps) > 1:  # memory works for the other sweeps during this one
+            tile.prefetch_loads(row + tile.group, lanes)
+            tile.prefetch_stores(row, lanes)
         values = tile.elements(sweep, known, row, lanes)
         tile.store(sweep.stores, values, row, lanes)
         for accumulator in accumulators:

@@ -36,6 +36,7 @@ class Frame(NamedTuple):
     scale: Word  # the number of elements, in a program that runs at any size, or else 1
     slots: Word  # a table of each slot's address, with 0 before it for IOTA
     memory: Word  # the calling thread's scratch
+    wakes: Word  # whether sleeping workers are worth waking
 
 
 def deal(code: Code, job: Job, frame: Frame, shares: Number, threads: Number) -> None:

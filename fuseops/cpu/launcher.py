@@ -150,27 +150,32 @@ def _launch(code: Code, owner: Value, args: Value, count: Value) -> None:
     _check_overlap(code, header, addresses, scale)
     everything = _allocate(code, header, addresses, shape, scale)
 
-    frame = code.stack(size_of(Frame))
-    memory = select(
-        header.stack_bytes != 0, code.stack(header.stack_bytes), code.load(addresses, header.slot_count * 8 - 8)
-    )
-    for field, value in zip(fields(Frame, frame), Frame(scale, addresses, memory), strict=True):
-        code.store(field, 0, value)
-    long = header.picoseconds * scale >= 2 * tuning.PS_PER_THREAD
-    thread_state = code.variable(0)
-    with code.when(long):
-        threads.start_workers(code)
-        thread_state.value = _python(code, "PyEval_SaveThread")
-    with code.count(0, header.job_count) as index:
-        code.invoke("run", header.jobs + index * size_of(Job), frame)
-    with code.when(long):
-        _python(code, "PyEval_RestoreThread", thread_state.value)
-
+    _run_jobs(code, header, addresses, scale)
     with code.when(header.input_count + header.result_count == header.slot_count):
         code.finish(everything)
     results = _python(code, "PyTuple_GetSlice", everything, 0, header.result_count)
     _python(code, "Py_DecRef", everything)
     code.finish(results)
+
+
+def _run_jobs(code: Code, header: _Header, addresses: Value, scale: Value) -> None:
+    """A call that is long enough for two threads releases the GIL."""
+    long = header.picoseconds * scale >= 2 * tuning.PS_PER_THREAD
+    thread_state, wakes = code.variable(0), code.variable(0)
+    with code.when(long):
+        threads.start_workers(code)
+        wakes.value = threads.worth_waking(code, header.picoseconds * scale)
+        thread_state.value = _python(code, "PyEval_SaveThread")
+    last_slot = code.load(addresses, header.slot_count * 8 - 8)
+    memory = select(header.stack_bytes != 0, code.stack(header.stack_bytes), last_slot)
+    frame = code.stack(size_of(Frame))
+    for field, value in zip(fields(Frame, frame), Frame(scale, addresses, memory, wakes.value), strict=True):
+        code.store(field, 0, value)
+    with code.count(0, header.job_count) as index:
+        code.invoke("run", header.jobs + index * size_of(Job), frame)
+    with code.when(long):
+        _python(code, "PyEval_RestoreThread", thread_state.value)
+        threads.note_end(code)
 
 
 def _read_inputs(code: Code, header: _Header, args: Value, addresses: Value) -> tuple[Value, Value]:

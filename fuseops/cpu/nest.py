@@ -136,17 +136,19 @@ class Tile:
         start, self.scratch = self.scratch, self.scratch + size
         return start
 
-    def prefetch(self, row: Value, ahead: Operand, lanes: Lanes) -> None:
-        """Fetch the inputs of a later row and the outputs of this one, so that memory works during the arithmetic."""
-        count = len(self.nest.loads)
-        inputs = [(i, load.dtype) for i, load in enumerate(self.nest.loads) if load.level is Level.ELEMENT]
-        for index, dtype in inputs:
-            at = self.address(index, row + ahead) + lanes.column * dtype.itemsize
-            self.code.prefetch(at, lanes.width * dtype.itemsize, write=False)
+    def prefetch_loads(self, row: Value, lanes: Lanes, ahead: int = 0) -> None:
+        """Ask for the inputs at these columns of a row, or `ahead` bytes further on."""
+        for index, (level, dtype, is_iota) in enumerate(self.nest.loads):
+            if level is Level.ELEMENT and not is_iota:
+                at = self.address(index, row) + lanes.column * dtype.itemsize + ahead
+                self.code.prefetch(at, lanes.width * dtype.itemsize, write=False)
+
+    def prefetch_stores(self, row: Value, lanes: Lanes) -> None:
+        """Ask for the outputs' cache lines, unless they will be stored past the caches."""
         for index, output in enumerate(self.body.outputs):
             if self.nest.stores[index] is Level.ELEMENT:
                 size = self.body.dtypes[output].itemsize
-                at = self.address(count + index, row) + lanes.column * size
+                at = self.address(len(self.nest.loads) + index, row) + lanes.column * size
                 self.code.prefetch(select(self.stream != 0, self.scratch, at), lanes.width * size, write=True)
 
     def address(self, index: int, row: Operand) -> Value:

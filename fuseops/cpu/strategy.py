@@ -19,8 +19,25 @@ def tilings(kernel: Kernel, new_buffer: NewBuffer) -> list[Tiling]:
     if kernel.block or (kernel.inner == 1 and _keeps_rows_whole(tiling)):
         return [_size_reduction(tiling)]
     axis = tiling.row_axis if tiling.across else tiling.column_axis
-    phases = split(kernel, axis, _piece(tiling), not tiling.across, new_buffer)
+    count = _rows_to_join(tiling)
+    wider, piece = kernel, _piece(tiling)
+    if count > 1:
+        wider, piece = kernel.regrouped(count), max(piece // count, tuning.JOINED_PIECE)
+    phases = split(wider, axis, piece, not tiling.across, new_buffer)
     return [each for phase in phases for each in tilings(phase, new_buffer)]
+
+
+def _rows_to_join(tiling: Tiling) -> int:
+    """Some rows of a tall, narrow table can pass for one wide row, which fills its vectors. They must divide it."""
+    dense = all(
+        steps in ((0, 0), (size * tiling.columns, size))
+        for steps, size in zip(tiling.steps, tiling.sizes[: len(tiling.kernel.loads)], strict=False)
+    )
+    is_table = tiling.across and len(tiling.kernel.shape) == 2 and len(tiling.plan.sweeps) == 1
+    if not (is_table and dense and tiling.columns < MAX_LANES):
+        return 1
+    counts = [count for count in range(1, tuning.JOINED_ROWS + 1) if tiling.rows % count == 0]
+    return min(counts, key=lambda count: (-(-count * tiling.columns // tiling.lanes) / count, -count))
 
 
 def _adjacent_bytes(kernel: Kernel, axis: int) -> int:

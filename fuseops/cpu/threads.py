@@ -10,6 +10,7 @@ import ctypes
 import operator
 import os
 import platform
+import time
 from typing import NamedTuple
 
 from fuseops.cpu import capi, tuning
@@ -20,6 +21,7 @@ from fuseops.cpu.records import Word, fetch, fields
 from fuseops.scalar.value import Operand, Value, select
 
 _PAUSE = {"x86_64": "pause", "amd64": "pause", "aarch64": "isb", "arm64": "isb"}.get(platform.machine().lower(), "")
+_CLOCK = time.perf_counter_ns
 _OPEN, _INSIDE = 1, 2
 _MAX = tuning.MAX_THREADS
 
@@ -31,6 +33,7 @@ class _Pool(NamedTuple):
     threads: Word
     busy: Word
     started: Word
+    last_call: Word  # when the latest long call ended
     nap: Word  # a lock that is always held, for sleeping on with a timeout
 
 
@@ -92,6 +95,25 @@ def start_workers(code: Code) -> None:
         code.atomic("xchg", _pool.started, index)
 
 
+def _now(code: Code) -> Value:
+    """Python's clock, which is the one that every platform has. The caller holds the GIL."""
+    reading = code.invoke(capi.python("PyObject_CallNoArgs"), id(_CLOCK))
+    with code.when(reading == 0):
+        code.finish(0)
+    nanoseconds = code.invoke(capi.python("PyLong_AsLongLong"), reading)
+    code.invoke(capi.python("Py_DecRef"), reading)
+    return nanoseconds
+
+
+def worth_waking(code: Code, picoseconds: Value) -> Value:
+    in_burst = _now(code) - code.load(_pool.last_call) < tuning.BURST_NANOSECONDS
+    return (in_burst | (picoseconds >= tuning.WAKE_PS)).astype("i8")
+
+
+def note_end(code: Code) -> None:
+    code.store(_pool.last_call, 0, _now(code))
+
+
 def serve(code: Code, me: Value) -> None:
     """A worker's life."""
     worker, seen, spins = _worker(me), code.variable(0), code.variable(0)
@@ -138,7 +160,7 @@ def run(code: Code, job_address: Value, frame_address: Value) -> None:
         with code.count(1, threads) as index:
             worker = _worker(index)
             code.atomic("add", worker.ticket, 1)
-            with code.when(code.atomic("xchg", worker.asleep, 0) != 0):
+            with code.when(frame.wakes != 0), code.when(code.atomic("xchg", worker.asleep, 0) != 0):
                 code.invoke(capi.python("PyThread_release_lock"), code.load(worker.alarm))
         code.invoke("work", job_address, frame_address, _shares, threads, 0, frame.memory)
         code.atomic("add", _pool.gate, -_OPEN)

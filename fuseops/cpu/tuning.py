@@ -17,6 +17,8 @@ LIGHT_SWEEP, HEAVY_SWEEP = 10, range(30, 300)
 """Costs at which twice as many are in flight. That gains up to a fifth; past these it only slows the compiler."""
 ALIGNED_ROW = 512
 """From this many elements a row repays the masked step that aligns its stores."""
+PREFETCH_BYTES = 4 << 10
+"""How far ahead a large map asks for its inputs. The hardware alone falls behind a long formula or a stencil."""
 STREAM_BYTES = 24 << 20
 """Results this large will not stay in a cache, so they are stored without reading the old contents first."""
 
@@ -43,6 +45,8 @@ STAGED_ROW_BYTES = 128 << 10
 """The most scratch that whole rows may be copied to. They are then still in the second-level cache."""
 MIN_PIECES = 4
 """Pieces of a row, or threads' shares of a job, below which a split does not repay its extra phase."""
+JOINED_ROWS, JOINED_PIECE = 16, 128
+"""The most rows of a narrow table that are folded as one, and how many of those keep a piece's result small."""
 MIN_REUSE = 8
 """Uses of a transposed tile that make the cost of transposing it vanish."""
 ENOUGH_TILES = 32
@@ -68,6 +72,9 @@ POOL_BLOCKS = 16
 POOL_BYTES = 1 << 30
 """The most that is kept for reuse after its arrays are freed."""
 
+WAKE_PS = 150_000_000
+BURST_NANOSECONDS = 150_000
+"""Waking a worker takes 9 us, and it arrives 60 us later. That pays for a long call, or one in a burst of calls."""
 SPINS = 10_000
 """Polls before a waiting thread sleeps: about 0.2 ms, which spans the Python between the calls of a loop."""
 NAP_MICROSECONDS = 20

@@ -72,6 +72,17 @@ class Kernel(NamedTuple):
         loads, stores = tuple(joined[: len(self.loads)]), tuple(joined[len(self.loads) :])
         return self._replace(shape=joined[0].window.shape, loads=loads, stores=stores, inner=len(along[0].shape))
 
+    def regrouped(self, count: int) -> Kernel:
+        """The same kernel, with its last axis as two: groups, and the `count` elements of each."""
+
+        def regroup(access: Access) -> Access:
+            (*shape, extent), (*strides, stride), offset = access.window
+            window = Layout((*shape, extent // count, count), (*strides, stride * count, stride), offset)
+            return access._replace(window=window)
+
+        loads, stores = tuple(map(regroup, self.loads)), tuple(map(regroup, self.stores))
+        return self._replace(shape=stores[0].window.shape, loads=loads, stores=stores, inner=self.inner + 1)
+
     def simplified(self) -> list[Kernel]:
         """With the fewest axes. Without a reduction it is a map in its stores' order, or one for each kind of store."""
         rank = len(self.shape) - self.inner

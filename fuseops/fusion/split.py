@@ -26,7 +26,8 @@ def split(kernel: Kernel, axis: int, block: int, rows_first: bool, new_buffer: N
     outer, inner = list(range(rank)), list(range(rank, len(shape)))
     others = [each for each in inner if each != axis]
     pieces = tuple(-(-extent // block) if each == axis else extent for each, extent in enumerate(shape))
-    order = [*outer, *others, axis] if rows_first else [*others, axis, *outer]
+    rows = [*outer, *others] if rows_first else [*others, *outer]
+    order = [*rows, axis] if rows_first else [axis, *rows]
 
     def buffer(dtype: DType, extents: tuple[int, ...]) -> Access:
         layout = Layout.dense(extents, dtype.itemsize, order)
@@ -55,7 +56,7 @@ def split(kernel: Kernel, axis: int, block: int, rows_first: bool, new_buffer: N
             results[position] = output[1] if output else buffer(dtype, shape[:rank] + (1,) * kernel.inner)
             finals.append(_final(Step(op, tuple(range(len(parts))), dtype), partials, results[position], pieces, rank))
         widened = kernel._replace(body=Composite(body.inputs, steps, body.outputs))
-        partial = widened.extract(stores, earlier).with_axes([*outer, *others], [axis])
+        partial = widened.extract(stores, earlier).with_axes(rows, [axis])
         phases += [partial._replace(block=block), *(each for final in finals for each in final)]
     return phases + (kernel.extract(left, results).simplified() if left else [])
 
