@@ -77,6 +77,15 @@ def test_as_ufunc():
     assert ufunc(1.0, 0.0) == 3
 
 
+def test_a_ufunc_with_broadcast_and_strided_operands_and_as_a_fold():
+    ufunc, m = fuseops.fuse(lambda a, b: a - b).as_ufunc(), values(1100, 70).round(1) * 10 // 1
+    for a, b in [(m[:, 0], 2.0), (3.0, m[::-1, 1]), (m.T, m[:, 2]), (m, m[:, :1])]:
+        same(ufunc(a, b), a - b)
+    for axis in (0, 1):
+        same(ufunc.reduce(m[:, ::2], axis), np.subtract.reduce(m[:, ::2], axis))
+        same(ufunc.accumulate(m[:, ::2], axis), np.subtract.accumulate(m[:, ::2], axis))
+
+
 def test_as_ufunc_with_other_dtypes():
     ufunc = fuseops.fuse(lambda a, b: (a + b) // 2 > 9).as_ufunc(["i8", "u1", ("f4", "?")])
     a = np.array([200, 130], "u1")

@@ -71,6 +71,12 @@ def scatter(itemsize: int, row_stride: int, column_stride: int, rows: int, colum
     return _compile(_singly, itemsize, True)
 
 
+def for_any_step(itemsize: int) -> tuple[int, int, int]:
+    """The movers for a row whose step is known only at run time: to spread a value, to gather, and to scatter."""
+    spread = _compile(_spread, itemsize, jit.host().vector_bytes // itemsize)
+    return spread, _compile(_singly, itemsize, False), _compile(_singly, itemsize, True)
+
+
 def _row_lanes(itemsize: int, columns: int) -> int:
     """A short row gets a short vector, since a wide one would straddle cache lines."""
     return (16 if columns * itemsize <= 16 else jit.host().vector_bytes) // itemsize

@@ -11,15 +11,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fuseops.cpu import capi, jit, launcher
+from fuseops.cpu import capi, jit, launcher, movers
 from fuseops.cpu.code import Code, smaller
 from fuseops.cpu.launcher import Launch
 from fuseops.fusion.kernel import IOTA, Access, Kernel
 from fuseops.fusion.program import Program, Slot
 from fuseops.scalar.composite import Composite
-from fuseops.scalar.value import DType, Value
+from fuseops.scalar.value import DType, Value, select
 
-_CHUNK = 512
+_CHUNK, _MIN_STAGED = 512, 32
+"""Elements that are staged at once, and the fewest for which that pays."""
 
 
 @jit.once
@@ -30,38 +31,51 @@ def compile_ufunc(*loops: Composite) -> np.ufunc:
     replace = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, *[ctypes.c_void_p] * 3)(capi.REPLACE_LOOP)
     for signature in ufunc.types:
         dtypes = [np.dtype(char) for char in signature.replace("->", "")]
-        original = capi.forever(8)
-        guarded = jit.compile_function(functools.partial(_guard_loop, original, dtypes), 4)
+        original, moving = capi.forever(8), [movers.for_any_step(dtype.itemsize) for dtype in dtypes]
+        guarded = jit.compile_function(functools.partial(_guard_loop, original, dtypes, moving), 4)
         replace(ufunc, guarded, (ctypes.c_int * len(dtypes))(*(dtype.num for dtype in dtypes)), original)
     return ufunc
 
 
 def _guard_loop(
-    original: int, dtypes: list[DType], code: Code, pointers: Value, counts: Value, steps: Value, data: Value
+    original: int,
+    dtypes: list[DType],
+    moving: list[tuple[int, int, int]],
+    code: Code,
+    pointers: Value,
+    counts: Value,
+    steps: Value,
+    data: Value,
 ) -> None:
-    """Wraps Numba's loop, whose address is stored at `original`, to mend two things.
+    """Wraps Numba's loop, whose address is stored at `original`, to mend three things.
 
-    Where its inputs are contiguous, Numba stores contiguously whatever the output's step, so such an output goes
-    through scratch memory. And branch-free math sets the processor's error flags in lanes that it then discards,
-    which NumPy would turn into warnings, so they are cleared.
+    Numba vectorises only if every input is contiguous, and then it stores contiguously whatever the output's step.
+    So other operands go through scratch memory. And branch-free math sets the processor's error flags in lanes that
+    it then discards, which NumPy would turn into warnings, so they are cleared.
     """
-    loop, count, last = code.load(original), code.load(counts), 8 * (len(dtypes) - 1)
-    unit = [code.load(steps, 8 * index) == dtype.itemsize for index, dtype in enumerate(dtypes)]
-    with code.branch(functools.reduce(operator.and_, unit[:-1]) & ~unit[-1]) as (misled, sound):
-        with sound:
+    loop, count, last = code.load(original), code.load(counts), len(dtypes) - 1
+    starts, strides = ([code.load(table, 8 * i) for i in range(last + 1)] for table in (pointers, steps))
+    unit = [stride == dtype.itemsize for stride, dtype in zip(strides, dtypes, strict=True)]
+    inputs_unit = functools.reduce(operator.and_, unit[:-1])
+    folds = (strides[-1] == 0) | (starts[0] + strides[0] == starts[-1])  # reduce and accumulate read what they stored
+    with code.branch(select(inputs_unit, unit[-1], folds | (count < _MIN_STAGED))) as (as_it_is, staged):
+        with as_it_is:
             code.invoke(loop, pointers, counts, steps, data)
-        with misled, code.count(0, count, _CHUNK) as start:
-            scratch, chunk, length = code.stack(8 * _CHUNK), code.stack(last + 8), code.stack(8)
-            unit_steps = code.stack(last + 8)  # right even once Numba does look at the output's step
+        with staged, code.count(0, count, _CHUNK) as done:
+            places, unit_steps, length = code.stack(8 * len(dtypes)), code.stack(8 * len(dtypes)), code.stack(8)
+            code.store(length, 0, size := smaller(count - done, _CHUNK))
+            moves = []
             for index, dtype in enumerate(dtypes):
+                scratch, here = code.stack(dtype.itemsize * _CHUNK + 64), starts[index] + done * strides[index]
+                code.store(places, 8 * index, select(unit[index], here, scratch))
                 code.store(unit_steps, 8 * index, dtype.itemsize)
-                code.store(chunk, 8 * index, code.load(pointers, 8 * index) + start * dtype.itemsize)
-            code.store(chunk, last, scratch)
-            code.store(length, 0, smaller(count - start, _CHUNK))
-            code.invoke(loop, chunk, length, unit_steps, data)
-            with code.count(0, code.load(length)) as element:
-                value = code.load(scratch, element * dtypes[-1].itemsize, f"u{dtypes[-1].itemsize}")
-                code.store(code.load(pointers, last), (start + element) * code.load(steps, last), value)
+                moves.append((scratch, 0, here, 0, strides[index], 1, size))
+            for index, (spread, gather, _) in enumerate(moving[:-1]):
+                with code.when(~unit[index] & ((strides[index] != 0) | (done == 0))):
+                    code.invoke(select(strides[index] == 0, code.word(spread), gather), *moves[index])
+            code.invoke(loop, places, length, unit_steps, data)
+            with code.when(~unit[-1]):
+                code.invoke(moving[-1][2], *moves[-1])
     code.finish(code.invoke(capi.CLEAR_FLOAT_ERRORS))
 
 
