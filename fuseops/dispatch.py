@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fuseops.trace.entry import Outcome
 from fuseops.trace.recorder import Entry
-from fuseops.trace.session import Outcome
 
 KEYS = 256
 REPLAYS = 16

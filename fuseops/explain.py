@@ -16,7 +16,7 @@ from fuseops.graph.layout import Layout, Shape
 from fuseops.scalar.value import DType
 from fuseops.targets import Target
 from fuseops.trace import trees
-from fuseops.trace.session import Outcome
+from fuseops.trace.entry import Outcome
 from fuseops.trace.tracer import Break
 
 

@@ -18,7 +18,7 @@ from fuseops import targets, ufuncs
 from fuseops.dispatch import Dispatcher
 from fuseops.explain import Plan, describe, rehearsal_copy
 from fuseops.trace.calls import Inlined
-from fuseops.trace.session import Outcome, call_plainly, trace_call
+from fuseops.trace.entry import Outcome, call_plainly, trace_call
 
 Result = TypeVar("Result")
 TargetName: TypeAlias = Literal["auto", "cpu", "vectorize", "cuda"]

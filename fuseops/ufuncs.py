@@ -17,8 +17,8 @@ from fuseops.scalar.op import Constant
 from fuseops.scalar.table import CAST
 from fuseops.scalar.value import DType
 from fuseops.trace import trees
+from fuseops.trace.entry import new_tracer
 from fuseops.trace.proxies import Lazy
-from fuseops.trace.session import new_tracer
 
 _SHAPE = (2,)
 
