@@ -9,11 +9,10 @@ from __future__ import annotations
 import functools
 
 from fuseops.cpu import tuning
-from fuseops.cpu.code import smaller
 from fuseops.cpu.nest import SLOT_BYTES, Accumulator, Lanes, Level, Tile, Values, padded
 from fuseops.fusion.sweeps import Sweep
 from fuseops.scalar.reduction import State
-from fuseops.scalar.value import Value
+from fuseops.scalar.value import Value, smaller
 
 
 def emit(tile: Tile) -> None:

@@ -6,11 +6,10 @@ import functools
 import operator
 
 from fuseops.cpu import tuning
-from fuseops.cpu.code import smaller
 from fuseops.cpu.nest import SLOT_BYTES, Accumulator, Lanes, Level, Tile, Values, Variables
 from fuseops.fusion.sweeps import Sweep
 from fuseops.scalar.reduction import Reduction, State
-from fuseops.scalar.value import Value, select
+from fuseops.scalar.value import Value, select, smaller
 
 
 def emit(tile: Tile) -> None:

@@ -11,7 +11,7 @@ from llvmlite import ir
 from numpy.typing import DTypeLike
 
 from fuseops.scalar.flow import Variable, repeat
-from fuseops.scalar.value import BOOL, Emitter, Operand, Value, intrinsic, llvm_type, select, type_suffix
+from fuseops.scalar.value import BOOL, Emitter, Operand, Value, intrinsic, llvm_type, smaller, type_suffix
 
 WORD = np.dtype(np.int64)
 _INT32 = ir.IntType(32)
@@ -139,10 +139,6 @@ class Code(Emitter):
     def assembly(self, text: str) -> None:
         """An instruction that LLVM neither moves nor removes."""
         self.builder.asm(ir.FunctionType(ir.VoidType(), []), text, "", [], side_effect=True)
-
-
-def smaller(a: Value, b: Operand) -> Value:
-    return select(a < b, a, b)
 
 
 def in_memory(value: Value) -> Value:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from fuseops.cpu import tuning
-from fuseops.cpu.code import Code, smaller
+from fuseops.cpu.code import Code
 from fuseops.cpu.jobs import Job, Operand
 from fuseops.cpu.nest import Cursor
 from fuseops.cpu.records import Word, fetch, fields, size_of
 from fuseops.scalar.value import Operand as Number
-from fuseops.scalar.value import Value, select
+from fuseops.scalar.value import Value, select, smaller
 
 SHARE_BYTES = 128
 """A share has two cache lines to itself, because processors fetch lines in pairs."""

@@ -121,19 +121,15 @@ def _tile_order(tiling: Tiling) -> list[int]:
     if len(tiling.kernel.shape) < 2:
         return axes  # the columns first, since they may scale
 
-    def reach(strides: tuple[int, ...]) -> int:
-        return math.prod(extent for extent, stride in zip(tiling.shape, strides, strict=True) if stride)
-
     if tiling.kernel.inner:
-        largest = max(tiling.strides[: len(tiling.kernel.loads)], key=reach, default=tiling.strides[0])
-        axes.sort(key=lambda axis: -abs(largest[axis]))
+        largest = max(range(len(tiling.kernel.loads)), key=lambda i: tiling.accesses[i].window.reach, default=0)
+        axes.sort(key=lambda axis: -abs(tiling.strides[largest][axis]))
     whole = {
         tiling.row_axis: tiling.tile_rows >= tiling.rows,
         tiling.column_axis: tiling.tile_columns >= tiling.columns,
     }
-    gathered = [tiling.strides[index] for index in tiling.staged if index < len(tiling.kernel.loads)]
     # Innermost goes an axis along which the gathered operands stay the same, and never one that has a single tile.
-    return sorted(axes, key=lambda axis: (not whole.get(axis), not any(strides[axis] for strides in gathered)))
+    return sorted(axes, key=lambda axis: (not whole.get(axis), not any(strides[axis] for strides in tiling.gathered)))
 
 
 def source(kernel: Kernel) -> str:

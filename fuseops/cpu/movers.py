@@ -11,8 +11,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from fuseops.cpu import jit
-from fuseops.cpu.code import Code, smaller
-from fuseops.scalar.value import Value
+from fuseops.cpu.code import Code
+from fuseops.scalar.value import Value, smaller
 
 SHUFFLED_STEPS = (-1, 2, 3, 4)
 """Steps for which whole vectors and a shuffle beat single loads: reversal, and interleaved channels."""

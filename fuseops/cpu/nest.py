@@ -7,13 +7,13 @@ from enum import Enum
 from typing import NamedTuple, TypeAlias
 
 from fuseops.cpu import tuning
-from fuseops.cpu.code import Code, smaller
+from fuseops.cpu.code import Code
 from fuseops.cpu.records import Word, fetch
 from fuseops.fusion.sweeps import RowPlan, Sweep, plan_row
 from fuseops.scalar.composite import Composite
 from fuseops.scalar.flow import Variable
 from fuseops.scalar.reduction import Reduction, State
-from fuseops.scalar.value import DType, Machine, Operand, Value, select
+from fuseops.scalar.value import DType, Machine, Operand, Value, select, smaller
 
 MAX_LANES = 64
 SLOT_BYTES = 8

@@ -43,12 +43,7 @@ def _rows_to_join(tiling: Tiling) -> int:
 def _adjacent_bytes(kernel: Kernel, axis: int) -> int:
     """How much of what the sweeps touch lies element after element along an axis."""
     arrays = [access for access in (*kernel.loads, *kernel.stores) if access.slot != IOTA and kernel.varies(access)]
-    return sum(
-        math.prod(extent for extent, stride in zip(kernel.shape, window.strides, strict=True) if stride)
-        * dtype.itemsize
-        for _, dtype, window in arrays
-        if window.strides[axis] == dtype.itemsize
-    )
+    return sum(window.reach * dtype.itemsize for _, dtype, window in arrays if window.strides[axis] == dtype.itemsize)
 
 
 def _for_reduction(kernel: Kernel) -> Tiling:
@@ -71,8 +66,7 @@ def _for_reduction(kernel: Kernel) -> Tiling:
 def _transposes_once(tiling: Tiling) -> bool:
     """Whether each transposed tile would be used many times over, as it is for distances between all pairs."""
     others = set(range(len(tiling.kernel.shape) - tiling.kernel.inner)) - {tiling.column_axis}
-    loads = [tiling.strides[index] for index in tiling.staged if index < len(tiling.kernel.loads)]
-    reuse = [math.prod(tiling.shape[axis] for axis in others if not strides[axis]) for strides in loads]
+    reuse = [math.prod(tiling.shape[axis] for axis in others if not strides[axis]) for strides in tiling.gathered]
     fits = tiling.rows * MAX_LANES * tiling.staged_bytes <= tuning.STAGED_ROW_BYTES
     return fits and min(reuse, default=0) >= tuning.MIN_REUSE
 

@@ -14,11 +14,11 @@ import time
 from typing import NamedTuple
 
 from fuseops.cpu import capi, tuning
-from fuseops.cpu.code import Code, smaller
+from fuseops.cpu.code import Code
 from fuseops.cpu.driver import SHARE_BYTES, Frame, deal
 from fuseops.cpu.jobs import Job
 from fuseops.cpu.records import Word, fetch, fields
-from fuseops.scalar.value import Operand, Value, select
+from fuseops.scalar.value import Operand, Value, select, smaller
 
 _PAUSE = {"x86_64": "pause", "amd64": "pause", "aarch64": "isb", "arm64": "isb"}.get(platform.machine().lower(), "")
 _CLOCK = time.perf_counter_ns

@@ -74,6 +74,11 @@ class Tiling:
         return sum(size for size, level in zip(self.sizes, self.levels, strict=True) if level is Level.ELEMENT) or 1
 
     @property
+    def gathered(self) -> list[tuple[int, ...]]:
+        """The strides of the loads that pass through scratch."""
+        return [self.strides[index] for index in self.staged if index < len(self.kernel.loads)]
+
+    @property
     def staged_bytes(self) -> int:
         return sum(self.sizes[index] for index in self.staged)
 

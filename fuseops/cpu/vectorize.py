@@ -12,12 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fuseops.cpu import capi, jit, launcher, movers
-from fuseops.cpu.code import Code, smaller
+from fuseops.cpu.code import Code
 from fuseops.cpu.launcher import Launch
 from fuseops.fusion.kernel import IOTA, Access, Kernel
 from fuseops.fusion.program import Program, Slot
 from fuseops.scalar.composite import Composite
-from fuseops.scalar.value import DType, Value, select
+from fuseops.scalar.value import DType, Value, select, smaller
 
 _CHUNK, _MIN_STAGED = 512, 32
 """Elements that are staged at once, and the fewest for which that pays."""

@@ -38,6 +38,11 @@ class Layout(NamedTuple):
     def size(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def reach(self) -> int:
+        """The size without the axes that are broadcast."""
+        return math.prod(extent for extent, stride in zip(self.shape, self.strides, strict=True) if stride)
+
     def order(self) -> list[int]:
         """The axes from the outermost in memory to the innermost."""
         return sorted(range(len(self.shape)), key=lambda axis: -abs(self.strides[axis]))
@@ -52,9 +57,9 @@ class Layout(NamedTuple):
 
     def span(self, itemsize: int) -> tuple[int, int]:
         """The first byte that is touched, and the one after the last."""
-        reach = [(extent - 1) * stride for extent, stride in zip(self.shape, self.strides, strict=True)]
-        low = self.offset + sum(step for step in reach if step < 0)
-        return (low, self.offset + sum(step for step in reach if step > 0) + itemsize) if self.size else (0, 0)
+        moves = [(extent - 1) * stride for extent, stride in zip(self.shape, self.strides, strict=True)]
+        low = self.offset + sum(step for step in moves if step < 0)
+        return (low, self.offset + sum(step for step in moves if step > 0) + itemsize) if self.size else (0, 0)
 
     def transposed(self, axes: Sequence[int]) -> Layout:
         return Layout(tuple([self.shape[a] for a in axes]), tuple([self.strides[a] for a in axes]), self.offset)

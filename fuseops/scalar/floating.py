@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from fuseops.scalar import math
-from fuseops.scalar.value import DType, Value, intrinsic, select
+from fuseops.scalar.math.primitives import copysign
+from fuseops.scalar.value import DType, Value, intrinsic, larger, select, smaller
 
 
 def bits(x: Value) -> Value:
@@ -16,17 +17,13 @@ def signbit(x: Value) -> Value:
     return bits(x) < 0
 
 
-def copysign(size: Value | float, sign: Value) -> Value:
-    return intrinsic("copysign", size, sign)
-
-
 def maximum(a: Value, b: Value) -> Value:
     """NaN wins. Of two zeros the second does, as in NumPy on x86."""
-    return select(a != a, a, select(a > b, a, b))
+    return select(a != a, a, larger(a, b))
 
 
 def minimum(a: Value, b: Value) -> Value:
-    return select(a != a, a, select(a < b, a, b))
+    return select(a != a, a, smaller(a, b))
 
 
 def remainder(a: Value, b: Value) -> Value:

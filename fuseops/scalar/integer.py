@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 from fuseops.scalar.flow import Variable, repeat
+from fuseops.scalar.math.primitives import as_bits
 from fuseops.scalar.value import Value, align, intrinsic, select
-
-
-def unsigned(x: Value) -> Value:
-    return x.view(f"u{x.dtype.itemsize}")
 
 
 def magnitude(x: Value) -> Value:
     """|x| as an unsigned integer, which holds that of the most negative value too."""
-    return unsigned(abs(x))
+    return as_bits(abs(x))
 
 
 def _divide_unsigned(a: Value, b: Value) -> Value:
@@ -41,8 +38,8 @@ def _truncated_quotient(a: Value, b: Value) -> Value:
 def floor_divide(a: Value, b: Value) -> Value:
     if b.literal is not None and b.literal > 0:
         sign = -(a < 0).astype(a.dtype)  # floor(a / b) is ~(~a / b) for a negative a
-        divisor = unsigned(a).constant(b.literal)
-        return _divide_unsigned(unsigned(a ^ sign), divisor).view(a.dtype) ^ sign
+        divisor = as_bits(a).constant(b.literal)
+        return _divide_unsigned(as_bits(a ^ sign), divisor).view(a.dtype) ^ sign
     quotient = _truncated_quotient(a, b)
     rounded_up = (quotient * b != a) & ((a < 0) ^ (b < 0))
     return select(b == 0, 0, quotient - rounded_up.astype(a.dtype))
@@ -70,7 +67,7 @@ def power(base: Value, exponent: Value) -> Value:
             result = result * result * base if bit == "1" else result * result
         return result
     base = align(base, exponent)[0]
-    product, square, rest = Variable(base.constant(1).splat(base.lanes)), Variable(base), Variable(unsigned(exponent))
+    product, square, rest = Variable(base.constant(1).splat(base.lanes)), Variable(base), Variable(as_bits(exponent))
     with repeat(base.emitter, lambda: (rest.value != 0).any()):
         product.value = select(rest.value & 1 != 0, product.value * square.value, product.value)
         square.value *= square.value
@@ -79,12 +76,12 @@ def power(base: Value, exponent: Value) -> Value:
 
 
 def left_shift(x: Value, count: Value) -> Value:
-    return select(unsigned(count) < x.bits, x << (count & (x.bits - 1)), 0)
+    return select(as_bits(count) < x.bits, x << (count & (x.bits - 1)), 0)
 
 
 def right_shift(x: Value, count: Value) -> Value:
     if x.dtype.kind == "i":
-        return x >> select(unsigned(count) < x.bits, count, x.bits - 1)
+        return x >> select(as_bits(count) < x.bits, count, x.bits - 1)
     return select(count < x.bits, x >> (count & (x.bits - 1)), 0)
 
 

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from fuseops.scalar import floating, integer, math
+from fuseops.scalar.math.primitives import copysign
 from fuseops.scalar.op import Kind, ScalarOp, Signature, promote, ufunc_signature
-from fuseops.scalar.value import BOOL, DType, Value, intrinsic, select
+from fuseops.scalar.value import BOOL, DType, Value, intrinsic, larger, select, smaller
 
 Lower = Callable[..., Value]
 
@@ -79,15 +80,7 @@ def _radians(x: Value) -> Value:
     return x * float(x.dtype.type(np.pi) / x.dtype.type(180))
 
 
-def _larger(a: Value, b: Value) -> Value:
-    return select(a > b, a, b)
-
-
-def _smaller(a: Value, b: Value) -> Value:
-    return select(a < b, a, b)
-
-
-_maximum, _minimum = _by_kind(floating.maximum, _larger), _by_kind(floating.minimum, _smaller)
+_maximum, _minimum = _by_kind(floating.maximum, larger), _by_kind(floating.minimum, smaller)
 _floor_divide = _by_kind(floating.floor_divide, integer.floor_divide)
 _remainder = _by_kind(floating.remainder, integer.remainder)
 
@@ -134,8 +127,8 @@ _ENTRIES: list[tuple[np.ufunc, Lower, int]] = [
     (np.bitwise_count, integer.bit_count, 2),
     (np.maximum, _maximum, 2),
     (np.minimum, _minimum, 2),
-    (np.fmax, lambda a, b: select(b != b, a, _larger(a, b)), 2),
-    (np.fmin, lambda a, b: select(b != b, a, _smaller(a, b)), 2),
+    (np.fmax, lambda a, b: select(b != b, a, larger(a, b)), 2),
+    (np.fmin, lambda a, b: select(b != b, a, smaller(a, b)), 2),
     (np.floor, _by_kind(_llvm("floor"), _same), 1),
     (np.ceil, _by_kind(_llvm("ceil"), _same), 1),
     (np.trunc, _by_kind(_llvm("trunc"), _same), 1),
@@ -144,7 +137,7 @@ _ENTRIES: list[tuple[np.ufunc, Lower, int]] = [
     (np.isinf, _by_kind(lambda x: abs(x) == np.inf, lambda x: x != x), 2),
     (np.isfinite, _by_kind(lambda x: abs(x) < np.inf, lambda x: x == x), 2),
     (np.signbit, floating.signbit, 1),
-    (np.copysign, floating.copysign, 1),
+    (np.copysign, copysign, 1),
     (np.nextafter, floating.nextafter, 10),
     (np.spacing, floating.spacing, 5),
     (np.ldexp, math.ldexp, 8),

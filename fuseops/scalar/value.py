@@ -221,3 +221,12 @@ def select(condition: Value, if_true: Operand, if_false: Operand) -> Value:
     yes, no = align(if_true, if_false)
     lanes = max(condition.lanes, yes.lanes)
     return yes.like(yes.emitter.builder.select(condition.splat(lanes).ir, yes.splat(lanes).ir, no.splat(lanes).ir))
+
+
+def smaller(a: Value, b: Operand) -> Value:
+    """`b` on a tie, and if either is NaN."""
+    return select(a < b, a, b)
+
+
+def larger(a: Value, b: Operand) -> Value:
+    return select(a > b, a, b)

@@ -107,12 +107,13 @@ class Tracer:
                 return value
             self._objects.setdefault(id(value), number := Number(self, value, source))
             return number
-        if kinds.is_constant(value) or issubclass(kind, type | types.ModuleType):
+        if kinds.is_constant(value):
+            recorder.guard_identity(source, value)
+            return value
+        if issubclass(kind, type | types.ModuleType):
             recorder.guard_identity(source, value)
         else:
             recorder.guard_type(source, value)
-        if kinds.is_constant(value):
-            return value
         if kinds.is_value(value):
             recorder.guard_equal(source, value)
             self.varying = True
