@@ -13,6 +13,7 @@ from fuseops.cpu import vectorize
 from fuseops.errors import FusionError
 from fuseops.graph.node import Form, freeze
 from fuseops.scalar.composite import Builder, Composite, Ref
+from fuseops.scalar.half import is_half
 from fuseops.scalar.op import Constant
 from fuseops.scalar.table import CAST
 from fuseops.scalar.value import DType
@@ -71,6 +72,8 @@ def _body(function: Callable[..., Any], dtypes: tuple[DType, ...]) -> Composite:
     captured = [node for node in inputs[len(args) :] if node.shape]
     if not tracer.any_size or captured or result.proxy_layout.shape != _SHAPE:
         raise FusionError("as_ufunc needs an elementwise function: one that uses no shapes, views or captured arrays")
+    if any(map(is_half, (*dtypes, result.dtype))):
+        raise FusionError("Numba's ufuncs cannot take or return float16: cast to float32, or call the fused function")
 
     builder = Builder()
     refs: list[Ref] = [builder.input(dtype) for dtype in dtypes]

@@ -64,7 +64,7 @@ CASES = {
     "a list of arrays": (lambda x: np.stack([x * 2, x + 1]) * 3, "stack"),
     "a matrix product": (lambda x: (x * 2) @ x + x, "matmul"),
     "complex numbers": (lambda x: (x * 1j + 1).imag * 2, "complex"),
-    "float16": (lambda x: x.astype("f2") * 2 + x, "float16"),
+    "time spans": (lambda x: (x * 9).astype("m8[s]").astype("f8") + x, "timedelta64"),
     "a callback": (lambda x: np.apply_along_axis(lambda row: row * x[0], 0, x + 1) * 2, "apply_along_axis"),
     "text": (lambda x: f"{(x * 2)[0]:.3f} {x[:2] + 1}", "format"),
     "flags": (lambda x: x * (x + 1).flags.c_contiguous, "flags"),

@@ -22,8 +22,8 @@ def edges(dtype):
     if dtype.kind == "b":
         return np.array([False, True])
     if dtype.kind == "f":
-        info = np.finfo(dtype)
-        sizes = [0, info.smallest_subnormal, info.tiny, 0.1, 0.2, 0.5, 1, 1.5, 2, 2.5, 7, 1e9, info.max, np.inf]
+        info, large = np.finfo(dtype), 3e4 if dtype.itemsize == 2 else 1e9
+        sizes = [0, info.smallest_subnormal, info.tiny, 0.1, 0.2, 0.5, 1, 1.5, 2, 2.5, 7, large, info.max, np.inf]
         return np.array([*sizes, *np.negative(sizes), np.nan, *rng.normal(0, 30, 8)], dtype)
     info = np.iinfo(dtype)
     small = [0, 1, 2, 3, 7, 8, 15, 16, 31, 32, 63, 64, 100]

@@ -59,8 +59,8 @@ def host() -> Machine:
     triple, _, features = cpu_target.target_context.codegen().magic_tuple()
     has = set(features.split(","))
     avx512 = {"+avx512f", "+avx512bw", "+avx512dq", "+avx512vl"} <= has
-    fma = "+fma" in has or triple.startswith(("aarch64", "arm64"))
-    return Machine(64 if avx512 else 32 if "+avx2" in has else 16, fma, avx512)
+    arm = triple.startswith(("aarch64", "arm64"))
+    return Machine(64 if avx512 else 32 if "+avx2" in has else 16, arm or "+fma" in has, avx512, arm or "+f16c" in has)
 
 
 _functions: list[Any] = []

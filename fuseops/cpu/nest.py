@@ -12,6 +12,7 @@ from fuseops.cpu.records import Word, fetch
 from fuseops.fusion.sweeps import RowPlan, Sweep, plan_row
 from fuseops.scalar.composite import Composite
 from fuseops.scalar.flow import Variable
+from fuseops.scalar.half import computed_in
 from fuseops.scalar.reduction import Reduction, State
 from fuseops.scalar.value import DType, Machine, Operand, Value, select, smaller
 
@@ -70,7 +71,7 @@ class Nest(NamedTuple):
         swept = [
             p for sweep in plan.sweeps for p in (*sweep.values, *sweep.reductions, *(outputs[i] for i in sweep.stores))
         ]
-        return max(self.body.dtypes[position].itemsize for position in swept)
+        return max(computed_in(self.body.dtypes[position]).itemsize for position in swept)
 
     def scratch_bytes(self, plan: RowPlan, rows: int, columns: int) -> int:
         """Room for the kept values, and for the results of the reductions."""

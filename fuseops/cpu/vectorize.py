@@ -17,6 +17,7 @@ from fuseops.cpu.launcher import Launch
 from fuseops.fusion.kernel import IOTA, Access, Kernel
 from fuseops.fusion.program import Program, Slot
 from fuseops.scalar.composite import Composite
+from fuseops.scalar.half import is_half
 from fuseops.scalar.value import DType, Value, select, smaller
 
 _CHUNK, _MIN_STAGED = 512, 32
@@ -80,7 +81,9 @@ def _guard_loop(
 
 
 def takes(kernel: Kernel) -> bool:
-    """Whether a kernel is elementwise in its loads. Any other runs as a loop nest."""
+    """Whether a kernel is elementwise in its loads, and Numba has their types. Any other runs as a loop nest."""
+    if any(is_half(access.dtype) for access in (*kernel.loads, *kernel.stores)):
+        return False
     return not kernel.inner and bool(kernel.loads) and all(load.slot != IOTA for load in kernel.loads)
 
 

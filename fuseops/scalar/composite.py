@@ -9,6 +9,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import DTypeLike
 
+from fuseops.scalar.half import is_half
 from fuseops.scalar.op import DTYPES, Constant, Kind, ScalarOp, Signature, kind_of
 from fuseops.scalar.table import CAST, CLIP, UFUNCS, WHERE
 from fuseops.scalar.value import DType, Emitter, Value
@@ -25,6 +26,8 @@ class Step(NamedTuple):
 
 class Composite(ScalarOp):
     """Steps over inputs of fixed dtypes. Equal programs compare equal, so they share a compiled kernel."""
+
+    takes_halves = True
 
     def __init__(self, inputs: Sequence[DType], steps: Sequence[Step], outputs: Sequence[int]) -> None:
         self.inputs, self.steps, self.outputs = tuple(inputs), tuple(steps), tuple(outputs)
@@ -146,7 +149,7 @@ class Builder:
 
 
 def _supported(dtype: DType) -> DType:
-    if dtype not in DTYPES:
+    if dtype not in DTYPES and not is_half(dtype):
         raise TypeError(f"kernels do not compute in {dtype}")
     return dtype
 

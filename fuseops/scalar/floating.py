@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from fuseops.scalar import math
+from fuseops.scalar.half import FLOAT16
 from fuseops.scalar.math.primitives import copysign
 from fuseops.scalar.value import DType, Value, intrinsic, larger, select, smaller
 
@@ -18,12 +19,12 @@ def signbit(x: Value) -> Value:
 
 
 def maximum(a: Value, b: Value) -> Value:
-    """NaN wins. Of two zeros the second does, as in NumPy on x86."""
-    return select(a != a, a, larger(a, b))
+    """NaN wins. Of two zeros the second does, as in NumPy on x86, but in float16 the first."""
+    return select(b != b, b, larger(b, a)) if a.dtype == FLOAT16 else select(a != a, a, larger(a, b))
 
 
 def minimum(a: Value, b: Value) -> Value:
-    return select(a != a, a, smaller(a, b))
+    return select(b != b, b, smaller(b, a)) if a.dtype == FLOAT16 else select(a != a, a, smaller(a, b))
 
 
 def remainder(a: Value, b: Value) -> Value:
@@ -52,10 +53,13 @@ def power(x: Value, y: Value) -> Value:
 def nextafter(a: Value, toward: Value) -> Value:
     neighbour = select((a < toward) == (a > 0), bits(a) + 1, bits(a) - 1).view(a.dtype)
     moved = select(a == 0, copysign(float(np.finfo(a.dtype).smallest_subnormal), toward), neighbour)
-    return select((a != a) | (toward != toward), a + toward, select(a == toward, toward, moved))
+    unmoved = a if a.dtype == FLOAT16 else toward  # they differ if they are zeros
+    return select((a != a) | (toward != toward), a + toward, select(a == toward, unmoved, moved))
 
 
 def spacing(x: Value) -> Value:
+    if x.dtype == FLOAT16:  # for which NumPy steps up, not away from zero
+        return select(abs(x) < np.inf, nextafter(x, x.constant(np.inf)) - x, np.nan)
     x = x + 0.0  # either zero steps up
     return select(abs(x) < np.inf, (bits(x) + 1).view(x.dtype) - x, np.nan)
 
@@ -80,6 +84,7 @@ def frexp(x: Value) -> tuple[Value, Value]:
 
 def cast(x: Value, dtype: DType) -> Value:
     """A float that is negative or too large for a narrow integer wraps, as it does in NumPy on common machines."""
+    x = x.widened() if dtype.kind in "iu" else x
     if x.dtype.kind != "f" or dtype.kind not in "iu":
         return x.astype(dtype)
     if dtype == np.uint64:

@@ -14,7 +14,7 @@ from fuseops.scalar.value import BOOL, DType, Value
 Kind: TypeAlias = "DType | type[int] | type[float]"
 """An operand's type under NumPy 2 promotion: a dtype, or the type of a Python number, which is weak."""
 
-DTYPES = frozenset(map(np.dtype, ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8")))
+DTYPES = frozenset(map(np.dtype, ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8")))
 """The dtypes that kernels compute in."""
 
 
@@ -45,8 +45,12 @@ class ScalarOp:
 
     `numpy` computes it on arrays. `lower` computes it on `Value`s, and becomes the kernel's code. `cost` counts
     additions, and tells fusion whether a result is worth storing. If `numpy` is no ufunc, the operands are cast to
-    the dtype that it returns, or to their common dtype if that is bool.
+    the dtype that it returns, or to their common dtype if that is bool. `lower` gets a half as a float32, and its
+    result is rounded back.
     """
+
+    takes_halves = False
+    """Whether `lower` gets halves as they are."""
 
     def __init__(self, name: str, numpy: Callable[..., Any], lower: Callable[..., Value], cost: int = 1) -> None:
         self.name, self.numpy, self.lower, self.cost = name, numpy, lower, cost
@@ -83,7 +87,7 @@ class ScalarOp:
     def emit(self, args: list[Value], dtype: DType) -> Value:
         """The op's code, for operands that are already cast."""
         try:
-            return self.lower(*args).astype(dtype)
+            return self.lower(*(args if self.takes_halves else map(Value.widened, args))).astype(dtype)
         except (TypeError, AttributeError) as error:
             raise FusionError(f"the op {self.name} cannot be compiled for {args[0].dtype}: {error}") from error
 

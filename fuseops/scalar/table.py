@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from fuseops.scalar import floating, integer, math
+from fuseops.scalar.half import computed_in
 from fuseops.scalar.math.primitives import copysign
 from fuseops.scalar.op import Kind, ScalarOp, Signature, promote, ufunc_signature
 from fuseops.scalar.value import BOOL, DType, Value, intrinsic, larger, select, smaller
@@ -50,7 +51,7 @@ class _Cast(ScalarOp):
 
 def _by_kind(floats: Lower, integers: Lower, bools: Lower | None = None) -> Lower:
     lowerings = {"f": floats, "b": bools or integers}
-    return lambda *args: lowerings.get(args[0].dtype.kind, integers)(*args)
+    return lambda *args: lowerings.get(computed_in(args[0].dtype).kind, integers)(*args)
 
 
 def _comparison(compare: Lower) -> Lower:
@@ -186,7 +187,11 @@ WHERE = _Where("where", np.where, select)
 CLIP = ScalarOp("clip", np.clip, lambda x, low, high: _minimum(high, _maximum(low, x)), 4)
 CLIP_BY_ELEMENT = ScalarOp("clip", np.clip, lambda x, low, high: _minimum(_maximum(x, low), high), 4)
 """Between equal zeros NumPy keeps the value if the bounds are scalars, and takes the bound if they are arrays."""
+CLIP_BY_ELEMENT.takes_halves = True  # in which it always keeps the value
 CAST = _Cast("cast", np.copy, _same)
 
 
 OPS.update((op.name, op) for ops in (*UFUNCS.values(), (WHERE, CLIP, CAST)) for op in ops)
+
+for _name in ("nextafter", "spacing", "maximum", "minimum", "negative", "positive", "absolute", "signbit", "where"):
+    OPS[_name].takes_halves = True  # the result depends on the format, or is quicker to get from the bits

@@ -14,6 +14,9 @@ import numpy as np
 from llvmlite import ir
 from numpy.typing import DTypeLike
 
+from fuseops.scalar import half
+from fuseops.scalar.half import FLOAT16, FLOAT32, computed_in, is_half
+
 DType: TypeAlias = np.dtype[Any]
 Operand: TypeAlias = "Value | float"
 BOOL = np.dtype(bool)
@@ -26,11 +29,12 @@ class Machine:
     vector_bytes: int
     fma: bool
     avx512: bool = False
+    converts_float16: bool = False
 
 
 def llvm_type(dtype: DType, lanes: int = 1) -> ir.Type:
-    """The register type of `lanes` values of `dtype`. A bool is one bit."""
-    if dtype.kind == "f":
+    """The register type of `lanes` values of `dtype`. A bool is one bit, and a half is an integer."""
+    if dtype.kind == "f" and not is_half(dtype):
         element = ir.FloatType() if dtype.itemsize == 4 else ir.DoubleType()
     else:
         element = ir.IntType(1 if dtype.kind == "b" else 8 * dtype.itemsize)
@@ -39,7 +43,7 @@ def llvm_type(dtype: DType, lanes: int = 1) -> ir.Type:
 
 def type_suffix(dtype: DType, lanes: int) -> str:
     """How LLVM spells a type in the name of an intrinsic, such as `v16f32`."""
-    element = f"f{8 * dtype.itemsize}" if dtype.kind == "f" else str(llvm_type(dtype))
+    element = f"f{8 * dtype.itemsize}" if dtype.kind == "f" and not is_half(dtype) else str(llvm_type(dtype))
     return element if lanes == 1 else f"v{lanes}{element}"
 
 
@@ -53,6 +57,8 @@ class Emitter:
     def constant(self, number: float, dtype: DTypeLike) -> Value:
         """A one-lane constant. An integer is taken modulo the width of an integer dtype."""
         dtype = np.dtype(dtype)
+        if is_half(dtype):
+            return self.constant(np.array(number, dtype).view("u2").item(), "u2").view(dtype)
         exact = float(np.array(number, dtype)) if dtype.kind == "f" else int(number)
         return Value(self, ir.Constant(llvm_type(dtype), exact), dtype)
 
@@ -67,12 +73,32 @@ class Emitter:
         signature = ir.FunctionType(result, [arg.type for arg in args])
         return self.builder.call(module.globals.get(name) or ir.Function(module, signature, name), args)
 
+    def widen(self, x: Value) -> Value:
+        """A half as a float32."""
+        if x.dtype != FLOAT16 or not self.machine.converts_float16:
+            return half.widen(x)
+        floats = self.builder.bitcast(x.ir, _half_type(x.lanes))
+        return Value(self, self.builder.fpext(floats, llvm_type(FLOAT32, x.lanes)), FLOAT32)
+
+    def narrow(self, x: Value, dtype: DType) -> Value:
+        """A float32 as a half."""
+        if dtype != FLOAT16 or not self.machine.converts_float16:
+            return half.narrow(x, dtype)
+        floats = self.builder.fptrunc(x.ir, _half_type(x.lanes))
+        return Value(self, self.builder.bitcast(floats, llvm_type(dtype, x.lanes)), dtype)
+
+
+def _half_type(lanes: int) -> ir.Type:
+    return ir.HalfType() if lanes == 1 else ir.VectorType(ir.HalfType(), lanes)
+
 
 def _arithmetic(
     floating: str, signed: str, unsigned: str = "", swap: bool = False
 ) -> Callable[[Value, Operand], Value]:
     def method(self: Value, other: Operand) -> Value:
         left, right = align(other, self) if swap else align(self, other)
+        if is_half(self.dtype):
+            return _arithmetic(floating, signed)(left.widened(), right.widened()).astype(self.dtype)
         name = {"f": floating, "i": signed}.get(self.dtype.kind, unsigned or signed)
         return self.like(getattr(self.emitter.builder, name)(left.ir, right.ir))
 
@@ -81,9 +107,9 @@ def _arithmetic(
 
 def _comparison(symbol: str) -> Callable[[Value, Operand], Value]:
     def method(self: Value, other: Operand) -> Value:
-        left, right = align(self, other)
+        left, right = (operand.widened() for operand in align(self, other))
         floating = "fcmp_unordered" if symbol == "!=" else "fcmp_ordered"
-        name = {"f": floating, "i": "icmp_signed"}.get(self.dtype.kind, "icmp_unsigned")
+        name = {"f": floating, "i": "icmp_signed"}.get(left.dtype.kind, "icmp_unsigned")
         return Value(self.emitter, getattr(self.emitter.builder, name)(symbol, left.ir, right.ir), BOOL)
 
     return method
@@ -109,6 +135,8 @@ class Value:
     def literal(self) -> float | None:
         """The number, if this is a one-lane constant."""
         number = self.ir.constant if isinstance(self.ir, ir.Constant) else None
+        if isinstance(number, int) and is_half(self.dtype):
+            return float(np.array(number & 0xFFFF, "u2").view(self.dtype))
         return number if isinstance(number, int | float) else None
 
     def like(self, value: ir.Value) -> Value:
@@ -152,6 +180,11 @@ class Value:
             return self
         if new.kind == "b":
             return self != 0
+        if is_half(old):
+            wide = self.emitter.widen(self) if self.literal is None else self.emitter.constant(self.literal, FLOAT32)
+            return wide.astype(new)
+        if is_half(new):
+            return self.emitter.narrow(half.round_to_odd(self) if old == np.float64 else self.astype(FLOAT32), new)
         builder, target = self.emitter.builder, llvm_type(new, self.lanes)
         if old.kind == "f" and new.kind != "f":
             raw = (builder.fptosi if new.kind == "i" else builder.fptoui)(self.ir, target)
@@ -168,6 +201,16 @@ class Value:
             convert = builder.sext if old.kind == "i" else builder.zext
         return Value(self.emitter, convert(self.ir, target), new)
 
+    def widened(self) -> Value:
+        """A half as a float32, and any other value as it is."""
+        return self.astype(computed_in(self.dtype))
+
+    def choose(self, if_true: Operand, if_false: Operand) -> Value:
+        """`if_true` in the lanes where this bool holds, else `if_false`. One of the two must be a Value."""
+        yes, no = align(if_true, if_false)
+        lanes = max(self.lanes, yes.lanes)
+        return yes.like(yes.emitter.builder.select(self.splat(lanes).ir, yes.splat(lanes).ir, no.splat(lanes).ir))
+
     def any(self) -> Value:
         """Whether any lane of this bool is true, as one lane."""
         if self.lanes == 1:
@@ -175,9 +218,13 @@ class Value:
         return self.like(self.emitter.call(f"llvm.vector.reduce.or.v{self.lanes}i1", llvm_type(BOOL), self.ir))
 
     def __neg__(self) -> Value:
+        if is_half(self.dtype):
+            return (self.view("u2") ^ 0x8000).view(self.dtype)
         return self.like(self.emitter.builder.fneg(self.ir)) if self.dtype.kind == "f" else 0 - self
 
     def __abs__(self) -> Value:
+        if is_half(self.dtype):
+            return (self.view("u2") & 0x7FFF).view(self.dtype)
         return intrinsic("fabs", self) if self.dtype.kind == "f" else select(self < 0, -self, self)
 
     def __invert__(self) -> Value:
@@ -212,15 +259,13 @@ def intrinsic(name: str, *operands: Operand) -> Value:
     """The LLVM intrinsic `llvm.<name>`, whose operands and result have one type."""
     values = align(*operands)
     first = values[0]
+    if is_half(first.dtype):
+        return intrinsic(name, *(value.widened() for value in values)).astype(first.dtype)
     symbol = f"llvm.{name}.{type_suffix(first.dtype, first.lanes)}"
     return first.like(first.emitter.call(symbol, first.ir.type, *(value.ir for value in values)))
 
 
-def select(condition: Value, if_true: Operand, if_false: Operand) -> Value:
-    """`if_true` in the lanes where `condition` holds, else `if_false`. One of the two must be a Value."""
-    yes, no = align(if_true, if_false)
-    lanes = max(condition.lanes, yes.lanes)
-    return yes.like(yes.emitter.builder.select(condition.splat(lanes).ir, yes.splat(lanes).ir, no.splat(lanes).ir))
+select = Value.choose
 
 
 def smaller(a: Value, b: Operand) -> Value:

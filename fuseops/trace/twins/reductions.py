@@ -12,6 +12,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from fuseops.graph import build
 from fuseops.graph.layout import Layout, result_order
+from fuseops.scalar.half import computed_in, is_half
 from fuseops.scalar.reduction import ARGMAX, ARGMIN, MANTISSA_PRODUCT, PROD, REDUCTIONS, SUM, Position, Reduction
 from fuseops.scalar.table import CAST
 from fuseops.scalar.value import DType
@@ -40,6 +41,15 @@ def _axes(tracer: Tracer, a: Any, axis: Any) -> tuple[int, ...]:
 
 def _count(a: Lazy, axes: tuple[int, ...]) -> int:
     return math.prod(a.proxy_layout.shape[axis] for axis in axes)
+
+
+def _widened(a: Any) -> Any:
+    """float16 is reduced in float32, and rounded once at the end."""
+    return a.astype(computed_in(a.dtype)) if is_half(a.dtype) else a
+
+
+def _rounded(result: Any, dtype: DType) -> Any:
+    return result.astype(dtype.type) if is_half(dtype) else result
 
 
 def _fold(tracer: Tracer, op: Reduction, a: Lazy, axes: tuple[int, ...], dtype: DType, keepdims: Any) -> Lazy:
@@ -88,10 +98,12 @@ def _reduce(
     if op is SUM and dtype.kind in "iu" and dtype.itemsize == 8 and _sum_fits_int32(a.dtype, _count(a, axes)):
         result = _fold(tracer, op, a, axes, _INT32, keepdims).astype(dtype)
     elif op is PROD and dtype.kind == "f":
-        result = _product(tracer, a.astype(dtype, copy=False), axes, keepdims)
+        result = _product(tracer, _widened(a.astype(dtype, copy=False)), axes, keepdims)
+    elif is_half(dtype):
+        result = _fold(tracer, op, a.astype(dtype, copy=False), axes, computed_in(dtype), keepdims)
     else:
         result = _fold(tracer, op, a, axes, dtype, keepdims)
-    return result if initial is None else ufunc(result, tracer.call(dtype.type, (initial,)))
+    return _rounded(result if initial is None else ufunc(result, tracer.call(dtype.type, (initial,))), dtype)
 
 
 def _product(tracer: Tracer, a: Any, axes: tuple[int, ...], keepdims: Any) -> Any:
@@ -139,7 +151,7 @@ def _position(op: Position, tracer: Tracer, a: Any, axis: Any = None, out: Any =
         raise Unfused("its out= argument is not fused")
     if not _count(a, axes):
         raise ValueError("the axis is empty")
-    return _fold(tracer, op, a, axes, elementwise.supported(a.dtype), keepdims).astype(_INTP, copy=False)
+    return _fold(tracer, op, a, axes, computed_in(elementwise.supported(a.dtype)), keepdims).astype(_INTP, copy=False)
 
 
 def _nan_position(op: Position, tracer: Tracer, a: Any, axis: Any = None, **options: Any) -> Any:
@@ -191,15 +203,15 @@ class _Sample:
         if skips_nan and a.dtype.kind == "f":
             a = a.astype(a.dtype.type)
             where = a == a if where is True else where & (a == a)
-        self.values, self._where, self.is_masked = a, where, where is not True
+        self.values, self._where, self.is_masked = _widened(a), where, where is not True
 
     def count(self, keepdims: Any) -> Any:
         if not self.is_masked:
             return float(_count(self.values, self.axes))
-        return np.count_nonzero(self._where, self.axes, keepdims=keepdims).astype(self.dtype)
+        return np.count_nonzero(self._where, self.axes, keepdims=keepdims).astype(computed_in(self.dtype))
 
     def sum(self, values: Any, keepdims: Any) -> Any:
-        return np.add.reduce(values, self.axes, self.dtype, keepdims=keepdims, where=self._where)
+        return np.add.reduce(values, self.axes, computed_in(self.dtype), keepdims=keepdims, where=self._where)
 
 
 def _mean(
@@ -214,10 +226,11 @@ def _mean(
     where: Any = True,
 ) -> Any:
     sample = _Sample(tracer, a, axis, dtype, out, where, skips_nan)
-    return sample.sum(sample.values, keepdims) / sample.count(keepdims)
+    return _rounded(sample.sum(sample.values, keepdims) / sample.count(keepdims), sample.dtype)
 
 
-def _variance(
+def _spread(
+    root: bool,
     skips_nan: bool,
     tracer: Tracer,
     a: Any,
@@ -240,13 +253,11 @@ def _variance(
         freedom = np.where(freedom > 0, freedom, np.nan if skips_nan and a.dtype.kind == "f" else 0)[()]
     elif freedom < 0:
         freedom = 0.0
-    return sample.sum(deviation * deviation, keepdims) / freedom
+    variance = sample.sum(deviation * deviation, keepdims) / freedom
+    return _rounded(np.sqrt(variance) if root else variance, sample.dtype)
 
 
-def _deviation(*args: Any, **kwargs: Any) -> Any:
-    return np.sqrt(_variance(*args, **kwargs))
-
-
+_variance, _deviation = functools.partial(_spread, False), functools.partial(_spread, True)
 for _name, _statistic in (("mean", _mean), ("var", _variance), ("std", _deviation)):
     twin(*_named(_name))(functools.partial(_statistic, False))
     twin(getattr(np, f"nan{_name}"))(functools.partial(_statistic, True))
@@ -255,6 +266,8 @@ for _name, _statistic in (("mean", _mean), ("var", _variance), ("std", _deviatio
 @twin(np.linalg.norm)
 def _norm(tracer: Tracer, x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
     axes, ord = _axes(tracer, x, axis), settled(tracer, ord)
+    if is_half(x.dtype):
+        return _rounded(_norm(tracer, _widened(x), ord, axis, keepdims), x.dtype)
     x = x if x.dtype.kind == "f" else x.astype(float)
     if len(axes) not in (1, 2) and not (axis is None and ord is None):
         raise ValueError("a norm is taken over one axis or two")
