@@ -29,6 +29,8 @@ class Case:
     takes_scalar: bool = False
     """Whether a last argument is a float that changes on each call."""
     reduces: bool = False
+    is_program: bool = False
+    """Whether it has more than one expression's worth of NumPy in it: writes, masks, loops or SciPy."""
 
     @property
     def name(self) -> str:
@@ -36,7 +38,7 @@ class Case:
 
     @property
     def group(self) -> str:
-        return "reductions" if self.reduces else f"elementwise, {self.size}"
+        return "reductions" if self.reduces else "programs" if self.is_program else f"elementwise, {self.size}"
 
     def arrays(self) -> list[NDArray[Any]]:
         rng = np.random.default_rng(0)
@@ -92,7 +94,21 @@ def _reductions(dtype: str) -> list[Case]:
     ]
 
 
+def _programs(size: str, dtype: str) -> list[Case]:
+    n = SIZES[size]
+    side = math.isqrt(n // 10 if size == "large" else n)  # a hundred steps make up for it
+    makers: dict[Callable[..., Any], Callable[[Draw], list[NDArray[Any]]]] = {
+        formulas.black_scholes: lambda draw: [draw(n, low=50, high=150), draw(n, low=50, high=150), draw(n, low=0.1)],
+        formulas.adam: lambda draw: [draw(n), draw(n), draw(n), draw(n, low=0.1)],
+        formulas.srgb: lambda draw: [draw(n, low=0, high=1) ** 2],
+        formulas.jacobi: lambda draw: [draw(side, side, low=1)],
+    }
+    return [Case(formula, size, dtype, make, is_program=True) for formula, make in makers.items()]
+
+
 _MAPS = [case for size in SIZES for dtype in DTYPES for case in _elementwise(size, dtype)]
 OVERHEAD = Case(formulas.call_overhead, "16", "float64", lambda draw: [draw(16), draw(16)])
 """Shown in the table, and left out of the means."""
-CASES = {case.name: case for case in (*_MAPS, OVERHEAD, *(case for dtype in DTYPES for case in _reductions(dtype)))}
+_REDUCTIONS = [case for dtype in DTYPES for case in _reductions(dtype)]
+_PROGRAMS = [case for size in SIZES for dtype in DTYPES for case in _programs(size, dtype)]
+CASES = {case.name: case for case in (*_MAPS, OVERHEAD, *_REDUCTIONS, *_PROGRAMS)}

@@ -5,19 +5,17 @@ from __future__ import annotations
 import functools
 import importlib.util
 import itertools
-import types
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from bench import builtin, formulas
+from bench import builtin, formulas, programs
 from bench.cases import Case
+from bench.programs import Call
 
 SCALARS = [1.5 + step / 64 for step in range(64)]
 """The values that a changing scalar goes through."""
-
-Call = Callable[[], Any]
 
 
 class Contender(NamedTuple):
@@ -34,13 +32,11 @@ def _bound(function: Callable[..., Any], case: Case, arrays: list[Any], scalars:
     return map(functools.partial(function, *arrays), itertools.cycle(scalars)).__next__
 
 
-def _in_namespace(case: Case, namespace: Any) -> Callable[..., Any]:
-    formula = case.formula
-    return types.FunctionType(formula.__code__, formula.__globals__ | {"np": namespace}, formula.__name__)
-
-
 def _forms(case: Case, namespace: Any, operators: builtin.Operators) -> list[Callable[..., Any]]:
-    return [_in_namespace(case, namespace), *([operators[case.formula]] if case.formula in operators else [])]
+    return [
+        programs.rebound(case.formula, np=namespace),
+        *([operators[case.formula]] if case.formula in operators else []),
+    ]
 
 
 def _fuseops(target: Any, case: Case, arrays: list[Any]) -> list[Call]:
@@ -59,6 +55,8 @@ def _numpy(case: Case, arrays: list[Any]) -> list[Call]:
 def _numba(case: Case, arrays: list[Any]) -> list[Call]:
     import numba
 
+    if case.is_program:
+        return programs.on_numba(case, arrays)
     if case.reduces and case.formula not in (formulas.mean_bce, formulas.column_sums):
         return []  # it takes no keepdims, and an axis only for sum
     parallel = case.formula is not formulas.outer  # parallel=True refuses a broadcast along an axis of length 1
@@ -71,6 +69,8 @@ def _numexpr(case: Case, arrays: list[Any]) -> list[Call]:
 
     from bench.expression import compile_expression
 
+    if case.is_program:
+        return programs.on_numexpr(case, arrays)
     if case.formula is formulas.column_sums:
         return [functools.partial(numexpr.evaluate, "sum(x, axis=0)", {"x": arrays[0]})]
     if case.reduces:
@@ -89,6 +89,8 @@ def _jax(case: Case, arrays: list[Any]) -> list[Call]:
     def awaited(call: Call) -> Call:
         return lambda: call().block_until_ready()
 
+    if case.is_program:
+        return list(map(awaited, programs.on_jax(case, arrays)))
     arrays = [jax.numpy.array(array) for array in arrays]
     return [awaited(_bound(jax.jit(form), case, arrays)) for form in _forms(case, jax.numpy, builtin.of_jax())]
 
@@ -96,10 +98,12 @@ def _jax(case: Case, arrays: list[Any]) -> list[Call]:
 def _torch(compiled: bool, case: Case, arrays: list[Any]) -> list[Call]:
     import torch
 
+    torch.compiler.reset()
+    if case.is_program:
+        return programs.on_torch(compiled, case, arrays)
     tensors, forms = [torch.tensor(array) for array in arrays], _forms(case, torch, builtin.of_torch())
     if not compiled:
         return [_bound(form, case, tensors) for form in forms]
-    torch.compiler.reset()
     scalars = [torch.tensor(scalar, dtype=tensors[0].dtype) for scalar in SCALARS]  # a float would recompile
     return [_bound(torch.compile(form, dynamic=False), case, tensors, scalars) for form in forms]
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 _OPERATORS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "power": "**"}
-_OPERATORS |= {"remainder": "%", "floor_divide": "//", "equal": "=="}
+_OPERATORS |= {"remainder": "%", "floor_divide": "//", "equal": "==", "less_equal": "<="}
 
 
 class _Term(NDArrayOperatorsMixin):

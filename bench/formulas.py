@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from scipy.special import ndtr
 
 
 def exp(x: Any) -> Any:
@@ -86,3 +87,37 @@ def column_variances(x: Any) -> Any:
 
 def nearest_centroid(points: Any, centroids: Any) -> Any:
     return np.argmin(np.sum((points[:, None, :] - centroids[None, :, :]) ** 2, axis=-1), axis=1)
+
+
+def black_scholes(spot: Any, strike: Any, years: Any) -> Any:
+    spread = 0.3 * np.sqrt(years)
+    d1 = (np.log(spot / strike) + 0.065 * years) / spread
+    return spot * ndtr(d1) - strike * np.exp(-0.02 * years) * ndtr(d1 - spread)
+
+
+def adam(p: Any, g: Any, m: Any, v: Any) -> Any:
+    m *= 0.9
+    m += 0.1 * g
+    v *= 0.999
+    v += 0.001 * g * g
+    p -= 1e-3 * m / (np.sqrt(v) + 1e-8)
+    return p
+
+
+def srgb(x: Any) -> Any:
+    y = np.empty_like(x)
+    dark = x <= 0.04045
+    y[dark] = x[dark] / 12.92
+    y[~dark] = ((x[~dark] + 0.055) / 1.055) ** 2.4
+    return y
+
+
+def srgb_with_where(x: Any) -> Any:
+    """For the peers that take no masks, or are slow with them."""
+    return np.where(x <= 0.04045, x / 12.92, ((x + 0.055) / 1.055) ** 2.4)
+
+
+def jacobi(u: Any) -> Any:
+    for _ in range(100):
+        u[1:-1, 1:-1] = 0.25 * (u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:])
+    return u

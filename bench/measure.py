@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bench.cases import CASES
-from bench.contenders import CONTENDERS, SCALARS, Call
+from bench.contenders import CONTENDERS, SCALARS
+from bench.programs import Call
 
 BATCHES = 9
 BATCH_SECONDS = 0.02
@@ -40,8 +41,9 @@ def measure(contender: str, name: str) -> Timing | str | None:
 def _measure(call: Call, want: Any, dtype: str, numpy_memory: bool) -> Timing | str:
     try:
         start = time.perf_counter()
-        got = np.asarray(call())
+        got = call()
         first_call = time.perf_counter() - start
+        got = np.array(got)  # a copy, which leaves JAX free to reuse the buffer
     except Exception as error:
         return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
     tolerance = {"float32": 1e-3, "float64": 1e-10}.get(dtype, 0) if want.dtype.kind == "f" else 0

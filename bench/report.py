@@ -56,7 +56,10 @@ def _microseconds(seconds: float) -> str:
 def summary(results: Results) -> str:
     ahead, lines = leads(results), []
     counted = [name for name in ahead if name != OVERHEAD.name]
-    groups = {"all cases": counted, "elementwise": [name for name in counted if not CASES[name].reduces]}
+    groups = {
+        "all cases": counted,
+        "elementwise": [name for name in counted if CASES[name].group.startswith("element")],
+    }
     for name in counted:
         groups.setdefault(CASES[name].group, []).append(name)
     for group, names in groups.items():
@@ -85,7 +88,9 @@ def _costs(results: Results, contender: str) -> str | None:
     parts = [f"first call in the process {start:.0f} ms"]
     if later:
         parts.append(f"of a new formula {statistics.median(later):.0f} ms (median), {max(later):.0f} ms (most)")
-    if peaks := [timing.peak for name, timing in timings.items() if timing.peak and CASES[name].size == "large"]:
+    if peaks := [
+        timing.peak for name, timing in timings.items() if timing.peak and CASES[name].group.endswith("large")
+    ]:
         parts.append(f"peak memory of a large map {max(peaks):.2f}x its result")
     return f"{contender}: {'; '.join(parts)}"
 

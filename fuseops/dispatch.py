@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections import OrderedDict
 from collections.abc import Callable
@@ -24,8 +25,10 @@ SAVED_NS_PER_ELEMENT = 0.3
 PLANNING_FACTOR = 4
 """A trace for a new shape, which is planned too, costs this many times as much."""
 TRIAL_CALLS = 3
-MAX_PLAIN_CALLS = 255
+MAX_PLAIN_CALLS = 4095
 """Plain calls between traces. What made a trace pointless may have been a flag or an array inside an argument."""
+MAX_GAMBLES = 2
+"""A replay with breaks works before it knows that its guards hold. If more are needed, the values keep changing."""
 
 _MISS = object()
 
@@ -33,6 +36,7 @@ _MISS = object()
 class _Replay(NamedTuple):
     entry: Entry  # finds another way if its guards fail
     probe: Entry  # gives _MISS if they do
+    gambles: bool
 
 
 @dataclass
@@ -43,6 +47,7 @@ class _Known:
     size: int = 0
     wait: int = 0
     plain_calls_left: int = 0
+    gambles: int = 0
 
 
 class Dispatcher:
@@ -50,7 +55,7 @@ class Dispatcher:
 
     def __init__(
         self,
-        trace: Callable[[tuple[Any, ...], dict[str, Any]], Outcome],
+        trace: Callable[[tuple[Any, ...], dict[str, Any], float], Outcome],
         plain: Callable[[tuple[Any, ...], dict[str, Any]], Any] | None,
         install: Callable[[Entry], None],
     ) -> None:
@@ -59,29 +64,30 @@ class Dispatcher:
         self._any_size = _Known()
         self._small = 0
         """The most elements that arguments have had without repaying a new plan."""
-        install(lambda *args, **kwargs: self.call(args, kwargs))
+        install(self._look_up)
 
-    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        result = self._replay(self._any_size, args, kwargs)
-        if result is not _MISS:
+    def _look_up(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.call(None, args, kwargs)
+
+    def call(self, missed: Entry | None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """`missed` is the probe of a replay that has just been tried."""
+        if self._any_size.replays and (result := self._replay(self._any_size, missed, args, kwargs)) is not _MISS:
             return result
         given = (*args, *kwargs.values()) if kwargs else args
         key = tuple([(x.dtype, x.shape, x.strides) if type(x) is np.ndarray else type(x) for x in given])
         known = self._known.get(key) or self._admit(key, given)
-        result = self._replay(known, args, kwargs)
-        if result is not _MISS:
+        if known.replays and (result := self._replay(known, missed, args, kwargs)) is not _MISS:
             return result
         if known.plain_calls_left > 0 and self._plain:
             known.plain_calls_left -= 1
             return self._plain(args, kwargs)
-        outcome = self._trace(args, kwargs)
+        outcome = self._trace(args, kwargs, 1 + known.wait)
         self._learn(known, outcome)
         return outcome.result
 
-    def _replay(self, known: _Known, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _replay(self, known: _Known, missed: Entry | None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         for replay in known.replays:
-            result = replay.probe(*args, **kwargs)
-            if result is not _MISS:
+            if replay.probe is not missed and (result := replay.probe(*args, **kwargs)) is not _MISS:
                 self._install(replay.entry)
                 return result
         return _MISS
@@ -96,14 +102,20 @@ class Dispatcher:
         return known
 
     def _learn(self, known: _Known, outcome: Outcome) -> None:
-        scales = bool(outcome.replay) and any(program.scale for program in outcome.programs)
-        shelf, repaid = self._any_size if scales else known, _repaid(outcome)
-        futile = not outcome.replay or len(shelf.replays) == REPLAYS
+        make, gambles, repaid = outcome.replay, bool(outcome.breaks), _repaid(outcome)
+        known.gambles += bool(make) and gambles
+        if gambles and known.gambles > MAX_GAMBLES:
+            make, known.replays = None, tuple(replay for replay in known.replays if not replay.gambles)
+            self._install(self._look_up)
+        scales = bool(make) and not gambles and any(program.scale for program in outcome.programs)
+        shelf = self._any_size if scales else known
+        futile = not make or len(shelf.replays) == REPLAYS
         known.wait = min(MAX_PLAIN_CALLS, 4 * known.wait + 3) if futile and repaid < 1 else 0
         known.plain_calls_left = known.wait
-        if outcome.replay:
+        if make:
             self._small = max(self._small, known.size if repaid < PLANNING_FACTOR else 0)
-            replay = _Replay(outcome.replay(self.call), outcome.replay(lambda args, kwargs: _MISS))
+            probe = make(lambda args, kwargs: _MISS)
+            replay = _Replay(make(functools.partial(self.call, probe)), probe, gambles)
             shelf.replays = (replay, *shelf.replays[: REPLAYS - 1])
             self._install(replay.entry)
 

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import math
 import textwrap
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fuseops.fusion.kernel import Kernel
 from fuseops.graph.layout import Layout, Shape
+from fuseops.graph.routines import Library
+from fuseops.scalar.composite import Composite
 from fuseops.scalar.value import DType
 from fuseops.targets import Target
 from fuseops.trace import trees
@@ -22,17 +26,22 @@ from fuseops.trace.tracer import Break
 
 @dataclass(frozen=True)
 class KernelPlan:
-    """One kernel. `cuts` says why each value that it stores for a later kernel was not fused into that one."""
+    """One kernel. `cuts` says why each value that it stores for a later kernel was not fused into that one.
+
+    It has several `launches` if it serves several rounds of a loop, or several pieces of an array.
+    """
 
     target: str
     source: str
     operations: list[str]
     cuts: list[str]
+    launches: int
 
     def __str__(self) -> str:
         counts = ", ".join(name if n == 1 else f"{name} x{n}" for name, n in Counter(self.operations).items())
         lines = [self.source, *(f"cut: {cut}" for cut in self.cuts)]
-        return f"[{self.target}] {counts}\n" + textwrap.indent("\n".join(lines), "    ")
+        times = f", launched {self.launches} times" * (self.launches > 1)
+        return f"[{self.target}] {counts or 'copy'}{times}\n" + textwrap.indent("\n".join(lines), "    ")
 
 
 class Output(NamedTuple):
@@ -49,6 +58,7 @@ class Plan:
 
     name: str
     kernels: list[KernelPlan]
+    calls: list[str]
     breaks: list[Break]
     outputs: list[Output]
     not_replayed: str | None
@@ -59,6 +69,7 @@ class Plan:
         )
         lines = [f"{self.name}: {', '.join(counts)} -> {', '.join(map(str, self.outputs)) or 'no arrays'}"]
         lines += [f"kernel {number} {kernel}" for number, kernel in enumerate(self.kernels, 1)]
+        lines += [f"library call: {name}" + f" x{n}" * (n > 1) for name, n in Counter(self.calls).items()]
         lines += [f"break at {each}" for each in self.breaks]
         lines.append(f"not replayed: {self.not_replayed}" if self.not_replayed else "later calls replay the kernels")
         return "\n".join(lines)
@@ -67,13 +78,19 @@ class Plan:
 
 
 def describe(name: str, outcome: Outcome, target: Target) -> Plan:
-    kernels = [
-        KernelPlan(*target.describe(kernel), kernel.body.operations(), list(kernel.cuts))
-        for program in outcome.programs
-        for kernel in program.kernels
-    ]
+    runs: dict[Composite, list[Kernel]] = defaultdict(list)
+    for program in outcome.programs:
+        for kernel in program.kernels:
+            runs[kernel.body].append(kernel)
+    kernels = []
+    for body, launches in runs.items():
+        largest = max(launches, key=lambda kernel: math.prod(kernel.shape))
+        cuts = list(dict.fromkeys(cut for kernel in launches for cut in kernel.cuts))
+        kernels.append(KernelPlan(*target.describe(largest), body.operations(), cuts, len(launches)))
+    made = (call.function for program in outcome.programs for call in program.calls)
+    calls = [function.value for function in made if function is not Library.CHECK]
     arrays = [part for part in trees.walk(outcome.result) if isinstance(part, np.ndarray | np.generic)]
-    return Plan(name, kernels, outcome.breaks, [Output(x.shape, x.dtype) for x in arrays], outcome.obstacle)
+    return Plan(name, kernels, calls, outcome.breaks, [Output(x.shape, x.dtype) for x in arrays], outcome.obstacle)
 
 
 def rehearsal_copy(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:

@@ -18,7 +18,7 @@ from fuseops import targets, ufuncs
 from fuseops.dispatch import Dispatcher
 from fuseops.explain import Plan, describe, rehearsal_copy
 from fuseops.trace.calls import Inlined
-from fuseops.trace.entry import Outcome, call_plainly, trace_call
+from fuseops.trace.entry import Setting, call_plainly, trace_call
 
 Result = TypeVar("Result")
 TargetName: TypeAlias = Literal["auto", "cpu", "vectorize", "cuda"]
@@ -38,17 +38,15 @@ class Fused(Inlined, Generic[Result]):
         functools.update_wrapper(self, function, updated=())
         self._options = target, strict, stabilize
         self._target = targets.find(target)
-        self._takes_out = not _has_own_out(function)
-        plain = None if strict else functools.partial(call_plainly, function, takes_out=self._takes_out)
-        Dispatcher(functools.partial(self._trace, strict), plain, functools.partial(setattr, self, "__call__"))
-
-    def _trace(self, strict: bool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Outcome:
+        self.takes_out = not _has_own_out(function)
         compiler = functools.partial(targets.compile_graph, self._target)
-        return trace_call(self.__wrapped__, args, kwargs, compiler, strict, self._takes_out)
+        self._setting = setting = Setting(function, compiler, strict, self.takes_out, set())
+        plain = None if strict else functools.partial(call_plainly, function, takes_out=self.takes_out)
+        Dispatcher(lambda *call: trace_call(setting, *call), plain, functools.partial(setattr, self, "__call__"))
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Plan:
         """Run the function on copies of the arguments, and report its kernels and breaks. The plan prints well."""
-        outcome = self._trace(False, *rehearsal_copy(args, kwargs))
+        outcome = trace_call(self._setting._replace(strict=False), *rehearsal_copy(args, kwargs))
         return describe(getattr(self, "__qualname__", repr(self.__wrapped__)), outcome, self._target)
 
     def as_ufunc(self, dtypes: Sequence[DTypeLike | tuple[DTypeLike, ...]] = ("float32", "float64")) -> np.ufunc:

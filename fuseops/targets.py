@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from fuseops.cpu import jobs, launcher, vectorize
-from fuseops.cpu.launcher import Launch
+from fuseops.cpu import jobs, launcher, library, vectorize
 from fuseops.errors import FusionError
 from fuseops.fusion.kernel import Kernel
-from fuseops.fusion.program import Destinations, Program, plan
-from fuseops.graph.node import Graph
+from fuseops.fusion.planner import Request, plan
+from fuseops.fusion.program import Call, Launch, Program, Step
 
 PLANS = 512
 """Plans that are kept. One that is dropped is planned again, from kernels that stay compiled."""
@@ -21,6 +20,7 @@ class Target(NamedTuple):
     name: str
     compile: Callable[[Program], Launch]
     scales: bool  # whether one launch can serve every size
+    compile_call: Callable[[Program, Call], Step] = library.compile_call
 
     def describe(self, kernel: Kernel) -> tuple[str, str]:
         """The name of the target that runs the kernel, and its source there."""
@@ -42,24 +42,6 @@ def find(name: str) -> Target:
 
 
 @functools.lru_cache(maxsize=PLANS)
-def compile_graph(target: Target, graph: Graph, destinations: Destinations, any_size: bool) -> tuple[Program, Launch]:
-    program = plan(graph, destinations, any_size and target.scales)
-    launch = target.compile(program)
-    if not destinations:
-        return program, launch
-
-    buffered = functools.cache(lambda: target.compile(plan(graph, (), any_size and target.scales)))
-
-    def launch_or_copy(*inputs: Any) -> tuple[Any, ...] | None:
-        """Where a destination overlaps an input, compute into new buffers first."""
-        results = launch(*inputs)
-        if results is not None:
-            return results
-        results = buffered()(*inputs)
-        if results is None or not all(inputs[slot].flags.writeable for _, slot in destinations):
-            return None
-        for position, slot in destinations:
-            inputs[slot][...] = results[position]
-        return results[: program.results]
-
-    return program, launch_or_copy
+def compile_graph(target: Target, request: Request) -> tuple[Program, Launch]:
+    program = plan(request._replace(any_size=request.any_size and target.scales))
+    return program, program.around_calls(target.compile, target.compile_call)

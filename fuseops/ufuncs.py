@@ -11,14 +11,15 @@ from numpy.typing import DTypeLike
 
 from fuseops.cpu import vectorize
 from fuseops.errors import FusionError
-from fuseops.graph.node import Form, freeze
+from fuseops.graph.node import Form, Graph, freeze
 from fuseops.scalar.composite import Builder, Composite, Ref
 from fuseops.scalar.half import is_half
 from fuseops.scalar.op import Constant
 from fuseops.scalar.table import CAST
 from fuseops.scalar.value import DType
 from fuseops.trace import trees
-from fuseops.trace.entry import new_tracer
+from fuseops.trace.budget import Budget
+from fuseops.trace.entry import Setting
 from fuseops.trace.proxies import Lazy
 
 _SHAPE = (2,)
@@ -53,8 +54,12 @@ def _refuse(*plan: Any) -> Any:
     raise FusionError("as_ufunc needs a function that computes its result without needing any array's values")
 
 
+def _moves_elements(graph: Graph) -> bool:
+    return any(form in (Form.VIEW, Form.UPDATE, Form.CALL, Form.ADDRESS) for form, *_ in graph.rows)
+
+
 def _body(function: Callable[..., Any], dtypes: tuple[DType, ...]) -> Composite:
-    tracer = new_tracer(function, _refuse, strict=True)
+    tracer = Setting(function, _refuse, True, False, set()).new_tracer(Budget())
     try:
         args = [tracer.wrap(np.ones(_SHAPE, dtype)) for dtype in dtypes]
         result = tracer.call(tracer.wrap(function), tuple(args))
@@ -62,15 +67,17 @@ def _body(function: Callable[..., Any], dtypes: tuple[DType, ...]) -> Composite:
             raise FusionError(
                 f"as_ufunc needs a function that returns one array, not {type(trees.sample(result)).__name__}"
             )
-        if tracer.awaits_check:
+        if tracer.pending.checks:
             raise FusionError(
                 "a ufunc cannot check an integer exponent's sign: cast it to a float or an unsigned dtype"
             )
+        if any(arg.proxy_node.form is not Form.ARRAY for arg in args):
+            raise FusionError("as_ufunc needs a function that does not write to its arguments")
         graph, inputs = freeze([result.proxy_node], [arg.proxy_node for arg in args])
     finally:
         tracer.close()
     captured = [node for node in inputs[len(args) :] if node.shape]
-    if not tracer.any_size or captured or result.proxy_layout.shape != _SHAPE:
+    if not tracer.any_size or captured or result.proxy_layout.shape != _SHAPE or _moves_elements(graph):
         raise FusionError("as_ufunc needs an elementwise function: one that uses no shapes, views or captured arrays")
     if any(map(is_half, (*dtypes, result.dtype))):
         raise FusionError("Numba's ufuncs cannot take or return float16: cast to float32, or call the fused function")
@@ -78,7 +85,9 @@ def _body(function: Callable[..., Any], dtypes: tuple[DType, ...]) -> Composite:
     builder = Builder()
     refs: list[Ref] = [builder.input(dtype) for dtype in dtypes]
     for form, detail, operands, dtype, _ in graph.rows[len(args) :]:
-        if form is Form.MAP:
+        if form is Form.STORE:
+            refs.append(refs[operands[0]])
+        elif form is Form.MAP:
             refs.append(builder.step(detail, [refs[operand] for operand in operands], dtype))
         else:
             refs.append(

@@ -49,7 +49,26 @@ def agrees(function, *args, kernels=None, rtol=0, atol=0, target="cpu"):
         same(fused(*args), want, rtol, atol)
         same(fused(*args), want, rtol, atol)
         if kernels is not None:
-            assert len(fused.explain(*args).kernels) == kernels
+            assert launches(fused.explain(*args)) == kernels
+    return fused
+
+
+def launches(plan):
+    return sum(kernel.launches for kernel in plan.kernels)
+
+
+def does_the_same(function, *args, kernels=None, rtol=0, atol=0, target="cpu"):
+    """Like `agrees`, on copies of the arguments, which must end up as NumPy leaves them. Memory order counts too."""
+    fused = fuseops.fuse(function, strict=True, target=target)
+    with np.errstate(all="ignore"):
+        for _ in range(2):
+            mine, theirs = copy.deepcopy(args), copy.deepcopy(args)
+            got, want = fused(*mine), function(*theirs)
+            same((got, mine), (want, theirs), rtol, atol)
+            if type(want) is np.ndarray and want.size:
+                assert got.squeeze().strides == want.squeeze().strides
+        if kernels is not None:
+            assert launches(fused.explain(*args)) == kernels
     return fused
 
 

@@ -239,7 +239,7 @@ def test_explain_copies_around_what_has_no_deep_copy():
             self.w -= g
 
     model = Model()
-    assert model.step.explain(np.ones(4)).breaks and (model.w == 1).all() and model.step == model.step
+    assert model.step.explain(np.ones(4)).kernels and (model.w == 1).all() and model.step == model.step
 
 
 class Base:

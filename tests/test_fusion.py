@@ -4,7 +4,7 @@ from collections import namedtuple
 
 import numpy as np
 import pytest
-from support import LARGE, agrees, peak_bytes, same, values
+from support import LARGE, agrees, launches, peak_bytes, same, values
 
 import fuseops
 
@@ -93,8 +93,13 @@ def test_a_long_chain_is_cut_into_kernels_that_share_code_and_buffers():
     before, x = fuseops.cache_info().compiled, values(50_000)
     fused = agrees(chain, x)
     assert fuseops.cache_info().compiled - before <= 4
-    assert "too large" in fused.explain(x).kernels[0].cuts[0]
+    assert "long loop" in fused.explain(x).kernels[0].cuts[0]
     assert peak_bytes(fused, x) < 3.5 * x.nbytes
+
+
+def test_a_formula_too_large_for_one_kernel_is_cut():
+    fused = agrees(eval("lambda x: " + "np.sin(" * 50 + "x" + ")" * 50), values(5000), rtol=1e-13, kernels=2)
+    assert "too large" in fused.explain(values(5000)).kernels[0].cuts[0]
 
 
 @pytest.mark.parametrize("target", ["cpu", "vectorize"])
@@ -108,7 +113,7 @@ def test_an_iterated_stencil_does_not_blow_up():
             u = (u[2:] + u[:-2]) * 0.5
         return u
 
-    assert len(agrees(smooth, values(500)).explain(values(500)).kernels) <= 40
+    assert launches(agrees(smooth, values(500)).explain(values(500))) <= 40
 
 
 @pytest.mark.parametrize("target", ["cpu", "vectorize"])
@@ -140,5 +145,5 @@ def test_explain_leaves_its_arguments_alone():
         state["w"][0] = 5
 
     x, log, state = values(4, 6)[:, ::2], [], {"w": np.zeros(3), "stream": (n for n in ())}
-    assert len(fuseops.fuse(change).explain(x, log, state).breaks) == 2
+    assert len(fuseops.fuse(change).explain(x, log, state).kernels) == 2
     same((x, log, state["w"]), (values(4, 6)[:, ::2], [], np.zeros(3)))

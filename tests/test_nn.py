@@ -3,7 +3,7 @@
 import mpmath
 import numpy as np
 import pytest
-from support import peak_bytes, same, values
+from support import launches, peak_bytes, same, values
 
 import fuseops
 from fuseops import nn
@@ -75,7 +75,7 @@ def test_each_is_one_kernel_and_fuses_with_its_neighbours():
     ]:
         fused = fuseops.fuse(function, strict=True)
         same(fused(), function(), rtol=1e-5, atol=1e-6)
-        assert len(fused.explain().kernels) == 1 and fused.explain().not_replayed is None
+        assert launches(fused.explain()) == 1 and fused.explain().not_replayed is None
     for function, kernels in [
         (lambda: nn.softmax_nll(x, labels, bias), 1),
         (lambda: nn.softmax_nll(x.T, np.zeros(100, int)), 1),
@@ -83,7 +83,7 @@ def test_each_is_one_kernel_and_fuses_with_its_neighbours():
         (lambda: nn.softmax_cross_entropy(x, labels), 2),
         (lambda: (nn.softmax_cross_entropy(x, labels), nn.softmax(x)), 2),
     ]:
-        assert len(fuseops.fuse(function).explain().kernels) == kernels
+        assert launches(fuseops.fuse(function).explain()) == kernels
 
 
 def test_cross_entropy_stores_no_probabilities():

@@ -49,5 +49,5 @@ def test_the_benchmark_checks_and_reports(tmp_path):
     files = ["--json", tmp_path / "times.json", "--plot", tmp_path / "leads.png"]
     report = run("bench", "--cases", cases, "--contenders", "fuseops", "numpy", *files)
     times = json.loads((tmp_path / "times.json").read_text())
-    assert len(times) == 15 and all(timing["seconds"] > 0 for row in times.values() for timing in row.values())
+    assert len(times) == 19 and all(timing["seconds"] > 0 for row in times.values() for timing in row.values())
     assert "geometric mean" in report and (tmp_path / "leads.png").read_bytes().startswith(b"\x89PNG")

@@ -5,7 +5,7 @@ import warnings
 
 import numpy as np
 import pytest
-from support import agrees, peak_bytes, same, values
+from support import agrees, launches, peak_bytes, same, values
 
 import fuseops
 
@@ -40,7 +40,7 @@ def test_every_shape_and_layout(shape, axis):
     fused = fuseops.fuse(statistics, strict=True)
     for x in layouts(whole_numbers(*shape, dtype="f4")):
         same(fused(x), statistics(x))
-    assert len(fused.explain(x).kernels) == 1
+    assert launches(fused.explain(x)) == 1
 
 
 @pytest.mark.parametrize("dtype", ["?", "i1", "u2", "i8", "f8"])

@@ -48,6 +48,21 @@ def deal(code: Code, job: Job, frame: Frame, shares: Number, threads: Number) ->
         code.store(share.end, 0, tiles * (thread + 1) // threads)
 
 
+def _run_chain(code: Code, job: Job, frame: Frame, tile: Value, cursors: Value) -> None:
+    columns = smaller(job.tile_columns, job.columns * frame.scale - tile * job.tile_columns)
+    with code.count(0, job.link_count) as number:
+        link = fetch(code, Job, job.links, number)
+        with code.count(0, link.operand_count) as index:
+            operand, cursor = (
+                fetch(code, Operand, link.operands, index),
+                fields(Cursor, cursors + index * size_of(Cursor)),
+            )
+            start = code.load(frame.slots, operand.slot * 8) + operand.offset
+            code.store(cursor.address, 0, start + tile * job.tile_columns * operand.column_stride)
+            code.store(cursor.column_stride, 0, operand.column_stride)
+        code.invoke(link.kernel, cursors, 1, columns, 0, cursors)
+
+
 def work(
     code: Code, job_address: Value, frame_address: Value, shares: Value, threads: Value, me: Value, memory: Value
 ) -> None:
@@ -55,7 +70,7 @@ def work(
     job, frame = fetch(code, Job, job_address), fetch(code, Frame, frame_address)
     scratch = memory + 63 & -64
     position = code.stack(job.axis_count * 8)
-    cursors = code.stack(job.operand_count * size_of(Cursor))
+    cursors = code.stack(job.most_operands * size_of(Cursor))
     staged = code.stack(job.operand_count * size_of(_Staged))
     addresses = code.stack(job.operand_count * 8)
     with code.count(0, job.operand_count) as index:
@@ -119,6 +134,10 @@ def work(
         share = fields(Share, shares + select(turn < threads, turn, turn - threads) * SHARE_BYTES)
         tile = code.variable(code.atomic("add", share.next, 1))
         with code.repeat(lambda: tile.value < code.load(share.end)):
-            run(tile.value)
+            with code.branch(job.link_count == 0) as (alone, chain):
+                with alone:
+                    run(tile.value)
+                with chain:
+                    _run_chain(code, job, frame, tile.value, cursors)
             tile.value = code.atomic("add", share.next, 1)
     code.finish()

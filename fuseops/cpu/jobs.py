@@ -37,7 +37,10 @@ class Job(NamedTuple):
     staged_bytes: Word  # the scratch memory of the movers, which that of the kernel follows
     scratch_bytes: Word  # with room to align it
     picoseconds: Word
-    stored_bytes: Word
+    stored_bytes: Word  # 0 if the stores go to lines that the loads have brought into the cache
+    most_operands: Word
+    links: Word = 0  # the jobs of a chain, which share this one's tiles
+    link_count: Word = 0
 
 
 class Operand(NamedTuple):
@@ -90,7 +93,7 @@ def write_job(tiling: Tiling, tables: Tables, scale: int) -> Job:
         place = access.slot, access.window.offset, steps, row_stride, column_stride, tiling.strides[index][axes[-1]]
         operands.append(Operand(*place, gather, scatter, start, pitch))
     size = math.prod(kernel.shape) // scale
-    written = zip(kernel.stores, tiling.levels[len(kernel.loads) :], strict=True)
+    written = [] if kernel.in_place else zip(kernel.stores, tiling.levels[len(kernel.loads) :], strict=True)
     return Job(
         kernel=compile_nest(tiling.nest),
         operands=tables.records(operands),
@@ -112,6 +115,7 @@ def write_job(tiling: Tiling, tables: Tables, scale: int) -> Job:
         scratch_bytes=scratch + tiling.nest.scratch_bytes(tiling.plan, rows, columns) + 64,
         picoseconds=size * tiling.element_ps,
         stored_bytes=size * sum(store.dtype.itemsize for store, level in written if level is Level.ELEMENT),
+        most_operands=len(operands),
     )
 
 

@@ -6,26 +6,24 @@ One routine serves every program, from tables. It is a Python builtin, so a call
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from fuseops.cpu import buffers, capi, driver, jit, threads, tuning
+from fuseops.cpu.chains import write_jobs
 from fuseops.cpu.code import Code
 from fuseops.cpu.driver import Frame
-from fuseops.cpu.jobs import Job, write_job
+from fuseops.cpu.jobs import Job
 from fuseops.cpu.records import Tables, Word, fetch, fields, size_of
 from fuseops.cpu.strategy import tilings
 from fuseops.cpu.tiling import Tiling
 from fuseops.fusion.kernel import IOTA
-from fuseops.fusion.program import Program, Slot
+from fuseops.fusion.program import Launch, Program, Slot
 from fuseops.graph.layout import Layout
 from fuseops.graph.node import POINT
 from fuseops.scalar.value import DType, Operand, Value, select
-
-Launch = Callable[..., tuple[Any, ...] | None]
-"""Takes a program's inputs, and gives its results, or None if an array is not laid out as it was for the plan."""
 
 _NUMBER = -1
 
@@ -46,7 +44,6 @@ class _Apart(NamedTuple):
 
     written: Word
     other: Word
-    may_coincide: Word
 
 
 class _Header(NamedTuple):
@@ -77,19 +74,18 @@ def compile_program(program: Program) -> Launch:
 def prepare(program: Program, steps: Sequence[Tiling]) -> Launch:
     """A function that checks and allocates for `program`, and runs `steps`."""
     tables, scale = Tables(), program.scale or 1
-    written = program.written()
 
     def describe(index: int, slot: Slot) -> _Slot:
         shape, strides, _ = slot.layout
         scaled = bool(program.scale and shape)
         low, high = (0, slot.dtype.itemsize) if scaled else slot.layout.span(slot.dtype.itemsize)
-        flags = capi.C_CONTIGUOUS * scaled | capi.WRITEABLE * (index in written)
+        flags = capi.C_CONTIGUOUS * scaled | capi.WRITEABLE * (index in program.written)
         ndim = _NUMBER if slot.is_number else len(shape)
         return _Slot(
             tables.object(slot.dtype), ndim, tables.words(shape), tables.words(strides), flags, scaled, low, high
         )
 
-    jobs = [write_job(tiling, tables, scale) for tiling in steps]
+    jobs = write_jobs(steps, tables, scale)
     scratch = max((job.scratch_bytes for job in jobs), default=0)
     on_heap = [Slot(np.dtype(f"V{scratch}"), POINT)] if scratch > tuning.STACK_BYTES else []
     slots = [describe(index, slot) for index, slot in enumerate((*program.inputs, *program.buffers, *on_heap))]
@@ -208,15 +204,14 @@ def _read_inputs(code: Code, header: _Header, args: Value, addresses: Value) -> 
 
 
 def _check_overlap(code: Code, header: _Header, addresses: Value, scale: Value) -> None:
-    def span(index: Value) -> tuple[Value, Value, Value]:
+    def span(index: Value) -> tuple[Value, Value]:
         slot, start = fetch(code, _Slot, header.slots, index), code.load(addresses, index * 8)
-        return start, start + slot.low, start + slot.high * select(slot.scaled != 0, scale, 1)
+        return start + slot.low, start + slot.high * select(slot.scaled != 0, scale, 1)
 
     with code.count(0, header.apart_count) as index:
         pair = fetch(code, _Apart, header.apart, index)
-        (start, low, high), (other_start, other_low, other_high) = span(pair.written), span(pair.other)
-        harmless = (pair.may_coincide != 0) & (start == other_start)
-        _refuse_if(code, (low < other_high) & (other_low < high) & ~harmless)
+        (low, high), (other_low, other_high) = span(pair.written), span(pair.other)
+        _refuse_if(code, (low < other_high) & (other_low < high))
 
 
 def _allocate(code: Code, header: _Header, addresses: Value, shape: Value, scale: Value) -> Value:

@@ -38,11 +38,11 @@ class Level(Enum):
 class Load(NamedTuple):
     level: Level
     dtype: DType
-    is_iota: bool
+    is_address: bool
 
 
 class Cursor(NamedTuple):
-    """Where a kernel finds an operand. An iota's address is its first value, and only it uses the column stride."""
+    """Where a kernel finds an operand. Only a load of addresses uses the column stride."""
 
     address: Word
     row_stride: Word
@@ -139,8 +139,8 @@ class Tile:
 
     def prefetch_loads(self, row: Value, lanes: Lanes, ahead: int = 0) -> None:
         """Ask for the inputs at these columns of a row, or `ahead` bytes further on."""
-        for index, (level, dtype, is_iota) in enumerate(self.nest.loads):
-            if level is Level.ELEMENT and not is_iota:
+        for index, (level, dtype, is_address) in enumerate(self.nest.loads):
+            if level is Level.ELEMENT and not is_address:
                 at = self.address(index, row) + lanes.column * dtype.itemsize + ahead
                 self.code.prefetch(at, lanes.width * dtype.itemsize, write=False)
 
@@ -157,13 +157,16 @@ class Tile:
         return cursor.address + row * cursor.row_stride
 
     def load(self, index: int, row: Operand, lanes: Lanes) -> Value:
-        level, dtype, is_iota = self.nest.loads[index]
+        level, dtype, is_address = self.nest.loads[index]
         column, count, mask = lanes if level.by_column else self.point
-        if not is_iota:
+        if not is_address:
             return self.code.load(self.address(index, row), column * dtype.itemsize, dtype, count, mask)
         step = self.cursors[index].column_stride
         first = (self.address(index, row) + column * step).astype(dtype)
-        return first if count == 1 else first + self.code.vector(range(count), dtype) * step.astype(dtype)
+        if count == 1:
+            return first
+        found = first + self.code.vector(range(count), dtype) * step.astype(dtype)
+        return found if mask is None else select(mask, found, first)  # a gather reads in every lane
 
     def hoist(self, known: Values, level: Level, row: Operand, lanes: Lanes) -> Values:
         """Add the loads of one level, and what follows from them without a sweep."""

@@ -7,7 +7,7 @@ import math
 from fuseops.cpu import jit, movers, tuning
 from fuseops.cpu.nest import MAX_LANES
 from fuseops.cpu.tiling import Tiling, best_row_axis, for_map, whole_vectors
-from fuseops.fusion.kernel import IOTA, Kernel
+from fuseops.fusion.kernel import Kernel
 from fuseops.fusion.split import NewBuffer, split
 
 
@@ -42,8 +42,10 @@ def _rows_to_join(tiling: Tiling) -> int:
 
 def _adjacent_bytes(kernel: Kernel, axis: int) -> int:
     """How much of what the sweeps touch lies element after element along an axis."""
-    arrays = [access for access in (*kernel.loads, *kernel.stores) if access.slot != IOTA and kernel.varies(access)]
-    return sum(window.reach * dtype.itemsize for _, dtype, window in arrays if window.strides[axis] == dtype.itemsize)
+    arrays = [access for access in (*kernel.loads, *kernel.stores) if not access.address and kernel.varies(access)]
+    return sum(
+        window.reach * dtype.itemsize for _, dtype, window, _ in arrays if window.strides[axis] == dtype.itemsize
+    )
 
 
 def _for_reduction(kernel: Kernel) -> Tiling:

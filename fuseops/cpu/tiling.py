@@ -7,7 +7,7 @@ from functools import cached_property
 
 from fuseops.cpu import jit, movers, tuning
 from fuseops.cpu.nest import MAX_LANES, Level, Load, Nest
-from fuseops.fusion.kernel import IOTA, Kernel
+from fuseops.fusion.kernel import Kernel
 from fuseops.fusion.sweeps import RowPlan
 
 
@@ -49,7 +49,7 @@ class Tiling:
 
     def _needs_staging(self, index: int) -> bool:
         size = self.sizes[index]
-        if not self.levels[index].by_column or self.accesses[index].slot == IOTA:
+        if not self.levels[index].by_column or self.accesses[index].address:
             return False
         if self.packed:
             return self.steps[index] != (size * self.columns, size)
@@ -57,7 +57,7 @@ class Tiling:
 
     @property
     def nest(self) -> Nest:
-        loads = tuple(Load(self.levels[i], load.dtype, load.slot == IOTA) for i, load in enumerate(self.kernel.loads))
+        loads = tuple(Load(self.levels[i], load.dtype, load.address) for i, load in enumerate(self.kernel.loads))
         return Nest(self.kernel.body, loads, tuple(self.levels[len(loads) :]), self.across, self.keeps)
 
     @cached_property
@@ -107,8 +107,8 @@ def whole_vectors(elements: int) -> int:
 
 def best_row_axis(kernel: Kernel, axes: range, column_axis: int) -> tuple[int, bool]:
     """The best of `axes` for a tile's rows, and whether that is because some load is transposed."""
-    for slot, dtype, window in kernel.loads if axes else ():
-        if slot != IOTA and abs(window.strides[column_axis]) > dtype.itemsize * max(movers.SHUFFLED_STEPS):
+    for _, dtype, window, address in kernel.loads if axes else ():
+        if not address and abs(window.strides[column_axis]) > dtype.itemsize * max(movers.SHUFFLED_STEPS):
             for axis in axes:
                 if window.strides[axis] == dtype.itemsize:
                     return axis, True
@@ -133,7 +133,7 @@ def for_map(kernel: Kernel) -> Tiling:
     row_axis, transposes = best_row_axis(kernel, range(column_axis), column_axis)
     plain = Tiling(kernel, row_axis, column_axis)
     is_short = plain.rows > 1 and plain.columns <= tuning.PACKED_ROW_VECTORS * plain.lanes
-    if is_short and all(load.slot != IOTA for load in kernel.loads):
+    if is_short and not any(load.address for load in kernel.loads):
         packed = Tiling(kernel, row_axis, column_axis, packed=True)
         if _row_cost(packed) < _row_cost(plain):
             return packed.sized(packed.tile_elements // packed.columns, packed.columns)

@@ -11,6 +11,9 @@ PS_PER_TILE = 2_500_000
 MIN_TILE = 2048
 """Elements. A tile's two masked steps are lost in this many."""
 
+CHAIN_BYTES = 24 << 10
+"""What one link of a chain reads and writes in a tile. It is then in the first-level cache for the next link."""
+
 INTERLEAVE = 2
 """Vectors in flight in the main loop. A polynomial is one long chain, which alone leaves the units idle."""
 LIGHT_SWEEP, HEAVY_SWEEP = 10, range(30, 300)

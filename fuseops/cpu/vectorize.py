@@ -5,17 +5,14 @@ from __future__ import annotations
 import ctypes
 import functools
 import operator
-from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fuseops.cpu import capi, jit, launcher, movers
 from fuseops.cpu.code import Code
-from fuseops.cpu.launcher import Launch
-from fuseops.fusion.kernel import IOTA, Access, Kernel
-from fuseops.fusion.program import Program, Slot
+from fuseops.cpu.library import operand
+from fuseops.fusion.kernel import Kernel
+from fuseops.fusion.program import Launch, Program, Step
 from fuseops.scalar.composite import Composite
 from fuseops.scalar.half import is_half
 from fuseops.scalar.value import DType, Value, select, smaller
@@ -81,59 +78,25 @@ def _guard_loop(
 
 
 def takes(kernel: Kernel) -> bool:
-    """Whether a kernel is elementwise in its loads, and Numba has their types. Any other runs as a loop nest."""
-    if any(is_half(access.dtype) for access in (*kernel.loads, *kernel.stores)):
+    """Whether a kernel is a map in Numba's types whose outputs may be stored in turn. Any other is a loop nest."""
+    if any(access.address or is_half(access.dtype) for access in (*kernel.loads, *kernel.stores)):
         return False
-    return not kernel.inner and bool(kernel.loads) and all(load.slot != IOTA for load in kernel.loads)
+    return bool(kernel.loads) and not kernel.inner and not (kernel.in_place and len(kernel.stores) > 1)
 
 
 def compile_program(program: Program) -> Launch:
     allocate = launcher.prepare(program._replace(results=len(program.buffers)), ())
-    steps = [_step((*program.inputs, *program.buffers), kernel) for kernel in program.kernels]
-
-    def launch(*inputs: Any) -> tuple[Any, ...] | None:
-        buffers = allocate(*inputs)
-        if buffers is None:
-            return None
-        for step in steps:
-            step(*inputs, *buffers)
-        return buffers[: program.results]
-
-    return launch
+    return program.in_steps(allocate, [_step(program, kernel) for kernel in program.kernels])
 
 
-def _step(slots: tuple[Slot, ...], kernel: Kernel) -> Callable[..., object]:
-    """A function of every slot's value that runs the kernel."""
+def _step(program: Program, kernel: Kernel) -> Step:
     if not takes(kernel):
-        return _loop_nest(slots, kernel)
+        return program.step_of([kernel], launcher.compile_program)
     calls = [
-        (compile_ufunc(kernel.body.only(index)), [_operand(slots, access) for access in (*kernel.loads, store)])
+        (compile_ufunc(kernel.body.only(index)), [operand(program, access) for access in (*kernel.loads, store)])
         for index, store in enumerate(kernel.stores)
     ]
-    return lambda *values: [ufunc(*[operand(values) for operand in operands]) for ufunc, operands in calls]
-
-
-def _loop_nest(slots: tuple[Slot, ...], kernel: Kernel) -> Callable[..., object]:
-    used = list(dict.fromkeys(access.slot for access in (*kernel.loads, *kernel.stores) if access.slot != IOTA))
-    renumbered = {IOTA: IOTA} | {slot: index for index, slot in enumerate(used)}
-    loads, stores = (tuple(a._replace(slot=renumbered[a.slot]) for a in each) for each in (kernel.loads, kernel.stores))
-    program = Program(tuple(slots[slot] for slot in used), (), 0, (kernel._replace(loads=loads, stores=stores),))
-    launch = launcher.compile_program(program)
-
-    def step(*values: Any) -> None:
-        ran = launch(*[values[slot] for slot in used])
-        assert ran is not None, "the whole program's checks cover this kernel's"
-
-    return step
-
-
-def _operand(slots: Sequence[Slot], access: Access) -> Callable[[Sequence[Any]], NDArray[Any]]:
-    index, dtype, window = access
-    if slots[index].is_number:
-        return lambda values: np.array(values[index], dtype)
-    if slots[index].layout.is_contiguous(dtype.itemsize):
-        return lambda values: np.ndarray(window.shape, dtype, values[index], window.offset, window.strides)
-    return lambda values: window.at(values[index].ctypes.data, dtype)
+    return lambda values: [ufunc(*[find(values) for find in operands]) for ufunc, operands in calls]
 
 
 def source(kernel: Kernel) -> str:

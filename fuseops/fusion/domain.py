@@ -61,7 +61,7 @@ def row_homes(nodes: list[Node]) -> dict[Node, Home]:
             )
             domain = Domain(outer.shape, folded.shape, adjacent)
             homes[node] = domain, Layout(domain.shape, outer.strides + (0,) * len(folded.shape))
-        elif node.form is Form.MAP:
+        elif node.form is Form.MAP or node.form is Form.STORE:
             found = [home for arg in node.args if arg.base in homes and (home := _inherit(node, arg, homes[arg.base]))]
             if found:
                 homes[node] = found[0]

@@ -28,6 +28,10 @@ class Group:
     loaded: dict[Use, None] = field(default_factory=dict)
     cuts: dict[Node, str] = field(default_factory=dict)
     cost: int = 0
+    versions: dict[Node, None] = field(default_factory=dict)
+    """The new versions of arrays, of which it stores some pieces."""
+    call: Node | None = None
+    """What a library does for this group, in place of a kernel."""
 
     @property
     def full(self) -> bool:
@@ -37,6 +41,21 @@ class Group:
     def sweeps_memory(self) -> bool:
         rank = len(self.domain.outer)
         return any(node.form is not Form.IOTA and any(window.strides[rank:]) for node, window in self.loaded)
+
+    @property
+    def awaited(self) -> list[Node]:
+        """The values that must be in memory before it runs."""
+        loaded = [node.args[0] if node.form is Form.ADDRESS else node for node, _ in self.loaded]
+        return loaded + [version.args[0] for version in self.versions]
+
+    def stores_last(self, store: Use) -> bool:
+        """Whether every load of an element comes before this store of it, however a target orders the sweeps."""
+        if not self.domain.inner:
+            return True
+        stages: dict[Use, int] = {}
+        for use, reads in reversed(self.computed.items()):
+            stages[use] = max(stages.get(read, 0) for read in reads) + (use[0].form is Form.REDUCE)
+        return not self.domain.is_per_row(store[1]) and stages[store] == max(stages.values())
 
     def joined(self, later: Group) -> Group:
         """This group and a later one over the same rows. If that is a map, its values become those of a row."""
@@ -49,7 +68,8 @@ class Group:
         computed = {use: reads for use, reads in new.items() if use not in self.computed} | self.computed
         loaded = {use: None for use in (*map(move, later.loaded), *self.loaded) if use not in computed}
         stores = [*map(move, later.stores), *self.stores]
-        return Group(self.depth, self.domain, stores, computed, loaded, self.cuts | later.cuts, self.cost + later.cost)
+        cuts, versions = self.cuts | later.cuts, self.versions | later.versions
+        return Group(self.depth, self.domain, stores, computed, loaded, cuts, self.cost + later.cost, versions)
 
 
 def share_sweeps(groups: list[Group], outputs: set[Node]) -> list[Group]:
@@ -60,22 +80,26 @@ def share_sweeps(groups: list[Group], outputs: set[Node]) -> list[Group]:
     for group in sorted(groups, key=lambda group: (-group.depth, not group.domain.inner)):
         place = hosts.get(group.domain.outer, -1)
         both = kept[place].joined(group) if place >= 0 and _agree(kept[place], group) else None
-        if both and not both.full and all(producers.get(node, -1) < place for node, _ in both.loaded):
+        if both and not both.full and all(producers.get(node, -1) < place for node in both.awaited):
             kept[place] = both
         else:
             place = len(kept)
             kept.append(group)
             hosts |= {group.domain.outer: place} if group.domain.inner else {}
-        producers.update((node, place) for node, _ in group.stores)
+        for node in (*(node for node, _ in group.stores), *group.versions):
+            producers[node] = max(place, producers.get(node, -1))
 
-    needed = outputs | {node for group in kept for node, _ in group.loaded}
+    needed = outputs | {node for group in kept for node in group.awaited}
+    needed |= {piece for group in kept for version in group.versions for piece in version.args}
     for group in kept:
-        group.stores = [(node, window) for node, window in group.stores if node in needed]
+        group.stores = [(node, window) for node, window in group.stores if node in needed or group.call]
         group.cuts = {node: cut for node, cut in group.cuts.items() if node in needed}
     return kept
 
 
 def _agree(host: Group, group: Group) -> bool:
+    if group.call or any(node.form is Form.STORE for node, _ in group.loaded):  # a loop's rounds stay apart
+        return False
     if not group.domain.inner:
         return group.cost <= MAX_ROW_COST
     same_walk = group.domain == host.domain or not (group.sweeps_memory and host.sweeps_memory)

@@ -11,15 +11,16 @@ from fuseops.scalar.reduction import Reduction
 from fuseops.scalar.value import DType
 
 IOTA = -1
-"""The slot whose elements are their own offsets."""
+"""The slot at address 0, so that the addresses of its elements are their offsets."""
 
 
 class Access(NamedTuple):
-    """The window on a slot that a kernel's loops sweep."""
+    """The window on a slot that a kernel's loops sweep. With `address`, a load gives where each element is."""
 
     slot: int
     dtype: DType
     window: Layout
+    address: bool = False
 
 
 class Kernel(NamedTuple):
@@ -43,9 +44,18 @@ class Kernel(NamedTuple):
         steps = enumerate(self.body.steps, len(self.body.inputs))
         return [position for position, step in steps if isinstance(step.op, Reduction)]
 
+    @property
+    def in_place(self) -> bool:
+        """Whether it stores into a slot that it loads from."""
+        return not {load.slot for load in self.loads}.isdisjoint(store.slot for store in self.stores)
+
     def varies(self, access: Access) -> bool:
         """Whether an access changes along a row."""
         return any(access.window.strides[len(self.shape) - self.inner :])
+
+    def renumbered(self, slots: Mapping[int, int]) -> Kernel:
+        loads, stores = (tuple(a._replace(slot=slots[a.slot]) for a in each) for each in (self.loads, self.stores))
+        return self._replace(loads=loads, stores=stores)
 
     def extract(self, stores: Sequence[tuple[int, Access]], stored: Mapping[int, Access] | None = None) -> Kernel:
         """The kernel, in the same loops, that stores some values. It loads those that are `stored` already."""

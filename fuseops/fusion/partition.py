@@ -13,6 +13,8 @@ from fuseops.fusion.domain import Domain, Home, Use, operands, plain_home, row_h
 from fuseops.fusion.group import Group, share_sweeps
 from fuseops.graph.layout import Layout
 from fuseops.graph.node import Form, Node
+from fuseops.graph.routines import Library, changes
+from fuseops.scalar.memory import EMPTY
 
 CHEAP = 10
 """Work up to this many additions costs less to repeat than to store and load."""
@@ -25,44 +27,99 @@ LONG_ROW = 128
 _User: TypeAlias = tuple[Group, Layout]
 
 
-def partition(nodes: list[Node], outputs: set[Node]) -> list[Group]:
-    """The groups that store `outputs`, in the order in which they run. `nodes` has operands before their users."""
-    work, homes = work_beneath(nodes), row_homes(nodes)
-    uses: dict[Node, dict[_User, None]] = defaultdict(dict)
-    groups: dict[tuple[int, Domain], Group] = {}
+def partition(nodes: list[Node], outputs: set[Node], checks_first: bool = False) -> list[Group]:
+    """The groups that store `outputs`, in the order in which they run. `nodes` has operands before their users.
 
-    def compute(group: Group, node: Node, window: Layout, reads: list[Use] | None) -> None:
+    `checks_first` keeps calls that can fail ahead of the last kernels, so that those may write to the inputs.
+    """
+    state = _Partition(nodes, outputs, checks_first)
+    for node in reversed(nodes):
+        if node.layout.size or node.form is Form.CALL:
+            state.place(node)
+    return share_sweeps([*state.groups.values(), *state.calls], outputs)
+
+
+class _Partition:
+    def __init__(self, nodes: list[Node], outputs: set[Node], checks_first: bool) -> None:
+        self.outputs, self.checks_first = outputs, checks_first
+        self.work, self.homes = work_beneath(nodes), row_homes(nodes)
+        self.uses: dict[Node, dict[_User, None]] = defaultdict(dict)
+        self.needs: dict[Node, tuple[int, str]] = dict.fromkeys(outputs, (0, ""))
+        """What must be in memory as a whole: the least depth for it, and why."""
+        self.groups: dict[tuple[int, Domain], Group] = {}
+        self.calls: list[Group] = []
+
+    def place(self, node: Node) -> None:
+        users = list(self.uses.pop(node, ()))
+        if not users and node not in self.needs:
+            return
+        least, why = self.needs.get(node, (0, ""))
+        before_all = max([least, *(group.depth + 1 for group, _ in users)])
+        if node.form is Form.ADDRESS:
+            self.need(node.args[0], before_all, "is indexed by an array")
+        elif node.form is Form.CALL and node.detail.function is Library.CHECK:
+            self.call(node, 1 if self.checks_first else -1)
+        elif node.form is Form.CALL:
+            self.call(node, max(before_all, self.checks_first and node.detail.function.can_fail))
+        elif node.form is Form.UPDATE:
+            self.begin(node, [self.store(piece, [], before_all) for piece in reversed(node.args[1:])])
+        elif node.op and (node in self.needs or (why := self.inline(node, users))):
+            home = self.store(node, users, before_all if node.form is Form.STORE else least)
+            if node not in self.outputs:
+                home.cuts[node] = f"{_name(node)} is stored: it {why}"
+
+    def need(self, node: Node, depth: int, why: str) -> None:
+        self.needs[node] = max(self.needs.get(node, (0, "")), (depth, why))
+
+    def begin(self, version: Node, homes: list[Group]) -> None:
+        """Note the groups that make a new version of an array, which all come after the one before it."""
+        for home in homes:
+            home.versions[version] = None
+        if version.args[0].op is not EMPTY:
+            self.need(version.args[0], 1 + max(home.depth for home in homes), "is then changed in part")
+
+    def call(self, node: Node, depth: int) -> None:
+        self.calls.append(group := Group(depth, Domain(()), call=node))
+        group.stores += [(node, node.layout)] * (node.detail.function is not Library.CHECK)
+        for arg in node.args[len(changes(node)) :]:
+            group.loaded[arg.base, arg.layout] = None
+            self.need(arg.base, depth + 1, f"is an operand of {node.detail.function.value}")
+        if changes(node):
+            self.begin(node, [group])
+
+    def inline(self, node: Node, users: list[_User]) -> str:
+        """Compute a node in each group that uses it, or else say why it has to be stored."""
+        if cut := _reason_to_store(node, users, self.work[node]):
+            return cut
+        reads = [operands(node, group.domain, window) for group, window in users]
+        if None in reads:
+            return _MISFITS[node.form]
+        for (group, window), each in zip(users, reads, strict=True):
+            self.compute(group, node, window, each)
+        return ""
+
+    def store(self, node: Node, users: list[_User], least: int) -> Group:
+        domain, own = _user_as_home(node, users) or self.homes.get(node) or plain_home(node)
+        depth = max([least, *(group.depth + ((group.domain, window) != (domain, own)) for group, window in users)])
+        while (home := self.groups.setdefault((depth, domain), Group(depth, domain))).full:
+            depth += 1
+        home.stores.append((node, own))
+        self.compute(home, node, own, operands(node, domain, own))
+        return home
+
+    def compute(self, group: Group, node: Node, window: Layout, reads: list[Use] | None) -> None:
         assert node.op and reads is not None
         group.loaded.pop((node, window), None)
         group.computed[node, window] = reads
         group.cost += REDUCTION_COST if node.form is Form.REDUCE else node.op.cost
         for operand, part in reads:
             if operand.form is not Form.CONSTANT:
-                group.loaded[operand, part] = uses[operand][group, part] = None
+                group.loaded[operand, part] = self.uses[operand][group, part] = None
 
-    for node in reversed(nodes):
-        if not node.op or not node.layout.size:
-            continue
-        users, cut = list(uses.pop(node, ())), None
-        if node not in outputs:
-            cut = _reason_to_store(node, users, work[node])
-            reads = [] if cut else [operands(node, group.domain, window) for group, window in users]
-            if None in reads:
-                cut = _MISFITS[node.form]
-            if not cut:
-                for (group, window), each in zip(users, reads, strict=True):
-                    compute(group, node, window, each)
-                continue
 
-        domain, own = _user_as_home(node, users) or homes.get(node) or plain_home(node)
-        depth = max((group.depth + ((group.domain, window) != (domain, own)) for group, window in users), default=0)
-        while (home := groups.setdefault((depth, domain), Group(depth, domain))).full:
-            depth += 1
-        home.stores.append((node, own))
-        compute(home, node, own, operands(node, domain, own))
-        if cut:
-            home.cuts[node] = f"{node.op.name} is stored: it {cut}"
-    return share_sweeps(list(groups.values()), outputs)
+def _name(node: Node) -> str:
+    op = node.args[0].base.op if node.form is Form.STORE else node.op
+    return op.name if op else "a copy"
 
 
 _MISFITS = {
@@ -93,15 +150,17 @@ def work_beneath(nodes: list[Node]) -> dict[Node, int]:
 
 
 def _is_recomputed(operand: Node) -> bool:
-    return operand.form is not Form.REDUCE and 0 not in operand.layout.squeezed().strides
+    return operand.form in (Form.MAP, Form.VIEW) and 0 not in operand.layout.squeezed().strides
 
 
 def _reason_to_store(node: Node, users: list[_User], work: int) -> str | None:
+    if node.form is Form.STORE:
+        return "is carried from one round of a long loop to the next"
     if any(group.full for group, _ in users):
         return "would make the next kernel too large to compile quickly"
     if node.form is Form.MAP and (work <= CHEAP or not node.shape):
         return None
-    if len(users) > 1:
+    if len(users) > 1 and (node.form is Form.REDUCE or sum(part.reach for _, part in users) > node.layout.size):
         return "is expensive, and is used at more than one place or in more than one kernel"
     if node.form is Form.MAP and any(_repeats(group.domain, window) for group, window in users):
         return "is expensive, and a broadcast would repeat it"

@@ -15,28 +15,23 @@ from fuseops.fusion.domain import row_homes
 from fuseops.fusion.partition import CHEAP, work_beneath
 from fuseops.graph import build
 from fuseops.graph.layout import Layout, merged
-from fuseops.graph.node import Form, Node
+from fuseops.graph.node import Form, Node, in_order, rewrite
 from fuseops.scalar.reduction import SUM, Position
 
 MAX_NESTED, MAX_WINDOW = 8, 16
 """The most elements that are unrolled. Each count is a kernel of its own, so there are few."""
 
 
-def unroll_short(nodes: list[Node], outputs: list[Node]) -> list[Node]:
+def unroll_short(outputs: list[Node]) -> list[Node]:
     """The outputs, rebuilt if anything is unrolled."""
+    nodes = in_order(outputs)
     short = [node for node in nodes if node.form is Form.REDUCE and node.layout.size and _length(node) <= MAX_WINDOW]
     if not short:
         return outputs
     work = work_beneath(nodes)
     short = [node for node in short if not isinstance(node.op, Position) and work[node.args[0]] <= CHEAP]
     chosen = {*filter(_is_window, short), *_nested(nodes, set(short) - set(outputs))}
-    if not chosen:
-        return outputs
-    new: dict[Node, Node] = {}
-    for node in nodes:
-        rebuilt = Node(node.form, node.detail, tuple(new[arg] for arg in node.args), node.dtype, node.layout)
-        new[node] = _unrolled(rebuilt) if node in chosen else rebuilt if node.args else node
-    return [new[output] for output in outputs]
+    return rewrite(outputs, lambda node, args: _unrolled(node, *args) if node in chosen else node.with_args(args))
 
 
 def _is_window(node: Node) -> bool:
@@ -58,8 +53,8 @@ def _length(node: Node) -> int:
     return math.prod(node.args[0].shape[axis] for axis in node.detail.axes)
 
 
-def _unrolled(node: Node) -> Node:
-    (operand,), (op, axes) = node.args, node.detail
+def _unrolled(node: Node, operand: Node) -> Node:
+    op, axes = node.detail
     folded = operand.layout.transposed(axes)
     first = build.rows_of(operand.layout, axes, node.shape)
     offsets = (first.offset + int(np.dot(index, folded.strides)) for index in np.ndindex(folded.shape))

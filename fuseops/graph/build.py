@@ -10,6 +10,7 @@ import numpy as np
 
 from fuseops.graph.layout import Layout, Shape, result_order
 from fuseops.graph.node import POINT, Fold, Form, Node
+from fuseops.scalar.memory import EMPTY
 from fuseops.scalar.op import Constant, ScalarOp
 from fuseops.scalar.reduction import SUM, Position, Reduction
 from fuseops.scalar.table import CAST, OPS
@@ -28,6 +29,10 @@ def view(node: Node, layout: Layout) -> Node:
     return base if layout == base.layout else Node(Form.VIEW, None, (base,), base.dtype, layout)
 
 
+def spread(node: Node, shape: Shape) -> Node:
+    return node if node.shape == shape else view(node, node.layout.broadcast(shape))
+
+
 def cast(node: Node, dtype: DType) -> Node:
     return node if node.dtype == dtype else apply(CAST, [node], dtype, result_layout((node.layout,), dtype.itemsize))
 
@@ -40,9 +45,29 @@ def apply(op: ScalarOp, args: Sequence[Node], dtype: DType, layout: Layout) -> N
     if op is not CAST and all(arg.form is Form.CONSTANT for arg in args):
         with np.errstate(all="ignore"):
             op, args = CAST, [constant(op.evaluate([arg.detail.number for arg in args], dtype), dtype)]
-    shape = layout.shape
-    spread = [arg if arg.shape in (shape, ()) else view(arg, arg.layout.broadcast(shape)) for arg in args]
-    return Node(Form.MAP, op, tuple(spread), dtype, layout)
+    return Node(Form.MAP, op, tuple([spread(arg, layout.shape) if arg.shape else arg for arg in args]), dtype, layout)
+
+
+def copy(node: Node, layout: Layout) -> Node:
+    """The values of `node`, broadcast to a dense layout."""
+    return apply(CAST, [node], node.dtype.newbyteorder("="), layout)
+
+
+def empty(dtype: DType, layout: Layout) -> Node:
+    return Node(Form.MAP, EMPTY, (constant(0, dtype),), dtype, layout)
+
+
+def update(base: Node, pieces: Sequence[tuple[Layout, Node]]) -> Node:
+    """`base`, with each of some disjoint windows holding a value of its dtype that broadcasts to the window."""
+    pieces = [(window, value) for window, value in pieces if window.size]
+    if not pieces:
+        return base
+    values = [spread(value, window.shape) for window, value in pieces]
+    return Node(Form.UPDATE, tuple(window for window, _ in pieces), (base, *values), base.dtype, base.layout)
+
+
+def addresses(node: Node) -> Node:
+    return view(Node(Form.ADDRESS, None, (node.base,), np.dtype(np.int64), node.base.layout), node.layout)
 
 
 def iota(shape: Shape, dtype: DType) -> Node:

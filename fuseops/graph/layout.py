@@ -55,6 +55,19 @@ class Layout(NamedTuple):
         shape, strides, _ = self.squeezed()
         return 0 in shape or strides == Layout.dense(shape, itemsize).strides
 
+    def is_nested(self, itemsize: int) -> bool:
+        """Whether each axis steps over all of those inside it, so that no two elements share memory."""
+        shape, strides, _ = self.transposed(self.order()[::-1]).squeezed()
+        for extent, stride in zip(shape, strides, strict=True):
+            if abs(stride) < itemsize:
+                return 0 in shape
+            itemsize += (extent - 1) * abs(stride)
+        return True
+
+    def compacted(self, itemsize: int) -> Layout:
+        """The dense layout that has its axes in the same order."""
+        return Layout.dense(self.shape, itemsize, self.order())
+
     def span(self, itemsize: int) -> tuple[int, int]:
         """The first byte that is touched, and the one after the last."""
         moves = [(extent - 1) * stride for extent, stride in zip(self.shape, self.strides, strict=True)]
@@ -64,14 +77,24 @@ class Layout(NamedTuple):
     def transposed(self, axes: Sequence[int]) -> Layout:
         return Layout(tuple([self.shape[a] for a in axes]), tuple([self.strides[a] for a in axes]), self.offset)
 
+    def flipped(self, axes: Iterable[int]) -> Layout:
+        strides, offset = list(self.strides), self.offset
+        for axis in axes:
+            strides[axis], offset = -strides[axis], offset + strides[axis] * (self.shape[axis] - 1)
+        return Layout(self.shape, tuple(strides), offset)
+
     def broadcast(self, shape: Shape) -> Layout:
         kept = [0 if extent == 1 else stride for extent, stride in zip(self.shape, self.strides, strict=True)]
         return Layout(shape, (0,) * (len(shape) - len(kept)) + tuple(kept), self.offset)
 
     def viewed(self, make_view: Callable[[Any], Any]) -> Layout:
         """The layout that a NumPy view function gives. It runs on elements of no bytes, so it reads no memory."""
-        view = make_view(self.at(_NOWHERE, np.dtype("V0")))
+        view = make_view(self.phantom())
         return Layout(view.shape, view.strides, view.__array_interface__["data"][0] - _NOWHERE)
+
+    def phantom(self, itemsize: int = 0) -> NDArray[Any]:
+        """An array with this layout and no memory, whose elements must not be read."""
+        return self.at(_NOWHERE, np.dtype(f"V{itemsize}"))
 
     def at(self, address: int, dtype: np.dtype[Any]) -> NDArray[Any]:
         """An array with this layout on memory that the caller keeps alive."""
@@ -113,23 +136,31 @@ def result_order(operands: Iterable[Layout], rank: int) -> list[int]:
 
 
 def through(window: Layout, result: Layout, operand: Layout) -> Layout | None:
-    """The window on `operand` from which an elementwise op computes `window` on its dense `result`.
+    """The window on `operand` from which an elementwise op computes `window` on its `result`, which is nested.
 
-    None if there is no such window, as when a reshape joins axes that are apart in the operand.
+    None if there is no such window, as when a reshape joins axes that are apart in the operand, or when `window` has
+    elements that `result` lacks.
     """
-    order = result.order()
-    result, operand = merged([result.transposed(order), operand.transposed(order)])
+    order, backwards = result.order(), [axis for axis, stride in enumerate(result.strides) if stride < 0]
+    result, operand = merged([layout.flipped(backwards).transposed(order) for layout in (result, operand)])
 
-    def index(offset: int) -> list[int]:
-        return [offset // stride % extent for extent, stride in zip(result.shape, result.strides, strict=True)]
+    def index(offset: int) -> list[int] | None:
+        at, rest = [], offset - result.offset
+        for stride in result.strides:
+            at.append(rest // stride)
+            rest %= stride
+        return None if rest else at
 
     def address(at: list[int]) -> int:
         return sum(i * stride for i, stride in zip(at, operand.strides, strict=True))
 
-    first = index(window.offset)
+    if (first := index(window.offset)) is None:
+        return None
     low, high, strides = list(first), list(first), []
     for extent, stride in zip(window.shape, window.strides, strict=True):
-        move = [b - a for a, b in zip(first, index(window.offset + stride), strict=True)]
+        if (second := index(window.offset + stride * (extent > 1))) is None:
+            return None
+        move = [b - a for a, b in zip(first, second, strict=True)]
         strides.append(address(move))
         for axis, step in enumerate(move):
             (high if step > 0 else low)[axis] += step * (extent - 1)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import Enum
 from typing import Any, NamedTuple
 
 from fuseops.graph.layout import Layout, Shape
 from fuseops.scalar.op import ScalarOp
 from fuseops.scalar.reduction import Reduction
+from fuseops.scalar.table import CAST
 from fuseops.scalar.value import DType
 
 POINT = Layout((), ())
@@ -25,6 +26,10 @@ class Form(Enum):
     IOTA = "iota"  # integers that equal their own offset in its layout; None
     REDUCE = "reduce"  # its operands, of one shape, folded over some axes; a Fold
     VIEW = "view"  # a window on the memory of a node that is no view; None
+    UPDATE = "update"  # its first operand, but for some disjoint windows, which hold the others; the windows
+    STORE = "store"  # a copy that no later kernel fuses with; None, or a Marker that says whether it is wanted
+    ADDRESS = "address"  # where each element of a node that is no view lies in memory, in that node's layout; None
+    CALL = "call"  # what a library computes; a Routine
 
     __hash__ = object.__hash__  # Enum's own is written in Python, and every node is hashed on every trace
 
@@ -36,10 +41,16 @@ class Fold(NamedTuple):
     axes: tuple[int, ...]
 
 
+class Marker:
+    """The detail of a STORE that may turn out to be needless. Freezing drops the node unless it is `wanted`."""
+
+    wanted = False
+
+
 class Node:
     """An array value. Nodes are never changed, and compare by identity."""
 
-    __slots__ = ("args", "detail", "dtype", "form", "layout")
+    __slots__ = ("__weakref__", "args", "detail", "dtype", "form", "layout")
 
     def __init__(self, form: Form, detail: Any, args: tuple[Node, ...], dtype: DType, layout: Layout) -> None:
         self.form, self.detail, self.args, self.dtype, self.layout = form, detail, args, dtype, layout
@@ -51,12 +62,17 @@ class Node:
     @property
     def op(self) -> ScalarOp | None:
         """What computes this node, if a kernel does."""
-        return self.detail if self.form is Form.MAP else self.detail.op if self.form is Form.REDUCE else None
+        if self.form is Form.MAP:
+            return self.detail
+        return self.detail.op if self.form is Form.REDUCE else CAST if self.form is Form.STORE else None
 
     @property
     def base(self) -> Node:
         """The node in whose memory `layout` lies."""
         return self.args[0] if self.form is Form.VIEW else self
+
+    def with_args(self, args: Sequence[Node]) -> Node:
+        return self if tuple(args) == self.args else Node(self.form, self.detail, tuple(args), self.dtype, self.layout)
 
 
 class Graph(NamedTuple):
@@ -75,23 +91,42 @@ class Graph(NamedTuple):
         return nodes
 
 
+def in_order(outputs: Sequence[Node]) -> list[Node]:
+    """`outputs` and all that they are computed from, operands first."""
+    found: dict[Node, None] = {}
+    stack = list(reversed(outputs))
+    while stack:
+        node = stack.pop()
+        if node not in found and (waiting := [arg for arg in node.args if arg not in found]):
+            stack += [node, *reversed(waiting)]
+        else:
+            found[node] = None
+    return list(found)
+
+
+def rewrite(outputs: Sequence[Node], rule: Callable[[Node, list[Node]], Node]) -> list[Node]:
+    """The outputs, with each node replaced by `rule(node, its new operands)`, which keeps the node's layout."""
+    new: dict[Node, Node] = {}
+    for node in in_order(outputs):
+        new[node] = rule(node, [new[arg] for arg in node.args])
+    return [new[output] for output in outputs]
+
+
 def freeze(outputs: Sequence[Node], first: Sequence[Node] = ()) -> tuple[Graph, list[Node]]:
     """The graph that computes `outputs`, and its inputs. These begin with `first`, whether those are used or not."""
     rows: dict[tuple[Form, Any, tuple[int, ...], DType, Layout], int] = {}
     numbers: dict[Node, int] = {}
     inputs: list[Node] = []
-    stack = [*reversed(outputs), *reversed(first)]
-    while stack:
-        node = stack.pop()
-        if node in numbers:
-            continue
-        if waiting := [arg for arg in node.args if arg not in numbers]:
-            stack += [node, *reversed(waiting)]
-            continue
+    for node in in_order([*first, *outputs]):
         detail = node.detail
         if node.form is Form.ARRAY or node.form is Form.SCALAR:
             detail = len(inputs)
             inputs.append(node)
+        elif node.form is Form.STORE and detail:
+            if not detail.wanted:
+                numbers[node] = numbers[node.args[0]]
+                continue
+            detail = None
         row = (node.form, detail, tuple([numbers[arg] for arg in node.args]), node.dtype, node.layout)
         numbers[node] = rows.setdefault(row, len(rows))
     return Graph(tuple(rows), tuple([numbers[node] for node in outputs])), inputs

@@ -11,13 +11,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fuseops.trace import bytecode, kinds, trees
-from fuseops.trace.proxies import IN_PLACE, PROXIES, Function, Lazy, Watched
+from fuseops.trace import bytecode, host, kinds, trees
+from fuseops.trace.proxies import IN_PLACE, PROXIES, Function, Lazy, Number, Selected, Watched
+from fuseops.trace.recorder import Source
 
 if TYPE_CHECKING:
     from fuseops.trace.tracer import Tracer
 
 _WRITES = (operator.setitem, *IN_PLACE.values())
+_MEMOIZED = type(functools.cache(id))
 
 
 def outside(
@@ -28,18 +30,30 @@ def outside(
     reason: str,
     allowed: bool = False,
 ) -> Any:
-    """Run untraced code. If it takes an array, or could write to one that pending work reads, that is a break."""
+    """Run untraced code. If it takes an array, or could write to one that pending work reads, that is a break.
+
+    A replay repeats the call if that is harmless, as it is for most of NumPy.
+    """
+    for part in trees.walk((args, kwargs)):
+        if type(part) is Selected:
+            tracer.pick(part)
     step = _Step(function, args, kwargs)
     if step.escapee is not None:
         tracer.give_up(f"{reason}, and it gets a {type(step.escapee).__name__} that the function made")
-    elif step.takes_arrays or (tracer.has_pending and not step.is_quiet):
+    is_repeatable = step.is_repeatable or (step.targets and all(map(tracer.pending.save, step.targets)))
+    if not is_repeatable:
+        tracer.foreign.refuse(tracer)
+    if step.takes_arrays or (tracer.pending and not step.is_quiet):
         tracer.interrupt(reason, allowed)
-    tracer.rule_out(reason)
-    if not step.is_repeatable:
+    if not is_repeatable:
         tracer.commit()
+    if not step.is_repeatable:
+        tracer.rule_out(reason)
 
-    args, kwargs = release(tracer, (args, kwargs)) if tracer.direct else trees.real((args, kwargs))
-    call, tracer.passive = _from_user_line(), True
+    call = _from_user_line()
+    source = _replayed(tracer, call, function, args, kwargs, step)
+    args, kwargs = release(tracer, (args, kwargs)) if tracer.direct else trees.substitute((args, kwargs), _value)
+    tracer.passive = True
     try:
         result = call(function, args, kwargs)
     finally:
@@ -47,10 +61,23 @@ def outside(
         tracer.scopes.pull()
 
     if step.is_repeatable and step.wrote(result):
+        tracer.rule_out(reason)
         tracer.commit()
     if not all(map(_is_as_traced, step.lazies)):
         tracer.give_up(f"{reason}, and it changes an array's shape or dtype")
-    return tracer.wrap(result, fresh=step.is_repeatable and type(result) is np.ndarray and result.flags.owndata)
+    fresh = step.is_numpy and step.is_repeatable and type(result) is np.ndarray and result.flags.owndata
+    return tracer.wrap(result, "" if tracer.recorder.obstacle else source, fresh)
+
+
+def _replayed(
+    tracer: Tracer, call: Function, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any], step: _Step
+) -> Source:
+    """Have a replay make the call too. What the function goes on to do with the result is guarded as usual."""
+    recorder = tracer.recorder
+    for lazy in step.lazies:
+        recorder.guard_type(lazy.proxy_storage.source, lazy.proxy_storage.array)
+    named = host.spell(tracer, kwargs) if kwargs else "{}"
+    return recorder.fresh(host.as_here(tracer, call), recorder.constant(function), host.spell(tracer, args), named)
 
 
 class _Step:
@@ -62,7 +89,7 @@ class _Step:
         held = [part.proxy_value for part in parts if type(part) is Watched]
         local = [part for part in parts if type(part) not in PROXIES and not _is_frozen(part)]
         is_data = all(type(part) in trees.MUTABLE for part in local)
-        is_numpy = kinds.is_numpy(function) or (bool(args) and type(args[0]) is Lazy and kinds.is_operator(function))
+        self.is_numpy = is_numpy = kinds.is_numpy(function) or (bool(self.lazies) and kinds.is_operator(function))
         stores = kinds.is_quiet_store(function, trees.sample(args[:2]))
         self._assigns = any(function is each for each in _WRITES)
 
@@ -71,14 +98,24 @@ class _Step:
         self.takes_arrays = bool(self.lazies) or any(map(kinds.is_array_like, held[1:] if stores else held))
         self.is_quiet = stores or (kinds.is_quiet(function) and is_data and not held)
         """It writes to no array, so pending work can wait."""
-        writes_outside = "out" in kwargs or (is_numpy and self._assigns and not args[0].proxy_storage.fresh)
-        self.is_repeatable = is_numpy and not held and not writes_outside
+        is_pure = is_numpy and not held and not any(lazy.dtype.hasobject for lazy in self.lazies)
+        is_memo = type(function) is _MEMOIZED and not local and not self.lazies and all(map(kinds.is_code, held))
+        outs = [part for part in trees.walk(args[0] if self._assigns else kwargs.get("out")) if type(part) is Lazy]
+        self.targets = [out.proxy_storage for out in outs if not out.proxy_storage.fresh] if is_pure else []
+        """The outside arrays that it writes to, if it changes nothing else."""
+        self.is_repeatable = is_memo or (is_pure and not self.targets)
         """It changes nothing outside the call, unless `wrote` says so afterwards."""
+        self._is_known = self._assigns or is_memo or bool(outs)
 
     def wrote(self, result: Any) -> bool:
         """A function of NumPy that writes to an argument returns that argument, or nothing."""
         returned = {id(part) for part in (result if type(result) is tuple else [result])}
-        return not self._assigns and (result is None or any(id(lazy.proxy_array) in returned for lazy in self.lazies))
+        return not self._is_known and (result is None or any(id(lazy.proxy_array) in returned for lazy in self.lazies))
+
+
+def _value(proxy: Any) -> Any:
+    """A replay passes a number on, so it needs no guard."""
+    return proxy.proxy_value if type(proxy) is Number else proxy.proxy_real()
 
 
 def _is_frozen(value: Any) -> bool:

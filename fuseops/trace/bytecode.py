@@ -9,7 +9,9 @@ import os
 import types
 from typing import Any, NamedTuple
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+import numpy as np
+
+_PACKAGES = (os.path.dirname(os.path.dirname(__file__)) + os.sep, os.path.dirname(np.__file__) + os.sep)
 _FRAME_READERS = frozenset({"globals", "locals", "vars", "dir", "eval", "exec", "breakpoint"})
 _UNCOPYABLE = {
     "DELETE_GLOBAL": "deletes a global",
@@ -80,9 +82,9 @@ def operator_at(frame: types.FrameType) -> str:
 
 
 def user_frame() -> types.FrameType:
-    """The innermost frame that is not running fuseops' code."""
+    """The innermost frame that is not running the code of fuseops or of NumPy."""
     frame = inspect.currentframe()
     assert frame
-    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGES):
         frame = frame.f_back
     return frame

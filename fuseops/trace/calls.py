@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
+import math
 import operator
 import types
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fuseops.scalar import special
 from fuseops.scalar.op import ScalarOp
-from fuseops.scalar.table import CAST, WHERE
-from fuseops.trace import boundary, bytecode, elementwise, host, kinds, objects, trees
-from fuseops.trace.elementwise import Checked, Unfused
-from fuseops.trace.proxies import IN_PLACE, Function, Lazy, Number, Watched
-from fuseops.trace.twins import TWINS
+from fuseops.trace import boundary, bytecode, elementwise, host, kinds, masks, objects, out, trees
+from fuseops.trace.elementwise import Allowed, Unfused
+from fuseops.trace.proxies import IN_PLACE, PROXIES, Function, Lazy, Number, Selected, Watched
+from fuseops.trace.twins import TWINS, borrowed
+from fuseops.trace.twins.maps import op_twin
+from fuseops.trace.twins.registry import ARGUMENT_ERRORS, CREATORS, run_twin
 
 if TYPE_CHECKING:
     from fuseops.trace.tracer import Tracer
@@ -27,13 +29,15 @@ class Inlined:
 
     __slots__ = ()
     __wrapped__: Function
+    takes_out: bool
+    """Whether the `out` keyword is its own, and receives the result."""
 
 
 MAX_DEPTH = 60
 """Calls inside calls. Each takes several frames, so deeper ones run untraced, within Python's recursion limit."""
 
 _TABLES = (TWINS, objects.QUESTIONS, objects.READS, host.FUNCTIONS, host.ON_SEQUENCES, IN_PLACE.values())
-_KNOWN = {id(function): function for table in (*_TABLES, (setattr, operator.setitem)) for function in table}
+_KNOWN = {id(function): function for table in _TABLES for function in table}
 _NAMES: dict[Any, str] = {
     operator.getitem: "indexing",
     operator.setitem: "item assignment",
@@ -52,22 +56,36 @@ def needs_no_care(function: Any, args: tuple[Any, ...]) -> bool:
 def dispatch(tracer: Tracer, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if type(function) is Watched:
         target = function.proxy_value
-        if id(target) not in _KNOWN and type(target) is not np.ufunc:
+        if id(target) not in _KNOWN and type(target) is not np.ufunc and not borrowed.twin_for(target):
             return _call_object(tracer, function, args, kwargs)
         tracer.recorder.guard_identity(function.proxy_source, target)
         function = target
-    if type(function) is np.ufunc and id(function) not in _KNOWN and len(args) == function.nin and not kwargs:
-        function = special.op_for(function) or function
-
     is_op = issubclass(type(function), ScalarOp)
-    if is_op or id(function) in _KNOWN:
-        given = [type(arg) for arg in (*args, *kwargs.values())]
-        if Lazy in given and not tracer.direct and (is_op or function in TWINS):
-            return _record(tracer, function, args, kwargs)
+    twin = (
+        TWINS.get(function) if id(function) in _KNOWN else op_twin(function) if is_op else borrowed.twin_for(function)
+    )
+    if (function is math.prod or function is math.fsum) and len(args) == 1 and inspect.isgenerator(args[0]):
+        args = (tuple(args[0]),)
+    given = (*args, *kwargs.values())
+    if not tracer.direct and any(type(arg) is Selected for arg in given):
+        result = masks.apply(tracer, function, twin, args, kwargs)
+        if result is not NotImplemented:
+            return result
+    if twin and not tracer.direct and _needs_twin(function, given):
+        return _record(tracer, function, twin, args, kwargs)
+    if twin or id(function) in _KNOWN:
         result = _without_arrays(tracer, function, args, kwargs)
         if result is not NotImplemented:
             return result
     return boundary.outside(tracer, function, args, kwargs, f"{name_of(function)} is not fused")
+
+
+def _needs_twin(function: Any, given: tuple[Any, ...]) -> bool:
+    if function is setattr or function is operator.setitem:
+        return type(given[0]) is Lazy
+    if kinds.is_operator(function):
+        return Lazy in map(type, given)
+    return Lazy in map(type, given) or function in CREATORS or any(map(elementwise.holds_arrays, given))
 
 
 def name_of(function: Any) -> str:
@@ -83,27 +101,28 @@ def name_of(function: Any) -> str:
     return f"np.{name}" if package == "numpy" else f"operator.{name}" if package == "_operator" else f"{name}()"
 
 
-def _record(tracer: Tracer, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _record(tracer: Tracer, function: Any, twin: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Try the function's twin. If the arguments are at fault, NumPy gets to say how."""
-    allowed = False
+    allowed, detail, fault = False, "", None
     try:
-        if not isinstance(function, ScalarOp):
-            return TWINS[function](tracer, *args, **kwargs)
-        if function is CAST or kwargs:
-            raise Unfused
-        return elementwise.apply(tracer, function, args, scalar=function is not WHERE)
+        return run_twin(tracer, twin, args, kwargs)
     except Unfused as why:
-        detail, allowed = str(why), isinstance(why, Checked)
-    except (TypeError, ValueError, IndexError, OverflowError):
-        detail = None
-    if detail is None and all(type(x) is Lazy or host.is_data(x) for x in (*args, *kwargs.values())):
-        with np.errstate(all="ignore"):
+        detail, allowed = str(why), isinstance(why, Allowed)
+    except ARGUMENT_ERRORS as error:
+        fault = type(error)
+    if function in CREATORS and host.is_data((args, kwargs)):
+        return host.evaluate(tracer, function, args, kwargs)
+    if fault and all(type(x) is Lazy or host.is_data(x) for x in trees.walk((args, kwargs)) if type(x) in PROXIES):
+        # A twin also raises TypeError for an argument that it lacks, and the samples may then fail on their values.
+        with np.errstate(all="ignore"), contextlib.suppress(*[ValueError, IndexError] * (fault is TypeError)):
             function(*trees.sample(args), **trees.sample(kwargs))
     reason = f"{name_of(function)}: {detail}" if detail else f"{name_of(function)} is not fused with these arguments"
     return boundary.outside(tracer, function, args, kwargs, reason, allowed)
 
 
 def _without_arrays(tracer: Tracer, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if (function is setattr or function is operator.setitem) and objects.holds_already(tracer, function, *args):
+        return None
     if function in objects.READS and type(args[0]) is Watched:
         return objects.READS[function](tracer, *args)
     if _runs_on_host(function, args, kwargs):
@@ -116,22 +135,20 @@ def _without_arrays(tracer: Tracer, function: Any, args: tuple[Any, ...], kwargs
 def _runs_on_host(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
     if function in host.FUNCTIONS or (function is operator.getitem and type(args[0]) is Number):
         return host.is_data((args, kwargs), sequences=False)
-    is_numpy = isinstance(function, ScalarOp) or (function in TWINS and not kinds.is_operator(function))
+    is_numpy = isinstance(function, ScalarOp | np.ufunc) or (function in TWINS and not kinds.is_operator(function))
     return (is_numpy or function in host.ON_SEQUENCES) and "out" not in kwargs and host.is_data((args, kwargs))
 
 
 def _call_object(tracer: Tracer, callee: Watched, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    inside = None if tracer.direct else _look_inside(tracer, callee, "out" in kwargs)
+    target = callee.proxy_value
+    inside = None if tracer.direct else _look_inside(tracer, callee)
     if inside is not None:
         return inside(*args, **kwargs)
-    target = callee.proxy_value
     reason = _untraceable(tracer, target) if type(target) is types.FunctionType else None
-    if isinstance(target, Inlined):
-        reason = f"{name_of(target)} runs apart, because a write to out= is not fused"
     return boundary.outside(tracer, target, args, kwargs, reason or f"{name_of(target)} is not fused")
 
 
-def _look_inside(tracer: Tracer, callee: Watched, has_out: bool) -> Function | None:
+def _look_inside(tracer: Tracer, callee: Watched) -> Function | None:
     """What to call so that the trace goes on inside `callee`, or None if it cannot."""
     target, kind = callee.proxy_value, type(callee.proxy_value)
     if kind is types.FunctionType and target.__code__ is _ERRSTATE_WRAPPER:
@@ -139,9 +156,9 @@ def _look_inside(tracer: Tracer, callee: Watched, has_out: bool) -> Function | N
         (settings,) = (cell.cell_contents for cell in target.__closure__ if isinstance(cell.cell_contents, np.errstate))
         return settings(lambda *args, **kwargs: callee.__wrapped__(*args, **kwargs))
     if kind is types.FunctionType and not _untraceable(tracer, target):
-        return functools.partial(_enter, tracer, tracer.scopes.copy(target, callee.proxy_source))
+        return functools.partial(tracer.scopes.enter, target, callee.proxy_source)
     if issubclass(kind, Inlined):
-        return None if has_out else callee.__wrapped__
+        return functools.partial(out.call, tracer, callee.__wrapped__) if target.takes_out else callee.__wrapped__
     if kind is types.MethodType and _follows(tracer, target.__func__):
         return functools.partial(callee.__func__, callee.__self__)
     if issubclass(kind, functools.partial) and kind.__call__ is functools.partial.__call__:
@@ -155,14 +172,6 @@ def _look_inside(tracer: Tracer, callee: Watched, has_out: bool) -> Function | N
     return None
 
 
-def _enter(tracer: Tracer, copy: Function, /, *args: Any, **kwargs: Any) -> Any:
-    tracer.depth += 1
-    try:
-        return copy(*args, **kwargs)
-    finally:
-        tracer.depth -= 1
-
-
 def _follows(tracer: Tracer, function: Any) -> bool:
     if type(function) is not types.FunctionType:
         return isinstance(function, Inlined)
@@ -170,9 +179,7 @@ def _follows(tracer: Tracer, function: Any) -> bool:
 
 
 def _untraceable(tracer: Tracer, function: types.FunctionType) -> str | None:
-    """Installed code is traced only within the package of the function that was fused."""
-    package = str(function.__globals__.get("__name__")).partition(".")[0]
-    if package == "numpy" or (package not in (tracer.package, "fuseops") and kinds.is_installed(function)):
+    if not tracer.foreign.admits(tracer, function):
         return f"{name_of(function)} is not fused"
     if tracer.depth >= MAX_DEPTH:
         return f"calls are nested more than {MAX_DEPTH} deep"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from fuseops.graph.layout import Layout
 from fuseops.graph.node import POINT, Form, Node
 from fuseops.scalar import math
 from fuseops.scalar.op import DTYPES, Kind, ScalarOp, kind_of, ufunc_signature
-from fuseops.scalar.table import CAST, OPS, UFUNCS
+from fuseops.scalar.table import CAST, OPS
 from fuseops.scalar.value import DType
 from fuseops.trace import errstate, host, kinds, trees
 from fuseops.trace.proxies import Lazy, Number, Watched
@@ -22,8 +22,6 @@ if TYPE_CHECKING:
 
 MAX_UNROLLED_POWER = 16
 """An integer exponent up to this is compiled in as a few multiplications."""
-MAX_COMPUTED_CONSTANTS = 16
-"""Beyond this many, they probably come from a loop, whose rounds can share a kernel only if they are parameters."""
 
 _POWERS = (OPS["power"], OPS["float_power"])
 _COMPARISONS = {OPS[name] for name in ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")}
@@ -33,13 +31,13 @@ class Unfused(Exception):
     """NumPy has to do this step. The message says why, if the function's name does not."""
 
 
-class Checked(Unfused):
-    """NumPy has to do this step because the caller wants its floating-point checks, which `strict` allows."""
+class Allowed(Unfused):
+    """NumPy has to do this step for a reason that the function's code is not at fault for, so `strict` allows it."""
 
 
 def refuse_checked() -> None:
     if errstate.is_checked():
-        raise Checked("np.errstate asks for NumPy's floating-point checks")
+        raise Allowed("np.errstate asks for NumPy's floating-point checks")
 
 
 def supported(dtype: DType) -> DType:
@@ -64,7 +62,22 @@ def operand(tracer: Tracer, value: Any) -> Any:
         return operand(tracer, tracer.constant_array(value.copy("K")))
     if type(trees.sample(value)) in (list, tuple, range) and host.is_data(value):
         return host.evaluate(tracer, np.array, (value,), {})
+    if holds_arrays(value):
+        return tracer.call(np.array, (value,))
     raise Unfused(f"an operand of type {type(value.proxy_value if kind is Watched else value).__name__} is not fused")
+
+
+def holds_arrays(value: Any) -> bool:
+    """Whether this is a list or a tuple with an array in it, at any depth."""
+    items = value.proxy_value if type(value) is Watched else value
+    if type(items) not in (list, tuple):
+        return False
+    return any(type(item) in (Lazy, np.ndarray) or (item is not items and holds_arrays(item)) for item in items)
+
+
+def parameter(tracer: Tracer, number: Any) -> Any:
+    """A number that follows from a shape. It is passed at run time, so that a new shape needs no new kernel."""
+    return Number(tracer, number, tracer.recorder.constant(number))
 
 
 def apply(tracer: Tracer, op: ScalarOp, args: Sequence[Any], scalar: bool = True, dtype: Any = None) -> Lazy:
@@ -82,25 +95,17 @@ def apply(tracer: Tracer, op: ScalarOp, args: Sequence[Any], scalar: bool = True
         supported(each)
     layouts = tuple([arg.proxy_layout if type(arg) is Lazy else POINT for arg in args])
     layout = build.result_layout(layouts, output.itemsize)
+    exponent = _exponent(tracer, args[1], inputs[1], layout) if op in _POWERS else None  # which may flush
     nodes = [node_of(tracer, arg, each) for arg, each in zip(args, inputs, strict=True)]
-    if op in _POWERS:
-        nodes[1] = _exponent(tracer, args[1], nodes[1], layout)
-    return tracer.pending(build.apply(op, nodes, output, layout), scalar and not layout.shape)
-
-
-def ufunc(tracer: Tracer, function: np.ufunc, /, *args: Any, dtype: Any = None, **kwargs: Any) -> Any:
-    if not function.nin <= len(args) <= function.nargs:
-        raise TypeError("the number of arguments is wrong")
-    if kwargs or len(args) > function.nin or (dtype is not None and function.nout > 1):
-        raise Unfused(f"its {next(iter(kwargs), 'out' if dtype is None else 'dtype')}= argument is not fused")
-    results = [apply(tracer, op, args, dtype=dtype) for op in UFUNCS[function]]
-    return results[0] if len(results) == 1 else tuple(results)
+    if exponent:
+        nodes[1] = exponent
+    return tracer.lazy(build.apply(op, nodes, output, layout), scalar and not layout.shape)
 
 
 def copy(tracer: Tracer, x: Lazy, dtype: DType, order: Sequence[int] | None, scalar: bool = False) -> Lazy:
     """A new array with the values of `x`, and its axes in `order`."""
     layout = Layout.dense(x.proxy_layout.shape, dtype.itemsize, order)
-    return tracer.pending(convert(x, dtype, layout), scalar)
+    return tracer.lazy(convert(x, dtype, layout), scalar)
 
 
 def convert(x: Lazy, dtype: DType, layout: Layout) -> Node:
@@ -114,13 +119,14 @@ def convert(x: Lazy, dtype: DType, layout: Layout) -> Node:
 
 
 def node_of(tracer: Tracer, value: Any, dtype: DType) -> Node:
+    """A number that Python computed is compiled in, unless it may differ between calls or between a loop's rounds."""
     if type(value) is Lazy:
         return build.cast(value.proxy_node, dtype)
     if type(value) is Number:
         number, source = value.proxy_value, value.proxy_source
     elif type(value) in (bool, np.bool_) or id(value) in tracer.scopes.literals:
         return build.constant(value, dtype)
-    elif not tracer.varying and len(tracer.computed_constants) < MAX_COMPUTED_CONSTANTS:
+    elif not tracer.varying and (value in tracer.computed_constants or not tracer.loops.is_repeating):
         tracer.computed_constants.add(value)
         return build.constant(value, dtype)
     else:
@@ -150,27 +156,19 @@ def _has_own_form(exponent: float) -> bool:
     return exponent == 0 or exponent in build.EXACT_POWERS or math.has_constant_power(float(exponent))
 
 
-def _exponent(tracer: Tracer, value: Any, node: Node, result: Layout) -> Node:
-    """Compile in an exponent that has a faster form, and see to it that an integer one is not negative."""
-    is_float = node.dtype.kind == "f"
+def _exponent(tracer: Tracer, value: Any, dtype: DType, result: Layout) -> Node | None:
+    """A constant, for an exponent that has a faster form. It also sees to it that an integer one is not negative."""
+    is_float = dtype.kind == "f"
     if type(value) is Lazy:
         if not is_float and value.dtype.kind == "i" and result.size:
-            tracer.forbid((value < False).any(), lambda: np.power(1, -1))
-        return node
+            forbid_any(tracer, value < False, lambda: np.power(1, -1))
+        return None
     if not is_float and value < 0:
         raise ValueError("a negative integer exponent")
     special = host.evaluate(tracer, _has_own_form, (value,), {}) if is_float else value <= MAX_UNROLLED_POWER
-    return build.constant(trees.real(value), node.dtype) if special else node
+    return build.constant(trees.real(value), dtype) if special else None
 
 
-def update(target: Lazy, result: Lazy) -> Lazy:
-    """`target[...] = result`, as an in-place operator does it."""
-    storage = target.proxy_storage
-    if result.proxy_layout.shape != target.proxy_layout.shape or not np.can_cast(
-        result.dtype, target.dtype, "same_kind"
-    ):
-        raise ValueError("the result does not fit the array that it updates")
-    node = result.proxy_node
-    fits = node.dtype == target.dtype and node.layout == target.proxy_layout
-    storage.node = node if fits else convert(result, target.dtype, target.proxy_layout)
-    return target
+def forbid_any(tracer: Tracer, faults: Any, complain: Callable[[], object]) -> None:
+    """Like `Tracer.forbid`, for the faults of an elementwise step, which a mask may hide."""
+    tracer.forbid((faults if tracer.selection is True else faults & tracer.selection).any(), complain)

@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import inspect
+import math
+import types
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fuseops.errors import FusionError
 from fuseops.fusion.program import Program
-from fuseops.graph.layout import Layout
-from fuseops.graph.node import Node
-from fuseops.trace import boundary, bytecode, elementwise, errstate, host, kinds, trees
-from fuseops.trace.elementwise import Unfused
-from fuseops.trace.proxies import PROXIES, Function, Lazy
+from fuseops.trace import boundary, bytecode, errstate, host, kinds, out, trees
+from fuseops.trace.budget import Budget
+from fuseops.trace.foreign import Foreign, Retrace
+from fuseops.trace.pending import Compiler
+from fuseops.trace.proxies import PROXIES, Function, Selected
 from fuseops.trace.recorder import Entry
-from fuseops.trace.tracer import Break, Compiler, Restart, Tracer
+from fuseops.trace.tracer import Break, Restart, Tracer
 
 
 @dataclass
@@ -31,43 +33,58 @@ class Outcome:
     """Why there is no replay."""
 
 
-def new_tracer(function: Function, compiler: Compiler, strict: bool) -> Tracer:
-    module = getattr(inspect.unwrap(function), "__module__", None) or type(function).__module__
-    return Tracer(compiler, strict, module.partition(".")[0])
+class Setting(NamedTuple):
+    """What all the traces of one function have in common."""
+
+    function: Function
+    compiler: Compiler
+    strict: bool
+    takes_out: bool
+    """Whether the `out` keyword is ours, and receives the result."""
+    opaque: set[types.CodeType]
+    """The installed functions that have turned out not to be worth tracing."""
+
+    def new_tracer(self, budget: Budget) -> Tracer:
+        module = getattr(inspect.unwrap(self.function), "__module__", None) or type(self.function).__module__
+        return Tracer(self.compiler, self.strict, Foreign(module.partition(".")[0], self.opaque), budget)
 
 
-def trace_call(
-    function: Function, args: tuple[Any, ...], kwargs: dict[str, Any], compiler: Compiler, strict: bool, takes_out: bool
-) -> Outcome:
-    """Do what the call does. With `takes_out`, the `out` keyword is ours, and receives the result."""
-    tracer = new_tracer(function, compiler, strict)
+def trace_call(setting: Setting, args: tuple[Any, ...], kwargs: dict[str, Any], patience: float = math.inf) -> Outcome:
+    """Do what the call does. `patience` multiplies the budget for work on small arrays."""
+    function, tracer = setting.function, setting.new_tracer(Budget(math.inf if setting.strict else patience))
     try:
-        return _trace(tracer, function, args, kwargs, takes_out)
+        return _trace(tracer, function, args, kwargs, setting.takes_out)
     except BaseException as error:
         failure = tracer.failure or error
-        if not tracer.pure or not isinstance(failure, Exception | Restart) or isinstance(failure, FusionError):
+        if tracer.pure:
+            tracer.pending.undo()
+        if not tracer.pure or not isinstance(failure, Exception | Restart | Retrace) or type(failure) is FusionError:
             _wind_up(tracer, failure)
             if failure is error:
                 raise
             raise failure from None
-        given_up = failure.args if isinstance(failure, Restart) else ()
+        again, given_up = isinstance(failure, Retrace), failure.args if isinstance(failure, Restart) else ()
         reason = f"tracing failed with {type(error).__name__}: {error}"
+        del failure
     finally:
         tracer.close()
 
+    if again:
+        return trace_call(setting, args, kwargs, patience)
     # Nothing has happened yet. If the fault is the function's, it now comes from NumPy, at the user's line.
-    result = call_plainly(function, args, kwargs, takes_out)
+    result = call_plainly(function, args, kwargs, setting.takes_out)
     code = getattr(inspect.unwrap(function), "__code__", None)
     (whole,) = given_up or [Break(reason, code.co_filename, code.co_firstlineno) if code else Break(reason, "?", 0)]
-    if strict:
+    if setting.strict:
         raise FusionError(f"{whole}. Without strict=True, the function runs as plain NumPy.")
-    return Outcome(result, [], [whole], 0, None, whole.reason)
+    return Outcome(result, [], [whole], tracer.pending.operations, None, whole.reason)
 
 
 def _wind_up(tracer: Tracer, error: BaseException) -> None:
     """Leave behind what the plain function would have, as `error` ends the call."""
     if not tracer.pure:
         tracer.direct, tracer.failure = True, None
+        tracer.pending.flush()
         tracer.commit()
         error.args = boundary.release(tracer, error.args)
         boundary.release(tracer, vars(error))
@@ -77,7 +94,7 @@ def call_plainly(function: Function, args: tuple[Any, ...], kwargs: dict[str, An
     if not takes_out or "out" not in kwargs:
         return function(*args, **kwargs)
     result = function(*args, **{name: value for name, value in kwargs.items() if name != "out"})
-    return result if kwargs["out"] is None else _copy_out(result, kwargs["out"])
+    return result if kwargs["out"] is None else out.copy(result, kwargs["out"])
 
 
 def _trace(
@@ -95,9 +112,8 @@ def _trace(
     named = {
         name: tracer.wrap(arg, recorder.read(f"kwargs[{recorder.constant(name)}]")) for name, arg in kwargs.items()
     }
-    out = named.pop("out", None) if takes_out else None
-
-    result = tracer.call(tracer.wrap(function, recorder.constant(function)), tuple(given), named)
+    callee = tracer.wrap(function, recorder.constant(function))
+    result = out.call(tracer, callee, *given, **named) if takes_out else tracer.call(callee, tuple(given), named)
     if tracer.failure:
         raise tracer.failure
     parts = list(trees.walk(result))
@@ -106,73 +122,22 @@ def _trace(
     mutable = [id(part) for part in parts if type(part) in trees.MUTABLE]
     if len(set(mutable)) < len(mutable):
         recorder.rule_out("it returns one container twice")
+    for selected in [part for part in parts if type(part) is Selected]:
+        tracer.pick(selected)
     del parts
 
     tracer.guard_distinct()
-    writes = _writes(tracer, result, out) if out is not None else []
-    if writes:
-        result, out = out, None
-    tracer.flush(writes)
+    tracer.pending.flush(last=True)
     source = host.spell(tracer, result)
-    if out is not None:
-        source = recorder.call(_copy_out, source, host.spell(tracer, out))
     replay = None if recorder.obstacle else recorder.finish(source)
     obstacle = recorder.obstacle
     recorder.rule_out("the trace has ended")
     tracer.direct = True
     tracer.commit()
     result = boundary.release(tracer, result)
-    if out is not None:
-        result = _copy_out(result, trees.real(out))
-    return Outcome(result, tracer.programs, tracer.breaks, tracer.operations, replay, obstacle)
+    return Outcome(result, tracer.pending.programs, tracer.breaks, tracer.pending.operations, replay, obstacle)
 
 
 def _may_hold_proxies(value: Any) -> bool:
     known = type(value) in (*PROXIES, np.ndarray) or trees.children(value) is not None
     return not known and not kinds.is_inert(value)
-
-
-def _pairs(result: Any, out: Any) -> list[tuple[Any, Any]]:
-    results = result if type(result) in (tuple, list) else (result,)
-    outs = out if type(out) is tuple else (out,)
-    if len(outs) != len(results):
-        raise ValueError(f"the function has {len(results)} results, so out= needs as many arrays, not {len(outs)}")
-    return list(zip(results, outs, strict=True))
-
-
-def _writes(tracer: Tracer, result: Any, out: Any) -> list[tuple[Node, Lazy]]:
-    """The stores by which kernels fill `out` themselves. None are made where a copy afterwards has to do it."""
-    writes = []
-    for value, target in _pairs(result, out):
-        if tracer.direct or tracer.awaits_check or type(value) is not Lazy or type(target) is not Lazy:
-            return []
-        layout = target.proxy_layout
-        try:
-            np.copyto(target.proxy_sample()[..., None][..., :0], value.proxy_sample()[..., None][..., :0])
-            dense = Layout.dense(layout.shape, target.dtype.itemsize, layout.order())
-            writes.append((elementwise.convert(value, target.dtype, dense), target))
-        except (Unfused, TypeError, ValueError):
-            return []
-        fits = len(value.proxy_layout.shape) <= len(layout.shape) and 0 not in layout.squeezed().strides
-        if not fits or not target.proxy_real().flags.writeable:
-            return []
-    return writes
-
-
-def _copy_out(result: Any, out: Any) -> Any:
-    """Fill `out` as a ufunc would. Everything is checked first, and results may overlap it."""
-    pairs = _pairs(result, out)
-    for value, target in pairs:
-        if not isinstance(target, np.ndarray):
-            raise TypeError(f"out= must be a NumPy array or a tuple of them, not {type(target).__name__}")
-        if not target.flags.writeable:
-            raise ValueError("out= is read-only")
-        if np.broadcast_shapes(np.shape(value), target.shape) != target.shape:
-            raise ValueError(f"a result of shape {np.shape(value)} does not fit out= of shape {target.shape}")
-        if not np.can_cast(np.result_type(value, target), target.dtype, "same_kind"):
-            raise TypeError(
-                f"a result of dtype {np.result_type(value)} cannot be stored in out= of dtype {target.dtype}"
-            )
-    for value, target in [(np.array(v, subok=True) if len(pairs) > 1 else v, t) for v, t in pairs]:
-        target[...] = value
-    return out

@@ -6,7 +6,7 @@ import operator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from fuseops.trace import errstate, kinds, trees
 from fuseops.trace.proxies import BINARY, COMPARISONS, CONVERSIONS, ROUNDINGS, UNARY, Function, Lazy, Number, Watched
@@ -19,9 +19,10 @@ FUNCTIONS = frozenset(
     {*BINARY.values(), *COMPARISONS.values(), *UNARY.values(), *ROUNDINGS.values(), *CONVERSIONS.values()}
 )
 """Pure, on numbers."""
-_CONSTRUCTORS = (np.array, np.arange, np.linspace, np.zeros, np.ones, np.empty, np.full, np.eye)
 _TYPES = set(np.sctypeDict.values()) - {np.object_}
-ON_SEQUENCES = frozenset[Function]({*_CONSTRUCTORS, *_TYPES, *kinds.MATH, normalize_axis_tuple})
+ON_SEQUENCES = frozenset[Function](
+    {np.eye, *_TYPES, *kinds.MATH, normalize_axis_index, normalize_axis_tuple, np.broadcast_shapes}
+)
 """Pure on numbers and on sequences of them, as is every NumPy function that has a twin."""
 
 _SYMBOLS: dict[Function, str] = {operator.add: "+", operator.sub: "-", operator.mul: "*", operator.truediv: "/"}
@@ -50,12 +51,17 @@ def evaluate(tracer: Tracer, function: Function, args: tuple[Any, ...], kwargs: 
     if type(result) in trees.MUTABLE:  # such as `[0] * n`, which the function may go on to change
         return function(*trees.real(args), **trees.real(kwargs))
     parts = [spell(tracer, arg) for arg in args] + ([f"**{spell(tracer, kwargs)}"] if kwargs else [])
-    if errstate.current() is not tracer.settings and isinstance(result, np.generic | np.ndarray):
-        function = np.errstate(**np.geterr())(function)  # a replay enters no `with` block
+    if isinstance(result, np.generic | np.ndarray):
+        function = as_here(tracer, function)
     if function in _SYMBOLS and type(result) in kinds.NUMBERS:
         source = recorder.read(f" {_SYMBOLS[function]} ".join(parts))
         return Number(tracer, result, source) if source else result
     return tracer.wrap(result, recorder.fresh(function, *parts), fresh=True)
+
+
+def as_here(tracer: Tracer, function: Function) -> Function:
+    """The function, under the `np.errstate` that is in force. A replay enters no `with` block."""
+    return function if errstate.current() is tracer.settings else np.errstate(**np.geterr())(function)
 
 
 def pin(proxy: Any) -> Any:

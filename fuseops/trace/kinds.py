@@ -24,7 +24,7 @@ from fuseops.trace import trees
 NUMBERS = frozenset({int, float, *(dtype.type for dtype in DTYPES), np.longlong, np.ulonglong}) - {np.bool_}
 """Types whose values are run-time parameters. A bool is not: code tests it with `is`."""
 
-_SINGLETONS = (type(None), bool, np.bool_, type(...), type(NotImplemented))
+_SINGLETONS = (type(None), bool, np.bool_, type(...), type(NotImplemented), type(vars(np)["_NoValue"]))
 _VALUES = (str, bytes, complex, range, np.dtype, np.number, np.datetime64)
 
 # These reach their arguments only through special methods, which the proxies have.
@@ -95,6 +95,10 @@ def is_ours(value: Any) -> bool:
     return is_function and package_of(value) == "fuseops" and inspect.isfunction(inspect.unwrap(value))
 
 
+def is_code(value: Any) -> bool:
+    return isinstance(value, type | types.ModuleType | types.FunctionType)
+
+
 def is_array_like(value: Any) -> bool:
     return any(hasattr(type(value), name) for name in ("__array__", "__array_ufunc__", "__array_namespace__"))
 
@@ -129,9 +133,11 @@ def is_quiet(function: Callable[..., Any]) -> bool:
 def is_numpy(function: Callable[..., Any]) -> bool:
     """Whether this is a function of NumPy that keeps no state, and that shows its writes in what it returns."""
     name, receiver = getattr(function, "__name__", ""), receiver_of(function)
+    if type(ufunc := function if receiver is None else receiver) is np.ufunc:  # whoever made it
+        return package_of(ufunc) == "numpy" or not any("O" in loop for loop in ufunc.types)
     if package_of(function) != "numpy" or module_of(function).startswith("numpy.random") or name.startswith("set"):
         return False
-    return type(function) is not np.vectorize and (receiver is None or type(receiver) is np.ufunc)
+    return type(function) is not np.vectorize and receiver is None
 
 
 def is_operator(function: Callable[..., Any]) -> bool:

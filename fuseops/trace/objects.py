@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fuseops.trace import boundary, host, kinds, trees, twins
-from fuseops.trace.proxies import COMPARISONS, CONVERSIONS, PROXIES, Function, Lazy, Number, Watched
+from fuseops.trace.proxies import COMPARISONS, CONVERSIONS, PROXIES, Function, Lazy, Number, Selected, Watched
 from fuseops.trace.recorder import is_fixed
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ def _is_sequence(value: Any) -> bool:
 
 def _getattr(tracer: Tracer, owner: Any, name: str, *default: Any) -> Any:
     try:
-        if type(owner) is Lazy:
+        if type(owner) in (Lazy, Selected):
             return twins.attribute(tracer, owner, name)
         if type(owner) is Watched:
             return _attribute(tracer, owner, name)
@@ -45,6 +45,18 @@ def _getattr(tracer: Tracer, owner: Any, name: str, *default: Any) -> Any:
         if default:
             return default[0]
         raise
+
+
+def holds_already(tracer: Tracer, store: Function, owner: Any, key: Any, value: Any) -> bool:
+    """Whether a store puts an array back where it was read from, as that of `self.x += 1` does."""
+    if type(owner) is not Watched or type(value) is not Lazy or not _is_key(key):
+        return False
+    if not kinds.is_quiet_store(store, (owner.proxy_value, trees.sample(key))):
+        return False
+    if store is setattr:
+        is_own = key in getattr(owner.proxy_value, "__dict__", ()) or not hasattr(owner.proxy_value, "__dict__")
+        return is_own and _getattr(tracer, owner, key, None) is value
+    return (type(owner.proxy_value) is list or key in owner) and owner[key] is value
 
 
 def _super(tracer: Tracer, kind: Any, instance: Any) -> Any:

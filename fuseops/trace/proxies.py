@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from fuseops.graph import build
 from fuseops.graph.layout import Layout
-from fuseops.graph.node import Node
+from fuseops.graph.node import Form, Node
 from fuseops.trace import bytecode
 from fuseops.trace.recorder import Source
 
@@ -103,7 +103,7 @@ class Number(Proxy):
 
     def proxy_real(self) -> Any:
         self.proxy_tracer.recorder.guard_equal(self.proxy_source, self.proxy_value)
-        self.proxy_tracer.varying = True
+        self.proxy_tracer.note_number(self.proxy_value)
         return self.proxy_value
 
     def proxy_sample(self) -> Any:
@@ -122,19 +122,36 @@ class Number(Proxy):
         return np.array(self.proxy_real(), dtype)
 
 
+def origin_of(array: NDArray[Any], source: Source) -> Node:
+    return Node(Form.ARRAY, (array, source), (), array.dtype, Layout(array.shape, array.strides))
+
+
 class Storage:
-    """The memory of an array and of its views. Until `array` exists, `node` is work that is pending."""
+    """The memory of an array and of its views. `origin` is the array, once it exists, and `node` is what it is to hold.
 
-    __slots__ = ("__weakref__", "array", "fresh", "node", "source")
+    A `fresh` array is one that the call made, and that nothing else refers to.
+    """
 
-    def __init__(self, node: Node, array: NDArray[Any] | None = None, source: Source = "", fresh: bool = False) -> None:
-        self.node, self.array, self.source, self.fresh = node, array, source, fresh
+    __slots__ = ("__weakref__", "fresh", "node", "origin")
+
+    def __init__(self, node: Node, fresh: bool = True) -> None:
+        self.node, self.fresh = node, fresh
+        self.origin = node if node.form is Form.ARRAY else None
+
+    @property
+    def array(self) -> Any:
+        return self.origin and self.origin.detail[0]
+
+    @property
+    def source(self) -> Source:
+        return self.origin.detail[1] if self.origin else ""
 
 
 class Lazy(Proxy):
     """An ndarray, or the NumPy scalar that an operation on one gives."""
 
-    __slots__ = ("proxy_array", "proxy_is_scalar", "proxy_layout", "proxy_storage", "proxy_views")
+    __slots__ = ("proxy_array", "proxy_is_scalar", "proxy_layout", "proxy_mask", "proxy_storage", "proxy_views")
+    proxy_mask: Lazy
 
     def __init__(
         self, tracer: Tracer, storage: Storage, layout: Layout, views: tuple[Function, ...] = (), scalar: bool = False
@@ -157,10 +174,10 @@ class Lazy(Proxy):
         return build.view(node, self.proxy_layout) if self.proxy_views else node
 
     def proxy_real(self) -> Any:
+        if self.proxy_storage.node is not self.proxy_storage.origin:
+            self.proxy_tracer.pending.flush()
         if self.proxy_array is None:
-            if self.proxy_storage.array is None:
-                self.proxy_tracer.flush()
-            array: Any = self.proxy_storage.array
+            array = self.proxy_storage.array
             for make_view in self.proxy_views:
                 array = make_view(array)
             self.proxy_array = array[()] if self.proxy_is_scalar else array
@@ -174,6 +191,16 @@ class Lazy(Proxy):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         return self.proxy_tracer.expose(self, dtype, copy)
+
+
+class Selected(Lazy):
+    """`x[mask]`, whose length is unknown. It holds all of `x`, and turns into a Lazy when its elements are needed."""
+
+    __slots__ = ()
+
+    def proxy_real(self) -> Any:
+        self.proxy_tracer.pick(self)
+        return self.proxy_real()
 
 
 class Watched(Proxy):
@@ -213,7 +240,7 @@ class Watched(Proxy):
 
 
 _OWN = frozenset({"proxy_tracer", "proxy_value", "proxy_source", "proxy_real", "proxy_sample", "__scalar_op__"})
-PROXIES = (Lazy, Number, Watched)
+PROXIES = (Lazy, Number, Watched, Selected)
 """Test with `type(x) in PROXIES`. To `isinstance`, a proxy passes for its value."""
 
 
@@ -244,6 +271,16 @@ def _pinning(function: Function) -> Function:
     return lambda self, *args: function(self.proxy_real(), *args)
 
 
+def _converting(function: Function) -> Function:
+    """Python takes no Number from these methods."""
+
+    def method(*args: Any) -> Any:
+        result = args[0].proxy_tracer.call(function, args)
+        return result.proxy_real() if type(result) is Number else result
+
+    return method
+
+
 def _forward(kinds: Iterable[type], functions: dict[str, Function], prefix: str = "") -> None:
     def method(function: Function) -> Function:
         if prefix == "r":
@@ -256,9 +293,11 @@ def _forward(kinds: Iterable[type], functions: dict[str, Function], prefix: str 
 
 
 _forward(PROXIES, BINARY | COMPARISONS | UNARY | ROUNDINGS)
-_forward((Lazy, Watched), CONVERSIONS)
-for _name in CONVERSIONS.keys() - {"bool"}:
-    setattr(Number, f"__{_name}__", _pinning(CONVERSIONS[_name]))
+for _name, _function in CONVERSIONS.items():
+    for _kind in (Lazy, Watched):
+        setattr(_kind, f"__{_name}__", _converting(_function))
+    if _function is not bool:
+        setattr(Number, f"__{_name}__", _pinning(_function))
 _forward(PROXIES, BINARY, "r")
 _forward((Lazy, Watched), IN_PLACE, "i")
 _forward((Lazy, Watched), _CONTAINER)

@@ -31,7 +31,7 @@ class _Globals(dict[str, Any]):
 
     def __missing__(self, name: str) -> Any:
         recorder, scope = self.tracer.recorder, self.real
-        if str(scope.get("__name__")).startswith("fuseops."):
+        if str(scope.get("__name__")).startswith(("fuseops.", "numpy.")):
             value = scope[name] if name in scope else vars(builtins)[name]
             return as_loaded(self.tracer, self.tracer.wrap(value, recorder.fixed(value)), sys._getframe(1))
         if name not in scope:
@@ -97,7 +97,17 @@ class Scopes:
         self.literals: set[int] = set()
         """The ids of the constants in the code that has been traced."""
 
-    def copy(self, function: types.FunctionType, source: Source) -> types.FunctionType:
+    def enter(self, function: types.FunctionType, source: Source, /, *args: Any, **kwargs: Any) -> Any:
+        """Call a copy of the function."""
+        tracer = self._tracer
+        tracer.depth += 1
+        try:
+            with tracer.foreign.visit(tracer, function):
+                return self._copy(function, source)(*args, **kwargs)
+        finally:
+            tracer.depth -= 1
+
+    def _copy(self, function: types.FunctionType, source: Source) -> types.FunctionType:
         tracer, recorder, code = self._tracer, self._tracer.recorder, function.__code__
         facts = bytecode.scan(code)
         self.compares_identity |= facts.compares_identity

@@ -4,28 +4,26 @@ from __future__ import annotations
 
 import types
 import weakref
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fuseops.errors import FusionError
-from fuseops.fusion.program import Destinations, Program
-from fuseops.graph.layout import Layout
-from fuseops.graph.node import Form, Graph, Node, freeze
-from fuseops.trace import boundary, bytecode, calls, errstate, kinds, trees
-from fuseops.trace.proxies import PROXIES, Function, Lazy, Number, Storage, Watched
+from fuseops.graph.node import POINT, Form, Node
+from fuseops.graph.routines import Library, Routine
+from fuseops.trace import boundary, bytecode, calls, errstate, kinds, masks, trees
+from fuseops.trace.budget import Budget
+from fuseops.trace.foreign import Foreign
+from fuseops.trace.loops import MAX_UNROLLED_ROUNDS, Loops
+from fuseops.trace.pending import Compiler, Pending
+from fuseops.trace.proxies import PROXIES, Lazy, Number, Selected, Storage, Watched
 from fuseops.trace.recorder import Recorder, Source, is_fixed
 from fuseops.trace.scopes import Scopes
 
-MAX_OPERATIONS = 50_000
-MAX_BREAKS = 200
-"""Past either limit the function is a loop over small steps, and NumPy does the call faster."""
 MAX_TUPLE = 64
 """A longer tuple is guarded as it is read, and not all at once."""
-MAX_NEW_ARRAYS, MAX_NEW_BYTES = 4, 4 << 20
-"""Pending work keeps its operands alive. Past both limits on arrays that the call itself made, it is computed."""
 
 
 class Break(NamedTuple):
@@ -39,25 +37,21 @@ class Break(NamedTuple):
         return f"{self.filename}:{self.lineno}: {self.reason}"
 
 
-Compiler = Callable[[Graph, Destinations, bool], tuple[Program, Function]]
-"""Gives the plan for a graph, and a function from its inputs to its outputs that gives None if they do not fit."""
-
-
 class Restart(BaseException):
     """Abandons a trace that has had no effect yet, so that the plain function can run in its place."""
 
 
 class Tracer:
-    def __init__(self, compiler: Compiler, strict: bool, package: str) -> None:
-        self.compiler, self.strict, self.package = compiler, strict, package
-        self.recorder, self.scopes = Recorder(), Scopes(self)
+    def __init__(self, compiler: Compiler, strict: bool, foreign: Foreign, budget: Budget) -> None:
+        self.strict, self.foreign, self.budget = strict, foreign, budget
+        self.recorder, self.scopes, self.pending = Recorder(), Scopes(self), Pending(self, compiler)
+        self.loops = Loops(self.pending)
         self.settings = errstate.current()
-        self.programs: list[Program] = []
         self.breaks: list[Break] = []
         self.failure: BaseException | None = None
         """What ends the call, even if the function catches it."""
         self.pure = True
-        """Nothing outside has been changed, so the call can still start again."""
+        """Nothing outside has been changed for good, so the call can still start again."""
         self.direct = False
         """NumPy does the rest: nothing is pending, and new arrays get no proxy."""
         self.passive = False
@@ -66,23 +60,19 @@ class Tracer:
         """The function has seen a real number or size, so what it computes may differ on the next call."""
         self.any_size = True
         """Nothing so far depends on the arrays' shape."""
-        self.operations = self.depth = 0
+        self.depth = self.twins = 0
+        """The copies of functions, and the twins, that are running."""
+        self.selection: Any = True
+        """The elements that a mask lets the current operation see. Faults in the others do not count."""
         self.parameters: dict[tuple[Source, int, Any], Node] = {}
         self.computed_constants: set[Any] = set()
         self.shared: dict[int, Any] = {}
         """The function's own containers that the outside has too."""
         self.arrays: weakref.WeakValueDictionary[int, Lazy] = weakref.WeakValueDictionary()
         self._objects: dict[int, Watched | Number] = {}
-        self._inputs: list[Node] = []
-        self._new_sizes: list[int] = []
-        self._pending: weakref.WeakValueDictionary[int, Storage] = weakref.WeakValueDictionary()
-        self._forbidden: list[Lazy] = []
 
     def wrap(self, value: Any, source: Source = "", fresh: bool = False) -> Any:
-        """What the function holds for a value from outside, with the guards under which a replay may do the same.
-
-        A `fresh` array is one that the call made, and that nothing else refers to.
-        """
+        """What the function holds for a value from outside, with the guards under which a replay may do the same."""
         kind, recorder = type(value), self.recorder
         if self.passive or id(value) in self.shared or (kind is np.ndarray and self.direct):
             return value
@@ -132,35 +122,39 @@ class Tracer:
     def _wrap_fixed(self, value: Any) -> Any:
         if type(value) is tuple:
             return tuple(map(self._wrap_fixed, value))
+        if type(value) is dict:
+            return {key: self._wrap_fixed(item) for key, item in value.items()}
         return value if kinds.is_inert(value) else Watched(self, value, self.recorder.fixed(value))
 
     def _wrap_array(self, array: NDArray[Any], source: Source, fresh: bool) -> Lazy:
-        if fresh or not source:
-            self._new_sizes.append(array.nbytes)
-            if len(self._new_sizes) > MAX_NEW_ARRAYS and sum(self._new_sizes) > MAX_NEW_BYTES:
-                self.rule_out("it makes many large arrays")
-                self.flush()
-        node = _node_of(array, source)
-        if source and not self.recorder.obstacle:  # the launch checks its type and layout, whether it is read or not
-            self._inputs.append(node)
-        self.arrays[id(array)] = lazy = Lazy(self, Storage(node, array, source, fresh), node.layout)
+        if (fresh or not source) and self.budget.holds_too_much(array):
+            self.rule_out("it makes many large arrays")
+            self.pending.flush()
+        storage = self.pending.storage_of(array, source, fresh)
+        if storage.source != source:
+            self.recorder.guard(f"{source} is {storage.source}")
+        self.arrays[id(array)] = lazy = Lazy(self, storage, storage.node.layout)
         return lazy
 
     def constant_array(self, array: NDArray[Any]) -> Lazy:
         return self.wrap(array, self.recorder.constant(array))
 
-    def pending(self, node: Node, scalar: bool) -> Lazy:
-        self.operations += 1
-        self._pending[self.operations] = storage = Storage(node, fresh=True)
-        return Lazy(self, storage, node.layout, (), scalar)
+    def lazy(self, node: Node, scalar: bool = False) -> Lazy:
+        """A new array, which holds the node's value."""
+        self.budget.spend(node.args[0].layout.size if node.form is Form.REDUCE else node.layout.size)
+        return Lazy(self, self.pending.change(Storage(node), node), node.layout, (), scalar)
 
     def note_size(self) -> None:
         self.varying, self.any_size = True, False
 
+    def note_number(self, value: Any) -> None:
+        self.varying = True
+        self.loops.counts_rounds |= isinstance(value, int | np.integer) and int(value) > MAX_UNROLLED_ROUNDS
+
     def forbid(self, fault: Lazy, complain: Callable[[], object]) -> None:
         """No element of `fault` may be true. While the call can still start again, the kernel's answer is awaited."""
         if self.pure:
-            self._forbidden.append(fault)
+            self.pending.checks.append(Node(Form.CALL, Routine(Library.CHECK), (fault.proxy_node,), fault.dtype, POINT))
         elif fault.proxy_real().any():
             complain()
 
@@ -168,8 +162,8 @@ class Tracer:
         """Do what `function(*args, **kwargs)` does."""
         if self.failure:
             raise self.failure
-        if self.operations > MAX_OPERATIONS and not self.direct:
-            self.give_up(f"there are more than {MAX_OPERATIONS} operations")
+        if not (self.direct or self.twins):
+            self.budget.review(self)
         if self.passive or (self.direct and calls.needs_no_care(function, args)):
             function, args, kwargs = trees.real((function, args, kwargs or {}))
             return function(*args, **kwargs)
@@ -183,39 +177,42 @@ class Tracer:
     def rule_out(self, reason: str) -> None:
         """There will be no replay."""
         self.recorder.rule_out(reason)
-        self._inputs.clear()
+        self.pending.inputs.clear()
 
     def commit(self) -> None:
         """From here on the call has effects."""
-        if self._forbidden:
-            self.flush()
+        self.foreign.refuse(self)
+        if self.pending.checks:
+            self.pending.flush()
         self.pure = False
         self.scopes.push()
         trees.real(list(self.shared.values()), in_place=True)
 
     def interrupt(self, reason: str, allowed: bool = False) -> None:
         """Take a break."""
-        if len(self.breaks) == MAX_BREAKS - 1:
-            self.give_up(f"there are {MAX_BREAKS} breaks")
-        elif not self.direct:
+        if not self.direct:
             self._note_break(reason, allowed)
-            self.flush()
+            self.pending.flush()
 
     def give_up(self, reason: str) -> None:
         """Leave the rest of the call to NumPy, or the whole of it if it can still start again."""
         if self.direct:
             return
+        self.foreign.refuse(self)
         self._note_break(f"{reason}, so NumPy does the {'whole call' if self.pure else 'rest'}")
         if self.pure:
-            self.failure = Restart(self.breaks[-1])
-            raise self.failure
-        self.flush()
+            self.restart(self.breaks[-1])
+        self.rule_out(reason)
+        self.pending.flush()
         self.direct = True
+
+    def restart(self, *why: Break) -> NoReturn:
+        self.failure = Restart(*why)
+        raise self.failure
 
     def _note_break(self, reason: str, allowed: bool = False) -> None:
         frame = bytecode.user_frame()
         self.breaks.append(Break(reason, frame.f_code.co_filename, frame.f_lineno))
-        self.rule_out(reason)
         if self.strict and not allowed:
             self.failure = FusionError(f"{self.breaks[-1]}. Without strict=True, NumPy or Python does this step.")
             raise self.failure
@@ -229,48 +226,12 @@ class Tracer:
     def expose(self, lazy: Lazy, dtype: Any, copy: bool | None) -> NDArray[Any]:
         return boundary.expose(self, lazy, dtype, copy)
 
-    def flush(self, writes: Sequence[tuple[Node, Lazy]] = ()) -> None:
-        """Compute every pending array that is still in use, and store each of `writes` in an array that exists."""
-        recorder, storages = self.recorder, list(self._pending.values())
-        targets = [target.proxy_storage.node for _, target in writes]
-        targets = [Node(node.form, node.detail, (), node.dtype, node.layout) for node in targets]  # apart from reads
-        outputs = [*(storage.node for storage in storages), *(node for node, _ in writes)]
-        checked = [] if recorder.obstacle else self._inputs
-        self._new_sizes.clear()
-        if not outputs and not checked:
-            return
-        graph, inputs = freeze(outputs, [*targets, *checked])
-        destinations = tuple((len(storages) + index, index) for index in range(len(writes)))
-        program, launch = self.compiler(graph, destinations, self.any_size)
-        self.programs.append(program)
-        arrays = launch(*(node.detail[0] for node in inputs))
-        if arrays is None:
-            raise RuntimeError("an array's shape or dtype changed while a fused function was using it")
-        results = recorder.fresh(launch, *(node.detail[1] for node in inputs))
-        recorder.guard(f"{results} is not None")
-        self._pending.clear()
-        for index, (storage, array) in enumerate(zip(storages, arrays, strict=True)):
-            storage.node, storage.array = _node_of(array, ""), array
-            storage.source = f"{results}[{index}]"
-
-        faults, self._forbidden = self._forbidden, []
-        for fault in faults:
-            recorder.guard(f"1 not in {fault.proxy_storage.source}.tobytes()")  # much quicker to call than any()
-            if fault.proxy_real().any():
-                self.failure = Restart()
-                raise self.failure
-
-    @property
-    def has_pending(self) -> bool:
-        return bool(self._pending)
-
-    @property
-    def awaits_check(self) -> bool:
-        return bool(self._forbidden)
+    def pick(self, selected: Selected) -> None:
+        masks.pick(self, selected)
 
     def guard_distinct(self) -> None:
         """For code that uses `is`: objects that were distinct must be so again."""
-        sources = [node.detail[1] for node in self._inputs] + [x.proxy_source for x in self._objects.values()]
+        sources = [node.detail[1] for node in self.pending.inputs] + [x.proxy_source for x in self._objects.values()]
         if self.scopes.compares_identity and len(sources := list(dict.fromkeys(sources))) > 1:
             self.recorder.guard(f"len({{{', '.join(f'id({source})' for source in sources)}}}) == {len(sources)}")
 
@@ -279,9 +240,6 @@ class Tracer:
         self.direct, self.passive, self.failure = True, True, None
         self.scopes, self.recorder = Scopes(self), Recorder()
         self.recorder.rule_out("the trace has ended")
-        for held in (self._objects, self._inputs, self._forbidden, self.parameters, self.shared):
+        for held in (self._objects, self.parameters, self.shared):
             held.clear()
-
-
-def _node_of(array: NDArray[Any], source: Source) -> Node:
-    return Node(Form.ARRAY, (array, source), (), array.dtype, Layout(array.shape, array.strides))
+        self.pending.close()

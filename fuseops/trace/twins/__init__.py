@@ -3,8 +3,9 @@
 A twin that raises Unfused, or that does not take the arguments, leaves the step to NumPy.
 """
 
-from fuseops.trace.twins import copies, maps, reductions, views
+from fuseops.trace.twins import borrowed, copies, creation, indexing, joins, maps, products, reductions, tables, views
 from fuseops.trace.twins.registry import TWINS
 from fuseops.trace.twins.views import attribute
 
-__all__ = ["TWINS", "attribute", "copies", "maps", "reductions", "views"]
+__all__ = ["TWINS", "attribute", "borrowed", "copies", "creation", "indexing", "joins"]
+__all__ += ["maps", "products", "reductions", "tables", "views"]

@@ -2,87 +2,102 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fuseops.graph import build
-from fuseops.graph.layout import Layout
 from fuseops.scalar.op import DTYPES
-from fuseops.scalar.table import CAST
 from fuseops.trace import elementwise, host
 from fuseops.trace.elementwise import Unfused
 from fuseops.trace.proxies import Lazy
-from fuseops.trace.twins.registry import TWINS, array, twin
+from fuseops.trace.twins import joins
+from fuseops.trace.twins.registry import ELEMENTWISE, ON_HOST, TWINS, array, memory_order, twin
 
 if TYPE_CHECKING:
     from fuseops.trace.tracer import Tracer
 
 
-def memory_order(x: Lazy, order: Any) -> list[int]:
-    """The order of a copy's axes in memory."""
-    layout, size = x.proxy_layout, x.dtype.itemsize
-    in_c = list(range(len(layout.shape)))
-    if order not in ("C", "F", "A", "K"):
+@twin(np.ndarray.astype, np.generic.astype, also=ELEMENTWISE)
+def _astype(
+    tracer: Tracer, x: Lazy, dtype: Any, order: str = "K", casting: Any = "unsafe", subok: bool = True, copy: Any = True
+) -> Lazy:
+    if type(x) is not Lazy or not host.is_data(dtype, sequences=False) or not np.can_cast(x.dtype, dtype, casting):
         raise Unfused
-    x.proxy_tracer.any_size &= order != "F"
-    if order == "C" or (order != "F" and layout.is_contiguous(size)):
-        return in_c
-    if order == "F" or layout.transposed(in_c[::-1]).is_contiguous(size):
-        return in_c[::-1]
-    return layout.order() if order == "K" else in_c
-
-
-@twin(np.astype, np.ndarray.astype, np.generic.astype)
-def _astype(tracer: Tracer, x: Lazy, dtype: Any, order: str = "K", *, copy: bool = True) -> Lazy:
-    if type(x) is not Lazy or not host.is_data(dtype, sequences=False):
-        raise Unfused
-    if not copy and order == "K" and np.dtype(dtype) == x.dtype:
+    if not copy and np.dtype(dtype) == x.dtype and _has_order(x, order):
         return x
     return elementwise.copy(tracer, x, np.dtype(dtype), memory_order(x, order), x.proxy_is_scalar)
 
 
-@twin(np.ndarray.copy)
+def _has_order(x: Lazy, order: str) -> bool:
+    return order == "K" or x.proxy_layout.transposed(memory_order(x, order)).is_contiguous(x.dtype.itemsize)
+
+
+@twin(np.astype, also=ELEMENTWISE)
+def _astype_function(tracer: Tracer, x: Lazy, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Lazy:
+    if device not in ON_HOST:
+        raise Unfused
+    return _astype(tracer, x, dtype, copy=copy)
+
+
+@twin(np.ndarray.copy, np.generic.copy, also=ELEMENTWISE)
 def copy_of(tracer: Tracer, x: Lazy, order: str = "C") -> Lazy:
     return _astype(tracer, x, x.dtype, order)
 
 
-@twin(np.copy)
-def _copy(tracer: Tracer, a: Any, order: str = "K") -> Lazy:
-    return _astype(tracer, array(a), a.dtype, order)
-
-
-@twin(np.asarray, np.asanyarray)
-def _asarray(tracer: Tracer, a: Any, dtype: Any = None) -> Lazy:
-    return _astype(tracer, array(a), a.dtype if dtype is None else dtype, copy=False)
-
-
-@twin(np.array)
-def _new_array(tracer: Tracer, a: Any, dtype: Any = None, *, copy: bool | None = True, order: str = "K") -> Lazy:
-    if copy is False:
+@twin(copy.copy, copy.deepcopy, also=ELEMENTWISE)
+def _python_copy(tracer: Tracer, x: Any) -> Lazy:
+    if type(x) is not Lazy:
         raise Unfused
-    return _astype(tracer, array(a), a.dtype if dtype is None else dtype, order, copy=bool(copy))
+    return copy_of(tracer, x, "K")
+
+
+@twin(np.array, also=ELEMENTWISE)
+def _array(
+    tracer: Tracer,
+    a: Any,
+    dtype: Any = None,
+    *,
+    copy: Any = True,
+    order: Any = "K",
+    subok: bool = False,
+    ndmin: int = 0,
+) -> Lazy:
+    if type(a) is not Lazy:
+        if copy is False or not elementwise.holds_arrays(a):
+            raise Unfused
+        a, copy = joins.nested(tracer, a, dtype), None
+    a, order = array(a), "K" if order is None or (order == "A" and not copy) else order
+    result = _astype(tracer, a, a.dtype if dtype is None else dtype, order, copy=copy)
+    if (copy is False and result is not a) or (ndmin > 1 and tracer.selection is not True):
+        raise Unfused
+    return result[(None,) * (ndmin - a.ndim)] if ndmin > a.ndim else result
+
+
+@twin(np.copy, also=ELEMENTWISE)
+def _copy(tracer: Tracer, a: Any, order: str = "K", subok: bool = False) -> Lazy:
+    return _array(tracer, a, order=order)
+
+
+@twin(np.asarray, np.asanyarray, also=ELEMENTWISE)
+def _asarray(
+    tracer: Tracer, a: Any, dtype: Any = None, order: Any = None, *, device: Any = None, copy: Any = None
+) -> Lazy:
+    if device not in ON_HOST:
+        raise Unfused
+    return _array(tracer, a, dtype, copy=copy, order=order)
+
+
+TWINS[np.ascontiguousarray] = lambda tracer, a, dtype=None: _array(tracer, a, dtype, copy=None, order="C", ndmin=1)
+TWINS[np.asfortranarray] = lambda tracer, a, dtype=None: _array(tracer, a, dtype, copy=None, order="F", ndmin=1)
 
 
 def _scalar_type(kind: type, tracer: Tracer, x: Lazy) -> Lazy:
-    if x.proxy_layout.shape:
-        return _astype(tracer, x, kind, copy=False)
+    if type(x) is not Lazy or x.proxy_layout.shape:
+        return _asarray(tracer, x, kind)
     return elementwise.copy(tracer, x, np.dtype(kind), None, scalar=True)
 
 
 TWINS.update({dtype.type: functools.partial(_scalar_type, dtype.type) for dtype in DTYPES})
-
-
-@twin(np.full_like)
-def _full_like(tracer: Tracer, a: Any, fill_value: Any, dtype: Any = None) -> Lazy:
-    dtype = np.dtype(array(a).dtype if dtype is None else dtype)
-    fill = elementwise.operand(tracer, fill_value)
-    if elementwise.supported(dtype) != dtype or (type(fill) is Lazy and fill.proxy_layout.shape):
-        raise Unfused
-    layout = Layout.dense(a.proxy_layout.shape, dtype.itemsize, memory_order(a, "K"))
-    return tracer.pending(build.apply(CAST, [elementwise.node_of(tracer, fill, dtype)], dtype, layout), scalar=False)
-
-
-TWINS[np.zeros_like] = lambda tracer, a, dtype=None: _full_like(tracer, a, False, dtype)
-TWINS[np.ones_like] = lambda tracer, a, dtype=None: _full_like(tracer, a, True, dtype)
+ELEMENTWISE.update(dtype.type for dtype in DTYPES)

@@ -8,13 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fuseops.scalar.table import CLIP, CLIP_BY_ELEMENT, OPS, UFUNCS, WHERE
-from fuseops.trace import elementwise, trees
+from fuseops.scalar.op import ScalarOp
+from fuseops.scalar.table import CAST, CLIP, CLIP_BY_ELEMENT, OPS, UFUNCS, WHERE
+from fuseops.trace import elementwise, trees, writes
 from fuseops.trace.elementwise import Unfused
 from fuseops.trace.proxies import BINARY, COMPARISONS, IN_PLACE, UNARY, Function, Lazy, method_of
-from fuseops.trace.twins.copies import memory_order
-from fuseops.trace.twins.registry import TWINS, array, twin
-from fuseops.trace.twins.views import getitem
+from fuseops.trace.twins.registry import ELEMENTWISE, TWINS, coerced, memory_order, twin, with_out
 
 if TYPE_CHECKING:
     from fuseops.trace.tracer import Tracer
@@ -26,14 +25,48 @@ _UFUNC_NAMES = {
     **{"lt": "less", "le": "less_equal", "eq": "equal", "ne": "not_equal", "gt": "greater", "ge": "greater_equal"},
     **{"neg": "negative", "pos": "positive", "abs": "absolute", "invert": "invert"},
 }
+_CASTINGS = ("same_kind", "unsafe")
 
 
-def _of_ufunc(ufunc: np.ufunc) -> Function:
-    return lambda tracer, /, *args, **kwargs: elementwise.ufunc(tracer, ufunc, *args, **kwargs)
+def apply_ufunc(
+    function: np.ufunc,
+    ops: tuple[ScalarOp, ...],
+    tracer: Tracer,
+    /,
+    *args: Any,
+    out: Any = None,
+    where: Any = True,
+    dtype: Any = None,
+    casting: Any = "same_kind",
+) -> Any:
+    if not function.nin <= len(args) <= function.nargs or (out is not None and len(args) > function.nin):
+        raise TypeError("the number of arguments is wrong")
+    args, outs = args[: function.nin], args[function.nin :] or (out if type(out) is tuple else (out,))
+    has_out = any(each is not None and each is not ... for each in outs)
+    if (where is not True and not has_out) or (dtype is not None and len(ops) > 1) or casting not in _CASTINGS:
+        raise Unfused
+    outer = tracer.selection
+    if where is not True:
+        where = writes.as_mask(tracer, where, writes.claim(tracer, outs[0]).proxy_layout.shape)
+        tracer.selection = where if outer is True else outer & where
+    try:
+        results = tuple([elementwise.apply(tracer, op, args, out is not ..., dtype) for op in ops])
+    finally:
+        tracer.selection = outer
+    if has_out:
+        writes.fill_out(tracer, outs, results, casting, where)
+        results = outs
+    return results[0] if len(results) == 1 else results
 
 
-TWINS.update({ufunc: _of_ufunc(ufunc) for ufunc in UFUNCS})
+def op_twin(op: ScalarOp) -> Function | None:
+    return None if op is CAST else lambda tracer, *args: elementwise.apply(tracer, op, args, scalar=op is not WHERE)
+
+
+TWINS.update({ufunc: functools.partial(apply_ufunc, ufunc, ops) for ufunc, ops in UFUNCS.items()})
 TWINS.update({(BINARY | COMPARISONS | UNARY)[name]: TWINS[getattr(np, to)] for name, to in _UFUNC_NAMES.items()})
+ELEMENTWISE.update(f for f in (BINARY | COMPARISONS | UNARY).values() if f is not operator.matmul)
+ELEMENTWISE.update(f for f in IN_PLACE.values() if f is not operator.imatmul)
 
 
 @twin(operator.pow)
@@ -49,37 +82,41 @@ def _multiply(tracer: Tracer, *args: Any) -> Lazy:
     is_count = any(type(arg) is Lazy and arg.proxy_is_scalar for arg in args)
     if is_count and any(type(trees.sample(arg)) in (list, tuple) for arg in args):
         raise Unfused("a scalar repeats a sequence")
-    return elementwise.ufunc(tracer, np.multiply, *args)
+    return TWINS[np.multiply](tracer, *args)
 
 
 def _in_place(function: Function, tracer: Tracer, target: Any, other: Any) -> Lazy:
-    if type(target) is Lazy and target.proxy_is_scalar:
-        return TWINS[function](tracer, target, other)
-    if type(target) is not Lazy or target.proxy_views or target.proxy_storage.array is not None:
-        raise Unfused("a write to an existing array or to a view is not fused")
-    return elementwise.update(target, TWINS[function](tracer, target, other))
+    result = TWINS[function](tracer, target, other)
+    if isinstance(target, int | float | np.generic):
+        return result
+    if result.proxy_layout.shape != np.shape(trees.sample(target)):
+        raise ValueError("the result does not fit the array that it updates")
+    writes.fill_out(tracer, (target,), (result,), "same_kind")
+    return target
 
 
-TWINS.update({IN_PLACE[n]: functools.partial(_in_place, BINARY[n]) for n in IN_PLACE if BINARY[n] in TWINS})
+TWINS.update({IN_PLACE[name]: functools.partial(_in_place, BINARY[name]) for name in IN_PLACE})
 
 
-@twin(np.where)
+@twin(np.where, also=ELEMENTWISE)
 def _where(tracer: Tracer, *args: Any) -> Lazy:
     if len(args) != 3:
         raise Unfused
     return elementwise.apply(tracer, WHERE, args, scalar=False)
 
 
-@twin(np.clip)
+@twin(np.clip, also=ELEMENTWISE)
 def _clip_function(tracer: Tracer, a: Any, *bounds: Any, **named: Any) -> Lazy:
     if len(bounds) + len(named.keys() & {"a_min", "a_max"}) == 1:
         raise TypeError("one of a_min and a_max is missing")
     return _clip(tracer, a, *bounds, **named)
 
 
-@twin(np.ndarray.clip)
+@twin(np.ndarray.clip, also=ELEMENTWISE)
+@with_out
 def _clip(tracer: Tracer, a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Lazy:
-    if type(a) is not Lazy or ((min is not None or max is not None) and (a_min is not None or a_max is not None)):
+    a = coerced(tracer, a) if type(a) is not Lazy else a
+    if (min is not None or max is not None) and (a_min is not None or a_max is not None):
         raise Unfused
     low, high = (a_min, a_max) if min is None and max is None else (min, max)
     if a.dtype.kind in "iu":  # NumPy drops a Python int that no element can pass
@@ -95,7 +132,8 @@ def _clip(tracer: Tracer, a: Any, a_min: Any = None, a_max: Any = None, *, min: 
     return elementwise.apply(tracer, CLIP_BY_ELEMENT if by_element else CLIP, (a, *bounds))
 
 
-@twin(np.round, np.around, np.ndarray.round)
+@twin(np.round, np.around, np.ndarray.round, also=ELEMENTWISE)
+@with_out
 def _round(tracer: Tracer, a: Any, decimals: Any = 0) -> Lazy:
     decimals = operator.index(decimals)
     if type(a) is not Lazy or a.dtype.kind != "f" or not a.dtype.isnative or abs(decimals) > 22:  # 1e22 is exact
@@ -109,9 +147,10 @@ def _round(tracer: Tracer, a: Any, decimals: Any = 0) -> Lazy:
     return elementwise.copy(tracer, rounded, a.dtype, memory_order(a, "A"), rounded.proxy_is_scalar)
 
 
-def _outer(ufunc: np.ufunc, tracer: Tracer, a: Any, b: Any) -> Any:
-    column = getitem(tracer, array(a), (..., *[None] * len(array(b).proxy_layout.shape)))
-    return elementwise.ufunc(tracer, ufunc, column, b)
+def _outer(ufunc: np.ufunc, tracer: Tracer, a: Any, b: Any, **options: Any) -> Any:
+    a, b = coerced(tracer, a), coerced(tracer, b)
+    column = a[(..., *[None] * b.ndim)]
+    return TWINS[ufunc](tracer, column, b, **options)
 
 
 TWINS.update({method_of(ufunc, "outer"): functools.partial(_outer, ufunc) for ufunc in UFUNCS if ufunc.nin == 2})

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from fuseops.scalar.value import DType
 from fuseops.trace import elementwise, primitives, trees
 from fuseops.trace.elementwise import Unfused
 from fuseops.trace.proxies import Function, Lazy, method_of
-from fuseops.trace.twins.registry import TWINS, settled, twin
+from fuseops.trace.twins.registry import TWINS, coerced, settled, twin, with_out
 
 if TYPE_CHECKING:
     from fuseops.trace.tracer import Tracer
@@ -69,7 +70,7 @@ def _fold(tracer: Tracer, op: Reduction, a: Lazy, axes: tuple[int, ...], dtype: 
         result = build.reduce(op, operands, axes, dtype, layout)
     else:
         result = build.apply(CAST, [build.constant(op.identity([dtype])[0], dtype)], dtype, layout)
-    return tracer.pending(result, scalar=not layout.shape)
+    return tracer.lazy(result, scalar=not layout.shape)
 
 
 def _reduce(
@@ -125,22 +126,35 @@ def _without_dtype(ufunc: np.ufunc) -> Function:
     return lambda tracer, a, axis=None, *args, **kwargs: _reduce(ufunc, tracer, a, axis, None, *args, **kwargs)
 
 
+def _reduction(*functions: Any) -> Callable[[Function], None]:
+    """Like `twin`, for one that also takes `out=`, and a list of arrays."""
+
+    def register(traced: Function) -> None:
+        def call(tracer: Tracer, a: Any, /, *args: Any, **kwargs: Any) -> Any:
+            return traced(tracer, coerced(tracer, a) if elementwise.holds_arrays(a) else a, *args, **kwargs)
+
+        twin(*functions)(with_out(call))
+
+    return register
+
+
 def _named(*names: str) -> list[Any]:
     """The functions of these names, and the methods of arrays and scalars that are."""
     return [getattr(owner, name) for name in names for owner in (np, np.ndarray, np.generic) if hasattr(owner, name)]
 
 
-TWINS.update({method_of(ufunc, "reduce"): functools.partial(_reduce, ufunc) for ufunc in REDUCTIONS})
-twin(*_named("sum"))(_with_dtype(np.add))
-twin(*_named("prod"))(_with_dtype(np.multiply))
-twin(*_named("max", "amax"))(_without_dtype(np.maximum))
-twin(*_named("min", "amin"))(_without_dtype(np.minimum))
-twin(np.nanmax)(_without_dtype(np.fmax))
-twin(np.nanmin)(_without_dtype(np.fmin))
-twin(np.any, np.generic.any)(_without_dtype(np.logical_or))
-twin(np.all, np.generic.all)(_without_dtype(np.logical_and))
-twin(np.ndarray.any)(_with_dtype(np.logical_or))
-twin(np.ndarray.all)(_with_dtype(np.logical_and))
+for _ufunc in REDUCTIONS:
+    _reduction(method_of(_ufunc, "reduce"))(functools.partial(_reduce, _ufunc))
+_reduction(*_named("sum"))(_with_dtype(np.add))
+_reduction(*_named("prod"))(_with_dtype(np.multiply))
+_reduction(*_named("max", "amax"))(_without_dtype(np.maximum))
+_reduction(*_named("min", "amin"))(_without_dtype(np.minimum))
+_reduction(np.nanmax)(_without_dtype(np.fmax))
+_reduction(np.nanmin)(_without_dtype(np.fmin))
+_reduction(np.any, np.generic.any)(_without_dtype(np.logical_or))
+_reduction(np.all, np.generic.all)(_without_dtype(np.logical_and))
+_reduction(np.ndarray.any)(_with_dtype(np.logical_or))
+_reduction(np.ndarray.all)(_with_dtype(np.logical_and))
 
 
 def _position(op: Position, tracer: Tracer, a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Any:
@@ -163,8 +177,8 @@ def _nan_position(op: Position, tracer: Tracer, a: Any, axis: Any = None, **opti
 
 
 for _op in (ARGMAX, ARGMIN):
-    twin(*_named(_op.name))(functools.partial(_position, _op))
-    twin(getattr(np, f"nan{_op.name}"))(functools.partial(_nan_position, _op))
+    _reduction(*_named(_op.name))(functools.partial(_position, _op))
+    _reduction(getattr(np, f"nan{_op.name}"))(functools.partial(_nan_position, _op))
 
 
 def _without_nan(a: Any, replacement: bool) -> Any:
@@ -259,11 +273,10 @@ def _spread(
 
 _variance, _deviation = functools.partial(_spread, False), functools.partial(_spread, True)
 for _name, _statistic in (("mean", _mean), ("var", _variance), ("std", _deviation)):
-    twin(*_named(_name))(functools.partial(_statistic, False))
-    twin(getattr(np, f"nan{_name}"))(functools.partial(_statistic, True))
+    _reduction(*_named(_name))(functools.partial(_statistic, False))
+    _reduction(getattr(np, f"nan{_name}"))(functools.partial(_statistic, True))
 
 
-@twin(np.linalg.norm)
 def _norm(tracer: Tracer, x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
     axes, ord = _axes(tracer, x, axis), settled(tracer, ord)
     if is_half(x.dtype):
@@ -285,12 +298,15 @@ def _norm(tracer: Tracer, x: Any, ord: Any = None, axis: Any = None, keepdims: A
     return size.max(axes, keepdims=keepdims, initial=False) if ord > 0 else size.min(axes, keepdims=keepdims)
 
 
+_reduction(np.linalg.norm)(_norm)
+
+
 @twin(primitives.positions)
 def _positions(tracer: Tracer, like: Lazy, axis: int, dtype: Any) -> Lazy:
     axes, dtype = _axes(tracer, like, axis), np.dtype(dtype)
     shape = tuple(extent if each in axes else 1 for each, extent in enumerate(like.proxy_layout.shape))
     node = build.apply(CAST, [build.iota(shape, dtype)], dtype, Layout.dense(shape, dtype.itemsize))
-    return tracer.pending(node, scalar=False)
+    return tracer.lazy(node, scalar=False)
 
 
 @twin(primitives.forbid)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
@@ -10,17 +11,19 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fuseops.graph.layout import Layout
-from fuseops.trace import boundary, elementwise
+from fuseops.trace import boundary
 from fuseops.trace.elementwise import Unfused
-from fuseops.trace.proxies import Function, Lazy
-from fuseops.trace.twins.copies import copy_of, memory_order
-from fuseops.trace.twins.registry import TWINS, array, settled, twin
+from fuseops.trace.proxies import Function, Lazy, Selected
+from fuseops.trace.twins.copies import copy_of
+from fuseops.trace.twins.registry import TWINS, array, coerced, memory_order, settled, twin
 
 if TYPE_CHECKING:
     from fuseops.trace.tracer import Tracer
 
 _METADATA = ("dtype", "ndim", "itemsize", "device")
 _SIZES = ("shape", "size", "nbytes")
+MAX_PIECES = 64
+"""Each piece of a split is found by splitting again."""
 
 
 def _view(tracer: Tracer, x: Lazy, make_view: Function) -> Lazy:
@@ -36,9 +39,19 @@ def _of_view(function: Function, tracer: Tracer, x: Any, /, *args: Any, **kwargs
     return _view(tracer, array(x), lambda real: function(real, *args, **kwargs))
 
 
-_VIEWS = (np.transpose, np.swapaxes, np.moveaxis, np.squeeze, np.expand_dims, np.flip, np.broadcast_to)
-_VIEW_METHODS = (np.matrix_transpose, np.ndarray.transpose, np.ndarray.swapaxes, np.ndarray.squeeze)
-TWINS.update({function: functools.partial(_of_view, function) for function in (*_VIEWS, *_VIEW_METHODS)})
+_VIEWS: tuple[Function, ...] = (
+    np.transpose,
+    np.swapaxes,
+    np.moveaxis,
+    np.squeeze,
+    np.expand_dims,
+    np.flip,
+    np.broadcast_to,
+)
+_VIEWS += (np.fliplr, np.flipud, np.rot90, np.rollaxis, np.diagonal, np.ndarray.diagonal)
+_SPLITS = (np.split, np.array_split, np.hsplit, np.vsplit)
+_VIEWS += (np.matrix_transpose, np.ndarray.transpose, np.ndarray.swapaxes, np.ndarray.squeeze)
+TWINS.update({function: functools.partial(_of_view, function) for function in _VIEWS})
 
 
 @twin(np.ndarray.reshape, np.generic.reshape)
@@ -75,18 +88,65 @@ def _ravel(tracer: Tracer, a: Any, order: str = "C") -> Lazy:
     return reshape(tracer, a, -1, order=order) if in_place else _flatten(tracer, a, order)
 
 
-@twin(operator.getitem)
-def getitem(tracer: Tracer, x: Any, key: Any) -> Lazy:
-    if type(x) is Lazy and x.proxy_is_scalar and type(key) is tuple and not key:
-        return x
-    key = settled(tracer, key if type(key) is tuple else (key,))
-    integers = sum(isinstance(item, int | np.integer) and not isinstance(item, bool) for item in key)
-    if integers + sum(item is None or item is ... or type(item) is slice for item in key) < len(key):
-        raise Unfused("only integers, slices, None and ... are fused as indices")
-    view = _view(tracer, array(x), operator.itemgetter(key if ... in key else (*key, ...)))
-    if integers == len(key) == len(x.proxy_layout.shape):
-        return elementwise.copy(tracer, view, elementwise.supported(x.dtype), None, scalar=True)
-    return view
+def basic_index(tracer: Tracer, x: Lazy, key: tuple[Any, ...]) -> Any:
+    """The view that integers, slices, None and `...` give. A single element has no axes."""
+    tracer.any_size = False
+    return _view(tracer, x, operator.itemgetter(key if ... in key else (*key, ...)))
+
+
+@twin(np.broadcast_arrays)
+def _broadcast_arrays(tracer: Tracer, *args: Any, subok: bool = False) -> tuple[Lazy, ...]:
+    arrays = [coerced(tracer, arg) for arg in args]
+    other = np.broadcast_to(False, np.broadcast_shapes(*(x.shape for x in arrays)))
+    return tuple(
+        x if x.shape == other.shape else _view(tracer, x, lambda real: np.broadcast_arrays(real, other)[0])
+        for x in arrays
+    )
+
+
+class _Broadcast:
+    """Stands for `np.broadcast`, which is mostly asked for the shape alone."""
+
+    def __init__(self, tracer: Tracer, *args: Any) -> None:
+        if not tracer.pure:
+            raise Unfused
+        self.shape = np.broadcast_shapes(*(coerced(tracer, arg).shape for arg in args))
+        self.ndim, self.size, self._tracer = len(self.shape), math.prod(self.shape), tracer
+
+    def __getattr__(self, name: str) -> Any:
+        self._tracer.give_up("np.broadcast is used for more than its shape")
+
+    def __iter__(self) -> Any:
+        return self.iters
+
+
+TWINS[np.broadcast] = _Broadcast
+
+
+@twin(setattr)
+def _set_shape(tracer: Tracer, x: Any, name: str, shape: Any) -> None:
+    if type(x) is not Lazy or name != "shape" or x.proxy_array is not None or not x.proxy_views:
+        raise Unfused
+    view = reshape(tracer, x, shape)
+    if view.proxy_storage is not x.proxy_storage:
+        raise Unfused
+    x.proxy_layout, x.proxy_views = view.proxy_layout, view.proxy_views
+
+
+def _pieces(function: Function, tracer: Tracer, x: Any, /, *args: Any, **kwargs: Any) -> list[Lazy]:
+    args, kwargs = settled(tracer, (args, kwargs))
+    count = len(function(array(x).proxy_layout.phantom(), *args, **kwargs))
+    if count > MAX_PIECES:
+        raise Unfused
+    return [_view(tracer, x, lambda real, i=i: function(real, *args, **kwargs)[i]) for i in range(count)]
+
+
+TWINS.update({function: functools.partial(_pieces, function) for function in _SPLITS})
+
+
+@twin(np.trace, np.ndarray.trace)
+def _trace(tracer: Tracer, a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1, dtype: Any = None) -> Any:
+    return np.diagonal(array(a), offset, axis1, axis2).sum(-1, dtype)
 
 
 @twin(len)
@@ -105,24 +165,24 @@ def _reversed(tracer: Tracer, x: Lazy) -> Iterator[Any]:
     return map(x.__getitem__, range(_len(tracer, x))[::-1])
 
 
-@twin(np.ascontiguousarray)
-def _contiguous(tracer: Tracer, a: Any, dtype: Any = None) -> Lazy:
-    a = TWINS[np.asarray](tracer, _at_least_1d(tracer, a), dtype)
-    return a if a.proxy_layout.is_contiguous(a.dtype.itemsize) else copy_of(tracer, a)
-
-
-@twin(np.atleast_1d)
-def _at_least_1d(tracer: Tracer, a: Any) -> Lazy:
-    return a if array(a).proxy_layout.shape else reshape(tracer, a, 1)
-
-
 def attribute(tracer: Tracer, x: Lazy, name: str) -> Any:
     """`getattr` on an array."""
     found = getattr(x.__class__, name, None)
     if found is None or name in ("__array_interface__", "__array_struct__"):  # so that NumPy asks for __array__
         raise AttributeError(f"'numpy.{x.__class__.__name__}' object has no attribute {name!r}")
+    if type(x) is Selected and name == "ndim":
+        return len(x.proxy_layout.shape) - x.proxy_mask.ndim + 1
+    if type(x) is Selected and not (name in _METADATA or name == "real" or callable(found)):
+        tracer.pick(x)
     if name in _SIZES:
         tracer.note_size()
+    if name == "__array_namespace__":
+        return lambda **version: tracer.wrap(
+            module := x.proxy_sample().__array_namespace__(**version), tracer.recorder.constant(module)
+        )
+    if name == "imag" and x.dtype.kind in "biuf":
+        zeros = np.zeros_like(x)
+        return zeros[()] if x.proxy_is_scalar else np.broadcast_to(zeros, zeros.shape)
     if name in _METADATA or name in _SIZES:
         return getattr(x.proxy_sample(), name)
     if (name == "real" and x.dtype.kind in "biuf") or (name == "T" and x.proxy_is_scalar):

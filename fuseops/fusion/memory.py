@@ -1,0 +1,240 @@
+"""Gives each stored value a slot. A write makes a new version of an array, and this is where that becomes in place.
+
+The order of the groups is fixed by then. A write that would change what is still to be read either waits in a buffer
+of its own, or moves the array to another slot. So a stencil in a loop goes back and forth between two.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from typing import NamedTuple
+
+from fuseops.fusion.group import Group
+from fuseops.fusion.kernel import IOTA, Access, Kernel
+from fuseops.fusion.program import Slot
+from fuseops.fusion.writes import MAX_LOOK_BACK
+from fuseops.graph import regions
+from fuseops.graph.layout import Layout, through
+from fuseops.graph.node import Form, Node
+from fuseops.graph.routines import changes
+from fuseops.scalar.composite import Composite
+from fuseops.scalar.memory import EMPTY
+
+
+class _Read(NamedTuple):
+    when: int  # the index of a group
+    window: Layout
+    by: Node | None = None  # the version that takes the array over, if that is the read
+
+
+class Memory:
+    def __init__(self, inputs: list[Node], groups: list[Group], results: list[Node], written: list[Node]) -> None:
+        self.slots = [Slot(node.dtype, node.layout, node.form is Form.SCALAR) for node in inputs]
+        self._inputs, self._groups, self._results, self._written = inputs, groups, results, written
+        self._homes = {node: (index, node.layout) for index, node in enumerate(inputs)}
+        self._holders = dict(enumerate(inputs))
+        """The latest version in each slot."""
+        self._alike: dict[Slot, list[int]] = defaultdict(list)
+        self._copies: dict[int, list[Kernel]] = defaultdict(list)
+        """What has to be copied before each group, and after the last."""
+        self._stores = {node: (i, window) for i, group in enumerate(groups) for node, window in group.stores}
+        calls = [(index, group.call) for index, group in enumerate(groups) if group.call]
+        self._last_check = max((index for index, call in calls if call.detail.function.can_fail), default=-1)
+        self._reads = self._find_reads()
+        self._awaited = {index: list(self._reads[node]) for index, node in enumerate(inputs)}
+        """The reads of all the versions in each slot. Those that are past may have been dropped."""
+        self._last_use: dict[int, int] = {}
+        self._owners: dict[Node, int] = {}
+        """The versions that lead to the last of each written input. No others may use its memory."""
+        for slot, node in enumerate(written):
+            while changes(node):
+                self._owners[node], node = slot, node.args[0]
+
+    def _find_reads(self) -> dict[Node, list[_Read]]:
+        reads: dict[Node, list[_Read]] = defaultdict(list)
+        begun: set[Node] = set()
+        for index, group in enumerate(self._groups):
+            for node, window in group.loaded:
+                if node.form is Form.ADDRESS:  # a gather may read anywhere, and at any time
+                    reads[node.args[0]].append(_Read(index, node.layout, node))
+                else:
+                    reads[node].append(_Read(index, window))
+            for version in group.versions.keys() - begun:
+                reads[version.args[0]].append(_Read(index, version.layout, version))
+            begun.update(group.versions)
+        for node in (*self._results, *self._written):
+            reads[node].append(_Read(len(self._groups), node.layout))
+        return reads
+
+    def access(self, node: Node, window: Layout) -> Access:
+        if node.form is Form.IOTA:
+            return Access(IOTA, node.dtype, window, address=True)
+        if node.form is Form.ADDRESS:
+            return self.access(node.args[0], window)._replace(dtype=node.dtype, address=True)
+        slot, layout = self._homes[node]
+        return Access(slot, node.dtype, _moved(window, node.layout, layout))
+
+    def operands(self, call: Node) -> tuple[Access, ...]:
+        """What a library call reads, and then what it writes."""
+        reads = [self.access(arg.base, arg.layout) for arg in call.args[len(changes(call)) :]]
+        return (
+            *reads,
+            *(self.access(call, window) for window in changes(call) or [call.layout] * (call in self._homes)),
+        )
+
+    def prepare(self, index: int) -> list[Kernel]:
+        """Find slots for all that a group stores. Gives the copies that must come before it."""
+        group = self._groups[index]
+        for version in group.versions:
+            if version not in self._homes:
+                self._place_version(version, index)
+        for node, _ in group.stores:
+            if node not in self._homes:
+                self._settle(node, self._free_slot(node, self._layout_of(node, group), index), index)
+        return self._copies.pop(index, [])
+
+    def finish(self) -> list[Kernel]:
+        """The copies that leave the last version of each written input in its own memory."""
+        end = len(self._groups)
+        for slot, node in enumerate(self._written):
+            if self._homes[node][0] != slot:
+                stale = _changed_since(self._holders[slot], node)
+                self._copy(node, [node.layout] if stale is None else stale, slot, end)
+        for node in self._results:
+            if node not in self._homes:  # it has no elements
+                self._settle(node, self._free_slot(node, node.layout, end), end)
+        return self._copies.pop(end, [])
+
+    def numbering(self) -> list[int]:
+        """The slots in a Program's order."""
+        first = [*range(len(self._inputs)), *(self._homes[node][0] for node in self._results)]
+        return list(dict.fromkeys([*first, *range(len(self.slots))]))
+
+    def _layout_of(self, node: Node, producer: Group) -> Layout:
+        """A table of results for all pairs is computed with the longer axis side by side, so it is stored that way."""
+        domain = producer.domain
+        is_pairwise = all(0 in window.strides for _, window in producer.loaded)
+        if not (domain.inner and domain.rows_adjacent and is_pairwise and node.layout.size == math.prod(domain.outer)):
+            return node.layout
+        order = sorted(range(len(node.shape)), key=node.shape.__getitem__)
+        layout, end = Layout.dense(node.shape, node.dtype.itemsize, order), len(self._groups)
+        in_kernels = all(not by and when < end and not self._groups[when].call for when, _, by in self._reads[node])
+        fits = in_kernels and all(through(read.window, node.layout, layout) for read in self._reads[node])
+        return layout if fits else node.layout
+
+    def _free_slot(self, node: Node, layout: Layout, now: int) -> int:
+        wanted = Slot(node.dtype, layout)
+        for slot in self._alike[wanted]:
+            if self._last_use[slot] < now:
+                return slot
+        self._alike[wanted].append(len(self.slots))
+        self.slots.append(wanted)
+        return len(self.slots) - 1
+
+    def _settle(self, node: Node, slot: int, until: int) -> None:
+        self._homes[node], self._holders[slot] = (slot, self.slots[slot].layout), node
+        self._awaited[slot] = self._awaited.get(slot, []) + self._reads[node]
+        self._last_use[slot] = max(self._last_use.get(slot, 0), until, *(read.when for read in self._reads[node]))
+
+    def _place_version(self, version: Node, now: int) -> None:
+        base, windows = version.args[0], changes(version)
+        pieces = version.args[1:] if version.form is Form.UPDATE else (version,)
+        last = max(self._stores[piece][0] for piece in pieces)
+        if base.op is EMPTY and base not in self._homes:
+            slot = self._free_slot(version, version.layout, now)
+        elif not (blockers := self._blockers(version, pieces, slot := self._homes[base][0], now)):
+            pass
+        elif self._should_wait(version, due := self._first_use(version), max(blockers)):
+            self._settle(version, slot, due)
+            for piece, window in zip(pieces, windows, strict=True):
+                self._settle(piece, self._free_slot(piece, piece.layout, now), due)
+                self._copies[due].append(_copy(self.access(piece, piece.layout), self.access(version, window)))
+            return
+        else:
+            slot = self._move(version, now)
+        self._settle(version, slot, last)
+        if version.form is Form.UPDATE:
+            for piece, window in zip(pieces, windows, strict=True):
+                self._homes[piece] = slot, self.access(version, window).window
+
+    def _blockers(self, version: Node, pieces: tuple[Node, ...], slot: int, now: int) -> list[int]:
+        """The groups that have to run before a slot's contents may change."""
+        if slot < len(self._inputs) and self._owners.get(version) != slot:
+            return [len(self._groups)]
+        found = [self._last_check] if slot < len(self._inputs) and now <= self._last_check else []
+        self._awaited[slot] = [read for read in self._awaited[slot] if read.when >= now and read.by is not version]
+        for piece, window in zip(pieces, changes(version), strict=True):
+            when, own = self._stores[piece]
+            in_step = version.form is Form.UPDATE and self._groups[when].stores_last((piece, own))
+            swept = _moved(own, piece.layout, window) if in_step else None
+            for read in self._awaited[slot]:
+                harmless = read.when < when or (read.when == when and not read.by and read.window == swept)
+                if not harmless and regions.overlaps(read.window, window):
+                    found.append(read.when)
+        return found
+
+    def _first_use(self, version: Node) -> int:
+        return min(read.when for read in self._reads[version])
+
+    def _should_wait(self, version: Node, due: int, blocker: int) -> bool:
+        """A small change waits, and so does the last to an input. Any other moves the array, and is not copied."""
+        is_small = 2 * sum(window.size for window in changes(version)) < version.layout.size
+        is_last = due == len(self._groups) and self._homes[version.args[0]][0] == self._owners.get(version)
+        return version.form is Form.UPDATE and blocker < due and (is_small or is_last)
+
+    def _move(self, version: Node, now: int) -> int:
+        """Another slot, brought up to date. One that still has an earlier version needs little copying."""
+        base, windows = version.args[0], changes(version) if version.form is Form.UPDATE else ()
+        for earlier in _ancestors(base):
+            slot = self._homes.get(earlier, (-1,))[0]
+            if self._holders.get(slot) is earlier and self._is_spare(slot, version, now):
+                stale = _changed_since(earlier, base) or []
+                stale = [old for old in stale if not any(regions.contains(new, old) for new in windows)]
+                break
+        else:
+            slot = self._free_slot(version, version.layout.compacted(version.dtype.itemsize), now)
+            rest = regions.uncovered(version.layout, windows)
+            stale = [version.layout] if rest is None else rest
+        self._copy(base, stale, slot, now)
+        return slot
+
+    def _is_spare(self, slot: int, version: Node, now: int) -> bool:
+        unread = all(read.when < now for read in self._awaited[slot])
+        if slot >= len(self._inputs):
+            return unread and self._last_use[slot] < now
+        return unread and self._owners.get(version) == slot and now > self._last_check
+
+    def _copy(self, node: Node, windows: list[Layout], slot: int, when: int) -> None:
+        for window in windows:
+            target = Access(slot, node.dtype, _moved(window, node.layout, self.slots[slot].layout))
+            self._copies[when].append(_copy(self.access(node, window), target))
+
+
+def _ancestors(node: Node) -> list[Node]:
+    """A node, and the few versions before it."""
+    found = [node]
+    while changes(found[-1]) and len(found) < MAX_LOOK_BACK:
+        found.append(found[-1].args[0])
+    return found
+
+
+def _changed_since(earlier: Node, node: Node) -> list[Layout] | None:
+    versions = _ancestors(node)
+    if earlier not in versions:
+        return None
+    return list(dict.fromkeys(window for each in versions[: versions.index(earlier)] for window in changes(each)))
+
+
+def _moved(window: Layout, layout: Layout, home: Layout) -> Layout:
+    """A window on `layout`, once the elements lie as in `home`."""
+    if layout == home or not window.size:
+        return window
+    moved = through(window, layout, home)
+    assert moved
+    return moved
+
+
+def _copy(source: Access, target: Access) -> Kernel:
+    (kernel,) = Kernel(source.window.shape, Composite([target.dtype], [], [0]), (source,), (target,)).simplified()
+    return kernel

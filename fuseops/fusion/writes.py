@@ -1,0 +1,82 @@
+"""Rewrites that let writes fuse: a read takes what was written directly, and a run of writes becomes one node."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from fuseops.graph import build, regions
+from fuseops.graph.layout import Layout, through
+from fuseops.graph.node import Form, Node, in_order, rewrite
+from fuseops.scalar.memory import EMPTY
+
+MAX_LOOK_BACK = 8
+"""Writes that a read looks past. With no limit, planning a loop that fills rows would take quadratic time."""
+MAX_PIECES = 32
+"""Writes that are merged into one node, for the same reason."""
+
+
+def read(node: Node, window: Layout) -> Node:
+    """A window on a node that is no view, taken from the value that was written there if there is just one."""
+    source = node
+    for _ in range(MAX_LOOK_BACK):
+        if source.form is not Form.UPDATE or not window.size:
+            break
+        pieces = zip(source.detail, source.args[1:], strict=True)
+        met = [piece for piece in pieces if regions.overlaps(piece[0], window)]
+        if not met:
+            source = source.args[0]
+        elif inner := through(window, met[0][0], met[0][1].layout):
+            node, source, window = met[0][1].base, met[0][1].base, inner
+        else:
+            break
+    return build.view(node if source.form is Form.UPDATE else source, window)
+
+
+def forward_reads(outputs: list[Node]) -> list[Node]:
+    def rule(node: Node, args: list[Node]) -> Node:
+        computes = node.form in (Form.MAP, Form.REDUCE, Form.UPDATE)
+        first = int(node.form is Form.UPDATE)
+        return node.with_args(args[:first] + [read(x.base, x.layout) for x in args[first:]] if computes else args)
+
+    return rewrite(outputs, rule)
+
+
+def merge_writes(outputs: list[Node]) -> list[Node]:
+    """Each UPDATE takes over the one before it, if nothing else needs that, and drops what it overwrites."""
+    uses = Counter([*outputs, *(arg for node in in_order(outputs) for arg in node.args)])
+
+    def merge(node: Node, args: list[Node]) -> Node:
+        if node.form is not Form.UPDATE or args[0].form is not Form.UPDATE or uses[node.args[0]] > 1:
+            return node.with_args(args)
+        earlier, windows = args[0], node.detail
+        kept: list[tuple[Layout, Node]] = []
+        for piece in zip(earlier.detail, earlier.args[1:], strict=True):
+            met = [window for window in windows if regions.overlaps(window, piece[0])]
+            if len(kept) == MAX_PIECES or (met and not regions.contains(met[0], piece[0])):
+                return node.with_args(args)
+            kept += [piece] * (not met)
+        return build.update(earlier.args[0], [*kept, *zip(windows, args[1:], strict=True)])
+
+    return rewrite(outputs, merge)
+
+
+def spell_out_stores(outputs: list[Node]) -> list[Node]:
+    """Gives each piece of an UPDATE a STORE. Of a map that is updated, only the part that remains is computed."""
+
+    def rule(node: Node, args: list[Node]) -> Node:
+        if node.form is Form.STORE and args[0].form not in (Form.MAP, Form.REDUCE):  # it is in memory anyway
+            return args[0]
+        if node.form is not Form.UPDATE:
+            return node.with_args(args)
+        base, pieces = args[0], list(zip(node.detail, args[1:], strict=True))
+        is_map = base.form is Form.MAP and base.op is not EMPTY
+        if is_map and (rest := regions.uncovered(base.layout, node.detail)) is not None:
+            pieces += [(window, build.view(base, window)) for window in rest]
+            base = build.empty(base.dtype, base.layout)
+        return build.update(base, [(window, stored(value, window)) for window, value in pieces])
+
+    return rewrite(outputs, rule)
+
+
+def stored(value: Node, window: Layout) -> Node:
+    return Node(Form.STORE, None, (value,), value.dtype.newbyteorder("="), window.compacted(value.dtype.itemsize))

@@ -1,0 +1,77 @@
+"""Whether a trace goes into the functions of other installed packages.
+
+It tries while the call can still start again. If such a function does anything but NumPy's pure work, or breaks too
+often, the trace starts again and calls it as a whole.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import sys
+import types
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from fuseops.trace import kinds
+
+if TYPE_CHECKING:
+    from fuseops.trace.tracer import Tracer
+
+MAX_BREAKS = 3
+"""A few checks on values are usual. With more, the function is plumbing around compiled code."""
+
+
+class Retrace(BaseException):
+    """Abandons a trace that has had no effect yet, for one that knows better."""
+
+
+class Foreign:
+    def __init__(self, package: str, opaque: set[types.CodeType]) -> None:
+        self._own, self._opaque = (package, "fuseops"), opaque
+        self._visited: types.CodeType | None = None
+        self._breaks = 0
+
+    def _is_foreign(self, function: types.FunctionType) -> bool:
+        return _package(function) not in (*self._own, "numpy") and kinds.is_installed(function)
+
+    def admits(self, tracer: Tracer, function: types.FunctionType) -> bool:
+        """NumPy's own functions are entered only from those that the table of twins borrows."""
+        if _package(function) == "numpy":
+            return tracer.twins > 0
+        if not self._is_foreign(function):
+            return True
+        return tracer.pure and _package(function) not in sys.stdlib_module_names and _key(function) not in self._opaque
+
+    @contextlib.contextmanager
+    def visit(self, tracer: Tracer, function: types.FunctionType) -> Iterator[None]:
+        if self._visited or not self._is_foreign(function):
+            yield
+            return
+        self._visited, self._breaks = _key(function), len(tracer.breaks)
+        try:
+            yield
+            if len(tracer.breaks) > self._breaks + MAX_BREAKS:
+                self.refuse(tracer)
+        except Exception as error:
+            if not tracer.failure and not isinstance(error, ValueError):  # that is how most refuse bad input
+                self.refuse(tracer)
+            raise
+        finally:
+            self._visited = None
+
+    def refuse(self, tracer: Tracer) -> None:
+        """Call this before a step that a visit should not take."""
+        if self._visited and tracer.pure:
+            self._opaque.add(self._visited)
+            tracer.failure = Retrace()
+            raise tracer.failure
+
+
+def _package(function: types.FunctionType) -> str:
+    return str(function.__globals__.get("__name__")).partition(".")[0]
+
+
+def _key(function: types.FunctionType) -> types.CodeType:
+    """Decorated functions share their wrapper's code, so it is the innermost that counts."""
+    return getattr(inspect.unwrap(function), "__code__", function.__code__)

@@ -1,0 +1,69 @@
+"""Finds the rounds of Python loops, so that a long loop runs one kernel many times instead of a new, long one.
+
+A round begins when the function comes back to a place in its code. What the round before left is then marked, and
+the marks become stores if the loop turns out to be long. A short loop is fused as a whole.
+"""
+
+from __future__ import annotations
+
+import sys
+import types
+from typing import TYPE_CHECKING, Any
+
+from fuseops.graph.node import Form, Marker, Node
+
+if TYPE_CHECKING:
+    from fuseops.trace.pending import Pending
+
+MAX_UNROLLED_OPERATIONS = 200
+"""About what one kernel holds."""
+MAX_UNROLLED_ROUNDS = 8
+"""The limit where the count may come from a run-time number, since each count is then a kernel of its own."""
+
+
+class _Place(Marker):
+    """A place in the code, and the loop whose rounds begin there if there is one."""
+
+    def __init__(self, now: int) -> None:
+        self.first = self.latest = now
+        self.rounds = 1
+
+
+class Loops:
+    def __init__(self, pending: Pending) -> None:
+        self._pending = pending
+        self._places: dict[tuple[Any, ...], _Place] = {}
+        """Those that the current rounds of all the open loops have passed, in order."""
+        self.counts_rounds = False
+        """Python has been given a run-time integer that would make a long loop."""
+        self.is_repeating = False
+
+    def pass_place(self) -> None:
+        """Call this before each step of the function that involves arrays."""
+        key, now = _call_stack(), self._pending.operations
+        if (place := self._places.get(key)) is None:
+            self._places[key] = _Place(now)
+            return
+        while next(reversed(self._places)) != key:
+            self._places.popitem()
+        if now == place.latest:
+            return
+        place.rounds += 1
+        many_rounds = self.counts_rounds and place.rounds > MAX_UNROLLED_ROUNDS
+        place.wanted = many_rounds or now - place.first > MAX_UNROLLED_OPERATIONS
+        self.is_repeating = True
+        for storage in {self._pending.changed.get(operation) for operation in range(place.latest + 1, now + 1)}:
+            if storage is not None:
+                storage.node = Node(Form.STORE, place, (storage.node,), storage.node.dtype, storage.node.layout)
+        place.latest = now
+
+
+def _call_stack() -> tuple[Any, ...]:
+    """Where each of the function's copies is."""
+    frame: types.FrameType | None = sys._getframe(2)
+    found: list[Any] = []
+    while frame and frame.f_code.co_name != "trace_call":
+        if type(frame.f_globals) is not dict:
+            found += (id(frame.f_code), frame.f_lasti)
+        frame = frame.f_back
+    return tuple(found)

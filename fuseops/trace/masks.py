@@ -1,0 +1,184 @@
+"""Boolean indexing. `x[m]` keeps all of `x`, so elementwise work on it fuses, and `y[m] = f(x[m])` is a select."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fuseops.graph.node import Form, Node
+from fuseops.scalar.op import ScalarOp
+from fuseops.scalar.reduction import MAX, MIN
+from fuseops.trace import boundary, elementwise, trees, writes
+from fuseops.trace.elementwise import Allowed, Unfused
+from fuseops.trace.proxies import Function, Lazy, Selected, Storage, origin_of
+from fuseops.trace.twins.registry import ARGUMENT_ERRORS, ELEMENTWISE, run_twin
+
+if TYPE_CHECKING:
+    from fuseops.trace.tracer import Tracer
+
+MAX_COMPARED = 500
+"""Nodes of two masks that are compared to see whether they are the same."""
+
+_QUESTIONS = {getattr, hasattr, isinstance, callable, type, np.isscalar, np.result_type, np.iscomplexobj, np.isrealobj}
+_FOLDS = ("sum", "prod", "mean", "var", "std", "any", "all", "max", "min")
+_REDUCTIONS = {getattr(owner, name): name for owner in (np, np.ndarray) for name in _FOLDS}
+_REDUCTIONS |= {np.amax: "max", np.amin: "min"}
+
+
+def select(tracer: Tracer, x: Lazy, mask: Lazy) -> Selected:
+    """`x[mask]`, for a mask on the first axes."""
+    if mask.proxy_layout.shape != x.proxy_layout.shape[: mask.ndim]:
+        raise IndexError("the mask does not fit the array")
+    if not x.dtype.isnative:
+        raise Unfused("kernels store in the machine's byte order")
+    return _selected(elementwise.copy(tracer, x, x.dtype, x.proxy_layout.order()), mask.copy("K"))
+
+
+def assign(tracer: Tracer, target: Lazy, mask: Lazy, value: Any) -> None:
+    """`target[mask] = value`."""
+    shape = writes.claim(tracer, target).proxy_layout.shape
+    if mask.proxy_layout.shape != shape[: mask.ndim]:
+        raise IndexError("the mask does not fit the array")
+    if (
+        type(value) is Selected
+        and _is_same(value.proxy_mask, mask.copy("K"))
+        and value.proxy_sample().ndim == len(shape)
+    ):
+        value = _full(value)
+    elif (
+        type(value) is Selected
+        or np.ndim(trees.sample(value := elementwise.operand(tracer, value))) > len(shape) - mask.ndim
+    ):
+        raise Unfused("the value has an element for each that the mask picks, and was not picked by that mask")
+    writes.assign(tracer, target, value, _spread(mask, len(shape)))
+
+
+def pick(tracer: Tracer, selected: Selected, allowed: bool = False) -> None:
+    """Have NumPy pick the elements, and make `selected` the Lazy that holds them."""
+    args, reason = (_full(selected), selected.proxy_mask), "the elements that a mask picks are needed on their own"
+    picked = (
+        operator.getitem(*args)
+        if tracer.passive
+        else boundary.outside(tracer, operator.getitem, args, {}, reason, allowed)
+    )
+    storage = picked.proxy_storage if type(picked) is Lazy else Storage(origin_of(picked, ""))
+    del selected.proxy_mask
+    object.__dict__["__class__"].__set__(selected, Lazy)
+    Lazy.__init__(selected, tracer, storage, storage.node.layout)
+    tracer.arrays[id(storage.array)] = selected
+
+
+def apply(tracer: Tracer, function: Any, twin: Function | None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Do a call that has a Selected argument. Or else make them all Lazy, and give NotImplemented."""
+    if id(function) in map(id, _QUESTIONS):
+        return NotImplemented
+    try:
+        elementwise.refuse_checked()
+        return run_twin(tracer, functools.partial(_on_all_elements, function, twin), args, kwargs)
+    except (Unfused, *ARGUMENT_ERRORS) as why:
+        allowed = isinstance(why, Allowed)
+    for arg in (*args, *kwargs.values()):
+        if type(arg) is Selected:
+            pick(tracer, arg, allowed)
+    return NotImplemented
+
+
+def _on_all_elements(function: Any, twin: Function | None, tracer: Tracer, /, *args: Any, **kwargs: Any) -> Any:
+    if twin is None:
+        raise Unfused
+    if function is operator.getitem or function is operator.setitem:
+        return _indexed(tracer, twin, *args)
+    if function in _REDUCTIONS and len(args) == 1 and not kwargs:
+        return _reduced(tracer, _REDUCTIONS[function], args[0])
+    if not (function in ELEMENTWISE or isinstance(function, ScalarOp | np.ufunc)) or getattr(
+        function, "signature", None
+    ):
+        raise Unfused
+    return _mapped(tracer, twin, args, kwargs)
+
+
+def _mapped(tracer: Tracer, twin: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    parts = list(trees.walk((args, kwargs)))
+    given = [part for part in parts if type(part) is Selected]
+    mask, rank = given[0].proxy_mask, len(given[0].proxy_layout.shape)
+    if any(len(each.proxy_layout.shape) != rank or not _is_same(each.proxy_mask, mask) for each in given):
+        raise Unfused
+    others = [arg for arg in (*args, *kwargs.values()) if type(arg) is not Selected]
+    if any(np.ndim(trees.sample(arg)) > rank - mask.ndim for arg in others if not _is_out(arg)):
+        raise Unfused
+    fulls = {id(each): _full(each) for each in given}
+    args, kwargs = trees.substitute((args, kwargs), lambda proxy: fulls.get(id(proxy), proxy))
+    outer, tracer.selection = tracer.selection, _spread(mask, rank)
+    try:
+        result = twin(tracer, *args, **kwargs)
+    finally:
+        tracer.selection = outer
+    known = {id(fulls[id(each)]): each for each in given}
+    return trees.substitute(result, lambda full: known[id(full)] if id(full) in known else _selected(full, mask))
+
+
+def _is_out(arg: Any) -> bool:
+    return type(arg) is tuple and all(type(each) is Selected for each in arg)
+
+
+def _indexed(tracer: Tracer, twin: Function, x: Any, key: Any, *value: Any) -> Any:
+    if type(x) is Lazy and type(key) is not Selected:
+        return twin(tracer, x, key, *value)
+    if type(x) is Lazy and x.ndim == 1 and key.dtype.kind in "iu" and not value:
+        return _mapped(tracer, lambda tracer, indices: twin(tracer, x, indices), (key,), {})
+    if not (type(x) is type(key) is Selected and key.dtype == np.bool_ and key.ndim == 1):
+        raise Unfused
+    if not _is_same(x.proxy_mask, key.proxy_mask):
+        raise Unfused
+    return twin(tracer, _full(x), _full(key) & x.proxy_mask, *value)
+
+
+def _reduced(tracer: Tracer, name: str, x: Selected) -> Any:
+    full = _full(x)
+    mask = _spread(x.proxy_mask, full.ndim)
+    if name not in ("max", "min"):
+        return getattr(np, name)(full, where=mask)
+    if not full.size:
+        raise Unfused
+    tracer.forbid(~mask.any(), lambda: getattr(np, name)([]))
+    (start,) = (MAX if name == "max" else MIN).identity([full.dtype])
+    return getattr(np, name)(full, where=mask, initial=start)
+
+
+def _selected(full: Lazy, mask: Lazy) -> Selected:
+    selected = Selected(full.proxy_tracer, full.proxy_storage, full.proxy_layout, full.proxy_views)
+    selected.proxy_mask = mask
+    return selected
+
+
+def _full(selected: Selected) -> Any:
+    return Lazy(selected.proxy_tracer, selected.proxy_storage, selected.proxy_layout, selected.proxy_views)
+
+
+def _spread(mask: Any, rank: int) -> Any:
+    return mask[(..., *[None] * (rank - mask.ndim))] if rank > mask.ndim else mask
+
+
+def _is_same(a: Lazy, b: Lazy) -> bool:
+    """Whether two masks are computed alike from the same arrays, as the two `~m` of `y[~m] = x[~m]` are."""
+    pairs = [(a.proxy_node, b.proxy_node)]
+    for _ in range(MAX_COMPARED):
+        if not pairs:
+            return True
+        left, right = map(_unmarked, pairs.pop())
+        if left is not right:
+            if left.form in (Form.ARRAY, Form.SCALAR) or _head(left) != _head(right):
+                return False
+            pairs += zip(left.args, right.args, strict=True)
+    return False
+
+
+def _unmarked(node: Node) -> Node:
+    return _unmarked(node.args[0]) if node.form is Form.STORE else node
+
+
+def _head(node: Node) -> tuple[Any, ...]:
+    return node.form, node.dtype, node.layout, len(node.args), node.detail

@@ -1,0 +1,57 @@
+"""The `out` keyword that every fused function takes."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fuseops.trace import boundary, writes
+from fuseops.trace.elementwise import Unfused
+
+if TYPE_CHECKING:
+    from fuseops.trace.tracer import Tracer
+
+
+def call(tracer: Tracer, callee: Any, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
+    """Trace a call, and have its kernels store the result in `out` if they can."""
+    result = tracer.call(callee, args, kwargs)
+    if out is None:
+        return result
+    pairs = _pairs(result, out)
+    if not tracer.direct:
+        with contextlib.suppress(Unfused, TypeError, ValueError):
+            results, outs = zip(*pairs, strict=True)
+            writes.fill_out(tracer, outs, results, "same_kind")
+            return out
+    results = tuple(value for value, _ in pairs)
+    boundary.outside(tracer, copy, (results, out), {}, "NumPy copies the result to out=", allowed=True)
+    return out
+
+
+def _pairs(result: Any, out: Any) -> list[tuple[Any, Any]]:
+    results = result if type(result) in (tuple, list) else (result,)
+    outs = out if type(out) is tuple else (out,)
+    if len(outs) != len(results):
+        raise ValueError(f"the function has {len(results)} results, so out= needs as many arrays, not {len(outs)}")
+    return list(zip(results, outs, strict=True))
+
+
+def copy(result: Any, out: Any) -> Any:
+    """Fill `out` as a ufunc would. Everything is checked first, and results may overlap it."""
+    pairs = _pairs(result, out)
+    for value, target in pairs:
+        if not isinstance(target, np.ndarray):
+            raise TypeError(f"out= must be a NumPy array or a tuple of them, not {type(target).__name__}")
+        if not target.flags.writeable:
+            raise ValueError("out= is read-only")
+        if np.broadcast_shapes(np.shape(value), target.shape) != target.shape:
+            raise ValueError(f"a result of shape {np.shape(value)} does not fit out= of shape {target.shape}")
+        if not np.can_cast(np.result_type(value, target), target.dtype, "same_kind"):
+            raise TypeError(
+                f"a result of dtype {np.result_type(value)} cannot be stored in out= of dtype {target.dtype}"
+            )
+    for value, target in [(np.array(v, subok=True) if len(pairs) > 1 else v, t) for v, t in pairs]:
+        target[...] = value
+    return out

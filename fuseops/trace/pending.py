@@ -1,0 +1,126 @@
+"""The work that a trace has recorded but not done, and the real arrays that it reads and writes."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fuseops.fusion.planner import Request
+from fuseops.fusion.program import Launch, Program
+from fuseops.graph.node import Node, freeze
+from fuseops.trace.proxies import Storage, origin_of
+from fuseops.trace.recorder import Source
+
+if TYPE_CHECKING:
+    from fuseops.trace.tracer import Tracer
+
+Compiler = Callable[[Request], tuple[Program, Launch]]
+
+MAX_SAVED_BYTES = 4 << 20
+"""Arrays up to this size are copied before they are first written, so that the call can still start again."""
+
+
+class Pending:
+    def __init__(self, tracer: Tracer, compiler: Compiler) -> None:
+        self._tracer, self._compiler = tracer, compiler
+        self.programs: list[Program] = []
+        self.operations = 0
+        self.changed: weakref.WeakValueDictionary[int, Storage] = weakref.WeakValueDictionary()
+        """The storages that are in use and not up to date, by the operation that changed them."""
+        self.checks: list[Node] = []
+        """Calls that can fail. They are made even if nothing uses their results."""
+        self.inputs: list[Node] = []
+        """The arrays that a replay reads from outside. A launch checks their layouts, whether it uses them or not."""
+        self._written: dict[Storage, None] = {}
+        self._storages: weakref.WeakValueDictionary[int, Storage] = weakref.WeakValueDictionary()
+        self._origins: weakref.WeakValueDictionary[int, Node] = weakref.WeakValueDictionary()
+        self._saved: dict[int, tuple[NDArray[Any], NDArray[Any]]] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self.changed or self.checks)
+
+    def storage_of(self, array: NDArray[Any], source: Source, fresh: bool) -> Storage:
+        """The one storage of an array that exists."""
+        if (storage := self._storages.get(id(array))) is not None:
+            return storage
+        if (origin := self._origins.get(id(array))) is None:
+            if any(np.may_share_memory(array, each.array) for each in self._written):
+                self._tracer.rule_out("it writes to an array that overlaps another")
+                self.flush()
+            origin = origin_of(array, source)
+            self.inputs += [origin] * bool(source and not self._tracer.recorder.obstacle)
+        return self._register(Storage(origin, fresh), origin)
+
+    def _register(self, storage: Storage, origin: Node) -> Storage:
+        storage.node = storage.origin = self._origins[id(origin.detail[0])] = origin
+        self._storages[id(storage.array)] = storage
+        return storage
+
+    def is_aliased(self, storage: Storage) -> bool:
+        """Whether the trace knows some of this memory by another name too."""
+        if storage.origin is None or storage in self._written:
+            return False
+        others = (origin.detail[0] for origin in self._origins.values() if origin is not storage.origin)
+        return any(np.may_share_memory(storage.array, other) for other in others)
+
+    def change(self, storage: Storage, node: Node) -> Storage:
+        self.operations += 1
+        storage.node, self.changed[self.operations] = node, storage
+        if storage.origin is not None:
+            self._written[storage] = None
+        return storage
+
+    def flush(self, last: bool = False) -> None:
+        """Compute every pending array that is still in use, and make the pending writes."""
+        tracer, recorder = self._tracer, self._tracer.recorder
+        if not (self or (last and self.inputs)):
+            return
+        new = [storage for storage in dict.fromkeys(self.changed.values()) if storage.origin is None]
+        written = list(self._written)
+        outputs = [*(storage.node for storage in new + written), *self.checks]
+        graph, inputs = freeze(outputs, [*(storage.origin for storage in written if storage.origin), *self.inputs])
+        program, launch = self._compiler(Request(graph, len(new), len(written), tracer.any_size))
+        self.programs.append(program)
+
+        outside = [storage for storage in written if not storage.fresh]
+        is_final = bool(outside) and (last or not all(map(self.save, outside)))
+        arrays = launch(*(node.detail[0] for node in inputs))
+        if arrays is None and self.checks:
+            tracer.restart()
+        if arrays is None:
+            raise RuntimeError("an array's shape or dtype changed while a fused function was using it")
+        tracer.pure &= not is_final
+        if outside and not last:
+            tracer.rule_out("it writes to an array before a break")
+
+        results = recorder.fresh(launch, *(node.detail[1] for node in inputs))
+        recorder.guard(f"{results} is not None")
+        for index, (storage, array) in enumerate(zip(new, arrays, strict=True)):
+            self._register(storage, origin_of(array, results and f"{results}[{index}]"))
+        for storage in written:
+            storage.node = storage.origin or storage.node
+        tracer.budget.let_go()
+        for done in (self.changed, self.checks, self._written):
+            done.clear()
+
+    def save(self, storage: Storage) -> bool:
+        """Try to keep what an array holds, so that `undo` can put it back."""
+        array, used = storage.array, sum(copy.nbytes for _, copy in self._saved.values())
+        if id(array) not in self._saved and self._tracer.pure and used + array.nbytes <= MAX_SAVED_BYTES:
+            self._saved[id(array)] = array, array.copy("K")
+        return id(array) in self._saved
+
+    def undo(self) -> None:
+        for array, copy in reversed(self._saved.values()):
+            if array.flags.writeable:
+                array[...] = copy
+
+    def close(self) -> None:
+        self.inputs.clear()
+        self._saved.clear()
+        self._written.clear()
+        self.checks.clear()

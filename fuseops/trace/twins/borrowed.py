@@ -1,0 +1,100 @@
+"""Functions that are made of others which fuse. For most, the trace goes through NumPy's own Python code."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import inspect
+import sys
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fuseops.scalar import special
+from fuseops.trace import elementwise, trees
+from fuseops.trace.elementwise import Unfused
+from fuseops.trace.proxies import Function, Lazy
+from fuseops.trace.twins import maps
+from fuseops.trace.twins.registry import ELEMENTWISE, TWINS, array, coerced, twin
+
+if TYPE_CHECKING:
+    from fuseops.trace.tracer import Tracer
+
+_MAPS = (np.nan_to_num, np.isclose, np.sinc, np.isposinf, np.isneginf, np.real, np.imag)
+_OTHERS = (
+    *(np.select, np.polyval, np.diff, np.gradient, np.trapezoid, np.outer, np.cross, np.tensordot),
+    *(np.stack, np.hstack, np.vstack, np.dstack, np.column_stack, np.append, np.tile, np.unstack, np.meshgrid),
+    *(np.atleast_1d, np.atleast_2d, np.atleast_3d, np.tril, np.triu, np.allclose, np.array_equal),
+)
+
+ROWS = ("softmax", "log_softmax", "logsumexp")
+"""The functions of `scipy.special` that go to those of `nn`."""
+
+
+def _through_source(function: Function, tracer: Tracer, /, *args: Any, **kwargs: Any) -> Any:
+    source = inspect.unwrap(function)
+    return tracer.scopes.enter(source, tracer.recorder.fixed(source), *args, **kwargs)
+
+
+TWINS.update({function: functools.partial(_through_source, function) for function in (*_MAPS, *_OTHERS)})
+ELEMENTWISE.update(_MAPS)
+
+
+@twin(np.piecewise)
+def _piecewise(tracer: Tracer, x: Any, condlist: Any, funclist: Any, *args: Any, **kwargs: Any) -> Any:
+    x = array(x)
+    conditions: list[Any] = [condlist] if type(condlist) is Lazy and condlist.ndim == x.ndim else list(condlist)
+    if not x.ndim or any(type(each) is not Lazy or each.shape != x.shape for each in conditions):
+        raise Unfused
+    conditions = [each.astype(bool) for each in conditions]
+    if len(funclist) == len(conditions) + 1:
+        conditions.append(~functools.reduce(np.logical_or, conditions))
+    y = np.zeros_like(x)
+    for condition, piece in list(zip(conditions, funclist, strict=True)):
+        y[condition] = piece(x[condition], *args, **kwargs) if callable(trees.sample(piece)) else piece
+    return y
+
+
+@twin(np.average)
+def _average(
+    tracer: Tracer, a: Any, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: Any = False
+) -> Any:
+    a = coerced(tracer, a)
+    if weights is None:
+        mean = a.mean(axis, keepdims=keepdims)
+        total = mean.dtype.type(a.size / mean.size)
+    else:
+        weights = coerced(tracer, weights)
+        if weights.shape != a.shape:
+            if weights.shape != (a.shape[axis],):
+                raise Unfused
+            weights = weights.reshape([-1 if each == axis % a.ndim else 1 for each in range(a.ndim)])
+        dtype = np.result_type(a.dtype, weights.dtype, *[float] * (a.dtype.kind != "f"))
+        total = weights.sum(axis, dtype, keepdims=keepdims)
+        tracer.forbid(total == 0, lambda: np.average([1], weights=[0]))
+        mean = np.multiply(a, weights, dtype=dtype).sum(axis, keepdims=keepdims) / total
+    if returned and np.shape(total) != mean.shape:
+        total = tracer.call(np.full, (mean.shape, total))
+    return (mean, total) if returned else mean
+
+
+def twin_for(function: Any) -> Function | None:
+    """The twin of one of SciPy's functions, which cannot be in the table since SciPy need not be installed."""
+    if type(function) is np.ufunc:
+        op = special.op_for(function)
+        return op and functools.partial(maps.apply_ufunc, function, (op,))
+    module = sys.modules.get("scipy.special")
+    name = next((name for name in ROWS if getattr(module, name, twin_for) is function), None)
+    return functools.partial(_row_function, name) if name else None
+
+
+def _row_function(name: str, tracer: Tracer, x: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    x = array(x)
+    if not x.size or not x.ndim or (keepdims and name != "logsumexp") or x.dtype.kind != "f":
+        raise Unfused
+    elementwise.refuse_checked()
+    ours = getattr(importlib.import_module("fuseops.nn"), name)  # which is itself made with `fuse`
+    options = {"keepdims": keepdims} if name == "logsumexp" else {}
+    return tracer.call(
+        tracer.wrap(ours, tracer.recorder.fixed(ours)), (x, tuple(range(x.ndim)) if axis is None else axis), options
+    )

@@ -1,0 +1,148 @@
+"""Twins of the functions that make arrays. What they make is computed where it is used, and takes no memory."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fuseops.graph import build
+from fuseops.graph.layout import Layout, Shape
+from fuseops.scalar.table import CAST
+from fuseops.scalar.value import DType
+from fuseops.trace import elementwise, host, trees, writes
+from fuseops.trace.elementwise import Unfused
+from fuseops.trace.proxies import Function, Lazy
+from fuseops.trace.twins.registry import CREATORS, ELEMENTWISE, ON_HOST, coerced, memory_order, settled, twin
+
+if TYPE_CHECKING:
+    from fuseops.trace.tracer import Tracer
+
+
+def new(tracer: Tracer, shape: Shape, dtype: DType, order: list[int] | None = None) -> Lazy:
+    if elementwise.supported(dtype) != dtype:
+        raise Unfused("kernels store in the machine's byte order")
+    return tracer.lazy(build.empty(dtype, Layout.dense(shape, dtype.itemsize, order)))
+
+
+def _shape(tracer: Tracer, shape: Any) -> Shape:
+    return np.broadcast_to(False, settled(tracer, shape)).shape
+
+
+def _dtype(dtype: Any, default: Any) -> DType:
+    if not host.is_data(dtype, sequences=False):
+        raise Unfused
+    return np.dtype(default if dtype is None else dtype)
+
+
+@twin(np.empty, also=CREATORS)
+def _empty(tracer: Tracer, shape: Any, dtype: Any = None, order: str = "C", *, device: Any = None) -> Lazy:
+    if order not in ("C", "F") or device not in ON_HOST:
+        raise Unfused
+    shape = _shape(tracer, shape)
+    return new(tracer, shape, _dtype(dtype, float), list(range(len(shape)))[:: 1 if order == "C" else -1])
+
+
+@twin(np.empty_like, also=ELEMENTWISE)
+def _empty_like(
+    tracer: Tracer,
+    a: Any,
+    dtype: Any = None,
+    order: str = "K",
+    subok: bool = True,
+    shape: Any = None,
+    device: Any = None,
+) -> Lazy:
+    a = coerced(tracer, a)
+    if device not in ON_HOST or (shape is not None and (order != "K" or tracer.selection is not True)):
+        raise Unfused
+    shape = a.proxy_layout.shape if shape is None else _shape(tracer, shape)
+    if len(shape) != a.ndim and not a.proxy_layout.is_contiguous(a.dtype.itemsize):
+        raise Unfused
+    return new(tracer, shape, _dtype(dtype, a.dtype), memory_order(a, order) if len(shape) == a.ndim else None)
+
+
+def _filled(empty: Function, value: Any, tracer: Tracer, /, *args: Any, **kwargs: Any) -> Lazy:
+    return writes.assign(tracer, empty(tracer, *args, **kwargs), value)
+
+
+for _value, _function, _like in ((False, np.zeros, np.zeros_like), (True, np.ones, np.ones_like)):
+    twin(_function, also=CREATORS)(functools.partial(_filled, _empty, _value))
+    twin(_like, also=ELEMENTWISE)(functools.partial(_filled, _empty_like, _value))
+
+
+@twin(np.full, also=CREATORS)
+def _full(tracer: Tracer, shape: Any, fill_value: Any, dtype: Any = None, *args: Any, **kwargs: Any) -> Lazy:
+    fill = elementwise.operand(tracer, fill_value)
+    dtype = np.asarray(trees.sample(fill)).dtype if dtype is None else dtype
+    return _filled(_empty, fill, tracer, shape, dtype, *args, **kwargs)
+
+
+@twin(np.full_like, also=ELEMENTWISE)
+def _full_like(tracer: Tracer, a: Any, fill_value: Any, *args: Any, **kwargs: Any) -> Lazy:
+    return _filled(_empty_like, fill_value, tracer, a, *args, **kwargs)
+
+
+def counting(tracer: Tracer, count: int, dtype: DType) -> Any:
+    """0, 1, 2, ... Most processors convert 32-bit integers to floats much faster than wider ones."""
+    positions = build.iota((count,), np.dtype(np.int32 if count < 2**31 and dtype.kind == "f" else np.int64))
+    return tracer.lazy(build.apply(CAST, [positions], dtype, Layout.dense((count,), dtype.itemsize)))
+
+
+def _length(start: Any, stop: Any, step: Any) -> int:
+    return max(0, math.ceil((stop - start) / step))
+
+
+def _first_step(start: Any, step: Any, dtype: DType) -> Any:
+    """NumPy stores the first two values, and repeats the step between those."""
+    first, second = np.array([start, start + step], dtype)
+    return second - first
+
+
+@twin(np.arange, also=CREATORS)
+def _arange(
+    tracer: Tracer, start: Any, /, stop: Any = None, step: Any = 1, dtype: Any = None, device: Any = None
+) -> Any:
+    start, stop = (0, start) if stop is None else (start, stop)
+    limits = trees.sample((start, stop, step))
+    if not all(type(x) in (int, float, np.int64, np.float64) for x in limits) or device not in ON_HOST or not limits[2]:
+        raise Unfused
+    dtype = elementwise.supported(_dtype(dtype, np.result_type(*limits)))
+    count = settled(tracer, host.evaluate(tracer, _length, (start, stop, step), {}))
+    if count < 3 or dtype.kind not in "if" or dtype.itemsize < 4:
+        raise Unfused
+    if type(start) is type(step) is int and (start, step) == (0, 1):
+        return counting(tracer, count, dtype)
+    delta = host.evaluate(tracer, _first_step, (start, step, dtype), {})
+    return tracer.call(dtype.type, (start,)) + counting(tracer, count, dtype) * delta
+
+
+@twin(np.linspace, also=CREATORS)
+def _linspace(
+    tracer: Tracer,
+    start: Any,
+    stop: Any,
+    num: Any = 50,
+    endpoint: bool = True,
+    retstep: bool = False,
+    dtype: Any = None,
+) -> Any:
+    count = operator.index(settled(tracer, num))
+    ends = trees.sample((start, stop))
+    if count < 2 or any(np.ndim(end) or type(end) is bool for end in ends) or _dtype(dtype, float).kind != "f":
+        raise Unfused
+    own = elementwise.supported(np.result_type(*ends, 1.0))
+    start, stop = (tracer.call(own.type, (end,)) for end in (start, stop))
+    index, spans = counting(tracer, count, own), elementwise.parameter(tracer, count - bool(endpoint))
+    step: Any = (stop - start) / spans
+    if type(step) is Lazy:
+        points = np.where(np.equal(step, 0), index / spans * (stop - start), index * step) + start
+    else:
+        points = (index / spans * (stop - start) if step == 0 else index * step) + start
+    if endpoint:
+        points = np.where(counting(tracer, count, np.dtype(np.int64)) == spans, stop, points)
+    points = points.astype(_dtype(dtype, own), copy=False)
+    return (points, step) if retstep else points

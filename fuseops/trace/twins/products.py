@@ -1,0 +1,123 @@
+"""Twins of matrix products and `solve`. They are planned calls to the array library, with fused kernels around them."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+import string
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fuseops.graph.node import Form, Node
+from fuseops.graph.routines import Library, Routine
+from fuseops.trace import elementwise
+from fuseops.trace.elementwise import Allowed, Unfused
+from fuseops.trace.proxies import Function, Lazy
+from fuseops.trace.twins.models import model
+from fuseops.trace.twins.registry import coerced, twin, with_out
+
+if TYPE_CHECKING:
+    from fuseops.trace.tracer import Tracer
+
+
+def _planned(routine: Library, function: Function, tracer: Tracer, a: Any, b: Any, /) -> Lazy:
+    elementwise.refuse_checked()
+    operands = coerced(tracer, a), coerced(tracer, b)
+    shaped = model(function, *operands)
+    for each in (*operands, shaped):
+        elementwise.supported(each.dtype)
+    nodes = tuple(each.proxy_node for each in operands)
+    return tracer.lazy(Node(Form.CALL, Routine(routine), nodes, shaped.dtype, shaped.layout()), shaped.is_scalar)
+
+
+twin(np.matmul, np.linalg.matmul, operator.matmul)(with_out(functools.partial(_planned, Library.MATMUL, np.matmul)))
+
+
+@twin(np.dot, np.ndarray.dot)
+@with_out
+def _dot(tracer: Tracer, a: Any, b: Any) -> Any:
+    a, b = coerced(tracer, a), coerced(tracer, b)
+    if not (a.ndim and b.ndim):
+        raise Unfused
+    return _planned(Library.DOT, np.dot, tracer, a, b)
+
+
+@twin(np.vdot)
+def _vdot(tracer: Tracer, a: Any, b: Any, /) -> Any:
+    return _dot(tracer, coerced(tracer, a).ravel(), coerced(tracer, b).ravel())
+
+
+@twin(np.inner)
+def _inner(tracer: Tracer, a: Any, b: Any, /) -> Any:
+    b = coerced(tracer, b)
+    return _dot(tracer, a, b.mT if b.ndim > 1 else b)
+
+
+@twin(np.linalg.solve)
+def _solve(tracer: Tracer, a: Any, b: Any) -> Lazy:
+    if not tracer.pure:
+        raise Allowed("it may fail, and the call has had effects that it could not take back")
+    result = _planned(Library.SOLVE, lambda a, b: np.linalg.solve(a + _eye(a), b), tracer, a, b)
+    tracer.pending.checks.append(result.proxy_node)
+    return result
+
+
+def _eye(a: Any) -> Any:
+    return np.eye(*a.shape[-2:], dtype=a.dtype)
+
+
+def _labels(subscripts: str, ranks: list[int]) -> tuple[list[str], str]:
+    """A letter for each axis of the operands and of the result. NumPy has accepted the subscripts."""
+    given, arrow, wanted = subscripts.replace(" ", "").partition("->")
+    terms = given.split(",")
+    hidden = [rank - len(term.replace(".", "")) for term, rank in zip(terms, ranks, strict=True)]
+    spare = "".join(letter for letter in string.ascii_letters if letter not in subscripts)[: max(hidden)]
+    once = sorted(letter for letter in given if letter.isalpha() and given.count(letter) == 1)
+    terms = [term.replace("...", spare[len(spare) - count :]) for term, count in zip(terms, hidden, strict=True)]
+    return terms, wanted.replace("...", spare) if arrow else spare + "".join(once)
+
+
+def _arranged(x: Any, own: str, labels: str) -> Any:
+    """The axes in the order of `labels`, with one of length 1 for each that `x` lacks."""
+    x = x.transpose([own.index(label) for label in labels if label in own])
+    return x[(*(slice(None) if label in own else None for label in labels), ...)]
+
+
+@twin(np.einsum)
+@with_out
+def _einsum(tracer: Tracer, subscripts: Any, /, *arrays: Any, optimize: Any = False) -> Any:
+    """A product of matrices goes to `matmul`. Any other is a map and a sum, which fuse."""
+    operands = [coerced(tracer, each) for each in arrays]
+    if type(subscripts) is not str or len(operands) not in (1, 2):
+        raise Unfused("only subscripts in a string, with one operand or two, are fused")
+    shaped = model(functools.partial(np.einsum, subscripts, optimize=optimize), *operands)
+    terms, wanted = _labels(subscripts, [x.ndim for x in operands])
+    if any(len(set(term)) < len(term) for term in terms) or (len(terms) == 1 and len(terms[0]) == len(wanted)):
+        raise Unfused("a diagonal or a view is not fused")
+    operands = [x.astype(shaped.dtype, copy=False) for x in operands]
+    extents = [dict(zip(term, x.shape, strict=True)) for term, x in zip(terms, operands, strict=True)]
+    first, last = terms[0], terms[-1]
+    summed = "".join(dict.fromkeys(label for label in first + last if label not in wanted))
+    rows, columns = ("".join(c for c in wanted if c not in other) for other in (last, first))
+    if rows and columns and summed and all(extents[0].get(c, -1) == extents[1].get(c) for c in summed):
+        batch = "".join(label for label in wanted if label not in rows + columns)
+        product = _matrices(operands[0], first, batch, rows, summed) @ _matrices(
+            operands[1], last, batch, summed, columns
+        )
+        sizes = [*(extents[0][c] for c in rows), *(extents[1][c] for c in columns)]
+        result = _arranged(product.reshape(*product.shape[:-2], *sizes), batch + rows + columns, wanted)
+    else:
+        factors = [_arranged(x, term, wanted + summed) for x, term in zip(operands, terms, strict=True)]
+        product = functools.reduce(operator.mul, factors)
+        result = np.add.reduce(product, tuple(range(len(wanted), product.ndim)), shaped.dtype)
+    if result.proxy_layout.squeezed() == shaped.layout().squeezed() and result.proxy_is_scalar == shaped.is_scalar:
+        return result
+    return elementwise.copy(tracer, result, shaped.dtype, shaped.order, shaped.is_scalar)
+
+
+def _matrices(x: Any, own: str, batch: str, rows: str, columns: str) -> Any:
+    x = _arranged(x, own, batch + rows + columns)
+    middle = len(batch) + len(rows)
+    return x.reshape(*x.shape[: len(batch)], math.prod(x.shape[len(batch) : middle]), math.prod(x.shape[middle:]))

@@ -1,0 +1,110 @@
+"""Records a write to an array. The array gets a new version, and its memory changes when pending work is computed."""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fuseops.graph import build
+from fuseops.graph.node import Form, Node
+from fuseops.graph.routines import Library, Routine
+from fuseops.scalar.table import WHERE
+from fuseops.trace import elementwise, host, trees
+from fuseops.trace.elementwise import Allowed, Unfused
+from fuseops.trace.proxies import Lazy, Number
+
+if TYPE_CHECKING:
+    from fuseops.trace.tracer import Tracer
+
+
+def claim(tracer: Tracer, target: Any) -> Lazy:
+    """Raises unless a kernel can write to the target."""
+    if type(target) is not Lazy or target.proxy_is_scalar:
+        raise Unfused("what it writes to is not a traced array")
+    storage, size = target.proxy_storage, target.dtype.itemsize
+    if elementwise.supported(target.dtype) != target.dtype:
+        raise Allowed("kernels store in the machine's byte order")
+    if not (storage.node.layout.is_nested(size) and target.proxy_layout.is_nested(size)):
+        raise Unfused("some elements of the array that it writes to share memory")
+    window = functools.reduce(lambda real, view: view(real), target.proxy_views, storage.node.layout.phantom())
+    if not (window.flags.writeable and (storage.origin is None or storage.array.flags.writeable)):
+        raise Unfused("the array is read-only")
+    if tracer.pending.is_aliased(storage):
+        raise Allowed("the array that it writes to may overlap another")
+    return target
+
+
+def assignable(tracer: Tracer, value: Any, target: Lazy, shape: tuple[int, ...]) -> Any:
+    """A value as item assignment takes it, for a part of `target` that has this shape."""
+    if type(trees.sample(value)) in (list, tuple, range) and host.is_data(value):
+        value = host.evaluate(tracer, np.array, (value, target.dtype), {})
+    value = elementwise.operand(tracer, value)
+    if type(value) is Lazy:
+        elementwise.supported(value.dtype)
+        if value.dtype != target.dtype:
+            elementwise.refuse_checked()
+        if value.ndim > len(shape):
+            value = value.reshape(value.shape[value.ndim - len(shape) :])
+        if value.proxy_layout.shape != shape and np.broadcast_shapes(value.proxy_layout.shape, shape) != shape:
+            raise ValueError("the value does not fit the array")
+    return value
+
+
+def assign(tracer: Tracer, target: Lazy, value: Any, where: Any = True) -> Lazy:
+    """`np.copyto(target, value, "unsafe", where)`, for a target that has been claimed."""
+    storage, window, dtype = target.proxy_storage, target.proxy_layout, target.dtype
+    value = assignable(tracer, value, target, window.shape)
+    if type(value) is Lazy and value.proxy_storage is storage and value.proxy_layout == window:
+        return target  # as at the end of `x[1:] += y`
+    mask = None if where is True else as_mask(tracer, where, window.shape)
+    node, layout = elementwise.node_of(tracer, value, dtype), window.compacted(dtype.itemsize)
+    if mask is not None:
+        node = build.apply(
+            WHERE, [elementwise.node_of(tracer, mask, np.dtype(bool)), node, target.proxy_node], dtype, layout
+        )
+    if storage.origin is None and window == storage.node.layout:
+        tracer.pending.change(
+            storage, node if node.form is Form.MAP and node.layout == window else build.copy(node, window)
+        )
+    elif window.size:
+        tracer.budget.spend(window.size)
+        tracer.pending.change(storage, build.update(storage.node, [(window, node)]))
+    return target
+
+
+def as_mask(tracer: Tracer, where: Any, shape: tuple[int, ...]) -> Any:
+    mask = elementwise.operand(tracer, where)
+    sample = trees.sample(mask)
+    if type(mask) is Number or np.result_type(sample) != np.bool_:
+        raise Unfused("the mask is not boolean")
+    if np.broadcast_shapes(np.shape(sample), shape) != shape:
+        raise ValueError("the mask does not fit the array")
+    return mask
+
+
+def scatter(tracer: Tracer, function: Library, target: Lazy, value: Lazy, indices: list[Lazy]) -> None:
+    """A library's write to the elements that index arrays pick along the target's first axes."""
+    storage, operands = target.proxy_storage, [each.proxy_node for each in (value, *indices)]
+    base, routine = storage.node, Routine(function, target.proxy_layout)
+    tracer.pending.change(storage, Node(Form.CALL, routine, (base, *operands), base.dtype, base.layout))
+
+
+def fill_out(tracer: Tracer, outs: tuple[Any, ...], results: tuple[Any, ...], casting: Any, where: Any = True) -> None:
+    """Store results as a ufunc does. Nothing is written unless all of them can be."""
+    if len(outs) != len(results):
+        raise ValueError("there are not as many arrays as results")
+    for out, result in zip(outs, results, strict=True):
+        shape = claim(tracer, out).proxy_layout.shape
+        if type(result) is not Lazy:
+            raise Unfused("the result is not a traced array")
+        if not np.can_cast(result.dtype, out.dtype, casting):
+            raise TypeError("the result cannot be cast to the array that takes it")
+        if result.ndim > len(shape):
+            raise ValueError("the result does not fit the array that takes it")
+        assignable(tracer, result, out, shape)
+    if len(outs) > 1:
+        results = tuple(result.copy("K") for result in results)
+    for out, result in zip(outs, results, strict=True):
+        assign(tracer, out, result, where)

@@ -1,0 +1,121 @@
+"""Index arrays, and the products and solves that are planned library calls."""
+
+import numpy as np
+import pytest
+from support import agrees, does_the_same, peak_bytes, same, values
+
+import fuseops
+
+KEYS = [
+    *["i", "i, j", "i[:, None], j", "..., j", ":, i", "1:, i, ::2", "i, :, j", "i, 0", "0, :, j", "i, None, j"],
+    *["i, ..., 1, j", "[0, -1]", "[[1], [2]], :, [0, 3]", "i[0], j[1], 2", "i[:0]", "np.arange(3), i.astype('u1') % 3"],
+]
+
+
+def operands(dtype="f8", order="C"):
+    return values(5, 6, 70, dtype=dtype).copy(order), np.array([4, -5, 2]), np.array([0, 5, -1], "i2")
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("key", KEYS)
+def test_gather_and_scatter(key, order):
+    scope = {"np": np}
+    exec(f"def read(x, i, j): return x[{key}] * 2\ndef write(x, i, j): x[{key}] *= 2; x[{key}] += 1", scope)
+    does_the_same(scope["read"], *operands(order=order))
+    does_the_same(scope["write"], *operands(order=order))
+
+
+@pytest.mark.parametrize("dtype", ["?", "u1", "i2", "f2", "f4", "i8"])
+def test_a_large_gather_of_each_width(dtype):
+    table, i = values(1000, dtype=dtype), np.random.default_rng(0).integers(-1000, 1000, 100_003)
+    agrees(lambda table, i: (table[i], table.reshape(10, 100)[i % 10], table[::-1].take(i)), table, i)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, i, j: np.take(x + 1, j, 1),
+        lambda x, i, j: (x.take(i * 999, mode="wrap"), np.take(x, i * 9, -1, mode="clip"), np.take(x, 7)),
+        lambda x, i, j: np.take_along_axis(x, x.argmax(1, keepdims=True), 1),
+        lambda x, i, j: np.take_along_axis(x, i, None) + x.ravel()[x.argmin()],
+        lambda x, i, j: np.add.at(x, (i % 2, 0), x[0, 1]),
+    ],
+)
+def test_take(function):
+    does_the_same(function, *operands())
+
+
+@pytest.mark.parametrize("bad", [5, -6, 2**40, -(2**63)])
+@pytest.mark.parametrize(
+    "function", [lambda x, i: x[i] + 1, lambda x, i: (x.take(i, 0), x)[1], lambda x, i: x.__setitem__(i, 0)]
+)
+def test_an_index_out_of_bounds(function, bad):
+    fused, (x, i, _) = fuseops.fuse(function, strict=True), operands()
+    fused(x.copy(), i)
+    i[1] = bad
+    with pytest.raises(IndexError, match=f"index {bad} is out of bounds for axis 0 with size 5"):
+        fused(x, i)
+    same(x, operands()[0])
+
+
+def test_an_index_error_can_be_caught():
+    def f(x, i):
+        try:
+            return x[i]
+        except IndexError:
+            return -x
+
+    fused, x = fuseops.fuse(f), values(4)
+    same((fused(x, np.array([1])), fused(x, np.array([4]))), (x[[1]], -x))
+
+
+def test_a_new_table_size_compiles_nothing():
+    fused = agrees(lambda x, i: x[i] + 1, values(50), np.arange(40))
+    before = fuseops.cache_info().compiled
+    same(fused(values(77), np.arange(61)), values(77)[:61] + 1)
+    assert fuseops.cache_info().compiled == before
+
+
+PRODUCTS = {
+    "matmul": lambda a, b, c: np.maximum(a @ (b * 2) + 1, 0) @ b.T,
+    "vectors": lambda a, b, c: (a @ b[:, 0], a[0] @ b, a[0] @ a[1], np.vdot(a, a), np.inner(a, b.T)),
+    "stacks": lambda a, b, c: np.matmul(c, b) + c.transpose(1, 0, 2).dot(b).transpose(1, 0, 2),
+    "dot": lambda a, b, c: np.dot(a.T, a) + a[::-1].T.dot(a),
+    "in place": lambda a, b, c: a.__imatmul__(b @ b.T),
+    "out": lambda a, b, c: np.matmul(a[:, :3], b[:3], out=a[:, :3]),
+    "solve": lambda a, b, c: np.linalg.solve(a.T @ a + 1, b * 2) - np.linalg.solve(a.T @ a + 2, b[:, 0])[:, None],
+    "tensordot": lambda a, b, c: np.tensordot(c, a, 2),
+}
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i4"])
+@pytest.mark.parametrize("name", PRODUCTS)
+def test_products_give_numpys_bits(name, dtype):
+    does_the_same(PRODUCTS[name], values(9, 5, dtype=dtype), values(5, 3, dtype=dtype), values(4, 9, 5, dtype=dtype))
+
+
+def test_a_layer_is_a_call_between_two_kernels(traces):
+    layer = lambda x, w, b: np.tanh((x - 0.5) @ w + b) * 2
+    args = values(300, 200), values(200, 100), values(100)
+    fused = agrees(layer, *args, kernels=2, rtol=1e-14)
+    assert fused.explain(*args).calls == ["matmul"] and "library call: matmul" in str(fused.explain(*args))
+    traces.clear()
+    assert peak_bytes(fused, *args) < 1.1 * 8 * 300 * 400 and not traces
+
+
+SUBSCRIPTS = (
+    "ij,jk->ik ij,jk ij,kj->ki bij,bjk->bik ...ij,jk->...ik ij,ij->i ij,ij i,j->ij ij,j bij,bik->jk ij-> ijk->kj"
+)
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("subscripts", [*SUBSCRIPTS.split(), "abij,jk->akbi", "ij,kl->ik"])
+def test_einsum(subscripts, order):
+    terms = subscripts.partition("->")[0].replace("...", "b").split(",")
+    arrays = [values(*("abijkl".index(c) + 2 for c in term), dtype="i8").copy(order) for term in terms]
+    does_the_same(lambda *arrays: np.einsum(subscripts, *arrays), *arrays)
+
+
+def test_mismatched_shapes_get_numpys_message():
+    with pytest.raises(ValueError, match="size 9 is different from 5"):
+        fuseops.fuse(lambda a: a @ a, strict=True)(values(9, 5))

@@ -1,0 +1,107 @@
+"""Seeded random programs of writes, views, masks, index arrays and loops leave every array as NumPy does."""
+
+import os
+import random
+
+import numpy as np
+import pytest
+from support import same, values
+
+import fuseops
+from fuseops.fusion import pieces
+
+PROGRAMS = int(os.environ.get("FUSEOPS_TEST_PROGRAMS", 150))
+SLICES = [":"] * 4 + ["1:", ":-1", "1:-1", "2:", ":-2", "::-1", "::2", "1::2", ":2", "-2:", "0", "-1", "1"]
+VIEWS = ["{0}[{s}]", "{0}[{s}, {t}]", "{0}[{s}, {t}]", "{0}[..., {s}]", "{0}.T", "{0}.reshape(-1)", "{0}[None]"]
+VALUES = [
+    *["{0} + {1}", "{0} - {1}", "{0} * 3", "{0} + 1", "np.maximum({0}, {1})", "{0} // 7 % 1001", "{0}.copy()"],
+    *["{0}.sum({axis}, keepdims=True)", "{0} - {0}.max({axis}, keepdims=True)", "{0}.min()", "{0} @ {1}"],
+    *["np.zeros_like({0})", "np.full({0}.shape, 5)", "np.roll({0}, {k}, {axis})", "np.pad({0}, 1, '{mode}')"],
+    *["np.concatenate([{0}, {1}], {axis})", "np.stack([{0}, {1}], {axis})", "np.where({0} % 3 == 0, {1}, {k})"],
+    *["{0}[{1} % len({0})]", "{0}[..., {1} % {0}.shape[-1]]", "{0}[{0} % 2 == 0].sum()", "np.diff({0}, axis={axis})"],
+    "np.take_along_axis({0}, {1} % 2, {axis})",
+]
+WRITES = [
+    *["{0}[...] = {1}", "{0}[{s}] = {1}[{t}]", "{0}[{s}] = {0}[{t}]", "{0}[{s}, {t}] = {k}", "{0} += {1}", "{0} *= 2"],
+    *["{0}[{s}] += {0}[{t}] // 3", "{0}[{s}, {t}] -= {1}[{t}, {s}]", "{0}[1:-1] = {0}[2:] + {0}[:-2]"],
+    *["{0} -= {0}.max({axis}, keepdims=True)", "np.add({0}, {1}, out={2})", "{0}[{0} % 3 == 0] += {k}"],
+    *["np.subtract({0}, {k}, out={1}, where={2} % 2 == 0)", "{0}[{2} % 2 == 1] = {1}[{2} % 2 == 1] * 2 + 1"],
+    *[
+        "{0}[{1} % len({0})] = {k}",
+        "np.add.at({0}, {1} % len({0}), {k})",
+        "{0}[{s}], {1}[{s}] = {1}[{s}] + 0, {0}[{s}] + 0",
+    ],
+]
+
+
+def arguments(seed):
+    """Some of them are views of one array, which may overlap."""
+    rng = random.Random(seed)
+    n = rng.choice([3, 4, 6, 20, 37])
+    shape = rng.choice([(n,), (n, n), (n, n), (n, n, 2)])
+    wholes = [values(*(2 * n + 2 for n in shape), dtype="i8", seed=i) for i in range(3)]
+    arrays = [values(*shape, dtype=rng.choice(["i8", "i8", "i4"]), seed=i).copy(rng.choice("CCF")) for i in range(3)]
+    for index in range(3):
+        if rng.random() < 0.3:
+            steps = [rng.choice([1, 1, 2, -1]) for _ in shape]
+            window = wholes[rng.choice([index, index, 0])][tuple(slice(None, None, step) for step in steps)]
+            arrays[index] = window[tuple(slice(start := rng.randrange(2), start + n) for n in shape)]
+    return arrays, wholes
+
+
+class Variables(dict):
+    def __setitem__(self, name, value):
+        if name != "_" and (type(value) is not np.ndarray or not 0 < value.size < 3000 or not 0 < value.ndim < 6):
+            raise ValueError("only arrays of a modest size are kept")
+        super().__setitem__(name, value)
+
+
+def run(lines, seed):
+    exec(
+        "\n".join(lines), {"np": np, "rounds": 10}, Variables(zip(("v0", "v1", "v2"), arguments(seed)[0], strict=True))
+    )
+
+
+def random_lines(seed):
+    rng, names, lines = random.Random(seed), ["v0", "v1", "v2"], []
+    length = rng.randint(2, 12)
+    while len(lines) < length:
+        fields = {
+            "s": rng.choice(SLICES),
+            "t": rng.choice(SLICES),
+            "k": rng.randint(-3, 3),
+            "axis": rng.choice([0, -1]),
+        }
+        fields["mode"] = rng.choice(["constant", "edge", "wrap", "reflect", "symmetric"])
+        table = rng.choice([VIEWS, VALUES, VALUES, WRITES, WRITES, WRITES])
+        line = rng.choice(table).format(*(rng.choice(names + names[-2:]) for _ in range(3)), **fields)
+        name = None if table is WRITES else rng.choice([f"v{len(names)}"] * 4 + names)
+        new = [*lines, f"{name} = {line}" if name else line]
+        if rng.random() < 0.15 and not any(each.startswith("for") for each in new[-3:]):
+            new[-3:] = [f"for _ in range({rng.choice(['2', '3', 'rounds', 'rounds + 1'])}): " + "; ".join(new[-3:])]
+        try:
+            run(new, seed)
+        except (TypeError, ValueError, IndexError, DeprecationWarning):
+            continue
+        lines, names = new, list(dict.fromkeys(filter(None, [*names, name])))
+    return lines, rng.sample(names, rng.randint(0, 3))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("seed", range(PROGRAMS))
+def test_random_writes(seed, monkeypatch):
+    monkeypatch.setattr(pieces, "MIN_ELEMENTS_PER_PART", 1)
+    monkeypatch.setattr(pieces, "MIN_ROW", 1)
+    lines, outputs = random_lines(seed)
+    text = "\n    ".join(["def program(v0, v1, v2, rounds):", *lines, f"return [{', '.join(outputs)}]"])
+    print(text, *((x.dtype, x.shape, x.strides) for x in arguments(seed)[0]), sep="\n")
+    scope = {"np": np}
+    exec(text, scope)
+    fused = fuseops.fuse(scope["program"], strict=True, target="vectorize" if seed % 8 == 0 else "cpu")
+    for _ in range(2):
+        mine, theirs = arguments(seed), arguments(seed)
+        got, want = fused(*mine[0], 10), scope["program"](*theirs[0], 10)
+        same((got, mine), (want, theirs))
+        for a, b in zip(got, want, strict=True):
+            assert a.squeeze().strides == b.squeeze().strides
+            assert [np.shares_memory(a, x) for x in got + mine[0]] == [np.shares_memory(b, x) for x in want + theirs[0]]
