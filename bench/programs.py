@@ -62,7 +62,7 @@ def on_numexpr(case: Case, arrays: list[Any]) -> list[Call]:
 
         return relax
 
-    ways = {
+    ways: dict[Any, Callable[..., Call]] = {
         formulas.adam: adam,
         formulas.jacobi: jacobi,
         formulas.srgb: functools.partial(bound, formulas.srgb_with_where),
