@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-LAYERS = ["errors", "scalar", "graph", "fusion", "cpu", "trace"]
+LAYERS = ["errors", "scalar", "graph", "fusion", "native", "cpu", "cuda", "trace"]
 
 
 @pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
@@ -29,7 +29,7 @@ def test_the_list_of_what_fuses_is_current():
 
 @pytest.mark.parametrize("layer", LAYERS[1:])
 def test_imports_run_one_way(layer):
-    allowed = set(LAYERS[: LAYERS.index(layer) + 1]) - ({"cpu"} if layer == "trace" else set())
+    allowed = set(LAYERS[: LAYERS.index(layer)]) - {"cpu", "cuda"} | {layer}
     for path in (ROOT / "fuseops" / layer).rglob("*.py"):
         imports = [node.module for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.ImportFrom)]
         assert {name.split(".")[1] for name in imports if name.startswith("fuseops")} <= allowed, path

@@ -1,113 +1,19 @@
-"""Control flow and memory access, for writing whole native functions out of Values. An address is an int64."""
+"""The instructions that only a CPU's functions use: cache control, masks and atomics."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
-from typing import Any
-
-import numpy as np
 from llvmlite import ir
-from numpy.typing import DTypeLike
 
-from fuseops.scalar.flow import Variable, repeat
-from fuseops.scalar.value import BOOL, Emitter, Operand, Value, intrinsic, llvm_type, smaller, type_suffix
+from fuseops.native import code
+from fuseops.native.code import WORD, in_memory
+from fuseops.scalar.value import Operand, Value, llvm_type, smaller
 
-WORD = np.dtype(np.int64)
+__all__ = ["WORD", "Code"]
+
 _INT32 = ir.IntType(32)
 
 
-class Code(Emitter):
-    """The body of a native function that takes words and returns a word."""
-
-    def word(self, number: Operand) -> Value:
-        return number if isinstance(number, Value) else self.constant(number, WORD)
-
-    def variable(self, first: Operand) -> Variable:
-        return Variable(self.word(first))
-
-    def stack(self, size: Value | int) -> Value:
-        """The address of `size` bytes on the stack, aligned to a cache line."""
-        if isinstance(size, Value):
-            slot = self.builder.alloca(ir.IntType(8), size.ir)
-        else:
-            with self.builder.goto_entry_block():
-                slot = self.builder.alloca(ir.IntType(8), size)
-        slot.align = 64
-        return Value(self, self.builder.ptrtoint(slot, llvm_type(WORD)), WORD)
-
-    def when(self, condition: Value, likely: bool | None = None) -> AbstractContextManager[None]:
-        return self.builder.if_then(condition.ir, likely)
-
-    def branch(self, condition: Value) -> AbstractContextManager[Any]:
-        """Gives two context managers: the block for a true condition, and the block for a false one."""
-        return self.builder.if_else(condition.ir)
-
-    def repeat(self, condition: Callable[[], Value]) -> AbstractContextManager[None]:
-        return repeat(self, condition)
-
-    @contextmanager
-    def count(self, start: Operand, stop: Operand, step: Operand = 1) -> Iterator[Value]:
-        """A loop over `range(start, stop, step)`, for a positive step."""
-        index = self.variable(start)
-        with self.repeat(lambda: index.value < stop):
-            yield index.value
-            index.value += step
-
-    def finish(self, result: Operand = 0) -> None:
-        self.builder.ret(self.word(result).ir)
-
-    def define(self, name: str, body: Callable[..., None], parameters: int) -> None:
-        """Add a function to the module. `body` gets a Code and the parameters, and ends each path with `finish`."""
-        word = llvm_type(WORD)
-        function = ir.Function(self.builder.module, ir.FunctionType(word, [word] * parameters), name)
-        function.linkage = "internal"
-        function.attributes.add("noinline")  # or each caller gets a copy to optimise
-        code = Code(ir.IRBuilder(function.append_basic_block("entry")), self.machine)
-        body(code, *(Value(code, arg, WORD) for arg in function.args))
-
-    def address(self, name: str) -> Value:
-        """The address of a function that `define` added."""
-        return Value(self, self.builder.ptrtoint(self.builder.module.globals[name], llvm_type(WORD)), WORD)
-
-    def invoke(self, function: str | Operand, *args: Operand) -> Value:
-        """Call a function by name or by address. Narrow the result if the function returns less than a word."""
-        word, values = llvm_type(WORD), [self.word(arg).ir for arg in args]
-        if isinstance(function, str):
-            return Value(self, self.call(function, word, *values), WORD)
-        signature = ir.FunctionType(word, [value.type for value in values])
-        return Value(self, self.builder.call(self.pointer(self.word(function), signature), values), WORD)
-
-    def pointer(self, address: Operand, pointee: ir.Type, offset: Operand = 0) -> ir.Value:
-        start = self.builder.inttoptr(self.word(address).ir, ir.IntType(8).as_pointer())
-        return self.builder.bitcast(self.builder.gep(start, [self.word(offset).ir]), pointee.as_pointer())
-
-    def load(
-        self, address: Operand, offset: Operand = 0, dtype: DTypeLike = WORD, lanes: int = 1, mask: Value | None = None
-    ) -> Value:
-        """Adjacent values at any alignment. Lanes outside `mask` are not read, and are zero."""
-        dtype = np.dtype(dtype)
-        if dtype == BOOL:
-            return self.load(address, offset, np.uint8, lanes, mask) != 0
-        if not dtype.isnative:
-            swapped = self.load(address, offset, f"u{dtype.itemsize}", lanes, mask)
-            return intrinsic("bswap", swapped).view(dtype.newbyteorder("="))
-        kind = llvm_type(dtype, lanes)
-        pointer = self.pointer(address, kind, offset)
-        if mask is None:
-            return Value(self, self.builder.load(pointer, align=1), dtype)
-        name, zero = f"llvm.masked.load.{type_suffix(dtype, lanes)}.p0", self.constant(0, dtype).splat(lanes)
-        return zero.like(self.call(name, kind, pointer, _INT32(1), mask.ir, zero.ir))
-
-    def store(self, address: Operand, offset: Operand, value: Operand, mask: Value | None = None) -> None:
-        value = in_memory(self.word(value))
-        pointer = self.pointer(address, value.ir.type, offset)
-        if mask is None:
-            self.builder.store(value.ir, pointer, align=1)
-        else:
-            name = f"llvm.masked.store.{type_suffix(value.dtype, value.lanes)}.p0"
-            self.call(name, ir.VoidType(), value.ir, pointer, _INT32(1), mask.ir)
-
+class Code(code.Code):
     def stream(self, address: Value, offset: Operand, value: Value) -> None:
         """Store an aligned vector past the caches. The next atomic operation makes it visible to other threads."""
         value = in_memory(value)
@@ -139,8 +45,3 @@ class Code(Emitter):
     def assembly(self, text: str) -> None:
         """An instruction that LLVM neither moves nor removes."""
         self.builder.asm(ir.FunctionType(ir.VoidType(), []), text, "", [], side_effect=True)
-
-
-def in_memory(value: Value) -> Value:
-    """The value as it is stored: a bool takes a byte."""
-    return value.astype(np.uint8) if value.dtype == BOOL else value
