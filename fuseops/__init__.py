@@ -1,6 +1,6 @@
 """A JIT kernel-fusion compiler for NumPy functions. Start with `fuse`."""
 
-from fuseops import nn, scalar
+from fuseops import cuda, nn, scalar
 from fuseops.cache import cache_info, clear_cache
 from fuseops.cpu.threads import get_num_threads, set_num_threads
 from fuseops.errors import FusionError
@@ -13,6 +13,7 @@ __all__ = [
     "Plan",
     "cache_info",
     "clear_cache",
+    "cuda",
     "fuse",
     "get_num_threads",
     "nn",

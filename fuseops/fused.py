@@ -39,7 +39,9 @@ class Fused(Inlined, Generic[Result]):
         self._options = target, strict, stabilize
         self._target = targets.find(target)
         self._takes_out = not _has_own_out(function)
-        plain = None if strict else functools.partial(call_plainly, function, takes_out=self._takes_out)
+        plain = (
+            None if strict or target == "cuda" else functools.partial(call_plainly, function, takes_out=self._takes_out)
+        )
         Dispatcher(functools.partial(self._trace, strict), plain, functools.partial(setattr, self, "__call__"))
 
     def _trace(self, strict: bool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Outcome:

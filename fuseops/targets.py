@@ -6,9 +6,9 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from fuseops import cuda
 from fuseops.cpu import jobs, launcher, vectorize
 from fuseops.cpu.launcher import Launch
-from fuseops.errors import FusionError
 from fuseops.fusion.kernel import Kernel
 from fuseops.fusion.program import Destinations, Program, plan
 from fuseops.graph.node import Graph
@@ -26,16 +26,17 @@ class Target(NamedTuple):
         """The name of the target that runs the kernel, and its source there."""
         if self.name == "vectorize" and vectorize.takes(kernel):
             return self.name, vectorize.source(kernel)
+        if self.name == "cuda":
+            return self.name, cuda.source(kernel)
         return "cpu", jobs.source(kernel)
 
 
 _CPU = Target("cpu", launcher.compile_program, True)
 _TARGETS = {"auto": _CPU, "cpu": _CPU, "vectorize": Target("vectorize", vectorize.compile_program, False)}
+_TARGETS["cuda"] = Target("cuda", cuda.compile_program, False)
 
 
 def find(name: str) -> Target:
-    if name == "cuda":
-        raise FusionError("this version of fuseops has no CUDA target")
     if name not in _TARGETS:
         raise ValueError(f"target must be one of {', '.join(map(repr, _TARGETS))}, not {name!r}")
     return _TARGETS[name]

@@ -1,7 +1,10 @@
+import os
+
 import pytest
 
 import fuseops
 from fuseops import fused
+from fuseops.cuda import runtime
 
 pytest.register_assert_rewrite("support")
 
@@ -14,6 +17,14 @@ def traces(monkeypatch):
         real = getattr(fused, name)
         monkeypatch.setattr(fused, name, lambda *a, real=real, name=name, **k: log.append(name) or real(*a, **k))
     return log
+
+
+@pytest.fixture
+def cuda_runtime(monkeypatch):
+    """The emulator runs the CUDA target's kernels, unless FUSEOPS_TEST_GPU=1 asks for a GPU."""
+    if os.environ.get("FUSEOPS_TEST_GPU") != "1":
+        monkeypatch.setattr(runtime, "find", lambda: runtime.EMULATOR)
+    return runtime.find()
 
 
 @pytest.fixture

@@ -6,8 +6,9 @@ import functools
 import operator
 
 from fuseops.cpu import tuning
-from fuseops.cpu.nest import SLOT_BYTES, Accumulator, Lanes, Level, Tile, Values, Variables
+from fuseops.cpu.nest import SLOT_BYTES, Accumulator, Lanes, Level, Tile, Values
 from fuseops.fusion.sweeps import Sweep
+from fuseops.scalar.flow import Variables
 from fuseops.scalar.reduction import Reduction, State
 from fuseops.scalar.value import Value, select, smaller
 

@@ -11,7 +11,7 @@ from fuseops.cpu.code import Code
 from fuseops.cpu.records import Word, fetch
 from fuseops.fusion.sweeps import RowPlan, Sweep, plan_row
 from fuseops.scalar.composite import Composite
-from fuseops.scalar.flow import Variable
+from fuseops.scalar.flow import Variable, Variables
 from fuseops.scalar.half import computed_in
 from fuseops.scalar.reduction import Reduction, State
 from fuseops.scalar.value import DType, Machine, Operand, Value, select, smaller
@@ -230,17 +230,3 @@ class Accumulator:
         state = self.parts.state
         new = self.op.add(state, tuple(self.tile.body.arguments(self.tile.code, self.position, values)))
         self.parts.state = new if mask is None else tuple(select(mask, a, b) for a, b in zip(new, state, strict=True))
-
-
-class Variables:
-    def __init__(self, first: State) -> None:
-        self._parts = [Variable(part) for part in first]
-
-    @property
-    def state(self) -> State:
-        return tuple(part.value for part in self._parts)
-
-    @state.setter
-    def state(self, new: State) -> None:
-        for part, value in zip(self._parts, new, strict=True):
-            part.value = value

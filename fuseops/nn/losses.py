@@ -36,7 +36,8 @@ def _is_label(z: Array, axis: int, labels: Array, counted: Array | None = None) 
 
 
 def _nll(row: Row, axis: int, is_label: Array) -> Array:
-    return np.log(row.total.squeeze(axis)) - np.where(is_label, row.shifted, 0).sum(axis)
+    """The label's logit is picked out in the first sweep, so that nothing but the total needs a second."""
+    return np.log(row.total.squeeze(axis)) - (np.where(is_label, row.logits, 0).sum(axis) - row.top.squeeze(axis))
 
 
 @operation

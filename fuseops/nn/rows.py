@@ -14,8 +14,10 @@ from fuseops.nn.operands import Array, Axes, along, axes_of, like, operation, re
 
 
 class Row(NamedTuple):
-    """What the first two sweeps find. `total` keeps the axis, at length 1."""
+    """What the first two sweeps find. `top` and `total` keep the axis, at length 1."""
 
+    logits: Array
+    top: Array
     shifted: Array
     exps: Array
     total: Array
@@ -29,9 +31,10 @@ def logits(x: ArrayLike, axis: Axes, bias: ArrayLike | None) -> tuple[Array, tup
 
 def sweep(z: Array, axes: tuple[int, ...]) -> Row:
     """The first sweep finds the maximum. The second sums the exponentials, and keeps them if a third needs them."""
-    shifted = z - z.max(axes, keepdims=True) if z.size else z
+    top = z.max(axes, keepdims=True) if z.size else z.sum(axes, keepdims=True)
+    shifted = z - top
     exps = np.exp(shifted)
-    return Row(shifted, exps, exps.sum(axes, keepdims=True))
+    return Row(z, top, shifted, exps, exps.sum(axes, keepdims=True))
 
 
 def probabilities(row: Row) -> Array:

@@ -28,6 +28,22 @@ class Variable:
         self._builder.store(new.splat(self._first.lanes).ir, self._slot)
 
 
+class Variables:
+    """Several locals that are read and assigned together."""
+
+    def __init__(self, first: tuple[Value, ...]) -> None:
+        self._parts = [Variable(part) for part in first]
+
+    @property
+    def state(self) -> tuple[Value, ...]:
+        return tuple(part.value for part in self._parts)
+
+    @state.setter
+    def state(self, new: tuple[Value, ...]) -> None:
+        for part, value in zip(self._parts, new, strict=True):
+            part.value = value
+
+
 @contextmanager
 def repeat(emitter: Emitter, condition: Callable[[], Value]) -> Iterator[None]:
     """A while loop. LLVM is told not to unroll or vectorise it, which saves compile time."""

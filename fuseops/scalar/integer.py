@@ -16,6 +16,8 @@ def _divide_unsigned(a: Value, b: Value) -> Value:
     """a // b for b > 0. No processor divides vectors of integers, so the quotient comes from floats."""
     if b.literal is not None and (a.bits < 64 or int(b.literal).bit_count() == 1):
         return a // b  # LLVM multiplies or shifts
+    if a.emitter.machine.gpu:
+        return a // b
     if a.bits < 64:
         wide = "f4" if a.bits < 32 else "f8"
         return (a.astype(wide) / b.astype(wide)).astype(a.dtype)

@@ -30,6 +30,8 @@ class Machine:
     fma: bool
     avx512: bool = False
     converts_float16: bool = False
+    gpu: bool = False
+    """If so, one lane is a thread: it may branch, and float64 is dear."""
 
 
 def llvm_type(dtype: DType, lanes: int = 1) -> ir.Type:
@@ -72,6 +74,12 @@ class Emitter:
         module = self.builder.module
         signature = ir.FunctionType(result, [arg.type for arg in args])
         return self.builder.call(module.globals.get(name) or ir.Function(module, signature, name), args)
+
+    def freeze(self, value: Value) -> Value:
+        """The value, or some fixed value if it is poison."""
+        frozen = ir.Instruction(self.builder.block, value.ir.type, "freeze", [value.ir])
+        self.builder._insert(frozen)  # the builder has no method for it
+        return value.like(frozen)
 
     def widen(self, x: Value) -> Value:
         """A half as a float32."""
@@ -188,9 +196,7 @@ class Value:
         builder, target = self.emitter.builder, llvm_type(new, self.lanes)
         if old.kind == "f" and new.kind != "f":
             raw = (builder.fptosi if new.kind == "i" else builder.fptoui)(self.ir, target)
-            frozen = ir.Instruction(builder.block, target, "freeze", [raw])  # the builder has no such method
-            builder._insert(frozen)
-            return Value(self.emitter, frozen, new)
+            return self.emitter.freeze(Value(self.emitter, raw, new))
         if old.kind == "f":
             convert = builder.fpext if new.itemsize > old.itemsize else builder.fptrunc
         elif new.kind == "f":

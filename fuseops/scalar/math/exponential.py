@@ -17,7 +17,7 @@ from fuseops.scalar.math.primitives import (
     round_product,
     scale,
 )
-from fuseops.scalar.value import Value
+from fuseops.scalar.value import Value, intrinsic
 
 LOG_2 = math.log(2)
 
@@ -56,6 +56,8 @@ def _curvature(k: Value, r: Value) -> Value:
 
 def exp(x: Value, precise: bool = False) -> Value:
     """If `precise`, float32 is within 1 ULP rather than 2. Without FMA, float64 needs that form to stay within 1."""
+    if x.emitter.machine.gpu and x.bits == 32 and not precise:
+        return intrinsic("exp", x)  # built on the GPU's own instruction, and documented to be within 2 ULP
     limit = saturation(x) * LOG_2
     k, head, r = reduce(clamp(x, -limit, limit))
     if precise or not x.emitter.machine.fma:

@@ -6,6 +6,7 @@ Approximate instructions, such as `vrcp14`, have no such twin and are not used.
 
 from __future__ import annotations
 
+import hashlib
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
@@ -200,7 +201,8 @@ def lookup(table: Sequence[float], index: Value) -> Value:
         return low.like(emitter.call(symbol, low.ir.type, low.ir, filled.ir, high.ir)).shuffle(range(index.lanes))
     element = llvm_type(dtype)
     kind = ir.ArrayType(element, len(table))
-    array = ir.GlobalVariable(builder.module, kind, builder.module.get_unique_name("fuseops.table"))
+    name = f"fuseops_table_{hashlib.sha256(np.array(table, dtype)).hexdigest()[:16]}"  # one copy serves every use
+    array = builder.module.globals.get(name) or ir.GlobalVariable(builder.module, kind, name)
     array.initializer, array.global_constant, array.unnamed_addr = kind(list(table)), True, True
     array.linkage = "private"
     positions = (index & len(table) - 1).ir
@@ -243,9 +245,10 @@ def _avx512(name: str, *operands: Value, mode: int | None = None) -> Value:
 def amend(result: Value, rare: Value, special: Callable[[], Value]) -> Value:
     """`select(rare, special(), result)`, where a vector with no rare lane skips the work.
 
-    One lane does not branch, so that the auto-vectoriser can widen it.
+    On a CPU one lane does not branch, so that the auto-vectoriser can widen it.
     """
-    return select(rare, special(), result) if rare.lanes == 1 else _branch(result, rare, special)
+    widens = rare.lanes == 1 and not rare.emitter.machine.gpu
+    return select(rare, special(), result) if widens else _branch(result, rare, special)
 
 
 def slow_path(result: Value, rare: Value, name: str, *operands: Value) -> Value:
@@ -254,6 +257,9 @@ def slow_path(result: Value, rare: Value, name: str, *operands: Value) -> Value:
     This is the math's only use of a library.
     """
     result, *arguments = align(result, *operands)
+    if result.emitter.machine.gpu:  # whose library has each function in single precision too
+        symbol, operands_ir = name + "f" * (result.bits == 32), [x.ir for x in arguments]
+        return _branch(result, rare, lambda: result.like(result.emitter.call(symbol, result.ir.type, *operands_ir)))
     function = _lane_loop(name, result, len(arguments))
     return _branch(result, rare, lambda: result.like(result.emitter.builder.call(function, [x.ir for x in arguments])))
 

@@ -1,0 +1,38 @@
+"""From a nest to its code, and from a kernel to a description of that code for people to read."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from fuseops.cuda import maps, rows
+from fuseops.cuda.code import ThreadCode
+from fuseops.cuda.jobs import Job
+from fuseops.cuda.nest import Form, Nest, Stride, Thread
+from fuseops.scalar.value import Value
+
+_EMITTERS = {Form.MAP: maps.emit_flat, Form.TILED: maps.emit_tiled, Form.ALONG: rows.emit, Form.ACROSS: rows.emit}
+
+
+def emit(nest: Nest, code: ThreadCode, words: Sequence[Value]) -> None:
+    _EMITTERS[nest.form](Thread(nest, code, words))
+
+
+def shared_bytes(nest: Nest) -> int:
+    return (rows if nest.folds else maps).shared_bytes(nest)
+
+
+def describe(job: Job) -> str:
+    nest, count = job.nest, len(job.nest.body.inputs)
+    names = [f"x{k}" if k < count else f"y{k - count}" for k in range(len(nest.operands))]
+    notes = [nest.form.value, f"{nest.batch} x {nest.width} elements at a time"]
+    if nest.folds:
+        sweeps = len(rows.plan_of(nest).sweeps)
+        notes += [f"{nest.group} to a row", f"{sweeps} sweep{'s' * (sweeps > 1)}{' in registers' * bool(nest.held)}"]
+    if wide := [name for name, operand in zip(names, nest.operands, strict=True) if operand.wide]:
+        notes.append(f"{' '.join(wide)} wide")
+    places = []
+    for name, operand in zip(names, nest.operands, strict=True):
+        axes = ", ".join(f"i{axis}" for axis, stride in enumerate(operand.strides) if stride is not Stride.ZERO)
+        places.append(f"{name}[{axes}]" if axes else name)
+    header = f"in {job.blocks} x {nest.threads} threads:  # {', '.join(notes)}"
+    return "\n    ".join([header, *nest.body.source(places[:count], places[count:])])
