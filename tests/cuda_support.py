@@ -64,6 +64,8 @@ CASES = {
     "long softmax down": (softmax_down, (f4(100, 133),), "across"),
     "nll": (lambda x, y, b: nn.softmax_nll(x, y, b), (f4(9, 1000), labels(9, 1000), f4(1000)), "in registers"),
     "online nll": (lambda x, y: nn.softmax_nll(x, y), (f4(3, 50257), labels(3, 50257)), "2 sweeps,"),
+    "online float16 nll": (lambda *a: nn.softmax_nll(*a), (f2(2, 50257), labels(2, 50257), f2(50257)), "2 sweeps,"),
+    "long float16 layer norm": (lambda x, w: nn.layer_norm(x, w, w), (f2(2, 50257), f2(50257)), "3 sweeps,"),
     "online loss": (lambda x, y: nn.softmax_cross_entropy(x, y), (f4(3, 50257), labels(3, 50257)), "1 sweep,"),
     "softmax backward": (
         lambda d, p: nn.softmax_backward(d, p),
@@ -75,7 +77,7 @@ CASES = {
 }
 
 
-def program_of(function, *args):
+def program_of(function, *args, **kwargs):
     """The one program that a function runs, and its inputs."""
     calls = []
 
@@ -86,7 +88,7 @@ def program_of(function, *args):
     fused = fuseops.fuse(function, strict=True)
     fused._target = targets.find("cpu")._replace(compile=compile_and_record, scales=False)
     with np.errstate(all="ignore"):
-        fused(*args)
+        fused(*args, **kwargs)
     return calls[0]
 
 

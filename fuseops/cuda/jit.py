@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from fuseops.cuda import kernels
+from fuseops.cuda import kernels, tuning
 from fuseops.cuda.code import NvvmCode
 from fuseops.cuda.nest import Nest
 from fuseops.errors import FusionError
@@ -76,18 +76,23 @@ def _shell(nest: Nest, capability: Capability) -> tuple[Callable[..., None], Any
     return jit.entry_point(extending.intrinsic(work), nest.parameters), signature
 
 
+def _bounds(nest: Nest) -> tuple[int, ...]:
+    """The block's size. A heavy body also asks for only one resident block, or ptxas spills to make room for more."""
+    return (nest.threads,) if nest.body.cost <= tuning.LIGHT_BODY else (nest.threads, 1)
+
+
 @jit.once
 def ptx(nest: Nest, capability: Capability) -> str:
     cuda = numba_cuda()
     if is_simulated():
         raise FusionError("there is no PTX under NUMBA_ENABLE_CUDASIM=1, which replaces the CUDA compiler")
-    return cuda.compile_ptx(*_shell(nest, capability), cc=capability, launch_bounds=nest.threads)[0]
+    return cuda.compile_ptx(*_shell(nest, capability), cc=capability, launch_bounds=_bounds(nest))[0]
 
 
 @jit.once
 def _kernel(nest: Nest, capability: Capability) -> Any:
     function, signature = _shell(nest, capability)
-    kernel = numba_cuda().jit(signature, launch_bounds=nest.threads)(function)
+    kernel = numba_cuda().jit(signature, launch_bounds=_bounds(nest))(function)
     jit.counts.compiled += 1
     return kernel
 

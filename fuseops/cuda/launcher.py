@@ -44,7 +44,7 @@ class _Launcher:
         self._written, self._hazards = program.written(), program.hazards()
         self._numbers = {index for index, slot in enumerate(program.inputs) if slot.is_number}
         self._spans = [slot.layout.span(slot.dtype.itemsize) for slot in program.inputs]
-        self._overwritten = _overwritten(program)
+        self._needed = _needed(program)
         self._schedule = functools.lru_cache(SCHEDULES)(self._new_schedule)
 
     def __call__(self, *inputs: Any) -> tuple[Any, ...] | None:
@@ -112,7 +112,7 @@ class _Launcher:
     def _upload(self, index: int, host: NDArray[Any], site: _Site) -> Any:
         """The bytes from an array's lowest address to its highest, which keep the strides that were planned for."""
         low, high = self._spans[index]
-        if index in self._overwritten or not host.size:
+        if index not in self._needed or not host.size:
             return _raw(site.library, high - low, site.beside)
         return site.library.from_host(Layout((high - low,), (1,), low).at(host.ctypes.data, _BYTE), site.beside)
 
@@ -124,9 +124,8 @@ class _Launcher:
             return len(residues) + len(buffers) - 1
 
         jobs = [job for kernel in self._program.kernels for job in strategy.jobs(kernel, slots, new_buffer)]
-        return _Schedule(
-            buffers, [(self._runtime.configure(job.nest, job.blocks, device, stream), job) for job in jobs]
-        )
+        launches = [(self._runtime.configure(job.nest, job.blocks, device, stream), job) for job in jobs]
+        return _Schedule(buffers, launches)
 
 
 def compile_program(program: Program) -> Callable[..., tuple[Any, ...] | None]:
@@ -152,11 +151,11 @@ def _joined(site: _Site | None, other: _Site) -> _Site:
     return site
 
 
-def _overwritten(program: Program) -> set[int]:
-    """The inputs that are never read, and whose every element is stored."""
+def _needed(program: Program) -> set[int]:
+    """The inputs whose contents matter: those that are read, and those that are written only in part."""
     loaded = {load.slot for kernel in program.kernels for load in kernel.loads}
     stores = (store for kernel in program.kernels for store in kernel.stores if store.slot < len(program.inputs))
-    return {store.slot for store in stores if store.window.reach == program.inputs[store.slot].layout.size} - loaded
+    return loaded | {store.slot for store in stores if store.window.reach < program.inputs[store.slot].layout.size}
 
 
 def _raw(library: Library, size: int, beside: Any) -> Any:

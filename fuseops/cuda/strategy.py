@@ -71,6 +71,8 @@ def _chunked(space: Space, form: Form, in_flight: int) -> Nest:
     batch = min(_power_below(in_flight // (width * (streamed or 4))), most // width, tuning.MAX_CHUNKS)
     # A flat map is ragged at any size, so that one kernel serves them all.
     ragged = width > 1 and (lead is not None or len(space.shape) == 1 or not space.divides(axis, width))
+    if ragged:
+        batch = min(batch, _power_below(tuning.LOADED_WORDS // (2 * width * max(1, registers))))
     operands = space.operands(space.wide(axis, width, lead))
     return Nest(form, space.body, operands, space.integer, tuning.BLOCK_THREADS, width, batch, ragged=ragged, lead=lead)
 

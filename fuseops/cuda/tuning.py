@@ -18,12 +18,12 @@ MAP_BYTES_IN_FLIGHT = 32
 UNROLLED_COST = 2400
 """Additions' worth of code in the copies of a body. More compiles slowly, and such a body is not bound by memory."""
 HELD_WORDS = 32
-"""Registers in which a thread keeps its share of a row from sweep to sweep: half of what a full block allows it.
-
-Ragged chunks get half as many, because their masks and their two ways to load take the rest.
-"""
+"""Registers in which a thread keeps its share of a row from sweep to sweep: half of what a full block allows it."""
 LOADED_WORDS = 64
-"""Registers that a thread's loads in flight may fill."""
+"""Registers that a thread's loads in flight may fill.
+
+Ragged chunks get half of each of these two, because their masks and their two ways to load take the rest.
+"""
 
 MIN_GROUP = 4
 """Threads along even a short row, so that what they store together comes near a 32-byte sector."""

@@ -201,7 +201,7 @@ def lookup(table: Sequence[float], index: Value) -> Value:
         return low.like(emitter.call(symbol, low.ir.type, low.ir, filled.ir, high.ir)).shuffle(range(index.lanes))
     element = llvm_type(dtype)
     kind = ir.ArrayType(element, len(table))
-    name = f"fuseops_table_{hashlib.sha256(np.array(table, dtype)).hexdigest()[:16]}"  # one copy serves every use
+    name = f"fuseops_table_{hashlib.sha256(np.array(table, dtype).tobytes()).hexdigest()[:16]}"  # so uses share it
     array = builder.module.globals.get(name) or ir.GlobalVariable(builder.module, kind, name)
     array.initializer, array.global_constant, array.unnamed_addr = kind(list(table)), True, True
     array.linkage = "private"

@@ -1,0 +1,263 @@
+"""Device arrays, streams, transfers and errors.
+
+With no GPU, each library's arrays live in host memory and the emulator runs the kernels on them. CuPy cannot work so,
+and is tested only with FUSEOPS_TEST_GPU=1.
+"""
+
+import contextlib
+import ctypes
+import os
+import types
+
+import numpy as np
+import pytest
+from cuda_support import axpy, f4, program_of, softmax
+from support import run_python, same, values
+
+import fuseops
+from fuseops import FusionError, cuda
+from fuseops.cuda import jit, libraries, runtime
+from fuseops.cuda.libraries import library_of
+from fuseops.graph.layout import Layout
+
+REAL_GPU = os.environ.get("FUSEOPS_TEST_GPU") == "1"
+needs_numba_cuda = pytest.mark.skipif(not jit.is_installed(), reason="needs numba-cuda, from the cu12 or cu13 extra")
+
+
+def numba_on_the_host(monkeypatch):
+    """Numba's real device arrays, over a driver that allocates and copies in host memory."""
+    jit.numba_cuda()
+    from numba.cuda.cudadrv import devices, driver
+
+    def allocate(size):
+        memory = np.empty(size, np.uint8)
+        return driver.MemoryPointer(context, ctypes.c_void_p(memory.ctypes.data), size, owner=memory)
+
+    context = types.SimpleNamespace(device=types.SimpleNamespace(id=0), memalloc=allocate)
+    move = lambda to, source, size: ctypes.memmove(int(to), int(source), size)
+    monkeypatch.setattr(devices, "get_context", lambda: context)
+    monkeypatch.setattr(devices._runtime, "ensure_context", contextlib.nullcontext)
+    monkeypatch.setattr(driver, "driver", types.SimpleNamespace(cuMemcpyHtoD=move, cuMemcpyDtoH=move))
+    monkeypatch.setattr(runtime, "find", lambda: runtime.EMULATOR._replace(library=libraries.Numba()))
+
+
+@pytest.fixture
+def torch(cuda_runtime, monkeypatch):
+    module = pytest.importorskip("torch")
+    if not REAL_GPU:
+        monkeypatch.setattr(libraries.Torch, "device", lambda self, array: 0)
+        monkeypatch.setattr(libraries.Torch, "stream", lambda self, array: 0)
+    return module
+
+
+def tensor(torch, host):
+    return torch.tensor(host, device="cuda" if REAL_GPU else "cpu")
+
+
+@pytest.fixture(params=["simulator", pytest.param("numba", marks=needs_numba_cuda), "torch", "cupy"])
+def upload(request, cuda_runtime, monkeypatch):
+    """A function from a dense NumPy array to one library's device array."""
+    if request.param == ("simulator" if REAL_GPU else "cupy"):
+        pytest.skip("the simulator's arrays are not on a GPU" if REAL_GPU else "CuPy needs a GPU")
+    if request.param == "numba" and not REAL_GPU:
+        numba_on_the_host(monkeypatch)
+    if request.param in ("simulator", "numba"):
+        return cuda.to_device
+    is_torch = request.param == "torch"
+    beside = tensor(request.getfixturevalue("torch"), 0) if is_torch else pytest.importorskip("cupy").zeros(1)
+    return lambda host: library_of(beside).from_host(host, beside)
+
+
+def download(array):
+    return library_of(array).to_host(array)
+
+
+def launcher(function, *args, **kwargs):
+    program, inputs = program_of(function, *args, **kwargs)
+    return cuda.compile_program(program), inputs
+
+
+def test_results_are_the_librarys_with_the_planned_strides(upload):
+    function = lambda x, y, k: (x * k + y, x.sum(0), x > y, x.max())
+    x, y = values(3, 40, 50, dtype="i4").transpose(1, 0, 2), values(50, dtype="i4")
+    launch, inputs = launcher(function, x, y, 7)
+    given = [upload(each) if isinstance(each, np.ndarray) else each for each in inputs]
+    for got, want in zip(launch(*given), map(np.asarray, function(x, y, 7)), strict=True):
+        assert type(got) is type(upload(x))
+        assert library_of(got).describe(got)[1:4] == (want.dtype, want.shape, want.strides)
+        same(download(got), want)
+
+
+def test_a_numpy_array_joins_device_arrays(upload):
+    x, y = f4(9, 64), f4(128)[::-2]
+    x.flags.writeable = y.flags.writeable = False
+    (got,) = launcher(axpy, x, y)[0](upload(x), y)
+    same(download(got), axpy(x, y))
+
+
+@pytest.mark.parametrize("start", range(4))
+def test_a_view_at_any_alignment(upload, start):
+    base, window = f4(4 * 600 + 4), Layout((4, 600), (2400, 4), 4 * start)
+    array, x = upload(base), window.at(base.ctypes.data, base.dtype)
+    view = library_of(array).window(array, window)
+    same(download(launcher(lambda x: x + 1, x)[0](view)[0]), x + 1)
+    same(download(launcher(softmax, x)[0](view)[0]), softmax(x), rtol=1e-5)
+
+
+def test_inputs_that_do_not_fit_are_refused(upload):
+    x = f4(6, 6)
+    launch, _ = launcher(lambda x: x * 2, x)
+    for misfit in (upload(x.astype("f8")), upload(x[:5]), upload(x.T), x.T, x.tolist(), np.ma.array(x)):
+        assert launch(misfit) is None
+    assert launch() is None
+
+
+def test_writes_and_overlap(upload):
+    x, out = f4(101), np.zeros(100, "f4")
+    launch, inputs = launcher(lambda x: x * 2, x[1:], out=out)
+    array, target = upload(x), upload(out)
+    head, tail = (library_of(array).window(array, Layout((100,), (4,), offset)) for offset in (0, 4))
+    ordered = lambda source, written: [written if each is out else source for each in inputs]
+    assert launch(*ordered(tail, head)) is None
+    assert launch(*ordered(tail, target)) is not None
+    same(download(target), x[1:] * 2)
+    same(download(array), x)
+    out.flags.writeable = False
+    assert launch(*inputs) is None
+
+
+def test_no_elements(upload):
+    x = f4(0, 3)
+    array = upload(x)
+    strides = library_of(array).describe(array).strides
+    (got,) = launcher(lambda x: x + 1, np.lib.stride_tricks.as_strided(x, strides=strides))[0](array)
+    assert tuple(got.shape) == (0, 3)
+
+
+def test_the_librarys_own_routines(upload):
+    a, b = values(4, 4), values(4, 2, seed=1)
+    array = upload(a)
+    library = library_of(array)
+    if isinstance(library, libraries.Numba):
+        with pytest.raises(FusionError, match="Numba's device arrays do not have a matrix product"):
+            library.matmul(array, array)
+        return
+    same(download(library.matmul(array, upload(b))), a @ b, rtol=1e-12)
+    same(download(library.solve(array, upload(b))), np.linalg.solve(a, b), rtol=1e-9)
+    library.assign(array, (upload(np.array([2, 0])),), upload(b.T.copy()))
+    same(download(array)[[2, 0]], b.T)
+
+
+def test_to_device_empty_and_zeros(cuda_runtime):
+    for host in (f4(3, 5), f4(3, 5).T, f4(4, 6)[::-1, ::2], values(3).astype(">f8"), np.array(2), [[1, 2]]):
+        array = cuda.to_device(host)
+        assert cuda.to_device(array) is array
+        np.testing.assert_array_equal(download(array), host)
+    assert cuda.empty((2, 3), "f4", order="F").strides == (4, 8) and cuda.empty(5).dtype == np.float64
+    same(download(cuda.zeros((2, 3), "i2")), np.zeros((2, 3), "i2"))
+    with pytest.raises(TypeError, match="objects"):
+        cuda.to_device([None])
+
+
+def test_numpy_arrays_cross_once(cuda_runtime, monkeypatch):
+    sizes = {"from_host": [], "to_host": []}
+    for name, log in sizes.items():
+        real = getattr(cuda_runtime.library, name)
+        counting = lambda self, array, *rest, real=real, log=log: log.append(array.size) or real(array, *rest)
+        monkeypatch.setattr(type(cuda_runtime.library), name, counting)
+    function, x = lambda x: (x - x.max(0)).min(1) * 2, f4(30, 40)
+    fused = fuseops.fuse(function, target="cuda", strict=True)
+    same(fused(x), function(x))
+    same(fused(x, out=np.empty(30, "f4")), function(x))
+    assert sizes == {"from_host": [x.nbytes] * 2, "to_host": [120] * 2}
+    assert len(fused.explain(x).kernels) > 1
+
+
+@pytest.mark.skipif(REAL_GPU, reason="it makes up devices and streams")
+def test_kernels_go_to_the_arrays_device_and_stream(monkeypatch):
+    log, real = [], libraries.Simulated.describe
+
+    def configure(nest, blocks, device, stream):
+        launch = runtime.EMULATOR.configure(nest, blocks, device, stream)
+        return lambda *words: log.append((device, stream)) or launch(*words)
+
+    def on(device, stream):
+        array = cuda.to_device(f4(8))
+        array.gpu, array.stream = device, stream
+        return array
+
+    use_device = lambda device: contextlib.nullcontext(log.append(device))
+    monkeypatch.setattr(runtime, "find", lambda: runtime.EMULATOR._replace(configure=configure, use_device=use_device))
+    monkeypatch.setattr(libraries.Simulated, "describe", lambda s, a: real(s, a)._replace(device=vars(a).get("gpu")))
+    monkeypatch.setattr(libraries.Simulated, "stream", lambda self, array: array.stream)
+    launch, _ = launcher(axpy, f4(8), f4(8, seed=1))
+    launch(on(1, None), on(1, 77)), launch(on(1, 78), on(1, 78)), launch(on(0, None), on(0, None))
+    assert log == [1, (1, 77), 1, (1, 78), 0, (0, 0)]
+    with pytest.raises(FusionError, match="different GPUs, 0 and 1"):
+        launch(on(0, None), on(1, None))
+    with pytest.raises(FusionError, match="different streams"):
+        launch(on(0, 77), on(0, 78))
+
+
+def test_a_tensor_that_requires_grad(torch):
+    launch, _ = launcher(lambda x: x * 2, f4(5))
+    x = tensor(torch, f4(5)).requires_grad_()
+    with pytest.raises(FusionError, match="requires grad"):
+        launch(x)
+    with torch.no_grad():
+        same(download(launch(x)[0]), f4(5) * 2)
+
+
+def test_pytorch_learns_of_a_write(torch):
+    out = f4(5)
+    launch, inputs = launcher(lambda x: x * 2, f4(5), out=out)
+    source, saved, weight = (tensor(torch, f4(5)) for _ in range(3))
+    loss = (weight.requires_grad_() * saved).sum()
+    assert launch(*[saved if each is out else source for each in inputs]) is not None
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+def test_a_bfloat16_tensor(torch):
+    bfloat16, x = pytest.importorskip("ml_dtypes").bfloat16, tensor(torch, f4(3, 8)).bfloat16()
+    assert library_of(x).describe(x)[1:4] == (bfloat16, (3, 8), (16, 2))
+    same(download(x).astype("f4"), f4(3, 8).astype(bfloat16).astype("f4"))
+
+
+def test_a_tensor_in_host_memory_is_refused():
+    with pytest.raises(FusionError, match="is on cpu, not on a GPU"):
+        cuda.to_device(pytest.importorskip("torch").ones(3))
+
+
+def test_the_simulator_from_end_to_end():
+    code = """
+        import sys
+        import numpy as np
+        import fuseops
+
+        loaded = lambda *names: [name for name in sys.modules if name.partition(".")[0] in names]
+        assert not loaded("numba", "numba_cuda", "cuda", "cupy", "torch")
+        x = np.arange(6000, dtype="f4").reshape(20, 300)
+        function = lambda x: (x - x.max(1, keepdims=True)) * 0.5
+        fused = fuseops.fuse(function, target="cuda")
+        assert fuseops.cuda.is_available() and (fused(x) == function(x)).all()
+        assert (fuseops.cuda.to_device(x).copy_to_host() == x).all() and not loaded("cupy", "torch")
+        print(fused.explain(x))
+    """
+    assert "[cuda] max, subtract, multiply" in run_python(code, os.environ | {"NUMBA_ENABLE_CUDASIM": "1"})
+
+
+@pytest.mark.parametrize("missing", ["needs numba-cuda", pytest.param("found no NVIDIA GPU", marks=needs_numba_cuda)])
+def test_what_is_missing_is_named_and_nothing_runs_on_the_cpu(missing):
+    code = f"""
+        import numpy as np, pytest
+        import fuseops
+
+        fuseops.cuda.jit.is_installed = lambda: {missing != "needs numba-cuda"}
+        assert not fuseops.cuda.is_available()
+        fused = fuseops.fuse(lambda x: x * 2, target="cuda")
+        for ask in (fused, fused, fused, fused.explain, fuseops.cuda.to_device, fuseops.cuda.zeros):
+            with pytest.raises(fuseops.FusionError, match={missing!r}):
+                ask(np.ones(3, int))
+    """
+    run_python(code, os.environ | {"CUDA_VISIBLE_DEVICES": "", "NUMBA_ENABLE_CUDASIM": "0"})
