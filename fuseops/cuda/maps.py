@@ -30,8 +30,10 @@ def _compute(thread: Thread, chunks: list[Chunk], known: list[Values]) -> None:
     loads = [load for load in range(len(body.inputs)) if load not in known[0]]
     for chunk, given, elements in zip(chunks, known, thread.fetch(loads, chunks), strict=True):
         shared = body.emit_known(code, given | {load: elements[0][load] for load in steady if load in loads}, needed)
-        results = [body.emit_known(code, shared | element, needed) for element in elements]
-        thread.put(range(len(body.outputs)), chunk, results)
+        results = [shared | element for element in elements]
+        for output, position in enumerate(body.outputs):  # each is stored at once, which frees its registers
+            results = [body.emit_known(code, values, body.beneath([position], values)) for values in results]
+            thread.put([output], chunk, results)
 
 
 def pitch(side: int, dtype: DType) -> int:

@@ -53,7 +53,8 @@ def power(x: Value, y: Value) -> Value:
 def nextafter(a: Value, toward: Value) -> Value:
     neighbour = select((a < toward) == (a > 0), bits(a) + 1, bits(a) - 1).view(a.dtype)
     moved = select(a == 0, copysign(float(np.finfo(a.dtype).smallest_subnormal), toward), neighbour)
-    unmoved = a if a.dtype == FLOAT16 else toward  # they differ if they are zeros
+    zero = a.dtype.type(0)  # between two zeros, NumPy before 2.5 keeps a float16's own sign
+    unmoved = toward if np.signbit(np.nextafter(zero, -zero)) else a
     return select((a != a) | (toward != toward), a + toward, select(a == toward, unmoved, moved))
 
 
