@@ -1,5 +1,7 @@
 """What the CUDA tests share: every kind of kernel as a small case, and a way to get a function's program."""
 
+from unittest import mock
+
 import numpy as np
 from support import values
 
@@ -7,6 +9,8 @@ import fuseops
 from fuseops import nn, targets
 from fuseops.scalar.composite import Composite
 from fuseops.scalar.op import Constant
+
+compile_program = targets.find("cuda").compile
 
 
 def f4(*shape, seed=0):
@@ -28,7 +32,7 @@ def axpy(x, y):
 softmax = lambda x: nn.softmax(x)
 softmax_down = lambda x: nn.softmax(x, axis=0)
 
-# A function, its arguments, and words from the description of its first launch.
+# A function, its arguments, and words from the description of a launch.
 CASES = {
     "flat map": (lambda x, y, k: k * x + y, (f4(5003), f4(5003, seed=1), 0.3), "x 4 elements"),
     "float64 map": (axpy, (values(3001), values(3001)), "x 2 elements"),
@@ -44,6 +48,9 @@ CASES = {
         (f2(2, 40, 50), values(2, 40, 50, dtype="i4"), f4(50, 40)),
         "shared",
     ),
+    "gather": (lambda x, rows: x[rows] * 2, (f4(50, 301), labels(9, 50)), "a map"),
+    "gathered sums": (lambda x, i: x[i].sum(1), (f2(50), labels(900, 50).reshape(3, 300)), "along"),
+    "search": (lambda edges, x: np.searchsorted(edges, x), (np.sort(f4(50)), f4(999)), "a map"),
     "short sums": (lambda x: x.sum(1), (f4(300, 7),), "4 to a row"),
     "long sums": (lambda x: (x.sum(1), x.argmax(1), x.min(1)), (f4(5, 5001),), "256 to a row"),
     "full sum": (lambda x, y: (x * y).sum(), (f4(100_003), f4(100_003, seed=1)), "along"),
@@ -79,14 +86,14 @@ CASES = {
 
 def program_of(function, *args, **kwargs):
     """The one program that a function runs, and its inputs."""
-    calls = []
+    calls, cpu = [], targets.find("cpu")
 
     def compile_and_record(program):
-        launch = targets.find("cpu").compile(program)
+        launch = program.around_calls(cpu.compile, cpu.compile_call)
         return lambda *inputs: calls.append((program, inputs)) or launch(*inputs)
 
-    fused = fuseops.fuse(function, strict=True)
-    fused._target = targets.find("cpu")._replace(compile=compile_and_record, scales=False)
+    with mock.patch.object(targets, "find", lambda name: targets.Target("cpu", compile_and_record, False, None)):
+        fused = fuseops.fuse(function, strict=True)
     with np.errstate(all="ignore"):
         fused(*args, **kwargs)
     return calls[0]

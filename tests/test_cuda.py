@@ -4,12 +4,12 @@ import os
 
 import numpy as np
 import pytest
-from cuda_support import CASES, axpy, f2, f4, labels, program_of, retyped, softmax
+from cuda_support import CASES, axpy, compile_program, f2, f4, labels, program_of, retyped, softmax
 from support import agrees, same, values
 from test_ops import ALL_DTYPES, EXACT, fusable, pairs
 
 import fuseops
-from fuseops import cuda, nn
+from fuseops import nn
 from fuseops.cuda import nest, tuning
 from fuseops.scalar.table import UFUNCS
 
@@ -36,8 +36,8 @@ def close(function, *args, rtol=2e-5, atol=1e-6):
 @pytest.mark.parametrize("name", CASES)
 def test_every_kind_of_kernel(name):
     function, args, words = CASES[name]
-    kernel = close(function, *args, atol=1e-12 if name.endswith("softmax") else 2e-5).explain(*args).kernels[0]
-    assert kernel.target == "cuda" and words in kernel.source.partition("\n")[0]
+    kernels = close(function, *args, atol=1e-12 if name.endswith("softmax") else 2e-5).explain(*args).kernels
+    assert {kernel.target for kernel in kernels} == {"cuda"} and any(words in kernel.source for kernel in kernels)
 
 
 @pytest.mark.parametrize("dtype", ALL_DTYPES, ids=str)
@@ -108,6 +108,8 @@ def test_arrays_with_no_axes_no_elements_or_no_alignment():
     packed[:] = f4(9)
     for x in (np.array(2.0), f4(0, 3), f4(1), packed):
         agrees(lambda x: (x * 2, x.max(initial=0)), x, target="cuda")
+    with pytest.raises(fuseops.FusionError, match="not aligned"):
+        on_gpu(lambda x, picks: x[picks])(packed, np.array([1, 2]))
 
 
 def test_out_and_overlap():
@@ -121,6 +123,21 @@ def test_out_and_overlap():
         source, out = pick(x.copy())
         want = axpy(source, source)
         same(fused(source, source, out=out), want)
+
+
+def update(x, y, picks):
+    x[1:-1:2, ::-1] *= y
+    x[:, 0] += x.max(1)
+    return x[picks] - x[picks, picks][:, None], np.searchsorted(np.arange(5.0), y)
+
+
+def test_writes_and_gathers():
+    x, y, picks = f4(9, 301), f4(301), np.array([8, 0, -3, 8])
+    mine, theirs = x.copy(), x.copy()
+    same(on_gpu(update)(mine, y, picks), update(theirs, y, picks))
+    same(mine, theirs)
+    with pytest.raises(IndexError):
+        on_gpu(update)(mine, y, picks + 1)
 
 
 def test_online_rows_with_infinities_and_nan():
@@ -167,9 +184,9 @@ def test_bfloat16():
     program, _ = program_of(function, every.view("f2"), every[::-1].copy().view("f2"))
     a, b = every.view(bfloat16), np.random.default_rng(0).permutation(every).view(bfloat16)
     with np.errstate(all="ignore"):
-        (got,) = cuda.compile_program(retyped(program, np.float16, bfloat16))(a, b)
+        (got,) = compile_program(retyped(program, np.float16, bfloat16))(a, b)
         np.testing.assert_array_equal(got.astype("f4"), function(a, b).astype("f4"))
     x = f4(5, 2048).astype(bfloat16)
-    (got,) = cuda.compile_program(retyped(program_of(softmax, f2(5, 2048))[0], np.float16, bfloat16))(x)
+    (got,) = compile_program(retyped(program_of(softmax, f2(5, 2048))[0], np.float16, bfloat16))(x)
     assert got.dtype == bfloat16
     same(got.astype("f4"), nn.softmax(x.astype("f4")), rtol=2**-8)

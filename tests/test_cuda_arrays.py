@@ -5,14 +5,15 @@ and is tested only with FUSEOPS_TEST_GPU=1.
 """
 
 import contextlib
+import copy
 import ctypes
 import os
 import types
 
 import numpy as np
 import pytest
-from cuda_support import axpy, f4, program_of, softmax
-from support import run_python, same, values
+from cuda_support import axpy, compile_program, f4, program_of, softmax
+from support import agrees, run_python, same, values
 
 import fuseops
 from fuseops import FusionError, cuda
@@ -74,7 +75,7 @@ def download(array):
 
 def launcher(function, *args, **kwargs):
     program, inputs = program_of(function, *args, **kwargs)
-    return cuda.compile_program(program), inputs
+    return compile_program(program), inputs
 
 
 def test_results_are_the_librarys_with_the_planned_strides(upload):
@@ -134,18 +135,38 @@ def test_no_elements(upload):
     assert tuple(got.shape) == (0, 3)
 
 
-def test_the_librarys_own_routines(upload):
-    a, b = values(4, 4), values(4, 2, seed=1)
-    array = upload(a)
-    library = library_of(array)
-    if isinstance(library, libraries.Numba):
-        with pytest.raises(FusionError, match="Numba's device arrays do not have a matrix product"):
-            library.matmul(array, array)
-        return
-    same(download(library.matmul(array, upload(b))), a @ b, rtol=1e-12)
-    same(download(library.solve(array, upload(b))), np.linalg.solve(a, b), rtol=1e-9)
-    library.assign(array, (upload(np.array([2, 0])),), upload(b.T.copy()))
-    same(download(array)[[2, 0]], b.T)
+def scatter(x, rows, value):
+    x[rows] = value * 2
+    np.add.at(x, rows[[0, 0]], value[:2])
+    return x[rows] + 1
+
+
+ROUTINES = [
+    (lambda a, b: np.tanh((a + 1) @ b).dot(b[0]), values(4, 4), values(4, 2).astype("f4")),
+    (lambda a, b: np.linalg.solve(a * 2, b) + 1, values(3, 3, 3), values(3, 3, seed=1)),
+    (scatter, values(4, 3), np.array([2, -4]), values(2, 3, seed=1)),
+]
+
+
+@pytest.mark.parametrize("case", ROUTINES, ids=["matmul", "solve", "scatter"])
+def test_calls_go_to_the_arrays_own_library(upload, case):
+    function, *args = case
+    launch, originals = launcher(function, *(traced := copy.deepcopy(args)))
+    unchanged = {id(each): arg for each, arg in zip(traced, args, strict=True)}
+    given = [upload(unchanged.get(id(x), x)) if isinstance(x, np.ndarray) else x for x in originals]
+    if isinstance(library_of(upload(args[0])), libraries.Numba):
+        with pytest.raises(FusionError, match="Numba's device arrays do not have"):
+            launch(*given)
+    else:
+        same(download(launch(*given)[0]), function(*copy.deepcopy(args)), rtol=1e-9)
+
+
+def test_a_failed_check_gives_no_results(upload):
+    x, picks = f4(5), np.array([1, 4])
+    launch, inputs = launcher(lambda x, picks: x[picks] * 2, x, picks)
+    given = lambda chosen: [upload(chosen if each is picks else each) if np.ndim(each) else each for each in inputs]
+    same(download(launch(*given(picks))[0]), x[picks] * 2)
+    assert launch(*given(picks + 1)) is None
 
 
 def test_to_device_empty_and_zeros(cuda_runtime):
@@ -171,6 +192,11 @@ def test_numpy_arrays_cross_once(cuda_runtime, monkeypatch):
     same(fused(x, out=np.empty(30, "f4")), function(x))
     assert sizes == {"from_host": [x.nbytes] * 2, "to_host": [120] * 2}
     assert len(fused.explain(x).kernels) > 1
+
+    for log in sizes.values():
+        log.clear()
+    agrees(lambda x, w: (np.maximum(x, 0) @ w + x[:, :2]).max(1), x, f4(40, 2), target="cuda", rtol=1e-5)
+    assert (sorted(sizes["from_host"]), sizes["to_host"]) == ([240, 240, x.nbytes, x.nbytes], [x.nbytes, 120] * 2)
 
 
 @pytest.mark.skipif(REAL_GPU, reason="it makes up devices and streams")

@@ -49,8 +49,9 @@ def test_every_kind_of_kernel(name):
     function, args, _ = CASES[name]
     program, _ = program_of(function, *args)
     texts = ptx_of(program)
-    if "x0 " in cuda.source(program.kernels[0]).partition("\n")[0]:
-        assert re.search(r"ld\.global\.v[24]", texts[0])
+    headers = re.findall(r"(?m)^in .*", "\n".join(map(cuda.source, program.kernels)))
+    for header, text in zip(headers, texts, strict=True):
+        assert not re.search(r"x [48] elements.* x\d", header) or "ld.global.v" in text
     if all(np.float64 not in kernel.body.dtypes for kernel in program.kernels):
         assert not FLOAT64.search("".join(texts))
     for text in texts:

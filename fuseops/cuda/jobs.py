@@ -9,7 +9,7 @@ from typing import NamedTuple
 from fuseops.cuda import tuning
 from fuseops.cuda.code import INT32
 from fuseops.cuda.nest import Nest, Operand, Source, Stride, divider
-from fuseops.fusion.kernel import IOTA, Access, Kernel
+from fuseops.fusion.kernel import Access, Kernel
 from fuseops.graph.layout import Layout, Shape
 from fuseops.native.code import WORD
 from fuseops.scalar.composite import Composite
@@ -78,7 +78,7 @@ class Space(NamedTuple):
         return self._replace(accesses=tuple(a._replace(window=a.window.transposed(axes)) for a in self.accesses))
 
     def source(self, access: Access) -> Source:
-        if access.slot == IOTA or getattr(access, "address", False):
+        if access.address:
             return Source.COUNT
         return Source.NUMBER if access.slot in self.slots.numbers else Source.MEMORY
 
@@ -142,8 +142,7 @@ class Space(NamedTuple):
 
     def operands(self, wide: Container[int] = (), staged: Container[int] = ()) -> tuple[Operand, ...]:
         def operand(number: int, access: Access) -> Operand:
-            source = self.source(access)
-            dtype = self.body.inputs[number] if source is Source.COUNT else access.dtype
+            source, dtype = self.source(access), access.dtype
             is_memory = source is Source.MEMORY
             kinds = {0: Stride.ZERO, dtype.itemsize: Stride.UNIT if is_memory else Stride.OTHER}
             strides = tuple(kinds.get(stride, Stride.OTHER) for stride in access.window.strides)

@@ -3,63 +3,63 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from fuseops.cuda import runtime, strategy
+from fuseops.cuda import calls, runtime, strategy
+from fuseops.cuda.frame import Frame, Site
 from fuseops.cuda.jobs import Job, Slots
-from fuseops.cuda.libraries import Library, library_of
+from fuseops.cuda.libraries import library_of
 from fuseops.cuda.tuning import WIDE_BYTES
 from fuseops.errors import FusionError
-from fuseops.fusion.program import Program, Slot
+from fuseops.fusion.kernel import IOTA, Kernel
+from fuseops.fusion.program import Call, Launch, Program, Slot, Step
 from fuseops.graph.layout import Layout
+from fuseops.graph.routines import Library
 from fuseops.scalar.value import DType
 
 SCHEDULES = 16
 """Those that a program keeps, each for one device, one stream and one alignment of its inputs."""
 
-_BYTE = np.dtype(np.uint8)
 
+class _Stretch(NamedTuple):
+    """The launches between two library calls."""
 
-class _Site(NamedTuple):
-    """Where a call runs. `beside` is one of its device arrays, if it has any."""
-
-    library: Library
-    beside: Any
-    device: int
-    stream: int | None
-
-
-class _Schedule(NamedTuple):
-    buffers: list[Slot]
     launches: list[tuple[Callable[..., None], Job]]
+    needed: dict[int, bool]
+    """The slots that they use, and whether each one's contents matter."""
+    stored: set[int]
 
 
 class _Launcher:
-    def __init__(self, program: Program) -> None:
-        self._program, self._runtime = program, runtime.find()
-        self._written, self._hazards = program.written(), program.hazards()
+    def __init__(self, program: Program, on_host: Callable[[Program, Call], Step]) -> None:
+        self._program, self._runtime, self._hazards = program, runtime.find(), program.hazards()
+        self._calls = [functools.partial(calls.run, call, on_host(program, call)) for call in program.calls]
+        operands = (
+            access.slot for call in program.calls if call.function is not Library.CHECK for access in call.operands
+        )
+        self._written_operands = program.written.intersection(operands)
         self._numbers = {index for index, slot in enumerate(program.inputs) if slot.is_number}
         self._spans = [slot.layout.span(slot.dtype.itemsize) for slot in program.inputs]
-        self._needed = _needed(program)
         self._schedule = functools.lru_cache(SCHEDULES)(self._new_schedule)
 
     def __call__(self, *inputs: Any) -> tuple[Any, ...] | None:
-        slots = self._program.inputs
+        slots, written = self._program.inputs, self._program.written
         if len(inputs) != len(slots):
             return None
-        words, hosts, site = [], [], None
+        words, residues, hosts, site = [], [0] * len(slots), [], None
         for index, (value, (dtype, layout, is_number)) in enumerate(zip(inputs, slots, strict=True)):
             if is_number:
                 words.append(int.from_bytes(np.array(value, dtype).tobytes(), "little", signed=True))
             elif type(value) is np.ndarray:
-                writable = index not in self._written or value.flags.writeable
+                writable = index not in written or value.flags.writeable
                 if not writable or (value.dtype, value.shape, value.strides) != (dtype, layout.shape, layout.strides):
                     return None
                 words.append(value.ctypes.data)
+                residues[index] = -self._spans[index][0] % WIDE_BYTES  # of its copy
                 hosts.append(index)
             elif library := library_of(value):
                 found = library.describe(value)
@@ -68,76 +68,82 @@ class _Launcher:
                 if found.requires_grad:
                     raise FusionError("a tensor requires grad, which a fused kernel does not record: detach() it first")
                 words.append(found.address)
-                site = _joined(site, _Site(library, value, found.device, library.stream(value)))
+                residues[index] = found.address % WIDE_BYTES
+                site = _joined(site, Site(library, value, found.device, library.stream(value)))
             else:
                 return None
-        if any(self._overlap(words, *hazard) for hazard in self._hazards):
+        if any(self._overlap(words, *pair) for pair in self._hazards):
             return None
-        site = site or _Site(self._runtime.library, None, self._runtime.current_device(), None)
+        if site and self._written_operands.intersection(hosts):
+            raise FusionError(f"{site.library.name} cannot work on a NumPy array that is written: move it to the GPU")
+        site = site or Site(self._runtime.library, None, self._runtime.current_device(), None)
         with self._runtime.use_device(site.device):
-            return self._run(inputs, words, hosts, site)
+            everything, stretches = self._schedule(tuple(residues), site.device, site.stream or 0)
+            return self._run(stretches, Frame(everything, inputs, words, hosts, site))
 
-    def _overlap(self, words: list[int], written: int, other: int, may_coincide: bool) -> bool:
-        (low, high), (other_low, other_high) = self._spans[written], self._spans[other]
-        gap = words[other] - words[written]
-        return low < gap + other_high and gap + other_low < high and not (may_coincide and gap == 0)
+    def _overlap(self, words: list[int], first: int, second: int) -> bool:
+        (low, high), (other_low, other_high) = self._spans[first], self._spans[second]
+        return low - other_high < words[second] - words[first] < high - other_low
 
-    def _run(self, inputs: Sequence[Any], words: list[int], hosts: list[int], site: _Site) -> tuple[Any, ...]:
+    def _run(self, stretches: list[_Stretch], frame: Frame) -> tuple[Any, ...] | None:
         """A buffer may be dropped while its kernels are still queued, since each library frees in stream order."""
-        library, beside, device, stream = site
-        copies = {index: self._upload(index, inputs[index], site) for index in hosts}
-        for index, copy in copies.items():
-            words[index] = library.describe(copy).address - self._spans[index][0]
-        residues = tuple([0 if index in self._numbers else word % WIDE_BYTES for index, word in enumerate(words)])
-        buffers, launches = self._schedule(residues, device, stream or 0)
-        if beside is None:
-            arrays = [_raw(library, slot.layout.size * slot.dtype.itemsize, None) for slot in buffers]
-        else:
-            arrays = [library.empty(slot.dtype, slot.layout, beside) for slot in buffers]
-        words += [library.describe(array).address for array in arrays]
-        words.append(0)  # where IOTA, which is -1, starts
-        for launch, job in launches:
-            launch(*[words[slot] + offset for slot, offset in job.places], *job.words)
+        words = frame.words
+        for (launches, needed, stored), call in itertools.zip_longest(stretches, self._calls):
+            for index, matters in needed.items():
+                frame.on_device(index, matters)
+            for launch, job in launches:
+                launch(*[words[slot] + offset for slot, offset in job.places], *job.words)
+            for index in stored:
+                frame.host.pop(index, None)
+            if call and not call(frame):
+                return None
+        for index in self._program.written:
+            if owner := library_of(frame.inputs[index]):
+                owner.note_write(frame.inputs[index])
+            else:
+                frame.on_host(index)
+        results = range(len(frame.inputs), len(frame.inputs) + self._program.results)
+        if frame.site.beside is None:
+            return tuple(map(frame.on_host, results))
+        return tuple([frame.on_device(index, needed=False) for index in results])
 
-        for index in self._written:
-            if index in copies:
-                inputs[index][...] = _download(library, copies[index], self._program.inputs[index])
-            elif owner := library_of(inputs[index]):
-                owner.note_write(inputs[index])
-        results = arrays[: self._program.results]
-        if beside is None:
-            return tuple([_download(library, array, slot) for array, slot in zip(results, buffers, strict=False)])
-        return tuple(results)
-
-    def _upload(self, index: int, host: NDArray[Any], site: _Site) -> Any:
-        """The bytes from an array's lowest address to its highest, which keep the strides that were planned for."""
-        low, high = self._spans[index]
-        if index not in self._needed or not host.size:
-            return _raw(site.library, high - low, site.beside)
-        return site.library.from_host(Layout((high - low,), (1,), low).at(host.ctypes.data, _BYTE), site.beside)
-
-    def _new_schedule(self, residues: tuple[int, ...], device: int, stream: int) -> _Schedule:
-        buffers, slots = list(self._program.buffers), Slots(self._numbers, dict(enumerate(residues)))
+    def _new_schedule(self, residues: tuple[int, ...], device: int, stream: int) -> tuple[list[Slot], list[_Stretch]]:
+        """All the slots, with those that split kernels add, and the launches."""
+        program, known = self._program, Slots(self._numbers, dict(enumerate(residues)))
+        slots = list(program.slots)
 
         def new_buffer(dtype: DType, layout: Layout) -> int:
-            buffers.append(Slot(dtype, layout))
-            return len(residues) + len(buffers) - 1
+            slots.append(Slot(dtype, layout))
+            return len(slots) - 1
 
-        jobs = [job for kernel in self._program.kernels for job in strategy.jobs(kernel, slots, new_buffer)]
-        launches = [(self._runtime.configure(job.nest, job.blocks, device, stream), job) for job in jobs]
-        return _Schedule(buffers, launches)
+        def stretch(kernels: Sequence[Kernel]) -> _Stretch:
+            jobs = [job for kernel in kernels for job in strategy.jobs(kernel, known, new_buffer)]
+            launches = [(self._runtime.configure(job.nest, job.blocks, device, stream), job) for job in jobs]
+            used = {slot for job in jobs for slot, _ in job.places} - {IOTA}
+            stores = [store for kernel in kernels for store in kernel.stores]
+            needed = {load.slot for kernel in kernels for load in kernel.loads}
+            needed |= {store.slot for store in stores if store.window.reach < slots[store.slot].layout.size}
+            return _Stretch(launches, {slot: slot in needed for slot in used}, used & {store.slot for store in stores})
+
+        cuts = [0, *(call.after for call in program.calls), len(program.kernels)]
+        return slots, [stretch(program.kernels[start:stop]) for start, stop in itertools.pairwise(cuts)]
 
 
-def compile_program(program: Program) -> Callable[..., tuple[Any, ...] | None]:
-    """A function that takes a program's inputs and gives its results, or None if an input does not fit the plan.
+def compile_program(program: Program, on_host: Callable[[Program, Call], Step]) -> Launch:
+    """With any device array among its inputs, the launch gives arrays of that library, and does not wait for them.
 
-    With any device array among the inputs, the results are arrays of its library, and are not waited for.
+    It takes the library calls too, so that NumPy's arrays need not come back between kernels. `on_host` compiles one
+    for such arrays.
     """
     assert not program.scale, "a CUDA plan is for one size, although its kernels serve any"
-    return _Launcher(program)
+    gathered = {load.slot for kernel in program.kernels for load in kernel.loads if load.address} - {IOTA}
+    for dtype, layout, _ in map(program.slots.__getitem__, gathered):
+        if any(stride % dtype.itemsize for stride in layout.strides):
+            raise FusionError("a GPU cannot index an array whose elements are not aligned: copy the array first")
+    return _Launcher(program, on_host)
 
 
-def _joined(site: _Site | None, other: _Site) -> _Site:
+def _joined(site: Site | None, other: Site) -> Site:
     if site is None:
         return other
     if site.device != other.device:
@@ -149,19 +155,3 @@ def _joined(site: _Site | None, other: _Site) -> _Site:
             f"a {site.library.name} array and a {other.library.name} array are on different streams: use one for both"
         )
     return site
-
-
-def _needed(program: Program) -> set[int]:
-    """The inputs whose contents matter: those that are read, and those that are written only in part."""
-    loaded = {load.slot for kernel in program.kernels for load in kernel.loads}
-    stores = (store for kernel in program.kernels for store in kernel.stores if store.slot < len(program.inputs))
-    return loaded | {store.slot for store in stores if store.window.reach < program.inputs[store.slot].layout.size}
-
-
-def _raw(library: Library, size: int, beside: Any) -> Any:
-    return library.empty(_BYTE, Layout((max(size, 1),), (1,)), beside)
-
-
-def _download(library: Library, raw: Any, slot: Slot) -> NDArray[Any]:
-    (shape, strides, _), (low, _) = slot.layout, slot.layout.span(slot.dtype.itemsize)
-    return np.ndarray(shape, slot.dtype, library.to_host(raw), -low, strides)

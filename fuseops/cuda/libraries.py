@@ -1,4 +1,4 @@
-"""One adapter for each library of device arrays. A library is reached through its arrays, and is never imported."""
+"""One adapter for each library of device arrays. A library is used only once one of its arrays is met."""
 
 from __future__ import annotations
 
@@ -55,14 +55,21 @@ class Library(ABC):
     def to_host(self, array: Any) -> NDArray[Any]:
         """A copy, once the array's stream has caught up."""
 
-    def matmul(self, a: Any, b: Any) -> Any:
-        return a @ b
+    def address(self, array: Any) -> int:
+        return self.describe(array).address
 
     @abstractmethod
-    def solve(self, a: Any, b: Any) -> Any: ...
+    def matmul(self, a: Any, b: Any, out: Any) -> None: ...
 
-    def assign(self, array: Any, index: Any, value: Any) -> None:
+    @abstractmethod
+    def solve(self, a: Any, b: Any, out: Any) -> bool:
+        """False if a matrix is singular, which it waits to learn."""
+
+    def assign(self, array: Any, index: tuple[Any, ...], value: Any) -> None:
         array[index] = value
+
+    @abstractmethod
+    def add_at(self, array: Any, index: tuple[Any, ...], value: Any) -> None: ...
 
     def note_write(self, array: Any) -> None:  # noqa: B027
         """Tell the library that a kernel has stored into the array."""
@@ -96,8 +103,21 @@ class CuPy(Library):
     def to_host(self, array: Any) -> NDArray[Any]:
         return array.get(order="A")
 
-    def solve(self, a: Any, b: Any) -> Any:
-        return self._cupy.linalg.solve(a, b)
+    def matmul(self, a: Any, b: Any, out: Any) -> None:
+        out[...] = a @ b
+
+    def solve(self, a: Any, b: Any, out: Any) -> bool:
+        import cupyx
+
+        try:
+            with cupyx.errstate(linalg="raise"):
+                out[...] = self._cupy.linalg.solve(a, b)
+        except np.linalg.LinAlgError:
+            return False
+        return True
+
+    def add_at(self, array: Any, index: tuple[Any, ...], value: Any) -> None:
+        self._cupy.add.at(array, index, value)
 
 
 class Torch(Library):
@@ -140,8 +160,21 @@ class Torch(Library):
         dtype = _from_torch(array.dtype)  # PyTorch gives NumPy no bfloat16, so the bits go as integers
         return array.detach().view(_to_torch(np.dtype(f"i{dtype.itemsize}"))).to("cpu", copy=True).numpy().view(dtype)
 
-    def solve(self, a: Any, b: Any) -> Any:
-        return self._torch.linalg.solve(a, b)
+    def address(self, array: Any) -> int:
+        return array.data_ptr()
+
+    def matmul(self, a: Any, b: Any, out: Any) -> None:
+        out.copy_(a.to(out.dtype) @ b.to(out.dtype))
+
+    def solve(self, a: Any, b: Any, out: Any) -> bool:
+        if b.ndim > 1:  # with an axis fewer than `a`, PyTorch could take it for a stack of vectors
+            b = b[(None,) * (a.ndim - b.ndim)]
+        solution, faults = self._torch.linalg.solve_ex(a.to(out.dtype), b.to(out.dtype))
+        out.copy_(solution)
+        return not faults.any()
+
+    def add_at(self, array: Any, index: tuple[Any, ...], value: Any) -> None:
+        array.index_put_(index, value, accumulate=True)
 
     def note_write(self, array: Any) -> None:
         """Otherwise a backward pass that had saved the tensor would use the new contents in silence."""
@@ -197,14 +230,16 @@ class Numba(Library):
             array.stream.synchronize()
         return host
 
-    def matmul(self, a: Any, b: Any) -> Any:
+    def matmul(self, a: Any, b: Any, out: Any) -> None:
         raise _lacks("a matrix product")
 
-    def solve(self, a: Any, b: Any) -> Any:
+    def solve(self, a: Any, b: Any, out: Any) -> bool:
         raise _lacks("a linear solver")
 
-    def assign(self, array: Any, index: Any, value: Any) -> None:
+    def assign(self, array: Any, index: tuple[Any, ...], value: Any) -> None:
         raise _lacks("assignment through an index array")
+
+    add_at = assign
 
 
 def _lacks(operation: str) -> FusionError:
