@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import functools
 import math
 import textwrap
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fuseops import cuda
 from fuseops.fusion.kernel import Kernel
 from fuseops.graph.layout import Layout, Shape
 from fuseops.graph.routines import Library
@@ -36,6 +39,8 @@ class KernelPlan:
     operations: list[str]
     cuts: list[str]
     launches: int
+    ptx: Callable[[], list[str]] = field(compare=False, repr=False)
+    """Compiles the kernel for an H100, whatever its target, and gives the PTX of each phase. It needs numba-cuda."""
 
     def __str__(self) -> str:
         counts = ", ".join(name if n == 1 else f"{name} x{n}" for name, n in Counter(self.operations).items())
@@ -86,7 +91,9 @@ def describe(name: str, outcome: Outcome, target: Target) -> Plan:
     for body, launches in runs.items():
         largest = max(launches, key=lambda kernel: math.prod(kernel.shape))
         cuts = list(dict.fromkeys(cut for kernel in launches for cut in kernel.cuts))
-        kernels.append(KernelPlan(*target.describe(largest), body.operations(), cuts, len(launches)))
+        inputs = next(program.inputs for program in outcome.programs if largest in program.kernels)
+        ptx = functools.partial(cuda.ptx, largest, inputs)
+        kernels.append(KernelPlan(*target.describe(largest), body.operations(), cuts, len(launches), ptx))
     made = (call.function for program in outcome.programs for call in program.calls)
     calls = [function.value for function in made if function is not Library.CHECK]
     arrays = [part for part in trees.walk(outcome.result) if isinstance(part, np.ndarray | np.generic)]

@@ -13,6 +13,7 @@ from cuda_support import CASES, axpy, f2, f4, program_of, retyped, softmax
 from support import run_python, values
 from test_ops import ALL_DTYPES, fusable
 
+import fuseops
 from fuseops import cuda, scalar
 from fuseops.cuda import jit
 from fuseops.scalar import special
@@ -57,6 +58,12 @@ def test_every_kind_of_kernel(name):
     for text in texts:
         assert not re.search(r"\b(atom|red)\.", text), "atomics would make a sum differ from run to run"
         assemble(text)
+
+
+def test_explain_gives_the_ptx():
+    (kernel,) = fuseops.fuse(lambda x, k: x * k).explain(f4(100), 2.0).kernels
+    (text,) = kernel.ptx()
+    assert ".target sm_90" in text and "mul.rn.f32" in text
 
 
 def test_accesses_are_128_bits_wide():
