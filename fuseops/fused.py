@@ -41,7 +41,8 @@ class Fused(Inlined, Generic[Result]):
         self.takes_out = not _has_own_out(function)
         compiler = functools.partial(targets.compile_graph, self._target)
         self._setting = setting = Setting(function, compiler, strict, self.takes_out, set())
-        plain = None if strict else functools.partial(call_plainly, function, takes_out=self.takes_out)
+        may_skip = not strict and target != "cuda"
+        plain = functools.partial(call_plainly, function, takes_out=self.takes_out) if may_skip else None
         Dispatcher(lambda *call: trace_call(setting, *call), plain, functools.partial(setattr, self, "__call__"))
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Plan:

@@ -6,8 +6,8 @@ import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
+from fuseops import cuda
 from fuseops.cpu import jobs, launcher, library, vectorize
-from fuseops.errors import FusionError
 from fuseops.fusion.kernel import Kernel
 from fuseops.fusion.planner import Request, plan
 from fuseops.fusion.program import Call, Launch, Program, Step
@@ -20,22 +20,23 @@ class Target(NamedTuple):
     name: str
     compile: Callable[[Program], Launch]
     scales: bool  # whether one launch can serve every size
-    compile_call: Callable[[Program, Call], Step] = library.compile_call
+    compile_call: Callable[[Program, Call], Step] | None = library.compile_call  # None if `compile` takes the calls too
 
     def describe(self, kernel: Kernel) -> tuple[str, str]:
         """The name of the target that runs the kernel, and its source there."""
         if self.name == "vectorize" and vectorize.takes(kernel):
             return self.name, vectorize.source(kernel)
+        if self.name == "cuda":
+            return self.name, cuda.source(kernel)
         return "cpu", jobs.source(kernel)
 
 
 _CPU = Target("cpu", launcher.compile_program, True)
 _TARGETS = {"auto": _CPU, "cpu": _CPU, "vectorize": Target("vectorize", vectorize.compile_program, False)}
+_TARGETS["cuda"] = Target("cuda", functools.partial(cuda.compile_program, on_host=library.compile_call), False, None)
 
 
 def find(name: str) -> Target:
-    if name == "cuda":
-        raise FusionError("this version of fuseops has no CUDA target")
     if name not in _TARGETS:
         raise ValueError(f"target must be one of {', '.join(map(repr, _TARGETS))}, not {name!r}")
     return _TARGETS[name]
@@ -44,4 +45,6 @@ def find(name: str) -> Target:
 @functools.lru_cache(maxsize=PLANS)
 def compile_graph(target: Target, request: Request) -> tuple[Program, Launch]:
     program = plan(request._replace(any_size=request.any_size and target.scales))
+    if target.compile_call is None:
+        return program, target.compile(program)
     return program, program.around_calls(target.compile, target.compile_call)

@@ -1,0 +1,55 @@
+"""A plan's library calls. Each goes to the library of the caller's arrays, which for NumPy's means the host."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from fuseops.cuda.frame import Frame
+from fuseops.errors import FusionError
+from fuseops.fusion.kernel import Access
+from fuseops.fusion.program import Call, Step
+from fuseops.graph import routines
+
+
+def run(call: Call, on_host: Step, frame: Frame) -> bool:
+    """Whether the call succeeded."""
+    if frame.site.beside is not None:
+        return _on_device(call.function, frame, *(_operand(frame, access) for access in call.operands))
+    values = [*frame.inputs, *[None] * (len(frame.slots) - len(frame.inputs))]
+    for access in call.operands:
+        if not frame.slots[access.slot].is_number:
+            values[access.slot] = frame.on_host(access.slot)
+    if call.function is not routines.Library.CHECK:
+        frame.device.pop(call.operands[-1].slot, None)
+    return on_host(values) is not False
+
+
+def _operand(frame: Frame, access: Access) -> Any:
+    (library, beside, _, _), index = frame.site, access.slot
+    value = frame.inputs[index] if index < len(frame.inputs) else frame.on_device(index, needed=False)
+    if frame.slots[index].is_number:
+        return library.from_host(np.array(value, access.dtype), beside)
+    if type(value) is not np.ndarray:
+        return library.window(value, access.window)
+    view = access.window.at(value.ctypes.data, access.dtype)
+    return library.from_host(view.astype(access.dtype.newbyteorder("=")), beside)
+
+
+def _on_device(function: routines.Library, frame: Frame, *operands: Any) -> bool:
+    library, (first, *others), result = frame.site.library, operands, operands[-1]
+    match function:
+        case routines.Library.CHECK:
+            return not library.to_host(first).any()
+        case routines.Library.DOT if others[0].ndim > 2:
+            raise FusionError("np.dot of device arrays takes a second operand of at most two axes: use np.matmul")
+        case routines.Library.MATMUL | routines.Library.DOT:
+            library.matmul(*operands)
+        case routines.Library.SOLVE:
+            return library.solve(*operands)
+        case routines.Library.ASSIGN:
+            library.assign(result, tuple(others[:-1]), first)
+        case routines.Library.ADD_AT:
+            library.add_at(result, tuple(others[:-1]), first)
+    return True
