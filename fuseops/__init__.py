@@ -6,6 +6,7 @@ from fuseops.cpu.threads import get_num_threads, set_num_threads
 from fuseops.errors import FusionError
 from fuseops.explain import Plan
 from fuseops.fused import Fused, fuse
+from fuseops.gradients import grad, value_and_grad, vjp
 
 __all__ = [
     "Fused",
@@ -16,7 +17,10 @@ __all__ = [
     "cuda",
     "fuse",
     "get_num_threads",
+    "grad",
     "nn",
     "scalar",
     "set_num_threads",
+    "value_and_grad",
+    "vjp",
 ]

@@ -102,6 +102,8 @@ class Dispatcher:
         return known
 
     def _learn(self, known: _Known, outcome: Outcome) -> None:
+        if outcome.rewrites:  # plain NumPy would give another result
+            self._plain = None
         make, gambles, repaid = outcome.replay, bool(outcome.breaks), _repaid(outcome)
         known.gambles += bool(make) and gambles
         if gambles and known.gambles > MAX_GAMBLES:

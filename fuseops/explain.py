@@ -13,18 +13,18 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fuseops import cuda
 from fuseops.fusion.kernel import Kernel
-from fuseops.graph.layout import Layout, Shape
+from fuseops.graph.layout import Shape
 from fuseops.graph.routines import Library
 from fuseops.scalar.composite import Composite
 from fuseops.scalar.value import DType
 from fuseops.targets import Target
 from fuseops.trace import trees
+from fuseops.trace.breaks import Break
 from fuseops.trace.entry import Outcome
-from fuseops.trace.tracer import Break
+from fuseops.trace.tape import same_layout
 
 
 @dataclass(frozen=True)
@@ -64,6 +64,7 @@ class Plan:
     name: str
     kernels: list[KernelPlan]
     calls: list[str]
+    rewrites: list[str]
     breaks: list[Break]
     outputs: list[Output]
     not_replayed: str | None
@@ -75,6 +76,7 @@ class Plan:
         lines = [f"{self.name}: {', '.join(counts)} -> {', '.join(map(str, self.outputs)) or 'no arrays'}"]
         lines += [f"kernel {number} {kernel}" for number, kernel in enumerate(self.kernels, 1)]
         lines += [f"library call: {name}" + f" x{n}" * (n > 1) for name, n in Counter(self.calls).items()]
+        lines += [f"made stable: {name}" for name in self.rewrites]
         lines += [f"break at {each}" for each in self.breaks]
         lines.append(f"not replayed: {self.not_replayed}" if self.not_replayed else "later calls replay the kernels")
         return "\n".join(lines)
@@ -97,13 +99,21 @@ def describe(name: str, outcome: Outcome, target: Target) -> Plan:
     made = (call.function for program in outcome.programs for call in program.calls)
     calls = [function.value for function in made if function is not Library.CHECK]
     arrays = [part for part in trees.walk(outcome.result) if isinstance(part, np.ndarray | np.generic)]
-    return Plan(name, kernels, calls, outcome.breaks, [Output(x.shape, x.dtype) for x in arrays], outcome.obstacle)
+    return Plan(
+        name,
+        kernels,
+        calls,
+        outcome.rewrites,
+        outcome.breaks,
+        [Output(x.shape, x.dtype) for x in arrays],
+        outcome.obstacle,
+    )
 
 
 def rehearsal_copy(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """Copies that the function may change. Arrays keep their strides, and what cannot be copied is passed as it is."""
     arrays = [part for part in trees.walk((args, kwargs)) if type(part) is np.ndarray and not part.dtype.hasobject]
-    memo: dict[int, Any] = {id(array): _same_layout(array) for array in arrays}
+    memo: dict[int, Any] = {id(array): same_layout(array) if array.flags.writeable else array for array in arrays}
 
     def copied(value: Any) -> Any:
         """What holds a lock, a file or a generator has no deep copy, so its parts are copied one by one."""
@@ -119,12 +129,3 @@ def rehearsal_copy(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple
         return memo.get(id(value), value)
 
     return copied((args, kwargs))
-
-
-def _same_layout(array: NDArray[Any]) -> NDArray[Any]:
-    if not array.flags.writeable or not array.size:
-        return array
-    low, high = Layout(array.shape, array.strides).span(array.itemsize)
-    twin = np.ndarray(array.shape, array.dtype, np.empty(high - low, np.uint8), -low, array.strides)
-    twin[...] = array
-    return twin

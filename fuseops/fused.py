@@ -17,8 +17,10 @@ from numpy.typing import DTypeLike
 from fuseops import targets, ufuncs
 from fuseops.dispatch import Dispatcher
 from fuseops.explain import Plan, describe, rehearsal_copy
+from fuseops.trace import out
 from fuseops.trace.calls import Inlined
 from fuseops.trace.entry import Setting, call_plainly, trace_call
+from fuseops.trace.tracer import Tracer
 
 Result = TypeVar("Result")
 TargetName: TypeAlias = Literal["auto", "cpu", "vectorize", "cuda"]
@@ -31,6 +33,8 @@ class Fused(Inlined, Generic[Result]):
     __slots__ = ("__call__", "__dict__", "__weakref__")
     __call__: Callable[..., Result]
     __qualname__: str
+    __wrapped__: Callable[..., Result]
+    has_plain_form = True
 
     def __init__(self, function: Callable[..., Result], target: TargetName, strict: bool, stabilize: bool) -> None:
         if not callable(function):
@@ -40,10 +44,21 @@ class Fused(Inlined, Generic[Result]):
         self._target = targets.find(target)
         self.takes_out = not _has_own_out(function)
         compiler = functools.partial(targets.compile_graph, self._target)
-        self._setting = setting = Setting(function, compiler, strict, self.takes_out, set())
-        may_skip = not strict and target != "cuda"
+        self._setting = setting = Setting(
+            function, compiler, strict, self.takes_out, stabilize, self.has_plain_form, set()
+        )
+        may_skip = self.has_plain_form and not strict and target != "cuda"
         plain = functools.partial(call_plainly, function, takes_out=self.takes_out) if may_skip else None
         Dispatcher(lambda *call: trace_call(setting, *call), plain, functools.partial(setattr, self, "__call__"))
+
+    def traced(self, tracer: Tracer, proxy: Any, /, *args: Any, **kwargs: Any) -> Any:
+        outer, tracer.stabilize = tracer.stabilize, tracer.stabilize and self._setting.stabilize
+        try:
+            if self.takes_out:
+                return out.call(tracer, proxy.__wrapped__, *args, **kwargs)
+            return tracer.call(proxy.__wrapped__, args, kwargs)
+        finally:
+            tracer.stabilize = outer
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Plan:
         """Run the function on copies of the arguments, and report its kernels and breaks. The plan prints well."""
@@ -56,7 +71,7 @@ class Fused(Inlined, Generic[Result]):
         Each entry of `dtypes` adds a loop: one dtype for all the arguments, or a tuple with one for each. The ufunc is
         a snapshot of the numbers that the function captures.
         """
-        return ufuncs.as_ufunc(self.__wrapped__, dtypes)
+        return ufuncs.as_ufunc(self._setting, dtypes)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None or isinstance(self.__wrapped__, staticmethod) else _Method(self, instance)
@@ -66,7 +81,7 @@ class Fused(Inlined, Generic[Result]):
         with contextlib.suppress(AttributeError, KeyError):
             if operator.attrgetter(self.__qualname__)(sys.modules[self.__module__]) is self:
                 return self.__qualname__
-        return Fused, (self.__wrapped__, *self._options)
+        return type(self), (self.__wrapped__, *self._options)
 
     def __repr__(self) -> str:
         return f"fuse({self.__wrapped__!r})"
@@ -109,8 +124,8 @@ def fuse(function: Any = None, /, *, target: TargetName = "auto", strict: bool =
     """Compile a NumPy function into fused kernels. The result does what the function does, and also takes `out=`.
 
     `target` is "cpu" for threaded SIMD loops, which "auto" picks, or "vectorize" for Numba ufuncs. With `strict`, a
-    step that cannot be fused raises FusionError instead of running in NumPy. `stabilize` allows rewrites into
-    numerically stable forms; there are none at present.
+    step that cannot be fused raises FusionError instead of running in NumPy. `stabilize` allows the rewrites of a
+    few formulas that overflow, such as `log(1 + exp(x))`, into stable forms.
     """
     if function is None:
         targets.find(target)

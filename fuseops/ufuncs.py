@@ -25,18 +25,18 @@ from fuseops.trace.proxies import Lazy
 _SHAPE = (2,)
 
 
-def as_ufunc(function: Callable[..., Any], dtypes: Sequence[DTypeLike | tuple[DTypeLike, ...]]) -> np.ufunc:
+def as_ufunc(setting: Setting, dtypes: Sequence[DTypeLike | tuple[DTypeLike, ...]]) -> np.ufunc:
     if isinstance(dtypes, str | type | np.dtype):
         dtypes = [dtypes]
     if not dtypes:
         raise ValueError("as_ufunc needs at least one dtype")
-    loops = [_loop(function, each) for each in dtypes]
+    loops = [_loop(setting.function, each) for each in dtypes]
     if len({len(loop) for loop in loops}) > 1 or not loops[0]:
         raise ValueError("every loop of a ufunc must have the same number of arguments, and at least one")
     # NumPy takes the first loop that the arguments can be cast to, so the narrow ones go first.
     loops.sort(key=lambda loop: [(dtype.kind == "f", dtype.itemsize) for dtype in loop])
     with np.errstate(all="ignore"):
-        return vectorize.compile_ufunc(*(_body(function, loop) for loop in loops))
+        return vectorize.compile_ufunc(*(_body(setting, loop) for loop in loops))
 
 
 def _loop(function: Callable[..., Any], given: Any) -> tuple[DType, ...]:
@@ -58,11 +58,11 @@ def _moves_elements(graph: Graph) -> bool:
     return any(form in (Form.VIEW, Form.UPDATE, Form.CALL, Form.ADDRESS) for form, *_ in graph.rows)
 
 
-def _body(function: Callable[..., Any], dtypes: tuple[DType, ...]) -> Composite:
-    tracer = Setting(function, _refuse, True, False, set()).new_tracer(Budget())
+def _body(setting: Setting, dtypes: tuple[DType, ...]) -> Composite:
+    tracer = setting._replace(compiler=_refuse, strict=True).new_tracer(Budget())
     try:
         args = [tracer.wrap(np.ones(_SHAPE, dtype)) for dtype in dtypes]
-        result = tracer.call(tracer.wrap(function), tuple(args))
+        result = tracer.call(tracer.wrap(setting.function), tuple(args))
         if type(result) is not Lazy:
             raise FusionError(
                 f"as_ufunc needs a function that returns one array, not {type(trees.sample(result)).__name__}"

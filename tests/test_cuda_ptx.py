@@ -124,7 +124,7 @@ def test_every_op_has_a_device_form(dtype):
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 def test_special_functions_have_device_forms(dtype):
-    functions = [getattr(pytest.importorskip("scipy.special"), name) for name in special.COSTS]
+    functions = [getattr(pytest.importorskip("scipy.special"), name) for name in special.ENTRIES]
     x = values(3, 3, dtype=dtype)[::2, ::2]
     for text in compiled(lambda x: [function(*[x] * function.nin) for function in functions], x):
         assert dtype == "f8" or not FLOAT64.search(text)

@@ -9,7 +9,7 @@ from support import agrees, same, values
 import fuseops
 from fuseops import scalar
 from fuseops.scalar import Composite, ScalarOp
-from fuseops.scalar.special import COSTS
+from fuseops.scalar.special import ENTRIES
 
 softsign = ScalarOp("softsign", numpy=lambda x: x / (1 + np.abs(x)), lower=lambda x: x / (1 + abs(x)))
 norm = Composite.trace(lambda a, b: np.sqrt(a * a + b * b), "f4", "f4")
@@ -118,7 +118,7 @@ def test_as_ufunc_refuses_what_is_not_elementwise(function, words):
 @pytest.mark.parametrize("dtype", ["f4", "f8", "i2"])
 def test_scipys_ufuncs_fuse(dtype):
     special = pytest.importorskip("scipy.special")
-    ufuncs = [getattr(special, name) for name in COSTS]
+    ufuncs = [getattr(special, name) for name in ENTRIES]
     x = np.linspace(-2.7, 2.7, 83).astype(dtype)
     every = lambda x, k: [ufunc(*(x, k)[: ufunc.nin]) * special.erf(k) for ufunc in ufuncs]
     agrees(every, x, 0.5, rtol=2e-5, atol=1e-6)

@@ -9,7 +9,7 @@ import numpy as np
 from fuseops.scalar import special
 from fuseops.scalar.reduction import REDUCTIONS
 from fuseops.scalar.table import UFUNCS
-from fuseops.trace.twins import TWINS
+from fuseops.trace.twins import TWINS, borrowed
 
 PAGE = Path(__file__).parent.parent / "docs" / "what-fuses.md"
 
@@ -26,7 +26,7 @@ def page() -> str:
         "Ufuncs with `.reduce`": {ufunc.__name__ for ufunc in REDUCTIONS},
         "Functions": fused_names(np) | {f"linalg.{name}" for name in fused_names(np.linalg)},
         "Methods": fused_names(np.ndarray),
-        "From `scipy.special`": set(special.COSTS),
+        "From `scipy.special`": set(special.ENTRIES) | set(borrowed.ROWS),
     }
     paragraphs = [f"**{title}:** {', '.join(f'`{name}`' for name in sorted(names))}." for title, names in lists.items()]
     body = "\n\n".join(textwrap.fill(paragraph, 120) for paragraph in paragraphs)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 from fuseops.graph.layout import Layout, Shape, through
@@ -62,10 +63,30 @@ def row_homes(nodes: list[Node]) -> dict[Node, Home]:
             domain = Domain(outer.shape, folded.shape, adjacent)
             homes[node] = domain, Layout(domain.shape, outer.strides + (0,) * len(folded.shape))
         elif node.form is Form.MAP or node.form is Form.STORE:
-            found = [home for arg in node.args if arg.base in homes and (home := _inherit(node, arg, homes[arg.base]))]
-            if found:
-                homes[node] = found[0]
+            _adopt(node, homes)
     return homes
+
+
+def sibling_homes(nodes: list[Node], homes: dict[Node, Home], is_costly: Callable[[Node], bool]) -> dict[Node, Home]:
+    """Homes for the other maps that use a costly value which a reduction sweeps, as a loss's gradient does."""
+    swept: dict[Node, Home] = {}
+    for node in reversed(nodes):
+        if home := homes.get(node) if node.form is Form.REDUCE else swept.get(node):
+            for operand, window in operands(node, *home) or ():
+                if operand.form is Form.MAP and not home[0].is_per_row(window) and home[0].covers(operand, window):
+                    swept.setdefault(operand, (home[0], window))
+    found = {node: home for node, home in swept.items() if is_costly(node)}
+    for node in nodes if found else ():
+        if node.form in (Form.MAP, Form.STORE) and node not in swept:
+            _adopt(node, found)
+    return found
+
+
+def _adopt(node: Node, homes: dict[Node, Home]) -> None:
+    for arg in node.args:
+        if arg.base in homes and (home := _inherit(node, arg, homes[arg.base])):
+            homes[node] = home
+            return
 
 
 def _inherit(node: Node, arg: Node, home: Home) -> Home | None:

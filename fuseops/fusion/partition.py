@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import TypeAlias
 
-from fuseops.fusion.domain import Domain, Home, Use, operands, plain_home, row_homes
+from fuseops.fusion.domain import Domain, Home, Use, operands, plain_home, row_homes, sibling_homes
 from fuseops.fusion.group import Group, share_sweeps
 from fuseops.graph.layout import Layout
 from fuseops.graph.node import Form, Node
@@ -43,6 +43,7 @@ class _Partition:
     def __init__(self, nodes: list[Node], outputs: set[Node], checks_first: bool) -> None:
         self.outputs, self.checks_first = outputs, checks_first
         self.work, self.homes = work_beneath(nodes), row_homes(nodes)
+        self.homes = sibling_homes(nodes, self.homes, lambda node: self.work[node] > CHEAP) | self.homes
         self.uses: dict[Node, dict[_User, None]] = defaultdict(dict)
         self.needs: dict[Node, tuple[int, str]] = dict.fromkeys(outputs, (0, ""))
         """What must be in memory as a whole: the least depth for it, and why."""

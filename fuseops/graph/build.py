@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fuseops.graph.layout import Layout, Shape, result_order
-from fuseops.graph.node import POINT, Fold, Form, Node
+from fuseops.graph.node import POINT, Fold, Form, Marker, Node
 from fuseops.scalar.memory import EMPTY
 from fuseops.scalar.op import Constant, ScalarOp
 from fuseops.scalar.reduction import SUM, Position, Reduction
@@ -51,6 +51,13 @@ def apply(op: ScalarOp, args: Sequence[Node], dtype: DType, layout: Layout) -> N
 def copy(node: Node, layout: Layout) -> Node:
     """The values of `node`, broadcast to a dense layout."""
     return apply(CAST, [node], node.dtype.newbyteorder("="), layout)
+
+
+def marked(node: Node, marker: Marker) -> Node:
+    """The same value as a node of its own, which costs nothing unless the marker is wanted."""
+    own = node.layout.compacted(node.dtype.itemsize)
+    node = node if node.form is not Form.VIEW and node.layout == own else copy(node, own)
+    return Node(Form.STORE, marker, (node,), node.dtype, own)
 
 
 def empty(dtype: DType, layout: Layout) -> Node:

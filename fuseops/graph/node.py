@@ -14,6 +14,8 @@ from fuseops.scalar.value import DType
 
 POINT = Layout((), ())
 """The layout of one value."""
+MAX_COMPARED = 500
+"""Pairs of nodes. Comparing whole graphs in each round of a loop would take quadratic time."""
 
 
 class Form(Enum):
@@ -45,6 +47,8 @@ class Marker:
     """The detail of a STORE that may turn out to be needless. Freezing drops the node unless it is `wanted`."""
 
     wanted = False
+    is_transparent = True
+    """Whether a rewrite may look through it. It may not where a gradient begins or ends."""
 
 
 class Node:
@@ -102,6 +106,27 @@ def in_order(outputs: Sequence[Node]) -> list[Node]:
         else:
             found[node] = None
     return list(found)
+
+
+def unmarked(node: Node) -> Node:
+    while node.form is Form.STORE and node.detail.is_transparent:
+        (node,) = node.args
+    return node
+
+
+def is_same(a: Node, b: Node) -> bool:
+    """Whether two nodes are computed alike from the same inputs, as far as a quick look can tell."""
+    pairs = [(a, b)]
+    for _ in range(MAX_COMPARED):
+        if not pairs:
+            return True
+        left, right = map(unmarked, pairs.pop())
+        if left is not right:
+            heads = {(node.form, node.dtype, node.layout, len(node.args)) for node in (left, right)}
+            if len(heads) > 1 or left.form in (Form.ARRAY, Form.SCALAR) or left.detail != right.detail:
+                return False
+            pairs += zip(left.args, right.args, strict=True)
+    return False
 
 
 def rewrite(outputs: Sequence[Node], rule: Callable[[Node, list[Node]], Node]) -> list[Node]:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fuseops.nn.operands import Array, like, operation, real
-from fuseops.scalar.special import EXPIT, LOG1P_EXP, NDTR
+from fuseops.scalar.special import EXPIT, LOG_EXPIT, NDTR
 
 
 def _gated(z: Array, gate: Array) -> Array:
@@ -25,14 +25,13 @@ def sigmoid(x: ArrayLike) -> Array:
 @operation
 def softplus(x: ArrayLike) -> Array:
     """`log(1 + exp(x))`."""
-    z = real("x", x)
-    return like(np.maximum(z, 0) + LOG1P_EXP(-abs(z)), x)
+    return like(-LOG_EXPIT(-real("x", x)), x)
 
 
 @operation
 def log_sigmoid(x: ArrayLike) -> Array:
     """`log(sigmoid(x))`."""
-    return like(-softplus(-real("x", x)), x)
+    return like(LOG_EXPIT(real("x", x)), x)
 
 
 @operation

@@ -10,8 +10,9 @@ from numpy.typing import ArrayLike
 
 from fuseops.nn.operands import Array, axes_of, like, operation, plain, real
 from fuseops.nn.rows import Row, logits, probabilities, sweep
-from fuseops.scalar.special import LOG1P_EXP
-from fuseops.trace.primitives import forbid, positions
+from fuseops.scalar.slopes import TIMES
+from fuseops.scalar.special import EXPIT, LOG1P_EXP
+from fuseops.trace.primitives import forbid, positions, with_gradient
 
 _REDUCTIONS = ("none", "sum", "mean", "batchmean")
 
@@ -37,7 +38,18 @@ def _is_label(z: Array, axis: int, labels: Array, counted: Array | None = None) 
 
 def _nll(row: Row, axis: int, is_label: Array) -> Array:
     """The label's logit is picked out in the first sweep, so that nothing but the total needs a second."""
-    return np.log(row.total.squeeze(axis)) - (np.where(is_label, row.logits, 0).sum(axis) - row.top.squeeze(axis))
+    nll = np.log(row.total.squeeze(axis)) - (np.where(is_label, row.logits, 0).sum(axis) - row.top.squeeze(axis))
+    return with_gradient(_nll_backward, nll, row.logits, probabilities(row), is_label, axis)
+
+
+def _nll_backward(
+    dnll: Array, nll: Array | None, z: Array | None, p: Array, is_label: Array, axis: int
+) -> tuple[Array]:
+    """A row whose loss does not count gets zeros, whatever its logits are."""
+    result = p.astype(np.result_type(p, dnll))  # updated in place, it keeps the memory order of the probabilities
+    result -= is_label
+    result[...] = TIMES(result, np.expand_dims(dnll, axis))
+    return (result,)
 
 
 @operation
@@ -55,10 +67,7 @@ def softmax_nll_backward(dnll: ArrayLike, probs: ArrayLike, labels: ArrayLike) -
     is_label = _is_label(p, axes_of(p, -1)[0], plain("labels", labels))
     if gradient.shape != p.shape[:-1]:
         raise ValueError(f"dnll must have shape {p.shape[:-1]}, one for each row of probs, not {gradient.shape}")
-    result = p.astype(np.result_type(p, gradient))  # updated in place, it keeps the memory order of probs
-    result -= is_label
-    result *= gradient[..., None]
-    return like(result, dnll, probs)
+    return like(_nll_backward(gradient, None, None, p, is_label, -1)[0], dnll, probs)
 
 
 @operation
@@ -92,7 +101,7 @@ def softmax_cross_entropy(
         raise ValueError("ignore_index needs integer labels, not probabilities")
     else:
         p = real("labels", labels, z)
-        loss = np.log(row.total.squeeze(axis)) * p.sum(axis) - _weighted(p, row.shifted).sum(axis)
+        loss = np.log(row.total.squeeze(axis)) * p.sum(axis) - TIMES(p, row.shifted).sum(axis)
 
     if reduction == "mean":
         loss = loss.sum() / (loss.size if counted is None else np.count_nonzero(counted).astype(loss.dtype))
@@ -101,17 +110,12 @@ def softmax_cross_entropy(
     return like(loss, x, bias, labels)
 
 
-def _weighted(weight: Array, value: Array) -> Array:
-    """A product in which a weight of 0 cancels even an infinity."""
-    return np.where(weight == 0, 0, weight * value)
-
-
 @operation
 def binary_cross_entropy(p: ArrayLike, target: ArrayLike) -> Array:
     """`-(target * log(p) + (1 - target) * log(1 - p))` for each element. A term whose weight is 0 is 0."""
     q = real("p", p)
     t = real("target", target, q)
-    return like(0 - _weighted(t, np.log(q)) - _weighted(1 - t, np.log1p(-q)), p, target)
+    return like(0 - TIMES(t, np.log(q)) - TIMES(1 - t, np.log1p(-q)), p, target)
 
 
 @operation
@@ -119,4 +123,9 @@ def binary_cross_entropy_with_logits(z: ArrayLike, target: ArrayLike) -> Array:
     """`binary_cross_entropy(sigmoid(z), target)`, accurate however large `z` is."""
     x = real("z", z)
     t = real("target", target, x)
-    return like(_weighted(np.where(x > 0, 1 - t, t), abs(x)) + LOG1P_EXP(-abs(x)), z, target)
+    loss = TIMES(np.where(x > 0, 1 - t, t), abs(x)) + LOG1P_EXP(-abs(x))
+    return like(with_gradient(_binary_backward, loss, x, t), z, target)
+
+
+def _binary_backward(dloss: Array, loss: Array, x: Array, t: Array) -> tuple[Array, Array]:
+    return TIMES(dloss, EXPIT(x) - t), TIMES(dloss, -x)

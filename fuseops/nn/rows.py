@@ -11,12 +11,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fuseops.nn.operands import Array, Axes, along, axes_of, like, operation, real
+from fuseops.trace.primitives import held_constant, with_gradient
 
 
 class Row(NamedTuple):
     """What the first two sweeps find. `top` and `total` keep the axis, at length 1."""
 
     logits: Array
+    axes: tuple[int, ...]
     top: Array
     shifted: Array
     exps: Array
@@ -31,15 +33,20 @@ def logits(x: ArrayLike, axis: Axes, bias: ArrayLike | None) -> tuple[Array, tup
 
 def sweep(z: Array, axes: tuple[int, ...]) -> Row:
     """The first sweep finds the maximum. The second sums the exponentials, and keeps them if a third needs them."""
-    top = z.max(axes, keepdims=True) if z.size else z.sum(axes, keepdims=True)
+    top = held_constant(z.max(axes, keepdims=True) if z.size else z.sum(axes, keepdims=True))
     shifted = z - top
     exps = np.exp(shifted)
-    return Row(z, top, shifted, exps, exps.sum(axes, keepdims=True))
+    return Row(z, axes, top, shifted, exps, exps.sum(axes, keepdims=True))
 
 
 def probabilities(row: Row) -> Array:
     """The third sweep. One division serves the whole row."""
-    return row.exps * (1 / row.total)
+    return with_gradient(_backward, row.exps * (1 / row.total), row.logits, row.axes)
+
+
+def _backward(dy: Array, p: Array, z: Array | None, axes: tuple[int, ...]) -> tuple[Array]:
+    """One sweep for the weighted sum, and one to store."""
+    return (p * (dy - (dy * p).sum(axes, keepdims=True)),)
 
 
 @operation
@@ -60,7 +67,7 @@ def logsumexp(x: ArrayLike, axis: Axes | None = None, keepdims: bool = False) ->
     """`log(sum(exp(x)))` without overflow. It is `-inf` for a row that is empty or all `-inf`."""
     z = real("x", x)
     top = z.max(axis, keepdims=True, initial=-np.inf)
-    top = np.where(np.isfinite(top), top, 0)
+    top = held_constant(np.where(np.isfinite(top), top, 0))
     total = np.exp(z - top).sum(axis, keepdims=keepdims)
     return like(np.log(total) + top.reshape(total.shape), x)
 
@@ -71,4 +78,4 @@ def softmax_backward(dy: ArrayLike, probs: ArrayLike, axis: Axes = -1) -> Array:
     p, gradient = real("probs", probs), real("dy", dy)
     if gradient.shape != p.shape:
         raise ValueError(f"dy must have the shape of probs, {p.shape}, not {gradient.shape}")
-    return like(p * (gradient - (gradient * p).sum(axes_of(p, axis), keepdims=True)), dy, probs)
+    return like(_backward(gradient, p, None, axes_of(p, axis))[0], dy, probs)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -46,14 +46,21 @@ class ScalarOp:
     `numpy` computes it on arrays. `lower` computes it on `Value`s, and becomes the kernel's code. `cost` counts
     additions, and tells fusion whether a result is worth storing. If `numpy` is no ufunc, the operands are cast to
     the dtype that it returns, or to their common dtype if that is bool. `lower` gets a half as a float32, and its
-    result is rounded back.
+    result is rounded back. `derivatives` has, for each operand, a NumPy function of all of them, or None.
     """
 
     takes_halves = False
     """Whether `lower` gets halves as they are."""
 
-    def __init__(self, name: str, numpy: Callable[..., Any], lower: Callable[..., Value], cost: int = 1) -> None:
-        self.name, self.numpy, self.lower, self.cost = name, numpy, lower, cost
+    def __init__(
+        self,
+        name: str,
+        numpy: Callable[..., Any],
+        lower: Callable[..., Value],
+        cost: int = 1,
+        derivatives: Sequence[Callable[..., Any] | None] = (),
+    ) -> None:
+        self.name, self.numpy, self.lower, self.cost, self.derivatives = name, numpy, lower, cost, tuple(derivatives)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name}>"

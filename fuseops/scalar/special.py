@@ -5,26 +5,57 @@ from __future__ import annotations
 import functools
 import math as libm
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from fuseops.scalar import math
 from fuseops.scalar.op import ScalarOp
+from fuseops.scalar.slopes import TIMES, trigamma
 
-COSTS = {"erf": 60, "erfc": 50, "erfcx": 45, "erfinv": 60, "erfcinv": 60, "ndtr": 50, "ndtri": 60, "expit": 23}
-COSTS |= {"log_expit": 38, "logit": 36, "xlogy": 24, "xlog1py": 34, "gammaln": 105, "digamma": 72}
-"""The functions of `scipy.special` that fuse. Each has its lowering in `math`, under the same name."""
+_ROOT_PI, _ROOT_TWO_PI = libm.sqrt(libm.pi), libm.sqrt(2 * libm.pi)
+
+
+def _scipy(name: str, x: Any) -> Any:
+    return getattr(sys.modules["scipy.special"], name)(x)
+
+
+def _erfcx_slope(x: Any) -> Any:
+    """Far to the right the two terms cancel, and the asymptotic series takes over."""
+    r = 1 / (x * x)
+    series = -r * (1 - 1.5 * r * (1 - 2.5 * r * (1 - 3.5 * r * (1 - 4.5 * r)))) / _ROOT_PI
+    return np.where(x > (40 if x.dtype.itemsize > 4 else 7), series, 2 * x * _scipy("erfcx", x) - 2 / _ROOT_PI)
+
+
+ENTRIES: dict[str, tuple[Any, ...]] = {
+    "erf": (60, lambda x: 2 / _ROOT_PI * np.exp(-x * x)),
+    "erfc": (50, lambda x: -2 / _ROOT_PI * np.exp(-x * x)),
+    "erfcx": (45, _erfcx_slope),
+    "erfinv": (60, lambda x: _ROOT_PI / 2 * np.exp(_scipy("erfinv", x) ** 2)),
+    "erfcinv": (60, lambda x: -_ROOT_PI / 2 * np.exp(_scipy("erfcinv", x) ** 2)),
+    "ndtr": (50, lambda x: np.exp(-0.5 * x * x) * (1 / _ROOT_TWO_PI)),
+    "ndtri": (60, lambda x: _ROOT_TWO_PI * np.exp(0.5 * _scipy("ndtri", x) ** 2)),
+    "expit": (23, lambda x: EXPIT(x) * EXPIT(-x)),
+    "log_expit": (38, lambda x: EXPIT(-x)),
+    "logit": (36, lambda p: 1 / (p * (1 - p))),
+    "xlogy": (24, lambda x, y: np.log(y), lambda x, y: TIMES(x, 1 / y)),
+    "xlog1py": (34, lambda x, y: np.log1p(y), lambda x, y: TIMES(x, 1 / (1 + y))),
+    "gammaln": (105, lambda x: _scipy("digamma", x)),
+    "digamma": (72, trigamma),
+}
+"""The functions of `scipy.special` that fuse: each one's cost and derivatives. Its lowering has its name in `math`."""
 
 
 def op_for(ufunc: np.ufunc) -> ScalarOp | None:
     module = sys.modules.get("scipy.special")
-    return next((_op(name, ufunc) for name in COSTS if getattr(module, name, None) is ufunc), None)
+    return next((_op(name, ufunc) for name in ENTRIES if getattr(module, name, None) is ufunc), None)
 
 
 @functools.cache
-def _op(name: str, ufunc: np.ufunc) -> ScalarOp:
-    return ScalarOp(name, ufunc, getattr(math, name), COSTS[name])
+def _op(name: str, numpy: Callable[..., Any]) -> ScalarOp:
+    cost, *derivatives = ENTRIES[name]
+    return ScalarOp(name, numpy, getattr(math, name), cost, derivatives)
 
 
 def _ndtr(x: Any) -> Any:
@@ -37,7 +68,7 @@ def _expit(x: Any) -> Any:
     return np.exp(np.minimum(x, 0)) / (1 + np.exp(-np.abs(x)))
 
 
-NDTR = ScalarOp("ndtr", _ndtr, math.ndtr, COSTS["ndtr"])
-EXPIT = ScalarOp("expit", _expit, math.expit, COSTS["expit"])
-LOG1P_EXP = ScalarOp("log1p_exp", lambda x: np.log1p(np.exp(x)), math.log1p_exp, 35)
+NDTR, EXPIT = _op("ndtr", _ndtr), _op("expit", _expit)
+LOG_EXPIT = _op("log_expit", lambda x: np.minimum(x, 0) - np.log1p(np.exp(-np.abs(x))))
+LOG1P_EXP = ScalarOp("log1p_exp", lambda x: np.log1p(np.exp(x)), math.log1p_exp, 35, [EXPIT])
 """For arguments that are not positive."""

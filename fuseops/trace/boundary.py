@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fuseops.trace import bytecode, host, kinds, trees
+from fuseops.trace.breaks import here
 from fuseops.trace.proxies import IN_PLACE, PROXIES, Function, Lazy, Number, Selected, Watched
 from fuseops.trace.recorder import Source
 
@@ -37,7 +38,7 @@ def outside(
     for part in trees.walk((args, kwargs)):
         if type(part) is Selected:
             tracer.pick(part)
-    step = _Step(function, args, kwargs)
+    step = Step(function, args, kwargs)
     if step.escapee is not None:
         tracer.give_up(f"{reason}, and it gets a {type(step.escapee).__name__} that the function made")
     is_repeatable = step.is_repeatable or (step.targets and all(map(tracer.pending.save, step.targets)))
@@ -53,6 +54,7 @@ def outside(
     call = _from_user_line()
     source = _replayed(tracer, call, function, args, kwargs, step)
     args, kwargs = release(tracer, (args, kwargs)) if tracer.direct else trees.substitute((args, kwargs), _value)
+    crossing = tracer.tape.cross(step, here(reason)) if tracer.tape else None
     tracer.passive = True
     try:
         result = call(function, args, kwargs)
@@ -66,11 +68,12 @@ def outside(
     if not all(map(_is_as_traced, step.lazies)):
         tracer.give_up(f"{reason}, and it changes an array's shape or dtype")
     fresh = step.is_numpy and step.is_repeatable and type(result) is np.ndarray and result.flags.owndata
-    return tracer.wrap(result, "" if tracer.recorder.obstacle else source, fresh)
+    wrap = functools.partial(tracer.wrap, result, "" if tracer.recorder.obstacle else source, fresh)
+    return crossing(result, wrap) if crossing else wrap()
 
 
 def _replayed(
-    tracer: Tracer, call: Function, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any], step: _Step
+    tracer: Tracer, call: Function, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any], step: Step
 ) -> Source:
     """Have a replay make the call too. What the function goes on to do with the result is guarded as usual."""
     recorder = tracer.recorder
@@ -80,7 +83,7 @@ def _replayed(
     return recorder.fresh(host.as_here(tracer, call), recorder.constant(function), host.spell(tracer, args), named)
 
 
-class _Step:
+class Step:
     """What can be told about an untraced call before it is made."""
 
     def __init__(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
@@ -106,6 +109,8 @@ class _Step:
         self.is_repeatable = is_memo or (is_pure and not self.targets)
         """It changes nothing outside the call, unless `wrote` says so afterwards."""
         self._is_known = self._assigns or is_memo or bool(outs)
+        self.is_pure = is_pure or is_memo
+        """It reads and writes nothing but its arguments."""
 
     def wrote(self, result: Any) -> bool:
         """A function of NumPy that writes to an argument returns that argument, or nothing."""

@@ -8,12 +8,13 @@ import inspect
 import math
 import operator
 import types
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from fuseops.scalar.op import ScalarOp
-from fuseops.trace import boundary, bytecode, elementwise, host, kinds, masks, objects, out, trees
+from fuseops.trace import boundary, bytecode, elementwise, host, kinds, masks, objects, trees
 from fuseops.trace.elementwise import Allowed, Unfused
 from fuseops.trace.proxies import IN_PLACE, PROXIES, Function, Lazy, Number, Selected, Watched
 from fuseops.trace.twins import TWINS, borrowed
@@ -23,14 +24,30 @@ from fuseops.trace.twins.registry import ARGUMENT_ERRORS, CREATORS, run_twin
 if TYPE_CHECKING:
     from fuseops.trace.tracer import Tracer
 
+Decorated = TypeVar("Decorated", bound=Function)
+
 
 class Inlined:
-    """A callable that a trace looks through, to the function that it has as `__wrapped__`."""
+    """A callable that says how a trace goes on inside it."""
 
     __slots__ = ()
-    __wrapped__: Function
-    takes_out: bool
-    """Whether the `out` keyword is its own, and receives the result."""
+
+    def traced(self, tracer: Tracer, proxy: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Do the call. What is read from `proxy`, which stands for `self`, is guarded."""
+        raise NotImplementedError
+
+
+_STAND_INS: dict[Function, Function] = {}
+
+
+def inlined_as(traced: Function) -> Callable[[Decorated], Decorated]:
+    """In a trace, the decorated function is replaced by `traced`, which takes the tracer and its arguments."""
+
+    def register(function: Decorated) -> Decorated:
+        _STAND_INS[function] = traced
+        return function
+
+    return register
 
 
 MAX_DEPTH = 60
@@ -151,6 +168,8 @@ def _call_object(tracer: Tracer, callee: Watched, args: tuple[Any, ...], kwargs:
 def _look_inside(tracer: Tracer, callee: Watched) -> Function | None:
     """What to call so that the trace goes on inside `callee`, or None if it cannot."""
     target, kind = callee.proxy_value, type(callee.proxy_value)
+    if kind is types.FunctionType and target in _STAND_INS:
+        return functools.partial(_STAND_INS[target], tracer)
     if kind is types.FunctionType and target.__code__ is _ERRSTATE_WRAPPER:
         tracer.recorder.guard_identity(callee.proxy_source, target)
         (settings,) = (cell.cell_contents for cell in target.__closure__ if isinstance(cell.cell_contents, np.errstate))
@@ -158,7 +177,8 @@ def _look_inside(tracer: Tracer, callee: Watched) -> Function | None:
     if kind is types.FunctionType and not _untraceable(tracer, target):
         return functools.partial(tracer.scopes.enter, target, callee.proxy_source)
     if issubclass(kind, Inlined):
-        return functools.partial(out.call, tracer, callee.__wrapped__) if target.takes_out else callee.__wrapped__
+        tracer.recorder.guard_identity(callee.proxy_source, target)
+        return functools.partial(target.traced, tracer, callee)
     if kind is types.MethodType and _follows(tracer, target.__func__):
         return functools.partial(callee.__func__, callee.__self__)
     if issubclass(kind, functools.partial) and kind.__call__ is functools.partial.__call__:

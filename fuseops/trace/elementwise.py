@@ -14,7 +14,7 @@ from fuseops.scalar import math
 from fuseops.scalar.op import DTYPES, Kind, ScalarOp, kind_of, ufunc_signature
 from fuseops.scalar.table import CAST, OPS
 from fuseops.scalar.value import DType
-from fuseops.trace import errstate, host, kinds, trees
+from fuseops.trace import errstate, host, kinds, stable, trees
 from fuseops.trace.proxies import Lazy, Number, Watched
 
 if TYPE_CHECKING:
@@ -35,8 +35,9 @@ class Allowed(Unfused):
     """NumPy has to do this step for a reason that the function's code is not at fault for, so `strict` allows it."""
 
 
-def refuse_checked() -> None:
-    if errstate.is_checked():
+def refuse_checked(tracer: Tracer) -> None:
+    """NumPy's loops give no gradient, so under `grad` there are no checks."""
+    if errstate.is_checked() and not tracer.tape:
         raise Allowed("np.errstate asks for NumPy's floating-point checks")
 
 
@@ -82,7 +83,7 @@ def parameter(tracer: Tracer, number: Any) -> Any:
 
 def apply(tracer: Tracer, op: ScalarOp, args: Sequence[Any], scalar: bool = True, dtype: Any = None) -> Lazy:
     """Record `op`. A result with no axes is a NumPy scalar, if `scalar` says so. `dtype` is a ufunc's."""
-    refuse_checked()
+    refuse_checked(tracer)
     args = [operand(tracer, arg) for arg in args]
     types = [_kind(arg) for arg in args]
     if op in _COMPARISONS:
@@ -99,7 +100,11 @@ def apply(tracer: Tracer, op: ScalarOp, args: Sequence[Any], scalar: bool = True
     nodes = [node_of(tracer, arg, each) for arg, each in zip(args, inputs, strict=True)]
     if exponent:
         nodes[1] = exponent
-    return tracer.lazy(build.apply(op, nodes, output, layout), scalar and not layout.shape)
+    node = build.apply(op, nodes, output, layout)
+    return tracer.lazy(
+        stable.rewritten(tracer, node) if tracer.stabilize and not tracer.is_own_work else node,
+        scalar and not layout.shape,
+    )
 
 
 def copy(tracer: Tracer, x: Lazy, dtype: DType, order: Sequence[int] | None, scalar: bool = False) -> Lazy:
@@ -114,7 +119,7 @@ def convert(x: Lazy, dtype: DType, layout: Layout) -> Node:
     if supported(dtype) != dtype:
         raise Unfused("kernels store in the machine's byte order")
     if source != dtype:
-        refuse_checked()
+        refuse_checked(x.proxy_tracer)
     return build.apply(CAST, [x.proxy_node], dtype, layout)
 
 
@@ -124,7 +129,7 @@ def node_of(tracer: Tracer, value: Any, dtype: DType) -> Node:
         return build.cast(value.proxy_node, dtype)
     if type(value) is Number:
         number, source = value.proxy_value, value.proxy_source
-    elif type(value) in (bool, np.bool_) or id(value) in tracer.scopes.literals:
+    elif type(value) in (bool, np.bool_) or tracer.is_own_work or id(value) in tracer.scopes.literals:
         return build.constant(value, dtype)
     elif not tracer.varying and (value in tracer.computed_constants or not tracer.loops.is_repeating):
         tracer.computed_constants.add(value)
@@ -171,4 +176,5 @@ def _exponent(tracer: Tracer, value: Any, dtype: DType, result: Layout) -> Node 
 
 def forbid_any(tracer: Tracer, faults: Any, complain: Callable[[], object]) -> None:
     """Like `Tracer.forbid`, for the faults of an elementwise step, which a mask may hide."""
-    tracer.forbid((faults if tracer.selection is True else faults & tracer.selection).any(), complain)
+    if not tracer.is_own_work:
+        tracer.forbid((faults if tracer.selection is True else faults & tracer.selection).any(), complain)

@@ -14,12 +14,13 @@ import numpy as np
 from fuseops.errors import FusionError
 from fuseops.fusion.program import Program
 from fuseops.trace import boundary, bytecode, errstate, host, kinds, out, trees
+from fuseops.trace.breaks import Break
 from fuseops.trace.budget import Budget
 from fuseops.trace.foreign import Foreign, Retrace
 from fuseops.trace.pending import Compiler
 from fuseops.trace.proxies import PROXIES, Function, Selected
 from fuseops.trace.recorder import Entry
-from fuseops.trace.tracer import Break, Restart, Tracer
+from fuseops.trace.tracer import Restart, Tracer
 
 
 @dataclass
@@ -31,6 +32,7 @@ class Outcome:
     replay: Callable[[Entry], Entry] | None
     obstacle: str | None
     """Why there is no replay."""
+    rewrites: list[str]
 
 
 class Setting(NamedTuple):
@@ -41,17 +43,28 @@ class Setting(NamedTuple):
     strict: bool
     takes_out: bool
     """Whether the `out` keyword is ours, and receives the result."""
+    stabilize: bool
+    has_plain_form: bool
+    """A gradient has none. In its place runs a trace that takes each step's exception as it comes."""
     opaque: set[types.CodeType]
     """The installed functions that have turned out not to be worth tracing."""
 
     def new_tracer(self, budget: Budget) -> Tracer:
         module = getattr(inspect.unwrap(self.function), "__module__", None) or type(self.function).__module__
-        return Tracer(self.compiler, self.strict, Foreign(module.partition(".")[0], self.opaque), budget)
+        tracer = Tracer(self.compiler, self.strict, Foreign(module.partition(".")[0], self.opaque), budget)
+        tracer.stabilize = self.stabilize
+        return tracer
 
 
 def trace_call(setting: Setting, args: tuple[Any, ...], kwargs: dict[str, Any], patience: float = math.inf) -> Outcome:
-    """Do what the call does. `patience` multiplies the budget for work on small arrays."""
-    function, tracer = setting.function, setting.new_tracer(Budget(math.inf if setting.strict else patience))
+    """Do what the call does. `patience` multiplies the budget for work on small arrays, and is 0 for a last try."""
+    function, tracer = (
+        setting.function,
+        setting.new_tracer(Budget(math.inf if setting.strict else patience or math.inf)),
+    )
+    if not patience:
+        tracer.pure = False
+        tracer.rule_out("the function catches an exception that depends on its values")
     try:
         return _trace(tracer, function, args, kwargs, setting.takes_out)
     except BaseException as error:
@@ -69,15 +82,15 @@ def trace_call(setting: Setting, args: tuple[Any, ...], kwargs: dict[str, Any], 
     finally:
         tracer.close()
 
-    if again:
-        return trace_call(setting, args, kwargs, patience)
+    if again or not setting.has_plain_form:
+        return trace_call(setting, args, kwargs, patience if again else 0)
     # Nothing has happened yet. If the fault is the function's, it now comes from NumPy, at the user's line.
     result = call_plainly(function, args, kwargs, setting.takes_out)
     code = getattr(inspect.unwrap(function), "__code__", None)
     (whole,) = given_up or [Break(reason, code.co_filename, code.co_firstlineno) if code else Break(reason, "?", 0)]
     if setting.strict:
         raise FusionError(f"{whole}. Without strict=True, the function runs as plain NumPy.")
-    return Outcome(result, [], [whole], tracer.pending.operations, None, whole.reason)
+    return Outcome(result, [], [whole], tracer.pending.operations, None, whole.reason, [])
 
 
 def _wind_up(tracer: Tracer, error: BaseException) -> None:
@@ -135,7 +148,8 @@ def _trace(
     tracer.direct = True
     tracer.commit()
     result = boundary.release(tracer, result)
-    return Outcome(result, tracer.pending.programs, tracer.breaks, tracer.pending.operations, replay, obstacle)
+    programs, operations = tracer.pending.programs, tracer.pending.operations
+    return Outcome(result, programs, tracer.breaks, operations, replay, obstacle, list(tracer.rewrites))
 
 
 def _may_hold_proxies(value: Any) -> bool:

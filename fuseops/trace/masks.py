@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fuseops.graph.node import Form, Node
+from fuseops.graph.node import is_same
 from fuseops.scalar.op import ScalarOp
 from fuseops.scalar.reduction import MAX, MIN
 from fuseops.trace import boundary, elementwise, trees, writes
@@ -18,9 +18,6 @@ from fuseops.trace.twins.registry import ARGUMENT_ERRORS, ELEMENTWISE, run_twin
 
 if TYPE_CHECKING:
     from fuseops.trace.tracer import Tracer
-
-MAX_COMPARED = 500
-"""Nodes of two masks that are compared to see whether they are the same."""
 
 _QUESTIONS = {getattr, hasattr, isinstance, callable, type, np.isscalar, np.result_type, np.iscomplexobj, np.isrealobj}
 _FOLDS = ("sum", "prod", "mean", "var", "std", "any", "all", "max", "min")
@@ -59,16 +56,18 @@ def assign(tracer: Tracer, target: Lazy, mask: Lazy, value: Any) -> None:
 def pick(tracer: Tracer, selected: Selected, allowed: bool = False) -> None:
     """Have NumPy pick the elements, and make `selected` the Lazy that holds them."""
     args, reason = (_full(selected), selected.proxy_mask), "the elements that a mask picks are needed on their own"
-    picked = (
-        operator.getitem(*args)
-        if tracer.passive
-        else boundary.outside(tracer, operator.getitem, args, {}, reason, allowed)
-    )
+    if tracer.passive:
+        picked = operator.getitem(*args)
+    elif tracer.tape:  # a gather has a gradient
+        picked = args[0][boundary.outside(tracer, np.nonzero, args[1:], {}, reason, allowed)]
+    else:
+        picked = boundary.outside(tracer, operator.getitem, args, {}, reason, allowed)
     storage = picked.proxy_storage if type(picked) is Lazy else Storage(origin_of(picked, ""))
     del selected.proxy_mask
     object.__dict__["__class__"].__set__(selected, Lazy)
     Lazy.__init__(selected, tracer, storage, storage.node.layout)
-    tracer.arrays[id(storage.array)] = selected
+    if storage.origin:
+        tracer.arrays[id(storage.array)] = selected
 
 
 def apply(tracer: Tracer, function: Any, twin: Function | None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -76,7 +75,7 @@ def apply(tracer: Tracer, function: Any, twin: Function | None, args: tuple[Any,
     if id(function) in map(id, _QUESTIONS):
         return NotImplemented
     try:
-        elementwise.refuse_checked()
+        elementwise.refuse_checked(tracer)
         return run_twin(tracer, functools.partial(_on_all_elements, function, twin), args, kwargs)
     except (Unfused, *ARGUMENT_ERRORS) as why:
         allowed = isinstance(why, Allowed)
@@ -163,22 +162,5 @@ def _spread(mask: Any, rank: int) -> Any:
 
 
 def _is_same(a: Lazy, b: Lazy) -> bool:
-    """Whether two masks are computed alike from the same arrays, as the two `~m` of `y[~m] = x[~m]` are."""
-    pairs = [(a.proxy_node, b.proxy_node)]
-    for _ in range(MAX_COMPARED):
-        if not pairs:
-            return True
-        left, right = map(_unmarked, pairs.pop())
-        if left is not right:
-            if left.form in (Form.ARRAY, Form.SCALAR) or _head(left) != _head(right):
-                return False
-            pairs += zip(left.args, right.args, strict=True)
-    return False
-
-
-def _unmarked(node: Node) -> Node:
-    return _unmarked(node.args[0]) if node.form is Form.STORE else node
-
-
-def _head(node: Node) -> tuple[Any, ...]:
-    return node.form, node.dtype, node.layout, len(node.args), node.detail
+    """The two `~m` of `y[~m] = x[~m]` are the same mask."""
+    return is_same(a.proxy_node, b.proxy_node)

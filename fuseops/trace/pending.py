@@ -60,6 +60,18 @@ class Pending:
         self._storages[id(storage.array)] = storage
         return storage
 
+    def renew(self, storage: Storage, array: NDArray[Any], source: Source, former: NDArray[Any] | None = None) -> None:
+        """Note that an array now holds the storage's value. `former` has what the storage's own array held."""
+        old, origin = storage.origin, origin_of(array, source)
+        if old is not None:
+            old.detail = former, ""
+        self._tracer.tape.link(origin, storage.node)
+        self._register(storage, origin)
+
+    def storages(self) -> list[Storage]:
+        """One for each array that exists and that the trace may read."""
+        return [self.storage_of(*origin.detail, False) for origin in list(self._origins.values())]
+
     def is_aliased(self, storage: Storage) -> bool:
         """Whether the trace knows some of this memory by another name too."""
         if storage.origin is None or storage in self._written:
@@ -88,6 +100,7 @@ class Pending:
 
         outside = [storage for storage in written if not storage.fresh]
         is_final = bool(outside) and (last or not all(map(self.save, outside)))
+        before = tracer.tape.preserve(written)
         arrays = launch(*(node.detail[0] for node in inputs))
         if arrays is None and self.checks:
             tracer.restart()
@@ -100,8 +113,10 @@ class Pending:
         results = recorder.fresh(launch, *(node.detail[1] for node in inputs))
         recorder.guard(f"{results} is not None")
         for index, (storage, array) in enumerate(zip(new, arrays, strict=True)):
-            self._register(storage, origin_of(array, results and f"{results}[{index}]"))
+            self.renew(storage, array, results and f"{results}[{index}]")
         for storage in written:
+            if storage in before:
+                self.renew(storage, storage.array, storage.source, before[storage])
             storage.node = storage.origin or storage.node
         tracer.budget.let_go()
         for done in (self.changed, self.checks, self._written):

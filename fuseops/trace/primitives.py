@@ -16,6 +16,20 @@ def positions(like: NDArray[Any], axis: int, dtype: DTypeLike) -> NDArray[Any]:
     return np.arange(like.shape[axis], dtype=dtype).reshape(shape)
 
 
+def held_constant(x: NDArray[Any]) -> NDArray[Any]:
+    """`x`, through which no gradient flows."""
+    return x
+
+
+def with_gradient(rule: Callable[..., tuple[Any, ...]], value: NDArray[Any], *operands: Any) -> NDArray[Any]:
+    """`value`, whose gradient is not derived from how it was computed.
+
+    `rule(gradient, value, *operands)` gives those of the first operands. The others must follow from these, or be
+    constant.
+    """
+    return value
+
+
 def forbid(faults: NDArray[np.bool_], complain: Callable[..., object], *args: Any) -> None:
     """Call `complain(*args)`, which raises, if any of `faults` is true. In a trace this is no break."""
     if np.any(faults):

@@ -193,6 +193,18 @@ class Lazy(Proxy):
         return self.proxy_tracer.expose(self, dtype, copy)
 
 
+def holding(tracer: Tracer, node: Node) -> Any:
+    """A node's value, for rules that are written in NumPy. It is not pending, so it is computed only if it is used."""
+    if node.form is Form.CONSTANT:
+        return node.detail.number
+    views = (_never_real,) * (node.form is Form.VIEW)
+    return Lazy(tracer, Storage(node.base), node.layout, views)
+
+
+def _never_real(real: Any) -> Any:
+    raise TypeError("a rule has asked for an array's elements")
+
+
 class Selected(Lazy):
     """`x[mask]`, whose length is unknown. It holds all of `x`, and turns into a Lazy when its elements are needed."""
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import types
 import weakref
-from collections.abc import Callable
-from typing import Any, NamedTuple, NoReturn
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +14,8 @@ from numpy.typing import NDArray
 from fuseops.errors import FusionError
 from fuseops.graph.node import POINT, Form, Node
 from fuseops.graph.routines import Library, Routine
-from fuseops.trace import boundary, bytecode, calls, errstate, kinds, masks, trees
+from fuseops.trace import boundary, calls, errstate, kinds, masks, trees
+from fuseops.trace.breaks import Break, here
 from fuseops.trace.budget import Budget
 from fuseops.trace.foreign import Foreign
 from fuseops.trace.loops import MAX_UNROLLED_ROUNDS, Loops
@@ -21,20 +23,10 @@ from fuseops.trace.pending import Compiler, Pending
 from fuseops.trace.proxies import PROXIES, Lazy, Number, Selected, Storage, Watched
 from fuseops.trace.recorder import Recorder, Source, is_fixed
 from fuseops.trace.scopes import Scopes
+from fuseops.trace.tape import Tape
 
 MAX_TUPLE = 64
 """A longer tuple is guarded as it is read, and not all at once."""
-
-
-class Break(NamedTuple):
-    """A step that NumPy or Python did, after the pending work was computed."""
-
-    reason: str
-    filename: str
-    lineno: int
-
-    def __str__(self) -> str:
-        return f"{self.filename}:{self.lineno}: {self.reason}"
 
 
 class Restart(BaseException):
@@ -45,7 +37,10 @@ class Tracer:
     def __init__(self, compiler: Compiler, strict: bool, foreign: Foreign, budget: Budget) -> None:
         self.strict, self.foreign, self.budget = strict, foreign, budget
         self.recorder, self.scopes, self.pending = Recorder(), Scopes(self), Pending(self, compiler)
-        self.loops = Loops(self.pending)
+        self.loops, self.tape = Loops(self.pending), Tape(self)
+        self.stabilize, self.is_own_work = True, False
+        self.rewrites: dict[str, None] = {}
+        """The stable rewrites that have fired."""
         self.settings = errstate.current()
         self.breaks: list[Break] = []
         self.failure: BaseException | None = None
@@ -92,6 +87,8 @@ class Tracer:
             return self._wrap_array(value, source, fresh)
         if kind in kinds.NUMBERS:
             recorder.guard_type(source, value)
+            if self.tape and (traced := self.tape.number(value, source)) is not None:
+                return traced
             self.varying |= not source
             if not source:
                 return value
@@ -134,6 +131,8 @@ class Tracer:
         if storage.source != source:
             self.recorder.guard(f"{source} is {storage.source}")
         self.arrays[id(array)] = lazy = Lazy(self, storage, storage.node.layout)
+        if self.tape:
+            self.tape.note_array(lazy)
         return lazy
 
     def constant_array(self, array: NDArray[Any]) -> Lazy:
@@ -143,6 +142,18 @@ class Tracer:
         """A new array, which holds the node's value."""
         self.budget.spend(node.args[0].layout.size if node.form is Form.REDUCE else node.layout.size)
         return Lazy(self, self.pending.change(Storage(node), node), node.layout, (), scalar)
+
+    @contextlib.contextmanager
+    def own_work(self) -> Iterator[None]:
+        """For rules that add nodes on their own: their numbers are constants, and their indices are in bounds."""
+        outer = self.varying, self.is_own_work
+        self.is_own_work = True
+        self.twins += 1
+        try:
+            yield
+        finally:
+            self.twins -= 1
+            self.varying, self.is_own_work = outer
 
     def note_size(self) -> None:
         self.varying, self.any_size = True, False
@@ -162,7 +173,7 @@ class Tracer:
         """Do what `function(*args, **kwargs)` does."""
         if self.failure:
             raise self.failure
-        if not (self.direct or self.twins):
+        if not (self.direct or self.twins or self.tape):
             self.budget.review(self)
         if self.passive or (self.direct and calls.needs_no_care(function, args)):
             function, args, kwargs = trees.real((function, args, kwargs or {}))
@@ -199,6 +210,8 @@ class Tracer:
         if self.direct:
             return
         self.foreign.refuse(self)
+        if self.tape:
+            self.fail(f"{reason}, so the gradient would be lost")
         self._note_break(f"{reason}, so NumPy does the {'whole call' if self.pure else 'rest'}")
         if self.pure:
             self.restart(self.breaks[-1])
@@ -206,13 +219,16 @@ class Tracer:
         self.pending.flush()
         self.direct = True
 
+    def fail(self, reason: str) -> NoReturn:
+        self.failure = FusionError(f"{here(reason)}.")
+        raise self.failure
+
     def restart(self, *why: Break) -> NoReturn:
         self.failure = Restart(*why)
         raise self.failure
 
     def _note_break(self, reason: str, allowed: bool = False) -> None:
-        frame = bytecode.user_frame()
-        self.breaks.append(Break(reason, frame.f_code.co_filename, frame.f_lineno))
+        self.breaks.append(here(reason))
         if self.strict and not allowed:
             self.failure = FusionError(f"{self.breaks[-1]}. Without strict=True, NumPy or Python does this step.")
             raise self.failure
@@ -243,3 +259,4 @@ class Tracer:
         for held in (self._objects, self.parameters, self.shared):
             held.clear()
         self.pending.close()
+        self.tape.close()

@@ -44,7 +44,7 @@ def assignable(tracer: Tracer, value: Any, target: Lazy, shape: tuple[int, ...])
     if type(value) is Lazy:
         elementwise.supported(value.dtype)
         if value.dtype != target.dtype:
-            elementwise.refuse_checked()
+            elementwise.refuse_checked(tracer)
         if value.ndim > len(shape):
             value = value.reshape(value.shape[value.ndim - len(shape) :])
         if value.proxy_layout.shape != shape and np.broadcast_shapes(value.proxy_layout.shape, shape) != shape:

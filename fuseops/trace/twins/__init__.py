@@ -3,9 +3,21 @@
 A twin that raises Unfused, or that does not take the arguments, leaves the step to NumPy.
 """
 
-from fuseops.trace.twins import borrowed, copies, creation, indexing, joins, maps, products, reductions, tables, views
+from fuseops.trace.twins import (
+    borrowed,
+    copies,
+    creation,
+    indexing,
+    joins,
+    maps,
+    own,
+    products,
+    reductions,
+    tables,
+    views,
+)
 from fuseops.trace.twins.registry import TWINS
 from fuseops.trace.twins.views import attribute
 
 __all__ = ["TWINS", "attribute", "borrowed", "copies", "creation", "indexing", "joins"]
-__all__ += ["maps", "products", "reductions", "tables", "views"]
+__all__ += ["maps", "own", "products", "reductions", "tables", "views"]

@@ -92,7 +92,7 @@ def _row_function(name: str, tracer: Tracer, x: Any, axis: Any = None, *, keepdi
     x = array(x)
     if not x.size or not x.ndim or (keepdims and name != "logsumexp") or x.dtype.kind != "f":
         raise Unfused
-    elementwise.refuse_checked()
+    elementwise.refuse_checked(tracer)
     ours = getattr(importlib.import_module("fuseops.nn"), name)  # which is itself made with `fuse`
     options = {"keepdims": keepdims} if name == "logsumexp" else {}
     return tracer.call(

@@ -88,7 +88,7 @@ def _full_like(tracer: Tracer, a: Any, fill_value: Any, *args: Any, **kwargs: An
 
 def counting(tracer: Tracer, count: int, dtype: DType) -> Any:
     """0, 1, 2, ... Most processors convert 32-bit integers to floats much faster than wider ones."""
-    positions = build.iota((count,), np.dtype(np.int32 if count < 2**31 and dtype.kind == "f" else np.int64))
+    positions = build.iota((count,), np.dtype(np.int64 if count >= 2**31 or dtype == np.int64 else np.int32))
     return tracer.lazy(build.apply(CAST, [positions], dtype, Layout.dense((count,), dtype.itemsize)))
 
 

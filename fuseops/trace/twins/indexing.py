@@ -238,7 +238,7 @@ def _scatter(tracer: Tracer, routine: Library, view: Any, key: _Key, value: Any)
 def _add_at(tracer: Tracer, a: Any, indices: Any, b: Any) -> None:
     if np.result_type(array(a).dtype, trees.sample(elementwise.operand(tracer, b))) != a.dtype:
         raise Unfused("the sum has another dtype than the array")
-    elementwise.refuse_checked()
+    elementwise.refuse_checked(tracer)
     _setitem(tracer, a, indices, b, Library.ADD_AT)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from fuseops.graph.node import Form, Node
 from fuseops.graph.routines import Library, Routine
-from fuseops.trace import elementwise
+from fuseops.trace import elementwise, trees
 from fuseops.trace.elementwise import Allowed, Unfused
 from fuseops.trace.proxies import Function, Lazy
 from fuseops.trace.twins.models import model
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 def _planned(routine: Library, function: Function, tracer: Tracer, a: Any, b: Any, /) -> Lazy:
-    elementwise.refuse_checked()
+    elementwise.refuse_checked(tracer)
     operands = coerced(tracer, a), coerced(tracer, b)
     shaped = model(function, *operands)
     for each in (*operands, shaped):
@@ -57,10 +57,12 @@ def _inner(tracer: Tracer, a: Any, b: Any, /) -> Any:
 
 @twin(np.linalg.solve)
 def _solve(tracer: Tracer, a: Any, b: Any) -> Lazy:
-    if not tracer.pure:
+    if not tracer.pure and not tracer.tape:
         raise Allowed("it may fail, and the call has had effects that it could not take back")
+    if not tracer.pure and not tracer.is_own_work:
+        np.linalg.solve(*trees.real((a, b)))  # to fail now, if at all
     result = _planned(Library.SOLVE, lambda a, b: np.linalg.solve(a + _eye(a), b), tracer, a, b)
-    tracer.pending.checks.append(result.proxy_node)
+    tracer.pending.checks += [result.proxy_node] * (tracer.pure and not tracer.is_own_work)
     return result
 
 

@@ -15,11 +15,13 @@ from fuseops.graph import build
 from fuseops.graph.layout import Layout, result_order
 from fuseops.scalar.half import computed_in, is_half
 from fuseops.scalar.reduction import ARGMAX, ARGMIN, MANTISSA_PRODUCT, PROD, REDUCTIONS, SUM, Position, Reduction
+from fuseops.scalar.slopes import TIMES
 from fuseops.scalar.table import CAST
 from fuseops.scalar.value import DType
-from fuseops.trace import elementwise, primitives, trees
+from fuseops.trace import elementwise, trees
 from fuseops.trace.elementwise import Unfused
 from fuseops.trace.proxies import Function, Lazy, method_of
+from fuseops.trace.tape import with_gradient
 from fuseops.trace.twins.registry import TWINS, coerced, settled, twin, with_out
 
 if TYPE_CHECKING:
@@ -55,7 +57,7 @@ def _rounded(result: Any, dtype: DType) -> Any:
 
 def _fold(tracer: Tracer, op: Reduction, a: Lazy, axes: tuple[int, ...], dtype: DType, keepdims: Any) -> Lazy:
     """Fold `a`, once cast to `dtype`."""
-    elementwise.refuse_checked()
+    elementwise.refuse_checked(tracer)
     shape, node = a.proxy_layout.shape, build.cast(a.proxy_node, elementwise.supported(dtype))
     operands, order = [node], result_order([a.proxy_layout], len(shape))
     if isinstance(op, Position):
@@ -111,7 +113,17 @@ def _product(tracer: Tracer, a: Any, axes: tuple[int, ...], keepdims: Any) -> An
     """In lanes, one partial product could reach infinity and another 0. So the exponent is found apart, from logs."""
     mantissa = _fold(tracer, MANTISSA_PRODUCT, np.frexp(a)[0], axes, a.dtype, keepdims)
     size = np.log2(abs(a), dtype=float).sum(axes, keepdims=keepdims) - np.log2(np.abs(mantissa), dtype=float)
-    return np.ldexp(mantissa, np.rint(np.clip(size, -9999, 9999)).astype(np.int32))
+    product = np.ldexp(mantissa, np.rint(np.clip(size, -9999, 9999)).astype(np.int32))
+    return with_gradient(tracer, _product_gradient, product, a, axes)
+
+
+def _product_gradient(gradient: Any, product: Any, a: Any, axes: tuple[int, ...]) -> tuple[Any]:
+    """The product of the others, in a form whose own derivative is right at zeros too."""
+    is_zero = a == 0
+    rest, nought = np.where(is_zero, 1, a), np.where(is_zero, a, 0)
+    whole, count = rest.prod(axes, keepdims=True), is_zero.sum(axes, keepdims=True) - is_zero
+    others = np.where(count == 0, 1, np.where(count == 1, nought.sum(axes, keepdims=True) - nought, 0))
+    return (TIMES(gradient.reshape(whole.shape), others * (whole / rest)),)
 
 
 def _sum_fits_int32(dtype: DType, count: int) -> bool:
@@ -299,18 +311,3 @@ def _norm(tracer: Tracer, x: Any, ord: Any = None, axis: Any = None, keepdims: A
 
 
 _reduction(np.linalg.norm)(_norm)
-
-
-@twin(primitives.positions)
-def _positions(tracer: Tracer, like: Lazy, axis: int, dtype: Any) -> Lazy:
-    axes, dtype = _axes(tracer, like, axis), np.dtype(dtype)
-    shape = tuple(extent if each in axes else 1 for each, extent in enumerate(like.proxy_layout.shape))
-    node = build.apply(CAST, [build.iota(shape, dtype)], dtype, Layout.dense(shape, dtype.itemsize))
-    return tracer.lazy(node, scalar=False)
-
-
-@twin(primitives.forbid)
-def _forbid(tracer: Tracer, faults: Any, complain: Function, *args: Any) -> None:
-    if type(faults) is not Lazy:
-        raise Unfused
-    tracer.forbid(faults, lambda: trees.real(complain)(*trees.real(args)))

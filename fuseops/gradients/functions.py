@@ -1,0 +1,175 @@
+"""`grad`, `value_and_grad` and `vjp`."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import types
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from fuseops.fused import Fused
+from fuseops.gradients import parameters
+from fuseops.gradients.reverse import backward
+from fuseops.graph.node import Form, Node
+from fuseops.trace import tape, trees
+from fuseops.trace.calls import Inlined, inlined_as
+from fuseops.trace.proxies import Function
+from fuseops.trace.tracer import Tracer
+from fuseops.trace.twins.registry import settled
+
+
+class _Traced(Fused[Any]):
+    """A function that exists only as a trace."""
+
+    __slots__ = ()
+    has_plain_form = False
+
+
+def _fused(function: Function) -> Fused[Any]:
+    return _Traced(function, "auto", False, True)
+
+
+class _Step(Inlined):
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return _fused(self)(*args, **kwargs)
+
+
+def _call(tracer: Tracer, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """A function that the traced code made is traced already."""
+    is_local = type(function) in (types.FunctionType, functools.partial)
+    return function(*args, **kwargs) if is_local else tracer.call(function, tuple(args), kwargs)
+
+
+def _forward(
+    tracer: Tracer, function: Any, args: Sequence[Any], kwargs: Any, positions: Sequence[int]
+) -> tuple[Any, _Pullback]:
+    """Run the function on copies of some arguments. The caller ends the tape."""
+    args = list(args)
+    for position in positions:
+        args[position] = parameters.leaves_of(tracer, args[position], position)
+    wanted = tuple(args[position] for position in positions)
+    leaves, inputs = parameters.nodes_of(wanted), parameters.outline(wanted)
+    tracer.tape.begin(leaves)
+    try:
+        result = parameters.opened(tracer, _call(tracer, function, args, kwargs))
+    except BaseException:
+        tracer.tape.end_forward(leaves)
+        tracer.tape.end()
+        raise
+    tracer.tape.end_forward(leaves)
+    return result, _Pullback(tracer.tape.history, leaves, inputs, result)
+
+
+class _Pullback(_Step):
+    """Takes a cotangent in the form of the result, and gives one for each argument."""
+
+    def __init__(self, history: tape.History, leaves: list[Node], inputs: Any, result: Any) -> None:
+        self._history, self._leaves, self._inputs = history, leaves, inputs
+        self._outputs, self._outline = parameters.nodes_of(result), parameters.outline(result)
+
+    def traced(self, tracer: Tracer, proxy: Any, /, *args: Any, **kwargs: Any) -> Any:
+        tracer.rule_out("it calls the pullback of an earlier call")
+        return self.pull(tracer, *args, **kwargs)
+
+    def pull(self, tracer: Tracer, cotangent: Any) -> Any:
+        seeds = parameters.cotangents(tracer, self._outline, parameters.opened(tracer, cotangent))
+        found = backward(tracer, self._history, self._leaves, list(zip(self._outputs, seeds, strict=True)))
+        return parameters.filled(tracer, self._inputs, found)
+
+    def detach(self) -> None:
+        """Keep the arrays that the forward pass read as they are now, for a backward pass after the trace."""
+        seen, stack = set(), list(self._outputs)
+        while stack:
+            if (node := stack.pop()) not in seen:
+                seen.add(node)
+                stack += [*node.args, *tape.sources(node, self._history)]
+        for node in seen:
+            if node.form is Form.ARRAY:
+                node.detail = tape.same_layout(node.detail[0]), ""
+
+
+def _differentiate(tracer: Tracer, function: Any, argnums: Any, with_value: bool, /, *args: Any, **kwargs: Any) -> Any:
+    numbers = _numbers(argnums)
+    if not all(-len(args) <= number < len(args) for number in numbers):
+        raise TypeError(f"argnums is {argnums}, but the call has {len(args)} positional arguments")
+    positions = [number % len(args) for number in numbers]
+    if len(set(positions)) < len(positions):
+        raise ValueError(f"argnums names an argument twice: {argnums}")
+    value, pullback = _forward(tracer, function, args, kwargs, positions)
+    try:
+        sample = trees.sample(value)
+        if (
+            not isinstance(sample, float | np.floating | np.ndarray)
+            or np.ndim(sample)
+            or not parameters.is_real(sample)
+        ):
+            raise TypeError(f"a gradient needs a result that is one real float, not {parameters.describe(sample)}")
+        gradients = pullback.pull(tracer, True)
+    finally:
+        tracer.tape.end()
+    gradients = gradients if isinstance(argnums, Sequence) else gradients[0]
+    return (value, gradients) if with_value else gradients
+
+
+def _numbers(argnums: Any) -> list[int]:
+    return list(map(operator.index, argnums if isinstance(argnums, Sequence) else [argnums]))
+
+
+class _Gradient(_Step):
+    def __init__(self, function: Function, argnums: int | Sequence[int], with_value: bool) -> None:
+        if not callable(function):
+            raise TypeError(f"a gradient is taken of a function, not of {type(function).__name__}")
+        functools.update_wrapper(self, function, updated=())
+        numbers = tuple(_numbers(argnums))
+        self._options = numbers if isinstance(argnums, Sequence) else numbers[0], with_value
+
+    def traced(self, tracer: Tracer, proxy: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return _differentiate(tracer, proxy.__wrapped__, *self._options, *args, **kwargs)
+
+
+def _traced_gradient(with_value: bool, tracer: Tracer, f: Any, argnums: Any = 0) -> Function:
+    return functools.partial(_differentiate, tracer, f, settled(tracer, argnums), with_value)
+
+
+@inlined_as(functools.partial(_traced_gradient, False))
+def grad(f: Function, argnums: int | Sequence[int] = 0) -> Fused[Any]:
+    """A fused function that gives the gradient of `f`, whose result is one float, in one argument or in several.
+
+    An argument is a float, an array of floats, or a tuple, list or dict of those. Its gradient has the same form.
+    """
+    return _fused(_Gradient(f, argnums, with_value=False))
+
+
+@inlined_as(functools.partial(_traced_gradient, True))
+def value_and_grad(f: Function, argnums: int | Sequence[int] = 0) -> Fused[Any]:
+    """Like `grad`, but the function gives the pair of `f`'s result and the gradient."""
+    return _fused(_Gradient(f, argnums, with_value=True))
+
+
+class _Forward(_Step):
+    """Runs a function, and keeps its graph."""
+
+    pullback: _Pullback
+
+    def traced(self, tracer: Tracer, proxy: Any, /, *args: Any, **kwargs: Any) -> Any:
+        tracer.rule_out("it keeps its graph for a pullback")
+        result, self.pullback = _forward(tracer, args[0], args[1:], {}, range(len(args) - 1))
+        return result
+
+
+def _traced_vjp(tracer: Tracer, f: Any, /, *args: Any) -> tuple[Any, Function]:
+    """The tape stays on, since the pullback may be called at any time."""
+    result, pullback = _forward(tracer, f, args, {}, range(len(args)))
+    return result, functools.partial(pullback.pull, tracer)
+
+
+@inlined_as(_traced_vjp)
+def vjp(f: Function, /, *args: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
+    """`f(*args)`, and a function that takes a cotangent of that result and gives one for each argument."""
+    forward = _Forward()
+    result = forward(f, *args)
+    forward.pullback.detach()
+    return result, forward.pullback

@@ -1,0 +1,133 @@
+"""Trees of parameters: tuples, lists and dicts of floats and float arrays."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from fuseops.graph import build
+from fuseops.graph.node import POINT, Marker, Node
+from fuseops.scalar.op import DTYPES
+from fuseops.trace import elementwise, trees
+from fuseops.trace.proxies import Lazy, Selected, Watched
+from fuseops.trace.tracer import Tracer
+
+
+class _Start(Marker):
+    is_transparent = False
+
+
+class _Leaf:
+    """What an outline keeps of an array."""
+
+    def __init__(self, x: Lazy) -> None:
+        self.dtype, self.is_scalar = x.dtype.newbyteorder("="), x.proxy_is_scalar
+        self.layout = x.proxy_layout.compacted(x.dtype.itemsize)
+
+
+def is_real(value: Any) -> bool:
+    dtype = np.result_type(value).newbyteorder("=")
+    return dtype.kind == "f" and dtype in DTYPES
+
+
+def describe(value: Any) -> str:
+    return f"{value.dtype}{list(value.shape)}" if isinstance(value, np.ndarray) else type(value).__name__
+
+
+def _mapped(function: Callable[[Any], Any], tree: Any) -> Any:
+    kind = type(tree.proxy_value if type(tree) is Watched else tree)
+    if kind is dict or kind is OrderedDict:
+        return kind((key, _mapped(function, item)) for key, item in tree.items())
+    if kind is list or kind is tuple or trees.is_named_tuple(kind):
+        return trees.assemble(kind, *(_mapped(function, item) for item in tree))
+    return function(tree)
+
+
+def _leaves(tree: Any) -> list[Any]:
+    found: list[Any] = []
+    _mapped(found.append, tree)
+    return found
+
+
+def opened(tracer: Tracer, tree: Any) -> Any:
+    """The tree in containers of its own."""
+
+    def leaf(value: Any) -> Any:
+        if type(value) is Selected:
+            tracer.pick(value)
+        return value
+
+    return _mapped(leaf, tree)
+
+
+def leaves_of(tracer: Tracer, argument: Any, position: int) -> Any:
+    """The argument, with a node of its own for each float. So the function works on copies, which cost nothing."""
+
+    def leaf(value: Any) -> Any:
+        if value is None:
+            return None
+        sample = trees.sample(value)
+        is_array = type(sample) is np.ndarray or isinstance(sample, float | np.floating)
+        if not is_array or not is_real(sample):
+            raise TypeError(
+                f"a gradient is taken in floats and arrays of them, but argument {position} has {describe(sample)}"
+            )
+        value = elementwise.operand(tracer, value)
+        node = elementwise.node_of(tracer, value, np.result_type(sample).newbyteorder("="))
+        node = node if type(value) is Lazy else build.copy(node, POINT)
+        return tracer.lazy(build.marked(node, _Start()), type(sample) is not np.ndarray)
+
+    return _mapped(leaf, opened(tracer, argument))
+
+
+def nodes_of(tree: Any) -> list[Node]:
+    return [leaf.proxy_node for leaf in _leaves(tree) if type(leaf) is Lazy]
+
+
+def outline(tree: Any) -> Any:
+    """The form of a tree, which keeps no array alive."""
+    return _mapped(lambda leaf: _Leaf(leaf) if type(leaf) is Lazy else None, tree)
+
+
+def cotangents(tracer: Tracer, form: Any, given: Any) -> list[Any]:
+    """The cotangent of each array of a result."""
+
+    def pairs(form: Any, given: Any) -> Iterator[tuple[_Leaf, Any]]:
+        if isinstance(form, _Leaf):
+            yield form, given
+        elif form is not None:
+            keys = form.keys() if isinstance(form, dict) else range(len(form))
+            if not isinstance(given, dict if isinstance(form, dict) else tuple | list) or len(given) != len(form):
+                raise TypeError(f"the cotangent must be a {type(form).__name__} of {len(form)} items, like the result")
+            for key in keys:
+                yield from pairs(form[key], given[key])
+
+    found = []
+    for leaf, value in pairs(form, given):
+        if leaf.dtype.kind != "f":
+            found.append(None)
+            continue
+        value = elementwise.operand(tracer, value)
+        if np.shape(trees.sample(value)) != leaf.layout.shape:
+            raise ValueError(
+                f"a cotangent has shape {np.shape(trees.sample(value))}, but the result has {leaf.layout.shape}"
+            )
+        found.append(elementwise.node_of(tracer, value, leaf.dtype))
+    return found
+
+
+def filled(tracer: Tracer, form: Any, gradients: list[Node | None]) -> Any:
+    """A tree of that form, with new arrays in the arguments' own dtypes and memory order."""
+    rest = iter(gradients)
+
+    def leaf(like: _Leaf | None) -> Lazy | None:
+        if like is None:
+            return None
+        node = next(rest) or build.constant(0, like.dtype)
+        is_ready = node.base is node and node.args and node.layout == like.layout
+        return tracer.lazy(node if is_ready else build.copy(node, like.layout), like.is_scalar)
+
+    return _mapped(leaf, form)

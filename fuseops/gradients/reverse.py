@@ -1,0 +1,237 @@
+"""The backward pass: one sweep from the outputs to the leaves, with a rule for each kind of node."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fuseops.errors import FusionError
+from fuseops.gradients import routines
+from fuseops.graph import build
+from fuseops.graph.layout import Layout, through
+from fuseops.graph.node import Form, Marker, Node
+from fuseops.graph.routines import Library, Routine
+from fuseops.scalar.composite import Composite
+from fuseops.scalar.memory import GATHER
+from fuseops.scalar.op import Constant
+from fuseops.scalar.reduction import SUM
+from fuseops.scalar.slopes import TIMES
+from fuseops.scalar.table import CAST
+from fuseops.trace import tape
+from fuseops.trace.proxies import Lazy, holding
+from fuseops.trace.tracer import Tracer
+
+MAX_FREE_WRITES = 16
+"""Past this many, each write's share is stored before its place is cleared. Otherwise all versions would be kept."""
+
+
+def backward(
+    tracer: Tracer, history: tape.History, leaves: list[Node], seeds: Sequence[tuple[Node, Node | None]]
+) -> list[Node | None]:
+    """The cotangent of each leaf, given those of some nodes. It is None where it is zero."""
+    sweep = _Sweep(tracer, history, leaves)
+    order = list(tape.affected([node for node, _ in seeds], sweep.matters, history))
+    with tracer.own_work(), np.errstate(all="ignore"):
+        for node, seed in seeds:
+            sweep.add(node, seed)
+        for node in reversed(order):
+            sweep.step(node)
+        return [sweep.total(leaf) for leaf in leaves]
+
+
+class _Stored(Marker):
+    wanted = True
+
+
+class _Sweep:
+    """A cotangent is a node of its value's shape and dtype, in any layout."""
+
+    def __init__(self, tracer: Tracer, history: tape.History, leaves: list[Node]) -> None:
+        self.tracer, self.history = tracer, history
+        self.matters = dict.fromkeys(leaves, True)
+        self._whole: dict[Node, Node] = {}
+        self._parts: dict[Node, list[tuple[Layout, Node]]] = {}
+        self._writes = 0
+
+    def value(self, node: Node) -> Any:
+        """As an array. One that is a constant stays an array too."""
+        return holding(self.tracer, build.copy(node, node.layout) if node.form is Form.CONSTANT else node)
+
+    def add(self, node: Node, share: Any) -> None:
+        """Add to a node's cotangent. The share may have a shape to which the node was broadcast."""
+        if share is None or not self.matters.get(node) or not node.layout.size:
+            return
+        share = self.value(share) if isinstance(share, Node) else share
+        extra = share.ndim - len(node.shape)
+        axes = [
+            a for a, n in enumerate(share.proxy_layout.shape) if n != 1 and (a < extra or node.shape[a - extra] == 1)
+        ]
+        share = share.sum(tuple(axes), keepdims=True) if axes else share
+        share = share[(0,) * extra + (...,)] if extra > 0 else share
+        share = share.astype(node.dtype.newbyteorder("="), copy=False)
+        total = self.value(self._whole[node]) + share if node in self._whole else share
+        self._whole[node] = build.spread(total.proxy_node, node.shape)
+
+    def total(self, node: Node) -> Node | None:
+        found, home = self._whole.pop(node, None), _home(node)
+        for count, (window, share) in enumerate(self._parts.pop(node, [])):
+            if not count:
+                found = build.copy(found or build.constant(0, share.dtype), home)
+            assert found
+            old = self.value(build.view(found, window))
+            found = build.update(found, [(window, (old + self.value(share)).proxy_node)])
+        return found
+
+    def step(self, node: Node) -> None:
+        if (gradient := self.total(node)) is None:
+            return
+        if isinstance(past := self.history.get(node), tape.Opaque):
+            raise FusionError(f"{past.step}, so the gradient cannot pass through it.")
+        if past:
+            self.add(past, gradient)
+        elif node.op is GATHER:
+            self._gather(node, gradient)
+        else:
+            getattr(self, f"_{node.form.value}")(node, gradient)
+
+    def _map(self, node: Node, gradient: Node) -> None:
+        op, g = node.detail, self.value(gradient)
+        if isinstance(op, Composite):
+            return self._inside(_spelled_out(node), gradient)
+        operands = [holding(self.tracer, arg) for arg in node.args]
+        for index, arg in enumerate(node.args):
+            if not self.matters.get(arg):
+                continue
+            if index >= len(op.derivatives) or op.derivatives[index] is None:
+                raise FusionError(f"the op {op.name} has no derivative in operand {index}, and the gradient needs one.")
+            self.add(arg, _times(g, op.derivatives[index](*operands)))
+        return None
+
+    def _inside(self, node: Node, gradient: Node) -> None:
+        """Differentiate nodes that have just been made, down to some that the sweep has yet to reach."""
+        order = list(tape.affected([node], self.matters, self.history))
+        self.add(node, gradient)
+        for each in reversed(order):
+            self.step(each)
+
+    def _view(self, node: Node, gradient: Node) -> None:
+        base, (shape, strides, offset) = node.base, node.layout
+        repeated = tuple(axis for axis, extent in enumerate(shape) if extent > 1 and not strides[axis])
+        share = self.value(gradient).sum(repeated, keepdims=True).proxy_node if repeated else gradient
+        window = Layout(share.shape, strides, offset)
+        if whole := through(base.layout, window.squeezed(), share.layout.squeezed()):
+            self.add(base, build.view(share, whole))
+        else:
+            self._parts.setdefault(base, []).append((_at_home(window, base), share))
+
+    def _reduce(self, node: Node, gradient: Node) -> None:
+        (operand,), (op, axes) = node.args, node.detail
+        kept = [1 if axis in axes else extent for axis, extent in enumerate(operand.shape)]
+        g = self.value(gradient).reshape(kept)
+        if op is not SUM:  # the extreme elements share it
+            is_extreme = self.value(operand) == self.value(node).reshape(kept)
+            g = _times(g / is_extreme.sum(axes, keepdims=True).astype(g.dtype), is_extreme)
+        self.add(operand, g)
+
+    def _store(self, node: Node, gradient: Node) -> None:
+        marker = node.detail
+        if not isinstance(marker, tape.Rule):  # the rounds of a long loop stay apart on the way back too
+            return self.add(node.args[0], build.marked(gradient, marker) if marker.wanted else gradient)
+        assert marker.function
+        operands = [self.value(x) if isinstance(x, Node) else x for x in marker.operands]
+        shares = marker.function(self.value(gradient), self.value(node), *operands)
+        for operand, share in zip(marker.operands, shares, strict=False):
+            self.add(operand, share)
+        return None
+
+    def _update(self, node: Node, gradient: Node) -> None:
+        whole, cleared = _laid_out(gradient, _home(node)), []
+        self._writes += 1
+        for window, value in zip((_at_home(each, node) for each in node.detail), node.args[1:], strict=True):
+            share, zero = build.view(whole, window), build.constant(0, whole.dtype)
+            if self._writes > MAX_FREE_WRITES and self.matters.get(node.args[0]):
+                share = build.marked(share, _Stored())
+                zero = build.apply(TIMES, [share, zero], share.dtype, share.layout)
+            self.add(value, share)
+            cleared.append((window, zero))
+        if sum(window.size for window in node.detail) < node.layout.size:
+            self.add(node.args[0], build.update(whole, cleared))
+
+    def _gather(self, node: Node, gradient: Node) -> None:
+        """Each element adds to the place that it was read from."""
+        starts, offsets = node.args
+        source = starts.base.args[0]
+        if source.layout != _home(source):
+            raise FusionError("the gradient cannot pass through an index into a captured array that has gaps.")
+        own = Node(Form.IOTA, None, (), offsets.dtype, source.layout)
+        places = (self.value(build.view(own, starts.layout)) + self.value(offsets)) // source.dtype.itemsize
+        operands = (
+            np.broadcast_to(x, node.shape).copy().reshape(-1).proxy_node for x in (self.value(gradient), places)
+        )
+        zeros = build.copy(build.constant(0, node.dtype), source.layout)
+        routine = Routine(Library.ADD_AT, Layout.dense((source.layout.size,), source.dtype.itemsize))
+        self.add(source, Node(Form.CALL, routine, (zeros, *operands), source.dtype, source.layout))
+
+    def _call(self, node: Node, gradient: Node) -> None:
+        function, window = node.detail
+        if window is None:
+            operands = [self.value(x) for x in (gradient, node, *node.args)]
+            for arg, rule in zip(node.args, routines.PRODUCTS[function], strict=True):
+                self.add(arg, rule(*operands) if self.matters.get(arg) else None)
+            return
+        base, value, *indices = node.args
+        whole, window = _laid_out(gradient, _home(node)), _at_home(window, node)
+        part, index = self.value(build.view(whole, window)), tuple(map(self.value, indices))
+        if self.matters.get(value):
+            self.add(value, routines.scattered(self.tracer, function, part, index))
+        if function is Library.ASSIGN:
+            zeros = build.spread(build.copy(build.constant(0, value.dtype), Layout((), ())), value.shape)
+            whole = Node(Form.CALL, Routine(function, window), (whole, zeros, *indices), whole.dtype, whole.layout)
+        self.add(base, whole)
+
+
+def _times(g: Any, slope: Any) -> Any:
+    if type(slope) is not Lazy:
+        if slope == 0:
+            return None
+        return (
+            g if slope == 1 else -g if slope == -1 else (operator.mul if np.isfinite(slope) else TIMES)(g, float(slope))
+        )
+    if slope.dtype == np.bool_:
+        return np.where(slope, g, 0)
+    slope = slope.astype(g.dtype, copy=False)
+    return slope if _is_one(g.proxy_node) and slope.proxy_layout.shape == g.proxy_layout.shape else TIMES(g, slope)
+
+
+def _is_one(node: Node) -> bool:
+    while node.form is Form.VIEW or node.op is CAST:
+        (node,) = node.args
+    return node.form is Form.CONSTANT and node.detail.number == 1
+
+
+def _home(node: Node) -> Layout:
+    return node.layout.compacted(node.dtype.itemsize)
+
+
+def _at_home(window: Layout, node: Node) -> Layout:
+    moved = through(window, node.layout, _home(node))
+    assert moved
+    return moved
+
+
+def _laid_out(node: Node, layout: Layout) -> Node:
+    return (
+        node if node.form in (Form.MAP, Form.STORE, Form.UPDATE) and node.layout == layout else build.copy(node, layout)
+    )
+
+
+def _spelled_out(node: Node) -> Node:
+    """A map whose op is a Composite, as a map for each step."""
+    nodes = list(node.args)
+    for op, refs, dtype in node.detail.steps:
+        args = [build.constant(ref.number, ref.dtype) if isinstance(ref, Constant) else nodes[ref] for ref in refs]
+        nodes.append(build.apply(op, args, dtype, node.layout.compacted(dtype.itemsize)))
+    return nodes[node.detail.outputs[0]]

@@ -1,0 +1,82 @@
+"""The stable rewrites give the formula's exact value, and its gradient, where NumPy overflows."""
+
+import mpmath
+import numpy as np
+import pytest
+import scipy.special as sp
+from support import same, values
+
+import fuseops
+from fuseops import nn
+
+X = np.array([-800, -50, -3, 0, 0.5, 50, 800.0])
+
+
+def sigmoid(x):
+    return 1 / (1 + mpmath.exp(-x))
+
+
+def kl(s):
+    return 0.25 * np.log(0.25 / s) + 0.75 * np.log(0.75 / (1 - s))
+
+
+MAPS = [
+    (lambda x: np.log(1 / (1 + np.exp(-x))), lambda x: mpmath.log(sigmoid(x))),
+    (lambda x: np.log2(np.exp(x) / (np.exp(x) + 1)), lambda x: mpmath.log(sigmoid(x), 2)),
+    (lambda x: np.log(sp.expit(x)[::-1])[::-1], lambda x: mpmath.log(sigmoid(x))),
+    (lambda x: np.log(1 - nn.sigmoid(x)), lambda x: mpmath.log(sigmoid(-x))),
+    (lambda x: np.log1p(-((1 + np.exp(-x)) ** -1)), lambda x: mpmath.log(sigmoid(-x))),
+    (lambda x: np.log(1.0 + np.exp(x)), lambda x: mpmath.log1p(mpmath.exp(x))),
+    (lambda x: np.log1p(np.exp(x)), lambda x: mpmath.log1p(mpmath.exp(x))),
+    (lambda x: sp.xlogy(2, nn.sigmoid(x)).astype(x.dtype), lambda x: 2 * mpmath.log(sigmoid(x))),
+    (lambda x: nn.binary_cross_entropy(nn.sigmoid(x), 0.25), lambda x: -mpmath.log(sigmoid(x) * sigmoid(-x) ** 3) / 4),
+    (lambda x: kl(nn.sigmoid(x)), lambda x: (mpmath.log(0.25 / sigmoid(x)) + 3 * mpmath.log(0.75 / sigmoid(-x))) / 4),
+]
+
+
+@pytest.mark.parametrize(("dtype", "rtol"), [("f4", 1e-5), ("f8", 1e-14)])
+@pytest.mark.parametrize(("function", "exact"), MAPS)
+def test_maps(function, exact, dtype, rtol):
+    fused, x = fuseops.fuse(function, strict=True), X.astype(dtype)
+    with mpmath.workdps(400):
+        want, slopes = [exact(mpmath.mpf(v)) for v in X], [mpmath.diff(exact, v, h=1e-30) for v in X]
+    np.testing.assert_allclose(fused(x), np.array(want, dtype), rtol, strict=True)
+    np.testing.assert_allclose(fuseops.grad(lambda x: function(x).sum())(x), np.array(slopes, float), 10 * rtol, rtol)
+    assert fused.explain(x).rewrites and "made stable" in str(fused.explain(x))
+
+
+def plain_softmax(x, shift):
+    e = np.exp(x - x.max(1, keepdims=True) if shift else x)
+    e /= e.sum(1)[:, None]
+    return e
+
+
+@pytest.mark.parametrize(
+    "softmax", [nn.softmax, lambda x: sp.softmax(x, 1), *(lambda x, s=s: plain_softmax(x, s) for s in (0, 1))]
+)
+def test_log_of_a_softmax(softmax):
+    x, labels = values(4, 7) * 600, np.array([0, 6, 2, 2])
+    got = fuseops.fuse(lambda x: (np.log(softmax(x)), np.log(softmax(x)[np.arange(4), labels])), strict=True)(x)
+    same(got, (sp.log_softmax(x, 1), sp.log_softmax(x, 1)[np.arange(4), labels]), rtol=1e-14, atol=1e-15)
+    gradient = fuseops.grad(lambda x: -np.log(softmax(x)[np.arange(4), labels]).sum())(x)
+    same(gradient, sp.softmax(x, 1) - np.eye(7)[labels], atol=1e-15)
+
+
+@pytest.mark.parametrize("axis", [None, 0, 1])
+def test_log_of_a_sum_of_exponentials(axis):
+    x = np.array([[1000, 999, 0], [-1000, -np.inf, -1001], [0.5, -1, 2], [-np.inf] * 3])
+    function = lambda x: np.log(np.sum(np.exp(x), axis))
+    same(fuseops.fuse(function, strict=True)(x), sp.logsumexp(x, axis), rtol=1e-15)
+    same(fuseops.grad(lambda x: function(x).sum())(x[:3]), sp.softmax(x[:3], axis), rtol=1e-14)
+
+
+def test_they_can_be_turned_off_and_leave_nn_alone():
+    function = lambda x: np.log(1 + np.exp(x))
+    unstable = fuseops.fuse(function, stabilize=False)
+    assert unstable(X)[-1] == fuseops.fuse(lambda x: unstable(x))(X)[-1] == np.inf
+    assert not nn.logsumexp.explain(X).rewrites and not nn.log_softmax.explain(X).rewrites
+
+
+def test_a_small_call_that_cannot_be_replayed_stays_stable(capsys):
+    fused = fuseops.fuse(lambda x: print() or np.log(1 + np.exp(x)))
+    assert [fused(X)[-1] for _ in range(5)] == [800] * 5
