@@ -18,7 +18,6 @@ from fuseops.errors import FusionError
 from fuseops.fusion.kernel import IOTA, Kernel
 from fuseops.fusion.program import Call, Launch, Program, Slot, Step
 from fuseops.graph.layout import Layout
-from fuseops.graph.routines import Library
 from fuseops.scalar.value import DType
 
 SCHEDULES = 16
@@ -38,10 +37,7 @@ class _Launcher:
     def __init__(self, program: Program, on_host: Callable[[Program, Call], Step]) -> None:
         self._program, self._runtime, self._hazards = program, runtime.find(), program.hazards()
         self._calls = [functools.partial(calls.run, call, on_host(program, call)) for call in program.calls]
-        operands = (
-            access.slot for call in program.calls if call.function is not Library.CHECK for access in call.operands
-        )
-        self._written_operands = program.written.intersection(operands)
+        self._written_operands = program.written & {access.slot for call in program.calls for access in call.operands}
         self._numbers = {index for index, slot in enumerate(program.inputs) if slot.is_number}
         self._spans = [slot.layout.span(slot.dtype.itemsize) for slot in program.inputs]
         self._schedule = functools.lru_cache(SCHEDULES)(self._new_schedule)
