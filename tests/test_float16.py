@@ -64,7 +64,7 @@ def test_a_processor_without_conversions():
         tests.test_conversions_round_once()
         tests.test_each_op_rounds()
     """
-    run_python(code, os.environ | {"NUMBA_CPU_NAME": "generic"})
+    run_python(code, os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""})
 
 
 def test_each_op_rounds():
