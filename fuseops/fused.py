@@ -45,7 +45,7 @@ class Fused(Inlined, Generic[Result]):
         self.takes_out = not _has_own_out(function)
         compiler = functools.partial(targets.compile_graph, self._target)
         self._setting = setting = Setting(
-            function, compiler, strict, self.takes_out, stabilize, self.has_plain_form, set()
+            function, compiler, strict, self.takes_out, stabilize, self.has_plain_form, {}
         )
         may_skip = self.has_plain_form and not strict and target != "cuda"
         plain = functools.partial(call_plainly, function, takes_out=self.takes_out) if may_skip else None

@@ -68,7 +68,7 @@ CASES = {
     "time spans": (lambda x: (x * 9).astype("m8[s]").astype("f8") + x, "timedelta64"),
     "a callback": (lambda x: np.apply_along_axis(lambda row: row * x[0], 0, x + 1) * 2, "apply_along_axis"),
     "text": (lambda x: f"{(x * 2)[0]:.3f} {x[:2] + 1}", "format"),
-    "flags": (lambda x: x * (x + 1).flags.c_contiguous, "flags"),
+    "flags": (lambda x: x * (x + 1).flags.owndata, "flags"),
     "a write by NumPy": (sorts_its_argument, "sort"),
     "a write through NumPy's view": (writes_through_a_foreign_view, "view"),
     "picked elements": (masks, "mask"),

@@ -1,11 +1,15 @@
 """NumPy's functions that are made of others fuse with no break, and give NumPy's values, dtypes and memory order."""
 
 import copy
+import typing
+import warnings
 
 import numpy as np
 import pytest
 import scipy.special as sp
-from support import does_the_same, peak_bytes, same, values
+from scipy import stats
+from scipy.spatial import distance
+from support import agrees_across_breaks, does_the_same, peak_bytes, same, values
 
 import fuseops
 
@@ -23,6 +27,21 @@ def fills(x, y):
     np.copyto(out[0], x, where=x > 0)
     np.putmask(out[1], y > x, 7)
     return out
+
+
+SETTINGS = {"scale": 2}
+
+
+def plumbing(x, y):
+    z = typing.cast(np.ndarray, np.array(x + 1, copy=np._CopyMode.IF_NEEDED, order="c"))
+    try:
+        scale = SETTINGS["absent"]
+    except KeyError:
+        scale = SETTINGS.copy()["scale"]
+    flags = z.flags.writeable, y.flags["F_CONTIGUOUS"]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return z * scale, np.iterable(z), np.ma.isMaskedArray(z), flags
 
 
 def unpacks(x, y):
@@ -86,6 +105,8 @@ EXACT = {
     "broadcast_arrays": lambda x, y: np.subtract(*np.broadcast_arrays(x[:1], y[:, :1])),
     "real and imag": lambda x, y: np.real(x) + np.imag(y) + x.imag,
     "unpacking": unpacks,
+    "library plumbing": plumbing,
+    "open mesh": lambda x, y: (x[np.ix_([0, 2], np.arange(3))], np.round(x, 1)),
     "searchsorted": lambda x, y: (
         np.searchsorted([-1, 0, 0, 2.5, np.nan], x),
         np.searchsorted(np.arange(5), y, "right"),
@@ -100,7 +121,7 @@ ROUNDED = {
         np.average(x, 1, abs(y) + 1),
         *np.average(x, 0, np.arange(1, len(x) + 1), True),
     ),
-    "trapezoid": lambda x, y: (np.trapezoid(x, dx=0.5), np.trapezoid(x, y, axis=0), np.trace(x)),
+    "trapezoid": lambda x, y: (np.trapezoid(x, dx=0.5), np.trapezoid(x, y, axis=0), np.trace(x), np.vecdot(x, y)),
     "special": lambda x, y: (
         sp.softmax(x * 1.0, 1),
         sp.log_softmax(y * 1.0),
@@ -165,3 +186,15 @@ def test_what_is_put_together_from_arrays_is_never_stored(function):
 def test_numpys_errors(function, error):
     with pytest.raises(error):
         fuseops.fuse(function)(np.abs(values(3, 4)))
+
+
+def test_scipys_row_functions_at_infinities():
+    x = np.array([[1, np.inf, 2], [1, -np.inf, 2], [np.nan, 1, np.inf], [-np.inf] * 3])
+    does_the_same(lambda x: (sp.log_softmax(x, 1), sp.softmax(x, 1), sp.logsumexp(a=x, axis=1)), x, rtol=1e-15)
+
+
+def test_installed_code_is_traced_if_it_is_numpy_and_called_whole_if_not():
+    x = values(50)
+    does_the_same(lambda x: distance.sqeuclidean(x * 2, x) + x, x, rtol=1e-14)
+    plan = agrees_across_breaks(lambda x: stats.skew(x * 2) + x, x, rtol=1e-14)
+    assert len(plan.breaks) == 1 and "because inside it" in plan.breaks[0].reason

@@ -113,3 +113,38 @@ def test_a_long_loop_over_large_arrays_is_computed_as_it_goes(monkeypatch):
     monkeypatch.setattr(budget, "MAX_PENDING", 50)
     fused = does_the_same(leapfrog, values(LARGE), 40)
     assert "more than 50" in fused.explain(values(LARGE), 40).not_replayed
+
+
+def shrinks(v, i):
+    for _ in range(60):
+        v = 0.5 * (v[1:] + v[:-1])
+    return v
+
+
+def converges(u, i):
+    for _ in range(60):
+        u = np.cumsum(u) * 1e-6 + 1
+        if u.max() > 1e9:
+            break
+    return u
+
+
+def permutes(x, i):
+    for _ in range(60):
+        x, i = x[i] * 0.5 + 1, i[i]
+    return x
+
+
+def records_its_progress(u, i):
+    peaks = []
+    for _ in range(60):
+        u = u * 0.9 + 0.1
+        peaks.append(u.max())
+    return np.array(peaks)
+
+
+@pytest.mark.parametrize("function", [shrinks, converges, permutes, records_its_progress])
+def test_memory_does_not_grow_with_the_rounds(function):
+    fused, x, i = fuseops.fuse(function), values(LARGE), np.random.default_rng(0).permutation(LARGE)
+    same(fused(x, i), function(x, i))
+    assert max(peak_bytes(f, x, i) for f in (fused, fuseops.fuse(function))) < 9 * x.nbytes

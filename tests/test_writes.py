@@ -244,3 +244,60 @@ def test_breaks_whose_results_keep_changing_stay_right():
     fused = fuseops.fuse(function)
     for seed in [0, 0, 1, 0, 2, 3, 3, 1, 4, 0]:
         same(fused(values(50, seed=seed)), function(values(50, seed=seed)))
+
+
+def sets_a_shape(x):
+    y = x * 2
+    views = y[::2], x[1:]
+    y.shape = x.shape = (2, 2)
+    views[0][...] += 100
+    return y, views[1] * 1
+
+
+def writes_through_its_base(x):
+    x.base[...] += 1
+    return 1 if x.base.sum() > 9 else 0
+
+
+def overflows_in_place(x):
+    with np.errstate(over="raise"):
+        np.multiply(x, 1e308, x)
+
+
+def exits(x):
+    x += 1
+    raise SystemExit
+
+
+def with_loud_pieces(x):
+    return np.piecewise(x, [x > 100, x < 2], [lambda v: v / v.max(), lambda v: x.put(3, x[3] + 1) or v])
+
+
+def stores_a_sum(x, dtype="i1"):
+    out = np.zeros(2, dtype)
+    out[0] = (x * 30).sum()
+    x += 1
+    return out
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        *(sets_a_shape, writes_through_its_base, overflows_in_place, exits, with_loud_pieces, stores_a_sum),
+        lambda x: stores_a_sum(x / 100, "u1"),
+        lambda x: stores_a_sum(x * np.nan, "i8"),
+        lambda x: np.put(x, [0, 9], x[0] + 1),
+        lambda x: x.reshape(2, 2).__setitem__(0, [[1, 2]]),
+    ],
+)
+@np.errstate(all="ignore")
+def test_each_effect_happens_once(function):
+    def outcome(function, x):
+        try:
+            return function(x[:])
+        except BaseException as error:
+            return type(error).__name__
+
+    fused, mine, theirs = fuseops.fuse(function), np.arange(4.0), np.arange(4.0)
+    for _ in range(4):
+        same((outcome(fused, mine), mine), (outcome(function, theirs), theirs))

@@ -20,6 +20,7 @@ from fuseops.graph.node import Form, Node
 from fuseops.graph.routines import changes
 from fuseops.scalar.composite import Composite
 from fuseops.scalar.memory import EMPTY
+from fuseops.scalar.value import DType
 
 
 class _Read(NamedTuple):
@@ -35,7 +36,7 @@ class Memory:
         self._homes = {node: (index, node.layout) for index, node in enumerate(inputs)}
         self._holders = dict(enumerate(inputs))
         """The latest version in each slot."""
-        self._alike: dict[Slot, list[int]] = defaultdict(list)
+        self._buffers: dict[DType, list[int]] = defaultdict(list)
         self._copies: dict[int, list[Kernel]] = defaultdict(list)
         """What has to be copied before each group, and after the last."""
         self._stores = {node: (i, window) for i, group in enumerate(groups) for node, window in group.stores}
@@ -50,6 +51,12 @@ class Memory:
         for slot, node in enumerate(written):
             while changes(node):
                 self._owners[node], node = slot, node.args[0]
+        self._visible = set(results)
+        """The results, and the versions whose memory they may take over."""
+        for node in results:
+            while changes(node):
+                self._visible.add(node := node.args[0])
+        self._now = 0
 
     def _find_reads(self) -> dict[Node, list[_Read]]:
         reads: dict[Node, list[_Read]] = defaultdict(list)
@@ -85,7 +92,7 @@ class Memory:
 
     def prepare(self, index: int) -> list[Kernel]:
         """Find slots for all that a group stores. Gives the copies that must come before it."""
-        group = self._groups[index]
+        group, self._now = self._groups[index], index
         for version in group.versions:
             if version not in self._homes:
                 self._place_version(version, index)
@@ -100,7 +107,7 @@ class Memory:
         for slot, node in enumerate(self._written):
             if self._homes[node][0] != slot:
                 stale = _changed_since(self._holders[slot], node)
-                self._copy(node, [node.layout] if stale is None else stale, slot, end)
+                self._copy(node, [node.layout] if stale is None else stale, (slot, node.layout), end)
         for node in self._results:
             if node not in self._homes:  # it has no elements
                 self._settle(node, self._free_slot(node, node.layout, end), end)
@@ -123,18 +130,27 @@ class Memory:
         fits = in_kernels and all(through(read.window, node.layout, layout) for read in self._reads[node])
         return layout if fits else node.layout
 
-    def _free_slot(self, node: Node, layout: Layout, now: int) -> int:
+    def _free_slot(self, node: Node, layout: Layout, now: int) -> tuple[int, Layout]:
+        """A buffer that is no longer needed, or a new one. One that the caller never sees may have another shape."""
         wanted = Slot(node.dtype, layout)
-        for slot in self._alike[wanted]:
-            if self._last_use[slot] < now:
-                return slot
-        self._alike[wanted].append(len(self.slots))
+        free = [slot for slot in self._buffers[node.dtype] if self._last_use[slot] < now]
+        if alike := [slot for slot in free if self.slots[slot] == wanted]:
+            return alike[0], layout
+        if free and node not in self._visible:
+            slot = min(free, key=lambda slot: abs(self.slots[slot].layout.size - layout.size))
+            size = max(self.slots[slot].layout.size, layout.size)
+            self.slots[slot] = Slot(node.dtype, Layout.dense((size,), node.dtype.itemsize))
+            return slot, layout
+        self._buffers[node.dtype].append(len(self.slots))
         self.slots.append(wanted)
-        return len(self.slots) - 1
+        return len(self.slots) - 1, layout
 
-    def _settle(self, node: Node, slot: int, until: int) -> None:
-        self._homes[node], self._holders[slot] = (slot, self.slots[slot].layout), node
-        self._awaited[slot] = self._awaited.get(slot, []) + self._reads[node]
+    def _settle(self, node: Node, home: tuple[int, Layout], until: int) -> None:
+        self._homes[node], slot = home, home[0]
+        self._holders[slot] = node
+        self._awaited[slot] = [read for read in self._awaited.get(slot, ()) if read.when >= self._now] + self._reads[
+            node
+        ]
         self._last_use[slot] = max(self._last_use.get(slot, 0), until, *(read.when for read in self._reads[node]))
 
     def _place_version(self, version: Node, now: int) -> None:
@@ -142,21 +158,21 @@ class Memory:
         pieces = version.args[1:] if version.form is Form.UPDATE else (version,)
         last = max(self._stores[piece][0] for piece in pieces)
         if base.op is EMPTY and base not in self._homes:
-            slot = self._free_slot(version, version.layout, now)
-        elif not (blockers := self._blockers(version, pieces, slot := self._homes[base][0], now)):
-            pass
+            home = self._free_slot(version, version.layout, now)
+        elif not (blockers := self._blockers(version, pieces, self._homes[base][0], now)):
+            home = self._homes[base]
         elif self._should_wait(version, due := self._first_use(version), max(blockers)):
-            self._settle(version, slot, due)
+            self._settle(version, self._homes[base], due)
             for piece, window in zip(pieces, windows, strict=True):
                 self._settle(piece, self._free_slot(piece, piece.layout, now), due)
                 self._copies[due].append(_copy(self.access(piece, piece.layout), self.access(version, window)))
             return
         else:
-            slot = self._move(version, now)
-        self._settle(version, slot, last)
+            home = self._move(version, now)
+        self._settle(version, home, last)
         if version.form is Form.UPDATE:
             for piece, window in zip(pieces, windows, strict=True):
-                self._homes[piece] = slot, self.access(version, window).window
+                self._homes[piece] = home[0], self.access(version, window).window
 
     def _blockers(self, version: Node, pieces: tuple[Node, ...], slot: int, now: int) -> list[int]:
         """The groups that have to run before a slot's contents may change."""
@@ -183,21 +199,21 @@ class Memory:
         is_last = due == len(self._groups) and self._homes[version.args[0]][0] == self._owners.get(version)
         return version.form is Form.UPDATE and blocker < due and (is_small or is_last)
 
-    def _move(self, version: Node, now: int) -> int:
+    def _move(self, version: Node, now: int) -> tuple[int, Layout]:
         """Another slot, brought up to date. One that still has an earlier version needs little copying."""
         base, windows = version.args[0], changes(version) if version.form is Form.UPDATE else ()
         for earlier in _ancestors(base):
-            slot = self._homes.get(earlier, (-1,))[0]
-            if self._holders.get(slot) is earlier and self._is_spare(slot, version, now):
+            home = self._homes.get(earlier)
+            if home and self._holders[home[0]] is earlier and self._is_spare(home[0], version, now):
                 stale = _changed_since(earlier, base) or []
                 stale = [old for old in stale if not any(regions.contains(new, old) for new in windows)]
                 break
         else:
-            slot = self._free_slot(version, version.layout.compacted(version.dtype.itemsize), now)
+            home = self._free_slot(version, version.layout.compacted(version.dtype.itemsize), now)
             rest = regions.uncovered(version.layout, windows)
             stale = [version.layout] if rest is None else rest
-        self._copy(base, stale, slot, now)
-        return slot
+        self._copy(base, stale, home, now)
+        return home
 
     def _is_spare(self, slot: int, version: Node, now: int) -> bool:
         unread = all(read.when < now for read in self._awaited[slot])
@@ -205,9 +221,9 @@ class Memory:
             return unread and self._last_use[slot] < now
         return unread and self._owners.get(version) == slot and now > self._last_check
 
-    def _copy(self, node: Node, windows: list[Layout], slot: int, when: int) -> None:
+    def _copy(self, node: Node, windows: list[Layout], home: tuple[int, Layout], when: int) -> None:
         for window in windows:
-            target = Access(slot, node.dtype, _moved(window, node.layout, self.slots[slot].layout))
+            target = Access(home[0], node.dtype, _moved(window, node.layout, home[1]))
             self._copies[when].append(_copy(self.access(node, window), target))
 
 

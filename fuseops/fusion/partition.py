@@ -49,6 +49,9 @@ class _Partition:
         """What must be in memory as a whole: the least depth for it, and why."""
         self.groups: dict[tuple[int, Domain], Group] = {}
         self.calls: list[Group] = []
+        times = sorted({node.detail for node in nodes if node.form is Form.STORE and node.detail}, reverse=True)
+        self.floors = {time: len(nodes) * later for later, time in enumerate(times, 1)}
+        """The least depth for each round of a loop. Otherwise what only the end needs would wait, and hold memory."""
 
     def place(self, node: Node) -> None:
         users = list(self.uses.pop(node, ()))
@@ -100,6 +103,7 @@ class _Partition:
         return ""
 
     def store(self, node: Node, users: list[_User], least: int) -> Group:
+        least = max(least, self.floors.get(node.detail, 0)) if node.form is Form.STORE else least
         domain, own = _user_as_home(node, users) or self.homes.get(node) or plain_home(node)
         depth = max([least, *(group.depth + ((group.domain, window) != (domain, own)) for group, window in users)])
         while (home := self.groups.setdefault((depth, domain), Group(depth, domain))).full:

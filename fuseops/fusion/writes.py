@@ -63,6 +63,8 @@ def merge_writes(outputs: list[Node]) -> list[Node]:
 def spell_out_stores(outputs: list[Node]) -> list[Node]:
     """Gives each piece of an UPDATE a STORE. Of a map that is updated, only the part that remains is computed."""
 
+    times = {node.args[0]: node.detail for node in in_order(outputs) if node.form is Form.STORE}
+
     def rule(node: Node, args: list[Node]) -> Node:
         if node.form is Form.STORE and args[0].form not in (Form.MAP, Form.REDUCE):  # it is in memory anyway
             return args[0]
@@ -73,10 +75,10 @@ def spell_out_stores(outputs: list[Node]) -> list[Node]:
         if is_map and (rest := regions.uncovered(base.layout, node.detail)) is not None:
             pieces += [(window, build.view(base, window)) for window in rest]
             base = build.empty(base.dtype, base.layout)
-        return build.update(base, [(window, stored(value, window)) for window, value in pieces])
+        return build.update(base, [(window, stored(value, window, times.get(node))) for window, value in pieces])
 
     return rewrite(outputs, rule)
 
 
-def stored(value: Node, window: Layout) -> Node:
-    return Node(Form.STORE, None, (value,), value.dtype.newbyteorder("="), window.compacted(value.dtype.itemsize))
+def stored(value: Node, window: Layout, time: int | None = None) -> Node:
+    return Node(Form.STORE, time, (value,), value.dtype.newbyteorder("="), window.compacted(value.dtype.itemsize))

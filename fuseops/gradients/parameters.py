@@ -105,7 +105,7 @@ def cotangents(tracer: Tracer, form: Any, given: Any) -> list[Any]:
             for key in keys:
                 yield from pairs(form[key], given[key])
 
-    found = []
+    found: list[Node | None] = []
     for leaf, value in pairs(form, given):
         if leaf.dtype.kind != "f":
             found.append(None)

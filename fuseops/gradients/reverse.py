@@ -19,8 +19,8 @@ from fuseops.scalar.memory import GATHER
 from fuseops.scalar.op import Constant
 from fuseops.scalar.reduction import SUM
 from fuseops.scalar.slopes import TIMES
-from fuseops.scalar.table import CAST
 from fuseops.trace import tape
+from fuseops.trace.loops import Round
 from fuseops.trace.proxies import Lazy, holding
 from fuseops.trace.tracer import Tracer
 
@@ -42,10 +42,6 @@ def backward(
         return [sweep.total(leaf) for leaf in leaves]
 
 
-class _Stored(Marker):
-    wanted = True
-
-
 class _Sweep:
     """A cotangent is a node of its value's shape and dtype, in any layout."""
 
@@ -54,6 +50,8 @@ class _Sweep:
         self.matters = dict.fromkeys(leaves, True)
         self._whole: dict[Node, Node] = {}
         self._parts: dict[Node, list[tuple[Layout, Node]]] = {}
+        self._sums: set[Node] = set()
+        self._rounds: dict[Marker, Marker] = {}
         self._writes = 0
 
     def value(self, node: Node) -> Any:
@@ -72,8 +70,10 @@ class _Sweep:
         share = share.sum(tuple(axes), keepdims=True) if axes else share
         share = share[(0,) * extra + (...,)] if extra > 0 else share
         share = share.astype(node.dtype.newbyteorder("="), copy=False)
-        total = self.value(self._whole[node]) + share if node in self._whole else share
-        self._whole[node] = build.spread(total.proxy_node, node.shape)
+        if node in self._whole:
+            share = self.value(self._whole[node]) + share
+            self._sums.add(node)
+        self._whole[node] = build.spread(share.proxy_node, node.shape)
 
     def total(self, node: Node) -> Node | None:
         found, home = self._whole.pop(node, None), _home(node)
@@ -138,8 +138,8 @@ class _Sweep:
 
     def _store(self, node: Node, gradient: Node) -> None:
         marker = node.detail
-        if not isinstance(marker, tape.Rule):  # the rounds of a long loop stay apart on the way back too
-            return self.add(node.args[0], build.marked(gradient, marker) if marker.wanted else gradient)
+        if not isinstance(marker, tape.Rule):
+            return self.add(node.args[0], self._end_round(marker, gradient) if marker.wanted else gradient)
         assert marker.function
         operands = [self.value(x) if isinstance(x, Node) else x for x in marker.operands]
         shares = marker.function(self.value(gradient), self.value(node), *operands)
@@ -147,13 +147,21 @@ class _Sweep:
             self.add(operand, share)
         return None
 
+    def _end_round(self, forward: Marker, gradient: Node) -> Node:
+        """The rounds of a long loop stay apart on the way back too, and so do the sums that run through them."""
+        marker = self._rounds.setdefault(forward, Round(self.tracer.pending.operations))
+        for node in self._sums & self._whole.keys():
+            self._whole[node] = build.marked(self._whole[node], marker)
+        self._sums.clear()
+        return build.marked(gradient, marker)
+
     def _update(self, node: Node, gradient: Node) -> None:
         whole, cleared = _laid_out(gradient, _home(node)), []
         self._writes += 1
         for window, value in zip((_at_home(each, node) for each in node.detail), node.args[1:], strict=True):
             share, zero = build.view(whole, window), build.constant(0, whole.dtype)
             if self._writes > MAX_FREE_WRITES and self.matters.get(node.args[0]):
-                share = build.marked(share, _Stored())
+                share = build.marked(share, Round(self.tracer.pending.operations))
                 zero = build.apply(TIMES, [share, zero], share.dtype, share.layout)
             self.add(value, share)
             cleared.append((window, zero))
@@ -169,7 +177,7 @@ class _Sweep:
         own = Node(Form.IOTA, None, (), offsets.dtype, source.layout)
         places = (self.value(build.view(own, starts.layout)) + self.value(offsets)) // source.dtype.itemsize
         operands = (
-            np.broadcast_to(x, node.shape).copy().reshape(-1).proxy_node for x in (self.value(gradient), places)
+            self.value(build.spread(x, node.shape)).copy().reshape(-1).proxy_node for x in (gradient, places.proxy_node)
         )
         zeros = build.copy(build.constant(0, node.dtype), source.layout)
         routine = Routine(Library.ADD_AT, Layout.dense((source.layout.size,), source.dtype.itemsize))
@@ -207,7 +215,7 @@ def _times(g: Any, slope: Any) -> Any:
 
 
 def _is_one(node: Node) -> bool:
-    while node.form is Form.VIEW or node.op is CAST:
+    while node.form is Form.VIEW or node.is_cast:
         (node,) = node.args
     return node.form is Form.CONSTANT and node.detail.number == 1
 

@@ -29,7 +29,7 @@ class Form(Enum):
     REDUCE = "reduce"  # its operands, of one shape, folded over some axes; a Fold
     VIEW = "view"  # a window on the memory of a node that is no view; None
     UPDATE = "update"  # its first operand, but for some disjoint windows, which hold the others; the windows
-    STORE = "store"  # a copy that no later kernel fuses with; None, or a Marker that says whether it is wanted
+    STORE = "store"  # a copy that no later kernel fuses with; a Marker, or once frozen its time
     ADDRESS = "address"  # where each element of a node that is no view lies in memory, in that node's layout; None
     CALL = "call"  # what a library computes; a Routine
 
@@ -46,9 +46,14 @@ class Fold(NamedTuple):
 class Marker:
     """The detail of a STORE that may turn out to be needless. Freezing drops the node unless it is `wanted`."""
 
-    wanted = False
+    time = 0
+    """When it was made. A wanted STORE keeps this as its detail, and is computed before those that are later."""
     is_transparent = True
     """Whether a rewrite may look through it. It may not where a gradient begins or ends."""
+
+    @property
+    def wanted(self) -> bool:
+        return False
 
 
 class Node:
@@ -69,6 +74,10 @@ class Node:
         if self.form is Form.MAP:
             return self.detail
         return self.detail.op if self.form is Form.REDUCE else CAST if self.form is Form.STORE else None
+
+    @property
+    def is_cast(self) -> bool:
+        return self.detail is CAST
 
     @property
     def base(self) -> Node:
@@ -147,11 +156,11 @@ def freeze(outputs: Sequence[Node], first: Sequence[Node] = ()) -> tuple[Graph, 
         if node.form is Form.ARRAY or node.form is Form.SCALAR:
             detail = len(inputs)
             inputs.append(node)
-        elif node.form is Form.STORE and detail:
+        elif isinstance(detail, Marker):
             if not detail.wanted:
                 numbers[node] = numbers[node.args[0]]
                 continue
-            detail = None
+            detail = detail.time
         row = (node.form, detail, tuple([numbers[arg] for arg in node.args]), node.dtype, node.layout)
         numbers[node] = rows.setdefault(row, len(rows))
     return Graph(tuple(rows), tuple([numbers[node] for node in outputs])), inputs

@@ -68,7 +68,8 @@ def _expit(x: Any) -> Any:
     return np.exp(np.minimum(x, 0)) / (1 + np.exp(-np.abs(x)))
 
 
-NDTR, EXPIT = _op("ndtr", _ndtr), _op("expit", _expit)
+NDTR = _op("ndtr", _ndtr)
+EXPIT: ScalarOp = _op("expit", _expit)
 LOG_EXPIT = _op("log_expit", lambda x: np.minimum(x, 0) - np.log1p(np.exp(-np.abs(x))))
 LOG1P_EXP = ScalarOp("log1p_exp", lambda x: np.log1p(np.exp(x)), math.log1p_exp, 35, [EXPIT])
 """For arguments that are not positive."""

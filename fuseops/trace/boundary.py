@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 import types
+import warnings
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -43,7 +44,7 @@ def outside(
         tracer.give_up(f"{reason}, and it gets a {type(step.escapee).__name__} that the function made")
     is_repeatable = step.is_repeatable or (step.targets and all(map(tracer.pending.save, step.targets)))
     if not is_repeatable:
-        tracer.foreign.refuse(tracer)
+        tracer.foreign.refuse(tracer, reason)
     if step.takes_arrays or (tracer.pending and not step.is_quiet):
         tracer.interrupt(reason, allowed)
     if not is_repeatable:
@@ -55,21 +56,30 @@ def outside(
     source = _replayed(tracer, call, function, args, kwargs, step)
     args, kwargs = release(tracer, (args, kwargs)) if tracer.direct else trees.substitute((args, kwargs), _value)
     crossing = tracer.tape.cross(step, here(reason)) if tracer.tape else None
+    for lazy in step.lazies:
+        lazy.proxy_storage.keep_geometry()
     tracer.passive = True
     try:
         result = call(function, args, kwargs)
+    except Exception:
+        tracer.pure &= not step.may_write_unseen
+        raise
     finally:
         tracer.passive = False
         tracer.scopes.pull()
 
     if step.is_repeatable and step.wrote(result):
         tracer.rule_out(reason)
+        tracer.pure = False
         tracer.commit()
     if not all(map(_is_as_traced, step.lazies)):
         tracer.give_up(f"{reason}, and it changes an array's shape or dtype")
     fresh = step.is_numpy and step.is_repeatable and type(result) is np.ndarray and result.flags.owndata
+    fresh, known = fresh and function is not getattr, len(tracer.pending.inputs)
     wrap = functools.partial(tracer.wrap, result, "" if tracer.recorder.obstacle else source, fresh)
-    return crossing(result, wrap) if crossing else wrap()
+    wrapped = crossing(result, wrap) if crossing else wrap()
+    tracer.pending.made.update(tracer.pending.inputs[known:])
+    return wrapped
 
 
 def _replayed(
@@ -99,16 +109,20 @@ class Step:
         self.escapee = local[0] if local and not (is_data and (is_numpy or function is print)) else None
         """Something that the function made and goes on holding, which the callee may keep, fill or call."""
         self.takes_arrays = bool(self.lazies) or any(map(kinds.is_array_like, held[1:] if stores else held))
-        self.is_quiet = stores or (kinds.is_quiet(function) and is_data and not held)
-        """It writes to no array, so pending work can wait."""
         is_pure = is_numpy and not held and not any(lazy.dtype.hasobject for lazy in self.lazies)
+        is_pure &= "overwrite_input" not in kwargs
         is_memo = type(function) is _MEMOIZED and not local and not self.lazies and all(map(kinds.is_code, held))
+        unknown = [each for each in held if type(each) is not warnings.catch_warnings]
+        is_block = bool(held) and not unknown and not self.lazies and not local
+        self.is_quiet = stores or is_memo or is_block or (kinds.is_quiet(function) and is_data and not held)
+        """It writes to no array, so pending work can wait."""
         outs = [part for part in trees.walk(args[0] if self._assigns else kwargs.get("out")) if type(part) is Lazy]
         self.targets = [out.proxy_storage for out in outs if not out.proxy_storage.fresh] if is_pure else []
         """The outside arrays that it writes to, if it changes nothing else."""
         self.is_repeatable = is_memo or (is_pure and not self.targets)
         """It changes nothing outside the call, unless `wrote` says so afterwards."""
         self._is_known = self._assigns or is_memo or bool(outs)
+        self.may_write_unseen = bool(self.lazies) and not self._is_known and not kinds.is_operator(function)
         self.is_pure = is_pure or is_memo
         """It reads and writes nothing but its arguments."""
 

@@ -200,7 +200,8 @@ def _follows(tracer: Tracer, function: Any) -> bool:
 
 def _untraceable(tracer: Tracer, function: types.FunctionType) -> str | None:
     if not tracer.foreign.admits(tracer, function):
-        return f"{name_of(function)} is not fused"
+        why = tracer.foreign.obstacle(function)
+        return f"{name_of(function)} is not fused" + (f", because inside it {why}" if why else "")
     if tracer.depth >= MAX_DEPTH:
         return f"calls are nested more than {MAX_DEPTH} deep"
     obstacle = bytecode.scan(function.__code__).uncopyable

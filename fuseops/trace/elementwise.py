@@ -76,9 +76,11 @@ def holds_arrays(value: Any) -> bool:
     return any(type(item) in (Lazy, np.ndarray) or (item is not items and holds_arrays(item)) for item in items)
 
 
-def parameter(tracer: Tracer, number: Any) -> Any:
+def parameter(tracer: Tracer, role: str, number: int) -> Any:
     """A number that follows from a shape. It is passed at run time, so that a new shape needs no new kernel."""
-    return Number(tracer, number, tracer.recorder.constant(number))
+    if (role, number) not in tracer.sizes:
+        tracer.sizes[role, number] = Number(tracer, number, tracer.recorder.constant(number))
+    return tracer.sizes[role, number]
 
 
 def apply(tracer: Tracer, op: ScalarOp, args: Sequence[Any], scalar: bool = True, dtype: Any = None) -> Lazy:

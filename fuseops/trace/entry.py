@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import math
 import types
@@ -46,8 +47,8 @@ class Setting(NamedTuple):
     stabilize: bool
     has_plain_form: bool
     """A gradient has none. In its place runs a trace that takes each step's exception as it comes."""
-    opaque: set[types.CodeType]
-    """The installed functions that have turned out not to be worth tracing."""
+    opaque: dict[types.CodeType, str]
+    """The installed functions that have turned out not to be worth tracing, and why."""
 
     def new_tracer(self, budget: Budget) -> Tracer:
         module = getattr(inspect.unwrap(self.function), "__module__", None) or type(self.function).__module__
@@ -69,10 +70,11 @@ def trace_call(setting: Setting, args: tuple[Any, ...], kwargs: dict[str, Any], 
         return _trace(tracer, function, args, kwargs, setting.takes_out)
     except BaseException as error:
         failure = tracer.failure or error
-        if tracer.pure:
+        if tracer.pure and isinstance(failure, Exception | Restart | Retrace):
             tracer.pending.undo()
-        if not tracer.pure or not isinstance(failure, Exception | Restart | Retrace) or type(failure) is FusionError:
+        else:
             _wind_up(tracer, failure)
+        if not tracer.pure or type(failure) is FusionError:
             if failure is error:
                 raise
             raise failure from None
@@ -87,17 +89,19 @@ def trace_call(setting: Setting, args: tuple[Any, ...], kwargs: dict[str, Any], 
     # Nothing has happened yet. If the fault is the function's, it now comes from NumPy, at the user's line.
     result = call_plainly(function, args, kwargs, setting.takes_out)
     code = getattr(inspect.unwrap(function), "__code__", None)
-    (whole,) = given_up or [Break(reason, code.co_filename, code.co_firstlineno) if code else Break(reason, "?", 0)]
-    if setting.strict:
+    where = (code.co_filename, code.co_firstlineno) if code else ("?", 0)
+    whole, allowed = given_up or (Break(reason, *where), False)
+    if setting.strict and not allowed:
         raise FusionError(f"{whole}. Without strict=True, the function runs as plain NumPy.")
     return Outcome(result, [], [whole], tracer.pending.operations, None, whole.reason, [])
 
 
 def _wind_up(tracer: Tracer, error: BaseException) -> None:
     """Leave behind what the plain function would have, as `error` ends the call."""
-    if not tracer.pure:
-        tracer.direct, tracer.failure = True, None
-        tracer.pending.flush()
+    tracer.pure, tracer.direct, tracer.failure = False, True, None
+    with contextlib.suppress(Restart):
+        if tracer.pending.has_writes:
+            tracer.pending.flush()
         tracer.commit()
         error.args = boundary.release(tracer, error.args)
         boundary.release(tracer, vars(error))

@@ -11,7 +11,7 @@ import inspect
 import sys
 import types
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from fuseops.trace import kinds
 
@@ -27,7 +27,7 @@ class Retrace(BaseException):
 
 
 class Foreign:
-    def __init__(self, package: str, opaque: set[types.CodeType]) -> None:
+    def __init__(self, package: str, opaque: dict[types.CodeType, str]) -> None:
         self._own, self._opaque = (package, "fuseops"), opaque
         self._visited: types.CodeType | None = None
         self._breaks = 0
@@ -38,32 +38,36 @@ class Foreign:
     def admits(self, tracer: Tracer, function: types.FunctionType) -> bool:
         """NumPy's own functions are entered only from those that the table of twins borrows."""
         if _package(function) == "numpy":
-            return tracer.twins > 0
+            return tracer.twins > 0 or function.__name__ == "isMaskedArray"
         if not self._is_foreign(function):
             return True
         return tracer.pure and _package(function) not in sys.stdlib_module_names and _key(function) not in self._opaque
 
+    def obstacle(self, function: Any) -> str | None:
+        """Why an earlier visit failed."""
+        return self._opaque.get(_key(function))
+
     @contextlib.contextmanager
-    def visit(self, tracer: Tracer, function: types.FunctionType) -> Iterator[None]:
-        if self._visited or not self._is_foreign(function):
+    def visit(self, tracer: Tracer, function: types.FunctionType, always: bool = False) -> Iterator[None]:
+        if self._visited or not (always or self._is_foreign(function)):
             yield
             return
         self._visited, self._breaks = _key(function), len(tracer.breaks)
         try:
             yield
             if len(tracer.breaks) > self._breaks + MAX_BREAKS:
-                self.refuse(tracer)
+                self.refuse(tracer, f"there are more than {MAX_BREAKS} breaks")
         except Exception as error:
-            if not tracer.failure and not isinstance(error, ValueError):  # that is how most refuse bad input
-                self.refuse(tracer)
+            if not tracer.failure and (always or not isinstance(error, ValueError)):  # which is for bad input
+                self.refuse(tracer, f"tracing meets a {type(error).__name__}")
             raise
         finally:
             self._visited = None
 
-    def refuse(self, tracer: Tracer) -> None:
+    def refuse(self, tracer: Tracer, reason: str) -> None:
         """Call this before a step that a visit should not take."""
         if self._visited and tracer.pure:
-            self._opaque.add(self._visited)
+            self._opaque[self._visited] = reason
             tracer.failure = Retrace()
             raise tracer.failure
 

@@ -19,7 +19,7 @@ FUNCTIONS = frozenset(
     {*BINARY.values(), *COMPARISONS.values(), *UNARY.values(), *ROUNDINGS.values(), *CONVERSIONS.values()}
 )
 """Pure, on numbers."""
-_TYPES = set(np.sctypeDict.values()) - {np.object_}
+_TYPES = set(np.sctypeDict.values()) - {np.object_, np.datetime64}  # which can be "now"
 ON_SEQUENCES = frozenset[Function](
     {np.eye, *_TYPES, *kinds.MATH, normalize_axis_index, normalize_axis_tuple, np.broadcast_shapes}
 )

@@ -49,7 +49,7 @@ def is_constant(value: Any) -> bool:
     if kind in _SINGLETONS or id(value) in _TRANSPARENT or issubclass(kind, ScalarOp):
         return True
     if issubclass(kind, enum.Enum):
-        return _adds_nothing(kind, kind.__members__) and is_inert(value.value)
+        return (package_of(kind) == "numpy" or _adds_nothing(kind, kind.__members__)) and is_inert(value.value)
     if not issubclass(kind, type):
         return False
     return issubclass(value, np.generic | np.dtype) or (issubclass(value, BaseException) and _adds_nothing(value))

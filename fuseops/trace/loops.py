@@ -10,7 +10,9 @@ import sys
 import types
 from typing import TYPE_CHECKING, Any
 
+from fuseops.graph import build
 from fuseops.graph.node import Form, Marker, Node
+from fuseops.graph.routines import Library
 
 if TYPE_CHECKING:
     from fuseops.trace.pending import Pending
@@ -21,12 +23,23 @@ MAX_UNROLLED_ROUNDS = 8
 """The limit where the count may come from a run-time number, since each count is then a kernel of its own."""
 
 
-class _Place(Marker):
+class _Place:
     """A place in the code, and the loop whose rounds begin there if there is one."""
 
     def __init__(self, now: int) -> None:
         self.first = self.latest = now
-        self.rounds = 1
+        self.rounds, self.is_long = 1, False
+
+
+class Round(Marker):
+    """The end of a round of the loop that begins at `place`, or of one that is known to be long."""
+
+    def __init__(self, time: int, place: _Place | None = None) -> None:
+        self.time, self._place = time, place
+
+    @property
+    def wanted(self) -> bool:
+        return self._place is None or self._place.is_long
 
 
 class Loops:
@@ -36,7 +49,7 @@ class Loops:
         """Those that the current rounds of all the open loops have passed, in order."""
         self.counts_rounds = False
         """Python has been given a run-time integer that would make a long loop."""
-        self.is_repeating = False
+        self.is_repeating, self._checks = False, 0
 
     def pass_place(self) -> None:
         """Call this before each step of the function that involves arrays."""
@@ -50,11 +63,16 @@ class Loops:
             return
         place.rounds += 1
         many_rounds = self.counts_rounds and place.rounds > MAX_UNROLLED_ROUNDS
-        place.wanted = many_rounds or now - place.first > MAX_UNROLLED_OPERATIONS
-        self.is_repeating = True
+        place.is_long = many_rounds or now - place.first > MAX_UNROLLED_OPERATIONS
+        self.is_repeating, end = True, Round(now, place)
         for storage in {self._pending.changed.get(operation) for operation in range(place.latest + 1, now + 1)}:
             if storage is not None:
-                storage.node = Node(Form.STORE, place, (storage.node,), storage.node.dtype, storage.node.layout)
+                storage.node = Node(Form.STORE, end, (storage.node,), storage.node.dtype, storage.node.layout)
+        checks = self._pending.checks
+        for index in range(min(self._checks, len(checks)), len(checks)):
+            if checks[index].detail.function is Library.CHECK:
+                checks[index] = checks[index].with_args([build.marked(checks[index].args[0], end)])
+        self._checks = len(checks)
         place.latest = now
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
+import typing
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,7 +20,18 @@ from fuseops.trace.twins.registry import ARGUMENT_ERRORS, ELEMENTWISE, run_twin
 if TYPE_CHECKING:
     from fuseops.trace.tracer import Tracer
 
-_QUESTIONS = {getattr, hasattr, isinstance, callable, type, np.isscalar, np.result_type, np.iscomplexobj, np.isrealobj}
+_QUESTIONS = {
+    getattr,
+    hasattr,
+    isinstance,
+    callable,
+    type,
+    np.isscalar,
+    np.result_type,
+    np.iscomplexobj,
+    np.isrealobj,
+    typing.cast,
+}
 _FOLDS = ("sum", "prod", "mean", "var", "std", "any", "all", "max", "min")
 _REDUCTIONS = {getattr(owner, name): name for owner in (np, np.ndarray) for name in _FOLDS}
 _REDUCTIONS |= {np.amax: "max", np.amin: "min"}
@@ -106,6 +118,8 @@ def _mapped(tracer: Tracer, twin: Function, args: tuple[Any, ...], kwargs: dict[
     if any(len(each.proxy_layout.shape) != rank or not _is_same(each.proxy_mask, mask) for each in given):
         raise Unfused
     others = [arg for arg in (*args, *kwargs.values()) if type(arg) is not Selected]
+    if any(type(arg) is str and arg in "FfAa" for arg in others):  # an order, which is that of the picked elements
+        raise Unfused
     if any(np.ndim(trees.sample(arg)) > rank - mask.ndim for arg in others if not _is_out(arg)):
         raise Unfused
     fulls = {id(each): _full(each) for each in given}

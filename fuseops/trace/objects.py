@@ -10,6 +10,7 @@ import functools
 import inspect
 import operator
 import types
+import typing
 from collections import OrderedDict
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
@@ -113,6 +114,9 @@ def _getitem(tracer: Tracer, owner: Watched, key: Any) -> Any:
     if not _is_key(key) or not (_is_sequence(value) or type(value) in _MAPPINGS or isinstance(value, _INDEXABLE)):
         return NotImplemented
     key = _settled_key(tracer, key)
+    if isinstance(value, dict | enum.EnumType) and key not in getattr(value, "__members__", value):
+        members = f"{owner.proxy_source}{'.__members__' * isinstance(value, type)}"
+        tracer.recorder.guard(f"{tracer.recorder.constant(key)} not in {members}")
     return tracer.wrap(value[key], tracer.recorder.read(f"{owner.proxy_source}[{tracer.recorder.constant(key)}]"))
 
 
@@ -175,6 +179,7 @@ def _keys(tracer: Tracer, owner: Watched) -> Any:
 
 _DICT_METHODS: dict[str, Function] = {
     "keys": _keys,
+    "copy": lambda tracer, owner: type(owner.proxy_value)((key, owner[key]) for key in owner),
     "values": lambda tracer, owner: {key: owner[key] for key in owner}.values(),
     "items": lambda tracer, owner: {key: owner[key] for key in owner}.items(),
     "get": lambda tracer, owner, key, default=None: owner[key] if key in owner else default,  # noqa: SIM401
@@ -193,7 +198,7 @@ def _by_identity(function: Function, tracer: Tracer, *args: Any) -> Any:
 
 def _about_type(function: Function, tracer: Tracer, *args: Any) -> Any:
     """A question that the guards on types and dtypes already settle."""
-    if function not in (isinstance, issubclass, callable, type, np.isscalar):
+    if function not in (isinstance, issubclass, callable, type, np.isscalar, np.iterable):
         if not all(type(arg) is Lazy or host.is_data(arg, sequences=False) for arg in args):
             return NotImplemented
         if function in (np.shape, np.size):
@@ -207,13 +212,14 @@ def _about_type(function: Function, tracer: Tracer, *args: Any) -> Any:
 
 _TYPE_QUESTIONS = (
     *(isinstance, issubclass, callable, type, np.isscalar, np.ndim, np.shape, np.size, np.result_type, np.can_cast),
-    *(np.issubdtype, np.promote_types, np.iscomplexobj, np.isrealobj),
+    *(np.issubdtype, np.promote_types, np.iscomplexobj, np.isrealobj, np.iterable),
 )
 
 QUESTIONS: dict[Any, Function] = {
     getattr: _getattr,
     hasattr: _hasattr,
     super: _super,
+    typing.cast: lambda tracer, kind, value: value,
     **{function: functools.partial(_concatenate, function) for function in (operator.add, operator.iadd, operator.mul)},
     **{function: functools.partial(_about_type, function) for function in _TYPE_QUESTIONS},
 }

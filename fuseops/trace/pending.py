@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from fuseops.fusion.planner import Request
 from fuseops.fusion.program import Launch, Program
 from fuseops.graph.node import Node, freeze
+from fuseops.trace.breaks import here
 from fuseops.trace.proxies import Storage, origin_of
 from fuseops.trace.recorder import Source
 
@@ -35,6 +36,8 @@ class Pending:
         """Calls that can fail. They are made even if nothing uses their results."""
         self.inputs: list[Node] = []
         """The arrays that a replay reads from outside. A launch checks their layouts, whether it uses them or not."""
+        self.made: set[Node] = set()
+        """The inputs that came from a replayed call. One check is enough for those."""
         self._written: dict[Storage, None] = {}
         self._storages: weakref.WeakValueDictionary[int, Storage] = weakref.WeakValueDictionary()
         self._origins: weakref.WeakValueDictionary[int, Node] = weakref.WeakValueDictionary()
@@ -42,6 +45,10 @@ class Pending:
 
     def __bool__(self) -> bool:
         return bool(self.changed or self.checks)
+
+    @property
+    def has_writes(self) -> bool:
+        return bool(self._written)
 
     def storage_of(self, array: NDArray[Any], source: Source, fresh: bool) -> Storage:
         """The one storage of an array that exists."""
@@ -70,7 +77,7 @@ class Pending:
 
     def storages(self) -> list[Storage]:
         """One for each array that exists and that the trace may read."""
-        return [self.storage_of(*origin.detail, False) for origin in list(self._origins.values())]
+        return [self.storage_of(origin.detail[0], origin.detail[1], False) for origin in list(self._origins.values())]
 
     def is_aliased(self, storage: Storage) -> bool:
         """Whether the trace knows some of this memory by another name too."""
@@ -103,7 +110,9 @@ class Pending:
         before = tracer.tape.preserve(written)
         arrays = launch(*(node.detail[0] for node in inputs))
         if arrays is None and self.checks:
-            tracer.restart()
+            tracer.restart(
+                here("an index is out of bounds or a matrix is singular, and the function goes on"), allowed=True
+            )
         if arrays is None:
             raise RuntimeError("an array's shape or dtype changed while a fused function was using it")
         tracer.pure &= not is_final
@@ -119,7 +128,8 @@ class Pending:
                 self.renew(storage, storage.array, storage.source, before[storage])
             storage.node = storage.origin or storage.node
         tracer.budget.let_go()
-        for done in (self.changed, self.checks, self._written):
+        self.inputs[:] = [node for node in self.inputs if node not in self.made]
+        for done in (self.changed, self.checks, self._written, self.made):
             done.clear()
 
     def save(self, storage: Storage) -> bool:
@@ -135,7 +145,5 @@ class Pending:
                 array[...] = copy
 
     def close(self) -> None:
-        self.inputs.clear()
-        self._saved.clear()
-        self._written.clear()
-        self.checks.clear()
+        for held in (self.inputs, self.made, self._saved, self._written, self.checks):
+            held.clear()

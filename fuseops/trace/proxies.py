@@ -132,11 +132,16 @@ class Storage:
     A `fresh` array is one that the call made, and that nothing else refers to.
     """
 
-    __slots__ = ("__weakref__", "fresh", "node", "origin")
+    __slots__ = ("__weakref__", "fresh", "node", "origin", "window")
 
     def __init__(self, node: Node, fresh: bool = True) -> None:
         self.node, self.fresh = node, fresh
         self.origin = node if node.form is Form.ARRAY else None
+        self.window: Any = None
+
+    def keep_geometry(self) -> None:
+        """Untraced code may change the array's shape, which the views that were taken before must not see."""
+        self.window = self.array.view() if self.window is None else self.window
 
     @property
     def array(self) -> Any:
@@ -177,7 +182,8 @@ class Lazy(Proxy):
         if self.proxy_storage.node is not self.proxy_storage.origin:
             self.proxy_tracer.pending.flush()
         if self.proxy_array is None:
-            array = self.proxy_storage.array
+            window = self.proxy_storage.window
+            array = self.proxy_storage.array if window is None or not self.proxy_views else window
             for make_view in self.proxy_views:
                 array = make_view(array)
             self.proxy_array = array[()] if self.proxy_is_scalar else array
@@ -270,7 +276,7 @@ def _special(name: str) -> Function:
             raise TypeError(f"{type(real).__name__!r} object has no {name} method")
         return getattr(real, name)(*args)
 
-    method.__name__ = name
+    method.__name__ = method.__qualname__ = name
     return method
 
 

@@ -7,7 +7,9 @@ into the compiled code object, so no text of theirs is ever parsed.
 from __future__ import annotations
 
 import functools
+import re
 import types
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -19,6 +21,9 @@ Entry: TypeAlias = Callable[..., Any]
 
 MAX_LINES = 4000
 """A replay this long takes a tenth of a second to compile, and saves little."""
+
+
+_LOCAL = re.compile(r"\b(?:v\d+|a\d+_\d+)\b")
 
 
 def is_fixed(source: Source) -> bool:
@@ -33,6 +38,7 @@ class Recorder:
         self._known: dict[str, Source] = {}
         self._constants: dict[int, tuple[Source, object]] = {}
         self._attributes: dict[str, str] = {}
+        self._fresh_calls = 0
 
     def rule_out(self, reason: str) -> None:
         self.obstacle = self.obstacle or reason
@@ -67,6 +73,7 @@ class Recorder:
 
     def fresh(self, function: object, *sources: Source) -> Source:
         """A call that is made again even if an equal one was, because its result may be a new array."""
+        self._fresh_calls += 1
         return self.read(f"{self.constant(function)}({', '.join(sources)})  # {len(self._lines)}")
 
     def guard(self, condition: str) -> None:
@@ -95,9 +102,19 @@ class Recorder:
         if len(self._lines) > MAX_LINES:
             self.rule_out(f"it makes more than {MAX_LINES} reads and checks")
 
+    def _with_deletions(self, lines: list[str]) -> list[str]:
+        """Where one array is made after another, each name is deleted after its last use."""
+        if self._fresh_calls < 2:
+            return lines
+        last = {name: number for number, line in enumerate(lines) for name in _LOCAL.findall(line)}
+        dying = defaultdict(list)
+        for name, number in last.items():
+            dying[number].append(f"del {name}")
+        return [each for number, line in enumerate(lines) for each in (line, *dying[number])]
+
     def finish(self, result: Source) -> Callable[[Entry], Entry]:
         """A maker of replay functions. One calls `miss(args, kwargs)` if a guard fails or a read raises."""
-        code = _compile("\n            ".join([*self._lines, f"return {result}"]))
+        code = _compile("\n            ".join(self._with_deletions([*self._lines, f"return {result}"])))
         real_names = {placeholder: name for name, placeholder in self._attributes.items()}
         names = tuple(real_names.get(name, name) for name in code.co_names)
         constants = dict(self._constants.values())

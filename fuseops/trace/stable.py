@@ -37,7 +37,7 @@ def rewritten(tracer: Tracer, node: Node) -> Node:
     if name not in _LOGARITHMS or not node.layout.size:
         return node
     rules, argument = _Rules(tracer), node.args[-1]
-    if argument.op is CAST and argument.args[0].dtype.kind == "f":
+    if argument.is_cast and argument.args[0].dtype.kind == "f":
         argument = argument.args[0]
     with tracer.own_work(), np.errstate(all="ignore"):
         result = rules.through_views(rules.log1p if "1p" in name else rules.log, argument)
@@ -51,7 +51,7 @@ def rewritten(tracer: Tracer, node: Node) -> Node:
 def _bare(node: Node) -> Node:
     """What a node is a plain copy of."""
     node = unmarked(node)
-    while node.op is CAST and (node.args[0].dtype, node.args[0].shape) == (node.dtype, node.shape):
+    while node.is_cast and (node.args[0].dtype, node.args[0].shape) == (node.dtype, node.shape):
         node = unmarked(node.args[0])
     return node
 
@@ -158,7 +158,8 @@ class _Rules:
         if _is_shifted(exponents):
             return np.zeros_like(self._value(total)), np.log(self._value(total))
         top = x.max(axes, keepdims=True)
-        top = tape.held_constant(self._tracer, np.where(np.isfinite(top) & (abs(top) > safe), top, 0))
+        top = np.where(np.isfinite(top) & (abs(top) > safe), top, 0)
+        top = tape.held_constant(self._tracer, top)
         return top.reshape(total.shape), np.log(np.exp(x - top).sum(axes)).reshape(total.shape)
 
     def _log_ratio(self, top: Node, bottom: Node) -> Any:

@@ -42,7 +42,7 @@ class Opaque(NamedTuple):
 History = dict[Node, Node | Opaque]
 
 
-def held_constant(tracer: Tracer, x: Lazy) -> Lazy:
+def held_constant(tracer: Tracer, x: Any) -> Any:
     return _marked(tracer, x, Rule(None))
 
 

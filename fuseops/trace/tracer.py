@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import operator
 import types
 import weakref
 from collections.abc import Callable, Iterator
@@ -27,6 +28,9 @@ from fuseops.trace.tape import Tape
 
 MAX_TUPLE = 64
 """A longer tuple is guarded as it is read, and not all at once."""
+
+
+_GUARDED_ERRORS = ((id(getattr), AttributeError), (id(operator.getitem), KeyError))
 
 
 class Restart(BaseException):
@@ -60,6 +64,7 @@ class Tracer:
         self.selection: Any = True
         """The elements that a mask lets the current operation see. Faults in the others do not count."""
         self.parameters: dict[tuple[Source, int, Any], Node] = {}
+        self.sizes: dict[tuple[str, int], Number] = {}
         self.computed_constants: set[Any] = set()
         self.shared: dict[int, Any] = {}
         """The function's own containers that the outside has too."""
@@ -181,7 +186,7 @@ class Tracer:
         try:
             return calls.dispatch(self, function, args, kwargs or {})
         except Exception as error:
-            if function is not getattr or not isinstance(error, AttributeError):  # that one is guarded
+            if (id(function), type(error)) not in _GUARDED_ERRORS:
                 self.rule_out(f"it catches a {type(error).__name__}")
             raise
 
@@ -189,10 +194,11 @@ class Tracer:
         """There will be no replay."""
         self.recorder.rule_out(reason)
         self.pending.inputs.clear()
+        self.pending.made.clear()
 
     def commit(self) -> None:
         """From here on the call has effects."""
-        self.foreign.refuse(self)
+        self.foreign.refuse(self, "something outside is changed")
         if self.pending.checks:
             self.pending.flush()
         self.pure = False
@@ -209,7 +215,7 @@ class Tracer:
         """Leave the rest of the call to NumPy, or the whole of it if it can still start again."""
         if self.direct:
             return
-        self.foreign.refuse(self)
+        self.foreign.refuse(self, reason)
         if self.tape:
             self.fail(f"{reason}, so the gradient would be lost")
         self._note_break(f"{reason}, so NumPy does the {'whole call' if self.pure else 'rest'}")
@@ -223,8 +229,8 @@ class Tracer:
         self.failure = FusionError(f"{here(reason)}.")
         raise self.failure
 
-    def restart(self, *why: Break) -> NoReturn:
-        self.failure = Restart(*why)
+    def restart(self, why: Break, allowed: bool = False) -> NoReturn:
+        self.failure = Restart(why, allowed)
         raise self.failure
 
     def _note_break(self, reason: str, allowed: bool = False) -> None:

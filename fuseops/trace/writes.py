@@ -11,12 +11,19 @@ from fuseops.graph import build
 from fuseops.graph.node import Form, Node
 from fuseops.graph.routines import Library, Routine
 from fuseops.scalar.table import WHERE
+from fuseops.scalar.value import DType
 from fuseops.trace import elementwise, host, trees
 from fuseops.trace.elementwise import Allowed, Unfused
 from fuseops.trace.proxies import Lazy, Number
 
 if TYPE_CHECKING:
     from fuseops.trace.tracer import Tracer
+
+
+def is_writeable(x: Lazy) -> bool:
+    storage = x.proxy_storage
+    window = functools.reduce(lambda real, view: view(real), x.proxy_views, storage.node.layout.phantom())
+    return window.flags.writeable and (storage.origin is None or storage.array.flags.writeable)
 
 
 def claim(tracer: Tracer, target: Any) -> Lazy:
@@ -28,8 +35,7 @@ def claim(tracer: Tracer, target: Any) -> Lazy:
         raise Allowed("kernels store in the machine's byte order")
     if not (storage.node.layout.is_nested(size) and target.proxy_layout.is_nested(size)):
         raise Unfused("some elements of the array that it writes to share memory")
-    window = functools.reduce(lambda real, view: view(real), target.proxy_views, storage.node.layout.phantom())
-    if not (window.flags.writeable and (storage.origin is None or storage.array.flags.writeable)):
+    if not is_writeable(target):
         raise Unfused("the array is read-only")
     if tracer.pending.is_aliased(storage):
         raise Allowed("the array that it writes to may overlap another")
@@ -40,6 +46,8 @@ def assignable(tracer: Tracer, value: Any, target: Lazy, shape: tuple[int, ...])
     """A value as item assignment takes it, for a part of `target` that has this shape."""
     if type(trees.sample(value)) in (list, tuple, range) and host.is_data(value):
         value = host.evaluate(tracer, np.array, (value, target.dtype), {})
+        if value.ndim > len(shape):
+            raise ValueError("the sequence is nested too deeply")
     value = elementwise.operand(tracer, value)
     if type(value) is Lazy:
         elementwise.supported(value.dtype)
@@ -50,6 +58,26 @@ def assignable(tracer: Tracer, value: Any, target: Lazy, shape: tuple[int, ...])
         if value.proxy_layout.shape != shape and np.broadcast_shapes(value.proxy_layout.shape, shape) != shape:
             raise ValueError("the value does not fit the array")
     return value
+
+
+def check_scalar(tracer: Tracer, value: Any, dtype: DType) -> None:
+    """Assignment refuses a scalar that an integer dtype cannot hold, where it would cast an array."""
+
+    def try_it(number: Any) -> None:
+        np.empty((), dtype)[()] = number
+
+    if dtype.kind not in "iu" or not isinstance(trees.sample(value), np.number) or np.can_cast(value.dtype, dtype):
+        return
+    if type(value) is not Lazy:
+        return try_it(trees.sample(value))
+    whole: Any = np.trunc(value.astype(float)) if value.dtype.kind == "f" else value
+    lows, highs = zip(_range(dtype), _range(whole.dtype), strict=True)
+    low, high = max(lows), min(highs)
+    return tracer.forbid(~((whole >= low) & (whole <= high)), lambda: try_it(trees.real(value)))
+
+
+def _range(dtype: DType) -> tuple[int, int]:
+    return (np.iinfo(dtype).min, np.iinfo(dtype).max) if dtype.kind in "iu" else (-(2**63), 2**63 - 1024)
 
 
 def assign(tracer: Tracer, target: Lazy, value: Any, where: Any = True) -> Lazy:

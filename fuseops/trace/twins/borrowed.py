@@ -24,7 +24,7 @@ _MAPS = (np.nan_to_num, np.isclose, np.sinc, np.isposinf, np.isneginf, np.real, 
 _OTHERS = (
     *(np.select, np.polyval, np.diff, np.gradient, np.trapezoid, np.outer, np.cross, np.tensordot),
     *(np.stack, np.hstack, np.vstack, np.dstack, np.column_stack, np.append, np.tile, np.unstack, np.meshgrid),
-    *(np.atleast_1d, np.atleast_2d, np.atleast_3d, np.tril, np.triu, np.allclose, np.array_equal),
+    *(np.atleast_1d, np.atleast_2d, np.atleast_3d, np.tril, np.triu, np.allclose, np.array_equal, np.ix_),
 )
 
 ROWS = ("softmax", "log_softmax", "logsumexp")
@@ -49,9 +49,12 @@ def _piecewise(tracer: Tracer, x: Any, condlist: Any, funclist: Any, *args: Any,
     conditions = [each.astype(bool) for each in conditions]
     if len(funclist) == len(conditions) + 1:
         conditions.append(~functools.reduce(np.logical_or, conditions))
-    y = np.zeros_like(x)
-    for condition, piece in list(zip(conditions, funclist, strict=True)):
-        y[condition] = piece(x[condition], *args, **kwargs) if callable(trees.sample(piece)) else piece
+    y, pairs, source = np.zeros_like(x), list(zip(conditions, funclist, strict=True)), inspect.unwrap(np.piecewise)
+    if any(map(callable, trees.sample(list(funclist)))) and (not tracer.pure or tracer.foreign.obstacle(source)):
+        raise Unfused("NumPy skips a piece that has no elements, which matters if pieces can have effects")
+    with tracer.foreign.visit(tracer, source, always=True):
+        for condition, piece in pairs:
+            y[condition] = piece(x[condition], *args, **kwargs) if callable(trees.sample(piece)) else piece
     return y
 
 
@@ -88,13 +91,19 @@ def twin_for(function: Any) -> Function | None:
     return functools.partial(_row_function, name) if name else None
 
 
-def _row_function(name: str, tracer: Tracer, x: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    x = array(x)
-    if not x.size or not x.ndim or (keepdims and name != "logsumexp") or x.dtype.kind != "f":
+def _row_function(
+    name: str, tracer: Tracer, x: Any = None, axis: Any = None, *, a: Any = None, keepdims: bool = False
+) -> Any:
+    x = array(a if x is None and name == "logsumexp" else x)
+    if not x.size or not x.ndim or (keepdims and name != "logsumexp") or (x.dtype.kind != "f" and x.itemsize < 8):
         raise Unfused
     elementwise.refuse_checked(tracer)
     ours = getattr(importlib.import_module("fuseops.nn"), name)  # which is itself made with `fuse`
-    options = {"keepdims": keepdims} if name == "logsumexp" else {}
-    return tracer.call(
-        tracer.wrap(ours, tracer.recorder.fixed(ours)), (x, tuple(range(x.ndim)) if axis is None else axis), options
+    axis, options = (
+        tuple(range(x.ndim)) if axis is None else axis,
+        {"keepdims": keepdims} if name == "logsumexp" else {},
     )
+    result = tracer.call(tracer.wrap(ours, tracer.recorder.fixed(ours)), (x, axis), options)
+    if name == "log_softmax":  # beside an infinity, SciPy's other results are not NaN
+        return np.where((x.max(axis, keepdims=True) == np.inf) & (x < np.inf), -np.inf, result)
+    return result

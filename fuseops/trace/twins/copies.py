@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import enum
 import functools
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +18,8 @@ from fuseops.trace.twins.registry import ELEMENTWISE, ON_HOST, TWINS, array, mem
 
 if TYPE_CHECKING:
     from fuseops.trace.tracer import Tracer
+
+_COPY_MODES = {"ALWAYS": True, "IF_NEEDED": None, "NEVER": False}
 
 
 @twin(np.ndarray.astype, np.generic.astype, also=ELEMENTWISE)
@@ -64,6 +67,8 @@ def _array(
     subok: bool = False,
     ndmin: int = 0,
 ) -> Lazy:
+    copy = _COPY_MODES[copy.name] if isinstance(copy, enum.Enum) else copy
+    order = order and order.upper()
     if type(a) is not Lazy:
         if copy is False or not elementwise.holds_arrays(a):
             raise Unfused

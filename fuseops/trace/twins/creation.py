@@ -136,7 +136,7 @@ def _linspace(
         raise Unfused
     own = elementwise.supported(np.result_type(*ends, 1.0))
     start, stop = (tracer.call(own.type, (end,)) for end in (start, stop))
-    index, spans = counting(tracer, count, own), elementwise.parameter(tracer, count - bool(endpoint))
+    index, spans = counting(tracer, count, own), elementwise.parameter(tracer, "last", count - bool(endpoint))
     step: Any = (stop - start) / spans
     if type(step) is Lazy:
         points = np.where(np.equal(step, 0), index / spans * (stop - start), index * step) + start

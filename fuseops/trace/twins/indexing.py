@@ -117,15 +117,16 @@ def in_bounds(tracer: Tracer, index: Any, extent: int, mode: str = "raise") -> A
     """Indices from 0. One that is out of bounds is a fault, and is moved inside so that no kernel goes astray."""
     if not extent:
         raise Unfused
-    index, count = index.astype(np.intp, copy=False), elementwise.parameter(tracer, extent)
+    index = index.astype(np.intp, copy=False)
+    count, last = elementwise.parameter(tracer, "extent", extent), elementwise.parameter(tracer, "last", extent - 1)
     if mode == "wrap":
         return index % count
     if mode == "clip":
-        return np.minimum(np.maximum(index, False), count - 1)
+        return np.minimum(np.maximum(index, False), last)
     unsigned = np.where(index < False, index + count, index).astype(np.uintp)
     complain = functools.partial(_complain, index, extent)
     elementwise.forbid_any(tracer, unsigned >= count, complain)
-    return np.minimum(unsigned, count - 1).astype(np.intp)
+    return np.minimum(unsigned, last).astype(np.intp)
 
 
 def _complain(index: Lazy, extent: int) -> None:
@@ -154,7 +155,7 @@ def gather(
         tracer.rule_out("it indexes an array with gaps after writing to it")  # which must then be where it belongs
         tracer.pending.flush()
     moves = [
-        (in_bounds(tracer, index, extent, mode) if mode else index) * elementwise.parameter(tracer, stride)
+        (in_bounds(tracer, index, extent, mode) if mode else index) * elementwise.parameter(tracer, "stride", stride)
         for index, extent, stride in picks
     ]
     offset = functools.reduce(operator.add, moves)
@@ -196,6 +197,8 @@ def _take_along_axis(tracer: Tracer, arr: Any, indices: Any, axis: Any = -1) -> 
 @twin(operator.setitem)
 def _setitem(tracer: Tracer, x: Any, index: Any, value: Any, routine: Library = Library.ASSIGN) -> None:
     key = _parse(tracer, writes.claim(tracer, x), index)
+    if not key.arrays:
+        writes.check_scalar(tracer, value, x.dtype)
     mask = _only_mask(key)
     is_whole = key.basic in ((...,), (_ALL,) * len(key.basic)) and len(key.basic) <= x.ndim
     view = x if is_whole else basic_index(tracer, x, key.basic)
@@ -246,7 +249,8 @@ def _add_at(tracer: Tracer, a: Any, indices: Any, b: Any) -> None:
 def _fill(tracer: Tracer, a: Any, value: Any) -> None:
     if np.ndim(trees.sample(elementwise.operand(tracer, value))):
         raise Unfused
-    writes.assign(tracer, writes.claim(tracer, a), value)
+    writes.check_scalar(tracer, value, writes.claim(tracer, a).dtype)
+    writes.assign(tracer, a, value)
 
 
 @twin(np.copyto)

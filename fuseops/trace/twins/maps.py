@@ -25,6 +25,8 @@ _UFUNC_NAMES = {
     **{"lt": "less", "le": "less_equal", "eq": "equal", "ne": "not_equal", "gt": "greater", "ge": "greater_equal"},
     **{"neg": "negative", "pos": "positive", "abs": "absolute", "invert": "invert"},
 }
+_INTEGERS = np.arange(2)
+"""Older versions of NumPy round these by returning them."""
 _CASTINGS = ("same_kind", "unsafe")
 
 
@@ -136,6 +138,8 @@ def _clip(tracer: Tracer, a: Any, a_min: Any = None, a_max: Any = None, *, min: 
 @with_out
 def _round(tracer: Tracer, a: Any, decimals: Any = 0) -> Lazy:
     decimals = operator.index(decimals)
+    if type(a) is Lazy and a.dtype.kind in "iu" and decimals >= 0 and np.round(_INTEGERS) is not _INTEGERS:
+        return a.copy("K")
     if type(a) is not Lazy or a.dtype.kind != "f" or not a.dtype.isnative or abs(decimals) > 22:  # 1e22 is exact
         raise Unfused
     if not decimals:

@@ -49,6 +49,14 @@ def _vdot(tracer: Tracer, a: Any, b: Any, /) -> Any:
     return _dot(tracer, coerced(tracer, a).ravel(), coerced(tracer, b).ravel())
 
 
+@twin(np.vecdot, np.linalg.vecdot)
+def _vecdot(tracer: Tracer, a: Any, b: Any, /, *, axis: Any = -1) -> Any:
+    a, b = (np.moveaxis(coerced(tracer, x), axis, -1) for x in (a, b))
+    if a.shape[-1] != b.shape[-1]:
+        raise ValueError("the vectors have different lengths")
+    return np.add.reduce(product := a * b, -1, product.dtype)
+
+
 @twin(np.inner)
 def _inner(tracer: Tracer, a: Any, b: Any, /) -> Any:
     b = coerced(tracer, b)

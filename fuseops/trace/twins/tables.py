@@ -37,7 +37,7 @@ def _searchsorted(tracer: Tracer, a: Any, v: Any, side: str = "left") -> Lazy:
         raise Unfused
     table = _table(tracer, a, dtype)
     start = build.addresses(build.view(table.proxy_node, Layout((), (), table.proxy_layout.offset)))
-    count = elementwise.node_of(tracer, elementwise.parameter(tracer, table.size), _INTP)
+    count = elementwise.node_of(tracer, elementwise.parameter(tracer, "extent", table.size), _INTP)
     args = [start, count, elementwise.node_of(tracer, v, dtype)]
     return tracer.lazy(build.apply(SEARCH[side], args, _INTP, Layout.dense(v.shape, _INTP.itemsize)), not v.ndim)
 
@@ -49,7 +49,10 @@ def _interp(tracer: Tracer, x: Any, xp: Any, fp: Any, left: Any = None, right: A
     if xp.size != fp.size or xp.size < 2 or not np.can_cast(x.dtype, float) or np.ndim(left) or np.ndim(right):
         raise Unfused
     x, layout = x.astype(float, copy=False), Layout.dense(x.shape, 8)
-    index = np.minimum(np.maximum(np.searchsorted(xp, x, "right"), 1), elementwise.parameter(tracer, xp.size - 1)) - 1
+    index = (
+        np.minimum(np.maximum(np.searchsorted(xp, x, "right"), 1), elementwise.parameter(tracer, "last", xp.size - 1))
+        - 1
+    )
 
     def entries(table: Any) -> Any:
         return gather(tracer, table, Layout((), (), table.proxy_layout.offset), [(index, 0, 8)], layout, mode=None)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fuseops.graph.layout import Layout
-from fuseops.trace import boundary
+from fuseops.trace import boundary, writes
 from fuseops.trace.elementwise import Unfused
 from fuseops.trace.proxies import Function, Lazy, Selected
 from fuseops.trace.twins.copies import copy_of
@@ -165,6 +165,38 @@ def _reversed(tracer: Tracer, x: Lazy) -> Iterator[Any]:
     return map(x.__getitem__, range(_len(tracer, x))[::-1])
 
 
+class _Flags:
+    """Answers from the layout where it can."""
+
+    def __init__(self, x: Lazy) -> None:
+        vars(self)["_array"] = x
+
+    def _real(self) -> Any:
+        x = self._array
+        return boundary.outside(x.proxy_tracer, getattr, (x, "flags"), {}, "the attribute .flags needs the real array")
+
+    def __getattr__(self, name: str) -> Any:
+        x, tracer = self._array, self._array.proxy_tracer
+        if name in ("c_contiguous", "f_contiguous", "contiguous"):
+            tracer.note_size()
+            return getattr(x.proxy_layout.phantom(x.itemsize).flags, name)
+        if name != "writeable":
+            return getattr(self._real(), name)
+        if x.proxy_storage.origin:
+            source = tracer.recorder.read(f"{x.proxy_storage.source}.flags.writeable")
+            tracer.recorder.guard_identity(source, x.proxy_storage.array.flags.writeable)
+        return writes.is_writeable(x)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self._real(), name, value)
+
+    def __getitem__(self, name: str) -> Any:
+        return getattr(self, name.lower()) if len(name) > 2 else self._real()[name]
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        self._real()[name] = value
+
+
 def attribute(tracer: Tracer, x: Lazy, name: str) -> Any:
     """`getattr` on an array."""
     found = getattr(x.__class__, name, None)
@@ -176,6 +208,8 @@ def attribute(tracer: Tracer, x: Lazy, name: str) -> Any:
         tracer.pick(x)
     if name in _SIZES:
         tracer.note_size()
+    if name == "flags" and not x.proxy_is_scalar and tracer.pure:
+        return _Flags(x)
     if name == "__array_namespace__":
         return lambda **version: tracer.wrap(
             module := x.proxy_sample().__array_namespace__(**version), tracer.recorder.constant(module)
