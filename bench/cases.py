@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bench import formulas
+from bench import formulas, losses
 
 SIZES = {"small": 1_000, "medium": 230_400, "large": 20_000_000}
 DTYPES = ("float32", "float64")
@@ -37,7 +37,13 @@ class Case:
         return f"{self.formula.__name__} {self.size} {self.dtype}"
 
     @property
+    def is_gradient(self) -> bool:
+        return self.formula in losses.LOSSES
+
+    @property
     def group(self) -> str:
+        if self.is_gradient:
+            return "training steps" if self.formula is losses.training_step else "gradients"
         return "reductions" if self.reduces else "programs" if self.is_program else f"elementwise, {self.size}"
 
     def arrays(self) -> list[NDArray[Any]]:
@@ -61,16 +67,23 @@ def _elementwise(size: str, dtype: str) -> list[Case]:
     ]
 
 
+def _at_shapes(
+    dtype: str, formula: Callable[..., Any], make: Callable[..., Any], *shapes: tuple[int, ...]
+) -> list[Case]:
+    return [Case(formula, "x".join(map(str, s)), dtype, functools.partial(make, *s), reduces=True) for s in shapes]
+
+
+def _matrix(rows: int, columns: int, draw: Draw) -> list[NDArray[Any]]:
+    return [draw(rows, columns, low=-5, high=5)]
+
+
+def _labelled(axis: int, rows: int, columns: int, draw: Draw) -> list[NDArray[Any]]:
+    count, classes = (rows, columns) if axis else (columns, rows)
+    return [*_matrix(rows, columns, draw), draw(count, low=0, high=classes - 0.5).astype(np.int64)]
+
+
 def _reductions(dtype: str) -> list[Case]:
-    def cases(formula: Callable[..., Any], make: Callable[..., Any], *shapes: tuple[int, ...]) -> list[Case]:
-        return [Case(formula, "x".join(map(str, s)), dtype, functools.partial(make, *s), reduces=True) for s in shapes]
-
-    def matrix(rows: int, columns: int, draw: Draw) -> list[NDArray[Any]]:
-        return [draw(rows, columns, low=-5, high=5)]
-
-    def labelled(axis: int, rows: int, columns: int, draw: Draw) -> list[NDArray[Any]]:
-        count, classes = (rows, columns) if axis else (columns, rows)
-        return [*matrix(rows, columns, draw), draw(count, low=0, high=classes - 0.5).astype(np.int64)]
+    cases = functools.partial(_at_shapes, dtype)
 
     def scaled(rows: int, columns: int, draw: Draw) -> list[NDArray[Any]]:
         return [draw(rows, columns), draw(columns), draw(columns)]
@@ -82,14 +95,14 @@ def _reductions(dtype: str) -> list[Case]:
     logits = (64, 10), (65536, 10), (4096, 100), (1024, 1000), (512, 50257)
     tables = (100, 10), (100_000, 10), (1000, 300), (20_000, 1000)
     return [
-        *cases(formulas.softmax, matrix, *logits),
-        *cases(formulas.softmax_axis0, matrix, (10, 65536), (1000, 1024)),
-        *cases(formulas.cross_entropy, functools.partial(labelled, 1), *logits),
-        *cases(formulas.cross_entropy_axis0, functools.partial(labelled, 0), (10, 65536), (1000, 1024)),
+        *cases(formulas.softmax, _matrix, *logits),
+        *cases(formulas.softmax_axis0, _matrix, (10, 65536), (1000, 1024)),
+        *cases(formulas.cross_entropy, functools.partial(_labelled, 1), *logits),
+        *cases(formulas.cross_entropy_axis0, functools.partial(_labelled, 0), (10, 65536), (1000, 1024)),
         *cases(formulas.layer_norm, scaled, (16, 64), (512, 768), (16384, 1024)),
         *cases(formulas.mean_bce, lambda n, draw: [draw(n), draw(n, low=0, high=1)], *((n,) for n in SIZES.values())),
-        *cases(formulas.column_sums, matrix, *tables),
-        *cases(formulas.column_variances, matrix, *tables),
+        *cases(formulas.column_sums, _matrix, *tables),
+        *cases(formulas.column_variances, _matrix, *tables),
         *cases(formulas.nearest_centroid, clustered, (200, 5, 2), (100_000, 16, 3), (10_000, 100, 64)),
     ]
 
@@ -106,9 +119,35 @@ def _programs(size: str, dtype: str) -> list[Case]:
     return [Case(formula, size, dtype, make, is_program=True) for formula, make in makers.items()]
 
 
+def _gradients(dtype: str) -> list[Case]:
+    cases = functools.partial(_at_shapes, dtype)
+
+    def normed(rows: int, columns: int, draw: Draw) -> list[NDArray[Any]]:
+        return [draw(rows, columns), draw(columns, low=0), draw(columns, low=0), draw(rows, columns, low=-1)]
+
+    def sampled(rows: int, columns: int, draw: Draw) -> list[NDArray[Any]]:
+        return [draw(columns), draw(columns) / 4, draw(rows, columns)]
+
+    def features(rows: int, columns: int, draw: Draw) -> list[NDArray[Any]]:
+        return [draw(columns) / 4, draw(1), draw(rows, columns), draw(rows, low=0, high=1).round()]
+
+    def network(batch: int, inputs: int, hidden: int, draw: Draw) -> list[NDArray[Any]]:
+        weights = [draw(inputs, hidden) / inputs, draw(hidden), draw(hidden, 10) / hidden, draw(10)]
+        return [*weights, draw(batch, inputs), _labelled(1, batch, 10, draw)[1]]
+
+    return [
+        *cases(losses.cross_entropy_grad, functools.partial(_labelled, 1), (64, 10), (4096, 100), (512, 50257)),
+        *cases(losses.layer_norm_grad, normed, (16, 64), (512, 768), (16384, 1024)),
+        *cases(losses.gaussian_grad, sampled, (100, 10), (10_000, 30), (200_000, 100)),
+        *cases(losses.logistic_grad, features, (100, 10), (20_000, 20), (500_000, 50)),
+        *cases(losses.training_step, network, (32, 16, 32), (256, 64, 128), (2048, 256, 512)),
+    ]
+
+
 _MAPS = [case for size in SIZES for dtype in DTYPES for case in _elementwise(size, dtype)]
 OVERHEAD = Case(formulas.call_overhead, "16", "float64", lambda draw: [draw(16), draw(16)])
 """Shown in the table, and left out of the means."""
 _REDUCTIONS = [case for dtype in DTYPES for case in _reductions(dtype)]
 _PROGRAMS = [case for size in SIZES for dtype in DTYPES for case in _programs(size, dtype)]
-CASES = {case.name: case for case in (*_MAPS, OVERHEAD, *_REDUCTIONS, *_PROGRAMS)}
+_GRADIENTS = [case for dtype in DTYPES for case in _gradients(dtype)]
+CASES = {case.name: case for case in (*_MAPS, OVERHEAD, *_REDUCTIONS, *_PROGRAMS, *_GRADIENTS)}

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bench import builtin, formulas, programs
+from bench import builtin, formulas, gradients, programs
 from bench.cases import Case
 from bench.programs import Call
 
@@ -44,6 +44,8 @@ def _fuseops(target: Any, case: Case, arrays: list[Any]) -> list[Call]:
 
     if target == "vectorize" and case.reduces:
         return []
+    if case.is_gradient:
+        return gradients.on_fuseops(case, arrays)
     function = builtin.of_fuseops().get(case.formula, case.formula)
     return [_bound(fuseops.fuse(function, target=target, strict=True), case, arrays)]
 
@@ -89,6 +91,8 @@ def _jax(case: Case, arrays: list[Any]) -> list[Call]:
     def awaited(call: Call) -> Call:
         return lambda: call().block_until_ready()
 
+    if case.is_gradient:
+        return gradients.on_jax(case, arrays)
     if case.is_program:
         return list(map(awaited, programs.on_jax(case, arrays)))
     arrays = [jax.numpy.array(array) for array in arrays]
@@ -99,6 +103,8 @@ def _torch(compiled: bool, case: Case, arrays: list[Any]) -> list[Call]:
     import torch
 
     torch.compiler.reset()
+    if case.is_gradient:
+        return gradients.on_torch(compiled, case, arrays)
     if case.is_program:
         return programs.on_torch(compiled, case, arrays)
     tensors, forms = [torch.tensor(array) for array in arrays], _forms(case, torch, builtin.of_torch())

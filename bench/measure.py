@@ -43,15 +43,26 @@ def _measure(call: Call, want: Any, dtype: str, numpy_memory: bool) -> Timing | 
         start = time.perf_counter()
         got = call()
         first_call = time.perf_counter() - start
-        got = np.array(got)  # a copy, which leaves JAX free to reuse the buffer
+        got = _parts(got)
     except Exception as error:
         return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
-    tolerance = {"float32": 1e-3, "float64": 1e-10}.get(dtype, 0) if want.dtype.kind == "f" else 0
-    if got.shape != want.shape or not np.allclose(got, want, tolerance, tolerance * np.abs(want).max() / 100):
+    if not all(_agrees(a, b, dtype) for a, b in zip(got, _parts(want), strict=True)):
         return "wrong result"
-    size = got.nbytes
+    size = sum(part.nbytes for part in got)
     del got
     return Timing(_seconds(call), first_call, _peak_bytes(call) / size if numpy_memory else None)
+
+
+def _parts(result: Any) -> list[Any]:
+    """Copies, which leave JAX free to reuse its buffers."""
+    return (
+        [part for each in result for part in _parts(each)] if isinstance(result, tuple | list) else [np.array(result)]
+    )
+
+
+def _agrees(got: Any, want: Any, dtype: str) -> bool:
+    tolerance = {"float32": 1e-3, "float64": 1e-10}.get(dtype, 0) if want.dtype.kind == "f" else 0
+    return got.shape == want.shape and np.allclose(got, want, tolerance, tolerance * np.abs(want).max() / 100)
 
 
 def _seconds(call: Call) -> float:

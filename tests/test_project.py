@@ -40,14 +40,20 @@ def run(*args):
     return subprocess.run([sys.executable, "-m", *args], cwd=ROOT, capture_output=True, text=True, check=True).stdout
 
 
+@pytest.mark.parametrize("name", ["classifier", "curve_fit"])
+def test_examples_reach_their_goals(name, capsys):
+    runpy.run_path(str(ROOT / "examples" / f"{name}.py"), run_name="__main__")
+    assert capsys.readouterr().out
+
+
 def test_the_demo():
     assert re.search(r"(?s)1 kernel, 0 breaks.*matches NumPy.*speed-up: [\d.]+x.*devices: +CPU", run("fuseops"))
 
 
 def test_the_benchmark_checks_and_reports(tmp_path):
-    cases = "(small|64x10|16x64|100x10|200x5x2) (float|int)32"
+    cases = "(small|64x10|16x64|100x10|200x5x2|32x16x32) (float|int)32"
     files = ["--json", tmp_path / "times.json", "--plot", tmp_path / "leads.png"]
     report = run("bench", "--cases", cases, "--contenders", "fuseops", "numpy", *files)
     times = json.loads((tmp_path / "times.json").read_text())
-    assert len(times) == 19 and all(timing["seconds"] > 0 for row in times.values() for timing in row.values())
+    assert len(times) == 24 and all(timing["seconds"] > 0 for row in times.values() for timing in row.values())
     assert "geometric mean" in report and (tmp_path / "leads.png").read_bytes().startswith(b"\x89PNG")
