@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fuseops import devices
 from fuseops.trace.entry import Outcome
 from fuseops.trace.recorder import Entry
 
@@ -74,11 +75,11 @@ class Dispatcher:
         if self._any_size.replays and (result := self._replay(self._any_size, missed, args, kwargs)) is not _MISS:
             return result
         given = (*args, *kwargs.values()) if kwargs else args
-        key = tuple([(x.dtype, x.shape, x.strides) if type(x) is np.ndarray else type(x) for x in given])
+        key = tuple([(x.dtype, x.shape, x.strides) if type(x) is np.ndarray else devices.kind_of(x) for x in given])
         known = self._known.get(key) or self._admit(key, given)
         if known.replays and (result := self._replay(known, missed, args, kwargs)) is not _MISS:
             return result
-        if known.plain_calls_left > 0 and self._plain:
+        if known.plain_calls_left > 0 and self._plain and not devices.are_among(given):
             known.plain_calls_left -= 1
             return self._plain(args, kwargs)
         outcome = self._trace(args, kwargs, 1 + known.wait)
@@ -111,7 +112,7 @@ class Dispatcher:
             self._install(self._look_up)
         scales = bool(make) and not gambles and any(program.scale for program in outcome.programs)
         shelf = self._any_size if scales else known
-        futile = not make or len(shelf.replays) == REPLAYS
+        futile = (not make or len(shelf.replays) == REPLAYS) and not outcome.home.on_gpu
         known.wait = min(MAX_PLAIN_CALLS, 4 * known.wait + 3) if futile and repaid < 1 else 0
         known.plain_calls_left = known.wait
         if make:

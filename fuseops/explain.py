@@ -14,17 +14,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fuseops import cuda
+from fuseops import cuda, devices
+from fuseops.cuda import runtime
+from fuseops.cuda.transfers import Transfer
 from fuseops.fusion.kernel import Kernel
 from fuseops.graph.layout import Shape
 from fuseops.graph.routines import Library
 from fuseops.scalar.composite import Composite
 from fuseops.scalar.value import DType
-from fuseops.targets import Target
-from fuseops.trace import trees
+from fuseops.trace import kinds, trees
 from fuseops.trace.breaks import Break
 from fuseops.trace.entry import Outcome
-from fuseops.trace.tape import same_layout
+from fuseops.trace.home import Home
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,8 @@ class KernelPlan:
     operations: list[str]
     cuts: list[str]
     launches: int
+    device: str
+    """Where it runs: "CPU", "GPU 0", or "GPU 0, emulated on the CPU"."""
     ptx: Callable[[], list[str]] = field(compare=False, repr=False)
     """Compiles the kernel for an H100, whatever its target, and gives the PTX of each phase. It needs numba-cuda."""
 
@@ -46,7 +49,8 @@ class KernelPlan:
         counts = ", ".join(name if n == 1 else f"{name} x{n}" for name, n in Counter(self.operations).items())
         lines = [self.source, *(f"cut: {cut}" for cut in self.cuts)]
         times = f", launched {self.launches} times" * (self.launches > 1)
-        return f"[{self.target}] {counts or 'copy'}{times}\n" + textwrap.indent("\n".join(lines), "    ")
+        where = f", on {self.device}" * (self.target == "cuda")
+        return f"[{self.target}] {counts or 'copy'}{times}{where}\n" + textwrap.indent("\n".join(lines), "    ")
 
 
 class Output(NamedTuple):
@@ -68,6 +72,10 @@ class Plan:
     breaks: list[Break]
     outputs: list[Output]
     not_replayed: str | None
+    transfers: list[Transfer]
+    """The copies between the host and a GPU, in order."""
+    library: str | None
+    """Who does the library calls and the breaks, and where, if a GPU runs the kernels."""
 
     def __str__(self) -> str:
         counts = (
@@ -75,16 +83,32 @@ class Plan:
         )
         lines = [f"{self.name}: {', '.join(counts)} -> {', '.join(map(str, self.outputs)) or 'no arrays'}"]
         lines += [f"kernel {number} {kernel}" for number, kernel in enumerate(self.kernels, 1)]
-        lines += [f"library call: {name}" + f" x{n}" * (n > 1) for name, n in Counter(self.calls).items()]
+        by = f" (by {self.library})" if self.library else ""
+        lines += [f"library call: {name}" + f" x{n}" * (n > 1) + by for name, n in Counter(self.calls).items()]
         lines += [f"made stable: {name}" for name in self.rewrites]
-        lines += [f"break at {each}" for each in self.breaks]
+        lines += [f"break at {each}{by}" for each in self.breaks]
+        lines += [f"transfer: {each}" + f", {n} times" * (n > 1) for each, n in Counter(self.transfers).items()]
         lines.append(f"not replayed: {self.not_replayed}" if self.not_replayed else "later calls replay the kernels")
         return "\n".join(lines)
 
     __repr__ = __str__
 
 
-def describe(name: str, outcome: Outcome, target: Target) -> Plan:
+def _places(home: devices.OnHost) -> tuple[str, str | None]:
+    """Where the kernels run, and who does the rest."""
+    if not home.on_gpu:
+        return "CPU", None
+    found = runtime.find()
+    emulated = ", emulated on the CPU" * (found.configure is runtime.EMULATOR.configure)
+    if isinstance(home, devices.OnDevice):
+        return f"GPU {home.device}{emulated}", f"{home.library.name}, on GPU {home.device}"
+    return f"GPU {found.current_device()}{emulated}", "NumPy, on the host"
+
+
+def describe(name: str, outcome: Outcome, transfers: list[Transfer]) -> Plan:
+    home = outcome.home
+    assert isinstance(home, devices.OnHost)
+    device, library = _places(home)
     runs: dict[Composite, list[Kernel]] = defaultdict(list)
     for program in outcome.programs:
         for kernel in program.kernels:
@@ -95,25 +119,33 @@ def describe(name: str, outcome: Outcome, target: Target) -> Plan:
         cuts = list(dict.fromkeys(cut for kernel in launches for cut in kernel.cuts))
         inputs = next(program.inputs for program in outcome.programs if largest in program.kernels)
         ptx = functools.partial(cuda.ptx, largest, inputs)
-        kernels.append(KernelPlan(*target.describe(largest), body.operations(), cuts, len(launches), ptx))
+        kernels.append(KernelPlan(*home.target.describe(largest), body.operations(), cuts, len(launches), device, ptx))
     made = (call.function for program in outcome.programs for call in program.calls)
     calls = [function.value for function in made if function is not Library.CHECK]
-    arrays = [part for part in trees.walk(outcome.result) if isinstance(part, np.ndarray | np.generic)]
-    return Plan(
-        name,
-        kernels,
-        calls,
-        outcome.rewrites,
-        outcome.breaks,
-        [Output(x.shape, x.dtype) for x in arrays],
-        outcome.obstacle,
-    )
+    arrays = [x for x in trees.walk(outcome.result) if home.holds(x) or isinstance(x, np.ndarray | np.generic)]
+    described = (home.describe(x) if home.holds(x) else (x.dtype, x) for x in arrays)
+    outputs = [Output(like.shape, dtype) for dtype, like in described]
+    return Plan(name, kernels, calls, outcome.rewrites, outcome.breaks, outputs, outcome.obstacle, transfers, library)
 
 
-def rehearsal_copy(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+def _device_copies(home: Home, tree: Any) -> dict[int, Any]:
+    """A copy of each device array in the tree and in its objects' attributes, since not all of them have deep ones."""
+    copies, seen, stack = {}, {}, [tree]
+    while stack:
+        if id(value := stack.pop()) not in seen and not kinds.is_code(value):
+            seen[id(value)] = value
+            if owner := home.of(value):
+                copies[id(value)] = owner.copy(value)
+            else:
+                stack += trees.children(value) or getattr(value, "__dict__", {}).values()
+    return copies
+
+
+def rehearsal_copy(home: Home, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """Copies that the function may change. Arrays keep their strides, and what cannot be copied is passed as it is."""
     arrays = [part for part in trees.walk((args, kwargs)) if type(part) is np.ndarray and not part.dtype.hasobject]
-    memo: dict[int, Any] = {id(array): same_layout(array) if array.flags.writeable else array for array in arrays}
+    memo: dict[int, Any] = {id(array): home.copy(array) if array.flags.writeable else array for array in arrays}
+    memo |= _device_copies(home, (args, kwargs))
 
     def copied(value: Any) -> Any:
         """What holds a lock, a file or a generator has no deep copy, so its parts are copied one by one."""

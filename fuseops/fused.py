@@ -14,7 +14,8 @@ from typing import Any, Generic, Literal, TypeAlias, TypeVar, overload
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fuseops import targets, ufuncs
+from fuseops import devices, targets, ufuncs
+from fuseops.cuda import transfers
 from fuseops.dispatch import Dispatcher
 from fuseops.explain import Plan, describe, rehearsal_copy
 from fuseops.trace import out
@@ -41,11 +42,9 @@ class Fused(Inlined, Generic[Result]):
             raise TypeError(f"fuse takes a function, not {type(function).__name__}; its options are keywords")
         functools.update_wrapper(self, function, updated=())
         self._options = target, strict, stabilize
-        self._target = targets.find(target)
         self.takes_out = not _has_own_out(function)
-        compiler = functools.partial(targets.compile_graph, self._target)
         self._setting = setting = Setting(
-            function, compiler, strict, self.takes_out, stabilize, self.has_plain_form, {}
+            function, devices.OnHost(target), strict, self.takes_out, stabilize, self.has_plain_form, {}
         )
         may_skip = self.has_plain_form and not strict and target != "cuda"
         plain = functools.partial(call_plainly, function, takes_out=self.takes_out) if may_skip else None
@@ -62,8 +61,10 @@ class Fused(Inlined, Generic[Result]):
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Plan:
         """Run the function on copies of the arguments, and report its kernels and breaks. The plan prints well."""
-        outcome = trace_call(self._setting._replace(strict=False), *rehearsal_copy(args, kwargs))
-        return describe(getattr(self, "__qualname__", repr(self.__wrapped__)), outcome, self._target)
+        copies = rehearsal_copy(self._setting.home, args, kwargs)
+        with transfers.logged() as moved:
+            outcome = trace_call(self._setting._replace(strict=False), *copies)
+        return describe(getattr(self, "__qualname__", repr(self.__wrapped__)), outcome, moved)
 
     def as_ufunc(self, dtypes: Sequence[DTypeLike | tuple[DTypeLike, ...]] = ("float32", "float64")) -> np.ufunc:
         """A NumPy ufunc, made by Numba's `@vectorize`, for an elementwise function with one result.
@@ -123,9 +124,10 @@ def fuse(
 def fuse(function: Any = None, /, *, target: TargetName = "auto", strict: bool = False, stabilize: bool = True) -> Any:
     """Compile a NumPy function into fused kernels. The result does what the function does, and also takes `out=`.
 
-    `target` is "cpu" for threaded SIMD loops, which "auto" picks, or "vectorize" for Numba ufuncs. With `strict`, a
-    step that cannot be fused raises FusionError instead of running in NumPy. `stabilize` allows the rewrites of a
-    few formulas that overflow, such as `log(1 + exp(x))`, into stable forms.
+    `target` is "cpu" for threaded SIMD loops, "vectorize" for Numba ufuncs, or "cuda". "auto" is "cuda" for device
+    arrays and "cpu" otherwise. With `strict`, a step that cannot be fused raises FusionError instead of running in
+    NumPy. `stabilize` allows the rewrites of a few formulas that overflow, such as `log(1 + exp(x))`, into stable
+    forms.
     """
     if function is None:
         targets.find(target)

@@ -20,6 +20,7 @@ from fuseops.scalar.value import DType
 from fuseops.trace import trees
 from fuseops.trace.budget import Budget
 from fuseops.trace.entry import Setting
+from fuseops.trace.home import Home
 from fuseops.trace.proxies import Lazy
 
 _SHAPE = (2,)
@@ -59,7 +60,7 @@ def _moves_elements(graph: Graph) -> bool:
 
 
 def _body(setting: Setting, dtypes: tuple[DType, ...]) -> Composite:
-    tracer = setting._replace(compiler=_refuse, strict=True).new_tracer(Budget())
+    tracer = setting._replace(home=Home(_refuse), strict=True).new_tracer(Budget())
     try:
         args = [tracer.wrap(np.ones(_SHAPE, dtype)) for dtype in dtypes]
         result = tracer.call(tracer.wrap(setting.function), tuple(args))

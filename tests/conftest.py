@@ -8,6 +8,8 @@ from fuseops.cuda import runtime
 
 pytest.register_assert_rewrite("support")
 
+from device_support import cupy, torch, upload  # noqa: E402, F401
+
 
 @pytest.fixture
 def traces(monkeypatch):

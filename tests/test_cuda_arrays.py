@@ -1,76 +1,23 @@
 """Device arrays, streams, transfers and errors.
 
-With no GPU, each library's arrays live in host memory and the emulator runs the kernels on them. CuPy cannot work so,
-and is tested only with FUSEOPS_TEST_GPU=1.
+With no GPU, each library's arrays live in host memory and the emulator runs the kernels on them.
 """
 
 import contextlib
 import copy
-import ctypes
 import os
-import types
 
 import numpy as np
 import pytest
 from cuda_support import axpy, compile_program, f4, program_of, softmax
+from device_support import REAL_GPU, download, needs_numba_cuda, tensor
 from support import agrees, run_python, same, values
 
 import fuseops
 from fuseops import FusionError, cuda
-from fuseops.cuda import jit, libraries, runtime
+from fuseops.cuda import libraries, runtime
 from fuseops.cuda.libraries import library_of
 from fuseops.graph.layout import Layout
-
-REAL_GPU = os.environ.get("FUSEOPS_TEST_GPU") == "1"
-needs_numba_cuda = pytest.mark.skipif(not jit.is_installed(), reason="needs numba-cuda, from the cu12 or cu13 extra")
-
-
-def numba_on_the_host(monkeypatch):
-    """Numba's real device arrays, over a driver that allocates and copies in host memory."""
-    jit.numba_cuda()
-    from numba.cuda.cudadrv import devices, driver
-
-    def allocate(size):
-        memory = np.empty(size, np.uint8)
-        return driver.MemoryPointer(context, ctypes.c_void_p(memory.ctypes.data), size, owner=memory)
-
-    context = types.SimpleNamespace(device=types.SimpleNamespace(id=0), memalloc=allocate)
-    move = lambda to, source, size: ctypes.memmove(int(to), int(source), size)
-    monkeypatch.setattr(devices, "get_context", lambda: context)
-    monkeypatch.setattr(devices._runtime, "ensure_context", contextlib.nullcontext)
-    monkeypatch.setattr(driver, "driver", types.SimpleNamespace(cuMemcpyHtoD=move, cuMemcpyDtoH=move))
-    monkeypatch.setattr(runtime, "find", lambda: runtime.EMULATOR._replace(library=libraries.Numba()))
-
-
-@pytest.fixture
-def torch(cuda_runtime, monkeypatch):
-    module = pytest.importorskip("torch")
-    if not REAL_GPU:
-        monkeypatch.setattr(libraries.Torch, "device", lambda self, array: 0)
-        monkeypatch.setattr(libraries.Torch, "stream", lambda self, array: 0)
-    return module
-
-
-def tensor(torch, host):
-    return torch.tensor(host, device="cuda" if REAL_GPU else "cpu")
-
-
-@pytest.fixture(params=["simulator", pytest.param("numba", marks=needs_numba_cuda), "torch", "cupy"])
-def upload(request, cuda_runtime, monkeypatch):
-    """A function from a dense NumPy array to one library's device array."""
-    if request.param == ("simulator" if REAL_GPU else "cupy"):
-        pytest.skip("the simulator's arrays are not on a GPU" if REAL_GPU else "CuPy needs a GPU")
-    if request.param == "numba" and not REAL_GPU:
-        numba_on_the_host(monkeypatch)
-    if request.param in ("simulator", "numba"):
-        return cuda.to_device
-    is_torch = request.param == "torch"
-    beside = tensor(request.getfixturevalue("torch"), 0) if is_torch else pytest.importorskip("cupy").zeros(1)
-    return lambda host: library_of(beside).from_host(host, beside)
-
-
-def download(array):
-    return library_of(array).to_host(array)
 
 
 def launcher(function, *args, **kwargs):

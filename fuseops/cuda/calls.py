@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fuseops.cuda import transfers
 from fuseops.cuda.frame import Frame
 from fuseops.errors import FusionError
 from fuseops.fusion.kernel import Access
@@ -30,6 +31,7 @@ def _operand(frame: Frame, access: Access) -> Any:
     (library, beside, _, _), index = frame.site, access.slot
     value = frame.inputs[index] if index < len(frame.inputs) else frame.on_device(index, needed=False)
     if frame.slots[index].is_number:
+        transfers.note("device", access.dtype, (), access.dtype.itemsize)
         return library.from_host(np.array(value, access.dtype), beside)
     if type(value) is not np.ndarray:
         return library.window(value, access.window)
@@ -41,7 +43,9 @@ def _on_device(function: routines.Library, frame: Frame, *operands: Any) -> bool
     library, (first, *others), result = frame.site.library, operands, operands[-1]
     match function:
         case routines.Library.CHECK:
-            return not library.to_host(first).any()
+            faults = library.to_host(first)
+            transfers.note("host", faults.dtype, faults.shape, faults.nbytes)
+            return not faults.any()
         case routines.Library.DOT if others[0].ndim > 2:
             raise FusionError("np.dot of device arrays takes a second operand of at most two axes: use np.matmul")
         case routines.Library.MATMUL | routines.Library.DOT:

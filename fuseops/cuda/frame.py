@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fuseops.cuda import transfers
 from fuseops.cuda.libraries import Library
 from fuseops.fusion.program import Slot
 from fuseops.graph.layout import Layout
@@ -47,6 +48,7 @@ class Frame:
                 raw = Layout((max(1, high - low),), (1,))
                 if needed and index in self.host and layout.size:
                     array = library.from_host(raw.at(self.host[index].ctypes.data + low, _BYTE), beside)
+                    transfers.note("device", dtype, layout.shape, raw.size)
                 else:
                     array = library.empty(_BYTE, raw, beside)
             self.device[index], self.words[index] = array, library.address(array) - low
@@ -57,6 +59,8 @@ class Frame:
         if index not in self.host:
             dtype, layout, _ = self.slots[index]
             raw = self.site.library.to_host(self.device[index]) if index in self.device else None
+            if raw is not None:
+                transfers.note("host", dtype, layout.shape, raw.nbytes)
             array = np.ndarray(layout.shape, dtype, raw, -layout.span(dtype.itemsize)[0], layout.strides)
             if index < len(self.inputs):
                 self.inputs[index][...], array = array, self.inputs[index]

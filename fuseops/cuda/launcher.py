@@ -42,7 +42,8 @@ class _Launcher:
         self._spans = [slot.layout.span(slot.dtype.itemsize) for slot in program.inputs]
         self._schedule = functools.lru_cache(SCHEDULES)(self._new_schedule)
 
-    def __call__(self, *inputs: Any) -> tuple[Any, ...] | None:
+    def __call__(self, *inputs: Any, beside: Any = None) -> tuple[Any, ...] | None:
+        """For a program that takes no arrays, `beside` is a device array that says where its results go."""
         slots, written = self._program.inputs, self._program.written
         if len(inputs) != len(slots):
             return None
@@ -72,6 +73,8 @@ class _Launcher:
             return None
         if site and self._written_operands.intersection(hosts):
             raise FusionError(f"{site.library.name} cannot work on a NumPy array that is written: move it to the GPU")
+        if library := library_of(beside):
+            site = Site(library, beside, library.device(beside), library.stream(beside))
         site = site or Site(self._runtime.library, None, self._runtime.current_device(), None)
         with self._runtime.use_device(site.device):
             everything, stretches = self._schedule(tuple(residues), site.device, site.stream or 0)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fuseops.cuda import jit
+from fuseops.cuda import counterparts, jit
 from fuseops.errors import FusionError
 from fuseops.graph.layout import Layout, Shape
 from fuseops.scalar.value import DType
@@ -57,6 +57,24 @@ class Library(ABC):
 
     def address(self, array: Any) -> int:
         return self.describe(array).address
+
+    def device(self, array: Any) -> int:
+        return self.describe(array).device
+
+    def is_on_gpu(self, array: Any) -> bool:
+        return True
+
+    def anchor(self, array: Any) -> Any:
+        """A tiny array to keep as `beside`, for work on this array's device and on no particular stream."""
+        return self.empty(np.dtype(np.uint8), Layout((1,), (1,)), array)
+
+    def copy_to(self, target: Any, source: Any) -> None:
+        """Both are flat and dense."""
+        target[...] = source
+
+    def counterpart(self, name: str) -> counterparts.Function | None:
+        """What the library has for an operator, or for a function of NumPy or SciPy."""
+        return None
 
     @abstractmethod
     def matmul(self, a: Any, b: Any, out: Any) -> None: ...
@@ -119,6 +137,9 @@ class CuPy(Library):
     def add_at(self, array: Any, index: tuple[Any, ...], value: Any) -> None:
         self._cupy.add.at(array, index, value)
 
+    def counterpart(self, name: str) -> counterparts.Function | None:
+        return counterparts.of_cupy(name)
+
 
 class Torch(Library):
     name = "PyTorch"
@@ -132,8 +153,11 @@ class Torch(Library):
         recorded = array.requires_grad and self._torch.is_grad_enabled()
         return Description(array.data_ptr(), dtype, tuple(array.shape), strides, self.device(array), recorded)
 
+    def is_on_gpu(self, array: Any) -> bool:
+        return array.is_cuda
+
     def device(self, array: Any) -> int:
-        if not array.is_cuda:
+        if not self.is_on_gpu(array):
             raise FusionError(f"a PyTorch tensor is on {array.device}, not on a GPU: move it there with .cuda()")
         return array.get_device()
 
@@ -167,14 +191,15 @@ class Torch(Library):
         out.copy_(a.to(out.dtype) @ b.to(out.dtype))
 
     def solve(self, a: Any, b: Any, out: Any) -> bool:
-        if b.ndim > 1:  # with an axis fewer than `a`, PyTorch could take it for a stack of vectors
-            b = b[(None,) * (a.ndim - b.ndim)]
-        solution, faults = self._torch.linalg.solve_ex(a.to(out.dtype), b.to(out.dtype))
+        solution, faults = self._torch.linalg.solve_ex(*counterparts.as_systems(a, b, out.dtype))
         out.copy_(solution)
         return not faults.any()
 
     def add_at(self, array: Any, index: tuple[Any, ...], value: Any) -> None:
         array.index_put_(index, value, accumulate=True)
+
+    def counterpart(self, name: str) -> counterparts.Function | None:
+        return counterparts.of_torch(self._torch, name)
 
     def note_write(self, array: Any) -> None:
         """Otherwise a backward pass that had saved the tensor would use the new contents in silence."""
@@ -230,6 +255,12 @@ class Numba(Library):
             array.stream.synchronize()
         return host
 
+    def anchor(self, array: Any) -> Any:
+        return super().anchor(None)
+
+    def copy_to(self, target: Any, source: Any) -> None:
+        target.copy_to_device(source, stream=target.stream)
+
     def matmul(self, a: Any, b: Any, out: Any) -> None:
         raise _lacks("a matrix product")
 
@@ -269,6 +300,9 @@ class Simulated(Numba):
     def to_host(self, array: Any) -> NDArray[Any]:
         return array._ary.copy("K")
 
+    def copy_to(self, target: Any, source: Any) -> None:
+        target._ary[...] = source._ary
+
 
 _ADAPTERS: dict[tuple[str, str], type[Library]] = {
     ("cupy", "ndarray"): CuPy,
@@ -284,7 +318,12 @@ def library_of(value: object) -> Library | None:
     return _adapter(kind)
 
 
-@functools.cache
+@functools.lru_cache(maxsize=1024)
 def _adapter(kind: type) -> Library | None:
-    names = ((base.__module__.partition(".")[0], base.__name__) for base in kind.__mro__)
-    return next((_ADAPTERS[name]() for name in names if name in _ADAPTERS), None)
+    names = ((str(base.__module__).partition(".")[0], base.__name__) for base in kind.__mro__)
+    return next((_instance(_ADAPTERS[name]) for name in names if name in _ADAPTERS), None)
+
+
+@functools.cache
+def _instance(adapter: type[Library]) -> Library:
+    return adapter()

@@ -14,8 +14,9 @@ from fuseops.fused import Fused
 from fuseops.gradients import parameters
 from fuseops.gradients.reverse import backward
 from fuseops.graph.node import Form, Node
-from fuseops.trace import tape, trees
+from fuseops.trace import moves, tape, trees
 from fuseops.trace.calls import Inlined, inlined_as
+from fuseops.trace.home import Home
 from fuseops.trace.proxies import Function
 from fuseops.trace.tracer import Tracer
 from fuseops.trace.twins.registry import settled
@@ -60,18 +61,19 @@ def _forward(
         tracer.tape.end()
         raise
     tracer.tape.end_forward(leaves)
-    return result, _Pullback(tracer.tape.history, leaves, inputs, result)
+    return result, _Pullback(tracer.home, tracer.tape.history, leaves, inputs, result)
 
 
 class _Pullback(_Step):
     """Takes a cotangent in the form of the result, and gives one for each argument."""
 
-    def __init__(self, history: tape.History, leaves: list[Node], inputs: Any, result: Any) -> None:
-        self._history, self._leaves, self._inputs = history, leaves, inputs
+    def __init__(self, home: Home, history: tape.History, leaves: list[Node], inputs: Any, result: Any) -> None:
+        self._home, self._history, self._leaves, self._inputs = home, history, leaves, inputs
         self._outputs, self._outline = parameters.nodes_of(result), parameters.outline(result)
 
     def traced(self, tracer: Tracer, proxy: Any, /, *args: Any, **kwargs: Any) -> Any:
         tracer.rule_out("it calls the pullback of an earlier call")
+        moves.move(tracer, self._home)
         return self.pull(tracer, *args, **kwargs)
 
     def pull(self, tracer: Tracer, cotangent: Any) -> Any:
@@ -88,7 +90,7 @@ class _Pullback(_Step):
                 stack += [*node.args, *tape.sources(node, self._history)]
         for node in seen:
             if node.form is Form.ARRAY:
-                node.detail = tape.same_layout(node.detail[0]), ""
+                node.detail = self._home.copy(node.detail[0]), ""
 
 
 def _differentiate(tracer: Tracer, function: Any, argnums: Any, with_value: bool, /, *args: Any, **kwargs: Any) -> Any:
@@ -101,11 +103,7 @@ def _differentiate(tracer: Tracer, function: Any, argnums: Any, with_value: bool
     value, pullback = _forward(tracer, function, args, kwargs, positions)
     try:
         sample = trees.sample(value)
-        if (
-            not isinstance(sample, float | np.floating | np.ndarray)
-            or np.ndim(sample)
-            or not parameters.is_real(sample)
-        ):
+        if not isinstance(sample, float | np.generic | np.ndarray) or np.ndim(sample) or not parameters.is_real(sample):
             raise TypeError(f"a gradient needs a result that is one real float, not {parameters.describe(sample)}")
         gradients = pullback.pull(tracer, True)
     finally:

@@ -10,6 +10,7 @@ import numpy as np
 
 from fuseops.graph import build
 from fuseops.graph.node import POINT, Marker, Node
+from fuseops.scalar.half import is_float, is_half
 from fuseops.scalar.op import DTYPES
 from fuseops.trace import elementwise, trees
 from fuseops.trace.proxies import Lazy, Selected, Watched
@@ -30,7 +31,7 @@ class _Leaf:
 
 def is_real(value: Any) -> bool:
     dtype = np.result_type(value).newbyteorder("=")
-    return dtype.kind == "f" and dtype in DTYPES
+    return is_half(dtype) or (is_float(dtype) and dtype in DTYPES)
 
 
 def describe(value: Any) -> str:
@@ -70,7 +71,7 @@ def leaves_of(tracer: Tracer, argument: Any, position: int) -> Any:
         if value is None:
             return None
         sample = trees.sample(value)
-        is_array = type(sample) is np.ndarray or isinstance(sample, float | np.floating)
+        is_array = type(sample) is np.ndarray or isinstance(sample, float | np.generic)
         if not is_array or not is_real(sample):
             raise TypeError(
                 f"a gradient is taken in floats and arrays of them, but argument {position} has {describe(sample)}"
@@ -107,7 +108,7 @@ def cotangents(tracer: Tracer, form: Any, given: Any) -> list[Any]:
 
     found: list[Node | None] = []
     for leaf, value in pairs(form, given):
-        if leaf.dtype.kind != "f":
+        if not is_float(leaf.dtype):
             found.append(None)
             continue
         value = elementwise.operand(tracer, value)

@@ -10,6 +10,7 @@ import numpy as np
 
 from fuseops.graph.layout import Layout, Shape, result_order
 from fuseops.graph.node import POINT, Fold, Form, Marker, Node
+from fuseops.scalar.half import is_float
 from fuseops.scalar.memory import EMPTY
 from fuseops.scalar.op import Constant, ScalarOp
 from fuseops.scalar.reduction import SUM, Position, Reduction
@@ -39,7 +40,7 @@ def cast(node: Node, dtype: DType) -> Node:
 
 def apply(op: ScalarOp, args: Sequence[Node], dtype: DType, layout: Layout) -> Node:
     """`op` on operands that have its dtypes and broadcast to `layout`, which is dense."""
-    if op is OPS["power"] and dtype.kind == "f" and args[1].form is Form.CONSTANT:
+    if op is OPS["power"] and is_float(dtype) and args[1].form is Form.CONSTANT:
         exact = EXACT_POWERS.get(args[1].detail.number)
         op, args = (exact, args[:1]) if exact else (op, args)
     if op is not CAST and all(arg.form is Form.CONSTANT for arg in args):

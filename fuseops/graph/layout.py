@@ -99,7 +99,8 @@ class Layout(NamedTuple):
     def at(self, address: int, dtype: np.dtype[Any]) -> NDArray[Any]:
         """An array with this layout on memory that the caller keeps alive."""
         interface = {"shape": self.shape, "strides": self.strides, "typestr": dtype.str, "version": 3}
-        return np.asarray(SimpleNamespace(__array_interface__=interface | {"data": (address + self.offset, False)}))
+        array = np.asarray(SimpleNamespace(__array_interface__=interface | {"data": (address + self.offset, False)}))
+        return array.view(dtype) if dtype.isbuiltin == 2 else array  # bfloat16 has no type string of its own
 
 
 def merged(layouts: Sequence[Layout]) -> list[Layout]:

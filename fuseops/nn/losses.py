@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from fuseops.nn.operands import Array, axes_of, like, operation, plain, real
 from fuseops.nn.rows import Row, logits, probabilities, sweep
+from fuseops.scalar.half import is_float
 from fuseops.scalar.slopes import TIMES
 from fuseops.scalar.special import EXPIT, LOG1P_EXP
 from fuseops.trace.primitives import forbid, positions, with_gradient
@@ -88,7 +89,7 @@ def softmax_cross_entropy(
         raise ValueError(f"reduction must be one of {', '.join(_REDUCTIONS)}, not {reduction!r}")
     z, (axis,) = logits(x, operator.index(axis), bias)
     targets, row, counted = plain("labels", labels), sweep(z, (axis,)), None
-    if targets.dtype.kind != "f":
+    if not is_float(targets.dtype):
         counted = None if ignore_index is None else targets != operator.index(ignore_index)
         loss = _nll(row, axis, _is_label(z, axis, targets, counted))
         loss = loss if counted is None else np.where(counted, loss, 0)[()]

@@ -10,6 +10,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import ArrayLike, NDArray
 
 from fuseops.fused import Fused, fuse
+from fuseops.scalar.half import is_float
 
 Array: TypeAlias = NDArray[Any]
 Axes: TypeAlias = int | tuple[int, ...]
@@ -33,21 +34,21 @@ def real(name: str, x: ArrayLike, beside: Array | None = None) -> Array:
     Integers and lists that go `beside` another array take its dtype instead, so that they do not widen the result.
     """
     array = plain(name, x)
-    if array.dtype.kind not in "biuf":
+    if array.dtype.kind not in "biu" and not is_float(array.dtype):
         raise TypeError(f"{name} must hold real numbers, not {array.dtype}")
     if beside is not None and not _floats(x):
         return array.astype(beside.dtype, copy=False)
-    return array.astype(np.promote_types(array.dtype, np.float32) if array.dtype.kind == "f" else float, copy=False)
+    return array.astype(np.promote_types(array.dtype, np.float32) if is_float(array.dtype) else float, copy=False)
 
 
 def like(result: Array, *inputs: Any) -> Array:
-    """The result in float16, if all the float arrays among the inputs are."""
-    sizes = {dtype.itemsize for dtype in _floats(*inputs)}
-    return result.astype(np.float16) if sizes == {2} else result
+    """The result in float16 or in bfloat16, if all the float arrays among the inputs are."""
+    dtypes = {dtype.newbyteorder("=") for dtype in _floats(*inputs)}
+    return result.astype(dtypes.pop()) if [dtype.itemsize for dtype in dtypes] == [2] else result
 
 
 def _floats(*inputs: Any) -> list[np.dtype[Any]]:
-    return [x.dtype for x in inputs if isinstance(getattr(x, "dtype", None), np.dtype) and x.dtype.kind == "f"]
+    return [x.dtype for x in inputs if isinstance(getattr(x, "dtype", None), np.dtype) and is_float(x.dtype)]
 
 
 def axes_of(x: Array, axis: Axes) -> tuple[int, ...]:

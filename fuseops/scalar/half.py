@@ -24,6 +24,11 @@ def is_half(dtype: np.dtype[Any]) -> bool:
     return dtype.itemsize == 2 and dtype.type.__name__ in ("float16", "bfloat16")
 
 
+def is_float(dtype: np.dtype[Any]) -> bool:
+    """The kind of bfloat16 is not "f"."""
+    return dtype.kind == "f" or is_half(dtype)
+
+
 def computed_in(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return FLOAT32 if is_half(dtype) else dtype
 

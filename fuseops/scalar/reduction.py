@@ -8,6 +8,7 @@ from typing import TypeAlias
 import numpy as np
 
 from fuseops.scalar.floating import frexp
+from fuseops.scalar.half import is_float
 from fuseops.scalar.op import ScalarOp
 from fuseops.scalar.table import UFUNCS
 from fuseops.scalar.value import DType, Value, select
@@ -122,11 +123,11 @@ def _choose(condition: Value, yes: State, no: State) -> State:
 
 
 def _lowest(dtype: DType) -> float:
-    return -np.inf if dtype.kind == "f" else 0 if dtype.kind == "b" else np.iinfo(dtype).min
+    return -np.inf if is_float(dtype) else 0 if dtype.kind == "b" else np.iinfo(dtype).min
 
 
 def _highest(dtype: DType) -> float:
-    return np.inf if dtype.kind == "f" else 1 if dtype.kind == "b" else np.iinfo(dtype).max
+    return np.inf if is_float(dtype) else 1 if dtype.kind == "b" else np.iinfo(dtype).max
 
 
 SUM = _Sum("sum", np.add, lambda dtype: 0)
@@ -141,8 +142,8 @@ REDUCTIONS: dict[np.ufunc, Reduction] = {
     np.multiply: PROD,
     np.maximum: MAX,
     np.minimum: MIN,
-    np.fmax: Reduction("nanmax", np.fmax, lambda dtype: np.nan if dtype.kind == "f" else _lowest(dtype)),
-    np.fmin: Reduction("nanmin", np.fmin, lambda dtype: np.nan if dtype.kind == "f" else _highest(dtype)),
+    np.fmax: Reduction("nanmax", np.fmax, lambda dtype: np.nan if is_float(dtype) else _lowest(dtype)),
+    np.fmin: Reduction("nanmin", np.fmin, lambda dtype: np.nan if is_float(dtype) else _highest(dtype)),
     np.logical_or: Reduction("any", np.logical_or, lambda dtype: 0),
     np.logical_and: Reduction("all", np.logical_and, lambda dtype: 1),
     np.logical_xor: Reduction("parity", np.logical_xor, lambda dtype: 0),

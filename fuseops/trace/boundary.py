@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fuseops.errors import FusionError
 from fuseops.trace import bytecode, host, kinds, trees
 from fuseops.trace.breaks import here
 from fuseops.trace.proxies import IN_PLACE, PROXIES, Function, Lazy, Number, Selected, Watched
@@ -52,16 +53,18 @@ def outside(
     if not step.is_repeatable:
         tracer.rule_out(reason)
 
-    call = _from_user_line()
-    source = _replayed(tracer, call, function, args, kwargs, step)
+    call, stand_in = _from_user_line(), tracer.home.stand_in(function)
+    source = _replayed(tracer, call, stand_in, args, kwargs, step)
     args, kwargs = release(tracer, (args, kwargs)) if tracer.direct else trees.substitute((args, kwargs), _value)
     crossing = tracer.tape.cross(step, here(reason)) if tracer.tape else None
     for lazy in step.lazies:
-        lazy.proxy_storage.keep_geometry()
+        lazy.proxy_storage.keep_geometry(tracer.home)
     tracer.passive = True
     try:
-        result = call(function, args, kwargs)
-    except Exception:
+        result = call(stand_in, args, kwargs)
+    except Exception as error:
+        if type(error) is FusionError and stand_in is not function:
+            tracer.fail(f"{reason}, and {error}")
         tracer.pure &= not step.may_write_unseen
         raise
     finally:
@@ -142,8 +145,8 @@ def _is_frozen(value: Any) -> bool:
 
 
 def _is_as_traced(lazy: Lazy) -> bool:
-    array = lazy.proxy_real()
-    return array.shape == lazy.proxy_layout.shape and array.dtype == lazy.proxy_storage.node.dtype
+    dtype, layout = lazy.proxy_tracer.home.describe(lazy.proxy_real())
+    return layout.shape == lazy.proxy_layout.shape and dtype == lazy.proxy_storage.node.dtype
 
 
 def _apply(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -37,11 +37,13 @@ class Budget:
 
     def review(self, tracer: Tracer) -> None:
         """Give up, or compute what is pending, if it is time to."""
+        if tracer.home.on_gpu:  # NumPy cannot take over, so all operations count as large ones
+            self._small, self._modest, self._large = 0, 0, self._large + self._modest
         if self._small > self._small_limit + self._large:
             tracer.give_up(f"there are more than {self._small_limit:.0f} operations on small arrays")
         elif self._modest > MAX_OPERATIONS + self._large:
             tracer.give_up(f"there are more than {MAX_OPERATIONS} operations")
-        elif len(tracer.breaks) >= MAX_BREAKS + self._large:
+        elif len(tracer.breaks) >= MAX_BREAKS + self._large and not tracer.home.on_gpu:
             tracer.give_up(f"there are {MAX_BREAKS} breaks")
         elif self._large > self._flushed + MAX_PENDING:
             self._flushed = self._large

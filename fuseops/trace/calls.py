@@ -126,6 +126,8 @@ def _record(tracer: Tracer, function: Any, twin: Function, args: tuple[Any, ...]
     except Unfused as why:
         detail, allowed = str(why), isinstance(why, Allowed)
     except ARGUMENT_ERRORS as error:
+        if error is tracer.verdict:
+            raise
         fault = type(error)
     if function in CREATORS and host.is_data((args, kwargs)):
         return host.evaluate(tracer, function, args, kwargs)

@@ -11,6 +11,7 @@ from fuseops.graph import build
 from fuseops.graph.layout import Layout
 from fuseops.graph.node import POINT, Form, Node
 from fuseops.scalar import math
+from fuseops.scalar.half import computed_in, is_half
 from fuseops.scalar.op import DTYPES, Kind, ScalarOp, kind_of, ufunc_signature
 from fuseops.scalar.table import CAST, OPS
 from fuseops.scalar.value import DType
@@ -38,13 +39,15 @@ class Allowed(Unfused):
 def refuse_checked(tracer: Tracer) -> None:
     """NumPy's loops give no gradient, so under `grad` there are no checks."""
     if errstate.is_checked() and not tracer.tape:
+        if tracer.home.is_device:
+            tracer.fail("np.errstate asks for floating-point checks, which a GPU does not make")
         raise Allowed("np.errstate asks for NumPy's floating-point checks")
 
 
 def supported(dtype: DType) -> DType:
     """The dtype in which a kernel holds such values."""
     native = dtype if dtype.isnative else dtype.newbyteorder("=")
-    if native not in DTYPES:
+    if native not in DTYPES and not is_half(native):
         raise Unfused(f"kernels do not compute in {dtype}")
     return native
 
@@ -58,6 +61,8 @@ def operand(tracer: Tracer, value: Any) -> Any:
             return operand(tracer, tracer.wrap(value.proxy_real()))
         return value
     if kind is Number or kind in kinds.NUMBERS or kind in (bool, np.bool_):
+        return value
+    if issubclass(kind, np.generic) and is_half(value.dtype):
         return value
     if kind is np.ndarray:  # made inside the function, which could still write to it
         return operand(tracer, tracer.constant_array(value.copy("K")))
@@ -73,6 +78,8 @@ def holds_arrays(value: Any) -> bool:
     items = value.proxy_value if type(value) is Watched else value
     if type(items) not in (list, tuple):
         return False
+    if items and items is not value and value.proxy_tracer.home.of(items[0]):
+        return True
     return any(type(item) in (Lazy, np.ndarray) or (item is not items and holds_arrays(item)) for item in items)
 
 
@@ -165,7 +172,7 @@ def _has_own_form(exponent: float) -> bool:
 
 def _exponent(tracer: Tracer, value: Any, dtype: DType, result: Layout) -> Node | None:
     """A constant, for an exponent that has a faster form. It also sees to it that an integer one is not negative."""
-    is_float = dtype.kind == "f"
+    is_float = computed_in(dtype).kind == "f"
     if type(value) is Lazy:
         if not is_float and value.dtype.kind == "i" and result.size:
             forbid_any(tracer, value < False, lambda: np.power(1, -1))

@@ -14,11 +14,11 @@ import numpy as np
 
 from fuseops.errors import FusionError
 from fuseops.fusion.program import Program
-from fuseops.trace import boundary, bytecode, errstate, host, kinds, out, trees
+from fuseops.trace import boundary, bytecode, errstate, host, kinds, moves, out, trees
 from fuseops.trace.breaks import Break
 from fuseops.trace.budget import Budget
 from fuseops.trace.foreign import Foreign, Retrace
-from fuseops.trace.pending import Compiler
+from fuseops.trace.home import Home
 from fuseops.trace.proxies import PROXIES, Function, Selected
 from fuseops.trace.recorder import Entry
 from fuseops.trace.tracer import Restart, Tracer
@@ -34,25 +34,26 @@ class Outcome:
     obstacle: str | None
     """Why there is no replay."""
     rewrites: list[str]
+    home: Home
 
 
 class Setting(NamedTuple):
     """What all the traces of one function have in common."""
 
     function: Function
-    compiler: Compiler
+    home: Home
     strict: bool
     takes_out: bool
     """Whether the `out` keyword is ours, and receives the result."""
     stabilize: bool
     has_plain_form: bool
-    """A gradient has none. In its place runs a trace that takes each step's exception as it comes."""
+    """A gradient has none. For it, as on a GPU, a second trace takes each step's exception as it comes."""
     opaque: dict[types.CodeType, str]
     """The installed functions that have turned out not to be worth tracing, and why."""
 
     def new_tracer(self, budget: Budget) -> Tracer:
         module = getattr(inspect.unwrap(self.function), "__module__", None) or type(self.function).__module__
-        tracer = Tracer(self.compiler, self.strict, Foreign(module.partition(".")[0], self.opaque), budget)
+        tracer = Tracer(self.home, self.strict, Foreign(module.partition(".")[0], self.opaque), budget)
         tracer.stabilize = self.stabilize
         return tracer
 
@@ -74,7 +75,7 @@ def trace_call(setting: Setting, args: tuple[Any, ...], kwargs: dict[str, Any], 
             tracer.pending.undo()
         else:
             _wind_up(tracer, failure)
-        if not tracer.pure or type(failure) is FusionError:
+        if not tracer.pure or type(failure) is FusionError or isinstance(tracer.failure, Exception):
             if failure is error:
                 raise
             raise failure from None
@@ -84,8 +85,9 @@ def trace_call(setting: Setting, args: tuple[Any, ...], kwargs: dict[str, Any], 
     finally:
         tracer.close()
 
-    if again or not setting.has_plain_form:
-        return trace_call(setting, args, kwargs, patience if again else 0)
+    home = moves.home_among(tracer.home, (args, kwargs))
+    if again or home.on_gpu or not setting.has_plain_form:
+        return trace_call(setting._replace(home=home), args, kwargs, patience if again else 0)
     # Nothing has happened yet. If the fault is the function's, it now comes from NumPy, at the user's line.
     result = call_plainly(function, args, kwargs, setting.takes_out)
     code = getattr(inspect.unwrap(function), "__code__", None)
@@ -93,7 +95,7 @@ def trace_call(setting: Setting, args: tuple[Any, ...], kwargs: dict[str, Any], 
     whole, allowed = given_up or (Break(reason, *where), False)
     if setting.strict and not allowed:
         raise FusionError(f"{whole}. Without strict=True, the function runs as plain NumPy.")
-    return Outcome(result, [], [whole], tracer.pending.operations, None, whole.reason, [])
+    return Outcome(result, [], [whole], tracer.pending.operations, None, whole.reason, [], home)
 
 
 def _wind_up(tracer: Tracer, error: BaseException) -> None:
@@ -153,7 +155,7 @@ def _trace(
     tracer.commit()
     result = boundary.release(tracer, result)
     programs, operations = tracer.pending.programs, tracer.pending.operations
-    return Outcome(result, programs, tracer.breaks, operations, replay, obstacle, list(tracer.rewrites))
+    return Outcome(result, programs, tracer.breaks, operations, replay, obstacle, list(tracer.rewrites), tracer.home)
 
 
 def _may_hold_proxies(value: Any) -> bool:

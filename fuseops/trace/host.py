@@ -9,6 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from fuseops.trace import errstate, kinds, trees
+from fuseops.trace.home import element
 from fuseops.trace.proxies import BINARY, COMPARISONS, CONVERSIONS, ROUNDINGS, UNARY, Function, Lazy, Number, Watched
 from fuseops.trace.recorder import Source
 
@@ -50,13 +51,18 @@ def evaluate(tracer: Tracer, function: Function, args: tuple[Any, ...], kwargs: 
         return result
     if type(result) in trees.MUTABLE:  # such as `[0] * n`, which the function may go on to change
         return function(*trees.real(args), **trees.real(kwargs))
+    if is_constant and tracer.home.is_device and type(result) is np.ndarray:  # it crosses once, and not on each replay
+        return tracer.constant_array(result).copy("K")
     parts = [spell(tracer, arg) for arg in args] + ([f"**{spell(tracer, kwargs)}"] if kwargs else [])
     if isinstance(result, np.generic | np.ndarray):
         function = as_here(tracer, function)
     if function in _SYMBOLS and type(result) in kinds.NUMBERS:
         source = recorder.read(f" {_SYMBOLS[function]} ".join(parts))
         return Number(tracer, result, source) if source else result
-    return tracer.wrap(result, recorder.fresh(function, *parts), fresh=True)
+    source = recorder.fresh(function, *parts)
+    if tracer.home.is_device and (moved := tracer.home.adopt(result)) is not result:
+        result, source = moved, recorder.fresh(tracer.home.adopt, source)
+    return tracer.wrap(result, source, fresh=True)
 
 
 def as_here(tracer: Tracer, function: Function) -> Function:
@@ -81,9 +87,9 @@ def spell(tracer: Tracer, tree: Any) -> Source:
         return tree.proxy_source
     if kind is Lazy:
         source = tree.proxy_storage.source
-        for make_view in tree.proxy_views:
-            source = recorder.call(make_view, source)
-        return recorder.read(f"{source}[()]") if tree.proxy_is_scalar else source
+        for step in tracer.home.steps(tree.proxy_views, tree.proxy_layout, tree.proxy_is_scalar):
+            source = recorder.read(f"{source}[()]") if step is element else recorder.call(step, source)
+        return source
     if (children := trees.children(tree)) is None:
         if not kinds.is_inert(tree):
             recorder.rule_out(f"it returns a new {kind.__name__}")

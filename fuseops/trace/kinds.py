@@ -58,7 +58,9 @@ def is_constant(value: Any) -> bool:
 def is_value(value: Any) -> bool:
     """Whether a function may hold any object that equals this one."""
     kind = type(value)
-    return kind in _VALUES or (issubclass(kind, _VALUES) and package_of(kind) == "numpy")
+    if kind in _VALUES or not issubclass(kind, _VALUES):
+        return kind in _VALUES or (kind.__name__ == "bfloat16" and issubclass(kind, np.generic))
+    return package_of(kind) == "numpy" or issubclass(kind, np.dtype)
 
 
 def must_be_real(value: Any) -> bool:

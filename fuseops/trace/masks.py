@@ -74,7 +74,7 @@ def pick(tracer: Tracer, selected: Selected, allowed: bool = False) -> None:
         picked = args[0][boundary.outside(tracer, np.nonzero, args[1:], {}, reason, allowed)]
     else:
         picked = boundary.outside(tracer, operator.getitem, args, {}, reason, allowed)
-    storage = picked.proxy_storage if type(picked) is Lazy else Storage(origin_of(picked, ""))
+    storage = picked.proxy_storage if type(picked) is Lazy else Storage(origin_of(tracer.home, picked, ""))
     del selected.proxy_mask
     object.__dict__["__class__"].__set__(selected, Lazy)
     Lazy.__init__(selected, tracer, storage, storage.node.layout)
@@ -90,6 +90,8 @@ def apply(tracer: Tracer, function: Any, twin: Function | None, args: tuple[Any,
         elementwise.refuse_checked(tracer)
         return run_twin(tracer, functools.partial(_on_all_elements, function, twin), args, kwargs)
     except (Unfused, *ARGUMENT_ERRORS) as why:
+        if why is tracer.verdict:
+            raise
         allowed = isinstance(why, Allowed)
     for arg in (*args, *kwargs.values()):
         if type(arg) is Selected:

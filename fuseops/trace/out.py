@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import operator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fuseops.trace import boundary, writes
+from fuseops.trace import boundary, trees, writes
 from fuseops.trace.elementwise import Unfused
+from fuseops.trace.proxies import Lazy
 
 if TYPE_CHECKING:
     from fuseops.trace.tracer import Tracer
@@ -26,7 +28,12 @@ def call(tracer: Tracer, callee: Any, /, *args: Any, out: Any = None, **kwargs: 
             writes.fill_out(tracer, outs, results, "same_kind")
             return out
     results = tuple(value for value, _ in pairs)
-    boundary.outside(tracer, copy, (results, out), {}, "NumPy copies the result to out=", allowed=True)
+    if not tracer.home.is_device:
+        boundary.outside(tracer, copy, (results, out), {}, "NumPy copies the result to out=", allowed=True)
+        return out
+    _check(trees.sample(pairs))
+    for value, target in [(v.copy("K") if type(v) is Lazy else v, t) for v, t in pairs]:
+        tracer.call(operator.setitem, (target, ..., value))
     return out
 
 
@@ -40,7 +47,13 @@ def _pairs(result: Any, out: Any) -> list[tuple[Any, Any]]:
 
 def copy(result: Any, out: Any) -> Any:
     """Fill `out` as a ufunc would. Everything is checked first, and results may overlap it."""
-    pairs = _pairs(result, out)
+    _check(pairs := _pairs(result, out))
+    for value, target in [(np.array(v, subok=True) if len(pairs) > 1 else v, t) for v, t in pairs]:
+        target[...] = value
+    return out
+
+
+def _check(pairs: list[tuple[Any, Any]]) -> None:
     for value, target in pairs:
         if not isinstance(target, np.ndarray):
             raise TypeError(f"out= must be a NumPy array or a tuple of them, not {type(target).__name__}")
@@ -52,6 +65,3 @@ def copy(result: Any, out: Any) -> Any:
             raise TypeError(
                 f"a result of dtype {np.result_type(value)} cannot be stored in out= of dtype {target.dtype}"
             )
-    for value, target in [(np.array(v, subok=True) if len(pairs) > 1 else v, t) for v, t in pairs]:
-        target[...] = value
-    return out

@@ -3,31 +3,27 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from fuseops.fusion.planner import Request
-from fuseops.fusion.program import Launch, Program
+from fuseops.fusion.program import Program
 from fuseops.graph.node import Node, freeze
 from fuseops.trace.breaks import here
-from fuseops.trace.proxies import Storage, origin_of
+from fuseops.trace.proxies import Function, Storage, origin_of
 from fuseops.trace.recorder import Source
 
 if TYPE_CHECKING:
     from fuseops.trace.tracer import Tracer
-
-Compiler = Callable[[Request], tuple[Program, Launch]]
 
 MAX_SAVED_BYTES = 4 << 20
 """Arrays up to this size are copied before they are first written, so that the call can still start again."""
 
 
 class Pending:
-    def __init__(self, tracer: Tracer, compiler: Compiler) -> None:
-        self._tracer, self._compiler = tracer, compiler
+    def __init__(self, tracer: Tracer) -> None:
+        self._tracer = tracer
         self.programs: list[Program] = []
         self.operations = 0
         self.changed: weakref.WeakValueDictionary[int, Storage] = weakref.WeakValueDictionary()
@@ -50,15 +46,19 @@ class Pending:
     def has_writes(self) -> bool:
         return bool(self._written)
 
+    @property
+    def has_arrays(self) -> bool:
+        return bool(self._origins or self.programs)
+
     def storage_of(self, array: NDArray[Any], source: Source, fresh: bool) -> Storage:
         """The one storage of an array that exists."""
         if (storage := self._storages.get(id(array))) is not None:
             return storage
         if (origin := self._origins.get(id(array))) is None:
-            if any(np.may_share_memory(array, each.array) for each in self._written):
+            if any(self._tracer.home.overlap(array, each.array) for each in self._written):
                 self._tracer.rule_out("it writes to an array that overlaps another")
                 self.flush()
-            origin = origin_of(array, source)
+            origin = origin_of(self._tracer.home, array, source)
             self.inputs += [origin] * bool(source and not self._tracer.recorder.obstacle)
         return self._register(Storage(origin, fresh), origin)
 
@@ -69,7 +69,7 @@ class Pending:
 
     def renew(self, storage: Storage, array: NDArray[Any], source: Source, former: NDArray[Any] | None = None) -> None:
         """Note that an array now holds the storage's value. `former` has what the storage's own array held."""
-        old, origin = storage.origin, origin_of(array, source)
+        old, origin = storage.origin, origin_of(self._tracer.home, array, source)
         if old is not None:
             old.detail = former, ""
         self._tracer.tape.link(origin, storage.node)
@@ -84,7 +84,7 @@ class Pending:
         if storage.origin is None or storage in self._written:
             return False
         others = (origin.detail[0] for origin in self._origins.values() if origin is not storage.origin)
-        return any(np.may_share_memory(storage.array, other) for other in others)
+        return any(self._tracer.home.overlap(storage.array, other) for other in others)
 
     def change(self, storage: Storage, node: Node) -> Storage:
         self.operations += 1
@@ -102,13 +102,13 @@ class Pending:
         written = list(self._written)
         outputs = [*(storage.node for storage in new + written), *self.checks]
         graph, inputs = freeze(outputs, [*(storage.origin for storage in written if storage.origin), *self.inputs])
-        program, launch = self._compiler(Request(graph, len(new), len(written), tracer.any_size))
+        program, launch = self._guarded(tracer.home.compiler, Request(graph, len(new), len(written), tracer.any_size))
         self.programs.append(program)
 
         outside = [storage for storage in written if not storage.fresh]
         is_final = bool(outside) and (last or not all(map(self.save, outside)))
         before = tracer.tape.preserve(written)
-        arrays = launch(*(node.detail[0] for node in inputs))
+        arrays = self._guarded(launch, *(node.detail[0] for node in inputs))
         if arrays is None and self.checks:
             tracer.restart(
                 here("an index is out of bounds or a matrix is singular, and the function goes on"), allowed=True
@@ -132,17 +132,25 @@ class Pending:
         for done in (self.changed, self.checks, self._written, self.made):
             done.clear()
 
+    def _guarded(self, step: Function, *args: Any) -> Any:
+        """A fault of a GPU or of its compiler ends the call, since any way around it would be on the CPU."""
+        try:
+            return step(*args)
+        except Exception as error:
+            if self._tracer.home.on_gpu:
+                self._tracer.failure = error
+            raise
+
     def save(self, storage: Storage) -> bool:
         """Try to keep what an array holds, so that `undo` can put it back."""
         array, used = storage.array, sum(copy.nbytes for _, copy in self._saved.values())
         if id(array) not in self._saved and self._tracer.pure and used + array.nbytes <= MAX_SAVED_BYTES:
-            self._saved[id(array)] = array, array.copy("K")
+            self._saved[id(array)] = array, self._tracer.home.snapshot(array)
         return id(array) in self._saved
 
     def undo(self) -> None:
         for array, copy in reversed(self._saved.values()):
-            if array.flags.writeable:
-                array[...] = copy
+            self._tracer.home.restore(array, copy)
 
     def close(self) -> None:
         for held in (self.inputs, self.made, self._saved, self._written, self.checks):

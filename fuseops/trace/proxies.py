@@ -19,6 +19,7 @@ from fuseops.graph import build
 from fuseops.graph.layout import Layout
 from fuseops.graph.node import Form, Node
 from fuseops.trace import bytecode
+from fuseops.trace.home import Home
 from fuseops.trace.recorder import Source
 
 if TYPE_CHECKING:
@@ -122,8 +123,8 @@ class Number(Proxy):
         return np.array(self.proxy_real(), dtype)
 
 
-def origin_of(array: NDArray[Any], source: Source) -> Node:
-    return Node(Form.ARRAY, (array, source), (), array.dtype, Layout(array.shape, array.strides))
+def origin_of(home: Home, array: NDArray[Any], source: Source) -> Node:
+    return Node(Form.ARRAY, (array, source), (), *home.describe(array))
 
 
 class Storage:
@@ -139,9 +140,9 @@ class Storage:
         self.origin = node if node.form is Form.ARRAY else None
         self.window: Any = None
 
-    def keep_geometry(self) -> None:
+    def keep_geometry(self, home: Home) -> None:
         """Untraced code may change the array's shape, which the views that were taken before must not see."""
-        self.window = self.array.view() if self.window is None else self.window
+        self.window = home.alias(self.array) if self.window is None else self.window
 
     @property
     def array(self) -> Any:
@@ -171,7 +172,7 @@ class Lazy(Proxy):
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self.proxy_storage.node.dtype if self.proxy_array is None else self.proxy_array.dtype
+        return self.proxy_array.dtype if type(self.proxy_array) is np.ndarray else self.proxy_storage.node.dtype
 
     @property
     def proxy_node(self) -> Node:
@@ -184,9 +185,9 @@ class Lazy(Proxy):
         if self.proxy_array is None:
             window = self.proxy_storage.window
             array = self.proxy_storage.array if window is None or not self.proxy_views else window
-            for make_view in self.proxy_views:
-                array = make_view(array)
-            self.proxy_array = array[()] if self.proxy_is_scalar else array
+            for step in self.proxy_tracer.home.steps(self.proxy_views, self.proxy_layout, self.proxy_is_scalar):
+                array = step(array)
+            self.proxy_array = array
             self.proxy_tracer.arrays[id(self.proxy_array)] = self
         return self.proxy_array
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from fuseops.graph import build
 from fuseops.graph.node import Form, Node, is_same, unmarked
+from fuseops.scalar.half import is_float
 from fuseops.scalar.memory import GATHER
 from fuseops.scalar.reduction import MAX, SUM
 from fuseops.scalar.slopes import TIMES
@@ -37,7 +38,7 @@ def rewritten(tracer: Tracer, node: Node) -> Node:
     if name not in _LOGARITHMS or not node.layout.size:
         return node
     rules, argument = _Rules(tracer), node.args[-1]
-    if argument.is_cast and argument.args[0].dtype.kind == "f":
+    if argument.is_cast and is_float(argument.args[0].dtype):
         argument = argument.args[0]
     with tracer.own_work(), np.errstate(all="ignore"):
         result = rules.through_views(rules.log1p if "1p" in name else rules.log, argument)

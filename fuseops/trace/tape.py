@@ -13,7 +13,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fuseops.graph import build
-from fuseops.graph.layout import Layout
 from fuseops.graph.node import Form, Marker, Node
 from fuseops.trace import host, kinds, trees
 from fuseops.trace.breaks import Break
@@ -127,7 +126,7 @@ class Tape:
         """Copies of arrays that are about to be written."""
         if self and storages:
             self._tracer.rule_out("it writes to an array across a break, under a gradient")
-        return {storage: same_layout(storage.array) for storage in storages if self}
+        return {storage: self._tracer.home.copy(storage.array) for storage in storages if self}
 
     def note_array(self, lazy: Lazy) -> None:
         if self._leak and lazy.proxy_node not in self._known:
@@ -146,19 +145,19 @@ class Tape:
 
     def cross(self, step: Step, where: Break) -> Callable[[Any, Callable[[], Any]], Any]:
         """Call this before untraced code runs. It gives a function of the result, and of what wraps the result."""
-        tracer = self._tracer
+        tracer, home = self._tracer, self._tracer.home
         nodes = [lazy.proxy_node for lazy in step.lazies]
         opaque = Opaque(where, tuple(nodes)) if any(map(self._depends, nodes)) else None
         at_risk = tracer.pending.storages()
         if step.is_pure:
             given = [lazy.proxy_storage.array for lazy in step.lazies]
-            at_risk = [each for each in at_risk if any(np.may_share_memory(each.array, array) for array in given)]
-        before = {storage: same_layout(storage.array) for storage in at_risk if not step.is_quiet or step.is_pure}
+            at_risk = [each for each in at_risk if any(home.overlap(each.array, array) for array in given)]
+        before = {storage: home.copy(storage.array) for storage in at_risk if not step.is_quiet or step.is_pure}
         self._kept += step.lazies
 
         def crossed(result: Any, wrap: Callable[[], Any]) -> Any:
             for storage, former in before.items():
-                if former.tobytes() != storage.array.tobytes():
+                if home.fetch(former).tobytes() != home.fetch(storage.array).tobytes():
                     tracer.rule_out(where.reason)
                     old = storage.node
                     tracer.pending.renew(storage, storage.array, storage.source, former)
@@ -168,7 +167,7 @@ class Tape:
             parts = list(trees.walk(result))
             if any(type(part) in (float, complex) for part in parts):
                 tracer.fail(f"{where.reason}, and a Python number has no gradient: keep the value as an array")
-            is_open = any(type(part) not in (tuple, np.ndarray) and not kinds.is_inert(part) for part in parts)
+            is_open = not all(type(part) is tuple or home.holds(part) or kinds.is_inert(part) for part in parts)
             outer = opaque if is_open or not (step.is_pure or step.is_quiet) else self._leak
             self._leak = Opaque(where, (*nodes, *self._leak.inputs)) if self._leak else opaque
             try:
@@ -177,13 +176,3 @@ class Tape:
                 self._leak = outer and self._leak
 
         return crossed
-
-
-def same_layout(array: NDArray[Any]) -> NDArray[Any]:
-    """A copy with the same strides."""
-    if array.dtype.hasobject or not array.size:
-        return array
-    low, high = Layout(array.shape, array.strides).span(array.itemsize)
-    twin = np.ndarray(array.shape, array.dtype, np.empty(high - low, np.uint8), -low, array.strides)
-    twin[...] = array
-    return twin

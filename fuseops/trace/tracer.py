@@ -15,12 +15,13 @@ from numpy.typing import NDArray
 from fuseops.errors import FusionError
 from fuseops.graph.node import POINT, Form, Node
 from fuseops.graph.routines import Library, Routine
-from fuseops.trace import boundary, calls, errstate, kinds, masks, trees
+from fuseops.trace import boundary, calls, errstate, kinds, masks, moves, trees
 from fuseops.trace.breaks import Break, here
 from fuseops.trace.budget import Budget
 from fuseops.trace.foreign import Foreign
+from fuseops.trace.home import Home
 from fuseops.trace.loops import MAX_UNROLLED_ROUNDS, Loops
-from fuseops.trace.pending import Compiler, Pending
+from fuseops.trace.pending import Pending
 from fuseops.trace.proxies import PROXIES, Lazy, Number, Selected, Storage, Watched
 from fuseops.trace.recorder import Recorder, Source, is_fixed
 from fuseops.trace.scopes import Scopes
@@ -38,9 +39,9 @@ class Restart(BaseException):
 
 
 class Tracer:
-    def __init__(self, compiler: Compiler, strict: bool, foreign: Foreign, budget: Budget) -> None:
-        self.strict, self.foreign, self.budget = strict, foreign, budget
-        self.recorder, self.scopes, self.pending = Recorder(), Scopes(self), Pending(self, compiler)
+    def __init__(self, home: Home, strict: bool, foreign: Foreign, budget: Budget) -> None:
+        self.home, self.strict, self.foreign, self.budget = home, strict, foreign, budget
+        self.recorder, self.scopes, self.pending = Recorder(), Scopes(self), Pending(self)
         self.loops, self.tape = Loops(self.pending), Tape(self)
         self.stabilize, self.is_own_work = True, False
         self.rewrites: dict[str, None] = {}
@@ -49,6 +50,8 @@ class Tracer:
         self.breaks: list[Break] = []
         self.failure: BaseException | None = None
         """What ends the call, even if the function catches it."""
+        self.verdict: Exception | None = None
+        """NumPy's exception for a device array's values. The step is not left to a library that might not check."""
         self.pure = True
         """Nothing outside has been changed for good, so the call can still start again."""
         self.direct = False
@@ -82,13 +85,14 @@ class Tracer:
         if is_fixed(source) or kinds.is_ours(value):
             recorder.guard_identity(source, value)
             return self._wrap_fixed(value)
-        known = self.arrays.get(id(value)) if kind is np.ndarray else self._objects.get(id(value))
+        is_array = kind is np.ndarray or (kind not in kinds.NUMBERS and moves.meet(self, value))
+        known = self.arrays.get(id(value)) if is_array else self._objects.get(id(value))
         if known is not None and (kind not in kinds.NUMBERS or self.scopes.compares_identity):
             first = known.proxy_storage.source if type(known) is Lazy else known.proxy_source
             if first != source:
                 recorder.guard(f"{source} is {first}")
             return known
-        if kind is np.ndarray:
+        if is_array:
             return self._wrap_array(value, source, fresh)
         if kind in kinds.NUMBERS:
             recorder.guard_type(source, value)
@@ -129,6 +133,8 @@ class Tracer:
         return value if kinds.is_inert(value) else Watched(self, value, self.recorder.fixed(value))
 
     def _wrap_array(self, array: NDArray[Any], source: Source, fresh: bool) -> Lazy:
+        if self.home.on_gpu:
+            moves.admit(self, array, source)
         if (fresh or not source) and self.budget.holds_too_much(array):
             self.rule_out("it makes many large arrays")
             self.pending.flush()
@@ -141,7 +147,7 @@ class Tracer:
         return lazy
 
     def constant_array(self, array: NDArray[Any]) -> Lazy:
-        return self.wrap(array, self.recorder.constant(array))
+        return self.wrap(array := self.home.adopt(array), self.recorder.constant(array))
 
     def lazy(self, node: Node, scalar: bool = False) -> Lazy:
         """A new array, which holds the node's value."""
@@ -171,8 +177,12 @@ class Tracer:
         """No element of `fault` may be true. While the call can still start again, the kernel's answer is awaited."""
         if self.pure:
             self.pending.checks.append(Node(Form.CALL, Routine(Library.CHECK), (fault.proxy_node,), fault.dtype, POINT))
-        elif fault.proxy_real().any():
-            complain()
+        elif moves.fetched(self, fault).any():
+            try:
+                complain()
+            except Exception as error:
+                self.verdict = error if self.home.is_device else None
+                raise
 
     def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any] | None = None) -> Any:
         """Do what `function(*args, **kwargs)` does."""
@@ -218,6 +228,8 @@ class Tracer:
         self.foreign.refuse(self, reason)
         if self.tape:
             self.fail(f"{reason}, so the gradient would be lost")
+        if self.home.on_gpu:
+            self.fail(f"{reason}, so the call cannot stay on the GPU")
         self._note_break(f"{reason}, so NumPy does the {'whole call' if self.pure else 'rest'}")
         if self.pure:
             self.restart(self.breaks[-1])
@@ -259,7 +271,7 @@ class Tracer:
 
     def close(self) -> None:
         """Let go of the caller's objects. A proxy that escaped goes on forwarding to its value."""
-        self.direct, self.passive, self.failure = True, True, None
+        self.direct, self.passive, self.failure, self.verdict = True, True, None, None
         self.scopes, self.recorder = Scopes(self), Recorder()
         self.recorder.rule_out("the trace has ended")
         for held in (self._objects, self.parameters, self.shared):

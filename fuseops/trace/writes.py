@@ -10,9 +10,10 @@ import numpy as np
 from fuseops.graph import build
 from fuseops.graph.node import Form, Node
 from fuseops.graph.routines import Library, Routine
+from fuseops.scalar.half import is_float
 from fuseops.scalar.table import WHERE
 from fuseops.scalar.value import DType
-from fuseops.trace import elementwise, host, trees
+from fuseops.trace import elementwise, host, moves, trees
 from fuseops.trace.elementwise import Allowed, Unfused
 from fuseops.trace.proxies import Lazy, Number
 
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 def is_writeable(x: Lazy) -> bool:
     storage = x.proxy_storage
     window = functools.reduce(lambda real, view: view(real), x.proxy_views, storage.node.layout.phantom())
-    return window.flags.writeable and (storage.origin is None or storage.array.flags.writeable)
+    return window.flags.writeable and (storage.origin is None or x.proxy_tracer.home.is_writeable(storage.array))
 
 
 def claim(tracer: Tracer, target: Any) -> Lazy:
@@ -70,10 +71,10 @@ def check_scalar(tracer: Tracer, value: Any, dtype: DType) -> None:
         return
     if type(value) is not Lazy:
         return try_it(trees.sample(value))
-    whole: Any = np.trunc(value.astype(float)) if value.dtype.kind == "f" else value
+    whole: Any = np.trunc(value.astype(float)) if is_float(value.dtype) else value
     lows, highs = zip(_range(dtype), _range(whole.dtype), strict=True)
     low, high = max(lows), min(highs)
-    return tracer.forbid(~((whole >= low) & (whole <= high)), lambda: try_it(trees.real(value)))
+    return tracer.forbid(~((whole >= low) & (whole <= high)), lambda: try_it(moves.fetched(tracer, value)))
 
 
 def _range(dtype: DType) -> tuple[int, int]:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fuseops.scalar import special
+from fuseops.scalar.half import is_float
 from fuseops.trace import elementwise, trees
 from fuseops.trace.elementwise import Unfused
 from fuseops.trace.proxies import Function, Lazy
@@ -72,7 +73,7 @@ def _average(
             if weights.shape != (a.shape[axis],):
                 raise Unfused
             weights = weights.reshape([-1 if each == axis % a.ndim else 1 for each in range(a.ndim)])
-        dtype = np.result_type(a.dtype, weights.dtype, *[float] * (a.dtype.kind != "f"))
+        dtype = np.result_type(a.dtype, weights.dtype, *[float] * (not is_float(a.dtype)))
         total = weights.sum(axis, dtype, keepdims=keepdims)
         tracer.forbid(total == 0, lambda: np.average([1], weights=[0]))
         mean = np.multiply(a, weights, dtype=dtype).sum(axis, keepdims=keepdims) / total
@@ -95,7 +96,7 @@ def _row_function(
     name: str, tracer: Tracer, x: Any = None, axis: Any = None, *, a: Any = None, keepdims: bool = False
 ) -> Any:
     x = array(a if x is None and name == "logsumexp" else x)
-    if not x.size or not x.ndim or (keepdims and name != "logsumexp") or (x.dtype.kind != "f" and x.itemsize < 8):
+    if not x.size or not x.ndim or (keepdims and name != "logsumexp") or (not is_float(x.dtype) and x.itemsize < 8):
         raise Unfused
     elementwise.refuse_checked(tracer)
     ours = getattr(importlib.import_module("fuseops.nn"), name)  # which is itself made with `fuse`

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fuseops.trace import primitives, tape, trees
+from fuseops.trace import moves, primitives, tape, trees
 from fuseops.trace.elementwise import Unfused
 from fuseops.trace.proxies import Function, Lazy
 from fuseops.trace.twins.creation import counting
@@ -26,7 +26,7 @@ def _positions(tracer: Tracer, like: Lazy, axis: int, dtype: Any) -> Lazy:
 def _forbid(tracer: Tracer, faults: Any, complain: Function, *args: Any) -> None:
     if type(faults) is not Lazy:
         raise Unfused
-    tracer.forbid(faults, lambda: trees.real(complain)(*trees.real(args)))
+    tracer.forbid(faults, lambda: trees.real(complain)(*moves.fetched(tracer, args)))
 
 
 TWINS[primitives.held_constant] = tape.held_constant

@@ -13,7 +13,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from fuseops.graph import build
 from fuseops.graph.layout import Layout, result_order
-from fuseops.scalar.half import computed_in, is_half
+from fuseops.scalar.half import computed_in, is_float, is_half
 from fuseops.scalar.reduction import ARGMAX, ARGMIN, MANTISSA_PRODUCT, PROD, REDUCTIONS, SUM, Position, Reduction
 from fuseops.scalar.slopes import TIMES
 from fuseops.scalar.table import CAST
@@ -100,13 +100,14 @@ def _reduce(
         a = np.where(np.broadcast_to(where, a.shape), a.astype(dtype, copy=False), dtype.type(op.identity([dtype])[0]))
     if op is SUM and dtype.kind in "iu" and dtype.itemsize == 8 and _sum_fits_int32(a.dtype, _count(a, axes)):
         result = _fold(tracer, op, a, axes, _INT32, keepdims).astype(dtype)
-    elif op is PROD and dtype.kind == "f":
+    elif op is PROD and is_float(dtype):
         result = _product(tracer, _widened(a.astype(dtype, copy=False)), axes, keepdims)
     elif is_half(dtype):
         result = _fold(tracer, op, a.astype(dtype, copy=False), axes, computed_in(dtype), keepdims)
     else:
         result = _fold(tracer, op, a, axes, dtype, keepdims)
-    return _rounded(result if initial is None else ufunc(result, tracer.call(dtype.type, (initial,))), dtype)
+    result = result if initial is None else ufunc(result, tracer.call(computed_in(dtype).type, (initial,)))
+    return _rounded(result, dtype)
 
 
 def _product(tracer: Tracer, a: Any, axes: tuple[int, ...], keepdims: Any) -> Any:
@@ -181,7 +182,7 @@ def _position(op: Position, tracer: Tracer, a: Any, axis: Any = None, out: Any =
 
 
 def _nan_position(op: Position, tracer: Tracer, a: Any, axis: Any = None, **options: Any) -> Any:
-    if type(a) is Lazy and a.dtype.kind == "f" and a.size:
+    if type(a) is Lazy and is_float(a.dtype) and a.size:
         missing = np.isnan(a)
         tracer.forbid(missing.all(axis), lambda: np.nanargmax([np.nan]))
         a = np.where(missing, op.identity([a.dtype])[0], a)
@@ -194,7 +195,7 @@ for _op in (ARGMAX, ARGMIN):
 
 
 def _without_nan(a: Any, replacement: bool) -> Any:
-    if type(a) is not Lazy or a.dtype.kind != "f":
+    if type(a) is not Lazy or not is_float(a.dtype):
         return a
     a = a.astype(a.dtype.type)  # NumPy reduces a copy, whose memory order the result then has
     return np.where(np.isnan(a), replacement, a)
@@ -220,13 +221,13 @@ class _Sample:
     def __init__(self, tracer: Tracer, a: Any, axis: Any, dtype: Any, out: Any, where: Any, skips_nan: bool) -> None:
         self.axes = _axes(tracer, a, axis)
         self.dtype = np.dtype(
-            settled(tracer, dtype) if dtype is not None else a.dtype.type if a.dtype.kind == "f" else float
+            settled(tracer, dtype) if dtype is not None else a.dtype.type if is_float(a.dtype) else float
         )
-        if out is not None or self.dtype.kind != "f":
+        if out is not None or not is_float(self.dtype):
             raise Unfused
         if where is not True:
             where = np.broadcast_to(elementwise.operand(tracer, where), a.shape)
-        if skips_nan and a.dtype.kind == "f":
+        if skips_nan and is_float(a.dtype):
             a = a.astype(a.dtype.type)
             where = a == a if where is True else where & (a == a)
         self.values, self._where, self.is_masked = _widened(a), where, where is not True
@@ -276,7 +277,7 @@ def _spread(
     deviation = sample.values - (sample.sum(sample.values, True) / sample.count(True) if mean is None else mean)
     freedom: Any = sample.count(keepdims) - tracer.call(float, (ddof if correction is None else correction,))
     if sample.is_masked:
-        freedom = np.where(freedom > 0, freedom, np.nan if skips_nan and a.dtype.kind == "f" else 0)[()]
+        freedom = np.where(freedom > 0, freedom, np.nan if skips_nan and is_float(a.dtype) else 0)[()]
     elif freedom < 0:
         freedom = 0.0
     variance = sample.sum(deviation * deviation, keepdims) / freedom
@@ -291,7 +292,7 @@ for _name, _statistic in (("mean", _mean), ("var", _variance), ("std", _deviatio
 
 def _norm(tracer: Tracer, x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
     axes, ord = _axes(tracer, x, axis), settled(tracer, ord)
-    if is_half(x.dtype):
+    if x.dtype.type is np.float16:  # NumPy takes the norm of bfloat16 in float64
         return _rounded(_norm(tracer, _widened(x), ord, axis, keepdims), x.dtype)
     x = x if x.dtype.kind == "f" else x.astype(float)
     if len(axes) not in (1, 2) and not (axis is None and ord is None):

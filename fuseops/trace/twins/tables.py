@@ -8,6 +8,7 @@ import numpy as np
 
 from fuseops.graph import build
 from fuseops.graph.layout import Layout
+from fuseops.scalar.half import is_half
 from fuseops.scalar.memory import SEARCH
 from fuseops.trace import elementwise
 from fuseops.trace.elementwise import Unfused
@@ -33,7 +34,7 @@ def _table(tracer: Tracer, values: Any, dtype: Any) -> Any:
 def _searchsorted(tracer: Tracer, a: Any, v: Any, side: str = "left") -> Lazy:
     v = coerced(tracer, v)
     dtype = elementwise.supported(np.result_type(coerced(tracer, a), v))
-    if side not in SEARCH or dtype == np.float16:
+    if side not in SEARCH or is_half(dtype):
         raise Unfused
     table = _table(tracer, a, dtype)
     start = build.addresses(build.view(table.proxy_node, Layout((), (), table.proxy_layout.offset)))

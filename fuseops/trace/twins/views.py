@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fuseops.graph.layout import Layout
+from fuseops.scalar.half import computed_in
 from fuseops.trace import boundary, writes
 from fuseops.trace.elementwise import Unfused
 from fuseops.trace.proxies import Function, Lazy, Selected
@@ -183,8 +184,8 @@ class _Flags:
         if name != "writeable":
             return getattr(self._real(), name)
         if x.proxy_storage.origin:
-            source = tracer.recorder.read(f"{x.proxy_storage.source}.flags.writeable")
-            tracer.recorder.guard_identity(source, x.proxy_storage.array.flags.writeable)
+            source = tracer.recorder.call(tracer.home.is_writeable, x.proxy_storage.source)
+            tracer.recorder.guard_identity(source, tracer.home.is_writeable(x.proxy_storage.array))
         return writes.is_writeable(x)
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -214,12 +215,12 @@ def attribute(tracer: Tracer, x: Lazy, name: str) -> Any:
         return lambda **version: tracer.wrap(
             module := x.proxy_sample().__array_namespace__(**version), tracer.recorder.constant(module)
         )
-    if name == "imag" and x.dtype.kind in "biuf":
+    if name == "imag" and computed_in(x.dtype).kind in "biuf":
         zeros = np.zeros_like(x)
         return zeros[()] if x.proxy_is_scalar else np.broadcast_to(zeros, zeros.shape)
     if name in _METADATA or name in _SIZES:
         return getattr(x.proxy_sample(), name)
-    if (name == "real" and x.dtype.kind in "biuf") or (name == "T" and x.proxy_is_scalar):
+    if (name == "real" and computed_in(x.dtype).kind in "biuf") or (name == "T" and x.proxy_is_scalar):
         return x
     if name in ("T", "mT") and not x.proxy_is_scalar:
         return tracer.call(np.transpose if name == "T" else np.matrix_transpose, (x,))

@@ -1,0 +1,79 @@
+"""What CuPy and PyTorch have in place of the NumPy functions that do not fuse. Functions go by their dotted names."""
+
+from __future__ import annotations
+
+import inspect
+import operator
+import pkgutil
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fuseops.errors import FusionError
+
+Function = Callable[..., Any]
+
+
+def of_cupy(name: str) -> Function | None:
+    import cupyx
+
+    package, _, rest = name.partition(".")
+    if package == "operator":
+        return getattr(operator, rest, None)
+    try:
+        function = pkgutil.resolve_name(f"{'cupy' if package == 'numpy' else 'cupyx.scipy'}.{rest}")
+    except (ImportError, AttributeError):
+        return None
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        with cupyx.errstate(linalg="raise"):  # or a singular matrix would give NaN
+            return function(*args, **kwargs)
+
+    return call
+
+
+def _along(method: str) -> Function:
+    return lambda a, axis=None: getattr(a.flatten() if axis is None else a, method)(axis or 0)
+
+
+def _sorted(part: int) -> Function:
+    return lambda a, axis=-1: (a.flatten() if axis is None else a).sort(dim=axis or 0, stable=True)[part]
+
+
+def of_torch(torch: Any, name: str) -> Function | None:
+    """PyTorch's functions of the same names often mean something else, so only these few are used."""
+    package, _, rest = name.replace(".ndarray.sort", "").replace(".ndarray.", ".").partition(".")
+    if package == "operator":
+        return getattr(operator, rest, None)
+    table: dict[str, Function] = {
+        "sort": _sorted(0),
+        "argsort": _sorted(1),
+        "cumsum": _along("cumsum"),
+        "cumprod": _along("cumprod"),
+        "nonzero": lambda a: a.nonzero(as_tuple=True),
+        "unique": lambda ar: ar.unique(),
+        "linalg.inv": lambda a: torch.linalg.inv(a),
+        "linalg.det": lambda a: torch.linalg.det(a),
+        "linalg.cholesky": lambda a: torch.linalg.cholesky(a),
+        "linalg.solve": lambda a, b: torch.linalg.solve(*as_systems(a, b, torch.result_type(a, b))),
+    }
+    if package != "numpy" or rest not in table:
+        return None
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        try:
+            inspect.signature(table[rest]).bind(*args, **kwargs)
+        except TypeError:
+            raise FusionError(f"on PyTorch tensors, {name} takes only {inspect.signature(table[rest])}") from None
+        try:
+            return table[rest](*args, **kwargs)
+        except torch.linalg.LinAlgError as error:
+            raise np.linalg.LinAlgError(str(error)) from None
+
+    return call
+
+
+def as_systems(a: Any, b: Any, dtype: Any) -> tuple[Any, Any]:
+    """Tensors for PyTorch's solver, which could take a `b` with an axis fewer than `a` for a stack of vectors."""
+    return a.to(dtype), (b[(None,) * (a.ndim - b.ndim)] if b.ndim > 1 else b).to(dtype)

@@ -1,0 +1,89 @@
+"""As much of CuPy as fuseops uses, on host memory. Like CuPy's, its arrays do not turn into NumPy's unasked."""
+
+import contextlib
+import types
+from typing import NamedTuple
+
+import numpy as np
+
+from fuseops.graph.layout import Layout
+from fuseops.trace import trees
+
+
+class MemoryPointer(NamedTuple):
+    mem: np.ndarray
+    ptr: int
+    device_id: int = 0
+
+    def __add__(self, offset):
+        return self._replace(ptr=self.ptr + offset)
+
+
+def _pointer(host):
+    return MemoryPointer(host, host.ctypes.data)
+
+
+def _forwarded(function):
+    def call(*args, **kwargs):
+        def inner(value):
+            assert type(value) is not np.ndarray, "CuPy takes no NumPy array"
+            return value.host if type(value) is ndarray else value
+
+        def outer(value):
+            if not isinstance(value, np.ndarray | np.generic):
+                return value
+            return ndarray(value.shape, value.dtype, _pointer(value := np.asarray(value)), value.strides)
+
+        args, kwargs = trees.substitute((args, kwargs), None, other=inner)
+        return trees.substitute(function(*args, **kwargs), None, other=outer)
+
+    return call
+
+
+class ndarray:
+    __module__ = "cupy"
+
+    def __init__(self, shape, dtype, memptr, strides):
+        self.shape, self.dtype, self.data, self.strides = shape, dtype, memptr, strides
+        self.host = Layout(shape, strides).at(memptr.ptr, dtype)
+        self.ndim, self.size, self.nbytes = self.host.ndim, self.host.size, self.host.nbytes
+
+    def get(self, order):
+        return self.host.copy(order)
+
+    def __array__(self, dtype=None, copy=None):
+        raise TypeError("Implicit conversion to a NumPy array is not allowed.")
+
+    def __getitem__(self, key):
+        view = _forwarded(np.ndarray.__getitem__)(self, key)
+        view.owner = self
+        return view
+
+    def __iadd__(self, other):
+        self.host += other.host
+        return self
+
+
+for _name in ("__setitem__", "__matmul__", "sort", "cumsum"):
+    setattr(ndarray, _name, _forwarded(getattr(np.ndarray, _name)))
+
+
+def _module(name, **members):
+    module = types.ModuleType(name)
+    vars(module).update(members)
+    return module
+
+
+_cupy = _module(
+    "cupy",
+    ndarray=ndarray,
+    asarray=lambda host, blocking=False: _forwarded(host.copy)(),
+    cuda=types.SimpleNamespace(
+        alloc=lambda size: _pointer(np.empty(size, np.uint8)),
+        get_current_stream=lambda device_id: types.SimpleNamespace(ptr=0),
+    ),
+    linalg=types.SimpleNamespace(solve=_forwarded(np.linalg.solve), inv=_forwarded(np.linalg.inv)),
+    add=types.SimpleNamespace(at=_forwarded(np.add.at)),
+    **{name: _forwarded(getattr(np, name)) for name in ("zeros", "sort", "argsort", "cumsum", "nonzero", "unique")},
+)
+MODULES = {"cupy": _cupy, "cupyx": _module("cupyx", errstate=lambda linalg: contextlib.nullcontext())}
