@@ -6,11 +6,14 @@ import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
+
 from fuseops import cuda
 from fuseops.cpu import jobs, launcher, library, vectorize
 from fuseops.fusion.kernel import Kernel
 from fuseops.fusion.planner import Request, plan
 from fuseops.fusion.program import Call, Launch, Program, Step
+from fuseops.graph.routines import Library
 
 PLANS = 512
 """Plans that are kept. One that is dropped is planned again, from kernels that stay compiled."""
@@ -45,6 +48,8 @@ def find(name: str) -> Target:
 @functools.lru_cache(maxsize=PLANS)
 def compile_graph(target: Target, request: Request) -> tuple[Program, Launch]:
     program = plan(request._replace(any_size=request.any_size and target.scales))
-    if target.compile_call is None:
-        return program, target.compile(program)
-    return program, program.around_calls(target.compile, target.compile_call)
+    launch = (
+        program.around_calls(target.compile, target.compile_call) if target.compile_call else target.compile(program)
+    )
+    may_warn = any(call.function is not Library.CHECK for call in program.calls)
+    return program, np.errstate(all="ignore")(launch) if may_warn else launch

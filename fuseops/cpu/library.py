@@ -21,6 +21,8 @@ def operand(program: Program, access: Access) -> Callable[[Sequence[Any]], NDArr
         return lambda values: np.array(values[index], dtype)
     if window == slot.layout:
         return operator.itemgetter(index)
+    if window == slot.layout.transposed(range(len(slot.layout.shape))[::-1]):
+        return lambda values: values[index].T
     if slot.layout.is_contiguous(dtype.itemsize):
         return lambda values: np.ndarray(window.shape, dtype, values[index], window.offset, window.strides)
     return lambda values: window.at(values[index].ctypes.data, dtype)
@@ -34,21 +36,35 @@ def _solve(a: NDArray[Any], b: NDArray[Any], out: NDArray[Any]) -> bool:
     return True
 
 
-def _dot(a: NDArray[Any], b: NDArray[Any], out: NDArray[Any]) -> None:
-    a.dot(b, out)
-
-
-_QUIETLY = np.errstate(all="ignore")
 _FUNCTIONS: dict[Library, Callable[..., object]] = {
-    Library.MATMUL: _QUIETLY(np.matmul),
-    Library.DOT: _QUIETLY(_dot),
+    Library.MATMUL: np.matmul,
+    Library.DOT: np.ndarray.dot,
     Library.SOLVE: _solve,
     Library.ASSIGN: lambda value, *rest: operator.setitem(rest[-1], rest[:-1], value),
-    Library.ADD_AT: _QUIETLY(lambda value, *rest: np.add.at(rest[-1], rest[:-1], value)),
+    Library.ADD_AT: lambda value, *rest: np.add.at(rest[-1], rest[:-1], value),
     Library.CHECK: lambda faults: 1 not in faults.tobytes(),  # much quicker to call than any()
 }
 
 
+def _is_gemm(call: Call) -> bool:
+    """Whether `dot`, which takes a third of the time to call, hands BLAS just what `matmul` would."""
+    dtypes = {access.dtype for access in call.operands}
+    return (
+        len(dtypes) == 1
+        and dtypes < {np.dtype("f4"), np.dtype("f8")}
+        and all(
+            len(window.shape) == 2
+            and min(window.shape) > 1
+            and window == window.compacted(dtype.itemsize)._replace(offset=window.offset)
+            for _, dtype, window, _ in call.operands
+        )
+    )
+
+
 def compile_call(program: Program, call: Call) -> Step:
-    function, operands = _FUNCTIONS[call.function], [operand(program, access) for access in call.operands]
-    return lambda values: function(*[find(values) for find in operands])
+    name = Library.DOT if call.function is Library.MATMUL and _is_gemm(call) else call.function
+    function, operands = _FUNCTIONS[name], [operand(program, access) for access in call.operands]
+    if len(operands) != 3:
+        return lambda values: function(*[find(values) for find in operands])
+    first, second, third = operands
+    return lambda values: function(first(values), second(values), third(values))

@@ -33,7 +33,9 @@ def _rows_to_join(tiling: Tiling) -> int:
         steps in ((0, 0), (size * tiling.columns, size))
         for steps, size in zip(tiling.steps, tiling.sizes[: len(tiling.kernel.loads)], strict=False)
     )
-    is_table = tiling.across and len(tiling.kernel.shape) == 2 and len(tiling.plan.sweeps) == 1
+    is_table = (
+        tiling.across and (len(tiling.kernel.shape), tiling.kernel.inner) == (2, 1) and len(tiling.plan.sweeps) == 1
+    )
     if not (is_table and dense and tiling.columns < MAX_LANES):
         return 1
     counts = [count for count in range(1, tuning.JOINED_ROWS + 1) if tiling.rows % count == 0]
@@ -54,11 +56,11 @@ def _for_reduction(kernel: Kernel) -> Tiling:
     inner = range(rank, len(shape))
     axis = max(inner, key=lambda a: (shape[a] >= MAX_LANES and _adjacent_bytes(kernel, a), shape[a]))
     along = Tiling(kernel, best_row_axis(kernel, range(rank), axis)[0], axis)
-    wide = [outer for outer in range(rank) if 2 * shape[outer] > along.lanes]
-    if wide:
-        adjacent = max(wide, key=lambda outer: _adjacent_bytes(kernel, outer))
-        if _adjacent_bytes(kernel, adjacent) > _adjacent_bytes(kernel, axis):
-            return Tiling(kernel, axis, adjacent, across=True)
+    others = [other for other in range(len(shape)) if other != axis and 2 * shape[other] > along.lanes]
+    adjacent = max(others, key=lambda other: _adjacent_bytes(kernel, other), default=axis)
+    if _adjacent_bytes(kernel, adjacent) > _adjacent_bytes(kernel, axis):
+        return Tiling(kernel, axis, adjacent, across=True)
+    if wide := [other for other in others if other < rank]:
         turned = Tiling(kernel, axis, max(wide, key=lambda outer: shape[outer]), across=True)
         if shape[axis] <= tuning.SHORT_ROW_VECTORS * along.lanes or _transposes_once(turned):
             return turned

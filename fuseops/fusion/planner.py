@@ -12,6 +12,7 @@ from fuseops.fusion.memory import Memory
 from fuseops.fusion.partition import partition
 from fuseops.fusion.pieces import split_at_seams
 from fuseops.fusion.program import Call, Program
+from fuseops.fusion.stages import stage_sums
 from fuseops.fusion.unroll import unroll_short
 from fuseops.graph.node import Form, Graph, Node, freeze, in_order
 from fuseops.graph.routines import changes
@@ -79,7 +80,7 @@ def _rewritten(graph: Graph) -> tuple[list[Node], list[Node]]:
 
     inputs, outputs = thawed(graph)
     has_writes = any(row[0] in (Form.UPDATE, Form.STORE) for row in graph.rows)
-    for rewrite in (*_WRITE_REWRITES * has_writes, unroll_short):
+    for rewrite in (*_WRITE_REWRITES * has_writes, unroll_short, stage_sums):
         if (new := rewrite(outputs)) != outputs:
             inputs, outputs = thawed(freeze(new, inputs)[0])
     return inputs, writes.spell_out_stores(outputs) if has_writes else outputs

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -65,8 +66,10 @@ class Program(NamedTuple):
         own = tuple(kernel.renumbered(numbers) for kernel in kernels)
         launch = compile_program(Program(tuple(slots[slot] for slot in used), (), 0, own, self.scale, written))
 
+        own_values = operator.itemgetter(*used) if len(used) > 1 else lambda values: [values[used[0]]]
+
         def step(values: Sequence[Any]) -> None:
-            ran = launch(*[values[slot] for slot in used])
+            ran = launch(*own_values(values))
             assert ran is not None, "the whole program's checks cover this part's"
 
         return step

@@ -12,6 +12,7 @@ import numpy as np
 
 from fuseops.graph.node import Form, Node
 from fuseops.graph.routines import Library, Routine
+from fuseops.scalar.value import DType
 from fuseops.trace import elementwise, trees
 from fuseops.trace.elementwise import Allowed, Unfused
 from fuseops.trace.proxies import Function, Lazy
@@ -22,12 +23,21 @@ if TYPE_CHECKING:
     from fuseops.trace.tracer import Tracer
 
 
+def _by_vector(a: Any, b: Any, dtype: DType) -> Any:
+    """A product with a vector waits on memory. As a sum it shares its sweep with the rest of a gradient."""
+    if dtype.kind != "f" or dtype.itemsize < 4 or min(a.ndim, b.ndim) > 1 or max(a.ndim, b.ndim) > 2:
+        return None
+    return (a * b).sum(-1) if b.ndim == 1 else (a[:, None] * b).sum(0)
+
+
 def _planned(routine: Library, function: Function, tracer: Tracer, a: Any, b: Any, /) -> Lazy:
     elementwise.refuse_checked(tracer)
     operands = coerced(tracer, a), coerced(tracer, b)
     shaped = model(function, *operands)
     for each in (*operands, shaped):
         elementwise.supported(each.dtype)
+    if tracer.tape and routine is not Library.SOLVE and (fused := _by_vector(*operands, shaped.dtype)) is not None:
+        return fused
     nodes = tuple(each.proxy_node for each in operands)
     return tracer.lazy(Node(Form.CALL, Routine(routine), nodes, shaped.dtype, shaped.layout()), shaped.is_scalar)
 
