@@ -41,6 +41,8 @@ def emit(tile: Tile) -> None:
         known = per_column(lanes)
         accumulators = [Accumulator(tile, position, lanes.width) for position in sweep.reductions]
         with code.count(top, smaller(top + tuning.BLOCK_STEPS, tile.rows)) as row:
+            if sweep is tile.plan.sweeps[0]:
+                tile.prefetch_loads(row + 2 * tuning.BLOCK_STEPS, lanes)
             values = tile.elements(sweep, known, row, lanes)
             tile.store(sweep.stores, values, row, lanes)
             for each in accumulators:

@@ -71,6 +71,8 @@ def _fold(tile: Tile, sweep: Sweep, known: Values, row: Value) -> Values:
         if sweep is tile.longest and len(tile.plan.sweeps) > 1:  # memory works for the other sweeps during this one
             tile.prefetch_loads(row + tile.group, lanes)
             tile.prefetch_stores(row, lanes)
+        elif len(tile.plan.sweeps) == 1:
+            tile.prefetch_loads(row, lanes, tuning.PREFETCH_BYTES)
         values = tile.elements(sweep, known, row, lanes)
         tile.store(sweep.stores, values, row, lanes)
         for accumulator in accumulators:

@@ -19,6 +19,8 @@ SHUFFLED_STEPS = (-1, 2, 3, 4)
 MAX_BLOCK = 16
 """A larger square of vectors does not fit in the registers."""
 _UNROLLED = 4
+_COLUMNS_AHEAD, _PREFETCHED = 96, range(32, 257)
+"""How far ahead a transpose asks for its input, and the strides at which the hardware alone falls behind."""
 
 
 class _Tile(NamedTuple):
@@ -170,6 +172,10 @@ def _transpose(tile: _Tile, lanes: int, few: int, outward: bool) -> None:
             for i, vector in enumerate(_turned(block * (lanes // len(rows)))):
                 tile.store(top, left + i, vector, mask)
         else:
+            ahead = tile.data + top * tile.row_stride + (left + _COLUMNS_AHEAD) * tile.column_stride
+            with code.when((tile.column_stride >= _PREFETCHED.start) & (tile.column_stride < _PREFETCHED.stop)):
+                for i in range(lanes):
+                    code.prefetch(ahead + i * tile.column_stride, 1, write=False)
             block = _turned([tile.load(top, left + i, lanes, mask) for i in range(lanes)])
             for row, vector in reversed(
                 list(zip(rows, block, strict=False))
