@@ -38,7 +38,7 @@ class Budget:
     def review(self, tracer: Tracer) -> None:
         """Give up, or compute what is pending, if it is time to."""
         if tracer.home.on_gpu:  # NumPy cannot take over, so all operations count as large ones
-            self._small, self._modest, self._large = 0, 0, self._large + self._modest
+            self._single, self._small, self._modest, self._large = 0, 0, 0, self._large + self._modest
         if self._small > self._small_limit + self._large:
             tracer.give_up(f"there are more than {self._small_limit:.0f} operations on small arrays")
         elif self._modest > MAX_OPERATIONS + self._large:
