@@ -68,12 +68,9 @@ class OnDevice(OnHost):
     def __init__(self, library: Library, device: int, example: Any) -> None:
         super().__init__("cuda")
         self.library, self.device, self.name = library, device, f"{library.name} arrays on GPU {device}"
-        self.compiler = self._compile
+        self.compiler, self._current = self._compile, functools.partial(runtime.find().use_device, device)
         with self._current():
             self._beside = library.anchor(example)
-
-    def _current(self) -> Any:
-        return runtime.find().use_device(self.device)
 
     def _compile(self, request: Request) -> tuple[Program, Launch]:
         program, launch = targets.compile_graph(self.target, request)

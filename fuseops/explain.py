@@ -128,13 +128,13 @@ def describe(name: str, outcome: Outcome, transfers: list[Transfer]) -> Plan:
     return Plan(name, kernels, calls, outcome.rewrites, outcome.breaks, outputs, outcome.obstacle, transfers, library)
 
 
-def _device_copies(home: Home, tree: Any) -> dict[int, Any]:
+def _device_copies(tree: Any) -> dict[int, Any]:
     """A copy of each device array in the tree and in its objects' attributes, since not all of them have deep ones."""
     copies, seen, stack = {}, {}, [tree]
     while stack:
         if id(value := stack.pop()) not in seen and not kinds.is_code(value):
             seen[id(value)] = value
-            if owner := home.of(value):
+            if (owner := devices.home_of(value)) and not owner.library.describe(value).requires_grad:
                 copies[id(value)] = owner.copy(value)
             else:
                 stack += trees.children(value) or getattr(value, "__dict__", {}).values()
@@ -145,7 +145,7 @@ def rehearsal_copy(home: Home, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     """Copies that the function may change. Arrays keep their strides, and what cannot be copied is passed as it is."""
     arrays = [part for part in trees.walk((args, kwargs)) if type(part) is np.ndarray and not part.dtype.hasobject]
     memo: dict[int, Any] = {id(array): home.copy(array) if array.flags.writeable else array for array in arrays}
-    memo |= _device_copies(home, (args, kwargs))
+    memo |= _device_copies((args, kwargs))
 
     def copied(value: Any) -> Any:
         """What holds a lock, a file or a generator has no deep copy, so its parts are copied one by one."""

@@ -5,8 +5,8 @@ import types
 
 import numpy as np
 import pytest
-from cuda_support import axpy, f4, labels
-from device_support import download
+from cuda_support import CASES, axpy, f4, labels
+from device_support import REAL_GPU, download
 from support import same, values
 
 import fuseops
@@ -74,6 +74,26 @@ def test_a_call_is_replayed_with_no_transfer(upload, traces, name):
     assert matches(upload, *FUSED[name]) == [] and traces == ["trace_call"]
 
 
+@pytest.mark.parametrize("name", CASES if REAL_GPU else ["transpose", "gather", "nll"])
+def test_kernels_give_what_they_give_for_numpy_arrays(upload, name):
+    function, args, _ = CASES[name]
+    fused = fuseops.fuse(function, target="cuda", strict=True)
+    same(download(on_device(fused(*moved(upload, args)))), arrays(fused(*args)))
+
+
+@pytest.mark.skipif(not REAL_GPU, reason="only a GPU has streams")
+@pytest.mark.parametrize("library", ["cupy", "torch"])
+def test_a_kernel_waits_its_turn_on_a_side_stream(request, library):
+    module, fused = request.getfixturevalue(library), fuseops.fuse(lambda x: x[1:] * 2, strict=True)
+    options, stream = {"device": "cuda"} if library == "torch" else {}, module.cuda.Stream
+    for _ in range(3):
+        with module.cuda.stream(stream()) if library == "torch" else stream(non_blocking=True):
+            x = module.zeros(1 << 24, dtype=module.float32, **options)
+            for _ in range(100):
+                x += 1
+            assert bool((fused(x) == 200).all())
+
+
 def test_views_and_arguments_stay_what_they_are(upload):
     x = upload(f4(6))
     for _ in range(2):
@@ -98,6 +118,15 @@ def test_captured_arrays_are_read_on_each_call(upload, traces):
         model.w = upload(f4(4, seed=k))
         same(download(fused(k)), np.array([k, 1, 2, 3], "f4") * f4(4, seed=k))
     assert traces == ["trace_call"]
+
+
+def test_a_result_is_stored_over_a_numpy_array(upload):
+    def remember(x):
+        state.last = x * 2
+
+    state = types.SimpleNamespace(last=f4(4))
+    fuseops.fuse(remember)(upload(f4(4)))
+    same(download(state.last), f4(4) * 2)
 
 
 @pytest.mark.parametrize("target", ["auto", "cuda"])

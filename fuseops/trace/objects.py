@@ -50,7 +50,7 @@ def _getattr(tracer: Tracer, owner: Any, name: str, *default: Any) -> Any:
 
 def holds_already(tracer: Tracer, store: Function, owner: Any, key: Any, value: Any) -> bool:
     """Whether a store puts an array back where it was read from, as that of `self.x += 1` does."""
-    if type(owner) is not Watched or type(value) is not Lazy or not _is_key(key):
+    if type(owner) is not Watched or type(value) is not Lazy or value.proxy_array is None or not _is_key(key):
         return False
     if not kinds.is_quiet_store(store, (owner.proxy_value, trees.sample(key))):
         return False

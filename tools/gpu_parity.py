@@ -1,0 +1,80 @@
+"""Runs the CUDA tests on a GPU, in several processes and against a deadline, and reports each that did not pass.
+
+A fault on a device can spoil the rest of its process. So a process's first failure stands, and the tests that failed
+after it, or that it never reached, run again in a new one.
+"""
+
+import argparse
+import os
+import re
+import subprocess
+import sys
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+FILES = [f"tests/test_cuda{part}.py" for part in ("_tracing", "_arrays", "_refusals", "")]
+RESULT = re.compile(r"^(\S*::.+?) (PASSED|SKIPPED|FAILED|ERROR)\b", re.MULTILINE)
+GOOD = ("PASSED", "SKIPPED")
+HANGS = ("-o", "faulthandler_timeout=90", "-o", "faulthandler_exit_on_timeout=true")
+
+
+def pytest(args, root, seconds):
+    """Its output, as far as it got."""
+    command = [sys.executable, "-u", "-m", "pytest", "-p", "no:cacheprovider", "--color=no", "--rootdir", root, *args]
+    try:
+        done = subprocess.run(command, cwd=root, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, timeout=seconds)
+    except subprocess.TimeoutExpired as late:
+        return (late.stdout or b"").decode(errors="replace")
+    return done.stdout.decode(errors="replace")
+
+
+def work_through(tests, root, deadline):
+    results = dict.fromkeys(tests, "NOT RUN")
+    while tests and (seconds := deadline - time.monotonic()) > 0:
+        output = pytest(["-v", "--tb=short", *HANGS, *tests], root, seconds)
+        found = {test: result for test, result in RESULT.findall(output) if test in results}
+        results |= found
+        if not (tests := [test for test in tests if found.get(test) not in GOOD]):
+            break
+        first = tests.pop(0)
+        results[first] = found.get(first, "CRASHED" if time.monotonic() < deadline else "TIMED OUT")
+        sections = re.split(r"(?m)^_+ (?=.+ _+$)", output)
+        print(f"{results[first]} {first}\n{(sections[1] if first in found and sections[1:] else output)[-3000:]}")
+    return results
+
+
+def run(files, root, processes, seconds):
+    deadline = time.monotonic() + seconds
+    listing = pytest(["--collect-only", "-q", *files], root, seconds)
+    tests = [line for line in listing.splitlines() if re.match(r"\S+\.py::", line)]
+    if not tests or re.search(r"(?m)^ERROR", listing):
+        print(listing)
+        broken = {"collecting the tests": "ERROR"}
+    else:
+        broken = {}
+    with ThreadPoolExecutor(processes) as pool:
+        parts = pool.map(lambda start: work_through(tests[start::processes], root, deadline), range(processes))
+        return broken | {test: result for part in parts for test, result in part.items()}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("files", nargs="*", default=FILES)
+    parser.add_argument("--processes", type=int, default=min(8, os.cpu_count()))
+    parser.add_argument("--seconds", type=float, default=450)
+    options = parser.parse_args()
+    os.environ |= {"FUSEOPS_TEST_GPU": "1", "NUMBA_ENABLE_CUDASIM": "0"}
+    probe = "from fuseops.cuda import runtime; runtime.find()"
+    if (found := subprocess.run([sys.executable, "-c", probe], cwd=ROOT, capture_output=True, text=True)).returncode:
+        return found.stderr.strip().rpartition("\n")[2] or "looking for a GPU crashed"
+    results = run(options.files, ROOT, options.processes, options.seconds)
+    print(*(f"{result} {test}" for test, result in results.items() if result not in GOOD), sep="\n")
+    print(", ".join(f"{count} {result.lower()}" for result, count in Counter(results.values()).items()))
+    return not set(results.values()) <= set(GOOD)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
