@@ -27,17 +27,21 @@ MAX_NEW_ARRAYS, MAX_NEW_BYTES = 4, 4 << 20
 class Budget:
     def __init__(self, patience: float = math.inf) -> None:
         self._small_limit = SMALL_OPERATIONS * patience
-        self._small = self._modest = self._large = self._flushed = 0
+        self._single_limit = math.inf if patience == math.inf else SMALL_OPERATIONS
+        self._single = self._small = self._modest = self._large = self._flushed = 0
         self._new_sizes: list[int] = []
 
     def spend(self, elements: int) -> None:
+        self._single += elements == 1
         self._small += elements < SMALL
         self._modest += elements < LARGE
         self._large += elements >= LARGE
 
     def review(self, tracer: Tracer) -> None:
         """Give up, or compute what is pending, if it is time to."""
-        if self._small > self._small_limit + self._large:
+        if self._single > self._single_limit + self._modest - self._small + self._large:
+            tracer.give_up(f"there are more than {SMALL_OPERATIONS} operations on single elements")
+        elif self._small > self._small_limit + self._large:
             tracer.give_up(f"there are more than {self._small_limit:.0f} operations on small arrays")
         elif self._modest > MAX_OPERATIONS + self._large:
             tracer.give_up(f"there are more than {MAX_OPERATIONS} operations")
