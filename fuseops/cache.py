@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from fuseops import targets
-from fuseops.cpu import buffers, jit
+from fuseops.cpu import buffers
+from fuseops.native import disk, jit
 
 
 class CacheInfo(NamedTuple):
@@ -15,14 +16,12 @@ class CacheInfo(NamedTuple):
 
 
 def cache_info() -> CacheInfo:
-    """How many kernels this process has compiled and has read from disk, and the memory that awaits reuse.
-
-    There is no disk cache at present, so `loaded` is 0.
-    """
-    return CacheInfo(jit.counts.compiled, 0, buffers.pooled_bytes())
+    """How many kernels this process has compiled and has read from disk, and the memory that awaits reuse."""
+    return CacheInfo(jit.counts.compiled, jit.counts.loaded, buffers.pooled_bytes())
 
 
 def clear_cache() -> None:
-    """Free the memory that awaits reuse, and the shared plans. Compiled kernels stay, as Numba cannot unload them."""
+    """Empty the disk cache, and free the shared plans and the memory that awaits reuse. Loaded kernels stay."""
+    disk.clear()
     targets.compile_graph.cache_clear()
     buffers.empty_pool()

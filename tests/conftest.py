@@ -1,4 +1,5 @@
 import os
+import tempfile
 
 import pytest
 
@@ -7,6 +8,13 @@ from fuseops import fused
 from fuseops.cuda import runtime
 
 pytest.register_assert_rewrite("support")
+
+
+def pytest_configure(config):
+    """A run and its subprocesses start from an empty disk cache, and never touch the user's."""
+    folder = tempfile.TemporaryDirectory(prefix="fuseops-tests-")
+    config.add_cleanup(folder.cleanup)
+    os.environ["FUSEOPS_CACHE_DIR"] = folder.name
 
 
 @pytest.fixture

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from fuseops.cpu import capi, tuning
 from fuseops.cpu.code import Code
 from fuseops.cpu.records import Word, fetch, fields, size_of
+from fuseops.native.code import Address
 from fuseops.scalar.value import Value
 
 _CAPSULE_NAME, _NAME_BYTES = b"mem_handler", 128
@@ -35,12 +36,7 @@ class _Totals(NamedTuple):
     size: Word
 
 
-_numpy = _Allocator(
-    *(
-        capi.word_at(at).value
-        for at in fields(_Allocator, capi.capsule_pointer(capi.DEFAULT_HANDLER, _CAPSULE_NAME) + _NAME_BYTES)
-    )
-)
+_numpy = fields(_Allocator, Address(capi.capsule_pointer(capi.DEFAULT_HANDLER, _CAPSULE_NAME), _NAME_BYTES))
 _totals = fields(_Totals, capi.forever(size_of(_Totals)))
 _blocks = capi.forever(size_of(_Block) * (tuning.POOL_BLOCKS + 1))  # oldest first
 _handler = capi.forever(_NAME_BYTES + size_of(_Allocator), b"fuseops".ljust(_NAME_BYTES - 1, b"\0") + b"\1")
@@ -56,7 +52,7 @@ def install(code: Code) -> None:
         code.define(name, body, parameters)
     code.define("resize", _resize, 3)
     code.define("release", _release, 3)
-    ours = _numpy._replace(
+    ours = fetch(code, _Allocator, _numpy.context)._replace(
         malloc=code.address("allocate"), realloc=code.address("resize"), free=code.address("release")
     )
     for field, value in zip(fields(_Allocator, _handler + _NAME_BYTES), ours, strict=True):
@@ -93,7 +89,7 @@ def _take(code: Code, index: Value) -> None:
 def _shrink(code: Code, count: Value, size: Value) -> None:
     with code.repeat(lambda: (code.load(_totals.count) > count) | (code.load(_totals.size) > size)):
         oldest = fetch(code, _Block, _blocks)
-        code.invoke(_numpy.free, _numpy.context, code.invoke("take", 0), oldest.size)
+        code.invoke(code.load(_numpy.free), code.load(_numpy.context), code.invoke("take", 0), oldest.size)
     code.finish()
 
 
@@ -101,21 +97,21 @@ def _allocate(code: Code, context: Value, size: Value) -> None:
     size, count = _rounded(size), code.load(_totals.count)
     with code.count(1, count + 1) as age, code.when(fetch(code, _Block, _blocks, count - age).size == size):
         code.finish(code.invoke("take", count - age))
-    fresh = code.invoke(_numpy.malloc, context, size)
+    fresh = code.invoke(code.load(_numpy.malloc), context, size)
     with code.when(fresh == 0):
         code.invoke("trim", 0, 0)
-        code.finish(code.invoke(_numpy.malloc, context, size))
+        code.finish(code.invoke(code.load(_numpy.malloc), context, size))
     code.finish(fresh)
 
 
 def _resize(code: Code, context: Value, address: Value, size: Value) -> None:
-    code.finish(code.invoke(_numpy.realloc, context, address, _rounded(size)))
+    code.finish(code.invoke(code.load(_numpy.realloc), context, address, _rounded(size)))
 
 
 def _release(code: Code, context: Value, address: Value, size: Value) -> None:
     size, count = _rounded(size), code.load(_totals.count)
     with code.when((size < tuning.POOLED_BYTES) | (size > tuning.POOL_BYTES)):
-        code.finish(code.invoke(_numpy.free, context, address, size))
+        code.finish(code.invoke(code.load(_numpy.free), context, address, size))
     block = fields(_Block, _blocks + count * size_of(_Block))
     code.store(block.address, 0, address)
     code.store(block.size, 0, size)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
 from fuseops.cpu.records import Word
+from fuseops.native.code import Address
 
 _pointer, _object = ctypes.c_void_p, ctypes.py_object
 
@@ -29,9 +30,14 @@ class ArrayFields(NamedTuple):
     flags: Word
 
 
-def python(name: str) -> int:
+def python(name: str) -> Address:
     """The address of a function of CPython."""
-    return ctypes.cast(ctypes.pythonapi[name], _pointer).value or 0
+    return Address(ctypes.cast(ctypes.pythonapi[name], _pointer).value or 0)
+
+
+def address_of(thing: object) -> Address:
+    """The address of an object that lives as long as the process."""
+    return Address(id(thing))
 
 
 def _function(name: str, result: Any, *parameters: Any) -> Any:
@@ -48,8 +54,8 @@ def word_at(address: int) -> ctypes.c_int64:
     return ctypes.c_int64.from_address(address)
 
 
-def _numpy(table: object, index: int) -> int:
-    return word_at(capsule_pointer(table, None) + 8 * index).value
+def _numpy(table: object, index: int) -> Address:
+    return Address(word_at(capsule_pointer(table, None) + 8 * index).value)
 
 
 # The positions are part of NumPy's ABI: see __multiarray_api.h and __ufunc_api.h.
@@ -62,11 +68,11 @@ CLEAR_FLOAT_ERRORS = _numpy(_multiarray_umath._UFUNC_API, 27)
 REPLACE_LOOP = _numpy(_multiarray_umath._UFUNC_API, 30)
 
 
-def forever(size: int, text: bytes = b"") -> int:
+def forever(size: int, text: bytes = b"") -> Address:
     """Zeroed memory, aligned to two cache lines, that is never freed: threads and arrays can outlive this module."""
     address = -(-_calloc(size + 128, 1) // 128) * 128
     ctypes.memmove(address, text, len(text))
-    return address
+    return Address(address)
 
 
 def method_definition(name: bytes, function: int) -> int:

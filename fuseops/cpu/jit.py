@@ -9,12 +9,13 @@ import numpy as np
 
 from fuseops.cpu.code import Code
 from fuseops.native import jit
-from fuseops.native.jit import Forms, counts, host, once, shell
+from fuseops.native.jit import Forms, counts, host, once, recent, shell
 from fuseops.scalar.composite import Composite
 
-__all__ = ["compile_function", "compile_ufunc", "counts", "host", "once"]
+__all__ = ["compile_function", "compile_kernel", "compile_ufunc", "counts", "host", "once", "recent"]
 
 compile_function = functools.partial(jit.compile_function, kind=Code)
+compile_kernel = functools.partial(jit.compile_kernel, kind=Code)
 
 
 def compile_ufunc(loops: Sequence[Composite]) -> np.ufunc:

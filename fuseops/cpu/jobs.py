@@ -12,6 +12,7 @@ from fuseops.cpu.records import Tables, Word
 from fuseops.cpu.strategy import tilings
 from fuseops.cpu.tiling import Tiling
 from fuseops.fusion.kernel import Kernel
+from fuseops.native.llvm import Function
 from fuseops.scalar.value import Value
 
 
@@ -56,15 +57,13 @@ class Operand(NamedTuple):
     pitch: Word  # 0 if one row of scratch serves for all
 
 
-@jit.once
-def compile_nest(nest: Nest) -> int:
+@jit.recent
+def compile_nest(nest: Nest) -> Function:
     def kernel(code: Code, *words: Value) -> None:
         (across if nest.across else along).emit(Tile(nest, code, *words))
         code.finish()
 
-    address = jit.compile_function(kernel, 5)
-    jit.counts.compiled += 1
-    return address
+    return jit.compile_kernel(kernel, 5)
 
 
 def write_job(tiling: Tiling, tables: Tables, scale: int) -> Job:
@@ -94,8 +93,10 @@ def write_job(tiling: Tiling, tables: Tables, scale: int) -> Job:
         operands.append(Operand(*place, gather, scatter, start, pitch))
     size = math.prod(kernel.shape) // scale
     written = [] if kernel.in_place else zip(kernel.stores, tiling.levels[len(kernel.loads) :], strict=True)
+    function = compile_nest(tiling.nest)
+    tables.object(function)
     return Job(
-        kernel=compile_nest(tiling.nest),
+        kernel=function.address,
         operands=tables.records(operands),
         operand_count=len(operands),
         first_scattered=next((index for index, operand in enumerate(operands) if operand.scatter), len(operands)),

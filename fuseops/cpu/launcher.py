@@ -133,8 +133,8 @@ def _array(code: Code, array: Value) -> capi.ArrayFields:
 
 def _refuse_if(code: Code, condition: Value) -> None:
     with code.when(condition, likely=False):
-        _python(code, "Py_IncRef", id(None))
-        code.finish(id(None))
+        _python(code, "Py_IncRef", capi.address_of(None))
+        code.finish(capi.address_of(None))
 
 
 def _launch(code: Code, owner: Value, args: Value, count: Value) -> None:
@@ -186,7 +186,7 @@ def _read_inputs(code: Code, header: _Header, args: Value, addresses: Value) -> 
                     code.finish(0)
                 code.store(addresses, index * 8, numbers + index * 8)
             with is_array:
-                _refuse_if(code, code.load(arg, capi.TYPE_OFFSET) != id(np.ndarray))
+                _refuse_if(code, code.load(arg, capi.TYPE_OFFSET) != capi.address_of(np.ndarray))
                 array = _array(code, arg)
                 _refuse_if(code, (array.ndim != slot.ndim) | (array.flags & slot.flags != slot.flags))
                 with code.when(array.dtype != slot.dtype, likely=False):
@@ -221,14 +221,14 @@ def _allocate(code: Code, header: _Header, addresses: Value, shape: Value, scale
         code.finish(0)
     previous = code.variable(0)
     with code.when(header.largest_buffer * scale >= tuning.POOLED_BYTES):
-        previous.value = code.invoke(capi.SET_HANDLER, id(buffers.HANDLER))
+        previous.value = code.invoke(capi.SET_HANDLER, capi.address_of(buffers.HANDLER))
     index, array = code.variable(header.input_count), code.variable(everything)
     with code.repeat(lambda: (index.value < header.slot_count) & (array.value != 0)):
         slot = fetch(code, _Slot, header.slots, index.value)
         scaled = slot.scaled != 0
         geometry = slot.ndim, select(scaled, shape, slot.shape), select(scaled, 0, slot.strides)
         _python(code, "Py_IncRef", slot.dtype)
-        array.value = code.invoke(capi.NEW_FROM_DESCR, id(np.ndarray), slot.dtype, *geometry, 0, 0, 0)
+        array.value = code.invoke(capi.NEW_FROM_DESCR, capi.address_of(np.ndarray), slot.dtype, *geometry, 0, 0, 0)
         with code.when(array.value != 0):
             code.store(addresses, index.value * 8, _array(code, array.value).data)
             _python(code, "PyTuple_SetItem", everything, index.value - header.input_count, array.value)

@@ -97,7 +97,7 @@ def start_workers(code: Code) -> None:
 
 def _now(code: Code) -> Value:
     """Python's clock, which is the one that every platform has. The caller holds the GIL."""
-    reading = code.invoke(capi.python("PyObject_CallNoArgs"), id(_CLOCK))
+    reading = code.invoke(capi.python("PyObject_CallNoArgs"), capi.address_of(_CLOCK))
     with code.when(reading == 0):
         code.finish(0)
     nanoseconds = code.invoke(capi.python("PyLong_AsLongLong"), reading)

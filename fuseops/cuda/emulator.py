@@ -20,6 +20,7 @@ from fuseops.cuda.tuning import WARP
 from fuseops.errors import FusionError
 from fuseops.native import jit
 from fuseops.native.code import WORD, Code
+from fuseops.native.llvm import Function
 from fuseops.scalar.value import Value, llvm_type
 
 _FINISHED, _AT_BARRIER, _AT_SHUFFLE = range(3)
@@ -119,19 +120,18 @@ def _run_grid(nest: Nest, code: Code, words: Value, memory: Value, blocks: Value
     code.finish(code.load(memory, _FAULT))
 
 
-@jit.once
-def _compiled(nest: Nest) -> Callable[[int, int, int], int]:
-    address = jit.compile_function(functools.partial(_run_grid, nest), 3)
-    jit.counts.compiled += 1
-    return ctypes.CFUNCTYPE(*[ctypes.c_int64] * 4)(address)
+@jit.recent
+def _compiled(nest: Nest) -> Function:
+    return jit.compile_kernel(functools.partial(_run_grid, nest), 3)
 
 
 def configure(nest: Nest, blocks: int, device: int, stream: int) -> Callable[..., None]:
     """A function of a kernel's parameters that runs it to its end. There is one device, and it has one stream."""
-    run, size = _compiled(nest), _SHARED + kernels.shared_bytes(nest)
+    function, size = _compiled(nest), _SHARED + kernels.shared_bytes(nest)
 
     def launch(*words: int) -> None:
         parameters, memory = np.array(words, WORD), np.zeros(size, np.uint8)
+        run = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 4)(function.address)
         if run(parameters.ctypes.data, memory.ctypes.data, blocks):
             raise FusionError("a simulated kernel made a misaligned access, at which a GPU would fault")
 

@@ -1,1 +1,1 @@
-"""What the targets share: whole functions written in Values, and the means to have Numba compile them."""
+"""What the targets share: whole functions written in Values, and the means to compile and cache them."""

@@ -11,14 +11,48 @@ from llvmlite import ir
 from numpy.typing import DTypeLike
 
 from fuseops.scalar.flow import Variable, repeat
-from fuseops.scalar.value import BOOL, DType, Emitter, Operand, Value, intrinsic, llvm_type, type_suffix
+from fuseops.scalar.value import BOOL, DType, Emitter, Machine, Operand, Value, intrinsic, llvm_type, type_suffix
 
 WORD = np.dtype(np.int64)
 _INT32 = ir.IntType(32)
 
 
+class Address(int):
+    """A place in this process. Code names it by a symbol, and so stays valid in a process where it has moved."""
+
+    base: int
+    """The start of the object that it is in. LLVM takes different bases for objects that do not overlap."""
+
+    def __new__(cls, base: int, offset: int = 0) -> Address:
+        address = super().__new__(cls, base + offset)
+        address.base = base
+        return address
+
+    def __add__(self, offset: Any) -> Any:
+        return Address(self.base, self - self.base + offset) if isinstance(offset, int) else NotImplemented
+
+
+class Module(ir.Module):  # type: ignore[misc]
+    """Functions, and the symbols that stand for their Addresses."""
+
+    def __init__(self) -> None:
+        super().__init__(context=ir.Context())
+        self.symbols: dict[int, ir.GlobalVariable] = {}
+
+    def symbol(self, base: int) -> ir.GlobalVariable:
+        if base not in self.symbols:
+            self.symbols[base] = ir.GlobalVariable(self, ir.ArrayType(ir.IntType(8), 0), f"place{len(self.symbols)}")
+        return self.symbols[base]
+
+
 class Code(Emitter):
     """The body of a native function that takes words and returns a word."""
+
+    def constant(self, number: float, dtype: DTypeLike) -> Value:
+        if not isinstance(number, Address):
+            return super().constant(number, dtype)
+        base = self.builder.ptrtoint(self.builder.module.symbol(number.base), llvm_type(WORD))
+        return Value(self, base, WORD) + (number - number.base)
 
     def word(self, number: Operand) -> Value:
         return number if isinstance(number, Value) else self.constant(number, WORD)
@@ -59,12 +93,17 @@ class Code(Emitter):
 
     def define(self, name: str, body: Callable[..., None], parameters: int) -> None:
         """Add a function to the module. `body` gets a Code and the parameters, and ends each path with `finish`."""
-        word = llvm_type(WORD)
-        function = ir.Function(self.builder.module, ir.FunctionType(word, [word] * parameters), name)
+        function = self.add_to(self.builder.module, self.machine, name, body, parameters)
         function.linkage = "internal"
         function.attributes.add("noinline")  # or each caller gets a copy to optimise
-        code = type(self)(ir.IRBuilder(function.append_basic_block("entry")), self.machine)
+
+    @classmethod
+    def add_to(cls, module: Module, machine: Machine, name: str, body: Callable[..., None], parameters: int) -> Any:
+        word = llvm_type(WORD)
+        function = ir.Function(module, ir.FunctionType(word, [word] * parameters), name)
+        code = cls(ir.IRBuilder(function.append_basic_block("entry")), machine)
         body(code, *(Value(code, arg, WORD) for arg in function.args))
+        return function
 
     def address(self, name: str) -> Value:
         """The address of a function that `define` added."""

@@ -1,7 +1,8 @@
-"""Hands emitted code to Numba. Only modules named `jit` import it, and they do so on first use."""
+"""Compiles emitted code, or finds it on disk. Only modules named `jit` import Numba, and they do so on first use."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import threading
@@ -9,77 +10,94 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from llvmlite import ir
+from llvmlite import binding, ir
 
-from fuseops.native.code import WORD, Code
+from fuseops.native import disk, llvm
+from fuseops.native.code import Address, Code, Module
 from fuseops.scalar.value import DType, Emitter, Machine, Value
 
 Result = TypeVar("Result")
 Forms = dict[tuple[DType, ...], tuple[DType, Callable[..., Value]]]
 """For each tuple of input dtypes: the output's dtype, and what emits the code."""
 
+KERNELS = 2048
+"""Kernels that stay loaded while no plan uses them, at some 20 KiB each. One that is dropped is read from disk."""
+
 _compiling = threading.RLock()
-if hasattr(os, "register_at_fork"):  # a child that inherited Numba's locks from another thread would hang on them
-    os.register_at_fork(
-        before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_compiling.release
-    )
+if hasattr(os, "register_at_fork"):  # a child that inherited a lock from another thread would hang on it
+    for _lock in (binding.ffi.lib._lock._lock, _compiling):  # taken last to first; llvmlite has no public name for its
+        os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
-def once(build: Callable[..., Result]) -> Callable[..., Result]:
-    """Build for each key one time in a process, one thread at a time. Numba never unloads code, so none is dropped."""
+def once(build: Callable[..., Result], limit: int | None = None) -> Callable[..., Result]:
+    """Build for each key one time in a process, one thread at a time. Past `limit` results, the oldest is dropped."""
     built: dict[Hashable, Result] = {}
 
     @functools.wraps(build)
     def get(*key: Hashable) -> Result:
-        if key not in built:
-            with _compiling:
-                if key not in built:
-                    built[key] = build(*key)
-        return built[key]
+        with contextlib.suppress(KeyError):
+            return built[key]
+        with _compiling:
+            if key not in built:
+                built[key] = build(*key)
+                if limit and len(built) > limit:
+                    del built[next(iter(built))]
+            return built[key]
 
     return get
+
+
+def recent(build: Callable[..., Result]) -> Callable[..., Result]:
+    """`once` for kernels, of which a program can make any number."""
+    return once(build, KERNELS)
 
 
 @dataclass
 class Counts:
     compiled: int = 0
+    loaded: int = 0
 
 
 counts = Counts()
-"""Kernels compiled in this process. The runtime's own routines are not counted."""
+"""Kernels compiled, and read from disk, in this process. The runtime's own routines are not counted."""
 
 
 @once
 def host() -> Machine:
-    """The processor that Numba compiles for, which `NUMBA_CPU_NAME` and `NUMBA_CPU_FEATURES` can change."""
-    from numba.core.registry import cpu_target
-
-    triple, _, features = cpu_target.target_context.codegen().magic_tuple()
-    has = set(features.split(","))
-    avx512 = {"+avx512f", "+avx512bw", "+avx512dq", "+avx512vl"} <= has
-    arm = triple.startswith(("aarch64", "arm64"))
-    return Machine(64 if avx512 else 32 if "+avx2" in has else 16, arm or "+fma" in has, avx512, arm or "+f16c" in has)
+    """The processor that native functions are compiled for."""
+    return llvm.processor().machine
 
 
-_functions: list[Any] = []
+def compile_kernel(
+    body: Callable[..., None], parameters: int, kind: type[Code] = Code, tally: Counts = counts
+) -> llvm.Function:
+    """A C function of words, as for `Code.define`.
+
+    It is emitted every time, and cached under the text. So no change to an op, ours or a user's, can leave it stale.
+    """
+    with _compiling:
+        module = Module()
+        kind.add_to(module, host(), llvm.ENTRY, body, parameters)
+        text = str(module)
+        key = llvm.fingerprint(text)
+        if code := disk.read(key):
+            tally.loaded += 1
+        else:
+            code = llvm.translate(text)
+            disk.write(key, code)
+            tally.compiled += 1
+        return llvm.link(code, {symbol.name: base for base, symbol in module.symbols.items()})
+
+
+_functions: list[llvm.Function] = []
 """Native code holds their addresses, so they are kept for good."""
 
 
-def compile_function(body: Callable[..., None], parameters: int, kind: type[Code] = Code) -> int:
-    """The address of a C function of words, as for `Code.define`: a `@cfunc` whose work is one `@intrinsic`."""
-    from llvmlite import binding
-    from numba import cfunc, int64
-
-    binding.initialize_native_asmparser()  # for inline assembly
-
-    def emit(*words: Value) -> Value:
-        outer = kind(words[0].emitter.builder, host())
-        outer.define("body", body, parameters)
-        return outer.invoke("body", *words)
-
-    compiled = cfunc(int64(*[int64] * parameters))(shell({(WORD,) * parameters: (WORD, emit)}))
-    _functions.append(compiled)
-    return compiled.address
+def compile_function(body: Callable[..., None], parameters: int, kind: type[Code] = Code) -> Address:
+    """Like `compile_kernel`, for a routine that is not counted and is never unloaded."""
+    function = compile_kernel(body, parameters, kind, Counts())
+    _functions.append(function)
+    return Address(function.address)
 
 
 def shell(forms: Forms) -> Callable[..., Any]:
@@ -93,7 +111,7 @@ def shell(forms: Forms) -> Callable[..., Any]:
 
         def generate(context: Any, builder: ir.IRBuilder, signature: Any, packed: Any) -> ir.Value:
             builder.function.attributes.add("alwaysinline")  # a ufunc's loop is vectorised only with its body inside
-            emitter = Emitter(builder, host())
+            emitter = Emitter(builder, llvm.Processor(*context.codegen().magic_tuple()).machine)
             return emit(*(Value(emitter, builder.extract_value(packed[0], i), d) for i, d in enumerate(inputs))).ir
 
         return from_dtype(output)(types.StarArgTuple.from_types(args)), generate

@@ -1,0 +1,99 @@
+"""From LLVM's text to machine code, and from machine code to a function in this process. Callers take turns."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import itertools
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import llvmlite
+from llvmlite import binding
+
+from fuseops.scalar.value import Machine
+
+ENTRY = "entry"
+"""The name of the function that a module exports."""
+
+_serial = itertools.count()
+
+
+class Processor(NamedTuple):
+    triple: str
+    name: str
+    features: str
+
+    @property
+    def machine(self) -> Machine:
+        has = set(self.features.split(","))
+        avx512 = {"+avx512f", "+avx512bw", "+avx512dq", "+avx512vl"} <= has
+        arm = self.triple.startswith(("aarch64", "arm64"))
+        vector_bytes = 64 if avx512 else 32 if "+avx2" in has else 16
+        return Machine(vector_bytes, arm or "+fma" in has, avx512, arm or "+f16c" in has)
+
+
+class Function(NamedTuple):
+    """Native code, which is unloaded when nothing holds `library` any more."""
+
+    address: int
+    library: object
+
+
+@functools.cache
+def processor() -> Processor:
+    """This one, unless `NUMBA_CPU_NAME` or `NUMBA_CPU_FEATURES` names another, as it would to Numba."""
+    name = os.environ.get("NUMBA_CPU_NAME", binding.get_host_cpu_name())
+    found = "" if name.lower() == "generic" else binding.get_host_cpu_features().flatten()
+    return Processor(binding.get_process_triple(), name, os.environ.get("NUMBA_CPU_FEATURES", found))
+
+
+@functools.cache
+def _toolchain() -> bytes:
+    """All that `translate` adds to a text. This file stands for the options in it."""
+    return repr((processor(), llvmlite.__version__, binding.llvm_version_info, Path(__file__).read_bytes())).encode()
+
+
+def fingerprint(text: str) -> bytes:
+    """A hash of all that decides what `translate` gives."""
+    return hashlib.sha256(_toolchain() + text.encode()).digest()
+
+
+@functools.cache
+def _target() -> Any:
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    binding.initialize_native_asmparser()  # for inline assembly
+    triple, name, features = processor()
+    return binding.Target.from_triple(triple).create_target_machine(name, features, opt=3, jit=True)
+
+
+def translate(text: str) -> bytes:
+    """The optimised object file of a module."""
+    target = _target()
+    # A context keeps every constant that it has seen, so each module gets its own.
+    with binding.create_context() as context, binding.parse_assembly(text, context) as module:
+        module.triple, module.data_layout = target.triple, str(target.target_data)
+        module.verify()
+        with (
+            binding.create_pass_builder(target, binding.create_pipeline_tuning_options(speed_level=3)) as builder,
+            builder.getModulePassManager() as passes,
+        ):
+            passes.run(module, builder)
+        return target.emit_object(module)
+
+
+@functools.cache
+def _linker() -> Any:
+    return binding.create_lljit_compiler(_target(), suppress_errors=True)
+
+
+def link(code: bytes, symbols: Mapping[str, int]) -> Function:
+    """Load an object file. What it needs beyond `symbols` comes from the C library."""
+    builder = binding.JITLibraryBuilder().add_object_img(code).add_current_process().export_symbol(ENTRY)
+    for name, address in symbols.items():
+        builder.import_symbol(name, address)
+    library = builder.link(_linker(), f"fuseops{next(_serial)}")
+    return Function(library[ENTRY], library)
