@@ -80,8 +80,23 @@ class Fused(Inlined, Generic[Result]):
         """By name if the name leads here, as it does for a decorated function. Otherwise it is fused again."""
         with contextlib.suppress(AttributeError, KeyError):
             if operator.attrgetter(self.__qualname__)(sys.modules[self.__module__]) is self:
-                return self.__qualname__
+                in_script = self.__module__ == "__main__"
+                return (object.__new__, (type(self),), self._recipe) if in_script else self.__qualname__
         return type(self), (self.__wrapped__, *self._options)
+
+    @functools.cached_property
+    def _recipe(self) -> Callable[[], tuple[Any, ...]]:
+        """A script's plain function, which pickle sends by name and cloudpickle by value. Neither does both for us."""
+        arguments = self.__wrapped__, *self._options
+
+        def recipe() -> tuple[Any, ...]:
+            return arguments
+
+        recipe.__module__, recipe.__qualname__ = self.__module__, f"{self.__qualname__}._recipe"
+        return recipe
+
+    def __setstate__(self, recipe: Callable[[], tuple[Any, ...]]) -> None:
+        Fused.__init__(self, *recipe())
 
     def __repr__(self) -> str:
         return f"fuse({self.__wrapped__!r})"

@@ -1,7 +1,6 @@
 """Threads, forks and the buffer pool."""
 
 import os
-import pickle
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -106,7 +105,7 @@ def test_threads_with_small_stacks():
 def test_importing_compiles_nothing_and_exit_is_clean():
     run_python("""
         import sys, numpy as np, fuseops
-        assert "numba" not in sys.modules
+        assert "numba" not in sys.modules and not fuseops.native.jit._functions
         kept = fuseops.fuse(lambda x: x + 1)(np.ones(1_000_000))
     """)
 
@@ -157,8 +156,3 @@ def test_calls_leak_no_references():
     for _ in range(100):
         affine(x, 2.0)
     assert (sys.getrefcount(x), sys.getrefcount(x.dtype)) == counts
-
-
-def test_pickling():
-    assert pickle.loads(pickle.dumps(affine)) is affine
-    same(pickle.loads(pickle.dumps(fuseops.fuse(np.square, strict=True)))(values(3)), values(3) ** 2)

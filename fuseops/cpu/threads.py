@@ -2,6 +2,9 @@
 
 The caller works too, and waits only for tiles that a worker has already claimed. So a worker that is asleep, or
 whose core is taken, costs a call nothing. A caller that finds the pool in use works alone.
+
+A spinning worker keeps offering its core to other threads. So it holds up no BLAS thread, and where another process
+wants the core, it loses it between jobs and seldom with a tile in hand.
 """
 
 from __future__ import annotations
@@ -13,7 +16,7 @@ import platform
 import time
 from typing import NamedTuple
 
-from fuseops.cpu import capi, tuning
+from fuseops.cpu import capi, cores, tuning
 from fuseops.cpu.code import Code
 from fuseops.cpu.driver import SHARE_BYTES, Frame, deal
 from fuseops.cpu.jobs import Job
@@ -21,6 +24,7 @@ from fuseops.cpu.records import Word, fetch, fields
 from fuseops.scalar.value import Operand, Value, select, smaller
 
 _PAUSE = {"x86_64": "pause", "amd64": "pause", "aarch64": "isb", "arm64": "isb"}.get(platform.machine().lower(), "")
+_YIELD = "SwitchToThread" if os.name == "nt" else "sched_yield"
 _CLOCK = time.perf_counter_ns
 _OPEN, _INSIDE = 1, 2
 _MAX = tuning.MAX_THREADS
@@ -63,16 +67,7 @@ def get_num_threads() -> int:
     return capi.word_at(_limit).value
 
 
-def _default_count() -> int:
-    setting = os.environ.get("FUSEOPS_NUM_THREADS", "").strip()
-    if not setting:
-        return min(_MAX, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
-    if not setting.isdecimal() or not 1 <= int(setting) <= _MAX:
-        raise ValueError(f"FUSEOPS_NUM_THREADS must be a whole number from 1 to {_MAX}, not {setting!r}")
-    return int(setting)
-
-
-set_num_threads(_default_count())
+set_num_threads(cores.default_count())
 
 
 def _worker(index: Operand) -> _Worker:
@@ -116,13 +111,16 @@ def note_end(code: Code) -> None:
 
 def serve(code: Code, me: Value) -> None:
     """A worker's life."""
-    worker, seen, spins = _worker(me), code.variable(0), code.variable(0)
+    worker, seen, spins, polls = _worker(me), code.variable(0), code.variable(0), code.variable(0)
     memory, capacity = code.variable(0), code.variable(0)
     with code.repeat(lambda: code.constant(1, bool)):
         spins.value = code.word(0)
         with code.repeat(lambda: code.atomic_load(worker.ticket) == seen.value):
             code.assembly(_PAUSE)
             spins.value += 1
+            polls.value += 1
+            with code.when(polls.value % tuning.SPINS_PER_YIELD == 0):
+                code.invoke(_YIELD)
             with code.when(spins.value > tuning.SPINS):
                 # Whoever clears `asleep` owns the wake-up. If a caller does, it releases the alarm exactly once.
                 code.atomic("xchg", worker.asleep, 1)

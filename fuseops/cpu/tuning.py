@@ -80,6 +80,8 @@ BURST_NANOSECONDS = 150_000
 """Waking a worker takes 9 us, and it arrives 60 us later. That pays for a long call, or one in a burst of calls."""
 SPINS = 10_000
 """Polls before a waiting thread sleeps: about 0.2 ms, which spans the Python between the calls of a loop."""
+SPINS_PER_YIELD = 256
+"""Polls, counted across jobs, between a worker's offers of its core. More offers would slow a loop of short calls."""
 NAP_MICROSECONDS = 20
 """A caller that has spun in vain for a preempted worker sleeps this long, which frees its core for that worker."""
 MAX_THREADS = 256

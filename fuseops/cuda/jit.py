@@ -81,7 +81,7 @@ def _bounds(nest: Nest) -> tuple[int, ...]:
     return (nest.threads,) if nest.body.cost <= tuning.LIGHT_BODY else (nest.threads, 1)
 
 
-@jit.once
+@jit.recent
 def ptx(nest: Nest, capability: Capability) -> str:
     cuda = numba_cuda()
     if is_simulated():
@@ -89,7 +89,7 @@ def ptx(nest: Nest, capability: Capability) -> str:
     return cuda.compile_ptx(*_shell(nest, capability), cc=capability, launch_bounds=_bounds(nest))[0]
 
 
-@jit.once
+@jit.recent
 def _kernel(nest: Nest, capability: Capability) -> Any:
     function, signature = _shell(nest, capability)
     kernel = numba_cuda().jit(signature, launch_bounds=_bounds(nest))(function)

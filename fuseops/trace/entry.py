@@ -66,6 +66,7 @@ def trace_call(setting: Setting, args: tuple[Any, ...], kwargs: dict[str, Any], 
     if not patience:
         tracer.pure = False
         tracer.rule_out("the function catches an exception that depends on its values")
+    failure: BaseException | None
     try:
         return _trace(tracer, function, args, kwargs, setting.takes_out)
     except BaseException as error:
@@ -80,9 +81,9 @@ def trace_call(setting: Setting, args: tuple[Any, ...], kwargs: dict[str, Any], 
             raise failure from None
         again, given_up = isinstance(failure, Retrace), failure.args if isinstance(failure, Restart) else ()
         reason = f"tracing failed with {type(error).__name__}: {error}"
-        del failure
     finally:
         tracer.close()
+        failure = None  # its traceback holds this frame, and the cycle would hold the arguments
 
     if again or not setting.has_plain_form:
         return trace_call(setting, args, kwargs, patience if again else 0)
