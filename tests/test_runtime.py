@@ -114,9 +114,16 @@ def test_importing_compiles_nothing_and_exit_is_clean():
 def test_narrower_processors(name, features):
     if features and not np._core._multiarray_umath.__cpu_features__.get("AVX2"):
         pytest.skip("needs AVX2")
-    tests = os.path.dirname(__file__)
-    selection = "exact_ops or wide_division or transposed_operands or past_either_end or too_large"
-    code = f"import pytest; raise SystemExit(pytest.main([{tests!r}, '-q', '-x', '-k', {selection!r}]))"
+    chosen = {
+        "test_ops": "exact_ops or wide_division or test_casts",
+        "test_float16": "exact_ops",
+        "test_layouts": "transposed_operands or past_either_end or too_large",
+        "test_math": "numpys_tables or (whole_range and float32)",
+        "test_reductions": "row_programs or nan_infinities or two_roundings",
+    }
+    files = [os.path.join(os.path.dirname(__file__), f"{file}.py") for file in chosen]
+    selection = " or ".join(f"({file} and ({tests}))" for file, tests in chosen.items())
+    code = f"import pytest; raise SystemExit(pytest.main([*{files!r}, '-q', '-x', '-k', {selection!r}]))"
     run_python(code, os.environ | {"NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": features})
 
 
@@ -147,6 +154,17 @@ def test_a_pooled_result_is_an_ordinary_array():
     for size in (LARGE * 3, 5):
         y.resize(size, refcheck=False)
         same(y[:5], x[:5] * 2 + 1)
+
+
+def test_a_products_result_is_aligned_and_ordinary():
+    function, x = lambda x: np.maximum(x @ x, 0) @ x, values(100, 100).round()
+    fused = fuseops.fuse(function, strict=True)
+    results = [fused(x) for _ in range(8)]
+    assert all(y.ctypes.data % 64 == 0 and y.flags.owndata for y in results)
+    for y in results:
+        for size in (10_003, LARGE, 50, 5):
+            y.resize(size, refcheck=False)
+            same(y[:5], function(x)[0, :5])
 
 
 def test_calls_leak_no_references():

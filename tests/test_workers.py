@@ -130,7 +130,7 @@ SCRIPT = """
 
     OFFSET = 1
 
-    @fuseops.fuse(strict=True)
+    @fuseops.fuse
     def power(x, n=2):
         return x * power(x, n - 1) if n else OFFSET
 
@@ -152,7 +152,8 @@ SCRIPT = """
 POOLS = {
     "multiprocessing": "with multiprocessing.get_context('spawn').Pool(1) as pool: "
     "results = [pool.apply_async(function, [x]).get(60) for function in functions]",
-    "joblib": "import joblib; results = joblib.Parallel(2)(joblib.delayed(function)(x) for function in functions)",
+    "joblib": "import joblib; "
+    "results = joblib.Parallel(2, max_nbytes=None)(joblib.delayed(function)(x) for function in functions)",
 }
 
 

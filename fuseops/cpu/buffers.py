@@ -11,19 +11,9 @@ from typing import NamedTuple
 
 from fuseops.cpu import capi, tuning
 from fuseops.cpu.code import Code
+from fuseops.cpu.handlers import Handler, numpy
 from fuseops.cpu.records import Word, fetch, fields, size_of
-from fuseops.native.code import Address
 from fuseops.scalar.value import Value
-
-_CAPSULE_NAME, _NAME_BYTES = b"mem_handler", 128
-
-
-class _Allocator(NamedTuple):
-    context: Word
-    malloc: Word
-    calloc: Word
-    realloc: Word
-    free: Word
 
 
 class _Block(NamedTuple):
@@ -36,28 +26,17 @@ class _Totals(NamedTuple):
     size: Word
 
 
-_numpy = fields(_Allocator, Address(capi.capsule_pointer(capi.DEFAULT_HANDLER, _CAPSULE_NAME), _NAME_BYTES))
 _totals = fields(_Totals, capi.forever(size_of(_Totals)))
 _blocks = capi.forever(size_of(_Block) * (tuning.POOL_BLOCKS + 1))  # oldest first
-_handler = capi.forever(_NAME_BYTES + size_of(_Allocator), b"fuseops".ljust(_NAME_BYTES - 1, b"\0") + b"\1")
 _trim = capi.forever(8)
-
-HANDLER = capi.new_capsule(_handler, capi.forever(len(_CAPSULE_NAME) + 1, _CAPSULE_NAME), None)
-"""Usable once `install` has run."""
 
 
 def install(code: Code) -> None:
-    """Define the handler's functions, and fill in their addresses."""
-    for name, body, parameters in (("take", _take, 1), ("trim", _shrink, 2), ("allocate", _allocate, 2)):
-        code.define(name, body, parameters)
-    code.define("resize", _resize, 3)
-    code.define("release", _release, 3)
-    ours = fetch(code, _Allocator, _numpy.context)._replace(
-        malloc=code.address("allocate"), realloc=code.address("resize"), free=code.address("release")
-    )
-    for field, value in zip(fields(_Allocator, _handler + _NAME_BYTES), ours, strict=True):
-        code.store(field, 0, value)
+    """Define the pool's functions, and fill in their addresses."""
+    code.define("take", _take, 1)
+    code.define("trim", _shrink, 2)
     code.store(_trim, 0, code.address("trim"))
+    POOLED.install(code)
 
 
 def pooled_bytes() -> int:
@@ -89,7 +68,7 @@ def _take(code: Code, index: Value) -> None:
 def _shrink(code: Code, count: Value, size: Value) -> None:
     with code.repeat(lambda: (code.load(_totals.count) > count) | (code.load(_totals.size) > size)):
         oldest = fetch(code, _Block, _blocks)
-        code.invoke(code.load(_numpy.free), code.load(_numpy.context), code.invoke("take", 0), oldest.size)
+        numpy(code, "free", code.invoke("take", 0), oldest.size)
     code.finish()
 
 
@@ -97,24 +76,27 @@ def _allocate(code: Code, context: Value, size: Value) -> None:
     size, count = _rounded(size), code.load(_totals.count)
     with code.count(1, count + 1) as age, code.when(fetch(code, _Block, _blocks, count - age).size == size):
         code.finish(code.invoke("take", count - age))
-    fresh = code.invoke(code.load(_numpy.malloc), context, size)
+    fresh = numpy(code, "malloc", size)
     with code.when(fresh == 0):
         code.invoke("trim", 0, 0)
-        code.finish(code.invoke(code.load(_numpy.malloc), context, size))
+        code.finish(numpy(code, "malloc", size))
     code.finish(fresh)
 
 
 def _resize(code: Code, context: Value, address: Value, size: Value) -> None:
-    code.finish(code.invoke(code.load(_numpy.realloc), context, address, _rounded(size)))
+    code.finish(numpy(code, "realloc", address, _rounded(size)))
 
 
 def _release(code: Code, context: Value, address: Value, size: Value) -> None:
     size, count = _rounded(size), code.load(_totals.count)
     with code.when((size < tuning.POOLED_BYTES) | (size > tuning.POOL_BYTES)):
-        code.finish(code.invoke(code.load(_numpy.free), context, address, size))
+        code.finish(numpy(code, "free", address, size))
     block = fields(_Block, _blocks + count * size_of(_Block))
     code.store(block.address, 0, address)
     code.store(block.size, 0, size)
     code.store(_totals.count, 0, count + 1)
     code.store(_totals.size, 0, code.load(_totals.size) + size)
     code.finish(code.invoke("trim", tuning.POOL_BLOCKS, tuning.POOL_BYTES))
+
+
+POOLED = Handler("fuseops", malloc=_allocate, realloc=_resize, free=_release)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fuseops.cpu import buffers, capi, driver, jit, threads, tuning
+from fuseops.cpu import buffers, capi, driver, handlers, jit, threads, tuning
 from fuseops.cpu.chains import write_jobs
 from fuseops.cpu.code import Code
 from fuseops.cpu.driver import Frame
@@ -58,6 +58,7 @@ class _Header(NamedTuple):
     stack_bytes: Word  # the caller's scratch; if 0, the last slot serves
     picoseconds: Word  # this field and the next are multiplied by the call's scale
     largest_buffer: Word
+    aligns: Word  # whether buffers too small for the pool start on cache lines
 
 
 def compile_program(program: Program) -> Launch:
@@ -90,6 +91,8 @@ def prepare(program: Program, steps: Sequence[Tiling]) -> Launch:
     on_heap = [Slot(np.dtype(f"V{scratch}"), POINT)] if scratch > tuning.STACK_BYTES else []
     slots = [describe(index, slot) for index, slot in enumerate((*program.inputs, *program.buffers, *on_heap))]
     apart = program.hazards()
+    stored = {store.slot for step in steps for store in step.kernel.stores}
+    for_libraries = [slots[index] for index in range(len(program.inputs), len(program.slots)) if index not in stored]
     header = _Header(
         slots=tables.records(slots),
         input_count=len(program.inputs),
@@ -102,6 +105,7 @@ def prepare(program: Program, steps: Sequence[Tiling]) -> Launch:
         stack_bytes=0 if on_heap else scratch,
         picoseconds=sum(job.picoseconds for job in jobs),
         largest_buffer=max((slot.high for slot in slots[len(program.inputs) :]), default=0),
+        aligns=any(slot.high >= tuning.ALIGNED_BYTES for slot in for_libraries),
     )
     return capi.new_builtin(_runtime(), (np.array(header, np.int64), tables), None)
 
@@ -116,6 +120,7 @@ def _runtime() -> int:
         code.define("run", threads.run, 2)
         code.define("launch", _launch, 3)
         buffers.install(code)
+        handlers.ALIGNED.install(code)
         code.finish(code.address("launch"))
 
     launch = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(jit.compile_function(setup, 1))(0)
@@ -220,8 +225,10 @@ def _allocate(code: Code, header: _Header, addresses: Value, shape: Value, scale
     with code.when(everything == 0):
         code.finish(0)
     previous = code.variable(0)
-    with code.when(header.largest_buffer * scale >= tuning.POOLED_BYTES):
-        previous.value = code.invoke(capi.SET_HANDLER, capi.address_of(buffers.HANDLER))
+    is_large = header.largest_buffer * scale >= tuning.POOLED_BYTES
+    with code.when(is_large | (header.aligns != 0)):
+        pooled, aligned = (code.word(capi.address_of(each.capsule)) for each in (buffers.POOLED, handlers.ALIGNED))
+        previous.value = code.invoke(capi.SET_HANDLER, select(is_large, pooled, aligned))
     index, array = code.variable(header.input_count), code.variable(everything)
     with code.repeat(lambda: (index.value < header.slot_count) & (array.value != 0)):
         slot = fetch(code, _Slot, header.slots, index.value)

@@ -69,6 +69,8 @@ MOVE_COST, MASK_COST, ROW_COST = 4, 6, 20
 SMALL_TILE = 256
 """Below this many elements in the last two axes, the cost of a tile outweighs its work."""
 
+ALIGNED_BYTES = 32 << 10
+"""From this size BLAS splits a product among threads, which lose a quarter of their time if they share cache lines."""
 POOLED_BYTES = 256 << 10
 """From this size `malloc` may go to the operating system, and fresh pages cost more than the kernel that fills them."""
 POOL_BLOCKS = 16
