@@ -133,6 +133,15 @@ def test_an_unusable_folder_is_a_miss(folder):
     assert folder.read_text() == "a file"
 
 
+def test_a_user_with_no_home_has_no_cache(monkeypatch):
+    def homeless():
+        raise RuntimeError("could not determine the home directory")
+
+    monkeypatch.setattr(disk, "folder", homeless)
+    fuseops.clear_cache()
+    assert use_op() == (1, 0)
+
+
 def test_a_read_only_cache_still_serves(entry, monkeypatch):
     def refuse(*args, **kwargs):
         raise PermissionError

@@ -119,7 +119,7 @@ def test_narrower_processors(name, features):
         "test_float16": "exact_ops",
         "test_layouts": "transposed_operands or past_either_end or too_large",
         "test_math": "numpys_tables or (whole_range and float32)",
-        "test_reductions": "row_programs or nan_infinities or two_roundings",
+        "test_reductions": "row_programs or nan_infinities or (two_roundings and f4)",
     }
     files = [os.path.join(os.path.dirname(__file__), f"{file}.py") for file in chosen]
     selection = " or ".join(f"({file} and ({tests}))" for file, tests in chosen.items())

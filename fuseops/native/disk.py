@@ -14,6 +14,7 @@ LIMIT_BYTES = 256 << 20
 SHARDS = 64
 """Subfolders, each with an equal part of the limit. A write lists only its own, which stays quick in a full cache."""
 
+_FAULTS = OSError, RuntimeError  # the latter from platformdirs, for a user who has no home
 _SUFFIX = ".fuseops"
 _SEAL_BYTES = hashlib.sha256().digest_size
 
@@ -41,11 +42,10 @@ def _is_private(status: os.stat_result) -> bool:
 
 
 def read(key: bytes) -> bytes | None:
-    path = _path(key)
     try:
-        with path.open("rb") as file:
+        with (path := _path(key)).open("rb") as file:
             entry = file.read() if _is_private(os.fstat(file.fileno())) else b""
-    except OSError:
+    except _FAULTS:
         return None
     with contextlib.suppress(OSError):  # a read-only cache still serves
         os.utime(path)
@@ -55,8 +55,8 @@ def read(key: bytes) -> bytes | None:
 
 def write(key: bytes, code: bytes) -> None:
     """Readers see all of an entry or none of it. A draft that a killed writer leaves is evicted like any entry."""
-    path = _path(key)
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(*_FAULTS):
+        path = _path(key)
         for parent in (path.parent.parent, path.parent):
             parent.mkdir(0o700, parents=True, exist_ok=True)
         _evict(path.parent, LIMIT_BYTES // SHARDS - _SEAL_BYTES - len(code))
@@ -69,7 +69,7 @@ def write(key: bytes, code: bytes) -> None:
 def clear() -> None:
     """Delete the entries, and nothing else that the folder may hold."""
     for shard in range(SHARDS):
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(*_FAULTS):
             _evict(folder() / f"{shard:02}", -1)
 
 

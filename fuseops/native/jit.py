@@ -21,7 +21,7 @@ Forms = dict[tuple[DType, ...], tuple[DType, Callable[..., Value]]]
 """For each tuple of input dtypes: the output's dtype, and what emits the code."""
 
 KERNELS = 2048
-"""Kernels that stay loaded while no plan uses them, at some 20 KiB each. One that is dropped is read from disk."""
+"""Kernels that stay loaded while no plan uses them, at some 50 KiB each. One that is dropped is read from disk."""
 
 _compiling = threading.RLock()
 if hasattr(os, "register_at_fork"):  # a child that inherited a lock from another thread would hang on it

@@ -77,11 +77,12 @@ def translate(text: str) -> bytes:
     with binding.create_context() as context, binding.parse_assembly(text, context) as module:
         module.triple, module.data_layout = target.triple, str(target.target_data)
         module.verify()
-        with (
-            binding.create_pass_builder(target, binding.create_pipeline_tuning_options(speed_level=3)) as builder,
-            builder.getModulePassManager() as passes,
-        ):
+        with binding.create_pass_builder(target, binding.create_pipeline_tuning_options(speed_level=3)) as builder:
+            passes = builder.getModulePassManager()
             passes.run(module, builder)
+            # Its own `close` finds an inherited `_dispose` that does nothing, and leaks 100 KiB for each module.
+            binding.NewPassManager._dispose(passes)
+            passes.detach()
         return target.emit_object(module)
 
 
