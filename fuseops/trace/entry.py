@@ -67,6 +67,7 @@ def trace_call(setting: Setting, args: tuple[Any, ...], kwargs: dict[str, Any], 
     if not patience:
         tracer.pure = False
         tracer.rule_out("the function catches an exception that depends on its values")
+    failure: BaseException | None
     try:
         return _trace(tracer, function, args, kwargs, setting.takes_out)
     except BaseException as error:
@@ -81,9 +82,9 @@ def trace_call(setting: Setting, args: tuple[Any, ...], kwargs: dict[str, Any], 
             raise failure from None
         again, given_up = isinstance(failure, Retrace), failure.args if isinstance(failure, Restart) else ()
         reason = f"tracing failed with {type(error).__name__}: {error}"
-        del failure
     finally:
         tracer.close()
+        failure = None  # its traceback holds this frame, and the cycle would hold the arguments
 
     home = moves.home_among(tracer.home, (args, kwargs))
     if again or home.on_gpu or not setting.has_plain_form:
