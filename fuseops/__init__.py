@@ -1,12 +1,13 @@
 """A JIT kernel-fusion compiler for NumPy functions. Start with `fuse`."""
 
-from fuseops import cuda, nn, scalar
+from fuseops import cuda, nn, random, scalar
 from fuseops.cache import cache_info, clear_cache
 from fuseops.cpu.threads import get_num_threads, set_num_threads
 from fuseops.errors import FusionError
 from fuseops.explain import Plan
 from fuseops.fused import Fused, fuse
 from fuseops.gradients import grad, value_and_grad, vjp
+from fuseops.recurrences import scan
 
 __all__ = [
     "Fused",
@@ -19,7 +20,9 @@ __all__ = [
     "get_num_threads",
     "grad",
     "nn",
+    "random",
     "scalar",
+    "scan",
     "set_num_threads",
     "value_and_grad",
     "vjp",

@@ -110,17 +110,19 @@ def describe(name: str, outcome: Outcome, transfers: list[Transfer]) -> Plan:
     assert isinstance(home, devices.OnHost)
     device, library = _places(home)
     runs: dict[Composite, list[Kernel]] = defaultdict(list)
-    for program in outcome.programs:
+    programs = list(outcome.programs)
+    for program in programs:
+        programs += [call.body for call in program.calls if call.body]
         for kernel in program.kernels:
             runs[kernel.body].append(kernel)
     kernels = []
     for body, launches in runs.items():
         largest = max(launches, key=lambda kernel: math.prod(kernel.shape))
         cuts = list(dict.fromkeys(cut for kernel in launches for cut in kernel.cuts))
-        inputs = next(program.inputs for program in outcome.programs if largest in program.kernels)
+        inputs = next(program.inputs for program in programs if largest in program.kernels)
         ptx = functools.partial(cuda.ptx, largest, inputs)
         kernels.append(KernelPlan(*home.target.describe(largest), body.operations(), cuts, len(launches), device, ptx))
-    made = (call.function for program in outcome.programs for call in program.calls)
+    made = (call.function for program in programs for call in program.calls)
     calls = [function.value for function in made if function is not Library.CHECK]
     arrays = [x for x in trees.walk(outcome.result) if home.holds(x) or isinstance(x, np.ndarray | np.generic)]
     described = (home.describe(x) if home.holds(x) else (x.dtype, x) for x in arrays)

@@ -36,6 +36,8 @@ class Fused(Inlined, Generic[Result]):
     __qualname__: str
     __wrapped__: Callable[..., Result]
     has_plain_form = True
+    may_skip = True
+    """Whether a small call may run as plain NumPy."""
 
     def __init__(self, function: Callable[..., Result], target: TargetName, strict: bool, stabilize: bool) -> None:
         if not callable(function):
@@ -46,7 +48,7 @@ class Fused(Inlined, Generic[Result]):
         self._setting = setting = Setting(
             function, devices.OnHost(target), strict, self.takes_out, stabilize, self.has_plain_form, {}
         )
-        may_skip = self.has_plain_form and not strict and target != "cuda"
+        may_skip = self.may_skip and not strict and target != "cuda"
         plain = functools.partial(call_plainly, function, takes_out=self.takes_out) if may_skip else None
         Dispatcher(lambda *call: trace_call(setting, *call), plain, functools.partial(setattr, self, "__call__"))
 
@@ -101,6 +103,13 @@ class Fused(Inlined, Generic[Result]):
 
     def __repr__(self) -> str:
         return f"fuse({self.__wrapped__!r})"
+
+
+class AlwaysFused(Fused[Result]):
+    """One whose plain form is only there to raise NumPy's errors, or as a last resort."""
+
+    __slots__ = ()
+    may_skip = False
 
 
 class _Method(functools.partial[Any]):

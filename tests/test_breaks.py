@@ -51,7 +51,7 @@ def converts_behind_our_back(x):
 def uses_ufunc_options(x):
     y = np.add(x, 1, order="C")
     np.multiply(y, 2, out=y, where=x > 0)
-    return np.add.accumulate(y) - 1
+    return np.subtract.accumulate(y) - 1
 
 
 def matches(x):
@@ -89,7 +89,7 @@ def test_break(name):
 
 
 def test_fusion_resumes_after_a_break():
-    plan = agrees_across_breaks(lambda x: np.cumsum(x * 2 + 1) * 3 - x, values(LARGE))
+    plan = agrees_across_breaks(lambda x: np.sort(x * 2 + 1) * 3 - x, values(LARGE))
     assert [kernel.operations for kernel in plan.kernels] == [["multiply", "add"], ["multiply", "subtract"]]
 
 

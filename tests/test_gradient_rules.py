@@ -84,6 +84,9 @@ def test_captured_state_is_never_stale():
         (lambda x: np.hypot(x, 0) + np.arctan2(x, x), [0], [0]),
         (np.sqrt, [0], [np.inf]),
         (np.prod, [2, 0, 3], [0, 6, 0]),
+        (np.prod, [np.inf, 2, 3], [6, np.inf, np.inf]),
+        (lambda x: np.sqrt(nn.softmax(x)), [0, -np.inf], [0, 0]),
+        (lambda x: x.reshape(2, 1)[x.argmax()], [1, 2], [0, 1]),
         (lambda x: np.where(x > 0, np.sqrt(x) / x, 1), [-1, 0, 1], [0, 0, -0.5]),
         (lambda x: np.nansum(x * x) + np.nanmax(x), [np.nan, 1], [0, 3]),
         (lambda x: 1 / (1 + np.exp(-x)), [-800, 800], [0, 0]),
@@ -149,12 +152,32 @@ def writes_through_a_foreign_view(x):
     return y.sum()
 
 
+BUFFER = np.zeros(3)
+HALF = BUFFER[:2]
+
+
+def through_a_view_of_a_buffer(x):
+    BUFFER[:] = x * 2
+    return HALF.sum()
+
+
+def through_stored_state(x):
+    BOX.content = x * 2
+    return BOX @ 1 + x.sum()
+
+
 class Box:
+    def __matmul__(self, other):
+        return self.content.sum()
+
     def put(self, x):
         exec("self.content = x * 2")
 
 
-def through_an_object(x, box=Box()):  # noqa: B008
+BOX = Box()
+
+
+def through_an_object(x, box=BOX):
     box.put(x)
     return box.content.sum()
 
@@ -171,6 +194,12 @@ def through_an_object(x, box=Box()):  # noqa: B008
         (lambda x: sum(x.tolist()) * x.sum(), "tolist"),
         (lambda x: np.vectorize(lambda v: v)(x).sum(), "gradient"),
         (sorts_in_place, "sort"),
+        (lambda x: abs(np.exp(1j * x).sum()), "complex128"),
+        (lambda x: np.fill_diagonal(y := np.zeros((3, 3)), x * 0) or y.sum(), "fill_diagonal"),
+        (lambda x: np.random.default_rng(0).shuffle(x) or x[0], "shuffle"),
+        (lambda x: np.arange(x[0], 9).sum(), "arange"),
+        (through_a_view_of_a_buffer, "overlaps"),
+        (through_stored_state, "matmul"),
         (writes_through_a_foreign_view, "gradient"),
         (through_an_object, "Box.put"),
     ],
@@ -260,6 +289,19 @@ def test_filling_rows_in_a_loop_keeps_one_version():
     gradient, x = grad(f), values(150, 2000)
     gradient(x)
     assert peak_bytes(gradient, x) < 24 * x.nbytes
+
+
+def test_gathers_in_a_loop_share_one_gradient():
+    table, picks = values(1000, 300), np.arange(120).reshape(30, 4)
+    gradient = grad(lambda table: sum((table[rows] ** 2).sum() for rows in picks))
+    same(gradient(table), np.where(np.arange(1000)[:, None] < 120, 2 * table, 0))
+    assert peak_bytes(gradient, table) < 2.5 * table.nbytes
+    assert grad(lambda x: x[np.zeros(3000, int)].astype(float).sum())(np.ones(1, "f2"))[0] == 3000
+
+
+def test_constant_results_with_no_replay():
+    x = values(4)
+    same((vjp(np.floor, x)[1](x), fuseops.fuse(lambda x: print() or np.ones_like(x))(x)), ((np.zeros(4),), np.ones(4)))
 
 
 def test_pickle():

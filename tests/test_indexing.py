@@ -109,7 +109,9 @@ SUBSCRIPTS = (
 
 
 @pytest.mark.parametrize("order", "CF")
-@pytest.mark.parametrize("subscripts", [*SUBSCRIPTS.split(), "abij,jk->akbi", "ij,kl->ik"])
+@pytest.mark.parametrize(
+    "subscripts", [*SUBSCRIPTS.split(), "abij,jk->akbi", "ij,kl->ik", "ii", "ij->ji", "i,ij,j", "iji,jk->k"]
+)
 def test_einsum(subscripts, order):
     terms = subscripts.partition("->")[0].replace("...", "b").split(",")
     arrays = [values(*("abijkl".index(c) + 2 for c in term), dtype="i8").copy(order) for term in terms]

@@ -100,7 +100,7 @@ def test_writes_before_a_break_are_taken_back_if_the_call_starts_again():
     def f(x):
         x += 1
         x[x.argsort()[:2]] = 0
-        np.cumsum(x, out=x)
+        np.subtract.accumulate(x, out=x)
         for i in range(5000):
             x[i % 9] *= 0.5
 
@@ -123,7 +123,7 @@ def shrinks(v, i):
 
 def converges(u, i):
     for _ in range(60):
-        u = np.cumsum(u) * 1e-6 + 1
+        u = np.sort(u) * 0.5 + 1
         if u.max() > 1e9:
             break
     return u

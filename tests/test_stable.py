@@ -80,3 +80,31 @@ def test_they_can_be_turned_off_and_leave_nn_alone():
 def test_a_small_call_that_cannot_be_replayed_stays_stable(capsys):
     fused = fuseops.fuse(lambda x: print() or np.log(1 + np.exp(x)))
     assert [fused(X)[-1] for _ in range(5)] == [800] * 5
+
+
+COLUMN, ROWS = X[:, None], np.array([[0, 0], [-900, -900.0]])
+
+
+@pytest.mark.parametrize(
+    ("function", "x", "want"),
+    [
+        (lambda x: nn.binary_cross_entropy(nn.sigmoid(x)[:, 0], 0), COLUMN, np.logaddexp(0, X)),
+        (lambda x: np.log(-nn.sigmoid(x) + 1), X, -np.logaddexp(0, X)),
+        (lambda x: np.log(nn.softmax(x)), np.array([[0, 0, 0], [900.0] * 3]).T, np.array([[-900.0, 0]] * 3)),
+        (lambda x: np.log((e := np.exp(x - x.max())) / e.sum(1, keepdims=True)), ROWS, np.full((2, 2), -np.log(2))),
+        (lambda x: np.log((np.exp(x).T / np.exp(x).sum(1)).T), -ROWS, np.full((2, 2), -np.log(2))),
+        (lambda x: np.log(np.exp(x).sum()), np.array([20, 0], "f2"), np.float16(20)),
+        (lambda x: np.log(1 - nn.sigmoid(x)), np.array([20], "f2"), np.array([-20], "f2")),
+        (lambda x: sp.xlogy(x * np.nan, nn.sigmoid(x)), X, X * np.nan),
+    ],
+)
+def test_other_spellings(function, x, want):
+    same(fuseops.fuse(function, strict=True)(x), want, rtol=1e-15)
+
+
+def test_a_gradient_stays_stable_across_a_break():
+    def loss(x):
+        p = 1 / (1 + np.exp(-x))
+        return p.sum() if p.mean() > 2 else -np.log(p).sum()
+
+    same(fuseops.grad(loss)(X), -sp.expit(-X), rtol=1e-14)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from fuseops.cpu import across, along, jit, movers, tuning
+from fuseops.cpu import across, along, jit, movers, recurrent, tuning
 from fuseops.cpu.code import Code
 from fuseops.cpu.nest import Level, Nest, Tile
 from fuseops.cpu.records import Tables, Word
@@ -60,7 +60,10 @@ class Operand(NamedTuple):
 @jit.recent
 def compile_nest(nest: Nest) -> Function:
     def kernel(code: Code, *words: Value) -> None:
-        (across if nest.across else along).emit(Tile(nest, code, *words))
+        if nest.carries is None:
+            (across if nest.across else along).emit(Tile(nest, code, *words))
+        else:
+            recurrent.emit(nest, code, *words)
         code.finish()
 
     return jit.compile_kernel(kernel, 5)
@@ -148,7 +151,9 @@ def _source(tiling: Tiling) -> str:
     names = [f"x{k}" if k < count else f"y{k - count}" for k in range(len(tiling.accesses))]
     places = [name + index[level] for name, level in zip(names, tiling.levels, strict=True)]
     notes = [f"{tiling.lanes} lanes along j"] + ["rows joined"] * tiling.packed
-    if kernel.inner:
+    if kernel.carries is not None:
+        notes.append("in order of i")
+    elif kernel.inner:
         sweeps = len(tiling.plan.sweeps)
         notes.append(f"{sweeps} sweep{'s' * (sweeps > 1)} over {'i' if tiling.across else 'j'}")
     if tiling.staged:

@@ -59,6 +59,9 @@ class _Header(NamedTuple):
     picoseconds: Word  # this field and the next are multiplied by the call's scale
     largest_buffer: Word
     aligns: Word  # whether buffers too small for the pool start on cache lines
+    rounds: Word
+    advances: Word
+    advance_count: Word
 
 
 def compile_program(program: Program) -> Launch:
@@ -103,9 +106,12 @@ def prepare(program: Program, steps: Sequence[Tiling]) -> Launch:
         jobs=tables.records(jobs),
         job_count=len(jobs),
         stack_bytes=0 if on_heap else scratch,
-        picoseconds=sum(job.picoseconds for job in jobs),
+        picoseconds=sum(job.picoseconds for job in jobs) * program.rounds,
         largest_buffer=max((slot.high for slot in slots[len(program.inputs) :]), default=0),
         aligns=any(slot.high >= tuning.ALIGNED_BYTES for slot in for_libraries),
+        rounds=program.rounds,
+        advances=tables.words(program.advances),
+        advance_count=len(program.advances),
     )
     return capi.new_builtin(_runtime(), (np.array(header, np.int64), tables), None)
 
@@ -172,8 +178,11 @@ def _run_jobs(code: Code, header: _Header, addresses: Value, scale: Value) -> No
     frame = code.stack(size_of(Frame))
     for field, value in zip(fields(Frame, frame), Frame(scale, addresses, memory, wakes.value), strict=True):
         code.store(field, 0, value)
-    with code.count(0, header.job_count) as index:
-        code.invoke("run", header.jobs + index * size_of(Job), frame)
+    with code.count(0, header.rounds):
+        with code.count(0, header.job_count) as index:
+            code.invoke("run", header.jobs + index * size_of(Job), frame)
+        with code.count(0, header.advance_count * 8, 8) as at:
+            code.store(addresses, at, code.load(addresses, at) + code.load(header.advances, at))
     with code.when(long):
         _python(code, "PyEval_RestoreThread", thread_state.value)
         threads.note_end(code)

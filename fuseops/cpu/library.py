@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,6 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fuseops.cpu import launcher
+from fuseops.fusion import rounds
 from fuseops.fusion.kernel import Access
 from fuseops.fusion.program import Call, Program, Step
 from fuseops.graph.routines import Library
@@ -61,7 +64,31 @@ def _is_gemm(call: Call) -> bool:
     )
 
 
+def _scan(program: Program, call: Call, body: Program) -> Step:
+    """The launcher repeats a step itself, unless that has library calls in it."""
+    if not body.calls:
+        launch, firsts = launcher.compile_program(body), [operand(program, access) for access in call.operands]
+        return lambda values: launch(*[find(values) for find in firsts]) is not None
+    once = body._replace(rounds=1, advances=()).around_calls(launcher.compile_program, compile_call)
+    wholes = [
+        operand(program, rounds.all_rounds(a, body.rounds, step))
+        for a, step in zip(call.operands, body.advances, strict=True)
+    ]
+
+    def step(values: Sequence[Any]) -> bool:
+        arrays = [find(values) for find in wholes]
+        each = [
+            map(x.__getitem__, zip(range(len(x)), itertools.repeat(...))) if moves else itertools.repeat(x[0, ...])
+            for x, moves in zip(arrays, body.advances, strict=True)
+        ]
+        return None not in itertools.islice(map(once, *each), body.rounds)
+
+    return step
+
+
 def compile_call(program: Program, call: Call) -> Step:
+    if call.body:
+        return _scan(program, call, call.body)
     name = Library.DOT if call.function is Library.MATMUL and _is_gemm(call) else call.function
     function, operands = _FUNCTIONS[name], [operand(program, access) for access in call.operands]
     if len(operands) != 3:

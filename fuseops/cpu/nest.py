@@ -57,6 +57,9 @@ class Nest(NamedTuple):
     stores: tuple[Level, ...]
     across: bool = False
     keeps: bool = False
+    carries: tuple[tuple[int, int], ...] | None = None
+    """As in a Kernel."""
+    is_vector: bool = True
 
     def swept(self, level: Level) -> bool:
         return level.by_row if self.across else level.by_column

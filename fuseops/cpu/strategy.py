@@ -6,6 +6,7 @@ import math
 
 from fuseops.cpu import jit, movers, tuning
 from fuseops.cpu.nest import MAX_LANES
+from fuseops.cpu.recurrent import Recurrence
 from fuseops.cpu.tiling import Tiling, best_row_axis, for_map, whole_vectors
 from fuseops.fusion.kernel import Kernel
 from fuseops.fusion.split import NewBuffer, split
@@ -13,6 +14,8 @@ from fuseops.fusion.split import NewBuffer, split
 
 def tilings(kernel: Kernel, new_buffer: NewBuffer) -> list[Tiling]:
     """The steps in which a kernel runs. There are several if its rows have to be split."""
+    if kernel.carries is not None:
+        return [Recurrence(kernel)]
     if not kernel.inner:
         return [for_map(kernel)]
     tiling = _for_reduction(kernel)

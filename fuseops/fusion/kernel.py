@@ -38,6 +38,8 @@ class Kernel(NamedTuple):
     inner: int = 0
     block: int = 0
     cuts: tuple[str, ...] = ()
+    carries: tuple[tuple[int, int], ...] | None = None
+    """If given, the one inner axis is the rounds of a scan, in order. Each pair is a load and a store of one place."""
 
     @property
     def reductions(self) -> list[int]:

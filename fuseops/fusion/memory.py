@@ -79,6 +79,8 @@ class Memory:
             return Access(IOTA, node.dtype, window, address=True)
         if node.form is Form.ADDRESS:
             return self.access(node.args[0], window)._replace(dtype=node.dtype, address=True)
+        if not node.layout.size and node not in self._homes:
+            self._settle(node, self._free_slot(node, node.layout, self._now), self._now)
         slot, layout = self._homes[node]
         return Access(slot, node.dtype, _moved(window, node.layout, layout))
 
@@ -89,6 +91,11 @@ class Memory:
             *reads,
             *(self.access(call, window) for window in changes(call) or [call.layout] * (call in self._homes)),
         )
+
+    def start_scan(self, call: Node, items: list[Node]) -> list[Kernel]:
+        """The copies that give the carries their first values."""
+        pairs = zip(call.args[: call.detail.scan.carries], items, strict=False)
+        return [_copy(self.access(a, a.layout), self.access(b, b.layout)) for a, b in pairs if b.layout.size]
 
     def prepare(self, index: int) -> list[Kernel]:
         """Find slots for all that a group stores. Gives the copies that must come before it."""

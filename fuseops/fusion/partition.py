@@ -14,6 +14,7 @@ from fuseops.fusion.group import Group, share_sweeps
 from fuseops.graph.layout import Layout
 from fuseops.graph.node import Form, Node
 from fuseops.graph.routines import Library, changes
+from fuseops.graph.scans import Item
 from fuseops.scalar.memory import EMPTY
 
 CHEAP = 10
@@ -49,6 +50,7 @@ class _Partition:
         """What must be in memory as a whole: the least depth for it, and why."""
         self.groups: dict[tuple[int, Domain], Group] = {}
         self.calls: list[Group] = []
+        self.items: dict[Node, dict[int, Node]] = defaultdict(dict)
         times = sorted({node.detail for node in nodes if node.form is Form.STORE and node.detail}, reverse=True)
         self.floors = {time: len(nodes) * later for later, time in enumerate(times, 1)}
         """The least depth for each round of a loop. Otherwise what only the end needs would wait, and hold memory."""
@@ -61,6 +63,9 @@ class _Partition:
         before_all = max([least, *(group.depth + 1 for group, _ in users)])
         if node.form is Form.ADDRESS:
             self.need(node.args[0], before_all, "is indexed by an array")
+        elif node.form is Form.ITEM:
+            self.items[node.args[0]][node.detail.output] = node
+            self.need(node.args[0], before_all, "")
         elif node.form is Form.CALL and node.detail.function is Library.CHECK:
             self.call(node, 1 if self.checks_first else -1)
         elif node.form is Form.CALL:
@@ -84,12 +89,22 @@ class _Partition:
 
     def call(self, node: Node, depth: int) -> None:
         self.calls.append(group := Group(depth, Domain(()), call=node))
-        group.stores += [(node, node.layout)] * (node.detail.function is not Library.CHECK)
+        results = (
+            self.results_of_scan(node) if node.detail.scan else [node] * (node.detail.function is not Library.CHECK)
+        )
+        group.stores += [(result, result.layout) for result in results]
         for arg in node.args[len(changes(node)) :]:
             group.loaded[arg.base, arg.layout] = None
             self.need(arg.base, depth + 1, f"is an operand of {node.detail.function.value}")
         if changes(node):
             self.begin(node, [group])
+
+    def results_of_scan(self, call: Node) -> list[Node]:
+        """All the carries, since the rounds need them, and then what is collected."""
+        items = self.items.pop(call, {})
+        for index, first in enumerate(call.args[: call.detail.scan.carries]):
+            items.setdefault(index, Node(Form.ITEM, Item(index), (call,), first.dtype, first.layout))
+        return [items[index] for index in sorted(items)]
 
     def inline(self, node: Node, users: list[_User]) -> str:
         """Compute a node in each group that uses it, or else say why it has to be stored."""
@@ -150,7 +165,7 @@ def work_beneath(nodes: list[Node]) -> dict[Node, int]:
     work: dict[Node, int] = {}
     for node in nodes:
         beneath = sum(work[arg] for arg in set(node.args) if arg.shape and _is_recomputed(arg))
-        work[node] = min(CHEAP + 1, (node.op.cost if node.op else 0) + beneath)
+        work[node] = min(CHEAP + 1, (node.op.cost if node.op and not node.op.is_regenerated else 0) + beneath)
     return work
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from fuseops.fusion import writes
+from fuseops.fusion import rounds, writes
 from fuseops.fusion.domain import Use
 from fuseops.fusion.group import Group
 from fuseops.fusion.kernel import IOTA, Kernel
@@ -15,7 +15,7 @@ from fuseops.fusion.program import Call, Program
 from fuseops.fusion.stages import stage_sums
 from fuseops.fusion.unroll import unroll_short
 from fuseops.graph.node import Form, Graph, Node, freeze, in_order
-from fuseops.graph.routines import changes
+from fuseops.graph.routines import Library, changes
 from fuseops.scalar.composite import Builder, Ref
 
 _INPUTS = (Form.ARRAY, Form.SCALAR)
@@ -51,7 +51,9 @@ def plan(request: Request) -> Program:
     calls: list[Call] = []
     for index, group in enumerate(groups):
         kernels += memory.prepare(index)
-        if group.call:
+        if group.call and group.call.detail.scan:
+            _add_scan(group, memory, kernels, calls)
+        elif group.call:
             calls.append(Call(len(kernels), group.call.detail.function, memory.operands(group.call)))
         else:
             kernels += _kernel(group, memory).simplified()
@@ -69,6 +71,19 @@ def plan(request: Request) -> Program:
         written=frozenset(range(request.written)),
         calls=tuple(c._replace(operands=tuple(a._replace(slot=numbers[a.slot]) for a in c.operands)) for c in calls),
     )
+
+
+def _add_scan(group: Group, memory: Memory, kernels: list[Kernel], calls: list[Call]) -> None:
+    assert group.call
+    steps, items = group.call.detail.scan, [item for item, _ in group.stores]
+    kernels += memory.start_scan(group.call, items)
+    places = [(item.detail.output, memory.access(item, item.detail.timed or item.layout)) for item in items]
+    reads = [memory.access(arg.base, arg.layout) for arg in group.call.args[steps.carries :]]
+    body, operands = rounds.plan_rounds(steps, places, reads, lambda graph, written: plan(Request(graph, 0, written)))
+    if kernel := rounds.as_recurrence(body, operands):
+        kernels.append(kernel)
+    else:
+        calls.append(Call(len(kernels), Library.SCAN, operands, body))
 
 
 def _rewritten(graph: Graph) -> tuple[list[Node], list[Node]]:
@@ -89,7 +104,12 @@ def _rewritten(graph: Graph) -> tuple[list[Node], list[Node]]:
 def _common_size(nodes: list[Node], kernels: list[Kernel]) -> int:
     """The size of all the arrays, if they have one shape in C order and every kernel is one flat loop over it."""
     arrays = [node for node in nodes if node.shape]
-    if not arrays or arrays[0].layout.size < 2 or not all(kernel.shape and not kernel.inner for kernel in kernels):
+    if (
+        not arrays
+        or arrays[0].form is not Form.ARRAY
+        or arrays[0].layout.size < 2
+        or not all(kernel.shape and not kernel.inner for kernel in kernels)
+    ):
         return 0
     alike = all(
         (node.form in (Form.ARRAY, Form.MAP, Form.STORE) or (node.form, changes(node)) == (Form.UPDATE, (node.layout,)))

@@ -34,6 +34,8 @@ class Call(NamedTuple):
     after: int
     function: Library
     operands: tuple[Access, ...]
+    body: Program | None = None
+    """For a scan, what is repeated. The operands are its inputs in the first round."""
 
 
 class Program(NamedTuple):
@@ -48,6 +50,9 @@ class Program(NamedTuple):
     written: frozenset[int] = frozenset()
     """The inputs that are stored into."""
     calls: tuple[Call, ...] = ()
+    rounds: int = 1
+    advances: tuple[int, ...] = ()
+    """For the step of a scan, the bytes by which each input moves from one round to the next."""
 
     @property
     def slots(self) -> tuple[Slot, ...]:

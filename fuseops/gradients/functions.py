@@ -4,25 +4,24 @@ from __future__ import annotations
 
 import functools
 import operator
-import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from fuseops.fused import Fused
+from fuseops.fused import AlwaysFused, Fused
 from fuseops.gradients import parameters
 from fuseops.gradients.reverse import backward
 from fuseops.graph.node import Form, Node
-from fuseops.trace import moves, tape, trees
-from fuseops.trace.calls import Inlined, inlined_as
+from fuseops.trace import moves, structures, tape, trees
+from fuseops.trace.calls import Inlined, call_any, inlined_as
 from fuseops.trace.home import Home
 from fuseops.trace.proxies import Function
 from fuseops.trace.tracer import Tracer
 from fuseops.trace.twins.registry import settled
 
 
-class _Traced(Fused[Any]):
+class _Traced(AlwaysFused[Any]):
     """A function that exists only as a trace."""
 
     __slots__ = ()
@@ -38,12 +37,6 @@ class _Step(Inlined):
         return _fused(self)(*args, **kwargs)
 
 
-def _call(tracer: Tracer, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    """A function that the traced code made is traced already."""
-    is_local = type(function) in (types.FunctionType, functools.partial)
-    return function(*args, **kwargs) if is_local else tracer.call(function, tuple(args), kwargs)
-
-
 def _forward(
     tracer: Tracer, function: Any, args: Sequence[Any], kwargs: Any, positions: Sequence[int]
 ) -> tuple[Any, _Pullback]:
@@ -55,7 +48,7 @@ def _forward(
     leaves, inputs = parameters.nodes_of(wanted), parameters.outline(wanted)
     tracer.tape.begin(leaves)
     try:
-        result = parameters.opened(tracer, _call(tracer, function, args, kwargs))
+        result = structures.opened(tracer, call_any(tracer, function, args, kwargs))
     except BaseException:
         tracer.tape.end_forward(leaves)
         tracer.tape.end()
@@ -77,7 +70,7 @@ class _Pullback(_Step):
         return self.pull(tracer, *args, **kwargs)
 
     def pull(self, tracer: Tracer, cotangent: Any) -> Any:
-        seeds = parameters.cotangents(tracer, self._outline, parameters.opened(tracer, cotangent))
+        seeds = parameters.cotangents(tracer, self._outline, structures.opened(tracer, cotangent))
         found = backward(tracer, self._history, self._leaves, list(zip(self._outputs, seeds, strict=True)))
         return parameters.filled(tracer, self._inputs, found)
 

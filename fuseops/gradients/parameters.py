@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,8 @@ from fuseops.graph.node import POINT, Marker, Node
 from fuseops.scalar.half import is_float, is_half
 from fuseops.scalar.op import DTYPES
 from fuseops.trace import elementwise, trees
-from fuseops.trace.proxies import Lazy, Selected, Watched
+from fuseops.trace.proxies import Lazy
+from fuseops.trace.structures import leaves, mapped, opened
 from fuseops.trace.tracer import Tracer
 
 
@@ -38,38 +38,10 @@ def describe(value: Any) -> str:
     return f"{value.dtype}{list(value.shape)}" if isinstance(value, np.ndarray) else type(value).__name__
 
 
-def _mapped(function: Callable[[Any], Any], tree: Any) -> Any:
-    kind = type(tree.proxy_value if type(tree) is Watched else tree)
-    if kind is dict or kind is OrderedDict:
-        return kind((key, _mapped(function, item)) for key, item in tree.items())
-    if kind is list or kind is tuple or trees.is_named_tuple(kind):
-        return trees.assemble(kind, *(_mapped(function, item) for item in tree))
-    return function(tree)
-
-
-def _leaves(tree: Any) -> list[Any]:
-    found: list[Any] = []
-    _mapped(found.append, tree)
-    return found
-
-
-def opened(tracer: Tracer, tree: Any) -> Any:
-    """The tree in containers of its own."""
-
-    def leaf(value: Any) -> Any:
-        if type(value) is Selected:
-            tracer.pick(value)
-        return value
-
-    return _mapped(leaf, tree)
-
-
 def leaves_of(tracer: Tracer, argument: Any, position: int) -> Any:
     """The argument, with a node of its own for each float. So the function works on copies, which cost nothing."""
 
     def leaf(value: Any) -> Any:
-        if value is None:
-            return None
         sample = trees.sample(value)
         is_array = type(sample) is np.ndarray or isinstance(sample, float | np.generic)
         if not is_array or not is_real(sample):
@@ -81,16 +53,16 @@ def leaves_of(tracer: Tracer, argument: Any, position: int) -> Any:
         node = node if type(value) is Lazy else build.copy(node, POINT)
         return tracer.lazy(build.marked(node, _Start()), type(sample) is not np.ndarray)
 
-    return _mapped(leaf, opened(tracer, argument))
+    return mapped(leaf, opened(tracer, argument))
 
 
 def nodes_of(tree: Any) -> list[Node]:
-    return [leaf.proxy_node for leaf in _leaves(tree) if type(leaf) is Lazy]
+    return [leaf.proxy_node for leaf in leaves(tree) if type(leaf) is Lazy]
 
 
 def outline(tree: Any) -> Any:
     """The form of a tree, which keeps no array alive."""
-    return _mapped(lambda leaf: _Leaf(leaf) if type(leaf) is Lazy else None, tree)
+    return mapped(lambda leaf: _Leaf(leaf) if type(leaf) is Lazy else None, tree)
 
 
 def cotangents(tracer: Tracer, form: Any, given: Any) -> list[Any]:
@@ -124,11 +96,9 @@ def filled(tracer: Tracer, form: Any, gradients: list[Node | None]) -> Any:
     """A tree of that form, with new arrays in the arguments' own dtypes and memory order."""
     rest = iter(gradients)
 
-    def leaf(like: _Leaf | None) -> Lazy | None:
-        if like is None:
-            return None
+    def leaf(like: _Leaf) -> Lazy:
         node = next(rest) or build.constant(0, like.dtype)
         is_ready = node.base is node and node.args and node.layout == like.layout
         return tracer.lazy(node if is_ready else build.copy(node, like.layout), like.is_scalar)
 
-    return _mapped(leaf, form)
+    return mapped(leaf, form)

@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
+import functools
 import operator
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from fuseops.errors import FusionError
-from fuseops.gradients import routines
+from fuseops.gradients import routines, scans
 from fuseops.graph import build
 from fuseops.graph.layout import Layout, through
 from fuseops.graph.node import Form, Marker, Node
 from fuseops.graph.routines import Library, Routine
 from fuseops.scalar.composite import Composite
+from fuseops.scalar.half import computed_in
 from fuseops.scalar.memory import GATHER
 from fuseops.scalar.op import Constant
 from fuseops.scalar.reduction import SUM
 from fuseops.scalar.slopes import TIMES
+from fuseops.scalar.table import CAST
 from fuseops.trace import tape
 from fuseops.trace.loops import Round
 from fuseops.trace.proxies import Lazy, holding
@@ -50,6 +54,8 @@ class _Sweep:
         self.matters = dict.fromkeys(leaves, True)
         self._whole: dict[Node, Node] = {}
         self._parts: dict[Node, list[tuple[Layout, Node]]] = {}
+        self._items: dict[Node, dict[int, Node]] = defaultdict(dict)
+        self._picks: dict[Node, list[list[Node]]] = defaultdict(list)
         self._sums: set[Node] = set()
         self._rounds: dict[Marker, Marker] = {}
         self._writes = 0
@@ -83,7 +89,17 @@ class _Sweep:
             assert found
             old = self.value(build.view(found, window))
             found = build.update(found, [(window, (old + self.value(share)).proxy_node)])
-        return found
+        return self._with_picks(node, found) if node in self._picks else found
+
+    def _with_picks(self, node: Node, found: Node | None) -> Node:
+        """Add in place what all the gathers from a node give back. Halves are summed in float32."""
+        dtype = computed_in(node.dtype)
+        home = node.layout.compacted(dtype.itemsize)
+        total = build.apply(CAST, [found or build.constant(0, dtype)], dtype, home)
+        routine = Routine(Library.ADD_AT, Layout.dense((home.size,), dtype.itemsize))
+        for shares, places in self._picks.pop(node):
+            total = Node(Form.CALL, routine, (total, build.cast(shares, dtype), places), dtype, home)
+        return build.cast(total, node.dtype)
 
     def step(self, node: Node) -> None:
         if (gradient := self.total(node)) is None:
@@ -176,15 +192,21 @@ class _Sweep:
             raise FusionError("the gradient cannot pass through an index into a captured array that has gaps.")
         own = Node(Form.IOTA, None, (), offsets.dtype, source.layout)
         places = (self.value(build.view(own, starts.layout)) + self.value(offsets)) // source.dtype.itemsize
-        operands = (
-            self.value(build.spread(x, node.shape)).copy().reshape(-1).proxy_node for x in (gradient, places.proxy_node)
-        )
-        zeros = build.copy(build.constant(0, node.dtype), source.layout)
-        routine = Routine(Library.ADD_AT, Layout.dense((source.layout.size,), source.dtype.itemsize))
-        self.add(source, Node(Form.CALL, routine, (zeros, *operands), source.dtype, source.layout))
+        flat = (self.value(build.spread(x, node.shape)).copy().reshape(-1) for x in (gradient, places.proxy_node))
+        self._picks[source].append([each.proxy_node for each in flat])
+
+    def _item(self, node: Node, gradient: Node) -> None:
+        (call,), (output, timed) = node.args, node.detail
+        self._items[call][output] = _window(gradient, node.layout, timed) if timed else gradient
+        self._whole[call] = gradient  # so that the sweep stops there
 
     def _call(self, node: Node, gradient: Node) -> None:
-        function, window = node.detail
+        function, window, scan = node.detail
+        if scan:
+            inner = functools.partial(backward, self.tracer, self.history)
+            for operand, share in scans.shares(self.tracer, node, self._items.pop(node), self.matters, inner):
+                self.add(operand, share)
+            return
         if window is None:
             operands = [self.value(x) for x in (gradient, node, *node.args)]
             for arg, rule in zip(node.args, routines.PRODUCTS[function], strict=True):
@@ -228,6 +250,12 @@ def _at_home(window: Layout, node: Node) -> Layout:
     moved = through(window, node.layout, _home(node))
     assert moved
     return moved
+
+
+def _window(gradient: Node, layout: Layout, window: Layout) -> Node:
+    """The cotangent of a window on a dense layout."""
+    inner = through(window, layout, gradient.layout)
+    return build.view(gradient, inner) if inner else build.view(_laid_out(gradient, layout), window)
 
 
 def _laid_out(node: Node, layout: Layout) -> Node:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from enum import Enum
 from typing import Any, NamedTuple
 
@@ -32,6 +32,7 @@ class Form(Enum):
     STORE = "store"  # a copy that no later kernel fuses with; a Marker, or once frozen its time
     ADDRESS = "address"  # where each element of a node that is no view lies in memory, in that node's layout; None
     CALL = "call"  # what a library computes; a Routine
+    ITEM = "item"  # one of the results of a CALL that is a scan; an Item
 
     __hash__ = object.__hash__  # Enum's own is written in Python, and every node is hashed on every trace
 
@@ -104,13 +105,13 @@ class Graph(NamedTuple):
         return nodes
 
 
-def in_order(outputs: Sequence[Node]) -> list[Node]:
-    """`outputs` and all that they are computed from, operands first."""
+def in_order(outputs: Sequence[Node], cut: Container[Node] = ()) -> list[Node]:
+    """`outputs` and all that they are computed from, operands first. Nodes in `cut` are listed but not entered."""
     found: dict[Node, None] = {}
     stack = list(reversed(outputs))
     while stack:
         node = stack.pop()
-        if node not in found and (waiting := [arg for arg in node.args if arg not in found]):
+        if node not in found and node not in cut and (waiting := [arg for arg in node.args if arg not in found]):
             stack += [node, *reversed(waiting)]
         else:
             found[node] = None
@@ -146,21 +147,26 @@ def rewrite(outputs: Sequence[Node], rule: Callable[[Node, list[Node]], Node]) -
     return [new[output] for output in outputs]
 
 
-def freeze(outputs: Sequence[Node], first: Sequence[Node] = ()) -> tuple[Graph, list[Node]]:
-    """The graph that computes `outputs`, and its inputs. These begin with `first`, whether those are used or not."""
+def freeze(outputs: Sequence[Node], first: Sequence[Node] = (), cut: Container[Node] = ()) -> tuple[Graph, list[Node]]:
+    """The graph that computes `outputs`, and its inputs. These begin with `first`, whether those are used or not.
+
+    The nodes in `cut` count as arrays.
+    """
     rows: dict[tuple[Form, Any, tuple[int, ...], DType, Layout], int] = {}
     numbers: dict[Node, int] = {}
     inputs: list[Node] = []
-    for node in in_order([*first, *outputs]):
-        detail = node.detail
-        if node.form is Form.ARRAY or node.form is Form.SCALAR:
+    for node in in_order([*first, *outputs], cut):
+        form, detail, args = (Form.ARRAY, node.detail, ()) if node in cut else (node.form, node.detail, node.args)
+        if form is Form.ARRAY or form is Form.SCALAR:
             detail = len(inputs)
             inputs.append(node)
+        elif form is Form.CALL and detail.scan:
+            detail = detail._replace(scan=detail.scan.frozen)
         elif isinstance(detail, Marker):
             if not detail.wanted:
                 numbers[node] = numbers[node.args[0]]
                 continue
             detail = detail.time
-        row = (node.form, detail, tuple([numbers[arg] for arg in node.args]), node.dtype, node.layout)
+        row = (form, detail, tuple([numbers[arg] for arg in args]), node.dtype, node.layout)
         numbers[node] = rows.setdefault(row, len(rows))
     return Graph(tuple(rows), tuple([numbers[node] for node in outputs])), inputs

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from enum import Enum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fuseops.graph.layout import Layout
 from fuseops.graph.node import Form, Node
@@ -15,11 +15,12 @@ class Library(Enum):
     SOLVE = "solve"  # fails if the matrix is singular
     ASSIGN = "assign"  # of a value and some index arrays, which are in bounds and pick along the first axes
     ADD_AT = "add_at"  # the same, but it adds, once for each time that an element is picked
+    SCAN = "scan"  # which repeats a program of its own, and fails if that does
     CHECK = "check"  # fails if any element is true, and has no result
 
     @property
     def can_fail(self) -> bool:
-        return self in (Library.SOLVE, Library.CHECK)
+        return self in (Library.SOLVE, Library.SCAN, Library.CHECK)
 
 
 class Routine(NamedTuple):
@@ -27,6 +28,8 @@ class Routine(NamedTuple):
 
     function: Library
     window: Layout | None = None
+    scan: Any = None
+    """A Scan, or once frozen its Steps."""
 
 
 def changes(node: Node) -> tuple[Layout, ...]:

@@ -1,6 +1,7 @@
 """Operations for classifiers. Each takes plain arrays and `out=`, and inside `fuse` joins the kernels around it."""
 
 from fuseops.nn.activations import gelu, leaky_relu, log_sigmoid, relu, sigmoid, silu, softplus
+from fuseops.nn.layers import block_sparse_dot, conv_transpose2d, flatten, linear, one_hot, prepend_column
 from fuseops.nn.losses import (
     binary_cross_entropy,
     binary_cross_entropy_with_logits,
@@ -10,16 +11,25 @@ from fuseops.nn.losses import (
 )
 from fuseops.nn.norms import layer_norm, rms_norm
 from fuseops.nn.rows import log_softmax, logsumexp, softmax, softmax_backward
+from fuseops.nn.stochastic import dropout, glorot_uniform
 
 __all__ = [
     "binary_cross_entropy",
     "binary_cross_entropy_with_logits",
+    "block_sparse_dot",
+    "conv_transpose2d",
+    "dropout",
+    "flatten",
     "gelu",
+    "glorot_uniform",
     "layer_norm",
     "leaky_relu",
+    "linear",
     "log_sigmoid",
     "log_softmax",
     "logsumexp",
+    "one_hot",
+    "prepend_column",
     "relu",
     "rms_norm",
     "sigmoid",

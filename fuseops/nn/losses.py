@@ -8,31 +8,22 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fuseops.nn.operands import Array, axes_of, like, operation, plain, real
+from fuseops.nn.operands import Array, axes_of, check_labels, like, operation, plain, real
 from fuseops.nn.rows import Row, logits, probabilities, sweep
 from fuseops.scalar.half import is_float
 from fuseops.scalar.slopes import TIMES
 from fuseops.scalar.special import EXPIT, LOG1P_EXP
-from fuseops.trace.primitives import forbid, positions, with_gradient
+from fuseops.trace.primitives import positions, with_gradient
 
 _REDUCTIONS = ("none", "sum", "mean", "batchmean")
-
-
-def _complain(labels: Array, faults: Array, classes: int) -> None:
-    row = np.argwhere(faults)[0].tolist()
-    raise IndexError(f"label {labels[tuple(row)]}, at {row}, is out of range for {classes} classes")
 
 
 def _is_label(z: Array, axis: int, labels: Array, counted: Array | None = None) -> Array:
     """Where each row's label is. The labels of the rows that are `counted` must be in range."""
     rows, classes = z.shape[:axis] + z.shape[axis + 1 :], z.shape[axis]
-    if labels.dtype.kind not in "iu":
-        raise TypeError(f"labels must be integers, not {labels.dtype}")
-    if labels.shape != rows:
+    if labels.shape != rows and labels.dtype.kind in "iu":
         raise ValueError(f"labels must have shape {rows}, one for each row of {z.shape}, not {labels.shape}")
-    faults = (labels < 0) | (labels >= classes)
-    faults = faults if counted is None else faults & counted
-    forbid(faults, _complain, labels, faults, classes)
+    check_labels(labels, classes, counted)
     index = np.int32 if z.itemsize == 4 and classes < 2**31 else np.int64  # as wide as the logits, to keep all lanes
     return positions(z, axis, index) == np.expand_dims(labels.astype(index), axis)
 

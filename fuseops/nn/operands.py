@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from fuseops.fused import Fused, fuse
 from fuseops.scalar.half import is_float
+from fuseops.trace.primitives import forbid
 
 Array: TypeAlias = NDArray[Any]
 Axes: TypeAlias = int | tuple[int, ...]
@@ -20,6 +21,20 @@ Result = TypeVar("Result")
 def operation(function: Callable[..., Result]) -> Fused[Result]:
     """The formulas overflow and divide by zero in values that they discard, which is no concern of the caller's."""
     return fuse(np.errstate(all="ignore")(function))
+
+
+def _complain(labels: Array, faults: Array, classes: int) -> None:
+    row = np.argwhere(faults)[0].tolist()
+    raise IndexError(f"label {labels[tuple(row)]}, at {row}, is out of range for {classes} classes")
+
+
+def check_labels(labels: Array, classes: int, counted: Array | None = None) -> None:
+    """The labels that are `counted` must be in range."""
+    if labels.dtype.kind not in "iu":
+        raise TypeError(f"labels must be integers, not {labels.dtype}")
+    faults = (labels < 0) | (labels >= classes)
+    faults = faults if counted is None else faults & counted
+    forbid(faults, _complain, labels, faults, classes)
 
 
 def plain(name: str, x: ArrayLike) -> Array:

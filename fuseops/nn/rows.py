@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fuseops.nn.operands import Array, Axes, along, axes_of, like, operation, real
+from fuseops.scalar.slopes import TIMES
 from fuseops.trace.primitives import held_constant, with_gradient
 
 
@@ -46,7 +47,7 @@ def probabilities(row: Row) -> Array:
 
 def _backward(dy: Array, p: Array, z: Array | None, axes: tuple[int, ...]) -> tuple[Array]:
     """One sweep for the weighted sum, and one to store."""
-    return (p * (dy - (dy * p).sum(axes, keepdims=True)),)
+    return (TIMES(p, dy - TIMES(dy, p).sum(axes, keepdims=True)),)
 
 
 @operation

@@ -49,6 +49,8 @@ class ScalarOp:
     result is rounded back. `derivatives` has, for each operand, a NumPy function of all of them, or None.
     """
 
+    is_regenerated = False
+    """Whether each kernel that uses its result computes it again, whatever it costs."""
     takes_halves = False
     """Whether `lower` gets halves as they are."""
 

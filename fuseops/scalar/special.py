@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math as libm
+import statistics
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -35,7 +36,7 @@ ENTRIES: dict[str, tuple[Any, ...]] = {
     "erfinv": (60, lambda x: _ROOT_PI / 2 * np.exp(_scipy("erfinv", x) ** 2)),
     "erfcinv": (60, lambda x: -_ROOT_PI / 2 * np.exp(_scipy("erfcinv", x) ** 2)),
     "ndtr": (50, lambda x: np.exp(-0.5 * x * x) * (1 / _ROOT_TWO_PI)),
-    "ndtri": (60, lambda x: _ROOT_TWO_PI * np.exp(0.5 * _scipy("ndtri", x) ** 2)),
+    "ndtri": (60, lambda x: _ROOT_TWO_PI * np.exp(0.5 * NDTRI(x) ** 2)),
     "expit": (23, lambda x: EXPIT(x) * EXPIT(-x)),
     "log_expit": (38, lambda x: EXPIT(-x)),
     "logit": (36, lambda p: 1 / (p * (1 - p))),
@@ -64,10 +65,20 @@ def _ndtr(x: Any) -> Any:
     return each(np.asarray(x, float))[()]
 
 
+def _ndtri(p: Any) -> Any:
+    def inverse(value: float) -> float:
+        return (
+            statistics.NormalDist().inv_cdf(value) if 0 < value < 1 else {0.0: -np.inf, 1.0: np.inf}.get(value, np.nan)
+        )
+
+    return np.vectorize(inverse, [np.result_type(p, 0.0)])(np.asarray(p, float))[()]
+
+
 def _expit(x: Any) -> Any:
     return np.exp(np.minimum(x, 0)) / (1 + np.exp(-np.abs(x)))
 
 
+NDTRI: ScalarOp = _op("ndtri", _ndtri)
 NDTR = _op("ndtr", _ndtr)
 EXPIT: ScalarOp = _op("expit", _expit)
 LOG_EXPIT = _op("log_expit", lambda x: np.minimum(x, 0) - np.log1p(np.exp(-np.abs(x))))

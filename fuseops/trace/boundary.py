@@ -120,12 +120,15 @@ class Step:
         self.is_quiet = stores or is_memo or is_block or (kinds.is_quiet(function) and is_data and not held)
         """It writes to no array, so pending work can wait."""
         outs = [part for part in trees.walk(args[0] if self._assigns else kwargs.get("out")) if type(part) is Lazy]
+        self._outs, self._first = outs, [x for x in args[:1] if type(x) is Lazy]
+        self._is_of_numpy = kinds.package_of(function) == "numpy" and "testing" not in kinds.module_of(function)
         self.targets = [out.proxy_storage for out in outs if not out.proxy_storage.fresh] if is_pure else []
         """The outside arrays that it writes to, if it changes nothing else."""
         self.is_repeatable = is_memo or (is_pure and not self.targets)
         """It changes nothing outside the call, unless `wrote` says so afterwards."""
         self._is_known = self._assigns or is_memo or bool(outs)
         self.may_write_unseen = bool(self.lazies) and not self._is_known and not kinds.is_operator(function)
+        self.may_keep = not self.is_quiet or stores or kinds.receiver_of(function) is not None
         self.is_pure = is_pure or is_memo
         """It reads and writes nothing but its arguments."""
 
@@ -133,6 +136,10 @@ class Step:
         """A function of NumPy that writes to an argument returns that argument, or nothing."""
         returned = {id(part) for part in (result if type(result) is tuple else [result])}
         return not self._is_known and (result is None or any(id(lazy.proxy_array) in returned for lazy in self.lazies))
+
+    def written(self, result: Any) -> list[Lazy]:
+        """The arrays that NumPy has written to, even if that changed nothing in them."""
+        return self._outs + self._first * (result is None and self._is_of_numpy)
 
 
 def _value(proxy: Any) -> Any:

@@ -8,7 +8,7 @@ import inspect
 import math
 import operator
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -95,6 +95,12 @@ def dispatch(tracer: Tracer, function: Any, args: tuple[Any, ...], kwargs: dict[
         if result is not NotImplemented:
             return result
     return boundary.outside(tracer, function, args, kwargs, f"{name_of(function)} is not fused")
+
+
+def call_any(tracer: Tracer, function: Any, args: Sequence[Any], kwargs: dict[str, Any] | None = None) -> Any:
+    """Call a function that the traced code passed. One that the code made itself is traced already."""
+    is_local = type(function) in (types.FunctionType, functools.partial)
+    return function(*args, **kwargs or {}) if is_local else tracer.call(function, tuple(args), kwargs)
 
 
 def _needs_twin(function: Any, given: tuple[Any, ...]) -> bool:

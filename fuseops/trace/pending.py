@@ -5,12 +5,14 @@ from __future__ import annotations
 import weakref
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from fuseops.fusion.planner import Request
 from fuseops.fusion.program import Program
-from fuseops.graph.node import Node, freeze
+from fuseops.graph.node import POINT, Form, Node, freeze
 from fuseops.trace.breaks import here
+from fuseops.trace.primitives import next_key
 from fuseops.trace.proxies import Function, Storage, origin_of
 from fuseops.trace.recorder import Source
 
@@ -34,13 +36,15 @@ class Pending:
         """The arrays that a replay reads from outside. A launch checks their layouts, whether it uses them or not."""
         self.made: set[Node] = set()
         """The inputs that came from a replayed call. One check is enough for those."""
+        self._draws: list[tuple[Source, Source]] = []
+        self._states: dict[Any, Any] = {}
         self._written: dict[Storage, None] = {}
         self._storages: weakref.WeakValueDictionary[int, Storage] = weakref.WeakValueDictionary()
         self._origins: weakref.WeakValueDictionary[int, Node] = weakref.WeakValueDictionary()
         self._saved: dict[int, tuple[NDArray[Any], NDArray[Any]]] = {}
 
     def __bool__(self) -> bool:
-        return bool(self.changed or self.checks)
+        return bool(self.changed or self.checks or self._draws)
 
     @property
     def has_writes(self) -> bool:
@@ -98,6 +102,7 @@ class Pending:
         tracer, recorder = self._tracer, self._tracer.recorder
         if not (self or (last and self.inputs)):
             return
+        tracer.need_values("it needs an array's values")
         new = [storage for storage in dict.fromkeys(self.changed.values()) if storage.origin is None]
         written = list(self._written)
         outputs = [*(storage.node for storage in new + written), *self.checks]
@@ -119,6 +124,8 @@ class Pending:
         if outside and not last:
             tracer.rule_out("it writes to an array before a break")
 
+        if self._draws:
+            self._record_draws(written, last)
         results = recorder.fresh(launch, *(node.detail[1] for node in inputs))
         recorder.guard(f"{results} is not None")
         for index, (storage, array) in enumerate(zip(new, arrays, strict=True)):
@@ -131,6 +138,31 @@ class Pending:
         self.inputs[:] = [node for node in self.inputs if node not in self.made]
         for done in (self.changed, self.checks, self._written, self.made):
             done.clear()
+
+    def draw(self, rng: np.random.Generator, source: Source) -> Node:
+        """A key from a generator. A replay draws it last, once nothing else can make it miss."""
+        self._states.setdefault(rng.bit_generator, rng.bit_generator.state)
+        self._draws.append((name := self._tracer.recorder.reserve(), source))
+        return Node(Form.SCALAR, (next_key(rng), name), (), np.dtype(np.uint64), POINT)
+
+    def _record_draws(self, written: list[Storage], last: bool) -> None:
+        tracer, recorder = self._tracer, self._tracer.recorder
+        if not last:
+            tracer.rule_out("it draws random numbers before a break")
+        if not recorder.obstacle:
+            origins = [storage.origin for storage in written if storage.origin]
+            graph, inputs = freeze(origins, [*origins, *self.inputs])
+            _, check = tracer.home.compiler(Request(graph, 0, len(origins)))
+            recorder.guard(f"{recorder.fresh(check, *(node.detail[1] for node in inputs))} is not None")
+            for name, source in self._draws:
+                recorder.assign(name, next_key, source)
+        self._draws.clear()
+
+    def settle_gaps(self) -> None:
+        """An array with gaps that has been written may be anywhere in memory, until it is flushed."""
+        if any(each.node.layout != each.node.layout.compacted(each.node.dtype.itemsize) for each in self._written):
+            self._tracer.rule_out("it needs the addresses of an array with gaps, after writing to it")
+            self.flush()
 
     def _guarded(self, step: Function, *args: Any) -> Any:
         """A fault of a GPU or of its compiler ends the call, since any way around it would be on the CPU."""
@@ -151,7 +183,9 @@ class Pending:
     def undo(self) -> None:
         for array, copy in reversed(self._saved.values()):
             self._tracer.home.restore(array, copy)
+        for bits, state in self._states.items():
+            bits.state = state
 
     def close(self) -> None:
-        for held in (self.inputs, self.made, self._saved, self._written, self.checks):
+        for held in (self.inputs, self.made, self._saved, self._written, self.checks, self._draws, self._states):
             held.clear()

@@ -16,6 +16,21 @@ def positions(like: NDArray[Any], axis: int, dtype: DTypeLike) -> NDArray[Any]:
     return np.arange(like.shape[axis], dtype=dtype).reshape(shape)
 
 
+def next_key(rng: np.random.Generator) -> int:
+    """53 random bits. No other way to draw from every kind of generator is as quick."""
+    return int(rng.random() * 2**53)
+
+
+def draw_key(rng: np.random.Generator) -> Any:
+    """The next key, as a uint64. In a trace this is no break."""
+    return np.uint64(next_key(rng))
+
+
+def round_number() -> Any:
+    """As a uint32, the round of the scan whose step this is. Outside a scan it is 0."""
+    return np.uint32(0)
+
+
 def held_constant(x: NDArray[Any]) -> NDArray[Any]:
     """`x`, through which no gradient flows."""
     return x

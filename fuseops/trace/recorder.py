@@ -38,7 +38,7 @@ class Recorder:
         self._known: dict[str, Source] = {}
         self._constants: dict[int, tuple[Source, object]] = {}
         self._attributes: dict[str, str] = {}
-        self._fresh_calls = 0
+        self._fresh_calls = self._reserved = 0
 
     def rule_out(self, reason: str) -> None:
         self.obstacle = self.obstacle or reason
@@ -75,6 +75,14 @@ class Recorder:
         """A call that is made again even if an equal one was, because its result may be a new array."""
         self._fresh_calls += 1
         return self.read(f"{self.constant(function)}({', '.join(sources)})  # {len(self._lines)}")
+
+    def reserve(self) -> Source:
+        """A name that `assign` defines later."""
+        self._reserved += 1
+        return "" if self.obstacle else f"k{self._reserved}"
+
+    def assign(self, name: Source, function: object, *sources: Source) -> None:
+        self._lines.append(f"{name} = {self.constant(function)}({', '.join(sources)})")
 
     def guard(self, condition: str) -> None:
         if not self.obstacle and condition not in self._known:

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from fuseops.graph import build
 from fuseops.graph.node import Form, Marker, Node
 from fuseops.trace import host, kinds, trees
-from fuseops.trace.breaks import Break
+from fuseops.trace.breaks import Break, here
 from fuseops.trace.proxies import Function, Lazy, Number, Storage
 from fuseops.trace.recorder import Source
 
@@ -89,7 +89,7 @@ class Tape:
         """What the functions that are running are being differentiated in."""
         self._known: dict[Node, bool] = {}
         self._kept: list[Lazy] = []
-        """What untraced code was given, and could hand back."""
+        """What untraced code could read or hand back: the arrays that it was given, and its own that were written."""
         self._leak: Opaque | None = None
         """A step that got differentiated values, and may have left what it made of them anywhere."""
 
@@ -126,11 +126,20 @@ class Tape:
         """Copies of arrays that are about to be written."""
         if self and storages:
             self._tracer.rule_out("it writes to an array across a break, under a gradient")
+            self._kept += [Lazy(self._tracer, each, each.node.layout) for each in storages if not each.fresh]
         return {storage: self._tracer.home.copy(storage.array) for storage in storages if self}
 
     def note_array(self, lazy: Lazy) -> None:
         if self._leak and lazy.proxy_node not in self._known:
             self.history.setdefault(lazy.proxy_node, self._leak)
+        elif lazy.proxy_node not in self.history:
+            array, home = lazy.proxy_storage.array, self._tracer.home
+            if others := [each.node for each in self._outside() if home.overlap(each.array, array)]:
+                self.history[lazy.proxy_node] = Opaque(here("an array overlaps one that was written"), tuple(others))
+
+    def _outside(self) -> list[Storage]:
+        """The arrays that hold computed values and that the outside can reach."""
+        return [each for each in dict.fromkeys(lazy.proxy_storage for lazy in self._kept) if each.node in self.history]
 
     def number(self, value: Any, source: Source) -> Lazy | None:
         """An array with no axes in place of a number from outside, if that may depend on what is differentiated."""
@@ -147,17 +156,21 @@ class Tape:
         """Call this before untraced code runs. It gives a function of the result, and of what wraps the result."""
         tracer, home = self._tracer, self._tracer.home
         nodes = [lazy.proxy_node for lazy in step.lazies]
+        if not (step.is_pure or step.is_quiet):
+            nodes += [storage.node for storage in self._outside()]
         opaque = Opaque(where, tuple(nodes)) if any(map(self._depends, nodes)) else None
         at_risk = tracer.pending.storages()
-        if step.is_pure:
+        if step.is_pure or step.is_quiet:
             given = [lazy.proxy_storage.array for lazy in step.lazies]
             at_risk = [each for each in at_risk if any(home.overlap(each.array, array) for array in given)]
-        before = {storage: home.copy(storage.array) for storage in at_risk if not step.is_quiet or step.is_pure}
-        self._kept += step.lazies
+        before = {storage: home.copy(storage.array) for storage in at_risk}
+        if step.may_keep and not step.is_pure:
+            self._kept += step.lazies
 
         def crossed(result: Any, wrap: Callable[[], Any]) -> Any:
+            written = {lazy.proxy_storage for lazy in step.written(result)}
             for storage, former in before.items():
-                if home.fetch(former).tobytes() != home.fetch(storage.array).tobytes():
+                if storage in written or home.fetch(former).tobytes() != home.fetch(storage.array).tobytes():
                     tracer.rule_out(where.reason)
                     old = storage.node
                     tracer.pending.renew(storage, storage.array, storage.source, former)
@@ -165,8 +178,9 @@ class Tape:
             if opaque is None:
                 return wrap()
             parts = list(trees.walk(result))
-            if any(type(part) in (float, complex) for part in parts):
-                tracer.fail(f"{where.reason}, and a Python number has no gradient: keep the value as an array")
+            for part in parts:
+                if type(part) in (float, complex) or (isinstance(part, np.inexact) and type(part) not in kinds.NUMBERS):
+                    tracer.fail(f"{where.reason}, and a {type(part).__name__} has no gradient: keep it in an array")
             is_open = not all(type(part) is tuple or home.holds(part) or kinds.is_inert(part) for part in parts)
             outer = opaque if is_open or not (step.is_pure or step.is_quiet) else self._leak
             self._leak = Opaque(where, (*nodes, *self._leak.inputs)) if self._leak else opaque

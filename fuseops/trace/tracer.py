@@ -25,6 +25,7 @@ from fuseops.trace.pending import Pending
 from fuseops.trace.proxies import PROXIES, Lazy, Number, Selected, Storage, Watched
 from fuseops.trace.recorder import Recorder, Source, is_fixed
 from fuseops.trace.scopes import Scopes
+from fuseops.trace.stepping import NeedsValues, Step
 from fuseops.trace.tape import Tape
 
 MAX_TUPLE = 64
@@ -66,6 +67,8 @@ class Tracer:
         """The copies of functions, and the twins, that are running."""
         self.selection: Any = True
         """The elements that a mask lets the current operation see. Faults in the others do not count."""
+        self.step: Step | None = None
+        """That of the scan whose step is being traced."""
         self.parameters: dict[tuple[Source, int, Any], Node] = {}
         self.sizes: dict[tuple[str, int], Number] = {}
         self.computed_constants: set[Any] = set()
@@ -152,7 +155,15 @@ class Tracer:
     def lazy(self, node: Node, scalar: bool = False) -> Lazy:
         """A new array, which holds the node's value."""
         self.budget.spend(node.args[0].layout.size if node.form is Form.REDUCE else node.layout.size)
-        return Lazy(self, self.pending.change(Storage(node), node), node.layout, (), scalar)
+        storage = self.pending.change(Storage(node), node)
+        if self.step:
+            self.step.own.add(storage)
+        return Lazy(self, storage, node.layout, (), scalar)
+
+    def need_values(self, reason: str) -> None:
+        """Call this before a step that cannot be taken on a scan's stand-ins."""
+        if self.step:
+            raise NeedsValues(reason)
 
     @contextlib.contextmanager
     def own_work(self) -> Iterator[None]:
@@ -175,7 +186,9 @@ class Tracer:
 
     def forbid(self, fault: Lazy, complain: Callable[[], object]) -> None:
         """No element of `fault` may be true. While the call can still start again, the kernel's answer is awaited."""
-        if self.pure:
+        if self.step:
+            self.step.faults.append(fault.proxy_node)
+        elif self.pure:
             self.pending.checks.append(Node(Form.CALL, Routine(Library.CHECK), (fault.proxy_node,), fault.dtype, POINT))
         elif moves.fetched(self, fault).any():
             try:
@@ -217,6 +230,7 @@ class Tracer:
 
     def interrupt(self, reason: str, allowed: bool = False) -> None:
         """Take a break."""
+        self.need_values(reason)
         if not self.direct:
             self._note_break(reason, allowed)
             self.pending.flush()
@@ -225,6 +239,7 @@ class Tracer:
         """Leave the rest of the call to NumPy, or the whole of it if it can still start again."""
         if self.direct:
             return
+        self.need_values(reason)
         self.foreign.refuse(self, reason)
         if self.tape:
             self.fail(f"{reason}, so the gradient would be lost")

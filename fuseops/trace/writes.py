@@ -32,6 +32,8 @@ def claim(tracer: Tracer, target: Any) -> Lazy:
     if type(target) is not Lazy or target.proxy_is_scalar:
         raise Unfused("what it writes to is not a traced array")
     storage, size = target.proxy_storage, target.dtype.itemsize
+    if tracer.step and storage not in tracer.step.own:
+        tracer.need_values("it writes to an array that it did not make")
     if elementwise.supported(target.dtype) != target.dtype:
         raise Allowed("kernels store in the machine's byte order")
     if not (storage.node.layout.is_nested(size) and target.proxy_layout.is_nested(size)):

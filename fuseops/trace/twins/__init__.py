@@ -13,6 +13,7 @@ from fuseops.trace.twins import (
     own,
     products,
     reductions,
+    running,
     tables,
     views,
 )
@@ -20,4 +21,4 @@ from fuseops.trace.twins.registry import TWINS
 from fuseops.trace.twins.views import attribute
 
 __all__ = ["TWINS", "attribute", "borrowed", "copies", "creation", "indexing", "joins"]
-__all__ += ["maps", "own", "products", "reductions", "tables", "views"]
+__all__ += ["maps", "own", "products", "reductions", "running", "tables", "views"]

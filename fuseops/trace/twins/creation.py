@@ -107,6 +107,8 @@ def _arange(
     tracer: Tracer, start: Any, /, stop: Any = None, step: Any = 1, dtype: Any = None, device: Any = None
 ) -> Any:
     start, stop = (0, start) if stop is None else (start, stop)
+    if not host.is_data((start, stop, step)):
+        raise Unfused("its length depends on an array's values")
     limits = trees.sample((start, stop, step))
     if not all(type(x) in (int, float, np.int64, np.float64) for x in limits) or device not in ON_HOST or not limits[2]:
         raise Unfused

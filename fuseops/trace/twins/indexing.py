@@ -91,8 +91,9 @@ def getitem(tracer: Tracer, x: Any, index: Any) -> Any:
         if key.axes[0]:
             raise Unfused("a mask is fused only on the first axes")
         return masks.select(tracer, view, mask)
-    if not key.is_element and all(each.proxy_is_scalar for each in key.arrays):
-        raise Unfused("an index that was computed gives a view")
+    if not key.is_element and all(each.proxy_is_scalar for each in key.arrays) and not tracer.step:
+        items = index if type(index) is tuple else (index,)  # they give a view, so their values have to be known
+        return x[tuple(operator.index(item) if type(item) is Lazy else item for item in items)]
     shaped = model(functools.partial(_rehearse, key), view, *key.arrays)
     rest = [axis for axis in range(view.ndim) if axis not in key.axes]
     (shape, strides, offset), after = view.proxy_layout, len(rest) - key.place
@@ -149,11 +150,8 @@ def gather(
     dtype, storage = elementwise.supported(x.dtype), x.proxy_storage
     if dtype != x.dtype:
         raise Unfused("kernels gather in the machine's byte order")
-    if storage.origin not in (None, storage.node) and storage.node.layout != storage.node.layout.compacted(
-        dtype.itemsize
-    ):
-        tracer.rule_out("it indexes an array with gaps after writing to it")  # which must then be where it belongs
-        tracer.pending.flush()
+    if storage.origin not in (None, storage.node):
+        tracer.pending.settle_gaps()
     moves = [
         (in_bounds(tracer, index, extent, mode) if mode else index) * elementwise.parameter(tracer, "stride", stride)
         for index, extent, stride in picks

@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fuseops.graph import build
+from fuseops.graph.node import POINT
 from fuseops.trace import moves, primitives, tape, trees
 from fuseops.trace.elementwise import Unfused
-from fuseops.trace.proxies import Function, Lazy
+from fuseops.trace.proxies import Function, Lazy, Watched
 from fuseops.trace.twins.creation import counting
-from fuseops.trace.twins.registry import TWINS, array, settled, twin
+from fuseops.trace.twins.registry import CREATORS, TWINS, array, settled, twin
 
 if TYPE_CHECKING:
     from fuseops.trace.tracer import Tracer
@@ -27,6 +29,18 @@ def _forbid(tracer: Tracer, faults: Any, complain: Function, *args: Any) -> None
     if type(faults) is not Lazy:
         raise Unfused
     tracer.forbid(faults, lambda: trees.real(complain)(*moves.fetched(tracer, args)))
+
+
+@twin(primitives.draw_key, also=CREATORS)
+def _draw_key(tracer: Tracer, rng: Any) -> Lazy:
+    if type(rng) is not Watched or type(rng.proxy_value) is not np.random.Generator:
+        raise Unfused
+    return tracer.lazy(build.copy(tracer.pending.draw(rng.proxy_value, rng.proxy_source), POINT), scalar=True)
+
+
+@twin(primitives.round_number, also=CREATORS)
+def _round_number(tracer: Tracer) -> Any:
+    return tracer.step.number() if tracer.step else np.uint32(0)
 
 
 TWINS[primitives.held_constant] = tape.held_constant

@@ -23,11 +23,16 @@ if TYPE_CHECKING:
     from fuseops.trace.tracer import Tracer
 
 
-def _by_vector(a: Any, b: Any, dtype: DType) -> Any:
-    """A product with a vector waits on memory. As a sum it shares its sweep with the rest of a gradient."""
-    if dtype.kind != "f" or dtype.itemsize < 4 or min(a.ndim, b.ndim) > 1 or max(a.ndim, b.ndim) > 2:
-        return None
-    return (a * b).sum(-1) if b.ndim == 1 else (a[:, None] * b).sum(0)
+MAX_FUSED_PRODUCT = 16_384
+"""Multiplications in a scan's step, up to which leaving compiled code for BLAS costs more than it gains."""
+
+
+def _is_better_fused(tracer: Tracer, a: Any, b: Any, dtype: DType) -> bool:
+    """A product with a vector waits on memory, and as a sum it shares its sweep with the rest of a gradient."""
+    if dtype.kind != "f" or dtype.itemsize < 4 or max(a.ndim, b.ndim) > 2:
+        return False
+    is_small = a.size * math.prod(b.shape[1:]) <= MAX_FUSED_PRODUCT
+    return bool((tracer.tape and 1 in (a.ndim, b.ndim)) or (tracer.step and is_small))
 
 
 def _planned(routine: Library, function: Function, tracer: Tracer, a: Any, b: Any, /) -> Lazy:
@@ -36,8 +41,9 @@ def _planned(routine: Library, function: Function, tracer: Tracer, a: Any, b: An
     shaped = model(function, *operands)
     for each in (*operands, shaped):
         elementwise.supported(each.dtype)
-    if tracer.tape and routine is not Library.SOLVE and (fused := _by_vector(*operands, shaped.dtype)) is not None:
-        return fused
+    if routine is not Library.SOLVE and _is_better_fused(tracer, *operands, shaped.dtype):
+        a, b = operands
+        return (a * b).sum(-1) if b.ndim == 1 else (a[..., None] * b).sum(-2).copy()
     nodes = tuple(each.proxy_node for each in operands)
     return tracer.lazy(Node(Form.CALL, Routine(routine), nodes, shaped.dtype, shaped.layout()), shaped.is_scalar)
 
@@ -50,7 +56,9 @@ twin(np.matmul, np.linalg.matmul, operator.matmul)(with_out(functools.partial(_p
 def _dot(tracer: Tracer, a: Any, b: Any) -> Any:
     a, b = coerced(tracer, a), coerced(tracer, b)
     if not (a.ndim and b.ndim):
-        raise Unfused
+        if not tracer.tape:  # BLAS has its own ways with zeros
+            raise Unfused
+        return a * b
     return _planned(Library.DOT, np.dot, tracer, a, b)
 
 
@@ -110,18 +118,27 @@ def _arranged(x: Any, own: str, labels: str) -> Any:
 def _einsum(tracer: Tracer, subscripts: Any, /, *arrays: Any, optimize: Any = False) -> Any:
     """A product of matrices goes to `matmul`. Any other is a map and a sum, which fuse."""
     operands = [coerced(tracer, each) for each in arrays]
-    if type(subscripts) is not str or len(operands) not in (1, 2):
-        raise Unfused("only subscripts in a string, with one operand or two, are fused")
+    if type(subscripts) is not str or (len(operands) > 2 and optimize):
+        raise Unfused("only subscripts in a string are fused, and no search for an order of several products")
     shaped = model(functools.partial(np.einsum, subscripts, optimize=optimize), *operands)
     terms, wanted = _labels(subscripts, [x.ndim for x in operands])
-    if any(len(set(term)) < len(term) for term in terms) or (len(terms) == 1 and len(terms[0]) == len(wanted)):
-        raise Unfused("a diagonal or a view is not fused")
+    is_view = len(terms) == 1 and set(terms[0]) == set(wanted)
+    if is_view and (len(terms[0]) > len(wanted) or not wanted) and not tracer.tape:
+        raise Unfused("a diagonal that can be written to is not fused")
+    for index, term in enumerate(terms):
+        while label := next((c for c in term if term.count(c) > 1), None):
+            one, two = term.index(label), term.rindex(label)
+            operands[index] = np.diagonal(operands[index], 0, one, two)
+            terms[index] = term = term[:one] + term[one + 1 : two] + term[two + 1 :] + label
+    if is_view:
+        return _arranged(operands[0], terms[0], wanted)
     operands = [x.astype(shaped.dtype, copy=False) for x in operands]
     extents = [dict(zip(term, x.shape, strict=True)) for term, x in zip(terms, operands, strict=True)]
     first, last = terms[0], terms[-1]
-    summed = "".join(dict.fromkeys(label for label in first + last if label not in wanted))
+    summed = "".join(dict.fromkeys(label for label in "".join(terms) if label not in wanted))
     rows, columns = ("".join(c for c in wanted if c not in other) for other in (last, first))
-    if rows and columns and summed and all(extents[0].get(c, -1) == extents[1].get(c) for c in summed):
+    is_product = len(terms) == 2 and rows and columns and summed
+    if is_product and all(extents[0].get(c, -1) == extents[1].get(c) for c in summed):
         batch = "".join(label for label in wanted if label not in rows + columns)
         product = _matrices(operands[0], first, batch, rows, summed) @ _matrices(
             operands[1], last, batch, summed, columns

@@ -119,12 +119,14 @@ def _product(tracer: Tracer, a: Any, axes: tuple[int, ...], keepdims: Any) -> An
 
 
 def _product_gradient(gradient: Any, product: Any, a: Any, axes: tuple[int, ...]) -> tuple[Any]:
-    """The product of the others, in a form whose own derivative is right at zeros too."""
-    is_zero = a == 0
-    rest, nought = np.where(is_zero, 1, a), np.where(is_zero, a, 0)
-    whole, count = rest.prod(axes, keepdims=True), is_zero.sum(axes, keepdims=True) - is_zero
-    others = np.where(count == 0, 1, np.where(count == 1, nought.sum(axes, keepdims=True) - nought, 0))
-    return (TIMES(gradient.reshape(whole.shape), others * (whole / rest)),)
+    """The product of those before each element, times that of those after it. Nothing is divided."""
+    last = tuple(range(-len(axes), 0))
+    moved = np.moveaxis(a, axes, last)
+    rows = moved.reshape(*moved.shape[: a.ndim - len(axes)], _count(a, axes))
+    before, after = np.ones_like(rows), np.ones_like(rows)
+    before[..., 1:], after[..., :-1] = rows[..., :-1].cumprod(-1), rows[..., :0:-1].cumprod(-1)[..., ::-1]
+    share = TIMES(gradient.reshape(*rows.shape[:-1], 1), before * after)
+    return (np.moveaxis(share.reshape(moved.shape), last, axes),)
 
 
 def _sum_fits_int32(dtype: DType, count: int) -> bool:

@@ -1,0 +1,67 @@
+"""Plans a scan. An elementwise step becomes one kernel that loops over the rounds; any other is a program repeated."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from fuseops.fusion.kernel import IOTA, Access, Kernel
+from fuseops.fusion.program import Program
+from fuseops.graph import build
+from fuseops.graph.layout import Layout
+from fuseops.graph.node import Form, Graph, Node, freeze
+from fuseops.graph.scans import Steps
+
+
+def first_round(access: Access) -> tuple[Access, int]:
+    """What the first round sees of a window whose first axis is the rounds, and the bytes from one to the next."""
+    shape, strides, offset = access.window
+    return access._replace(window=Layout(shape[1:], strides[1:], offset)), strides[0]
+
+
+def all_rounds(access: Access, count: int, advance: int) -> Access:
+    """The inverse of `first_round`."""
+    shape, strides, offset = access.window
+    return access._replace(window=Layout((count, *shape), (advance, *strides), offset))
+
+
+def plan_rounds(
+    steps: Steps, items: Sequence[tuple[int, Access]], reads: Sequence[Access], plan: Callable[[Graph, int], Program]
+) -> tuple[Program, tuple[Access, ...]]:
+    """The step's program, and its inputs in the first round.
+
+    `items` are the outputs that are wanted, the carries first, and where they go. `reads` are the other operands.
+    """
+    nodes = steps.graph.thaw()
+    inputs, outputs = [node for node in nodes if node.form is Form.ARRAY], [nodes[row] for row in steps.graph.outputs]
+    moving = [access for _, access in items[steps.carries :]] + list(reads[: steps.sequences])
+    operands = [*((a, 0) for _, a in items[: steps.carries]), *map(first_round, moving)]
+    operands += [(access, 0) for access in reads[steps.sequences :]]
+    collected = [
+        Node(Form.ARRAY, None, (), access.dtype, access.window._replace(offset=0))
+        for access, _ in operands[steps.carries : len(items)]
+    ]
+    targets = inputs[: steps.carries] + collected
+    written = [build.update(to, [(to.layout, outputs[index])]) for to, (index, _) in zip(targets, items, strict=True)]
+    graph = freeze(written + outputs[len(outputs) - steps.checks :], targets + inputs[steps.carries :])[0]
+    program = plan(graph, len(written))._replace(rounds=steps.rounds, advances=tuple(step for _, step in operands))
+    return program, tuple(access for access, _ in operands)
+
+
+def as_recurrence(program: Program, operands: Sequence[Access]) -> Kernel | None:
+    """The whole scan as one kernel on the caller's slots, if no element of a round needs another element."""
+    if program.calls or program.buffers or len(program.kernels) != 1 or program.kernels[0].inner:
+        return None
+    (kernel,) = program.kernels
+    stores = {store.slot: index for index, store in enumerate(kernel.stores)}
+    carries = tuple((index, stores[load.slot]) for index, load in enumerate(kernel.loads) if load.slot in stores)
+    if len(stores) < len(kernel.stores) or any(kernel.loads[a] != kernel.stores[b] for a, b in carries):
+        return None
+
+    def timed(access: Access) -> Access:
+        (shape, strides, offset), slot, advance = access.window, access.slot, 0
+        if slot != IOTA:
+            slot, offset, advance = operands[slot].slot, offset + operands[slot].window.offset, program.advances[slot]
+        return access._replace(slot=slot, window=Layout((*shape, program.rounds), (*strides, advance), offset))
+
+    loads, results = tuple(map(timed, kernel.loads)), tuple(map(timed, kernel.stores))
+    return kernel._replace(shape=results[0].window.shape, loads=loads, stores=results, inner=1, carries=carries)

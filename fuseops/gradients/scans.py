@@ -1,0 +1,56 @@
+"""The gradient of a scan is another, which runs backwards over the carries that each round began with."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+
+from fuseops.graph import build
+from fuseops.graph.layout import Layout
+from fuseops.graph.node import Node
+from fuseops.scalar.table import OPS
+from fuseops.trace import stepping
+from fuseops.trace.tracer import Tracer
+
+Backward = Callable[[list[Node], list[tuple[Node, Node | None]]], list[Node | None]]
+"""From some leaves, and the cotangents of some nodes, to those of the leaves."""
+
+
+def shares(
+    tracer: Tracer, call: Node, gradients: Mapping[int, Node], matters: Mapping[Node, bool], backward: Backward
+) -> list[tuple[Node, Node]]:
+    """Each operand of the call with its cotangent, given those of the outputs. The rounds are their first axis."""
+    scan, step = call.detail.scan, stepping.Step(tracer, call.detail.scan.rounds)
+    count, operands = (
+        len(scan.carries),
+        dict(zip([*scan.carries, *scan.elements, *scan.captured], call.args, strict=True)),
+    )
+    for index, carry in enumerate(scan.carries):
+        step.sequences[carry] = _backwards(stepping.collected(call, len(scan.outputs) - count + index))
+    step.sequences |= {node: _backwards(operands[node]) for node in scan.elements}
+
+    states = [index for index, carry in enumerate(scan.carries) if carry.dtype.kind == "f"]
+    sums, elements = (
+        [node for node in nodes if matters.get(operands[node])] for nodes in (scan.captured, scan.elements)
+    )
+    carries = {stepping.carry_like(scan.carries[i]): gradients.get(i) or _zero(scan.carries[i]) for i in states}
+    seeds: list[tuple[Node, Node | None]] = [(scan.outputs[i], carry) for i, carry in zip(states, carries, strict=True)]
+    seeds += [(scan.outputs[i], step.element(_backwards(g))) for i, g in gradients.items() if i >= count]
+    totals = {stepping.carry_like(node): _zero(node) for node in sums}
+    leaves = [*(scan.carries[i] for i in states), *sums, *elements]
+    with step.running():
+        outputs = [found or _zero(leaf) for leaf, found in zip(leaves, backward(leaves, seeds), strict=True)]
+    for index, total in enumerate(totals, len(states)):
+        outputs[index] = build.apply(OPS["add"], [total, outputs[index]], total.dtype, total.layout)
+
+    back, kept = stepping.repeated(step, carries | totals, outputs), len(states) + len(sums)
+    found = [stepping.last(back, i) if i < kept else stepping.collected(back, i, 0, True) for i in range(len(leaves))]
+    return [(operands[leaf], share) for leaf, share in zip(leaves, found, strict=True)]
+
+
+def _backwards(sequence: Node) -> Node:
+    return build.view(sequence, sequence.layout.flipped([0]))
+
+
+def _zero(like: Node) -> Node:
+    dtype = like.dtype.newbyteorder("=")
+    return build.copy(build.constant(0, dtype), Layout.dense(like.shape, dtype.itemsize))

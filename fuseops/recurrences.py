@@ -1,0 +1,211 @@
+"""`scan`."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from fuseops.fused import AlwaysFused
+from fuseops.graph import build
+from fuseops.graph.node import Node
+from fuseops.scalar.table import OPS
+from fuseops.trace import elementwise, stepping, structures, trees
+from fuseops.trace.calls import Inlined, call_any, inlined_as
+from fuseops.trace.elementwise import Unfused
+from fuseops.trace.proxies import Function, holding
+from fuseops.trace.tracer import Tracer
+from fuseops.trace.twins.registry import coerced, settled
+
+
+def _rounds(shapes: list[tuple[int, ...]], length: Any, axis: int) -> int:
+    counts = {shape[normalize_axis_index(axis, len(shape), "xs")] for shape in shapes}
+    counts |= {operator.index(length)} if length is not None else set()
+    if len(counts) != 1 or min(counts) < 0:
+        given = f"they give {sorted(counts)}" if counts else "neither is given"
+        raise ValueError(f"xs and length must give one number of steps that is not negative, but {given}")
+    return counts.pop()
+
+
+def _pair(result: Any, init: Any) -> tuple[Any, Any]:
+    if type(result) not in (tuple, list) or len(result) != 2:
+        raise TypeError("the step must return a pair: the next carry, and an output or None")
+    if structures.skeleton(result[0]) != structures.skeleton(init):
+        raise TypeError("the step must return a carry with the same tuples, lists and dicts as init")
+    return result[0], result[1]
+
+
+def _is_alike(first: Any, then: Any) -> bool:
+    return (first.dtype.type, first.shape) == (then.dtype.type, then.shape)
+
+
+def _check_carry(number: int, first: Any, then: Any) -> None:
+    if not _is_alike(first, then):
+        a, b = (f"{each.dtype}{list(each.shape)}" for each in (first, then))
+        raise TypeError(f"carry {number} begins as {a}, but the step makes it {b}: they must agree")
+
+
+def _in_a_loop(run: Function, stack: Function, init: Any, xs: Any, rounds: int, axis: int, reverse: bool) -> Any:
+    """For a step that needs its values."""
+    carry, outputs = structures.mapped(lambda x: x.copy() if isinstance(x, np.ndarray) else x, init), []
+    for index in range(rounds)[:: -1 if reverse else 1]:
+        element = structures.refilled(xs, [np.moveaxis(x, axis, 0)[index].copy() for x in structures.leaves(xs)])
+        carry, y = _pair(run(carry, element), init)
+        for number, pair in enumerate(zip(structures.leaves(init), structures.leaves(carry), strict=True)):
+            if all(isinstance(each, np.ndarray | np.generic) for each in pair):
+                _check_carry(number, *pair)
+        outputs.append(structures.mapped(lambda x: x.copy() if isinstance(x, np.ndarray) else x, y))
+    if not outputs:
+        raise ValueError("a step that needs its values must run at least once, to show the shapes of its outputs")
+    columns = zip(*map(structures.leaves, outputs[:: -1 if reverse else 1]), strict=True)
+    return carry, structures.refilled(outputs[0], [stack(list(column), axis) for column in columns])
+
+
+def _traced(
+    tracer: Tracer, step: Any, init: Any, xs: Any, length: Any = None, axis: Any = 0, reverse: Any = False
+) -> tuple[Any, Any]:
+    length, axis, reverse = settled(tracer, (length, axis, bool(reverse)))
+    init, xs = structures.opened(tracer, init), _sequences(structures.opened(tracer, xs))
+    xs = structures.refilled(
+        xs, [coerced(tracer, x.items if type(x) is _Numbers else x) for x in structures.leaves(xs)]
+    )
+    rounds = _rounds([x.shape for x in structures.leaves(xs)], length, axis)
+    try:
+        return _Once(tracer, step, init, xs, rounds, axis, reverse).record()
+    except (stepping.NeedsValues, Unfused) as why:
+        reason = f"the step of a scan runs in a Python loop, because {why or 'of its carries or sequences'}"
+    tracer.interrupt(reason)
+    stack = lambda *args: tracer.call(np.stack, args)  # noqa: E731
+    return _in_a_loop(lambda *args: call_any(tracer, step, args), stack, init, xs, rounds, axis, reverse)
+
+
+class _Numbers:
+    """A list of numbers is one sequence, and no tree of them."""
+
+    def __init__(self, items: list[Any]) -> None:
+        self.items = items
+
+
+def _sequences(xs: Any) -> Any:
+    if type(xs) is list and all(np.isscalar(trees.sample(x)) for x in xs):
+        return _Numbers(xs)
+    return trees.assemble(type(xs), *map(_sequences, xs)) if type(xs) in (tuple, list) else xs
+
+
+class _Once:
+    """Traces the step on stand-ins."""
+
+    def __init__(self, tracer: Tracer, function: Any, init: Any, xs: Any, rounds: int, axis: int, reverse: bool):
+        self.tracer, self.function, self.init, self.xs = tracer, function, init, xs
+        self.rounds, self.axis, self.reverse = rounds, axis, reverse
+
+    def record(self) -> tuple[Any, Any]:
+        tracer, sequences = self.tracer, structures.leaves(self.xs)
+        tracer.pending.settle_gaps()
+        tracer.loops.pass_place()
+        values = [elementwise.operand(tracer, each) for each in structures.leaves(self.init)]
+        dtypes = [elementwise.supported(x.dtype) for x in sequences]
+        samples = trees.sample(values)
+        weak = {i: np.result_type(x, *dtypes) for i, x in enumerate(samples) if type(x) in (int, float)}
+        kinds = [
+            weak[i] if i in weak and weak[i].kind == np.result_type(x).kind else np.result_type(x)
+            for i, x in enumerate(samples)
+        ]
+        firsts = [
+            elementwise.node_of(tracer, x, elementwise.supported(kind)) for x, kind in zip(values, kinds, strict=True)
+        ]
+        for _ in range(2 * len(weak) + 1):  # a Python number takes the shape and dtype that the step gives it
+            step, carries, nexts, y = self._trace(firsts)
+            changed = {i: then for i, then in enumerate(nexts) if not _is_alike(firsts[i], then)}
+            if not changed or not changed.keys() <= weak.keys():
+                break
+            for i, then in changed.items():
+                dtype = weak[i] if firsts[i].dtype.kind != then.dtype.kind == weak[i].kind else then.dtype
+                firsts[i] = build.spread(elementwise.node_of(tracer, values[i], dtype), then.shape)
+        for number, pair in enumerate(zip(carries, nexts, strict=True)):
+            _check_carry(number, *pair)
+        return self._results(step, dict(zip(carries, firsts, strict=True)), nexts, y)
+
+    def _trace(self, firsts: list[Node]) -> tuple[stepping.Step, list[Node], list[Node], Any]:
+        tracer, step = self.tracer, stepping.Step(self.tracer, self.rounds)
+        carries = list(map(stepping.carry_like, firsts))
+        windows = [
+            (x, stepping.by_rounds(x.proxy_layout, self.axis % x.ndim, self.reverse))
+            for x in structures.leaves(self.xs)
+        ]
+        elements = [step.element(build.view(x.proxy_node, window)) for x, window in windows]
+        with step.running():
+            args = [
+                structures.refilled(tree, list(map(step.given, nodes)))
+                for tree, nodes in ((self.init, carries), (self.xs, elements))
+            ]
+            carry, y = _pair(structures.opened(tracer, call_any(tracer, self.function, args)), self.init)
+            nexts = [self._node(value, like) for value, like in zip(structures.leaves(carry), carries, strict=True)]
+            return step, carries, nexts, structures.refilled(y, [self._node(each) for each in structures.leaves(y)])
+
+    def _node(self, value: Any, like: Node | None = None) -> Node:
+        value = elementwise.operand(self.tracer, value)
+        sample = trees.sample(value)
+        dtype = np.result_type(sample, like.dtype) if like and type(sample) in (int, float) else np.result_type(sample)
+        return elementwise.node_of(self.tracer, value, elementwise.supported(dtype))
+
+    def _results(self, step: stepping.Step, carries: dict[Node, Node], nexts: list[Node], y: Any) -> tuple[Any, Any]:
+        tracer, count, ys = self.tracer, len(carries), structures.leaves(y)
+        if step.checks and not tracer.pure:
+            raise stepping.NeedsValues("it may fail, and the call has had effects that it could not take back")
+        if step.faults:  # they are gathered in one more carry, and checked at the end
+            clear = build.constant(False, np.dtype(bool))
+            carries[flag := stepping.carry_like(clear)] = clear
+            faults = [holding(tracer, node).any() for node in (flag, *step.faults)]
+            nexts = [*nexts, functools.reduce(OPS["logical_or"], faults).proxy_node]
+            del faults
+        call = stepping.repeated(step, carries, [*nexts, *ys])
+        axes = [normalize_axis_index(self.axis, len(node.shape) + 1, "an output") for node in ys]
+        stacks = [stepping.collected(call, len(nexts) + i, axis, self.reverse) for i, axis in enumerate(axes)]
+        lasts = [stepping.last(call, index) for index in range(len(carries))]
+        if not self.rounds:
+            lasts = [build.copy(first, carry.layout) for carry, first in carries.items()]
+            stacks = [build.empty(node.dtype, node.layout) for node in stacks]
+        tracer.pending.checks += [call] * bool(step.checks and self.rounds)
+        results = [tracer.lazy(node, scalar=not node.shape) for node in (*lasts, *stacks)]
+        if step.faults:
+            tracer.forbid(results[count], _complain)
+        return structures.refilled(self.init, results[:count]), structures.refilled(y, results[len(lasts) :])
+
+
+def _complain() -> None:
+    raise stepping.NeedsValues("one of its rounds fails")
+
+
+class _Scan(Inlined):
+    def traced(self, tracer: Tracer, proxy: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return _traced(tracer, *args, **kwargs)
+
+    def __call__(self, step: Function, init: Any, xs: Any, length: int | None, axis: int, reverse: bool) -> Any:
+        xs = structures.mapped(lambda x: np.asarray(x.items if type(x) is _Numbers else x), _sequences(xs))
+        rounds = _rounds([x.shape for x in structures.leaves(xs)], length, axis)
+        return _in_a_loop(step, np.stack, init, xs, rounds, axis, reverse)
+
+
+_fused: AlwaysFused[Any] = AlwaysFused(_Scan(), "auto", False, True)
+
+
+@inlined_as(_traced)
+def scan(
+    step: Callable[[Any, Any], tuple[Any, Any]],
+    init: Any,
+    xs: Any,
+    length: int | None = None,
+    axis: int = 0,
+    reverse: bool = False,
+) -> tuple[Any, Any]:
+    """Run `carry, y = step(carry, x)` for each `x` along an axis of `xs`. Gives the last carry, and the `y` stacked.
+
+    `init`, `xs` and `y` are arrays, None, or tuples, lists and dicts of those. With no `xs`, `length` counts the steps.
+    The step is traced once, and the loop runs in compiled code.
+    """
+    return _fused(step, init, xs, length, axis, reverse)

@@ -1,0 +1,85 @@
+"""Recognises the formulas that the stable rewrites look for."""
+
+from __future__ import annotations
+
+from fuseops.graph import build
+from fuseops.graph.node import Form, Node, is_same, unmarked
+from fuseops.scalar.half import is_float
+from fuseops.scalar.reduction import MAX, SUM
+from fuseops.trace.tape import History
+
+_SHIFT_DEPTH = 4
+"""How far beneath a subtraction a maximum is looked for. `logsumexp` puts a select and a marker on it."""
+
+
+class Forms:
+    def __init__(self, history: History) -> None:
+        self._history = history
+
+    def bare(self, node: Node) -> Node:
+        """What a node is a copy of, in any float dtype. Under a gradient, an array is a copy of what computed it."""
+        while True:
+            past = self._history.get(node := unmarked(node))
+            if isinstance(past, Node):
+                node = past
+            elif (
+                node.is_cast
+                and is_float(node.args[0].dtype)
+                and is_float(node.dtype)
+                and node.args[0].shape == node.shape
+            ):
+                (node,) = node.args
+            else:
+                return node
+
+    def operands(self, node: Node, name: str) -> tuple[Node, ...]:
+        """A map's operands, if it has that op."""
+        node = self.bare(node)
+        return node.args if node.form is Form.MAP and node.detail.name == name else ()
+
+    def _is_one(self, node: Node) -> bool:
+        node = self.bare(node)
+        return node.form is Form.CONSTANT and node.detail.number == 1
+
+    def _one_plus(self, node: Node, name: str) -> Node | None:
+        others = [term for term in self.operands(node, "add") if not self._is_one(term)]
+        return next(iter(self.operands(others[0], name)), None) if len(others) == 1 else None
+
+    def one_plus_exp(self, node: Node) -> Node | None:
+        """`x`, given `1 + exp(x)`."""
+        return self._one_plus(node, "exp")
+
+    def one_minus(self, node: Node) -> Node | None:
+        terms = self.operands(node, "subtract")
+        return terms[1] if terms and self._is_one(terms[0]) else self._one_plus(node, "negative")
+
+    def ratio(self, node: Node) -> tuple[Node | None, Node] | None:
+        """The numerator, which is None for 1, and the denominator. `a * (1 / b)` counts too."""
+        if operands := self.operands(node, "reciprocal"):
+            return None, operands[0]
+        if operands := self.operands(node, "divide"):
+            return None if self._is_one(operands[0]) else operands[0], operands[1]
+        if (operands := self.operands(node, "multiply")) and (inverse := self.ratio(operands[1].base)):
+            top, bottom = inverse
+            if top is None and bottom.base is bottom and bottom.layout.squeezed() == operands[1].base.layout.squeezed():
+                return operands[0], build.view(bottom, operands[1].layout)
+        return None
+
+    def summed(self, node: Node) -> Node | None:
+        """`x`, given `sum(exp(x))`."""
+        node = self.bare(node)
+        return next(iter(self.operands(node.args[0], "exp")), None) if node.op is SUM else None
+
+    def is_shifted(self, total: Node) -> bool:
+        """Whether the exponents of a sum have had the maximum of the same elements subtracted."""
+        exponents = self.summed(total)
+        if exponents is None or not (terms := self.operands(exponents, "subtract")):
+            return False
+        found = level = [self.bare(terms[1].base)]
+        for _ in range(_SHIFT_DEPTH):
+            level = [self.bare(arg.base) for node in level for arg in node.args]
+            found = found + level
+        axes = self.bare(total).detail.axes
+        return any(
+            n.op is MAX and n.detail.axes == axes and is_same(*map(self.bare, (n.args[0], terms[0]))) for n in found
+        )

@@ -1,0 +1,111 @@
+"""Records a scan: traces its step once, on stand-ins that hold no values, and adds the call that repeats it."""
+
+from __future__ import annotations
+
+import contextlib
+import weakref
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fuseops.graph import build
+from fuseops.graph.layout import Layout
+from fuseops.graph.node import POINT, Form, Marker, Node
+from fuseops.graph.routines import Library, Routine
+from fuseops.graph.scans import Item, Scan
+from fuseops.scalar.value import DType
+from fuseops.trace.loops import Loops
+from fuseops.trace.proxies import Lazy, Storage, holding
+
+if TYPE_CHECKING:
+    from fuseops.trace.tracer import Tracer
+
+_NUMBER = np.dtype(np.uint32)
+
+
+class NeedsValues(BaseException):
+    """Abandons a step that cannot be traced on stand-ins. The message says why."""
+
+
+class Step:
+    """The state of a step while it is traced."""
+
+    def __init__(self, tracer: Tracer, rounds: int) -> None:
+        self._tracer, self._outer, self.rounds = tracer, tracer.step, rounds
+        self.own: weakref.WeakSet[Storage] = weakref.WeakSet()
+        """The arrays that the step made. It may write to no others."""
+        self.faults: list[Node] = []
+        self.checks: list[Node] = []
+        self.sequences: dict[Node, Node] = {}
+        """For the stand-in of each sequence's element, the sequence, with the rounds as its first axis."""
+        self._number: Node | None = None
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        tracer, pending = self._tracer, self._tracer.pending
+        outer, known = tracer.loops, len(pending.checks)
+        tracer.step, tracer.loops = self, Loops(pending)
+        try:
+            yield
+        finally:
+            tracer.step, tracer.loops = self._outer, outer
+            self.checks, pending.checks[known:] = pending.checks[known:], []
+            for time in [time for time, storage in pending.changed.items() if storage in self.own]:
+                del pending.changed[time]
+
+    def element(self, sequence: Node) -> Node:
+        shape, strides, _ = sequence.layout
+        self.sequences[node := stand_in(sequence.dtype, Layout(shape[1:], strides[1:]))] = sequence
+        return node
+
+    def given(self, node: Node) -> Lazy:
+        """What the step's function gets for a stand-in: a copy, which costs nothing."""
+        native = node if node.dtype.isnative else build.copy(node, node.layout.compacted(node.dtype.itemsize))
+        return self._tracer.lazy(build.marked(native, Marker()), scalar=not node.shape)
+
+    def number(self) -> Any:
+        """Which round this is, counted through all the scans that it is inside."""
+        if self._number is None:
+            numbers = build.iota((self.rounds,), np.dtype(np.int64))
+            self._number = self.element(build.cast(numbers, _NUMBER))
+        own = holding(self._tracer, self._number)
+        return own if self._outer is None else self._outer.number() * np.uint32(self.rounds) + own
+
+
+def stand_in(dtype: DType, layout: Layout) -> Node:
+    return Node(Form.ARRAY, (None, ""), (), dtype, layout)
+
+
+def carry_like(node: Node) -> Node:
+    dtype = node.dtype.newbyteorder("=")
+    return stand_in(dtype, Layout.dense(node.shape, dtype.itemsize))
+
+
+def repeated(step: Step, carries: dict[Node, Node], outputs: Sequence[Node]) -> Node:
+    """The call that runs a step. `carries` has the first value for each stand-in, and `outputs` begins with the next.
+
+    After the outputs, the carries that each round began with can be collected too.
+    """
+    scan = Scan(step.rounds, list(carries), list(step.sequences), [*outputs, *carries], step.checks)
+    firsts = [build.copy(first, carry.layout) for carry, first in carries.items()]
+    captured = [build.copy(node, POINT) if node.form is Form.SCALAR else node for node in scan.captured]
+    operands = (*firsts, *(step.sequences[node] for node in scan.elements), *captured)
+    return Node(Form.CALL, Routine(Library.SCAN, scan=scan), operands, np.dtype(float), POINT)
+
+
+def last(call: Node, index: int) -> Node:
+    carry = call.detail.scan.carries[index]
+    return Node(Form.ITEM, Item(index), (call,), carry.dtype, carry.layout)
+
+
+def collected(call: Node, index: int, axis: int = 0, reverse: bool = False, order: list[int] | None = None) -> Node:
+    """An output of every round, stacked along `axis`."""
+    scan = call.detail.scan
+    shape, dtype = scan.outputs[index].shape, scan.outputs[index].dtype.newbyteorder("=")
+    layout = Layout.dense((*shape[:axis], scan.rounds, *shape[axis:]), dtype.itemsize, order)
+    return Node(Form.ITEM, Item(index, by_rounds(layout, axis, reverse)), (call,), dtype, layout)
+
+
+def by_rounds(layout: Layout, axis: int, reverse: bool) -> Layout:
+    return layout.flipped([axis] * reverse).transposed([axis, *(a for a in range(len(layout.shape)) if a != axis)])

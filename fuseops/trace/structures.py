@@ -1,0 +1,50 @@
+"""Trees of arrays that users pass and get back: tuples, lists and dicts, in which None stands for nothing."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+from fuseops.trace import trees
+from fuseops.trace.proxies import Selected, Watched
+
+if TYPE_CHECKING:
+    from fuseops.trace.tracer import Tracer
+
+
+def mapped(function: Callable[[Any], Any], tree: Any) -> Any:
+    """A container from outside is read under guards."""
+    kind = type(tree.proxy_value if type(tree) is Watched else tree)
+    if kind is dict or kind is OrderedDict:
+        return kind((key, mapped(function, item)) for key, item in tree.items())
+    if kind is list or kind is tuple or trees.is_named_tuple(kind):
+        return trees.assemble(kind, *(mapped(function, item) for item in tree))
+    return None if tree is None else function(tree)
+
+
+def leaves(tree: Any) -> list[Any]:
+    found: list[Any] = []
+    mapped(found.append, tree)
+    return found
+
+
+def refilled(tree: Any, values: Iterable[Any]) -> Any:
+    rest = iter(values)
+    return mapped(lambda leaf: next(rest), tree)
+
+
+def skeleton(tree: Any) -> str:
+    """Equal for trees whose leaves pair up in order."""
+    return repr(mapped(lambda leaf: 0, tree))
+
+
+def opened(tracer: Tracer, tree: Any) -> Any:
+    """The tree in containers of its own, with the elements that masks pick as arrays."""
+
+    def leaf(value: Any) -> Any:
+        if type(value) is Selected:
+            tracer.pick(value)
+        return value
+
+    return mapped(leaf, tree)

@@ -1,0 +1,54 @@
+"""Twins of the running totals. Each is a scan, so it adds in NumPy's order."""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from fuseops.graph import build
+from fuseops.graph.layout import Layout
+from fuseops.scalar.reduction import REDUCTIONS
+from fuseops.trace import elementwise, stepping
+from fuseops.trace.elementwise import Unfused
+from fuseops.trace.proxies import method_of
+from fuseops.trace.twins.models import model
+from fuseops.trace.twins.registry import coerced, settled, twin, with_out
+
+if TYPE_CHECKING:
+    from fuseops.trace.tracer import Tracer
+
+
+def _accumulate(ufunc: np.ufunc, tracer: Tracer, a: Any, axis: Any = 0, dtype: Any = None) -> Any:
+    elementwise.refuse_checked(tracer)
+    a, (axis, dtype) = coerced(tracer, a), settled(tracer, (axis, dtype))
+    shaped = model(lambda small: ufunc.accumulate(small, axis, dtype), a)
+    axis, dtype = normalize_axis_index(axis, a.ndim), elementwise.supported(shaped.dtype)
+    if dtype != shaped.dtype:
+        raise Unfused
+    elementwise.supported(a.dtype)
+    if not a.size:
+        return a.astype(dtype)
+    start = -0.0 if ufunc is np.add and dtype.kind == "f" else REDUCTIONS[ufunc].identity([dtype])[0]
+    step = stepping.Step(tracer, a.shape[axis])
+    element = step.element(build.view(a.proxy_node, stepping.by_rounds(a.proxy_layout, axis, False)))
+    order = [each - (each > axis) for each in shaped.order if each != axis]
+    carry = stepping.stand_in(dtype, Layout.dense(element.shape, dtype.itemsize, order))
+    total = build.apply(REDUCTIONS[ufunc].pairwise, [carry, build.cast(element, dtype)], dtype, carry.layout)
+    call = stepping.repeated(step, {carry: build.constant(start, dtype)}, [total, total])
+    return tracer.lazy(stepping.collected(call, 1, axis, order=shaped.order))
+
+
+def _cumulative(ufunc: np.ufunc, tracer: Tracer, a: Any, axis: Any = None, dtype: Any = None) -> Any:
+    a = coerced(tracer, a)
+    return _accumulate(
+        ufunc, tracer, a.ravel() if axis is None or not a.ndim else a, 0 if axis is None else axis, dtype
+    )
+
+
+for _ufunc in REDUCTIONS:
+    twin(method_of(_ufunc, "accumulate"))(with_out(functools.partial(_accumulate, _ufunc)))
+twin(np.cumsum, np.ndarray.cumsum)(with_out(functools.partial(_cumulative, np.add)))
+twin(np.cumprod, np.ndarray.cumprod)(with_out(functools.partial(_cumulative, np.multiply)))
