@@ -10,7 +10,8 @@ import numpy as np
 
 from fuseops import targets
 from fuseops.cuda import runtime, transfers
-from fuseops.cuda.libraries import Library, library_of
+from fuseops.cuda.adapter import Library
+from fuseops.cuda.libraries import library_of
 from fuseops.errors import FusionError
 from fuseops.fusion.planner import Request
 from fuseops.fusion.program import Launch, Program

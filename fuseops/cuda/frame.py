@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fuseops.cuda import transfers
-from fuseops.cuda.libraries import Library
+from fuseops.cuda.adapter import Library
 from fuseops.fusion.program import Slot
 from fuseops.graph.layout import Layout
 

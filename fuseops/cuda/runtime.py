@@ -8,7 +8,8 @@ from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 from fuseops.cuda import emulator, jit
-from fuseops.cuda.libraries import Library, Numba, Simulated
+from fuseops.cuda.adapter import Library
+from fuseops.cuda.libraries import Numba, Simulated
 from fuseops.cuda.nest import Nest
 from fuseops.errors import FusionError
 

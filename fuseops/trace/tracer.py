@@ -51,7 +51,7 @@ class Tracer:
         self.failure: BaseException | None = None
         """What ends the call, even if the function catches it."""
         self.verdict: Exception | None = None
-        """NumPy's exception for a device array's values. The step is not left to a library that might not check."""
+        """NumPy's exception for values that a GPU found bad, where no break may raise it: libraries need not check."""
         self.pure = True
         """Nothing outside has been changed for good, so the call can still start again."""
         self.direct = False
@@ -181,7 +181,7 @@ class Tracer:
             try:
                 complain()
             except Exception as error:
-                self.verdict = error if self.home.is_device else None
+                self.verdict = error if self.home.is_device or (self.home.on_gpu and self.strict) else None
                 raise
 
     def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any] | None = None) -> Any:
