@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fuseops.cpu import buffers, capi, driver, jit, threads, tuning
+from fuseops.cpu import buffers, capi, driver, handlers, jit, threads, tuning
 from fuseops.cpu.chains import write_jobs
 from fuseops.cpu.code import Code
 from fuseops.cpu.driver import Frame
@@ -58,6 +58,7 @@ class _Header(NamedTuple):
     stack_bytes: Word  # the caller's scratch; if 0, the last slot serves
     picoseconds: Word  # this field and the next are multiplied by the call's scale
     largest_buffer: Word
+    aligns: Word  # whether buffers too small for the pool start on cache lines
 
 
 def compile_program(program: Program) -> Launch:
@@ -90,6 +91,8 @@ def prepare(program: Program, steps: Sequence[Tiling]) -> Launch:
     on_heap = [Slot(np.dtype(f"V{scratch}"), POINT)] if scratch > tuning.STACK_BYTES else []
     slots = [describe(index, slot) for index, slot in enumerate((*program.inputs, *program.buffers, *on_heap))]
     apart = program.hazards()
+    stored = {store.slot for step in steps for store in step.kernel.stores}
+    for_libraries = [slots[index] for index in range(len(program.inputs), len(program.slots)) if index not in stored]
     header = _Header(
         slots=tables.records(slots),
         input_count=len(program.inputs),
@@ -102,6 +105,7 @@ def prepare(program: Program, steps: Sequence[Tiling]) -> Launch:
         stack_bytes=0 if on_heap else scratch,
         picoseconds=sum(job.picoseconds for job in jobs),
         largest_buffer=max((slot.high for slot in slots[len(program.inputs) :]), default=0),
+        aligns=any(slot.high >= tuning.ALIGNED_BYTES for slot in for_libraries),
     )
     return capi.new_builtin(_runtime(), (np.array(header, np.int64), tables), None)
 
@@ -116,6 +120,7 @@ def _runtime() -> int:
         code.define("run", threads.run, 2)
         code.define("launch", _launch, 3)
         buffers.install(code)
+        handlers.ALIGNED.install(code)
         code.finish(code.address("launch"))
 
     launch = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(jit.compile_function(setup, 1))(0)
@@ -133,8 +138,8 @@ def _array(code: Code, array: Value) -> capi.ArrayFields:
 
 def _refuse_if(code: Code, condition: Value) -> None:
     with code.when(condition, likely=False):
-        _python(code, "Py_IncRef", id(None))
-        code.finish(id(None))
+        _python(code, "Py_IncRef", capi.address_of(None))
+        code.finish(capi.address_of(None))
 
 
 def _launch(code: Code, owner: Value, args: Value, count: Value) -> None:
@@ -186,7 +191,7 @@ def _read_inputs(code: Code, header: _Header, args: Value, addresses: Value) -> 
                     code.finish(0)
                 code.store(addresses, index * 8, numbers + index * 8)
             with is_array:
-                _refuse_if(code, code.load(arg, capi.TYPE_OFFSET) != id(np.ndarray))
+                _refuse_if(code, code.load(arg, capi.TYPE_OFFSET) != capi.address_of(np.ndarray))
                 array = _array(code, arg)
                 _refuse_if(code, (array.ndim != slot.ndim) | (array.flags & slot.flags != slot.flags))
                 with code.when(array.dtype != slot.dtype, likely=False):
@@ -220,15 +225,17 @@ def _allocate(code: Code, header: _Header, addresses: Value, shape: Value, scale
     with code.when(everything == 0):
         code.finish(0)
     previous = code.variable(0)
-    with code.when(header.largest_buffer * scale >= tuning.POOLED_BYTES):
-        previous.value = code.invoke(capi.SET_HANDLER, id(buffers.HANDLER))
+    is_large = header.largest_buffer * scale >= tuning.POOLED_BYTES
+    with code.when(is_large | (header.aligns != 0)):
+        pooled, aligned = (code.word(capi.address_of(each.capsule)) for each in (buffers.POOLED, handlers.ALIGNED))
+        previous.value = code.invoke(capi.SET_HANDLER, select(is_large, pooled, aligned))
     index, array = code.variable(header.input_count), code.variable(everything)
     with code.repeat(lambda: (index.value < header.slot_count) & (array.value != 0)):
         slot = fetch(code, _Slot, header.slots, index.value)
         scaled = slot.scaled != 0
         geometry = slot.ndim, select(scaled, shape, slot.shape), select(scaled, 0, slot.strides)
         _python(code, "Py_IncRef", slot.dtype)
-        array.value = code.invoke(capi.NEW_FROM_DESCR, id(np.ndarray), slot.dtype, *geometry, 0, 0, 0)
+        array.value = code.invoke(capi.NEW_FROM_DESCR, capi.address_of(np.ndarray), slot.dtype, *geometry, 0, 0, 0)
         with code.when(array.value != 0):
             code.store(addresses, index.value * 8, _array(code, array.value).data)
             _python(code, "PyTuple_SetItem", everything, index.value - header.input_count, array.value)
