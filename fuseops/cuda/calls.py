@@ -4,12 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from fuseops.cuda import transfers
 from fuseops.cuda.frame import Frame
 from fuseops.errors import FusionError
-from fuseops.fusion.kernel import Access
 from fuseops.fusion.program import Call, Step
 from fuseops.graph import routines
 
@@ -17,7 +14,7 @@ from fuseops.graph import routines
 def run(call: Call, on_host: Step, frame: Frame) -> bool:
     """Whether the call succeeded."""
     if frame.site.beside is not None:
-        return _on_device(call.function, frame, *(_operand(frame, access) for access in call.operands))
+        return _on_device(call.function, frame, *map(frame.operand, call.operands))
     values = [*frame.inputs, *[None] * (len(frame.slots) - len(frame.inputs))]
     for access in call.operands:
         if not frame.slots[access.slot].is_number:
@@ -25,18 +22,6 @@ def run(call: Call, on_host: Step, frame: Frame) -> bool:
     if call.function is not routines.Library.CHECK:
         frame.device.pop(call.operands[-1].slot, None)
     return on_host(values) is not False
-
-
-def _operand(frame: Frame, access: Access) -> Any:
-    (library, beside, _, _), index = frame.site, access.slot
-    value = frame.inputs[index] if index < len(frame.inputs) else frame.on_device(index, needed=False)
-    if frame.slots[index].is_number:
-        transfers.note("device", access.dtype, (), access.dtype.itemsize)
-        return library.from_host(np.array(value, access.dtype), beside)
-    if type(value) is not np.ndarray:
-        return library.window(value, access.window)
-    view = access.window.at(value.ctypes.data, access.dtype)
-    return library.from_host(view.astype(access.dtype.newbyteorder("=")), beside)
 
 
 def _on_device(function: routines.Library, frame: Frame, *operands: Any) -> bool:

@@ -64,6 +64,13 @@ class Space(NamedTuple):
 
         return cls(kernel.body, tuple(map(pieces, (*kernel.loads, *kernel.stores), partials)), slots, length)
 
+    @classmethod
+    def of_series(cls, kernel: Kernel, slots: Slots) -> Space:
+        """The axes are those of the series, with the one along which the most is adjacent last, and the rounds."""
+        space = cls.of_map(kernel if len(kernel.shape) > 1 else kernel._replace(shape=(1, *kernel.shape)), slots)
+        *series, rounds = range(len(space.shape))
+        return space.reordered([*sorted(series, key=space.adjacent_bytes), rounds])
+
     @property
     def shape(self) -> Shape:
         return self.accesses[0].window.shape

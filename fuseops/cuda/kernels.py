@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from fuseops.cuda import maps, rows
+from fuseops.cuda import maps, recurrent, rows
 from fuseops.cuda.code import ThreadCode
 from fuseops.cuda.jobs import Job
 from fuseops.cuda.nest import Form, Nest, Stride, Thread
 from fuseops.scalar.value import Value
 
 _EMITTERS = {Form.MAP: maps.emit_flat, Form.TILED: maps.emit_tiled, Form.ALONG: rows.emit, Form.ACROSS: rows.emit}
+_EMITTERS[Form.SCAN] = recurrent.emit
 
 
 def emit(nest: Nest, code: ThreadCode, words: Sequence[Value]) -> None:
@@ -28,6 +29,8 @@ def describe(job: Job) -> str:
     if nest.folds:
         sweeps = len(rows.plan_of(nest).sweeps)
         notes += [f"{nest.group} to a row", f"{sweeps} sweep{'s' * (sweeps > 1)}{' in registers' * bool(nest.held)}"]
+    if nest.carries:
+        notes.append(f"{' '.join(names[load] for load, _ in nest.carries)} carried in registers")
     if wide := [name for name, operand in zip(names, nest.operands, strict=True) if operand.wide]:
         notes.append(f"{' '.join(wide)} wide")
     places = []

@@ -28,6 +28,7 @@ class Form(Enum):
     TILED = "a map through shared memory"
     ALONG = "threads along each row"
     ACROSS = "threads across the rows"
+    SCAN = "a thread for each series"
 
 
 class Source(Enum):
@@ -76,6 +77,8 @@ class Nest(NamedTuple):
     """Whether a chunk may be partly outside the arrays."""
     lead: int | None = None
     """The operand whose address decides where a line's chunks start, if they do not start at its first element."""
+    carries: tuple[tuple[int, int], ...] = ()
+    """In a scan, the load and the store of each carry."""
 
     @property
     def rank(self) -> int:
@@ -94,7 +97,8 @@ class Nest(NamedTuple):
     @property
     def parameters(self) -> int:
         strides = sum(operand.strides.count(Stride.OTHER) for operand in self.operands)
-        return len(self.operands) + strides + self.rank + self.folds + 2 * (self.rank - self.folds - 1)
+        grid = self.rank - (self.folds or self.form is Form.SCAN)
+        return len(self.operands) + strides + self.rank + self.folds + 2 * (grid - 1)
 
 
 def divider(count: int) -> tuple[int, int]:

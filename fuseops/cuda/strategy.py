@@ -18,6 +18,8 @@ def jobs(kernel: Kernel, slots: Slots, new_buffer: NewBuffer) -> list[Job]:
     """The launches in which a kernel runs. There are several if its rows have to be split."""
     if not math.prod(kernel.shape):
         return []
+    if kernel.carries is not None:
+        return [_scan(Space.of_series(kernel, slots), kernel.carries)]
     if not kernel.inner:
         space = Space.of_map(kernel, slots)
         return [_tiled(space) or _flat(space)]
@@ -67,10 +69,11 @@ def _chunked(space: Space, form: Form, in_flight: int) -> Nest:
     registers = sum(_registers(load.dtype.itemsize) for load in loads)
     streamed = sum(load.dtype.itemsize for load in loads if load.window.reach == largest)  # the rest is in the cache
     most = min(_copies(space.body), _power_below(tuning.LOADED_WORDS // max(1, registers)))
-    width, lead = space.widest(axis, most, may_skew=form is not Form.ACROSS)
+    width, lead = space.widest(axis, most, may_skew=form not in (Form.ACROSS, Form.SCAN))
     batch = min(_power_below(in_flight // (width * (streamed or 4))), most // width, tuning.MAX_CHUNKS)
     # A flat map is ragged at any size, so that one kernel serves them all.
     ragged = width > 1 and (lead is not None or len(space.shape) == 1 or not space.divides(axis, width))
+    ragged &= form is not Form.SCAN  # whose last few rounds go one at a time
     if ragged:
         batch = min(batch, _power_below(tuning.LOADED_WORDS // (2 * width * max(1, registers))))
     operands = space.operands(space.wide(axis, width, lead))
@@ -108,6 +111,12 @@ def _tiled(space: Space) -> Job | None:
     nest = Nest(Form.TILED, space.body, space.operands(staged=staged), space.integer, flat.threads, 1, batch, side)
     grid = (*space.shape[:-2], *(_ceil(extent, side) for extent in space.shape[-2:]))
     return space.job(nest, grid, math.prod(grid))
+
+
+def _scan(space: Space, carries: tuple[tuple[int, int], ...]) -> Job:
+    nest = _chunked(space, Form.SCAN, tuning.BYTES_IN_FLIGHT)._replace(threads=tuning.SCAN_THREADS, carries=carries)
+    grid = space.shape[:-1]
+    return space.job(nest, grid, _ceil(math.prod(grid), nest.threads))
 
 
 def _held_words(body: Composite, plan: RowPlan) -> int:

@@ -7,6 +7,8 @@ BLOCK_THREADS = 256
 """Eight such blocks fill a multiprocessor, and each of their threads may take all the registers that it needs."""
 MAX_THREADS, LIGHT_BODY = 1024, 150
 """The largest block, which leaves a thread 64 registers, and the cost of a body that can be trusted to fit them."""
+SCAN_THREADS = 64
+"""Series are often few. These are the smallest blocks that can fill a multiprocessor, so they spread the furthest."""
 
 BYTES_IN_FLIGHT, MAX_CHUNKS = 64, 8
 """What a thread asks for before it waits. 3 TB/s for 600 ns is 14 KB for each multiprocessor, of up to 2,048 threads.
