@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bench import formulas, losses
+from bench import formulas, layers, losses
 
 SIZES = {"small": 1_000, "medium": 230_400, "large": 20_000_000}
 DTYPES = ("float32", "float64")
@@ -37,11 +37,17 @@ class Case:
         return f"{self.formula.__name__} {self.size} {self.dtype}"
 
     @property
+    def is_layer(self) -> bool:
+        return self.formula.__module__ == layers.__name__
+
+    @property
     def is_gradient(self) -> bool:
         return self.formula in losses.LOSSES
 
     @property
     def group(self) -> str:
+        if self.is_layer:
+            return "transposed convolution" if self.formula is layers.conv_transpose else "scans and random numbers"
         if self.is_gradient:
             return "training steps" if self.formula is losses.training_step else "gradients"
         return "reductions" if self.reduces else "programs" if self.is_program else f"elementwise, {self.size}"
@@ -144,10 +150,26 @@ def _gradients(dtype: str) -> list[Case]:
     ]
 
 
+def _layers(dtype: str) -> list[Case]:
+    cases = functools.partial(_at_shapes, dtype)
+
+    def images(batch: int, channels: int, side: int, draw: Draw) -> list[NDArray[Any]]:
+        return [draw(batch, channels, side, side, low=0), draw(channels, channels // 2, 4, 4, low=0)]
+
+    return [
+        *cases(layers.recurrence, lambda n, draw: [draw(n, low=0)], (1_000_000,)),
+        *cases(layers.moving_average, lambda *args: [abs(*_matrix(*args))], (1000, 1000), (20_000, 1000)),
+        *cases(layers.gelu_dropout, lambda m, n, draw: [draw(m, n), draw(n)], (128, 768), (8192, 3072)),
+        *cases(layers.option_price, lambda n, draw: [draw(n)], (200_000,), (10_000_000,)),
+        *cases(layers.conv_transpose, images, (1, 16, 16), (16, 64, 32)),
+    ]
+
+
 _MAPS = [case for size in SIZES for dtype in DTYPES for case in _elementwise(size, dtype)]
 OVERHEAD = Case(formulas.call_overhead, "16", "float64", lambda draw: [draw(16), draw(16)])
 """Shown in the table, and left out of the means."""
 _REDUCTIONS = [case for dtype in DTYPES for case in _reductions(dtype)]
 _PROGRAMS = [case for size in SIZES for dtype in DTYPES for case in _programs(size, dtype)]
 _GRADIENTS = [case for dtype in DTYPES for case in _gradients(dtype)]
-CASES = {case.name: case for case in (*_MAPS, OVERHEAD, *_REDUCTIONS, *_PROGRAMS, *_GRADIENTS)}
+_LAYERS = [case for dtype in DTYPES for case in _layers(dtype)]
+CASES = {case.name: case for case in (*_MAPS, OVERHEAD, *_REDUCTIONS, *_PROGRAMS, *_GRADIENTS, *_LAYERS)}

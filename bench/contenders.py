@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bench import builtin, formulas, gradients, programs
+from bench import builtin, formulas, gradients, layers, programs
 from bench.cases import Case
 from bench.programs import Call
 
@@ -32,6 +32,10 @@ def _bound(function: Callable[..., Any], case: Case, arrays: list[Any], scalars:
     return map(functools.partial(function, *arrays), itertools.cycle(scalars)).__next__
 
 
+def _own(forms: layers.Forms, case: Case, arrays: list[Any]) -> list[Call]:
+    return [functools.partial(form, *arrays) for form in forms.get(case.formula, ())]
+
+
 def _forms(case: Case, namespace: Any, operators: builtin.Operators) -> list[Callable[..., Any]]:
     return [
         programs.rebound(case.formula, np=namespace),
@@ -44,6 +48,8 @@ def _fuseops(target: Any, case: Case, arrays: list[Any]) -> list[Call]:
 
     if target == "vectorize" and case.reduces:
         return []
+    if case.is_layer:
+        return _own(layers.of_fuseops(), case, arrays)
     if case.is_gradient:
         return gradients.on_fuseops(case, arrays)
     function = builtin.of_fuseops().get(case.formula, case.formula)
@@ -57,6 +63,8 @@ def _numpy(case: Case, arrays: list[Any]) -> list[Call]:
 def _numba(case: Case, arrays: list[Any]) -> list[Call]:
     import numba
 
+    if case.is_layer:
+        return _own(layers.of_numba(), case, arrays)
     if case.is_program:
         return programs.on_numba(case, arrays)
     if case.reduces and case.formula not in (formulas.mean_bce, formulas.column_sums):
@@ -91,6 +99,8 @@ def _jax(case: Case, arrays: list[Any]) -> list[Call]:
     def awaited(call: Call) -> Call:
         return lambda: call().block_until_ready()
 
+    if case.is_layer:
+        return list(map(awaited, _own(layers.of_jax(), case, [*map(jax.numpy.array, arrays)])))
     if case.is_gradient:
         return gradients.on_jax(case, arrays)
     if case.is_program:
@@ -103,6 +113,8 @@ def _torch(compiled: bool, case: Case, arrays: list[Any]) -> list[Call]:
     import torch
 
     torch.compiler.reset()
+    if case.is_layer:
+        return _own(layers.of_torch(compiled), case, [*map(torch.tensor, arrays)])
     if case.is_gradient:
         return gradients.on_torch(compiled, case, arrays)
     if case.is_program:

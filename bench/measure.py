@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bench.cases import CASES
+from bench import layers
+from bench.cases import CASES, Case
 from bench.contenders import CONTENDERS, SCALARS
 from bench.programs import Call
 
@@ -34,11 +35,11 @@ def measure(contender: str, name: str) -> Timing | str | None:
     exact = [x.astype(float) if x.dtype.kind == "f" else x for x in arrays]  # NumPy's float32 column sums drift
     want = case.formula(*exact, *SCALARS[: case.takes_scalar])
     del exact
-    results = [_measure(call, want, case.dtype, entry.numpy_memory) for call in calls]
+    results = [_measure(call, want, case, entry.numpy_memory) for call in calls]
     return min((result for result in results if isinstance(result, Timing)), default=results[0])
 
 
-def _measure(call: Call, want: Any, dtype: str, numpy_memory: bool) -> Timing | str:
+def _measure(call: Call, want: Any, case: Case, numpy_memory: bool) -> Timing | str:
     try:
         start = time.perf_counter()
         got = call()
@@ -46,7 +47,7 @@ def _measure(call: Call, want: Any, dtype: str, numpy_memory: bool) -> Timing | 
         got = _parts(got)
     except Exception as error:
         return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
-    if not all(_agrees(a, b, dtype) for a, b in zip(got, _parts(want), strict=True)):
+    if not all(_agrees(a, b, case) for a, b in zip(got, _parts(want), strict=True)):
         return "wrong result"
     size = sum(part.nbytes for part in got)
     del got
@@ -60,8 +61,10 @@ def _parts(result: Any) -> list[Any]:
     )
 
 
-def _agrees(got: Any, want: Any, dtype: str) -> bool:
-    tolerance = {"float32": 1e-3, "float64": 1e-10}.get(dtype, 0) if want.dtype.kind == "f" else 0
+def _agrees(got: Any, want: Any, case: Case) -> bool:
+    if case.formula in layers.RANDOM:
+        return got.shape == want.shape and np.isclose(got.mean(dtype=float), want.mean(), 0.02).item()
+    tolerance = {"float32": 1e-3, "float64": 1e-10}.get(case.dtype, 0) if want.dtype.kind == "f" else 0
     return got.shape == want.shape and np.allclose(got, want, tolerance, tolerance * np.abs(want).max() / 100)
 
 

@@ -23,7 +23,7 @@ def fused_names(owner: object) -> set[str]:
 def page() -> str:
     lists = {
         "Ufuncs, with `out=`, `where=`, `dtype=` and `.outer`": {ufunc.__name__ for ufunc in UFUNCS},
-        "Ufuncs with `.reduce`": {ufunc.__name__ for ufunc in REDUCTIONS},
+        "Ufuncs with `.reduce` and `.accumulate`": {ufunc.__name__ for ufunc in REDUCTIONS},
         "Functions": fused_names(np) | {f"linalg.{name}" for name in fused_names(np.linalg)},
         "Methods": fused_names(np.ndarray),
         "From `scipy.special`": set(special.ENTRIES) | set(borrowed.ROWS),

@@ -39,6 +39,7 @@ class Facts(NamedTuple):
 def scan(code: types.CodeType) -> Facts:
     uncopyable, stored, identity, previous = None, set(), False, None
     callees, operators = set(), {}
+    literals: list[Any] = []
     latest: dict[tuple[int | None, int | None], dis.Instruction] = {}
     for instruction in dis.get_instructions(code):
         name, argument, where = instruction.opname, instruction.argval, instruction.positions
@@ -48,9 +49,11 @@ def scan(code: types.CodeType) -> Facts:
             uncopyable = f"uses {argument}()"
         elif name in ("STORE_GLOBAL", "STORE_DEREF", "DELETE_DEREF"):
             stored.add("" if name == "STORE_GLOBAL" else argument)
+        elif name == "LOAD_SMALL_INT":  # from Python 3.14 these are not among the constants
+            literals.append(argument)
         elif name == "BINARY_OP":
             operators[instruction.offset] = instruction.argrepr
-        identity |= name == "IS_OP" and previous != "LOAD_CONST"
+        identity |= name == "IS_OP" and previous not in ("LOAD_CONST", "LOAD_COMMON_CONSTANT")
         previous = name
         # A call starts in the source where its callee does. That holds in every version, unlike the instructions.
         if where and where.col_offset is not None and name not in ("PUSH_NULL", "KW_NAMES", "EXTENDED_ARG"):
@@ -59,7 +62,6 @@ def scan(code: types.CodeType) -> Facts:
                 callees.add(before.offset)
 
             latest[where.lineno, where.col_offset] = instruction
-    literals: list[Any] = []
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
             inner = scan(constant)
