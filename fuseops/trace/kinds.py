@@ -38,7 +38,7 @@ MATH = frozenset(value for value in vars(math).values() if callable(value) and n
 CONSTANT_MODULES = (math, np)
 """Their numbers, such as pi, are compiled in. They are guarded all the same."""
 
-_QUIET_MODULES = ("time", "random", "math", "logging", "warnings", "_warnings")
+_QUIET_MODULES = ("time", "random", "math", "logging", "warnings", "_warnings", "_py_warnings")
 _QUIET_TYPES = (list, dict, set, str)
 _LIBRARIES = tuple({sysconfig.get_path("stdlib"), "<frozen ", *site.getsitepackages(), site.getusersitepackages()})
 
