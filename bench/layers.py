@@ -11,7 +11,7 @@ import numpy as np
 
 from bench.formulas import gelu
 
-RNG = np.random.default_rng(0)
+RNG = np.random.default_rng(1)
 Forms = dict[Callable[..., Any], list[Callable[..., Any]]]
 
 
@@ -68,12 +68,12 @@ def of_fuseops() -> Forms:
         z = random.normal(RNG, len(paths), dtype=paths.dtype)
         return np.mean(np.maximum(100 * np.exp(0.03 + 0.2 * z) - 100, 0)) * math.exp(-0.05)
 
-    forms = _scans(fuseops.scan) | {
+    others: Forms = {
         gelu_dropout: [lambda x, bias: nn.dropout(nn.gelu(x + bias, approximate=True), 0.1, RNG)],
         option_price: [price],
         conv_transpose: [lambda x, w: nn.conv_transpose2d(x, w, None, 2, 1)],
     }
-    return {formula: [fuseops.fuse(form, strict=True)] for formula, (form,) in forms.items()}
+    return {formula: [fuseops.fuse(form, strict=True)] for formula, (form,) in (_scans(fuseops.scan) | others).items()}
 
 
 def of_numba() -> Forms:
@@ -116,7 +116,7 @@ def of_jax() -> Forms:
 
     forms = {formula: [jax.jit(form)] for formula, (form,) in _scans(jax.lax.scan).items()}
     for formula, form in ((gelu_dropout, dropped), (option_price, price)):
-        forms[formula] = [functools.partial(jax.jit(form), jax.random.key(0))]  # type: ignore[index,arg-type]
+        forms[formula] = [functools.partial(jax.jit(form), jax.random.key(0))]
     return forms
 
 

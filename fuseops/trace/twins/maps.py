@@ -25,8 +25,9 @@ _UFUNC_NAMES = {
     **{"lt": "less", "le": "less_equal", "eq": "equal", "ne": "not_equal", "gt": "greater", "ge": "greater_equal"},
     **{"neg": "negative", "pos": "positive", "abs": "absolute", "invert": "invert"},
 }
-_INTEGERS = np.arange(2)
-"""Older versions of NumPy round these by returning them."""
+_ROUND_KEEPS_INTEGERS = not np.arange(2)[:].round().flags.owndata
+_SQUARES_BOOLS = (np.ones(1, bool) ** 2).dtype == np.int8
+"""Both differ between versions of NumPy."""
 _CASTINGS = ("same_kind", "unsafe")
 
 
@@ -74,7 +75,7 @@ ELEMENTWISE.update(f for f in IN_PLACE.values() if f is not operator.imatmul)
 @twin(operator.pow)
 def _power(tracer: Tracer, base: Any, exponent: Any) -> Lazy:
     is_array = type(base) is Lazy and not base.proxy_is_scalar
-    if is_array and base.dtype.kind == "b" and type(trees.sample(exponent)) is int and exponent == 2:
+    if _SQUARES_BOOLS and is_array and base.dtype.kind == "b" and type(trees.sample(exponent)) is int and exponent == 2:
         return elementwise.apply(tracer, OPS["square"], (base,))  # which has another dtype than the power
     return elementwise.apply(tracer, OPS["power"], (base, exponent))
 
@@ -138,8 +139,8 @@ def _clip(tracer: Tracer, a: Any, a_min: Any = None, a_max: Any = None, *, min: 
 @with_out
 def _round(tracer: Tracer, a: Any, decimals: Any = 0) -> Lazy:
     decimals = operator.index(decimals)
-    if type(a) is Lazy and a.dtype.kind in "iu" and decimals >= 0 and np.round(_INTEGERS) is not _INTEGERS:
-        return a.copy("K")
+    if type(a) is Lazy and a.dtype.kind in "iu" and decimals >= 0:
+        return a if _ROUND_KEEPS_INTEGERS else a.copy("K")
     if type(a) is not Lazy or a.dtype.kind != "f" or not a.dtype.isnative or abs(decimals) > 22:  # 1e22 is exact
         raise Unfused
     if not decimals:
