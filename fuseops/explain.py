@@ -21,7 +21,7 @@ from fuseops.graph.routines import Library
 from fuseops.scalar.composite import Composite
 from fuseops.scalar.value import DType
 from fuseops.targets import Target
-from fuseops.trace import trees
+from fuseops.trace import kinds, trees
 from fuseops.trace.breaks import Break
 from fuseops.trace.entry import Outcome
 from fuseops.trace.tape import same_layout
@@ -98,7 +98,7 @@ def describe(name: str, outcome: Outcome, target: Target) -> Plan:
         kernels.append(KernelPlan(*target.describe(largest), body.operations(), cuts, len(launches), ptx))
     made = (call.function for program in outcome.programs for call in program.calls)
     calls = [function.value for function in made if function is not Library.CHECK]
-    arrays = [part for part in trees.walk(outcome.result) if isinstance(part, np.ndarray | np.generic)]
+    arrays = [part for part in trees.walk(outcome.result) if kinds.is_array_like(part) and hasattr(part, "dtype")]
     return Plan(
         name,
         kernels,

@@ -14,12 +14,13 @@ from typing import Any, Generic, Literal, TypeAlias, TypeVar, overload
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fuseops import targets, ufuncs
+from fuseops import chunks, targets, ufuncs
+from fuseops.chunks.tasks import Options
 from fuseops.dispatch import Dispatcher
 from fuseops.explain import Plan, describe, rehearsal_copy
 from fuseops.trace import out
 from fuseops.trace.calls import Inlined
-from fuseops.trace.entry import Setting, call_plainly, trace_call
+from fuseops.trace.entry import Outcome, Setting, call_plainly, trace_call
 from fuseops.trace.tracer import Tracer
 
 Result = TypeVar("Result")
@@ -48,8 +49,9 @@ class Fused(Inlined, Generic[Result]):
             function, compiler, strict, self.takes_out, stabilize, self.has_plain_form, {}
         )
         may_skip = self.has_plain_form and not strict and target != "cuda"
-        plain = functools.partial(call_plainly, function, takes_out=self.takes_out) if may_skip else None
-        Dispatcher(lambda *call: trace_call(setting, *call), plain, functools.partial(setattr, self, "__call__"))
+        self._for_tasks = Options(Fused, self._options)
+        trace, plain = (functools.partial(run, setting, self._for_tasks) for run in (_trace, _run_plainly))
+        Dispatcher(trace, plain if may_skip else None, functools.partial(setattr, self, "__call__"))
 
     def traced(self, tracer: Tracer, proxy: Any, /, *args: Any, **kwargs: Any) -> Any:
         outer, tracer.stabilize = tracer.stabilize, tracer.stabilize and self._setting.stabilize
@@ -62,7 +64,8 @@ class Fused(Inlined, Generic[Result]):
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Plan:
         """Run the function on copies of the arguments, and report its kernels and breaks. The plan prints well."""
-        outcome = trace_call(self._setting._replace(strict=False), *rehearsal_copy(args, kwargs))
+        setting, given = self._setting._replace(strict=False), rehearsal_copy(args, kwargs)
+        outcome = chunks.explained(trace_call(setting, *given), given, self._for_tasks, setting)
         return describe(getattr(self, "__qualname__", repr(self.__wrapped__)), outcome, self._target)
 
     def as_ufunc(self, dtypes: Sequence[DTypeLike | tuple[DTypeLike, ...]] = ("float32", "float64")) -> np.ufunc:
@@ -85,6 +88,16 @@ class Fused(Inlined, Generic[Result]):
 
     def __repr__(self) -> str:
         return f"fuse({self.__wrapped__!r})"
+
+
+def _trace(setting: Setting, options: Options, args: Any, kwargs: Any, patience: float) -> Outcome:
+    outcome = trace_call(setting, args, kwargs, patience)
+    outcome.result = chunks.fused(outcome.result, (args, kwargs), options)
+    return outcome
+
+
+def _run_plainly(setting: Setting, options: Options, args: Any, kwargs: Any) -> Any:
+    return chunks.fused(call_plainly(setting.function, args, kwargs, setting.takes_out), (args, kwargs), options)
 
 
 class _Method(functools.partial[Any]):

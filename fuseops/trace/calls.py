@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from fuseops.scalar.op import ScalarOp
-from fuseops.trace import boundary, bytecode, elementwise, host, kinds, masks, objects, trees
+from fuseops.trace import boundary, bytecode, elementwise, host, kinds, labelled, masks, objects, trees
 from fuseops.trace.elementwise import Allowed, Unfused
 from fuseops.trace.proxies import IN_PLACE, PROXIES, Function, Lazy, Number, Selected, Watched
 from fuseops.trace.twins import TWINS, borrowed
@@ -71,6 +71,10 @@ def needs_no_care(function: Any, args: tuple[Any, ...]) -> bool:
 
 
 def dispatch(tracer: Tracer, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if Watched in map(type, args) and not tracer.direct:
+        result = labelled.apply(tracer, function, args, kwargs)
+        if result is not NotImplemented:
+            return result
     if type(function) is Watched:
         target = function.proxy_value
         if id(target) not in _KNOWN and type(target) is not np.ufunc and not borrowed.twin_for(target):

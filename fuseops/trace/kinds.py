@@ -103,6 +103,17 @@ def is_array_like(value: Any) -> bool:
     return any(hasattr(type(value), name) for name in ("__array__", "__array_ufunc__", "__array_namespace__"))
 
 
+def dask_is_loaded() -> bool:
+    return "dask.array" in sys.modules
+
+
+def is_chunked(value: Any) -> bool:
+    """Whether this is a Dask array, or an object of xarray's that holds one."""
+    if not dask_is_loaded() or package_of(type(value)) not in ("dask", "xarray") or not hasattr(value, "chunks"):
+        return False
+    return hasattr(value, "__dask_graph__") and hasattr(value.__dask_graph__(), "layers")
+
+
 def receiver_of(function: Any) -> Any:
     """The object that a method is bound to, or None."""
     receiver = getattr(function, "__self__", None)

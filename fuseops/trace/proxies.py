@@ -224,7 +224,8 @@ class Selected(Lazy):
 class Watched(Proxy):
     """Any other object from outside the function. What is read from it is guarded."""
 
-    __slots__ = ("proxy_source", "proxy_value")
+    __slots__ = ("proxy_parts", "proxy_source", "proxy_value")
+    proxy_parts: Any
     proxy_source: Source
     proxy_value: Any
     __iter__: Function
@@ -234,6 +235,15 @@ class Watched(Proxy):
     def __init__(self, tracer: Tracer, value: Any, source: Source) -> None:
         for name, field in (("proxy_tracer", tracer), ("proxy_value", value), ("proxy_source", source)):
             object.__setattr__(self, name, field)
+        object.__setattr__(self, "proxy_parts", None)
+
+    @classmethod
+    def to_come(cls, tracer: Tracer, parts: Any) -> Watched:
+        """Stands for a labelled array whose values are pending. Asking for its value or its source assembles it."""
+        watched = object.__new__(cls)
+        object.__setattr__(watched, "proxy_tracer", tracer)
+        object.__setattr__(watched, "proxy_parts", parts)
+        return watched
 
     def proxy_real(self) -> Any:
         return self.proxy_value
@@ -241,7 +251,9 @@ class Watched(Proxy):
     proxy_sample = proxy_real
 
     def __getattribute__(self, name: str) -> Any:
-        if name in _OWN:
+        if name in _OWN or name == "proxy_parts":
+            if name in ("proxy_value", "proxy_source") and self.proxy_parts is not None:
+                self.proxy_tracer.assemble(self)
             return object.__getattribute__(self, name)
         if name in ("__array_struct__", "__array_interface__"):  # NumPy then asks for __array__
             raise AttributeError(name)

@@ -29,6 +29,7 @@ from fuseops.trace.tape import Tape
 MAX_TUPLE = 64
 """A longer tuple is guarded as it is read, and not all at once."""
 
+LEFT_TO_DASK = "it builds a Dask graph, whose tasks run the kernels"
 
 _GUARDED_ERRORS = ((id(getattr), AttributeError), (id(operator.getitem), KeyError))
 
@@ -69,6 +70,8 @@ class Tracer:
         self.shared: dict[int, Any] = {}
         """The function's own containers that the outside has too."""
         self.arrays: weakref.WeakValueDictionary[int, Lazy] = weakref.WeakValueDictionary()
+        self.unwrapped: weakref.WeakValueDictionary[Any, NDArray[Any]] = weakref.WeakValueDictionary()
+        """The arrays inside labelled objects from outside."""
         self._objects: dict[int, Watched | Number] = {}
 
     def wrap(self, value: Any, source: Source = "", fresh: bool = False) -> Any:
@@ -118,8 +121,16 @@ class Tracer:
             return slice(*map(self.wrap, (value.start, value.stop, value.step), sources))
         if (kind is tuple or kinds.is_plain_record(kind)) and len(value) <= MAX_TUPLE:
             return trees.assemble(kind, *map(self.wrap, value, recorder.unpack(source, len(value))))
+        if self.pure and kinds.is_chunked(value):
+            self.restart(here(LEFT_TO_DASK), allowed=True)
         self._objects[id(value)] = watched = Watched(self, value, source)
         return watched
+
+    def assemble(self, watched: Watched) -> None:
+        """Give a Watched that was to come its real object."""
+        Watched.__init__(watched, self, *watched.proxy_parts.assemble(self))
+        if not self.direct:
+            self._objects[id(watched.proxy_value)] = watched
 
     def _wrap_fixed(self, value: Any) -> Any:
         if type(value) is tuple:

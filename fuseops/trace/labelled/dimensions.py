@@ -1,0 +1,105 @@
+"""xarray. A miniature has all the real one's coordinates and attrs, and no elements: it has one more, empty, axis."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from fuseops.trace.elementwise import Unfused
+from fuseops.trace.labelled.parts import Known, Library, Parts, Reduction, bare, derive, require
+from fuseops.trace.proxies import Function, Lazy
+from fuseops.trace.twins.registry import array
+
+if TYPE_CHECKING:
+    from fuseops.trace.tracer import Tracer
+
+_EMPTY_AXIS = "fuseops_empty_axis"
+
+
+def _like(x: Any, values: Any, dims: tuple[Any, ...]) -> Any:
+    result = type(x)(values, x.coords, dims, x.name, x.attrs)
+    result.encoding = x.encoding
+    return result
+
+
+def _miniature(x: Any) -> Any:
+    return _like(x, np.empty((0, *x.shape), x.dtype), (_EMPTY_AXIS, *x.dims))
+
+
+def _are_aligned(*miniatures: Any) -> bool:
+    try:
+        sys.modules["xarray"].align(*miniatures, join="exact", copy=False)
+    except ValueError:
+        return False
+    return True
+
+
+def _arranged(x: Any, dims: tuple[Any, ...]) -> Any:
+    """An operand's values, with their axes where the result has those of the same names."""
+    if type(x) is not Parts or (own := x.miniature.value.dims[1:]) == dims or not own:
+        return bare(x)
+    in_order = x.values.transpose([own.index(dim) for dim in dims if dim in own])
+    return in_order[tuple(slice(None) if dim in own else None for dim in dims)]
+
+
+class Xarray(Library):
+    methods: ClassVar[Mapping[str, Function]] = {
+        "isnull": lambda x: x != x,
+        "notnull": lambda x: x == x,
+        "round": lambda x, decimals=0: np.round(x, decimals),
+        "fillna": lambda x, value: np.where(x != x, value, x),
+        "where": lambda x, cond, other=np.nan: np.where(cond, x, other),
+        "clip": lambda x, min=None, max=None: np.clip(x, min, max),
+        "astype": lambda x, dtype: x.astype(dtype),
+    }
+
+    def values(self, x: Any) -> Any:
+        is_plain = isinstance(x.dtype, np.dtype) and x.dtype.kind in "biuf" and len(set(x.dims)) == x.ndim
+        return x.data if is_plain and type(x.data) is np.ndarray else None
+
+    def stamp(self, x: Any) -> Any:
+        return x.dims
+
+    def labels(self, tracer: Tracer, x: Known) -> tuple[Known, tuple[Known, ...]]:
+        return derive(tracer, _miniature, x), ()
+
+    def assemble(self, miniature: Any, values: Any, *axes: Any) -> Any:
+        return _like(miniature, values, miniature.dims[1:])
+
+    def stand_in(self, array: Lazy) -> Any:
+        return array.proxy_sample()
+
+    def align(self, tracer: Tracer, function: Any, operands: Sequence[Any]) -> tuple[Known, ...]:
+        labelled = [x for x in operands if type(x) is Parts]
+        if any(type(x) is Lazy and x.ndim > min(each.values.ndim for each in labelled) for x in operands):
+            raise Unfused("a plain array has an axis with no name")
+        if len(labelled) > 1:
+            require(tracer, _are_aligned, *(x.miniature for x in labelled))
+        return ()
+
+    def compute(self, tracer: Tracer, function: Function, operands: Sequence[Any], miniature: Any) -> Any:
+        result = array(function(*(_arranged(x, miniature.dims[1:]) for x in operands)))
+        if (0, *result.proxy_layout.shape) != miniature.shape:
+            raise Unfused("xarray broadcasts these shapes in its own way")
+        return result
+
+    update = compute
+
+    def reduction(
+        self, x: Parts, name: str, /, dim: Any = None, *, axis: Any = None, skipna: Any = None, **options: Any
+    ) -> Reduction:
+        own = x.miniature.value.dims[1:]
+        if options.keys() - {"ddof", "keep_attrs"} or (axis is not None and dim is not None) or not own:
+            raise Unfused
+        if axis is not None:
+            dim = [own[each] for each in (axis if type(axis) is tuple else [axis])]
+        dims = list(own if dim is None or dim is ... else dim if type(dim) in (tuple, list) else [dim])
+        keywords = options | {"dim": dims} | ({} if skipna is None else {"skipna": skipna})
+        skips = skipna is None or skipna
+        return Reduction(x.values, tuple(map(own.index, dims)), skips, options.get("ddof", 0), keywords)
+
+    def exposed(self, x: Parts) -> Any:
+        return x.values

@@ -1,0 +1,152 @@
+"""A labelled array taken apart: its values, which are traced, and a miniature, on which its library does each step."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from fuseops.trace import host
+from fuseops.trace.elementwise import Unfused
+from fuseops.trace.proxies import IN_PLACE, Function, Lazy, Watched
+from fuseops.trace.recorder import Source
+
+if TYPE_CHECKING:
+    from fuseops.trace.tracer import Tracer
+
+
+class Known(NamedTuple):
+    """A real value that the function never holds, and its name in a replay."""
+
+    value: Any
+    source: Source
+
+
+class Parts(NamedTuple):
+    library: Library
+    values: Any
+    miniature: Known
+    axes: tuple[Known, ...]
+    """The labels of each axis, if the miniature lacks them."""
+
+    def assemble(self, tracer: Tracer) -> tuple[Any, Source]:
+        """The real object, for a Watched that stood for it."""
+        values = Known(self.values.proxy_real(), host.spell(tracer, self.values))
+        given = (self.miniature, values, *self.axes)
+        whole = self.library.assemble(*(each.value for each in given))
+        return whole, tracer.recorder.fresh(self.library.assemble, *(each.source for each in given))
+
+
+class Library:
+    """What sets one library apart. The methods that take no tracer are pure, and a replay calls them too."""
+
+    methods: ClassVar[Mapping[str, Function]]
+    """Its elementwise methods, as NumPy functions of the values."""
+
+    def values(self, x: Any) -> Any:
+        """The ndarray inside, or None if kernels cannot stand in for the library on it."""
+        raise NotImplementedError
+
+    def stamp(self, x: Any) -> Any:
+        """What a replay must find again, besides the layout and the dtype of the values."""
+        raise NotImplementedError
+
+    def labels(self, tracer: Tracer, x: Known) -> tuple[Known, tuple[Known, ...]]:
+        """The miniature, and the axes."""
+        raise NotImplementedError
+
+    def assemble(self, miniature: Any, values: Any, *axes: Any) -> Any:
+        raise NotImplementedError
+
+    def stand_in(self, array: Lazy) -> Any:
+        """What goes with the miniatures in place of a plain array."""
+        raise NotImplementedError
+
+    def align(self, tracer: Tracer, function: Any, operands: Sequence[Any]) -> tuple[Known, ...]:
+        """The axes of an elementwise result. Raises Unfused unless the operands' labels agree."""
+        raise NotImplementedError
+
+    def compute(self, tracer: Tracer, function: Function, operands: Sequence[Any], miniature: Any) -> Any:
+        """An elementwise step's values, for which the library has given this miniature."""
+        raise NotImplementedError
+
+    def update(self, tracer: Tracer, function: Function, operands: Sequence[Any], miniature: Any) -> Any:
+        """The same, for an operator such as `+=`."""
+        raise NotImplementedError
+
+    def reduction(self, x: Parts, name: str, /, *args: Any, **kwargs: Any) -> Reduction:
+        """Read the arguments of a method such as `sum`. Those that do not fuse raise TypeError."""
+        raise NotImplementedError
+
+    def exposed(self, x: Parts) -> Any:
+        """What `np.asarray` gives."""
+        raise NotImplementedError
+
+
+class Reduction(NamedTuple):
+    values: Any
+    axes: tuple[int, ...]
+    skips_nan: bool
+    ddof: Any
+    keywords: dict[str, Any]
+    """For the miniature's method."""
+
+
+def derive(tracer: Tracer, function: Function, *given: Known) -> Known:
+    """Call a pure function now, and in each replay."""
+    source = tracer.recorder.call(function, *(each.source for each in given))
+    return Known(function(*(each.value for each in given)), source)
+
+
+def constant(tracer: Tracer, value: Any) -> Known:
+    return Known(value, tracer.recorder.constant(value))
+
+
+def require(tracer: Tracer, agree: Function, *given: Known) -> None:
+    answer = derive(tracer, agree, *given)
+    if not answer.value:
+        raise Unfused("the operands' labels differ")
+    tracer.recorder.guard(answer.source)
+
+
+def ask(tracer: Tracer, function: Function, given: Sequence[Known]) -> Known:
+    """The library's result for miniatures. If those are the same in every replay, it is asked only once."""
+    try:
+        answer = _quietly(function, *(each.value for each in given))
+    except Exception as error:
+        raise Unfused(f"on miniatures of the operands it raises {type(error).__name__}") from None
+    if all(each.source.startswith("c") for each in given):
+        return constant(tracer, answer)
+    sources = (each.source for each in (constant(tracer, function), *given))
+    return Known(answer, tracer.recorder.call(_quietly, *sources))
+
+
+@np.errstate(all="ignore")
+def _quietly(function: Function, first: Any, *others: Any) -> Any:
+    return function(copy.copy(first) if function in IN_PLACE.values() else first, *others)
+
+
+def values_of(tracer: Tracer, values: Function, x: Watched) -> Any:
+    """The array inside an object from outside. It is one input, though the library makes a new view for each asker."""
+    if tracer.pending.has_writes:
+        raise Unfused("a write to an array is pending")
+    array, source = derive(tracer, values, Known(x.proxy_value, x.proxy_source))
+    if array is None:
+        raise Unfused("its dtypes are mixed or are not plain numbers, or it holds no NumPy array with elements")
+    place = source or (array.__array_interface__["data"], array.shape, array.strides, array.dtype)
+    return tracer.wrap(tracer.unwrapped.setdefault(place, array), source)
+
+
+def parts_of(tracer: Tracer, library: Library, x: Watched) -> Parts:
+    if x.proxy_parts is not None:
+        return x.proxy_parts
+    values, whole = values_of(tracer, library.values, x), Known(x.proxy_value, x.proxy_source)
+    stamp = derive(tracer, library.stamp, whole)
+    tracer.recorder.guard(f"{stamp.source} == {tracer.recorder.constant(stamp.value)}")
+    return Parts(library, values, *library.labels(tracer, whole))
+
+
+def bare(operand: Any) -> Any:
+    return operand.values if type(operand) is Parts else operand
