@@ -49,7 +49,7 @@ class Fused(Inlined, Generic[Result]):
             function, compiler, strict, self.takes_out, stabilize, self.has_plain_form, {}
         )
         may_skip = self.has_plain_form and not strict and target != "cuda"
-        self._for_tasks = Options(Fused, self._options)
+        self._for_tasks = Options(Fused, target, strict)
         trace, plain = (functools.partial(run, setting, self._for_tasks) for run in (_trace, _run_plainly))
         Dispatcher(trace, plain if may_skip else None, functools.partial(setattr, self, "__call__"))
 

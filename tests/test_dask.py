@@ -18,6 +18,7 @@ from distributed import Client, LocalCluster
 from support import launches, same, values
 
 import fuseops
+from fuseops import nn
 from fuseops.chunks import tasks
 
 ROOT = Path(__file__).parent.parent
@@ -95,6 +96,14 @@ def test_what_does_not_fuse_is_left_to_dask(name):
     assert groups(lazily_agrees(CASES[name], chunked(10, 8), chunked(10, 8, seed=1)))
 
 
+@pytest.mark.parametrize("operation", [nn.gelu, nn.softplus, nn.softmax, nn.logsumexp, nn.layer_norm])
+def test_nn_stays_lazy(operation):
+    with dask.config.set(scheduler=never):
+        result = fuseops.fuse(lambda x: operation(x * 2))(chunked(10, 8))
+    assert groups(result)
+    same(np.asarray(result), np.asarray(operation(values(10, 8) * 2)), rtol=1e-12)
+
+
 def test_chunks_of_other_kinds():
     assert groups(lazily_agrees(lambda x: (x[x > 0] * 2).sum(), chunked(20)))
     assert groups(lazily_agrees(lambda x: (x * 2).max() + (x + 1).mean(), chunked(8, chunks=((4, 0, 4),))))
@@ -141,8 +150,8 @@ def test_xarray_backed_by_dask():
     result = lazily_agrees(function, a)
     xr.testing.assert_identical(result.copy(data=np.zeros(8)), function(a).copy(data=np.zeros(8)))
     assert groups(result)
-    both = fuseops.fuse(lambda d: np.sin(d) * 2, strict=True)(dataset := xr.Dataset({"a": a, "b": a + 1}))
-    assert groups(both) == [3, 3]
+    both = fuseops.fuse(lambda d: np.sin(d) * 2, strict=True)(dataset := xr.Dataset({"a": a, "b": (a + 1).chunk({"t": 5})}))
+    assert sorted(groups(both)) == [2, 3]
     xr.testing.assert_allclose(both.compute(), np.sin(dataset.compute()) * 2)
 
 
@@ -182,7 +191,7 @@ def client():
 
 
 def test_a_cluster_of_processes(client):
-    function, x = lambda x: formula(x, x[0]).std(0), chunked(400, 8, chunks=(10, 8))
+    function, x = lambda x: nn.gelu(formula(x, x[0])).std(0), chunked(400, 8, chunks=(10, 8))
     result = fuseops.fuse(function, strict=True)(x).compute()
     same(result, function(values(400, 8)), rtol=1e-12)
     facts = client.run(lambda: (os.getpid(), sum(fuseops.cache_info()[:2]))).values()

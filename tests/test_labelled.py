@@ -35,7 +35,9 @@ def grid(seed=0, dims=("y", "x"), dtype="f8", name="t"):
     sizes = {"x": 6, "y": 5, "z": 4}
     coords = {dim: (dim, np.arange(sizes[dim]) * 10, {"units": "m"}) for dim in dims} | {"run": seed}
     data = gappy(*(sizes[dim] for dim in dims), seed=seed, dtype=dtype)
-    return xr.DataArray(data, coords, dims, name, {"units": "K", "seed": seed})
+    whole = xr.DataArray(data, coords, dims, name, {"units": "K", "seed": seed})
+    whole.encoding["zlib"] = True
+    return whole
 
 
 def alike(got, want):
@@ -49,6 +51,7 @@ def alike(got, want):
         assert got.attrs == want.attrs
     elif isinstance(want, xr.DataArray):
         xr.testing.assert_identical(got.copy(data=want.data), want)
+        assert got.encoding == want.encoding
         same(got.data, want.data, rtol=1e-6, atol=1e-12)
     else:
         same(got, want, rtol=1e-6, atol=1e-12)
@@ -116,6 +119,12 @@ FUSED = {
     "transposed dimensions": (lambda a, b: xr.where(a > b, a, b), grid(), grid(1, ("x", "y"))),
     "one dimension": (lambda a: (a - a.mean("x"), a.std(["y"], ddof=1), a.sum(axis=-1), a * a.x), grid(dtype="f4")),
     "a plain row": (lambda a, x: (a * x, (a + 1).values), grid(), values(6)),
+    "nn": (lambda s, a: (fuseops.nn.sigmoid(s * 2), fuseops.nn.softmax(a)), series(), grid()),
+    "a coordinate with two dimensions": (
+        lambda a, b: (a * b, (a * 2).sum("x")),
+        *(grid().assign_coords(height=(("y", "x"), values(5, 6, seed=seed))) for seed in (0, 1)),
+    ),
+    "stacked dimensions": (lambda a: np.exp(a) + a, grid().stack(point=("y", "x"))),
     "variables": (lambda d: d.t * d["u"], xr.Dataset({"t": grid(), "u": grid(0, ("x",))})),
 }
 
@@ -165,6 +174,8 @@ BROKEN = {
     "bounds out of order": (lambda s: (s.clip(1, -1), s.clip(np.nan, 1)), series()),
     "a condition on rows": (lambda t: t.where(t[0] > 0), pd.DataFrame(values(3, 3))),
     "too few for ddof": (lambda s: s.var(ddof=2), pd.Series([1, 3])),
+    "no values": (lambda s: type(s.mean()), series() * np.nan),
+    "attributes": (lambda s: (hasattr(s * 2, "absent"), getattr(s, "dims", 1), (s * 2).name), series()),
     "no rows": (lambda s: (s + 1, s.sum()), series()[:0]),
     "other methods": (lambda s: (s * 2).cumsum().shift(1) * 3 + s[s * 2 > 0].sum(), series()),
     "other methods of xarray": (lambda a: (a * 2).cumsum("x").T + float((a + 1).max()), grid()),

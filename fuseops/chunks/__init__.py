@@ -35,8 +35,9 @@ def explained(outcome: Outcome, given: Any, options: Options, setting: Setting) 
 
     samples = Layers(results, _collections(given), options).samples()
     with np.errstate(all="ignore"):
-        tasks = [trace_call(setting._replace(function=recipe), chunks, {}) for recipe, chunks in samples]
+        tasks = [
+            trace_call(setting._replace(function=recipe, stabilize=False), chunks, {}) for recipe, chunks in samples
+        ]
     breaks = [each for part in (outcome, *tasks) for each in part.breaks if each.reason != LEFT_TO_DASK]
     programs = [program for part in (outcome, *tasks) for program in part.programs]
-    rewrites = list(dict.fromkeys(name for part in (outcome, *tasks) for name in part.rewrites))
-    return dataclasses.replace(outcome, programs=programs, breaks=breaks, rewrites=rewrites)
+    return dataclasses.replace(outcome, programs=programs, breaks=breaks)

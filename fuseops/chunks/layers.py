@@ -19,6 +19,7 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
 
 from fuseops.chunks.tasks import FusedTask, Options, Recipe, Step
+from fuseops.scalar.op import ScalarOp
 from fuseops.scalar.table import UFUNCS
 from fuseops.trace import kinds
 from fuseops.trace.twins import borrowed
@@ -115,7 +116,8 @@ def _has_twin(function: Any) -> bool:
     if isinstance(function, functools.partial):
         return _has_twin(function.func)
     is_wrapper = getattr(function, "__name__", None) in _WRAPPERS.get(kinds.module_of(function), ())
-    return is_wrapper or id(function) in _KNOWN or (type(function) is np.ufunc and bool(borrowed.twin_for(function)))
+    is_op = isinstance(function, ScalarOp) or (type(function) is np.ufunc and bool(borrowed.twin_for(function)))
+    return is_wrapper or is_op or id(function) in _KNOWN
 
 
 def _recipe(group: list[Any]) -> tuple[Recipe, list[Input]]:

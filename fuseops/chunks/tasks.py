@@ -22,10 +22,11 @@ RECIPES = 256
 
 
 class Options(NamedTuple):
-    """How a recipe is fused: by `fuse(recipe, *settings)`."""
+    """How a recipe is fused. `fuse` is the class of fused functions, which this package cannot import."""
 
     fuse: Function
-    settings: tuple[Any, ...]
+    target: str
+    strict: bool
 
 
 class Step(NamedTuple):
@@ -73,7 +74,8 @@ class FusedTask:
 
 @functools.lru_cache(maxsize=RECIPES)
 def _fuse(recipe: Recipe, options: Options) -> Function:
-    return options.fuse(recipe, *options.settings)
+    """A task has the key of Dask's own, so it must give the same value, and takes no stable rewrite."""
+    return options.fuse(recipe, options.target, options.strict, stabilize=False)
 
 
 class _Threads:

@@ -24,7 +24,12 @@ def operation(function: Callable[..., Result]) -> Fused[Result]:
 def plain(name: str, x: ArrayLike) -> Array:
     if isinstance(x, np.ma.MaskedArray):
         raise TypeError(f"{name} is a masked array, whose mask would be lost: fill it first")
-    return np.asarray(x)
+    return x if is_chunked(x) else np.asarray(x)  # type: ignore[return-value]
+
+
+def is_chunked(x: Any) -> bool:
+    """A Dask array takes the formulas as they are, and stays lazy."""
+    return type(x).__module__ == "dask.array.core"
 
 
 def real(name: str, x: ArrayLike, beside: Array | None = None) -> Array:

@@ -66,7 +66,7 @@ def log_softmax(x: ArrayLike, axis: Axes = -1, bias: ArrayLike | None = None) ->
 def logsumexp(x: ArrayLike, axis: Axes | None = None, keepdims: bool = False) -> Array:
     """`log(sum(exp(x)))` without overflow. It is `-inf` for a row that is empty or all `-inf`."""
     z = real("x", x)
-    top = z.max(axis, keepdims=True, initial=-np.inf)
+    top = z.max(axis, keepdims=True) if z.size else z.sum(axis, keepdims=True)
     top = held_constant(np.where(np.isfinite(top), top, 0))
     total = np.exp(z - top).sum(axis, keepdims=keepdims)
     return like(np.log(total) + top.reshape(total.shape), x)

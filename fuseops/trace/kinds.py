@@ -109,7 +109,7 @@ def dask_is_loaded() -> bool:
 
 def is_chunked(value: Any) -> bool:
     """Whether this is a Dask array, or an object of xarray's that holds one."""
-    if not dask_is_loaded() or package_of(type(value)) not in ("dask", "xarray") or not hasattr(value, "chunks"):
+    if not dask_is_loaded() or package_of(kind := type(value)) not in ("dask", "xarray") or not hasattr(kind, "chunks"):
         return False
     return hasattr(value, "__dask_graph__") and hasattr(value.__dask_graph__(), "layers")
 

@@ -62,6 +62,10 @@ def apply(tracer: Tracer, function: Any, args: tuple[Any, ...], kwargs: dict[str
         return NotImplemented
     if target is not function:
         tracer.recorder.guard_identity(function.proxy_source, target)
+    if target is getattr and len(args) == 3:
+        with contextlib.suppress(AttributeError):
+            return tracer.call(getattr, args[:2])
+        return args[2]
     return _attempt(tracer, step, target, args, kwargs)
 
 
@@ -82,7 +86,7 @@ def _step_for(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> F
         return _elementwise if is_known and len(args) == function.nin and not kwargs else None
     if function is getattr(sys.modules.get("xarray"), "where", _step_for):
         return _select
-    if inspect.isfunction(function) or not inspect.isroutine(function):  # which may have no hash
+    if not inspect.isroutine(function) and function is not type:  # it may have no hash
         return None
     if function in _OPERATORS or function is np.where:
         return _elementwise
@@ -171,11 +175,11 @@ def _read(tracer: Tracer, function: Function, x: Watched, *keys: Any) -> Any:
     raise Unfused
 
 
-def _attribute(tracer: Tracer, _: Function, x: Watched, name: str, *default: Any) -> Any:
+def _attribute(tracer: Tracer, _: Function, x: Watched, name: str) -> Any:
     kind, parts, library = _type_of(x), x.proxy_parts, _library(x)
     found = inspect.getattr_static(kind, name, None)
     if name == "__class__":
-        return tracer.call(type, (x,))
+        return _class(tracer, type, x)
     if inspect.isfunction(found) or (kind is np.memmap and name in steps.FOLDS):
         return functools.partial(_call_method, tracer, name, found, x)
     if library and (name == "values" or (name == "data" and library is _XARRAY)):
@@ -200,11 +204,15 @@ def _length(tracer: Tracer, function: Function, x: Watched) -> Any:
     return _read(tracer, len, x) if x.proxy_parts is None else len(x.proxy_parts.values)
 
 
+def _class(tracer: Tracer, function: Function, x: Watched) -> Any:
+    return tracer.wrap(_type_of(x), tracer.recorder.constant(_type_of(x)))
+
+
 def _is_instance(tracer: Tracer, function: Function, x: Watched, kinds: Any) -> Any:
     return issubclass(_type_of(x), trees.sample(kinds))
 
 
 _ON_FIRST: dict[Any, Function] = {
     **dict.fromkeys((np.asarray, np.array), _converted),
-    **{getattr: _attribute, operator.getitem: _read, len: _length, isinstance: _is_instance},
+    **{getattr: _attribute, operator.getitem: _read, len: _length, type: _class, isinstance: _is_instance},
 }

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -19,22 +18,15 @@ if TYPE_CHECKING:
 _EMPTY_AXIS = "fuseops_empty_axis"
 
 
-def _like(x: Any, values: Any, dims: tuple[Any, ...]) -> Any:
-    result = type(x)(values, x.coords, dims, x.name, x.attrs)
-    result.encoding = x.encoding
-    return result
-
-
 def _miniature(x: Any) -> Any:
-    return _like(x, np.empty((0, *x.shape), x.dtype), (_EMPTY_AXIS, *x.dims))
+    return x.expand_dims({_EMPTY_AXIS: 0})
 
 
 def _are_aligned(*miniatures: Any) -> bool:
-    try:
-        sys.modules["xarray"].align(*miniatures, join="exact", copy=False)
-    except ValueError:
-        return False
-    return True
+    """Sizes that differ along an axis with no index are an error, which the step on the miniatures meets."""
+    first: dict[Any, Any] = {}
+    indexes = [(name, index) for each in miniatures for name, index in each.xindexes.items()]
+    return all(first.setdefault(name, index) is index or first[name].equals(index) for name, index in indexes)
 
 
 def _arranged(x: Any, dims: tuple[Any, ...]) -> Any:
@@ -58,7 +50,7 @@ class Xarray(Library):
 
     def values(self, x: Any) -> Any:
         is_plain = isinstance(x.dtype, np.dtype) and x.dtype.kind in "biuf" and len(set(x.dims)) == x.ndim
-        return x.data if is_plain and type(x.data) is np.ndarray else None
+        return data if is_plain and type(data := x.data) is np.ndarray else None
 
     def stamp(self, x: Any) -> Any:
         return x.dims
@@ -67,7 +59,9 @@ class Xarray(Library):
         return derive(tracer, _miniature, x), ()
 
     def assemble(self, miniature: Any, values: Any, *axes: Any) -> Any:
-        return _like(miniature, values, miniature.dims[1:])
+        whole = type(miniature)(values, miniature.coords, miniature.dims[1:], miniature.name, miniature.attrs)
+        whole.encoding = miniature.encoding
+        return whole
 
     def stand_in(self, array: Lazy) -> Any:
         return array.proxy_sample()

@@ -115,7 +115,7 @@ class Pandas(Library):
         if is_arithmetic or step in (*COMPARISONS.values(), *_UFUNC_COMPARISONS):
             _refuse_numexpr(values)
         if step is operator.floordiv or (step is operator.mod and dtype.kind != "f"):
-            _refuse_zero(tracer, values[1])
+            _refuse_if(tracer, values[1] == 0, "pandas gives float64 if a divisor is zero")
         if is_arithmetic and dtype.kind == "f":  # where pandas takes a NumPy scalar for a Python number
             values = [tracer.call(dtype.type, (x,)) if isinstance(x, np.number) else x for x in values]
         return function(*values)
@@ -128,6 +128,9 @@ class Pandas(Library):
         if options.keys() - {"ddof"} or axis not in (None, *_AXES):
             raise Unfused
         axes = tuple(range(len(x.axes))) if axis is None else _AXES[axis]
+        tracer = x.values.proxy_tracer
+        if name == "mean" and x.values.dtype.kind == "f" and len(axes) == len(x.axes) and not tracer.tape:
+            _refuse_if(tracer, (x.values != x.values).all(), "pandas gives a Python float if every value is missing")
         values = x.values.astype(float) if name in ("var", "std") else x.values
         keywords = {"axis": axis} if len(x.axes) > 1 or axes != (0,) else {}
         keywords |= options | ({} if skipna is True else {"skipna": skipna})
@@ -147,9 +150,9 @@ def _refuse_numexpr(values: Sequence[Any]) -> None:
         raise Unfused("pandas leaves this to numexpr, which widens 32-bit operands; see its option compute.use_numexpr")
 
 
-def _refuse_zero(tracer: Tracer, divisor: Any) -> None:
-    """pandas then gives infinities and NaN, in float64. If the kernel finds a zero, the plain function runs instead."""
-    if type(divisor) is Lazy and tracer.pure:
-        tracer.forbid(tracer.call(np.equal, (divisor, 0)).any(), lambda: None)
-    elif type(divisor) is Lazy or divisor == 0:
-        raise Unfused("pandas gives another dtype if a divisor is zero")
+def _refuse_if(tracer: Tracer, fault: Any, reason: str) -> None:
+    """For a type that depends on the values. If a kernel finds the fault, the plain function runs instead."""
+    if type(fault) is Lazy and tracer.pure:
+        tracer.forbid(fault.any(), lambda: None)
+    elif type(fault) is Lazy or fault:
+        raise Unfused(reason)
