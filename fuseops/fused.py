@@ -14,8 +14,9 @@ from typing import Any, Generic, Literal, TypeAlias, TypeVar, overload
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fuseops import chunks, targets, ufuncs
+from fuseops import chunks, devices, targets, ufuncs
 from fuseops.chunks.tasks import Options
+from fuseops.cuda import transfers
 from fuseops.dispatch import Dispatcher
 from fuseops.explain import Plan, describe, rehearsal_copy
 from fuseops.trace import out
@@ -42,11 +43,9 @@ class Fused(Inlined, Generic[Result]):
             raise TypeError(f"fuse takes a function, not {type(function).__name__}; its options are keywords")
         functools.update_wrapper(self, function, updated=())
         self._options = target, strict, stabilize
-        self._target = targets.find(target)
         self.takes_out = not _has_own_out(function)
-        compiler = functools.partial(targets.compile_graph, self._target)
         self._setting = setting = Setting(
-            function, compiler, strict, self.takes_out, stabilize, self.has_plain_form, {}
+            function, devices.OnHost(target), strict, self.takes_out, stabilize, self.has_plain_form, {}
         )
         may_skip = self.has_plain_form and not strict and target != "cuda"
         self._for_tasks = Options(Fused, target, strict)
@@ -64,9 +63,10 @@ class Fused(Inlined, Generic[Result]):
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Plan:
         """Run the function on copies of the arguments, and report its kernels and breaks. The plan prints well."""
-        setting, given = self._setting._replace(strict=False), rehearsal_copy(args, kwargs)
-        outcome = chunks.explained(trace_call(setting, *given), given, self._for_tasks, setting)
-        return describe(getattr(self, "__qualname__", repr(self.__wrapped__)), outcome, self._target)
+        setting, copies = self._setting._replace(strict=False), rehearsal_copy(self._setting.home, args, kwargs)
+        with transfers.logged() as moved:
+            outcome = chunks.explained(trace_call(setting, *copies), copies, self._for_tasks, setting)
+        return describe(getattr(self, "__qualname__", repr(self.__wrapped__)), outcome, moved)
 
     def as_ufunc(self, dtypes: Sequence[DTypeLike | tuple[DTypeLike, ...]] = ("float32", "float64")) -> np.ufunc:
         """A NumPy ufunc, made by Numba's `@vectorize`, for an elementwise function with one result.
@@ -83,8 +83,23 @@ class Fused(Inlined, Generic[Result]):
         """By name if the name leads here, as it does for a decorated function. Otherwise it is fused again."""
         with contextlib.suppress(AttributeError, KeyError):
             if operator.attrgetter(self.__qualname__)(sys.modules[self.__module__]) is self:
-                return self.__qualname__
+                in_script = self.__module__ == "__main__"
+                return (object.__new__, (type(self),), self._recipe) if in_script else self.__qualname__
         return type(self), (self.__wrapped__, *self._options)
+
+    @functools.cached_property
+    def _recipe(self) -> Callable[[], tuple[Any, ...]]:
+        """A script's plain function, which pickle sends by name and cloudpickle by value. Neither does both for us."""
+        arguments = self.__wrapped__, *self._options
+
+        def recipe() -> tuple[Any, ...]:
+            return arguments
+
+        recipe.__module__, recipe.__qualname__ = self.__module__, f"{self.__qualname__}._recipe"
+        return recipe
+
+    def __setstate__(self, recipe: Callable[[], tuple[Any, ...]]) -> None:
+        Fused.__init__(self, *recipe())
 
     def __repr__(self) -> str:
         return f"fuse({self.__wrapped__!r})"
@@ -136,9 +151,10 @@ def fuse(
 def fuse(function: Any = None, /, *, target: TargetName = "auto", strict: bool = False, stabilize: bool = True) -> Any:
     """Compile a NumPy function into fused kernels. The result does what the function does, and also takes `out=`.
 
-    `target` is "cpu" for threaded SIMD loops, which "auto" picks, or "vectorize" for Numba ufuncs. With `strict`, a
-    step that cannot be fused raises FusionError instead of running in NumPy. `stabilize` allows the rewrites of a
-    few formulas that overflow, such as `log(1 + exp(x))`, into stable forms.
+    `target` is "cpu" for threaded SIMD loops, "vectorize" for Numba ufuncs, or "cuda". "auto" is "cuda" for device
+    arrays and "cpu" otherwise. With `strict`, a step that cannot be fused raises FusionError instead of running in
+    NumPy. `stabilize` allows the rewrites of a few formulas that overflow, such as `log(1 + exp(x))`, into stable
+    forms.
     """
     if function is None:
         targets.find(target)

@@ -150,7 +150,9 @@ def test_xarray_backed_by_dask():
     result = lazily_agrees(function, a)
     xr.testing.assert_identical(result.copy(data=np.zeros(8)), function(a).copy(data=np.zeros(8)))
     assert groups(result)
-    both = fuseops.fuse(lambda d: np.sin(d) * 2, strict=True)(dataset := xr.Dataset({"a": a, "b": (a + 1).chunk({"t": 5})}))
+    both = fuseops.fuse(lambda d: np.sin(d) * 2, strict=True)(
+        dataset := xr.Dataset({"a": a, "b": (a + 1).chunk({"t": 5})})
+    )
     assert sorted(groups(both)) == [2, 3]
     xr.testing.assert_allclose(both.compute(), np.sin(dataset.compute()) * 2)
 

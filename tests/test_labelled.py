@@ -203,6 +203,8 @@ def test_the_librarys_errors_are_raised():
         fuseops.fuse(lambda a, b: a > b)(series(), series(start="2021"))
     with pytest.raises(pd.errors.IntCastingNaNError):
         fuseops.fuse(lambda a: (a * 2).astype(int))(series())
+    with pytest.raises(TypeError, match="axis"):
+        fuseops.fuse(lambda a: a.count(axis=0))(series())
     with pytest.raises(KeyError, match="absent"):
         fuseops.fuse(lambda t: t["absent"] * 2)(table())
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import os
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -83,6 +84,9 @@ class _Threads:
 
     def __init__(self) -> None:
         self._lock, self._tasks, self._limit = threading.Lock(), 0, 1
+        if hasattr(os, "register_at_fork"):  # a child that inherited the lock from another thread would hang on it
+            release = self._lock.release
+            os.register_at_fork(before=self._lock.acquire, after_in_parent=release, after_in_child=release)
 
     @contextlib.contextmanager
     def given_to_dask(self) -> Iterator[None]:

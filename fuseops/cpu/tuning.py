@@ -69,6 +69,8 @@ MOVE_COST, MASK_COST, ROW_COST = 4, 6, 20
 SMALL_TILE = 256
 """Below this many elements in the last two axes, the cost of a tile outweighs its work."""
 
+ALIGNED_BYTES = 32 << 10
+"""From this size BLAS splits a product among threads, which lose a quarter of their time if they share cache lines."""
 POOLED_BYTES = 256 << 10
 """From this size `malloc` may go to the operating system, and fresh pages cost more than the kernel that fills them."""
 POOL_BLOCKS = 16
@@ -80,6 +82,8 @@ BURST_NANOSECONDS = 150_000
 """Waking a worker takes 9 us, and it arrives 60 us later. That pays for a long call, or one in a burst of calls."""
 SPINS = 10_000
 """Polls before a waiting thread sleeps: about 0.2 ms, which spans the Python between the calls of a loop."""
+SPINS_PER_YIELD = 256
+"""Polls, counted across jobs, between a worker's offers of its core. More offers would slow a loop of short calls."""
 NAP_MICROSECONDS = 20
 """A caller that has spun in vain for a preempted worker sleeps this long, which frees its core for that worker."""
 MAX_THREADS = 256

@@ -71,7 +71,7 @@ def needs_no_care(function: Any, args: tuple[Any, ...]) -> bool:
 
 
 def dispatch(tracer: Tracer, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if Watched in map(type, args) and not tracer.direct:
+    if Watched in map(type, args) and not (tracer.direct or tracer.home.on_gpu):
         result = labelled.apply(tracer, function, args, kwargs)
         if result is not NotImplemented:
             return result
@@ -130,6 +130,8 @@ def _record(tracer: Tracer, function: Any, twin: Function, args: tuple[Any, ...]
     except Unfused as why:
         detail, allowed = str(why), isinstance(why, Allowed)
     except ARGUMENT_ERRORS as error:
+        if error is tracer.verdict:
+            raise
         fault = type(error)
     if function in CREATORS and host.is_data((args, kwargs)):
         return host.evaluate(tracer, function, args, kwargs)

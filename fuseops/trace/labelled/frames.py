@@ -124,17 +124,16 @@ class Pandas(Library):
         """pandas gives the object a new array."""
         return self.compute(tracer, _NOT_IN_PLACE[function], operands, miniature)
 
-    def reduction(self, x: Parts, name: str, /, axis: Any = 0, *, skipna: Any = True, **options: Any) -> Reduction:
-        if options.keys() - {"ddof"} or axis not in (None, *_AXES):
+    def reduction(self, x: Parts, name: str, /, *args: Any, **kwargs: Any) -> Reduction:
+        keywords = dict(axis=args[0], **kwargs) if args else kwargs
+        if args[1:] or keywords.keys() - {"axis", "skipna", "ddof"} or keywords.get("axis") not in (None, *_AXES):
             raise Unfused
-        axes = tuple(range(len(x.axes))) if axis is None else _AXES[axis]
+        axes = _AXES.get(keywords.get("axis", 0), tuple(range(len(x.axes))))
         tracer = x.values.proxy_tracer
         if name == "mean" and x.values.dtype.kind == "f" and len(axes) == len(x.axes) and not tracer.tape:
             _refuse_if(tracer, (x.values != x.values).all(), "pandas gives a Python float if every value is missing")
         values = x.values.astype(float) if name in ("var", "std") else x.values
-        keywords = {"axis": axis} if len(x.axes) > 1 or axes != (0,) else {}
-        keywords |= options | ({} if skipna is True else {"skipna": skipna})
-        return Reduction(values, axes, skipna, options.get("ddof", 1), keywords)
+        return Reduction(values, axes, keywords.get("skipna", True), keywords.get("ddof", 1), keywords)
 
     def exposed(self, x: Parts) -> Any:
         """A read-only view, under copy-on-write. A frame in several blocks gives a copy."""

@@ -76,7 +76,7 @@ def reduced(tracer: Tracer, x: Parts, name: str, args: tuple[Any, ...], kwargs: 
     elif name in ("any", "all") and values.dtype.kind == "f":
         raise Unfused("NaN may count as true or be skipped")
     else:
-        result = getattr(np, "nan" * (skips_nan and values.dtype.kind == "f") + name)(values, axes, **options)
+        result = getattr(np, "nan" * bool(skips_nan and values.dtype.kind == "f") + name)(values, axes, **options)
     result = result.astype(dtype) if options else result
     if result.dtype != dtype or (x.axes and np.ndim(answer.value) != result.ndim):
         raise Unfused(f"the library gives another shape or dtype than NumPy's {name}")
