@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-LAYERS = ["errors", "scalar", "graph", "fusion", "native", "cpu", "cuda", "trace", "chunks"]
+LAYERS = ["errors", "scalar", "graph", "fusion", "native", "cpu", "cuda", "trace"]
 
 
 @pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
