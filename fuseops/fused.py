@@ -37,6 +37,8 @@ class Fused(Inlined, Generic[Result]):
     __qualname__: str
     __wrapped__: Callable[..., Result]
     has_plain_form = True
+    may_skip = True
+    """Whether a small call may run as plain NumPy."""
 
     def __init__(self, function: Callable[..., Result], target: TargetName, strict: bool, stabilize: bool) -> None:
         if not callable(function):
@@ -47,7 +49,7 @@ class Fused(Inlined, Generic[Result]):
         self._setting = setting = Setting(
             function, devices.OnHost(target), strict, self.takes_out, stabilize, self.has_plain_form, {}
         )
-        may_skip = self.has_plain_form and not strict and target != "cuda"
+        may_skip = self.may_skip and not strict and target != "cuda"
         self._for_tasks = Options(Fused, target, strict)
         trace, plain = (functools.partial(run, setting, self._for_tasks) for run in (_trace, _run_plainly))
         Dispatcher(trace, plain if may_skip else None, functools.partial(setattr, self, "__call__"))
@@ -113,6 +115,13 @@ def _trace(setting: Setting, options: Options, args: Any, kwargs: Any, patience:
 
 def _run_plainly(setting: Setting, options: Options, args: Any, kwargs: Any) -> Any:
     return chunks.fused(call_plainly(setting.function, args, kwargs, setting.takes_out), (args, kwargs), options)
+
+
+class AlwaysFused(Fused[Result]):
+    """One whose plain form is only there to raise NumPy's errors, or as a last resort."""
+
+    __slots__ = ()
+    may_skip = False
 
 
 class _Method(functools.partial[Any]):

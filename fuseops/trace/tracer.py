@@ -25,6 +25,7 @@ from fuseops.trace.pending import Pending
 from fuseops.trace.proxies import PROXIES, Lazy, Number, Selected, Storage, Watched
 from fuseops.trace.recorder import Recorder, Source, is_fixed
 from fuseops.trace.scopes import Scopes
+from fuseops.trace.stepping import NeedsValues, Step
 from fuseops.trace.tape import Tape
 
 MAX_TUPLE = 64
@@ -52,7 +53,7 @@ class Tracer:
         self.failure: BaseException | None = None
         """What ends the call, even if the function catches it."""
         self.verdict: Exception | None = None
-        """NumPy's exception for a device array's values. The step is not left to a library that might not check."""
+        """NumPy's exception for values that a GPU found bad, where no break may raise it: libraries need not check."""
         self.pure = True
         """Nothing outside has been changed for good, so the call can still start again."""
         self.direct = False
@@ -67,6 +68,8 @@ class Tracer:
         """The copies of functions, and the twins, that are running."""
         self.selection: Any = True
         """The elements that a mask lets the current operation see. Faults in the others do not count."""
+        self.step: Step | None = None
+        """That of the scan whose step is being traced."""
         self.parameters: dict[tuple[Source, int, Any], Node] = {}
         self.sizes: dict[tuple[str, int], Number] = {}
         self.computed_constants: set[Any] = set()
@@ -163,7 +166,15 @@ class Tracer:
     def lazy(self, node: Node, scalar: bool = False) -> Lazy:
         """A new array, which holds the node's value."""
         self.budget.spend(node.args[0].layout.size if node.form is Form.REDUCE else node.layout.size)
-        return Lazy(self, self.pending.change(Storage(node), node), node.layout, (), scalar)
+        storage = self.pending.change(Storage(node), node)
+        if self.step:
+            self.step.own.add(storage)
+        return Lazy(self, storage, node.layout, (), scalar)
+
+    def need_values(self, reason: str) -> None:
+        """Call this before a step that cannot be taken on a scan's stand-ins."""
+        if self.step:
+            raise NeedsValues(reason)
 
     @contextlib.contextmanager
     def own_work(self) -> Iterator[None]:
@@ -186,13 +197,15 @@ class Tracer:
 
     def forbid(self, fault: Lazy, complain: Callable[[], object]) -> None:
         """No element of `fault` may be true. While the call can still start again, the kernel's answer is awaited."""
-        if self.pure:
+        if self.step:
+            self.step.faults.append(fault.proxy_node)
+        elif self.pure:
             self.pending.checks.append(Node(Form.CALL, Routine(Library.CHECK), (fault.proxy_node,), fault.dtype, POINT))
         elif moves.fetched(self, fault).any():
             try:
                 complain()
             except Exception as error:
-                self.verdict = error if self.home.is_device else None
+                self.verdict = error if self.home.is_device or (self.home.on_gpu and self.strict) else None
                 raise
 
     def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any] | None = None) -> Any:
@@ -228,6 +241,7 @@ class Tracer:
 
     def interrupt(self, reason: str, allowed: bool = False) -> None:
         """Take a break."""
+        self.need_values(reason)
         if not self.direct:
             self._note_break(reason, allowed)
             self.pending.flush()
@@ -236,6 +250,7 @@ class Tracer:
         """Leave the rest of the call to NumPy, or the whole of it if it can still start again."""
         if self.direct:
             return
+        self.need_values(reason)
         self.foreign.refuse(self, reason)
         if self.tape:
             self.fail(f"{reason}, so the gradient would be lost")
