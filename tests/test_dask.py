@@ -104,6 +104,11 @@ def test_nn_stays_lazy(operation):
     same(np.asarray(result), np.asarray(operation(values(10, 8) * 2)), rtol=1e-12)
 
 
+def test_a_layer_that_dask_cannot_express_computes_its_arguments():
+    x = chunked(2, 2, 3, 3, chunks=2)
+    same(nn.conv_transpose2d(x, x), nn.conv_transpose2d(x.compute(), x.compute()), rtol=1e-12, atol=1e-12)
+
+
 def test_chunks_of_other_kinds():
     assert groups(lazily_agrees(lambda x: (x[x > 0] * 2).sum(), chunked(20)))
     assert groups(lazily_agrees(lambda x: (x * 2).max() + (x + 1).mean(), chunked(8, chunks=((4, 0, 4),))))

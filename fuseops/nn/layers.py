@@ -15,14 +15,14 @@ from fuseops.trace.primitives import positions
 
 
 def _ranked(name: str, x: ArrayLike, axes: str) -> Array:
-    array = plain(name, x)
+    array = np.asarray(plain(name, x))
     if array.ndim != axes.count(",") + 1:
         raise ValueError(f"{name} must have the axes ({axes}), not shape {array.shape}")
     return array
 
 
 def _shaped(name: str, x: ArrayLike, shape: tuple[int, ...]) -> Array:
-    array = plain(name, x)
+    array = np.asarray(plain(name, x))
     if array.shape != shape:
         raise ValueError(f"{name} must have shape {shape}, not {array.shape}")
     return array
