@@ -124,7 +124,9 @@ def describe(name: str, outcome: Outcome, transfers: list[Transfer]) -> Plan:
         kernels.append(KernelPlan(*home.target.describe(largest), body.operations(), cuts, len(launches), device, ptx))
     made = (call.function for program in programs for call in program.calls)
     calls = [function.value for function in made if function is not Library.CHECK]
-    arrays = [x for x in trees.walk(outcome.result) if home.holds(x) or isinstance(x, np.ndarray | np.generic)]
+    arrays = [
+        x for x in trees.walk(outcome.result) if home.holds(x) or (kinds.is_array_like(x) and hasattr(x, "dtype"))
+    ]
     described = (home.describe(x) if home.holds(x) else (x.dtype, x) for x in arrays)
     outputs = [Output(like.shape, dtype) for dtype, like in described]
     return Plan(name, kernels, calls, outcome.rewrites, outcome.breaks, outputs, outcome.obstacle, transfers, library)

@@ -14,13 +14,14 @@ from typing import Any, Generic, Literal, TypeAlias, TypeVar, overload
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fuseops import devices, targets, ufuncs
+from fuseops import chunks, devices, targets, ufuncs
+from fuseops.chunks.tasks import Options
 from fuseops.cuda import transfers
 from fuseops.dispatch import Dispatcher
 from fuseops.explain import Plan, describe, rehearsal_copy
 from fuseops.trace import out
 from fuseops.trace.calls import Inlined
-from fuseops.trace.entry import Setting, call_plainly, trace_call
+from fuseops.trace.entry import Outcome, Setting, call_plainly, trace_call
 from fuseops.trace.tracer import Tracer
 
 Result = TypeVar("Result")
@@ -49,8 +50,9 @@ class Fused(Inlined, Generic[Result]):
             function, devices.OnHost(target), strict, self.takes_out, stabilize, self.has_plain_form, {}
         )
         may_skip = self.may_skip and not strict and target != "cuda"
-        plain = functools.partial(call_plainly, function, takes_out=self.takes_out) if may_skip else None
-        Dispatcher(lambda *call: trace_call(setting, *call), plain, functools.partial(setattr, self, "__call__"))
+        self._for_tasks = Options(Fused, target, strict)
+        trace, plain = (functools.partial(run, setting, self._for_tasks) for run in (_trace, _run_plainly))
+        Dispatcher(trace, plain if may_skip else None, functools.partial(setattr, self, "__call__"))
 
     def traced(self, tracer: Tracer, proxy: Any, /, *args: Any, **kwargs: Any) -> Any:
         outer, tracer.stabilize = tracer.stabilize, tracer.stabilize and self._setting.stabilize
@@ -63,9 +65,9 @@ class Fused(Inlined, Generic[Result]):
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Plan:
         """Run the function on copies of the arguments, and report its kernels and breaks. The plan prints well."""
-        copies = rehearsal_copy(self._setting.home, args, kwargs)
+        setting, copies = self._setting._replace(strict=False), rehearsal_copy(self._setting.home, args, kwargs)
         with transfers.logged() as moved:
-            outcome = trace_call(self._setting._replace(strict=False), *copies)
+            outcome = chunks.explained(trace_call(setting, *copies), copies, self._for_tasks, setting)
         return describe(getattr(self, "__qualname__", repr(self.__wrapped__)), outcome, moved)
 
     def as_ufunc(self, dtypes: Sequence[DTypeLike | tuple[DTypeLike, ...]] = ("float32", "float64")) -> np.ufunc:
@@ -103,6 +105,16 @@ class Fused(Inlined, Generic[Result]):
 
     def __repr__(self) -> str:
         return f"fuse({self.__wrapped__!r})"
+
+
+def _trace(setting: Setting, options: Options, args: Any, kwargs: Any, patience: float) -> Outcome:
+    outcome = trace_call(setting, args, kwargs, patience)
+    outcome.result = chunks.fused(outcome.result, (args, kwargs), options)
+    return outcome
+
+
+def _run_plainly(setting: Setting, options: Options, args: Any, kwargs: Any) -> Any:
+    return chunks.fused(call_plainly(setting.function, args, kwargs, setting.takes_out), (args, kwargs), options)
 
 
 class AlwaysFused(Fused[Result]):
