@@ -32,6 +32,7 @@ MAX_GAMBLES = 2
 """A replay with breaks works before it knows that its guards hold. If more are needed, the values keep changing."""
 
 _MISS = object()
+_SIMPLE = frozenset({np.ndarray, int, float, bool})
 
 
 class _Replay(NamedTuple):
@@ -56,11 +57,12 @@ class Dispatcher:
 
     def __init__(
         self,
+        function: Entry,
         trace: Callable[[tuple[Any, ...], dict[str, Any], float], Outcome],
         plain: Callable[[tuple[Any, ...], dict[str, Any]], Any] | None,
         install: Callable[[Entry], None],
     ) -> None:
-        self._trace, self._plain, self._install = trace, plain, install
+        self._function, self._trace, self._plain, self._install = function, trace, plain, install
         self._known: OrderedDict[tuple[Any, ...], _Known] = OrderedDict()
         self._any_size = _Known()
         self._small = 0
@@ -81,10 +83,29 @@ class Dispatcher:
             return result
         if known.plain_calls_left > 0 and self._plain and not devices.are_among(given):
             known.plain_calls_left -= 1
+            if (
+                args
+                and type(args[0]) is np.ndarray
+                and not (kwargs or known.replays)
+                and _SIMPLE.issuperset(map(type, args))
+            ):
+                self._install(self._shortcut(known, tuple(map(type, args)), args[0].shape))
             return self._plain(args, kwargs)
         outcome = self._trace(args, kwargs, 1 + known.wait)
         self._learn(known, outcome)
         return outcome.result
+
+    def _shortcut(self, known: _Known, types: tuple[type, ...], shape: tuple[int, ...]) -> Entry:
+        """The next plain calls of this kind skip the look-up, which takes as long as a NumPy operation."""
+
+        def entry(*args: Any, **kwargs: Any) -> Any:
+            is_alike = not kwargs and tuple(map(type, args)) == types and args[0].shape == shape
+            if not (is_alike and known.plain_calls_left > 0 and self._plain):
+                return self.call(None, args, kwargs)
+            known.plain_calls_left -= 1
+            return self._function(*args)
+
+        return entry
 
     def _replay(self, known: _Known, missed: Entry | None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         for replay in known.replays:

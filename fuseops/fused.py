@@ -52,7 +52,7 @@ class Fused(Inlined, Generic[Result]):
         may_skip = self.may_skip and not strict and target != "cuda"
         self._for_tasks = Options(Fused, target, strict)
         trace, plain = (functools.partial(run, setting, self._for_tasks) for run in (_trace, _run_plainly))
-        Dispatcher(trace, plain if may_skip else None, functools.partial(setattr, self, "__call__"))
+        Dispatcher(function, trace, plain if may_skip else None, functools.partial(setattr, self, "__call__"))
 
     def traced(self, tracer: Tracer, proxy: Any, /, *args: Any, **kwargs: Any) -> Any:
         outer, tracer.stabilize = tracer.stabilize, tracer.stabilize and self._setting.stabilize

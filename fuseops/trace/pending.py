@@ -116,7 +116,7 @@ class Pending:
         arrays = self._guarded(launch, *(node.detail[0] for node in inputs))
         if arrays is None and self.checks:
             tracer.restart(
-                here("an index is out of bounds or a matrix is singular, and the function goes on"), allowed=True
+                here("a check on values fails, such as that of an index, and the function goes on"), allowed=True
             )
         if arrays is None:
             raise RuntimeError("an array's shape or dtype changed while a fused function was using it")
