@@ -38,7 +38,7 @@ MATH = frozenset(value for value in vars(math).values() if callable(value) and n
 CONSTANT_MODULES = (math, np)
 """Their numbers, such as pi, are compiled in. They are guarded all the same."""
 
-_QUIET_MODULES = ("time", "random", "math", "logging", "warnings", "_warnings")
+_QUIET_MODULES = ("time", "random", "math", "logging", "warnings", "_warnings", "_py_warnings")
 _QUIET_TYPES = (list, dict, set, str)
 _LIBRARIES = tuple({sysconfig.get_path("stdlib"), "<frozen ", *site.getsitepackages(), site.getusersitepackages()})
 
@@ -103,6 +103,17 @@ def is_code(value: Any) -> bool:
 
 def is_array_like(value: Any) -> bool:
     return any(hasattr(type(value), name) for name in ("__array__", "__array_ufunc__", "__array_namespace__"))
+
+
+def dask_is_loaded() -> bool:
+    return "dask.array" in sys.modules
+
+
+def is_chunked(value: Any) -> bool:
+    """Whether this is a Dask array, or an object of xarray's that holds one."""
+    if not dask_is_loaded() or package_of(kind := type(value)) not in ("dask", "xarray") or not hasattr(kind, "chunks"):
+        return False
+    return hasattr(value, "__dask_graph__") and hasattr(value.__dask_graph__(), "layers")
 
 
 def receiver_of(function: Any) -> Any:
