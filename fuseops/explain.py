@@ -84,7 +84,8 @@ class Plan:
         lines = [f"{self.name}: {', '.join(counts)} -> {', '.join(map(str, self.outputs)) or 'no arrays'}"]
         lines += [f"kernel {number} {kernel}" for number, kernel in enumerate(self.kernels, 1)]
         by = f" (by {self.library})" if self.library else ""
-        lines += [f"library call: {name}" + f" x{n}" * (n > 1) + by for name, n in Counter(self.calls).items()]
+        for name, n in Counter(self.calls).items():
+            lines.append(f"library call: {name}" + f" x{n}" * (n > 1) + by * (name != Library.SCAN.value))
         lines += [f"made stable: {name}" for name in self.rewrites]
         lines += [f"break at {each}{by}" for each in self.breaks]
         lines += [f"transfer: {each}" + f", {n} times" * (n > 1) for each, n in Counter(self.transfers).items()]

@@ -127,7 +127,7 @@ def truncated_normal(
 def bernoulli(rng: np.random.Generator, shape: Shape, p: ArrayLike = 0.5) -> Array:
     """True with probability `p`, rounded to a multiple of 2^-31."""
     first, _ = words(rng, shape)
-    chance = _parameter("p", p, first, np.float64)
+    chance = _parameter("p", p, first, np.float32 if getattr(p, "dtype", None) == np.float32 else np.float64)
     _require((chance >= 0) & (chance <= 1), "p must be from 0 to 1")
     scaled = chance * 2**31
     return first >> 1 < (round(scaled) if isinstance(scaled, float) else np.rint(scaled).astype(np.uint32))

@@ -78,7 +78,8 @@ def _traced(
         return _Once(tracer, step, init, xs, rounds, axis, reverse).record()
     except (stepping.NeedsValues, Unfused) as why:
         reason = f"the step of a scan runs in a Python loop, because {why or 'of its carries or sequences'}"
-    tracer.interrupt(reason)
+        will_raise = isinstance(why, _RoundFails)
+    tracer.interrupt(reason, allowed=will_raise)
     stack = lambda *args: tracer.call(np.stack, args)  # noqa: E731
     return _in_a_loop(lambda *args: call_any(tracer, step, args), stack, init, xs, rounds, axis, reverse)
 
@@ -177,8 +178,12 @@ class _Once:
         return structures.refilled(self.init, results[:count]), structures.refilled(y, results[len(lasts) :])
 
 
+class _RoundFails(stepping.NeedsValues):
+    """The Python loop then raises the round's own exception."""
+
+
 def _complain() -> None:
-    raise stepping.NeedsValues("one of its rounds fails")
+    raise _RoundFails("one of its rounds fails")
 
 
 class _Scan(Inlined):

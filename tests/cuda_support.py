@@ -6,7 +6,7 @@ import numpy as np
 from support import values
 
 import fuseops
-from fuseops import nn, targets
+from fuseops import nn, random, scan, targets
 from fuseops.scalar.composite import Composite
 from fuseops.scalar.op import Constant
 
@@ -27,6 +27,22 @@ def labels(rows, classes):
 
 def axpy(x, y):
     return 2.5 * x + y
+
+
+def normalised(x, rate):
+    return scan(lambda c, x: ((m := c * rate + x / abs(x).max()), m), x[0], x)
+
+
+def draws(rng, x):
+    shape, dtype = x.shape, x.dtype
+    return (
+        x + random.uniform(rng, shape, -1, 2, dtype),
+        random.normal(rng, shape, x, 2, dtype),
+        random.truncated_normal(rng, shape, -1, 3, x, dtype=dtype),
+        random.bernoulli(rng, shape, 1 / (1 + x * x)),
+        nn.dropout(x, 0.3, rng),
+        nn.glorot_uniform(rng, shape, dtype=dtype),
+    )
 
 
 softmax = lambda x: nn.softmax(x)
@@ -81,6 +97,9 @@ CASES = {
     ),
     "nll backward": (lambda *a: nn.softmax_nll_backward(*a), (f4(9), f4(9, 1001), labels(9, 1001)), "x 4 elements"),
     "layer norm": (lambda *a: nn.layer_norm(*a), (f4(7, 4096), f4(4096), f4(4096, seed=1)), "in registers"),
+    "series side by side": (lambda x: x.cumsum(0), (f4(21, 130) / 9,), "each series, 8 x 1 elements"),
+    "series along rows": (lambda x: np.maximum.accumulate(x, 1), (f4(70, 44),), "each series, 4 x 4 elements"),
+    "float16 series": (lambda x: np.maximum.accumulate(x, 1), (f2(3, 72),), "each series, 4 x 8 elements"),
 }
 
 

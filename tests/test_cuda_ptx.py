@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from cuda_support import CASES, axpy, f2, f4, program_of, retyped, softmax
+from cuda_support import CASES, axpy, draws, f2, f4, normalised, program_of, retyped, softmax
 from support import run_python, values
 from test_ops import ALL_DTYPES, fusable
 
@@ -27,7 +27,8 @@ FLOAT64 = re.compile(r"\.f64\b")
 
 
 def ptx_of(program, capability=(9, 0)):
-    return [text for kernel in program.kernels for text in cuda.ptx(kernel, program.inputs, capability)]
+    steps = [text for call in program.calls if call.body for text in ptx_of(call.body, capability)]
+    return [text for kernel in program.kernels for text in cuda.ptx(kernel, program.inputs, capability)] + steps
 
 
 def compiled(function, *args):
@@ -57,6 +58,25 @@ def test_every_kind_of_kernel(name):
         assert not FLOAT64.search("".join(texts))
     for text in texts:
         assert not re.search(r"\b(atom|red)\.", text), "atomics would make a sum differ from run to run"
+        assemble(text)
+
+
+def test_a_scan_has_several_rounds_loads_in_flight_and_its_carries_in_registers():
+    step = lambda c, x: ((c[1], c[0] * 0.5 + x), c[0] * x)
+    *_, text = compiled(lambda x: fuseops.scan(step, (x[0], x[1]), x), f4(50, 300))
+    accesses = "".join(re.findall(r"\b([ls])[dt]\.global", text))
+    assert "l" * 8 + "s" * 8 in accesses
+    assert accesses.count("l") == accesses.count("s") == 8 + 1 + 2, "a batch, a last round, and each carry once"
+    assemble(text)
+
+
+def test_steps_and_random_numbers_stay_in_float32():
+    def walk(rng, x):
+        return fuseops.scan(lambda c, x: (c + fuseops.random.normal(rng, x.shape, x, 1, "f4"), c), x[0], x)
+
+    rng, x = np.random.default_rng(0), f4(9, 300)
+    for text in (*compiled(normalised, x, 0.5), *compiled(draws, rng, x), *compiled(walk, rng, x)):
+        assert not FLOAT64.search(text)
         assemble(text)
 
 

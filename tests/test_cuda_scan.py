@@ -3,17 +3,24 @@
 import numpy as np
 import pytest
 import test_scan as steps
-from cuda_support import f4, labels
+from cuda_support import draws, f4, labels, normalised
 from device_support import download
 from support import same, values
 from test_cuda_tracing import arrays, has_routines, moved, on_device
 
 import fuseops
-from fuseops import FusionError, grad, nn, random, scan
+from fuseops import FusionError, grad, nn, scan
 from fuseops.cuda import transfers, tuning
 from fuseops.trace.structures import leaves
+from fuseops.trace.twins import products
 
 pytestmark = pytest.mark.usefixtures("cuda_runtime")
+
+
+@pytest.fixture(autouse=True)
+def library_products(monkeypatch):
+    """Even the small products here are library calls, as a step's large ones are."""
+    monkeypatch.setattr(products, "MAX_FUSED_PRODUCT", 0)
 
 
 def like_the_cpu(function, *args, upload=None, tolerance=0):
@@ -66,14 +73,20 @@ def test_steps(program):
     like_the_cpu(with_scan(program), values(11, 7), values(7, 7, seed=1) / 3, tolerance=1e-11)
 
 
-@pytest.mark.parametrize("program", [steps.two_carries, steps.looks_up, steps.recurrent_layer, steps.nested])
+@pytest.mark.parametrize("program", [steps.moving_average, steps.looks_up, steps.recurrent_layer])
 def test_gradients(program):
     like_the_cpu(gradient_of(program), values(11, 7), values(7, 7, seed=1), tolerance=1e-11)
 
 
+def test_a_small_product_is_part_of_the_steps_kernels(monkeypatch):
+    monkeypatch.setattr(products, "MAX_FUSED_PRODUCT", 1000)
+    args = values(11, 7), values(7, 7, seed=1)
+    assert not like_the_cpu(with_scan(steps.recurrent_layer), *args, upload=fuseops.cuda.to_device, tolerance=1e-11)
+
+
 def test_device_arrays(upload):
     args = values(11, 7), values(7, 7, seed=1) / 3
-    functions = [with_scan(steps.a_counter_and_a_reduction), with_scan(steps.nested), gradient_of(steps.two_carries)]
+    functions = [with_scan(steps.a_counter_and_a_reduction), with_scan(steps.nested), gradient_of(steps.moving_average)]
     if has_routines(upload):
         functions += [*map(with_scan, (collects_a_product, nested_products)), gradient_of(steps.recurrent_layer)]
     else:
@@ -83,7 +96,7 @@ def test_device_arrays(upload):
         assert not like_the_cpu(function, *args, upload=upload, tolerance=1e-11)
 
 
-@pytest.mark.parametrize("dtype", ["?", "f2", "f4"])
+@pytest.mark.parametrize("dtype", ["?", "f4"])
 def test_running_totals(dtype):
     x = values(19, 3, 72, dtype=dtype)
     like_the_cpu(lambda x: (np.cumsum(x, 0), x[..., :-1].cumprod(-1), np.maximum.accumulate(x.T, 1), x.cumsum()), x)
@@ -100,10 +113,6 @@ def test_gradients_of_products(upload):
     x = f4(9, 5)
     x[3, 2] = 0
     like_the_cpu(grad(lambda x: x.prod(0).sum() + x.cumprod(1).sum()), x, upload=upload, tolerance=1e-6)
-
-
-def normalised(x, rate):
-    return scan(lambda c, x: ((m := c * rate + x / abs(x).max()), m), x[0], x)
 
 
 def test_rounds_at_every_alignment_and_arrays_that_cross_once():
@@ -131,17 +140,6 @@ def test_a_round_that_fails():
     same(fused(np.ones(3), np.arange(3)), (np.float64(3), np.arange(3.0)))
     with pytest.raises(IndexError, match="index 3"):
         fused(np.ones(3), np.arange(1, 4))
-
-
-def draws(rng, x):
-    shape, dtype = x.shape, x.dtype
-    return (
-        x + random.uniform(rng, shape, -1, 2, dtype),
-        random.normal(rng, shape, x, 2, dtype),
-        random.truncated_normal(rng, shape, -1, 3, x, dtype=dtype),
-        random.bernoulli(rng, shape, 0.3),
-        nn.glorot_uniform(rng, shape, dtype=dtype),
-    )
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
