@@ -11,7 +11,7 @@ from support import run_python, same, values
 
 import fuseops
 from fuseops import FusionError, cuda, nn
-from fuseops.cuda import launcher, libraries
+from fuseops.cuda import libraries, runner
 from fuseops.trace import budget
 
 pytestmark = pytest.mark.usefixtures("cuda_runtime")
@@ -109,7 +109,7 @@ def test_a_fault_of_the_device_comes_through(place, monkeypatch, fault):
         raise fault("on the device")
 
     runs = []
-    monkeypatch.setattr(launcher._Launcher, "_run", fail)
+    monkeypatch.setattr(runner.Runner, "run", fail)
     for function in (lambda x: x + 1, forgiving):
         with pytest.raises(fault, match="on the device"):
             fuseops.fuse(function, target="cuda")(place(f4(4)))

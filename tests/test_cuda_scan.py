@@ -40,7 +40,7 @@ def collects_a_product(run, x, k):
 
 
 def carries_a_product(run, x, k):
-    return run(lambda h, x: (h @ k, x @ k), x[0], x)
+    return run(lambda h, x: (h @ k, x @ k), x[:2], np.stack([x, -x]), axis=1)
 
 
 def scatters(run, x, k):
