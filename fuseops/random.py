@@ -57,8 +57,10 @@ def _fraction(first: Array, second: Array, dtype: np.dtype[Any]) -> Array:
 
 def _parameter(name: str, value: Any, like: Array, dtype: DTypeLike | None = None) -> Any:
     """In the result's dtype. It may be an array that broadcasts to the result's shape."""
-    if isinstance(value, int | float):
+    if type(value) in (int, float):
         return float(value)
+    if value is None:
+        raise TypeError(f"{name} must be a number or an array, not None")
     array = np.asarray(value, like.dtype if dtype is None else dtype)
     if np.broadcast_shapes(array.shape, like.shape) != like.shape:
         raise ValueError(f"{name} has shape {array.shape}, which does not broadcast to {like.shape}")
@@ -130,4 +132,4 @@ def bernoulli(rng: np.random.Generator, shape: Shape, p: ArrayLike = 0.5) -> Arr
     chance = _parameter("p", p, first, np.float64)
     _require((chance >= 0) & (chance <= 1), "p must be from 0 to 1")
     scaled = chance * 2**31
-    return first >> 1 < (round(scaled) if isinstance(scaled, float) else np.rint(scaled).astype(np.uint32))
+    return first >> 1 < (round(scaled) if type(scaled) is float else np.rint(scaled).astype(np.uint32))

@@ -34,9 +34,9 @@ def _rounds(shapes: list[tuple[int, ...]], length: Any, axis: int) -> int:
 def _pair(result: Any, init: Any) -> tuple[Any, Any]:
     if type(result) not in (tuple, list) or len(result) != 2:
         raise TypeError("the step must return a pair: the next carry, and an output or None")
-    if structures.skeleton(result[0]) != structures.skeleton(init):
+    if structures.skeleton(carry := structures.in_order_of(init, result[0])) != structures.skeleton(init):
         raise TypeError("the step must return a carry with the same tuples, lists and dicts as init")
-    return result[0], result[1]
+    return carry, result[1]
 
 
 def _is_alike(first: Any, then: Any) -> bool:
@@ -93,6 +93,8 @@ class _Numbers:
 def _sequences(xs: Any) -> Any:
     if type(xs) is list and all(np.isscalar(trees.sample(x)) for x in xs):
         return _Numbers(xs)
+    if type(xs) is dict:
+        return {key: _sequences(each) for key, each in xs.items()}
     return trees.assemble(type(xs), *map(_sequences, xs)) if type(xs) in (tuple, list) else xs
 
 
@@ -108,29 +110,27 @@ class _Once:
         tracer.pending.settle_gaps()
         tracer.loops.pass_place()
         values = [elementwise.operand(tracer, each) for each in structures.leaves(self.init)]
-        dtypes = [elementwise.supported(x.dtype) for x in sequences]
-        samples = trees.sample(values)
-        weak = {i: np.result_type(x, *dtypes) for i, x in enumerate(samples) if type(x) in (int, float)}
-        kinds = [
-            weak[i] if i in weak and weak[i].kind == np.result_type(x).kind else np.result_type(x)
-            for i, x in enumerate(samples)
-        ]
-        firsts = [
-            elementwise.node_of(tracer, x, elementwise.supported(kind)) for x, kind in zip(values, kinds, strict=True)
-        ]
+        weak = {index: x for index, x in enumerate(values) if type(trees.sample(x)) in (bool, int, float)}
+        firsts = [self._node(value) for value in values]
+        if weak and any(elementwise.supported(x.dtype).itemsize < 8 and x.dtype != bool for x in sequences):
+            step, _, nexts, _ = self._trace(firsts, weak)  # only as a number does it not widen what it meets
+            step.take_back()
+            firsts = [self._like(x, nexts[i]) if i in weak else firsts[i] for i, x in enumerate(values)]
         for _ in range(2 * len(weak) + 1):  # a Python number takes the shape and dtype that the step gives it
-            step, carries, nexts, y = self._trace(firsts)
-            changed = {i: then for i, then in enumerate(nexts) if not _is_alike(firsts[i], then)}
-            if not changed or not changed.keys() <= weak.keys():
+            step, carries, nexts, y = self._trace(firsts, {})
+            changed = {i for i, then in enumerate(nexts) if not _is_alike(firsts[i], then)}
+            if not changed or not changed <= weak.keys():
                 break
-            for i, then in changed.items():
-                dtype = weak[i] if firsts[i].dtype.kind != then.dtype.kind == weak[i].kind else then.dtype
-                firsts[i] = build.spread(elementwise.node_of(tracer, values[i], dtype), then.shape)
+            step.take_back()
+            firsts = [self._like(x, nexts[i]) if i in changed else firsts[i] for i, x in enumerate(values)]
         for number, pair in enumerate(zip(carries, nexts, strict=True)):
             _check_carry(number, *pair)
         return self._results(step, dict(zip(carries, firsts, strict=True)), nexts, y)
 
-    def _trace(self, firsts: list[Node]) -> tuple[stepping.Step, list[Node], list[Node], Any]:
+    def _like(self, number: Any, node: Node) -> Node:
+        return build.spread(elementwise.node_of(self.tracer, number, node.dtype.newbyteorder("=")), node.shape)
+
+    def _trace(self, firsts: list[Node], numbers: dict[int, Any]) -> tuple[stepping.Step, list[Node], list[Node], Any]:
         tracer, step = self.tracer, stepping.Step(self.tracer, self.rounds)
         carries = list(map(stepping.carry_like, firsts))
         windows = [
@@ -139,10 +139,8 @@ class _Once:
         ]
         elements = [step.element(build.view(x.proxy_node, window)) for x, window in windows]
         with step.running():
-            args = [
-                structures.refilled(tree, list(map(step.given, nodes)))
-                for tree, nodes in ((self.init, carries), (self.xs, elements))
-            ]
+            given = [numbers[i] if i in numbers else step.given(node) for i, node in enumerate(carries)]
+            args = structures.refilled(self.init, given), structures.refilled(self.xs, map(step.given, elements))
             carry, y = _pair(structures.opened(tracer, call_any(tracer, self.function, args)), self.init)
             nexts = [self._node(value, like) for value, like in zip(structures.leaves(carry), carries, strict=True)]
             return step, carries, nexts, structures.refilled(y, [self._node(each) for each in structures.leaves(y)])
@@ -156,6 +154,7 @@ class _Once:
     def _results(self, step: stepping.Step, carries: dict[Node, Node], nexts: list[Node], y: Any) -> tuple[Any, Any]:
         tracer, count, ys = self.tracer, len(carries), structures.leaves(y)
         if step.checks and not tracer.pure:
+            step.take_back()
             raise stepping.NeedsValues("it may fail, and the call has had effects that it could not take back")
         if step.faults:  # they are gathered in one more carry, and checked at the end
             clear = build.constant(False, np.dtype(bool))

@@ -132,3 +132,33 @@ def test_glorot(mode, fan):
 def test_errors(call, error, words):
     with pytest.raises(error, match=words):
         call()
+
+
+def caught(generator, i):
+    u = random.uniform(generator, 2)
+    try:
+        return u[i]
+    except IndexError:
+        return u
+
+
+def checkpointed(generator, i):
+    return random.uniform(generator, 2), generator.bit_generator.state["state"]["state"]
+
+
+def scanned(generator, i):
+    step = lambda c, x: (c + x, random.uniform(generator, ()))
+    return fuseops.scan(step, 0, np.ones((3, 2), "f4"))[1], fuseops.scan(step, np.zeros(2), np.ones((3, 2)))[1]
+
+
+@pytest.mark.parametrize(("function", "keys"), [(caught, 1), (checkpointed, 1), (scanned, 2)])
+def test_no_key_is_drawn_twice(function, keys):
+    fused, mine, theirs = fuseops.fuse(function), rng(), rng()
+    for index in (0, 1, 5, 1):
+        same(fused(mine, np.array([index])), function(theirs, np.array([index])))
+    assert mine.random() == rng().random(4 * keys + 1)[-1]
+
+
+def test_parameters_have_gradients():
+    z = random.normal(rng(), 5)
+    same(fuseops.grad(lambda s: random.normal(rng(), 5, s, s).sum())(2.0), 5 + z.sum(), rtol=1e-14)

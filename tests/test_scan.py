@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import agrees, does_the_same, launches, same, values
+from support import agrees, does_the_same, launches, peak_bytes, same, values
 
 import fuseops
 from fuseops import FusionError, grad, nn, scan
@@ -191,3 +191,37 @@ def test_running_totals(dtype, layout):
 def test_running_totals_keep_a_negative_zero_and_have_gradients():
     agrees(np.cumsum, np.array([-0.0, -0.0, 1]))
     same(grad(lambda x: np.cumprod(x).sum())(np.array([2.0, 0, 3])), np.array([1.0, 8, 0]))
+
+
+@pytest.mark.parametrize(
+    ("step", "init", "dtype", "want"),
+    [
+        (lambda n, x: n + (x > 0), 0, "i1", np.int64(300)),
+        (lambda t, x: t + 2**-10, 2.0**20, "f4", np.float64(2**20 + 300 / 1024)),
+        (lambda c, x: c + x, 0.0, "f4", np.float32(300)),
+        (lambda c, x: c | (np.stack([x, x]) > 0), False, "f8", np.array([True, True])),
+        (
+            lambda c, x: {"b": c["b"], "a": c["a"] + x},
+            {"a": 0, "b": np.zeros(0)},
+            "f8",
+            {"a": np.float64(300), "b": np.zeros(0)},
+        ),
+    ],
+)
+def test_a_carry_has_the_dtype_that_a_loop_gives_it(step, init, dtype, want):
+    fused = fuseops.fuse(lambda xs: scan(lambda c, x: (step(c, x), None), init, xs)[0], strict=True)
+    same(fused(np.ones(300, dtype)), want)
+
+
+def test_numpys_own_random_numbers_are_drawn_in_each_round():
+    rng = np.random.default_rng(0)
+    same(scan(lambda c, _: (c, rng.normal()), None, None, 3)[1], np.random.default_rng(0).normal(size=3))
+
+
+def test_a_gradient_keeps_one_copy_of_a_carry_that_stays():
+    def loss(w, xs):
+        return scan(lambda c, x: ((c[0], np.tanh(c[0] @ c[1] + x)), None), (w, xs[0]), xs)[0][1].sum()
+
+    gradient, args = grad(loss), (values(100, 100) / 10, values(200, 100))
+    gradient(*args)
+    assert peak_bytes(gradient, *args) < 20 * args[0].nbytes

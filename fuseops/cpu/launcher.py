@@ -211,7 +211,8 @@ def _read_inputs(code: Code, header: _Header, args: Value, addresses: Value) -> 
                 with code.count(0, slot.ndim * 8, 8) as axis:
                     extent = code.load(array.shape, axis)
                     _refuse_if(code, extent != code.load(select(scaled, shape.value, slot.shape), axis))
-                    _refuse_if(code, ~scaled & (code.load(array.strides, axis) != code.load(slot.strides, axis)))
+                    differs = code.load(array.strides, axis) != code.load(slot.strides, axis)
+                    _refuse_if(code, ~scaled & (slot.low != slot.high) & differs)  # NumPy resets those of empty arrays
                     scale.value *= select(first, extent, 1)
                 code.store(addresses, index * 8, array.data)
     return shape.value, scale.value

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 
 from fuseops.graph import build
 from fuseops.graph.layout import Layout
-from fuseops.graph.node import Node
+from fuseops.graph.node import Node, unmarked
 from fuseops.scalar.table import OPS
 from fuseops.trace import stepping
 from fuseops.trace.tracer import Tracer
@@ -25,7 +25,10 @@ def shares(
         dict(zip([*scan.carries, *scan.elements, *scan.captured], call.args, strict=True)),
     )
     for index, carry in enumerate(scan.carries):
-        step.sequences[carry] = _backwards(stepping.collected(call, len(scan.outputs) - count + index))
+        if unmarked(scan.outputs[index]) is carry and 1 not in carry.shape:
+            step.sequences[carry] = build.spread(operands[carry], (scan.rounds, *carry.shape))
+        else:
+            step.sequences[carry] = _backwards(stepping.collected(call, len(scan.outputs) - count + index))
     step.sequences |= {node: _backwards(operands[node]) for node in scan.elements}
 
     states = [index for index, carry in enumerate(scan.carries) if carry.dtype.kind == "f"]

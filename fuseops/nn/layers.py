@@ -58,7 +58,8 @@ def one_hot(labels: ArrayLike, depth: int, on: Any = 1, off: Any = 0) -> Array:
     check_labels(labels, depth)
     result = np.empty((*labels.shape, depth), np.result_type(on, off))
     index = np.int32 if depth < 2**31 else np.int64
-    result[...] = np.where(positions(result, -1, index) == labels.astype(index)[..., None], on, off)
+    result[...] = off
+    result[positions(result, -1, index) == labels.astype(index)[..., None]] = on
     return result
 
 
@@ -66,8 +67,8 @@ def one_hot(labels: ArrayLike, depth: int, on: Any = 1, off: Any = 0) -> Array:
 def prepend_column(x: ArrayLike, value: ArrayLike) -> Array:
     """A matrix with one more column, the first, which is filled with the number `value`."""
     x = _ranked("x", x, "rows, columns")
-    if np.ndim(value):
-        raise ValueError(f"value must be a single number, not of shape {np.shape(value)}")
+    if value is None or np.ndim(value):
+        raise ValueError(f"value must be a single number, not {type(value).__name__} of shape {np.shape(value)}")
     result = np.empty((len(x), x.shape[1] + 1), np.result_type(x, value))
     result[:, 0], result[:, 1:] = value, x
     return result

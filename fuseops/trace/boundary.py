@@ -44,6 +44,8 @@ def outside(
     if step.escapee is not None:
         tracer.give_up(f"{reason}, and it gets a {type(step.escapee).__name__} that the function made")
     is_repeatable = step.is_repeatable or (step.targets and all(map(tracer.pending.save, step.targets)))
+    if not (is_repeatable or step.is_bookkeeping):
+        tracer.need_values(reason)
     if not is_repeatable:
         tracer.foreign.refuse(tracer, reason)
     if step.takes_arrays or (tracer.pending and not step.is_quiet):
@@ -128,6 +130,8 @@ class Step:
         """It changes nothing outside the call, unless `wrote` says so afterwards."""
         self._is_known = self._assigns or is_memo or bool(outs)
         self.may_write_unseen = bool(self.lazies) and not self._is_known and not kinds.is_operator(function)
+        self.is_bookkeeping = stores or is_block or kinds.only_records(function)
+        """It gives nothing back that the function could compute with."""
         self.may_keep = not self.is_quiet or stores or kinds.receiver_of(function) is not None
         self.is_pure = is_pure or is_memo
         """It reads and writes nothing but its arguments."""

@@ -143,6 +143,12 @@ def is_quiet(function: Callable[..., Any]) -> bool:
     return package_of(function) in _QUIET_MODULES
 
 
+def only_records(function: Callable[..., Any]) -> bool:
+    if type(receiver_of(function)) in _QUIET_TYPES:
+        return function.__name__ in ("append", "extend", "add", "update")
+    return function is print or (is_quiet(function) and package_of(function) not in ("numpy", "time", "random"))
+
+
 def is_numpy(function: Callable[..., Any]) -> bool:
     """Whether this is a function of NumPy that keeps no state, and that shows its writes in what it returns."""
     name, receiver = getattr(function, "__name__", ""), receiver_of(function)

@@ -86,6 +86,8 @@ def _attribute(tracer: Tracer, owner: Watched, name: str) -> Any:
     kind: Any = type(value)
     if is_fixed(source):
         return tracer.wrap(result := getattr(value, name), recorder.fixed(result))
+    if name == "state" and kinds.module_of(kind).startswith("numpy.random"):  # a replay draws its keys last
+        tracer.rule_out("it reads the state of a generator")
     if kind in _MAPPINGS and name in _DICT_METHODS:
         return functools.partial(_DICT_METHODS[name], tracer, owner)
     if kind is not types.ModuleType and not (isinstance(value, enum.Enum) and name in ("name", "value")):

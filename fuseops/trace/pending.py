@@ -5,14 +5,13 @@ from __future__ import annotations
 import weakref
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from fuseops.fusion.planner import Request
 from fuseops.fusion.program import Program
-from fuseops.graph.node import POINT, Form, Node, freeze
+from fuseops.graph.node import Node, freeze
 from fuseops.trace.breaks import here
-from fuseops.trace.primitives import next_key
+from fuseops.trace.draws import Draws
 from fuseops.trace.proxies import Function, Storage, origin_of
 from fuseops.trace.recorder import Source
 
@@ -36,15 +35,14 @@ class Pending:
         """The arrays that a replay reads from outside. A launch checks their layouts, whether it uses them or not."""
         self.made: set[Node] = set()
         """The inputs that came from a replayed call. One check is enough for those."""
-        self._draws: list[tuple[Source, Source]] = []
-        self._states: dict[Any, Any] = {}
+        self.draws = Draws()
         self._written: dict[Storage, None] = {}
         self._storages: weakref.WeakValueDictionary[int, Storage] = weakref.WeakValueDictionary()
         self._origins: weakref.WeakValueDictionary[int, Node] = weakref.WeakValueDictionary()
         self._saved: dict[int, tuple[NDArray[Any], NDArray[Any]]] = {}
 
     def __bool__(self) -> bool:
-        return bool(self.changed or self.checks or self._draws)
+        return bool(self.changed or self.checks or self.draws.are_awaited)
 
     @property
     def has_writes(self) -> bool:
@@ -124,10 +122,9 @@ class Pending:
         if outside and not last:
             tracer.rule_out("it writes to an array before a break")
 
-        if self._draws:
-            self._record_draws(written, last)
+        or_else = self._record_draws(written, last) if self.draws.are_awaited else ""
         results = recorder.fresh(launch, *(node.detail[1] for node in inputs))
-        recorder.guard(f"{results} is not None")
+        recorder.guard(f"{results} is not None{or_else}")
         for index, (storage, array) in enumerate(zip(new, arrays, strict=True)):
             self.renew(storage, array, results and f"{results}[{index}]")
         for storage in written:
@@ -139,13 +136,8 @@ class Pending:
         for done in (self.changed, self.checks, self._written, self.made):
             done.clear()
 
-    def draw(self, rng: np.random.Generator, source: Source) -> Node:
-        """A key from a generator. A replay draws it last, once nothing else can make it miss."""
-        self._states.setdefault(rng.bit_generator, rng.bit_generator.state)
-        self._draws.append((name := self._tracer.recorder.reserve(), source))
-        return Node(Form.SCALAR, (next_key(rng), name), (), np.dtype(np.uint64), POINT)
-
-    def _record_draws(self, written: list[Storage], last: bool) -> None:
+    def _record_draws(self, written: list[Storage], last: bool) -> str:
+        """A launch of no kernels checks the inputs first. Gives what a replay does if the real one then fails."""
         tracer, recorder = self._tracer, self._tracer.recorder
         if not last:
             tracer.rule_out("it draws random numbers before a break")
@@ -154,9 +146,7 @@ class Pending:
             graph, inputs = freeze(origins, [*origins, *self.inputs])
             _, check = tracer.home.compiler(Request(graph, 0, len(origins)))
             recorder.guard(f"{recorder.fresh(check, *(node.detail[1] for node in inputs))} is not None")
-            for name, source in self._draws:
-                recorder.assign(name, next_key, source)
-        self._draws.clear()
+        return self.draws.record(recorder, may_fail=bool(self.checks))
 
     def settle_gaps(self) -> None:
         """An array with gaps that has been written may be anywhere in memory, until it is flushed."""
@@ -183,9 +173,8 @@ class Pending:
     def undo(self) -> None:
         for array, copy in reversed(self._saved.values()):
             self._tracer.home.restore(array, copy)
-        for bits, state in self._states.items():
-            bits.state = state
+        self.draws.undo()
 
     def close(self) -> None:
-        for held in (self.inputs, self.made, self._saved, self._written, self.checks, self._draws, self._states):
+        for held in (self.inputs, self.made, self._saved, self._written, self.checks, self.draws):
             held.clear()

@@ -40,6 +40,11 @@ class Step:
         self.sequences: dict[Node, Node] = {}
         """For the stand-in of each sequence's element, the sequence, with the rounds as its first axis."""
         self._number: Node | None = None
+        self._draws = len(tracer.pending.draws)
+
+    def take_back(self) -> None:
+        """Undo the step's draws, for a trace of it that is not used."""
+        self._tracer.pending.draws.undo(self._draws)
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
@@ -48,6 +53,9 @@ class Step:
         tracer.step, tracer.loops = self, Loops(pending)
         try:
             yield
+        except NeedsValues:
+            self.take_back()
+            raise
         finally:
             tracer.step, tracer.loops = self._outer, outer
             self.checks, pending.checks[known:] = pending.checks[known:], []

@@ -34,6 +34,15 @@ def refilled(tree: Any, values: Iterable[Any]) -> Any:
     return mapped(lambda leaf: next(rest), tree)
 
 
+def in_order_of(like: Any, tree: Any) -> Any:
+    """The tree, with the keys of its dicts in the order that they have in another."""
+    if type(like) is type(tree) is dict and like.keys() == tree.keys():
+        return {key: in_order_of(item, tree[key]) for key, item in like.items()}
+    if type(like) is type(tree) and isinstance(like, tuple | list) and len(like) == len(tree):
+        return trees.assemble(type(tree), *map(in_order_of, like, tree))
+    return tree
+
+
 def skeleton(tree: Any) -> str:
     """Equal for trees whose leaves pair up in order."""
     return repr(mapped(lambda leaf: 0, tree))

@@ -35,7 +35,9 @@ def _forbid(tracer: Tracer, faults: Any, complain: Function, *args: Any) -> None
 def _draw_key(tracer: Tracer, rng: Any) -> Lazy:
     if type(rng) is not Watched or type(rng.proxy_value) is not np.random.Generator:
         raise Unfused
-    return tracer.lazy(build.copy(tracer.pending.draw(rng.proxy_value, rng.proxy_source), POINT), scalar=True)
+    return tracer.lazy(
+        build.copy(tracer.pending.draws.key(tracer.recorder, rng.proxy_value, rng.proxy_source), POINT), scalar=True
+    )
 
 
 @twin(primitives.round_number, also=CREATORS)

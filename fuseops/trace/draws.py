@@ -1,0 +1,52 @@
+"""The keys that a trace draws from generators. Each can be put back, and a replay draws them just before its launch."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fuseops.graph.node import POINT, Form, Node
+from fuseops.trace.primitives import next_key
+from fuseops.trace.recorder import Recorder, Source
+
+
+class _Draw(NamedTuple):
+    rng: np.random.Generator
+    state: Any
+    source: Source
+    name: Source
+
+
+class Draws(list[_Draw]):
+    _recorded = 0
+
+    @property
+    def are_awaited(self) -> bool:
+        return len(self) > self._recorded
+
+    def key(self, recorder: Recorder, rng: np.random.Generator, source: Source) -> Node:
+        self.append(_Draw(rng, _state(rng), source, recorder.reserve()))
+        return Node(Form.SCALAR, (next_key(rng), self[-1].name), (), np.dtype(np.uint64), POINT)
+
+    def undo(self, kept: int = 0) -> None:
+        while len(self) > kept:
+            _restore(*self.pop()[:2])
+
+    def record(self, recorder: Recorder, may_fail: bool) -> str:
+        """Gives the end of a guard's condition, which puts the keys back if the rest of it is false."""
+        draws, self._recorded = self[self._recorded :], len(self)
+        if recorder.obstacle:
+            return ""
+        states = {draw.source: recorder.fresh(_state, draw.source) for draw in draws if may_fail}
+        for draw in draws:
+            recorder.assign(draw.name, next_key, draw.source)
+        return "".join(f" or {recorder.constant(_restore)}({rng}, {state})" for rng, state in states.items())
+
+
+def _state(rng: np.random.Generator) -> Any:
+    return rng.bit_generator.state
+
+
+def _restore(rng: np.random.Generator, state: Any) -> None:
+    rng.bit_generator.state = state
