@@ -187,6 +187,7 @@ def test_the_kernel_that_is_launched():
 
         program, _ = program_of(softmax, f4(9, 1000))
         vars(np).pop("row_stack", None)
+        np.__all__ = [name for name in np.__all__ if name != "row_stack"]
         cuda = jit.numba_cuda()
         from numba.cuda import codegen, dispatcher
         (job,) = _jobs(program.kernels[0], program.inputs)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import test_scan as steps
-from cuda_support import draws, f4, labels, normalised
+from cuda_support import compile_program, draws, f4, labels, normalised, program_of
 from device_support import download
 from support import same, values
 from test_cuda_tracing import arrays, has_routines, moved, on_device
@@ -11,6 +11,10 @@ from test_cuda_tracing import arrays, has_routines, moved, on_device
 import fuseops
 from fuseops import FusionError, grad, nn, scan
 from fuseops.cuda import transfers, tuning
+from fuseops.fusion.kernel import Access
+from fuseops.fusion.program import Call, Program, Slot
+from fuseops.graph.layout import Layout
+from fuseops.graph.routines import Library
 from fuseops.trace.structures import leaves
 from fuseops.trace.twins import products
 
@@ -128,6 +132,21 @@ def test_only_a_rounds_operands_visit_the_host_for_a_product():
     x, k = values(11, 7), values(7, 7, seed=1) / 3
     log = like_the_cpu(with_scan(collects_a_product), x, k, tolerance=1e-11)
     assert [copy for copy in log if copy[1] > x[:2].nbytes] == [("device", x.nbytes), ("host", 2 * x.nbytes)]
+
+
+def test_a_call_on_the_host_writes_into_a_moving_window():
+    def step(column, picks):
+        column[picks] = column[:2] * 2
+
+    x, picks = values(5, 3), np.array([4, 1])
+    body, (_, *others) = program_of(step, x.copy()[:, 0], picks)
+    assert {body.calls[-1].operands[-1].slot} == body.written == {0}
+    body = body._replace(rounds=3, advances=(x.itemsize, *[0] * len(others)))
+    operands = tuple(Access(index, slot.dtype, slot.layout) for index, slot in enumerate(body.inputs))
+    slots = Slot(x.dtype, Layout(x.shape, x.strides)), *body.inputs[1:]
+    step(want := x.copy(), picks)
+    compile_program(Program(slots, (), 0, (), 0, body.written, (Call(0, Library.SCAN, operands, body),)))(x, *others)
+    same(x, want)
 
 
 def test_a_constant_operand_is_uploaded_once(cupy):
