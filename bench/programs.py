@@ -17,7 +17,11 @@ Call = Callable[[], Any]
 
 
 def rebound(formula: Callable[..., Any], **names: Any) -> Callable[..., Any]:
-    return types.FunctionType(formula.__code__, formula.__globals__ | names, formula.__name__)
+    """A copy that sees other globals. `torch.compile` tells it apart only by its own code object and no module."""
+    scope = {name: value for name, value in formula.__globals__.items() if name != "__name__"}
+    copy = types.FunctionType(formula.__code__.replace(), scope | names, formula.__name__)
+    copy.__module__ = formula.__module__
+    return copy
 
 
 def _forms(case: Case, **names: Any) -> list[Callable[..., Any]]:
@@ -29,7 +33,7 @@ def on_numba(case: Case, arrays: list[Any]) -> list[Call]:
     """With threads and without, since starting them for each statement can cost more than it gains."""
     import numba
 
-    ndtr = numba.vectorize([f"{case.dtype}({case.dtype})"])(lambda x: 0.5 * math.erfc(-x * 0.5**0.5))
+    ndtr = numba.vectorize(lambda x: 0.5 * math.erfc(-x * 0.5**0.5))
     return [
         functools.partial(numba.njit(parallel=parallel)(form), *map(np.copy, arrays))
         for form in _forms(case, ndtr=ndtr)
