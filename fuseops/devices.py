@@ -56,8 +56,7 @@ class OnHost(Home):
     def of(self, value: Any) -> Home | None:
         if (library := library_of(value)) is None or not (self.on_gpu or library.is_on_gpu(value)):
             return None
-        if library.describe(value).requires_grad:  # describing also refuses a tensor in host memory
-            raise FusionError("a tensor requires grad, which a fused kernel does not record: detach() it first")
+        library.describe(value).refuse_grad()  # describing also refuses a tensor in host memory
         if self._name not in ("auto", "cuda"):
             raise FusionError(f'target="{self._name}" cannot take a {library.name} device array: use target="auto"')
         return home_of(value)

@@ -49,16 +49,20 @@ def _check_carry(number: int, first: Any, then: Any) -> None:
         raise TypeError(f"carry {number} begins as {a}, but the step makes it {b}: they must agree")
 
 
+def _copied(tree: Any) -> Any:
+    return structures.mapped(lambda x: x.copy() if isinstance(x, np.ndarray) else x, tree)
+
+
 def _in_a_loop(run: Function, stack: Function, init: Any, xs: Any, rounds: int, axis: int, reverse: bool) -> Any:
     """For a step that needs its values."""
-    carry, outputs = structures.mapped(lambda x: x.copy() if isinstance(x, np.ndarray) else x, init), []
+    carry, outputs = _copied(init), []
     for index in range(rounds)[:: -1 if reverse else 1]:
         element = structures.refilled(xs, [np.moveaxis(x, axis, 0)[index].copy() for x in structures.leaves(xs)])
         carry, y = _pair(run(carry, element), init)
         for number, pair in enumerate(zip(structures.leaves(init), structures.leaves(carry), strict=True)):
             if all(isinstance(each, np.ndarray | np.generic) for each in pair):
                 _check_carry(number, *pair)
-        outputs.append(structures.mapped(lambda x: x.copy() if isinstance(x, np.ndarray) else x, y))
+        outputs.append(_copied(y))
     if not outputs:
         raise ValueError("a step that needs its values must run at least once, to show the shapes of its outputs")
     columns = zip(*map(structures.leaves, outputs[:: -1 if reverse else 1]), strict=True)

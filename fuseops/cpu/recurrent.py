@@ -10,7 +10,7 @@ from functools import cached_property
 
 from fuseops.cpu import jit, tuning
 from fuseops.cpu.code import Code
-from fuseops.cpu.nest import Cursor, Lanes, Nest, lane_counts
+from fuseops.cpu.nest import MAX_LANES, Cursor, Lanes, Nest, lane_counts
 from fuseops.cpu.records import fetch
 from fuseops.cpu.tiling import Tiling, whole_vectors
 from fuseops.fusion.kernel import Kernel
@@ -27,7 +27,7 @@ class Recurrence(Tiling):
         tiles = tuning.FEW_TILES if self.is_vector else tuning.ENOUGH_TILES
         columns = max(-(-self.columns // tiles), tuning.PS_PER_TILE // (self.rows * self.element_ps))
         if self.is_vector:
-            columns = whole_vectors(min(columns + 63, tuning.STRIP_BYTES * self.lanes // jit.host().vector_bytes))
+            columns = whole_vectors(min(columns + 63, self.max_strip))
         self.sized(self.rows, min(columns, self.columns))
 
     @property
@@ -86,7 +86,7 @@ def emit(nest: Nest, code: Code, table: Value, rows: Value, columns: Value, *unu
             run(0, rows, Lanes(column, 1))
         return
     narrow, wide = lane_counts(code.machine, _width(nest))
-    wide = min(2 * wide, 64)  # each lane waits for its own last result
+    wide = min(2 * wide, MAX_LANES)  # each lane waits for its own last result
     with code.count(0, rows, tuning.BLOCK_STEPS) as top:
         bottom, whole = smaller(top + tuning.BLOCK_STEPS, rows), columns // wide * wide
         with code.count(0, whole, wide) as column:

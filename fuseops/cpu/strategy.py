@@ -91,7 +91,7 @@ def _keeps_rows_whole(tiling: Tiling) -> bool:
         return False
     if sweeps_again and tiling.across and _thrashes(tiling):
         return False
-    strip = min(tiling.columns, _max_strip(tiling)) if tiling.across and not sweeps_again else side_by_side
+    strip = min(tiling.columns, tiling.max_strip) if tiling.across and not sweeps_again else side_by_side
     enough = tuning.FEW_TILES if sweeps_again or length <= tuning.MIN_PIECES * _piece(tiling) else tuning.ENOUGH_TILES
     return size // (length * strip) >= enough or size * tiling.element_ps < tuning.MIN_PIECES * tuning.PS_PER_THREAD
 
@@ -106,14 +106,10 @@ def _min_strip(tiling: Tiling) -> int:
     return max(MAX_LANES, tuning.MIN_STRIP_BYTES * tiling.lanes // jit.host().vector_bytes)
 
 
-def _max_strip(tiling: Tiling) -> int:
-    return tuning.STRIP_BYTES * tiling.lanes // jit.host().vector_bytes
-
-
 def _piece(tiling: Tiling) -> int:
     """The length of the pieces into which a row would be split."""
     if tiling.across:
-        width = MAX_LANES if tiling.staged else min(tiling.columns, _max_strip(tiling))
+        width = MAX_LANES if tiling.staged else min(tiling.columns, tiling.max_strip)
         budget = tuning.SCRATCH_BYTES if tiling.staged else tuning.PIECE_BYTES
         blocks = max(tuning.MIN_PIECES, budget // (width * tiling.swept_bytes * tuning.BLOCK_STEPS))
         if not tiling.staged:  # a wide strip's partial results do matter, so there are no more than threads can use
@@ -136,5 +132,5 @@ def _size_reduction(tiling: Tiling) -> Tiling:
     if not tiling.across:
         return tiling.sized(tiling.tile_elements // length, length)
     revisits = tiling.staged or len(tiling.plan.sweeps) > 1
-    strip = tiling.tile_elements // length if revisits else _max_strip(tiling)
-    return tiling.sized(length, min(tiling.columns, _max_strip(tiling), whole_vectors(max(strip, side_by_side))))
+    strip = tiling.tile_elements // length if revisits else tiling.max_strip
+    return tiling.sized(length, min(tiling.columns, tiling.max_strip, whole_vectors(max(strip, side_by_side))))

@@ -69,6 +69,11 @@ class Tiling:
         return jit.host().vector_bytes // self.nest.width(self.plan)
 
     @property
+    def max_strip(self) -> int:
+        """The most columns that are taken side by side."""
+        return tuning.STRIP_BYTES * self.lanes // jit.host().vector_bytes
+
+    @property
     def swept_bytes(self) -> int:
         """What one element reads and writes."""
         return sum(size for size, level in zip(self.sizes, self.levels, strict=True) if level is Level.ELEMENT) or 1

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fuseops.cuda import counterparts
+from fuseops.errors import FusionError
 from fuseops.graph.layout import Layout, Shape
 from fuseops.scalar.value import DType
 
@@ -22,6 +23,10 @@ class Description(NamedTuple):
     device: int
     requires_grad: bool = False
     """Whether the library would record an operation on the array, which a kernel does not."""
+
+    def refuse_grad(self) -> None:
+        if self.requires_grad:
+            raise FusionError("a tensor requires grad, which a fused kernel does not record: detach() it first")
 
 
 class Library(ABC):

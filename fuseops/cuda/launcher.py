@@ -42,8 +42,7 @@ class _Launcher:
                 found = library.describe(value)
                 if found[1:4] != (dtype, layout.shape, layout.strides):
                     return None
-                if found.requires_grad:
-                    raise FusionError("a tensor requires grad, which a fused kernel does not record: detach() it first")
+                found.refuse_grad()
                 words.append(found.address)
                 residues[index] = found.address % WIDE_BYTES
                 site = _joined(site, Site(library, value, found.device, library.stream(value)))

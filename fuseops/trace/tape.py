@@ -156,11 +156,12 @@ class Tape:
         """Call this before untraced code runs. It gives a function of the result, and of what wraps the result."""
         tracer, home = self._tracer, self._tracer.home
         nodes = [lazy.proxy_node for lazy in step.lazies]
-        if not (step.is_pure or step.is_quiet):
+        is_contained = step.is_pure or step.is_quiet
+        if not is_contained:
             nodes += [storage.node for storage in self._outside()]
         opaque = Opaque(where, tuple(nodes)) if any(map(self._depends, nodes)) else None
         at_risk = tracer.pending.storages()
-        if step.is_pure or step.is_quiet:
+        if is_contained:
             given = [lazy.proxy_storage.array for lazy in step.lazies]
             at_risk = [each for each in at_risk if any(home.overlap(each.array, array) for array in given)]
         before = {storage: home.copy(storage.array) for storage in at_risk}
@@ -182,7 +183,7 @@ class Tape:
                 if type(part) in (float, complex) or (isinstance(part, np.inexact) and type(part) not in kinds.NUMBERS):
                     tracer.fail(f"{where.reason}, and a {type(part).__name__} has no gradient: keep it in an array")
             is_open = not all(type(part) is tuple or home.holds(part) or kinds.is_inert(part) for part in parts)
-            outer = opaque if is_open or not (step.is_pure or step.is_quiet) else self._leak
+            outer = opaque if is_open or not is_contained else self._leak
             self._leak = Opaque(where, (*nodes, *self._leak.inputs)) if self._leak else opaque
             try:
                 return wrap()

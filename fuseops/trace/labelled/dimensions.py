@@ -11,6 +11,7 @@ from fuseops.trace.elementwise import Unfused
 from fuseops.trace.labelled.parts import Known, Library, Parts, Reduction, bare, derive, require
 from fuseops.trace.proxies import Function, Lazy
 from fuseops.trace.twins.registry import array
+from fuseops.trace.twins.views import arranged
 
 if TYPE_CHECKING:
     from fuseops.trace.tracer import Tracer
@@ -33,8 +34,7 @@ def _arranged(x: Any, dims: tuple[Any, ...]) -> Any:
     """An operand's values, with their axes where the result has those of the same names."""
     if type(x) is not Parts or (own := x.miniature.value.dims[1:]) == dims or not own:
         return bare(x)
-    in_order = x.values.transpose([own.index(dim) for dim in dims if dim in own])
-    return in_order[tuple(slice(None) if dim in own else None for dim in dims)]
+    return arranged(x.values, own, dims)
 
 
 class Xarray(Library):

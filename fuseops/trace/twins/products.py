@@ -18,6 +18,7 @@ from fuseops.trace.elementwise import Allowed, Unfused
 from fuseops.trace.proxies import Function, Lazy
 from fuseops.trace.twins.models import model
 from fuseops.trace.twins.registry import coerced, twin, with_out
+from fuseops.trace.twins.views import arranged
 
 if TYPE_CHECKING:
     from fuseops.trace.tracer import Tracer
@@ -107,12 +108,6 @@ def _labels(subscripts: str, ranks: list[int]) -> tuple[list[str], str]:
     return terms, wanted.replace("...", spare) if arrow else spare + "".join(once)
 
 
-def _arranged(x: Any, own: str, labels: str) -> Any:
-    """The axes in the order of `labels`, with one of length 1 for each that `x` lacks."""
-    x = x.transpose([own.index(label) for label in labels if label in own])
-    return x[(*(slice(None) if label in own else None for label in labels), ...)]
-
-
 @twin(np.einsum)
 @with_out
 def _einsum(tracer: Tracer, subscripts: Any, /, *arrays: Any, optimize: Any = False) -> Any:
@@ -131,7 +126,7 @@ def _einsum(tracer: Tracer, subscripts: Any, /, *arrays: Any, optimize: Any = Fa
             operands[index] = np.diagonal(operands[index], 0, one, two)
             terms[index] = term = term[:one] + term[one + 1 : two] + term[two + 1 :] + label
     if is_view:
-        return _arranged(operands[0], terms[0], wanted)
+        return arranged(operands[0], terms[0], wanted)
     operands = [x.astype(shaped.dtype, copy=False) for x in operands]
     extents = [dict(zip(term, x.shape, strict=True)) for term, x in zip(terms, operands, strict=True)]
     first, last = terms[0], terms[-1]
@@ -144,9 +139,9 @@ def _einsum(tracer: Tracer, subscripts: Any, /, *arrays: Any, optimize: Any = Fa
             operands[1], last, batch, summed, columns
         )
         sizes = [*(extents[0][c] for c in rows), *(extents[1][c] for c in columns)]
-        result = _arranged(product.reshape(*product.shape[:-2], *sizes), batch + rows + columns, wanted)
+        result = arranged(product.reshape(*product.shape[:-2], *sizes), batch + rows + columns, wanted)
     else:
-        factors = [_arranged(x, term, wanted + summed) for x, term in zip(operands, terms, strict=True)]
+        factors = [arranged(x, term, wanted + summed) for x, term in zip(operands, terms, strict=True)]
         product = functools.reduce(operator.mul, factors)
         result = np.add.reduce(product, tuple(range(len(wanted), product.ndim)), shaped.dtype)
     if result.proxy_layout.squeezed() == shaped.layout().squeezed() and result.proxy_is_scalar == shaped.is_scalar:
@@ -155,6 +150,6 @@ def _einsum(tracer: Tracer, subscripts: Any, /, *arrays: Any, optimize: Any = Fa
 
 
 def _matrices(x: Any, own: str, batch: str, rows: str, columns: str) -> Any:
-    x = _arranged(x, own, batch + rows + columns)
+    x = arranged(x, own, batch + rows + columns)
     middle = len(batch) + len(rows)
     return x.reshape(*x.shape[: len(batch)], math.prod(x.shape[len(batch) : middle]), math.prod(x.shape[middle:]))

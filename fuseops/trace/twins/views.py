@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -93,6 +93,12 @@ def basic_index(tracer: Tracer, x: Lazy, key: tuple[Any, ...]) -> Any:
     """The view that integers, slices, None and `...` give. A single element has no axes."""
     tracer.any_size = False
     return _view(tracer, x, operator.itemgetter(key if ... in key else (*key, ...)))
+
+
+def arranged(x: Any, own: Sequence[Any], labels: Sequence[Any]) -> Any:
+    """The axes in the order of `labels`, with one of length 1 for each that `x` lacks."""
+    x = x.transpose([own.index(label) for label in labels if label in own])
+    return x[(*(slice(None) if label in own else None for label in labels), ...)]
 
 
 @twin(np.broadcast_arrays)
