@@ -9,6 +9,7 @@ import pytest
 from support import agrees, same, values
 
 import fuseops
+from fuseops.cpu import tuning
 
 DTYPES = ["u1", "i2", "f4", "f8"]
 
@@ -91,3 +92,22 @@ def test_nothing_is_read_past_either_end(dtype):
         x = inside[-rows * columns :].reshape(rows, columns)
         for other in (x[:, -1:], x[-1], x.reshape(columns, rows).T):
             same(fused(x[::-1], other), blend(x[::-1], other))
+
+
+@pytest.mark.parametrize(("narrow", "wide"), [("u1", "i4"), ("u1", "f8"), ("i2", "f8"), ("f4", "f8"), ("?", "f4")])
+@pytest.mark.parametrize("rounds", [1, 8])
+def test_a_narrow_result_too_large_for_the_caches(narrow, wide, rounds):
+    """Stores that bypass the caches fault unless they are aligned to their whole width."""
+
+    def narrowed(x, out):
+        y = x.astype(wide)
+        for _ in range(rounds):
+            y = np.abs(y * 3 - 2 * x - 1)
+        out[...] = y % 100
+
+    count = tuning.STREAM_BYTES // np.dtype(narrow).itemsize + 1000
+    x, fused = np.resize(values(1009, dtype="u1"), count), fuseops.fuse(narrowed, strict=True)
+    narrowed(x[:1009], want := np.empty(1009, narrow))
+    for start in range(0, 64, 16):
+        fused(x, out := np.empty(count + 64, narrow)[start // want.itemsize :][:count])
+        assert np.array_equal(out, np.resize(want, count))

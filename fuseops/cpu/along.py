@@ -38,10 +38,10 @@ def emit(tile: Tile) -> None:
 
 def _map(tile: Tile, sweep: Sweep, known: Values, row: Value) -> Values:
     """A sweep that only stores. A long one aligns its stores, which a sum must not: that would change its rounding."""
-    code = tile.code
+    code, wide = tile.code, tile.main_lanes(sweep)
     targets = [tile.address(len(tile.nest.loads) + index, row) for index in sweep.stores]
     sizes = [tile.body.dtypes[tile.body.outputs[index]].itemsize for index in sweep.stores]
-    slack = [min(code.machine.vector_bytes, tile.wide * size) - 1 for size in sizes]
+    slack = [min(code.machine.vector_bytes, wide * size) - 1 for size in sizes]
     head = select(tile.columns < tuning.ALIGNED_ROW, 0, (-targets[0] & slack[0]) // sizes[0])
     askew = ((target + head * size) & bits for target, size, bits in zip(targets, sizes, slack, strict=True))
     streaming = (tile.stream != 0) & (functools.reduce(operator.or_, askew) == 0)
@@ -59,7 +59,7 @@ def _map(tile: Tile, sweep: Sweep, known: Values, row: Value) -> Values:
             with cached:
                 tile.store(sweep.stores, values, row, lanes)
 
-    tile.span(step, tile.main_lanes(sweep), head)
+    tile.span(step, wide, head)
     return {}
 
 
