@@ -15,25 +15,26 @@ from tqdm import tqdm
 
 from bench import contenders, gpu, gpu_cases, gpu_contenders, gpu_report, report
 from bench.cases import CASES
-from bench.measure import Timing, measure
+from bench.measure import Timing, copy_bandwidth, expect, measure
 
 
 def run(names: list[str], entrants: list[str]) -> report.Results:
     results: report.Results = {name: {} for name in names}
+    expected = {name: expect(name) for name in tqdm(names, "NumPy's results", unit="case")}
     with tqdm(total=len(names) * len(entrants), unit="case") as progress:
         for contender in entrants:
             progress.set_description(contender)
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
                 for name in names:
-                    results[name][contender] = process.submit(measure, contender, name).result()
+                    results[name][contender] = process.submit(measure, contender, name, expected[name]).result()
                     progress.update()
     return results
 
 
 def cpu_half(names: list[str], entrants: list[str], plot: Path | None) -> tuple[dict[str, Any], bool]:
     """Prints its report. Gives the figures to save, and whether fuseops failed a case."""
-    results = run(names, entrants)
-    print(report.table(results), report.summary(results), sep="\n\n")
+    before, results = copy_bandwidth(), run(names, entrants)
+    print(report.table(results), report.summary(results, max(before, copy_bandwidth())), sep="\n\n")
     if missing := [name for name in contenders.CONTENDERS if name not in contenders.installed()]:
         print(f"Not installed: {', '.join(missing)}")
     if plot:
@@ -52,6 +53,7 @@ def main() -> int:
     installed = contenders.installed()
     parser = argparse.ArgumentParser("python -m bench", description=__doc__)
     parser.add_argument("--cases", default="", metavar="REGEX", help="such as 'gelu' or 'small float32'")
+    parser.add_argument("--workloads", action="store_true", help="of the CPU's cases, only the thirty workloads")
     everyone = list(dict.fromkeys([*installed, *gpu_contenders.PEERS]))
     parser.add_argument("--contenders", nargs="+", choices=everyone, default=everyone, metavar="NAME")
     parser.add_argument("--only", choices=["cpu", "gpu"], help="one half; the GPU's takes under eight minutes")
@@ -63,6 +65,7 @@ def main() -> int:
         parser.error("no GPU was found, or numba-cuda is not installed")
     on_cpu, on_gpu = list(CASES) * (options.only != "gpu"), list(gpu_cases.CASES) * bool(device)
     names, gpu_names = ([name for name in half if re.search(options.cases, name)] for half in (on_cpu, on_gpu))
+    names = [name for name in names if CASES[name].interface or not options.workloads]
     if not names and not gpu_names:
         parser.error(f"no case matches {options.cases!r}; one is named {(on_cpu or on_gpu)[0]!r}")
     for path in (options.json, options.plot):

@@ -1,74 +1,35 @@
-"""The table of cases: a formula, and how to make its arguments at each size."""
+"""The table of cases."""
 
 from __future__ import annotations
 
 import functools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bench import formulas, layers, losses
+from bench.case import Case, Draw
+from bench.workload_cases import WORKLOADS
 
 SIZES = {"small": 1_000, "medium": 230_400, "large": 20_000_000}
 DTYPES = ("float32", "float64")
-
-Draw = Callable[..., NDArray[Any]]
-"""`draw(*shape, low=-2, high=2)` gives uniform values of the case's dtype."""
-
-
-@dataclass(frozen=True)
-class Case:
-    formula: Callable[..., Any]
-    size: str
-    dtype: str
-    make: Callable[[Draw], list[NDArray[Any]]]
-    takes_scalar: bool = False
-    """Whether a last argument is a float that changes on each call."""
-    reduces: bool = False
-    is_program: bool = False
-    """Whether it has more than one expression's worth of NumPy in it: writes, masks, loops or SciPy."""
-
-    @property
-    def name(self) -> str:
-        return f"{self.formula.__name__} {self.size} {self.dtype}"
-
-    @property
-    def is_layer(self) -> bool:
-        return self.formula.__module__ == layers.__name__
-
-    @property
-    def is_gradient(self) -> bool:
-        return self.formula in losses.LOSSES
-
-    @property
-    def group(self) -> str:
-        if self.is_layer:
-            return "transposed convolution" if self.formula is layers.conv_transpose else "scans and random numbers"
-        if self.is_gradient:
-            return "training steps" if self.formula is losses.training_step else "gradients"
-        return "reductions" if self.reduces else "programs" if self.is_program else f"elementwise, {self.size}"
-
-    def arrays(self) -> list[NDArray[Any]]:
-        rng = np.random.default_rng(0)
-        return self.make(lambda *shape, low=-2, high=2: rng.uniform(low, high, shape).astype(self.dtype))
 
 
 def _elementwise(size: str, dtype: str) -> list[Case]:
     n = SIZES[size]
     side = math.isqrt(n)
     return [
-        Case(formulas.exp, size, dtype, lambda draw: [draw(n)]),
-        Case(formulas.axpby, size, dtype, lambda draw: [draw(n), draw(n)], takes_scalar=True),
+        Case(formulas.exp, size, dtype, lambda draw: [draw(n)], is_streaming=True),
+        Case(formulas.axpby, size, dtype, lambda draw: [draw(n), draw(n)], takes_scalar=True, is_streaming=True),
         Case(formulas.gelu, size, dtype, lambda draw: [draw(n, low=-4, high=4)]),
         Case(formulas.haversine, size, dtype, lambda draw: [draw(n, low=-1, high=1) for _ in range(4)]),
-        Case(formulas.polynomial, size, dtype, lambda draw: [draw(n, low=-1, high=1)]),
+        Case(formulas.polynomial, size, dtype, lambda draw: [draw(n, low=-1, high=1)], is_streaming=True),
         Case(formulas.transposed, size, dtype, lambda draw: [draw(side, side, low=0), draw(side, low=0.1, high=1)]),
-        Case(formulas.outer, size, dtype, lambda draw: [draw(side), draw(side), draw(side, side)]),
-        Case(formulas.stencil, size, dtype, lambda draw: [draw(side + 2, side + 2)]),
+        Case(formulas.outer, size, dtype, lambda draw: [draw(side), draw(side), draw(side, side)], is_streaming=True),
+        Case(formulas.stencil, size, dtype, lambda draw: [draw(side + 2, side + 2)], is_streaming=True),
         Case(formulas.collatz, size, dtype.replace("float", "int"), lambda draw: [draw(n, low=1, high=1e6)]),
     ]
 
@@ -172,4 +133,4 @@ _REDUCTIONS = [case for dtype in DTYPES for case in _reductions(dtype)]
 _PROGRAMS = [case for size in SIZES for dtype in DTYPES for case in _programs(size, dtype)]
 _GRADIENTS = [case for dtype in DTYPES for case in _gradients(dtype)]
 _LAYERS = [case for dtype in DTYPES for case in _layers(dtype)]
-CASES = {case.name: case for case in (*_MAPS, OVERHEAD, *_REDUCTIONS, *_PROGRAMS, *_GRADIENTS, *_LAYERS)}
+CASES = {case.name: case for case in (*_MAPS, OVERHEAD, *_REDUCTIONS, *_PROGRAMS, *_GRADIENTS, *_LAYERS, *WORKLOADS)}

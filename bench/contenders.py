@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bench import builtin, formulas, gradients, layers, programs
-from bench.cases import Case
+from bench.case import Case
 from bench.programs import Call
 
 SCALARS = [1.5 + step / 64 for step in range(64)]
@@ -89,12 +89,18 @@ def _numexpr(case: Case, arrays: list[Any]) -> list[Call]:
     return [_bound(function, case, operands, [np.array(scalar, case.dtype) for scalar in SCALARS])]
 
 
-def _jax(case: Case, arrays: list[Any]) -> list[Call]:
+def configure_jax() -> None:
     import jax
 
     jax.config.update("jax_enable_x64", True)
     jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_cpu_enable_async_dispatch", False)  # the hand-off would add 40 us to a call that we await
+
+
+def _jax(case: Case, arrays: list[Any]) -> list[Call]:
+    import jax
+
+    configure_jax()
 
     def awaited(call: Call) -> Call:
         return lambda: call().block_until_ready()
@@ -126,9 +132,11 @@ def _torch(compiled: bool, case: Case, arrays: list[Any]) -> list[Call]:
     return [_bound(torch.compile(form, dynamic=False), case, tensors, scalars) for form in forms]
 
 
-OURS = "fuseops"
+OURS, WITHOUT_REUSE = "fuseops", "fuseops fresh"
+"""The second gives its freed blocks back to the system before each call, and runs only the large cases."""
 CONTENDERS = {
     OURS: Contender("fuseops", functools.partial(_fuseops, "cpu")),
+    WITHOUT_REUSE: Contender("fuseops", functools.partial(_fuseops, "cpu")),
     "fuseops vectorize": Contender("fuseops", functools.partial(_fuseops, "vectorize")),
     "numpy": Contender("numpy", _numpy),
     "numexpr": Contender("numexpr", _numexpr),

@@ -11,6 +11,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 _OPERATORS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "power": "**"}
 _OPERATORS |= {"remainder": "%", "floor_divide": "//", "equal": "==", "less_equal": "<="}
+_OPERATORS |= {"bitwise_xor": "^", "right_shift": ">>"}
 
 
 class _Term(NDArrayOperatorsMixin):

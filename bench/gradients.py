@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from bench import builtin, formulas, losses
-from bench.cases import Case
+from bench.case import Case
 from bench.programs import Call, rebound
 
 

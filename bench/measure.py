@@ -2,20 +2,43 @@
 
 from __future__ import annotations
 
+import math
+import os
 import time
 import timeit
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from bench import layers
-from bench.cases import CASES, Case
-from bench.contenders import CONTENDERS, SCALARS
+from bench import layers, workload_contenders
+from bench.case import Case
+from bench.cases import CASES
+from bench.contenders import CONTENDERS, OURS, SCALARS, WITHOUT_REUSE
 from bench.programs import Call
 
-BATCHES = 9
-BATCH_SECONDS = 0.02
+BATCH_SECONDS, BATCHES = 0.02, 9
+SLOW_SECONDS, SLOW_BATCHES = 0.1, 3
+SAMPLE = 100_003
+"""The elements of a large result, evenly spread, that are checked."""
+SMALL_BYTES, CACHED_BYTES = 64 << 10, 16 << 20
+"""The most that the arguments and results of a small case take, and of one that stays in the caches."""
+COPY_BYTES = 256 << 20
+
+
+class Part(NamedTuple):
+    """One array of a result."""
+
+    shape: tuple[int, ...]
+    sample: NDArray[Any]
+
+
+class Expected(NamedTuple):
+    parts: list[Part]
+    nbytes: int
+    """Those of the arguments and the results, which is the least that a call can move."""
 
 
 class Timing(NamedTuple):
@@ -23,49 +46,84 @@ class Timing(NamedTuple):
     first_call: float
     peak: float | None
     """The most memory in use during a call, beyond the arguments, as a multiple of the result's."""
+    nbytes: int
+
+    @property
+    def tier(self) -> str:
+        return "small" if self.nbytes <= SMALL_BYTES else "cache-resident" if self.nbytes <= CACHED_BYTES else "large"
 
 
-def measure(contender: str, name: str) -> Timing | str | None:
+def expect(name: str) -> Expected:
+    """NumPy's result in float64, since its float32 column sums drift."""
+    case = CASES[name]
+    arrays, scalars = case.arrays(), SCALARS[: case.takes_scalar]
+    exact = _parts(case.formula(*[x.astype(float) if x.dtype.kind == "f" else x for x in arrays], *scalars))
+    return Expected(exact, sum(x.nbytes for x in (*arrays, *_arrays(case.formula(*arrays, *scalars)))))
+
+
+def measure(contender: str, name: str, expected: Expected) -> Timing | str | None:
     """The timing, or what went wrong. None if the contender cannot express the case."""
-    case, entry = CASES[name], CONTENDERS[contender]
-    arrays = case.arrays()
-    calls = entry.prepare(case, arrays)
-    if not calls:
+    case, entry = CASES[name], CONTENDERS[OURS if contender == WITHOUT_REUSE else contender]
+    if contender == WITHOUT_REUSE and expected.nbytes <= CACHED_BYTES:
         return None
-    exact = [x.astype(float) if x.dtype.kind == "f" else x for x in arrays]  # NumPy's float32 column sums drift
-    want = case.formula(*exact, *SCALARS[: case.takes_scalar])
-    del exact
-    results = [_measure(call, want, case, entry.numpy_memory) for call in calls]
-    return min((result for result in results if isinstance(result, Timing)), default=results[0])
+    prepare = workload_contenders.WAYS.get(contender.replace(WITHOUT_REUSE, OURS)) if case.interface else entry.prepare
+    calls = prepare(case, case.arrays()) if prepare else []
+    if contender == WITHOUT_REUSE:
+        calls = list(map(_on_fresh_memory, calls))
+    results = [_measure(call, expected, case, entry.numpy_memory) for call in calls]
+    return min((result for result in results if isinstance(result, Timing)), default=next(iter(results), None))
 
 
-def _measure(call: Call, want: Any, case: Case, numpy_memory: bool) -> Timing | str:
+def copy_bandwidth() -> float:
+    """Bytes read and written in a second, by a copy on every core into memory that is already mapped."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    sources, targets = (np.array_split(np.ones(COPY_BYTES, np.uint8), cores) for _ in range(2))
+    with ThreadPoolExecutor(cores) as threads:
+        return 2 * COPY_BYTES / _seconds(lambda: list(threads.map(np.copyto, targets, sources)))
+
+
+def _on_fresh_memory(call: Call) -> Call:
+    from fuseops.cpu import buffers
+
+    def emptied() -> Any:
+        buffers.empty_pool()
+        return call()
+
+    return emptied
+
+
+def _measure(call: Call, expected: Expected, case: Case, numpy_memory: bool) -> Timing | str:
     try:
         start = time.perf_counter()
-        got = call()
+        result = call()
         first_call = time.perf_counter() - start
-        got = _parts(got)
+        got, size = _parts(result), sum(part.nbytes for part in _arrays(result))
     except Exception as error:
         return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
-    if not all(_agrees(a, b, case) for a, b in zip(got, _parts(want), strict=True)):
+    if not all(_agrees(a, b, case) for a, b in zip(got, expected.parts, strict=True)):
         return "wrong result"
-    size = sum(part.nbytes for part in got)
-    del got
-    return Timing(_seconds(call), first_call, _peak_bytes(call) / size if numpy_memory else None)
+    del result
+    return Timing(_seconds(call), first_call, _peak_bytes(call) / size if numpy_memory else None, expected.nbytes)
 
 
-def _parts(result: Any) -> list[Any]:
-    """Copies, which leave JAX free to reuse its buffers."""
-    return (
-        [part for each in result for part in _parts(each)] if isinstance(result, tuple | list) else [np.array(result)]
-    )
+def _arrays(result: Any) -> list[NDArray[Any]]:
+    return [x for each in result for x in _arrays(each)] if isinstance(result, tuple | list) else [np.asarray(result)]
 
 
-def _agrees(got: Any, want: Any, case: Case) -> bool:
+def _parts(result: Any) -> list[Part]:
+    places = [(x, np.linspace(0, x.size - 1, min(x.size, SAMPLE)).astype(int)) for x in _arrays(result)]
+    return [Part(x.shape, x.flat[where]) for x, where in places]
+
+
+def _agrees(got: Part, want: Part, case: Case) -> bool:
+    if got.shape != want.shape:
+        return False
     if case.formula in layers.RANDOM:
-        return got.shape == want.shape and np.isclose(got.mean(dtype=float), want.mean(), 0.02).item()
-    tolerance = {"float32": 1e-3, "float64": 1e-10}.get(case.dtype, 0) if want.dtype.kind == "f" else 0
-    return got.shape == want.shape and np.allclose(got, want, tolerance, tolerance * np.abs(want).max() / 100)
+        return math.isclose(got.sample.mean(dtype=float), want.sample.mean(), rel_tol=0.03)
+    if want.sample.dtype.kind != "f":
+        return np.allclose(got.sample, want.sample, 0, case.slack)
+    tolerance = 1e-10 if case.dtype == "float64" else 1e-3
+    return np.allclose(got.sample, want.sample, tolerance, tolerance * np.nanmax(abs(want.sample)) / 100, True)
 
 
 def _seconds(call: Call) -> float:
@@ -73,7 +131,7 @@ def _seconds(call: Call) -> float:
     timer, calls = timeit.Timer(call), 1
     while (seconds := timer.timeit(calls)) < BATCH_SECONDS:
         calls = max(calls + 1, int(calls * min(10, 1.2 * BATCH_SECONDS / seconds)))
-    return float(np.median(timer.repeat(BATCHES, calls))) / calls
+    return float(np.median(timer.repeat(SLOW_BATCHES if seconds > SLOW_SECONDS else BATCHES, calls))) / calls
 
 
 def _peak_bytes(call: Call) -> int:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from bench import formulas
-from bench.cases import Case
+from bench.case import Case
 
 Call = Callable[[], Any]
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import statistics
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 from tabulate import tabulate
 
 from bench.cases import CASES, OVERHEAD
-from bench.contenders import OURS
+from bench.contenders import OURS, WITHOUT_REUSE
 from bench.measure import Timing
 
 Results = dict[str, dict[str, Timing | str | None]]
@@ -26,15 +27,15 @@ def _timed(row: dict[str, Timing | str | None]) -> dict[str, Timing]:
     return {contender: timing for contender, timing in row.items() if isinstance(timing, Timing)}
 
 
-def leads(results: Results) -> dict[str, Lead]:
+def leads(results: Results, ours: str = OURS) -> dict[str, Lead]:
     """How fuseops compares with the fastest peer of each case."""
     found = {}
     for name, row in results.items():
         seconds = {contender: timing.seconds for contender, timing in _timed(row).items()}
         peers = {contender: time for contender, time in seconds.items() if not contender.startswith(OURS)}
-        if peers and OURS in seconds:
+        if peers and ours in seconds:
             peer = min(peers, key=peers.__getitem__)
-            found[name] = Lead(peer, peers[peer] / seconds[OURS], seconds[OURS] - peers[peer])
+            found[name] = Lead(peer, peers[peer] / seconds[ours], seconds[ours] - peers[peer])
     return found
 
 
@@ -53,27 +54,41 @@ def _microseconds(seconds: float) -> str:
     return f"{value:,.{2 if value < 10 else 1 if value < 100 else 0}f}"
 
 
-def summary(results: Results) -> str:
-    ahead, lines = leads(results), []
+def summary(results: Results, copy_bandwidth: float) -> str:
+    ahead = leads(results)
     counted = [name for name in ahead if name != OVERHEAD.name]
-    groups = {
-        "all cases": counted,
-        "elementwise": [name for name in counted if CASES[name].group.startswith("element")],
-    }
+    groups = {"all cases": counted}
     for name in counted:
-        groups.setdefault(CASES[name].group, []).append(name)
-    for group, names in groups.items():
-        if names:
-            mean = statistics.geometric_mean(ahead[name].ratio for name in names)
-            lines.append(f"Lead over the fastest peer, geometric mean, {group}: {mean:.2f}x")
+        case, tier = CASES[name], _timed(results[name])[OURS].tier
+        parts = [f"workloads, {tier}", f"workloads, through {case.interface}"] if case.interface else []
+        for group in (case.group, *parts, f"all {tier} cases"):
+            groups.setdefault(group, []).append(name)
+    lines = [
+        f"Lead over the fastest peer, geometric mean, {group} ({len(names)}): {_mean(ahead, names):.2f}x"
+        for group, names in sorted(groups.items())
+        if names
+    ]
     losses = [f"{name} by {_microseconds(x.behind_seconds)} us ({x.peer})" for name, x in ahead.items() if x.ratio < 1]
     lines.append(f"Behind the fastest peer: {'; '.join(losses) or 'no case'}")
-
+    if fresh := leads(results, WITHOUT_REUSE):
+        means = _mean(ahead, fresh), _mean(fresh, fresh)
+        lines.append("Lead on large cases: {:.2f}x, and {:.2f}x with no buffer reused".format(*means))
+    lines.append(_bandwidths(results, copy_bandwidth))
     lines += [line for contender in next(iter(results.values())) if (line := _costs(results, contender))]
     lines += [
         f"{c} on {name}: {why}" for name, row in results.items() for c, why in row.items() if isinstance(why, str)
     ]
     return "\n".join(lines)
+
+
+def _mean(ahead: dict[str, Lead], names: Iterable[str]) -> float:
+    return statistics.geometric_mean(ahead[name].ratio for name in names)
+
+
+def _bandwidths(results: Results, copy: float) -> str:
+    timings = {name: _timed(row).get(OURS) for name, row in results.items() if CASES[name].is_streaming}
+    shares = [f"{name} {t.nbytes / t.seconds / copy:.0%}" for name, t in timings.items() if t and t.tier == "large"]
+    return f"A copy reads and writes {copy / 1e9:.0f} GB/s. Memory-bound cases reach: {'; '.join(shares) or 'none ran'}"
 
 
 def _costs(results: Results, contender: str) -> str | None:
@@ -88,9 +103,8 @@ def _costs(results: Results, contender: str) -> str | None:
     parts = [f"first call in the process {start:.0f} ms"]
     if later:
         parts.append(f"of a new formula {statistics.median(later):.0f} ms (median), {max(later):.0f} ms (most)")
-    if peaks := [
-        timing.peak for name, timing in timings.items() if timing.peak and CASES[name].group.endswith("large")
-    ]:
+    maps = [timing for name, timing in timings.items() if CASES[name].group == "elementwise"]
+    if peaks := [timing.peak for timing in maps if timing.peak and timing.tier == "large"]:
         parts.append(f"peak memory of a large map {max(peaks):.2f}x its result")
     return f"{contender}: {'; '.join(parts)}"
 
