@@ -60,6 +60,10 @@ def _numba(case: Case, arrays: list[Any]) -> list[Call]:
         ufuncs = [numba.vectorize([signature], target=target)(form) for target in ("cpu", "parallel")]
         return [functools.partial(ufunc, *arrays, **out) for ufunc in ufuncs]
     jitted = [numba.njit(form, parallel=parallel, error_model="numpy") for parallel in (False, True)]
+    try:
+        jitted[0](*arrays)
+    except numba.TypingError:  # it lacks keepdims, most axis arguments, and some functions
+        return []
     return [functools.partial(each, *arrays) for each in jitted]
 
 
