@@ -73,6 +73,7 @@ def _fold(tile: Tile, sweep: Sweep, known: Values, row: Value) -> Values:
             tile.prefetch_stores(row, lanes)
         elif len(tile.plan.sweeps) == 1:
             tile.prefetch_loads(row, lanes, tuning.PREFETCH_BYTES)
+            tile.prefetch_stores(row, lanes, tuning.PREFETCH_BYTES)
         values = tile.elements(sweep, known, row, lanes)
         tile.store(sweep.stores, values, row, lanes)
         for accumulator in accumulators:

@@ -97,7 +97,7 @@ def work(
 
         def move(mover: Value, operand: Operand, address: Value) -> None:
             geometry = operand.row_stride, operand.column_stride, select(operand.pitch == 0, 1, rows), columns
-            code.invoke(mover, scratch + operand.scratch, operand.pitch, address, *geometry)
+            code.invoke(mover, scratch + operand.scratch, operand.pitch, address, *geometry, operand.plane)
 
         with code.count(0, job.operand_count) as index:
             operand = fetch(code, Operand, job.operands, index)

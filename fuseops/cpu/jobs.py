@@ -9,6 +9,7 @@ from fuseops.cpu import across, along, jit, movers, recurrent, tuning
 from fuseops.cpu.code import Code
 from fuseops.cpu.nest import Level, Nest, Tile
 from fuseops.cpu.records import Tables, Word
+from fuseops.cpu.shuffles import Order
 from fuseops.cpu.strategy import tilings
 from fuseops.cpu.tiling import Tiling
 from fuseops.fusion.kernel import Kernel
@@ -51,10 +52,11 @@ class Operand(NamedTuple):
     row_stride: Word
     column_stride: Word
     layer_stride: Word
-    gather: Word  # movers, or 0
-    scatter: Word
-    scratch: Word
-    pitch: Word  # 0 if one row of scratch serves for all
+    gather: Word = 0  # movers
+    scatter: Word = 0
+    scratch: Word = 0
+    pitch: Word = 0  # 0 if one row of scratch serves for all
+    plane: Word = 0
 
 
 @jit.recent
@@ -78,22 +80,14 @@ def write_job(tiling: Tiling, tables: Tables, scale: int) -> Job:
     if axes[-1] not in (tiling.row_axis, tiling.column_axis):
         layers = lengths[axes[-1]] = max(1, tuning.PS_PER_TILE // (rows * columns * tiling.element_ps))
     extents = {axis: -(-tiling.shape[axis] // lengths[axis]) for axis in axes}
-    operands, scratch = [], 0
-    for index, (access, size) in enumerate(zip(tiling.accesses, tiling.sizes, strict=True)):
-        gather = scatter = pitch = 0
-        start, (row_stride, column_stride) = scratch, tiling.steps[index]
-        if index in tiling.staged:
-            height = rows if row_stride or tiling.packed else 1
-            pitch = columns * size if height > 1 else 0
-            scratch += -(-columns * size * height // 64) * 64 + 64
-            if index < len(kernel.loads):
-                gather = movers.gather(size, row_stride, column_stride, height, columns)
-            else:
-                scatter = movers.scatter(size, row_stride, column_stride, height, columns)
-        jumps = lengths | ({len(kernel.shape) - 1: 1} if index in tiling.partials else {})
-        steps = tables.words(tiling.strides[index][axis] * jumps[axis] for axis in axes)
-        place = access.slot, access.window.offset, steps, row_stride, column_stride, tiling.strides[index][axes[-1]]
-        operands.append(Operand(*place, gather, scatter, start, pitch))
+    jumps = [
+        lengths | {len(kernel.shape) - 1: 1} if i in tiling.partials else lengths for i in range(len(tiling.sizes))
+    ]
+    operands = []
+    for access, strides, steps, jump in zip(tiling.accesses, tiling.strides, tiling.steps, jumps, strict=True):
+        moves = tables.words(strides[axis] * jump[axis] for axis in axes)
+        operands.append(Operand(access.slot, access.window.offset, moves, *steps, strides[axes[-1]]))
+    scratch = _stage(tiling, operands)
     size = math.prod(kernel.shape) // scale
     written = [] if kernel.in_place else zip(kernel.stores, tiling.levels[len(kernel.loads) :], strict=True)
     function = compile_nest(tiling.nest)
@@ -121,6 +115,29 @@ def write_job(tiling: Tiling, tables: Tables, scale: int) -> Job:
         stored_bytes=size * sum(store.dtype.itemsize for store, level in written if level is Level.ELEMENT),
         most_operands=len(operands),
     )
+
+
+def _stage(tiling: Tiling, operands: list[Operand]) -> int:
+    """Give each staged operand its mover and its place in scratch memory, and say how much of that they take."""
+    start, columns = 0, tiling.tile_columns
+    for members, records in tiling.moved_together():
+        size, steps, outward = (
+            tiling.sizes[members[0]],
+            tiling.steps[members[0]],
+            members[0] >= len(tiling.kernel.loads),
+        )
+        rows = tiling.tile_rows if steps[0] or tiling.packed else 1
+        pitch, plane = columns * size if rows > 1 else 0, -(-columns * size * rows // 64) * 64 + 64
+        if records:
+            mover = movers.shuffler(size, records, rows if records.order is Order.PACKED else columns, outward)
+        else:
+            mover = (movers.scatter if outward else movers.gather)(size, *steps, rows, columns)
+        for index in members:
+            own = mover if index == members[0] else movers.idle()
+            operand = operands[index]._replace(scratch=start, pitch=pitch, plane=plane)
+            operands[index] = operand._replace(scatter=own) if outward else operand._replace(gather=own)
+            start += plane
+    return start
 
 
 def _tile_order(tiling: Tiling) -> list[int]:

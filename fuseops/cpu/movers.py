@@ -1,7 +1,8 @@
 """Routines that copy a tile between an awkward layout and scratch memory, so that kernels see adjacent elements only.
 
-A mover is `move(scratch, pitch, data, row_stride, column_stride, rows, columns)`. It depends on the element size and
-the kind of layout, never on the formula. One that fills scratch may write a vector past the end of a row.
+A mover is `move(scratch, pitch, data, row_stride, column_stride, rows, columns, plane)`, where `plane` is the size of a
+tile in scratch. It depends on the element size and the kind of layout, never on the formula. One that fills scratch
+may write a vector past the end of a row.
 """
 
 from __future__ import annotations
@@ -10,12 +11,11 @@ import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
-from fuseops.cpu import jit
+from fuseops.cpu import jit, shuffles, tuning
 from fuseops.cpu.code import Code
+from fuseops.cpu.shuffles import Order, Records
 from fuseops.scalar.value import Value, smaller
 
-SHUFFLED_STEPS = (-1, 2, 3, 4)
-"""Steps for which whole vectors and a shuffle beat single loads: reversal, and interleaved channels."""
 MAX_BLOCK = 16
 """A larger square of vectors does not fit in the registers."""
 _UNROLLED = 4
@@ -33,6 +33,7 @@ class _Tile(NamedTuple):
     column_stride: Value
     rows: Value
     columns: Value
+    plane: Value
 
     def load(self, row: Value, column: Value, lanes: int = 1, mask: Value | None = None) -> Value:
         offset = row * self.row_stride + column * self.column_stride
@@ -49,16 +50,9 @@ class _Tile(NamedTuple):
 
 
 def gather(itemsize: int, row_stride: int, column_stride: int, rows: int, columns: int) -> int:
-    """The address of the mover that fills scratch from such a layout."""
-    vector = jit.host().vector_bytes
-    narrow = _row_lanes(itemsize, columns)
-    step, misfit = divmod(column_stride, itemsize)
-    if column_stride == 0:
-        return _compile(_spread, itemsize, narrow)
-    if column_stride == itemsize:
-        return _compile(_copy, itemsize, narrow)
-    if step in SHUFFLED_STEPS and not misfit:
-        return _compile(_pick, itemsize, vector // itemsize, step)
+    """The address of the mover that fills scratch from such a layout, when it is not one of records."""
+    if column_stride in (0, itemsize):
+        return _compile(_copy if column_stride else _spread, itemsize, _row_lanes(itemsize, columns))
     if row_stride == itemsize and rows > 1:
         return _transposer(itemsize, rows, outward=False)
     return _compile(_singly, itemsize, False)
@@ -71,6 +65,21 @@ def scatter(itemsize: int, row_stride: int, column_stride: int, rows: int, colum
     if row_stride == itemsize and rows > 1:
         return _transposer(itemsize, rows, outward=True)
     return _compile(_singly, itemsize, True)
+
+
+def shuffler(itemsize: int, records: Records, length: int, outward: bool) -> int:
+    """The address of the mover for tiles of `length` records."""
+    lanes = jit.host().vector_bytes // itemsize
+    return _compile(_shuffle, itemsize, records, lanes if length >= lanes else 16 // itemsize, outward)
+
+
+def idle() -> int:
+    """The mover of an operand that is moved along with another."""
+    return _compile(_stay, 1)
+
+
+def _stay(tile: _Tile) -> None:
+    pass
 
 
 def for_any_step(itemsize: int) -> tuple[int, int, int]:
@@ -91,12 +100,12 @@ def _transposer(itemsize: int, rows: int, outward: bool) -> int:
 
 
 @jit.once
-def _compile(emit: Callable[..., None], itemsize: int, *options: int) -> int:
+def _compile(emit: Callable[..., None], itemsize: int, *options: object) -> int:
     def body(code: Code, *words: Value) -> None:
         emit(_Tile(code, itemsize, *words), *options)
         code.finish()
 
-    return jit.compile_function(body, 7)
+    return jit.compile_function(body, 8)
 
 
 def _singly(tile: _Tile, outward: bool) -> None:
@@ -142,19 +151,26 @@ def _copy(tile: _Tile, lanes: int) -> None:
     _by_vector(tile, lanes, lambda row, column: tile.load(row, column, lanes, mask(tile.columns - column)))
 
 
-def _pick(tile: _Tile, lanes: int, step: int) -> None:
-    code = tile.code
-    with code.count(0, tile.rows) as row:
-        column = code.variable(0)
-        with code.repeat(lambda: column.value + lanes < tile.columns):  # the gap after the last element is not ours
-            if step < 0:
-                picked = tile.load(row, column.value + (lanes - 1), lanes).shuffle(range(lanes)[::-1])
-            else:
-                picked = tile.load(row, column.value, lanes * step).shuffle(range(0, lanes * step, step))
-            tile.fill(row, column.value, picked)
-            column.value += lanes
-        with code.count(column.value, tile.columns) as rest:
-            tile.fill(row, rest, tile.load(row, rest))
+def _shuffle(tile: _Tile, records: Records, lanes: int, outward: bool) -> None:
+    """In blocks of `lanes` records, of which the last one overlaps."""
+    code, size, order, count = tile.code, tile.itemsize, records.order, len(records.fields)
+    length, lines = tile.rows if order is Order.PACKED else tile.columns, tile.rows if order is Order.PLANES else 1
+    with code.when(length < lanes):
+        for number, field in enumerate(records.fields if order is Order.PLANES else [0]):
+            _singly(tile._replace(scratch=tile.scratch + number * tile.plane, data=tile.data + field * size), outward)
+        code.finish()
+    with code.count(0, lines) as line, code.count(0, length, lanes) as first:
+        first = smaller(first, length - lanes)
+        address = tile.data + line * tile.row_stride + first * (records.step * size)
+        code.prefetch(address + tuning.PREFETCH_BYTES, abs(records.step) * lanes * size, outward)
+        start = tile.scratch + (first * tile.pitch if order is Order.PACKED else line * tile.pitch + first * size)
+        apart = {Order.PACKED: code.word(lanes * size), Order.ROWS: tile.pitch, Order.PLANES: tile.plane}[order]
+        if outward:
+            vectors = [code.load(start, number * apart, f"u{size}", lanes) for number in range(count)]
+            shuffles.write(code, address, records, vectors)
+        else:
+            for number, vector in enumerate(shuffles.read(code, address, size, records, lanes)):
+                code.store(start, number * apart, vector)
 
 
 def _transpose(tile: _Tile, lanes: int, few: int, outward: bool) -> None:
@@ -177,9 +193,7 @@ def _transpose(tile: _Tile, lanes: int, few: int, outward: bool) -> None:
                 for i in range(lanes):
                     code.prefetch(ahead + i * tile.column_stride, 1, write=False)
             block = _turned([tile.load(top, left + i, lanes, mask) for i in range(lanes)])
-            for row, vector in reversed(
-                list(zip(rows, block, strict=False))
-            ):  # spare vectors go first, to the last row
+            for row, vector in list(zip(rows, block, strict=False))[::-1]:  # spare vectors go first, to the last row
                 tile.fill(row, left, vector)
 
 

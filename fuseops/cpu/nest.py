@@ -147,13 +147,14 @@ class Tile:
                 at = self.address(index, row) + lanes.column * dtype.itemsize + ahead
                 self.code.prefetch(at, lanes.width * dtype.itemsize, write=False)
 
-    def prefetch_stores(self, row: Value, lanes: Lanes) -> None:
-        """Ask for the outputs' cache lines, unless they will be stored past the caches."""
+    def prefetch_stores(self, row: Value, lanes: Lanes, ahead: int = 0) -> None:
+        """Ask for the outputs' cache lines. Those of this step are left alone if they will bypass the caches."""
         for index, output in enumerate(self.body.outputs):
             if self.nest.stores[index] is Level.ELEMENT:
                 size = self.body.dtypes[output].itemsize
                 at = self.address(len(self.nest.loads) + index, row) + lanes.column * size
-                self.code.prefetch(select(self.stream != 0, self.scratch, at), lanes.width * size, write=True)
+                at = at + ahead if ahead else select(self.stream != 0, self.scratch, at)
+                self.code.prefetch(at, lanes.width * size, write=True)
 
     def address(self, index: int, row: Operand) -> Value:
         cursor = self.cursors[index]

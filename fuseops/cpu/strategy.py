@@ -64,10 +64,16 @@ def _for_reduction(kernel: Kernel) -> Tiling:
     if _adjacent_bytes(kernel, adjacent) > _adjacent_bytes(kernel, axis):
         return Tiling(kernel, axis, adjacent, across=True)
     if wide := [other for other in others if other < rank]:
-        turned = Tiling(kernel, axis, max(wide, key=lambda outer: shape[outer]), across=True)
+        turned = Tiling(kernel, axis, max(wide, key=lambda outer: _fitness(kernel, outer)), across=True)
         if shape[axis] <= tuning.SHORT_ROW_VECTORS * along.lanes or _transposes_once(turned):
             return turned
     return along
+
+
+def _fitness(kernel: Kernel, axis: int) -> tuple[bool, int]:
+    """How well vectors would run along an outer axis. Of the long ones, that along which the results lie is best."""
+    is_stored = any(store.window.strides[axis] == store.dtype.itemsize for store in kernel.stores)
+    return is_stored and kernel.shape[axis] >= MAX_LANES, kernel.shape[axis]
 
 
 def _transposes_once(tiling: Tiling) -> bool:

@@ -7,6 +7,7 @@ from functools import cached_property
 
 from fuseops.cpu import jit, movers, tuning
 from fuseops.cpu.nest import MAX_LANES, Level, Load, Nest
+from fuseops.cpu.shuffles import Order, Records
 from fuseops.fusion.kernel import Kernel
 from fuseops.fusion.sweeps import RowPlan
 
@@ -54,6 +55,29 @@ class Tiling:
         if self.packed:
             return self.steps[index] != (size * self.columns, size)
         return self.steps[index][1] != size and self.columns > 1
+
+    def records(self, index: int) -> Records | None:
+        """How shuffles can move a staged operand, if they can. An axis that is cut into tiles holds no record."""
+        rows = self.rows * (self.tile_rows >= self.rows)
+        columns = self.columns * (self.tile_columns == self.columns)
+        return Records.of(self.sizes[index], *self.steps[index], rows, columns)
+
+    def moved_together(self) -> list[tuple[list[int], Records | None]]:
+        """The staged operands, in groups that one mover takes. Those that are fields of the same records are one."""
+        groups: list[tuple[list[int], Records | None]] = []
+        latest: dict[object, int] = {}
+        for index in sorted(self.staged, key=lambda index: self.accesses[index].window.offset):
+            (slot, dtype, window, _), records = self.accesses[index], self.records(index)
+            kind = slot, dtype.itemsize, window.strides, index < len(self.kernel.loads)
+            if records and records.order is Order.PLANES and kind in latest:
+                members, before = groups[latest[kind]]
+                field, odd = divmod(window.offset - self.accesses[members[0]].window.offset, dtype.itemsize)
+                if before and not odd and before.fields[-1] < field < abs(records.step):
+                    groups[latest[kind]] = [*members, index], before._replace(fields=(*before.fields, field))
+                    continue
+            latest[kind] = len(groups)
+            groups.append(([index], records))
+        return groups
 
     @property
     def nest(self) -> Nest:
@@ -113,7 +137,7 @@ def whole_vectors(elements: int) -> int:
 def best_row_axis(kernel: Kernel, axes: range, column_axis: int) -> tuple[int, bool]:
     """The best of `axes` for a tile's rows, and whether that is because some load is transposed."""
     for _, dtype, window, address in kernel.loads if axes else ():
-        if not address and abs(window.strides[column_axis]) > dtype.itemsize * max(movers.SHUFFLED_STEPS):
+        if not address and abs(window.strides[column_axis]) > dtype.itemsize * tuning.PICKED_STEP:
             for axis in axes:
                 if window.strides[axis] == dtype.itemsize:
                     return axis, True
@@ -124,13 +148,39 @@ def best_row_axis(kernel: Kernel, axes: range, column_axis: int) -> tuple[int, b
     return max(reversed(axes), key=lambda axis: kernel.shape[axis]), False
 
 
-def _row_cost(tiling: Tiling) -> float:
-    """Vector operations for a short row, which may waste more in idle lanes than it costs to join rows."""
-    vectors, step = tiling.columns / tiling.lanes, tiling.kernel.body.cost + 2 * len(tiling.accesses)
-    moves = tuning.MOVE_COST * len(tiling.staged) * math.ceil(vectors)
-    if tiling.packed:
+def _move_cost(tiling: Tiling, index: int, length: int) -> float:
+    """Vector operations that take a short row of `length` elements through scratch."""
+    size, records = tiling.sizes[index], tiling.records(index)
+    vectors = length * size / jit.host().vector_bytes
+    if records:
+        return vectors * (tuning.MOVE_COST + abs(records.step) * (records.order is not Order.PACKED))
+    if not tiling.steps[index][0] and tiling.packed:  # it is the same in every tile
+        return 0
+    if tiling.steps[index][1] in (0, size):
+        return tuning.MOVE_COST * math.ceil(vectors)
+    return tuning.MOVE_COST * (2 * math.ceil(vectors) if tiling.steps[index][0] == size else length / 2)
+
+
+def _row_cost(tiling: Tiling, length: int) -> float:
+    """Vector operations for a short row, which may waste more in idle lanes than it costs to rearrange it."""
+    vectors, step = length / tiling.lanes, tiling.kernel.body.cost + 2 * len(tiling.accesses)
+    moves = sum(_move_cost(tiling, index, length) for index in tiling.staged)
+    if tiling.packed or tiling.columns != length:
         return moves + vectors * step
     return moves + math.ceil(vectors) * (step + tuning.MASK_COST) + tuning.ROW_COST
+
+
+def _for_short_rows(plain: Tiling) -> Tiling:
+    """As they are, joined end to end, or turned so that vectors run across them."""
+    kernel, options = plain.kernel, [plain]
+    if not any(load.address for load in kernel.loads):  # addresses are evenly spaced only along one axis
+        packed = Tiling(kernel, plain.row_axis, plain.column_axis, packed=True)
+        options.append(packed.sized(packed.tile_elements // packed.columns, packed.columns))
+    if plain.columns <= movers.MAX_BLOCK and plain.rows >= MAX_LANES:
+        turned = Tiling(kernel, plain.column_axis, plain.row_axis)
+        columns = min(turned.columns, whole_vectors(turned.tile_elements // turned.rows))
+        options.append(turned.sized(turned.rows, columns))
+    return min(options, key=lambda option: _row_cost(option, plain.columns))
 
 
 def for_map(kernel: Kernel) -> Tiling:
@@ -138,10 +188,8 @@ def for_map(kernel: Kernel) -> Tiling:
     row_axis, transposes = best_row_axis(kernel, range(column_axis), column_axis)
     plain = Tiling(kernel, row_axis, column_axis)
     is_short = plain.rows > 1 and plain.columns <= tuning.PACKED_ROW_VECTORS * plain.lanes
-    if is_short and not any(load.address for load in kernel.loads):
-        packed = Tiling(kernel, row_axis, column_axis, packed=True)
-        if _row_cost(packed) < _row_cost(plain):
-            return packed.sized(packed.tile_elements // packed.columns, packed.columns)
+    if is_short and (best := _for_short_rows(plain)) is not plain:
+        return best
     if transposes:
         rows = min(plain.rows, tuning.TRANSPOSE_RUN_BYTES // min(plain.sizes[index] for index in plain.staged))
         columns = whole_vectors(tuning.TRANSPOSE_SCRATCH_BYTES // plain.staged_bytes // rows)

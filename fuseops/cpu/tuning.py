@@ -62,6 +62,10 @@ SCRATCH_BYTES = 16 << 10
 TRANSPOSE_SCRATCH_BYTES = 64 << 10
 TRANSPOSE_RUN_BYTES = 256
 """What a tile reads of each row of a transposed operand: enough for the adjacent-line prefetcher to help."""
+MAX_RECORD, MAX_PLANES = 16, 8
+"""Elements in a record that shuffles move: in order, and into a row for each field, which takes a shuffle for each."""
+PICKED_STEP = 4
+"""Up to this step between a row's elements, picking them costs less than transposing a tile."""
 PACKED_ROW_VECTORS = 4
 """A longer row wastes too few lanes to be worth joining to the next."""
 MOVE_COST, MASK_COST, ROW_COST = 4, 6, 20

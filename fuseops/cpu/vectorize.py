@@ -67,7 +67,7 @@ def _guard_loop(
                 scratch, here = code.stack(dtype.itemsize * _CHUNK + 64), starts[index] + done * strides[index]
                 code.store(places, 8 * index, select(unit[index], here, scratch))
                 code.store(unit_steps, 8 * index, dtype.itemsize)
-                moves.append((scratch, 0, here, 0, strides[index], 1, size))
+                moves.append((scratch, 0, here, 0, strides[index], 1, size, 0))
             for index, (spread, gather, _) in enumerate(moving[:-1]):
                 with code.when(~unit[index] & ((strides[index] != 0) | (done == 0))):
                     code.invoke(select(strides[index] == 0, code.word(spread), gather), *moves[index])
