@@ -18,7 +18,8 @@ from fuseops import chunks, devices, targets, ufuncs
 from fuseops.chunks.tasks import Options
 from fuseops.cuda import transfers
 from fuseops.dispatch import Dispatcher
-from fuseops.explain import Plan, describe, rehearsal_copy
+from fuseops.explain import Plan, describe
+from fuseops.rehearsal import rehearsal_copy
 from fuseops.trace import out
 from fuseops.trace.calls import Inlined
 from fuseops.trace.entry import Outcome, Setting, call_plainly, trace_call

@@ -10,7 +10,7 @@ from fuseops.nn.losses import (
     softmax_nll_backward,
 )
 from fuseops.nn.norms import layer_norm, rms_norm
-from fuseops.nn.rows import log_softmax, logsumexp, softmax, softmax_backward
+from fuseops.nn.softmaxes import log_softmax, logsumexp, softmax, softmax_backward
 from fuseops.nn.stochastic import dropout, glorot_uniform
 
 __all__ = [

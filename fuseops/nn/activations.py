@@ -7,7 +7,7 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fuseops.nn.operands import Array, is_chunked, like, operation, real
+from fuseops.nn.operands import Array, is_dask_array, like, operation, real
 from fuseops.scalar.special import EXPIT, LOG_EXPIT, NDTR
 
 
@@ -62,5 +62,5 @@ def gelu(x: ArrayLike, approximate: bool = False) -> Array:
     z = real("x", x)
     if approximate:  # (1 + tanh(u)) / 2 is sigmoid(2 u), which does not cancel
         return like(_gated(z, EXPIT(math.sqrt(8 / math.pi) * z * (1 + 0.044715 * z * z))), x)
-    gate = z.map_blocks(NDTR, dtype=z.dtype) if is_chunked(z) else NDTR(z)  # type: ignore[attr-defined]
+    gate = z.map_blocks(NDTR, dtype=z.dtype) if is_dask_array(z) else NDTR(z)  # type: ignore[attr-defined]
     return like(_gated(z, gate), x)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fuseops.nn.operands import Array, axes_of, check_labels, like, operation, plain, real
-from fuseops.nn.rows import Row, logits, probabilities, sweep
+from fuseops.nn.softmaxes import Row, logits, probabilities, sweep
 from fuseops.scalar.half import is_float
 from fuseops.scalar.slopes import TIMES
 from fuseops.scalar.special import EXPIT, LOG1P_EXP

@@ -40,10 +40,10 @@ def check_labels(labels: Array, classes: int, counted: Array | None = None) -> N
 def plain(name: str, x: ArrayLike) -> Array:
     if isinstance(x, np.ma.MaskedArray):
         raise TypeError(f"{name} is a masked array, whose mask would be lost: fill it first")
-    return x if is_chunked(x) else np.asarray(x)  # type: ignore[return-value]
+    return x if is_dask_array(x) else np.asarray(x)  # type: ignore[return-value]
 
 
-def is_chunked(x: Any) -> bool:
+def is_dask_array(x: Any) -> bool:
     """A Dask array takes the formulas as they are, and stays lazy."""
     return type(x).__module__ == "dask.array.core"
 

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from fuseops.scalar.op import ScalarOp
-from fuseops.trace import boundary, bytecode, elementwise, host, kinds, labelled, masks, objects, trees
+from fuseops.trace import boundary, bytecode, effects, elementwise, host, kinds, labelled, masks, objects, trees
 from fuseops.trace.elementwise import Allowed, Unfused
 from fuseops.trace.proxies import IN_PLACE, PROXIES, Function, Lazy, Number, Selected, Watched
 from fuseops.trace.twins import TWINS, borrowed
@@ -110,7 +110,7 @@ def call_any(tracer: Tracer, function: Any, args: Sequence[Any], kwargs: dict[st
 def _needs_twin(function: Any, given: tuple[Any, ...]) -> bool:
     if function is setattr or function is operator.setitem:
         return type(given[0]) is Lazy
-    if kinds.is_operator(function):
+    if effects.is_operator(function):
         return Lazy in map(type, given)
     return Lazy in map(type, given) or function in CREATORS or any(map(elementwise.holds_arrays, given))
 
@@ -164,7 +164,7 @@ def _without_arrays(tracer: Tracer, function: Any, args: tuple[Any, ...], kwargs
 def _runs_on_host(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
     if function in host.FUNCTIONS or (function is operator.getitem and type(args[0]) is Number):
         return host.is_data((args, kwargs), sequences=False)
-    is_numpy = isinstance(function, ScalarOp | np.ufunc) or (function in TWINS and not kinds.is_operator(function))
+    is_numpy = isinstance(function, ScalarOp | np.ufunc) or (function in TWINS and not effects.is_operator(function))
     return (is_numpy or function in host.ON_SEQUENCES) and "out" not in kwargs and host.is_data((args, kwargs))
 
 

@@ -1,4 +1,4 @@
-"""The allow-lists: which outside values a traced function may hold as they are, and which code is known to be safe."""
+"""Sorts the values from outside a trace: which a function may hold as they are, and which package each comes from."""
 
 from __future__ import annotations
 
@@ -7,12 +7,11 @@ import functools
 import inspect
 import itertools
 import math
-import operator
 import site
 import sys
 import sysconfig
 import types
-from collections.abc import Callable, Container
+from collections.abc import Container
 from typing import Any
 
 import numpy as np
@@ -38,8 +37,6 @@ MATH = frozenset(value for value in vars(math).values() if callable(value) and n
 CONSTANT_MODULES = (math, np)
 """Their numbers, such as pi, are compiled in. They are guarded all the same."""
 
-_QUIET_MODULES = ("time", "random", "math", "logging", "warnings", "_warnings", "_py_warnings")
-_QUIET_TYPES = (list, dict, set, str)
 _LIBRARIES = tuple({sysconfig.get_path("stdlib"), "<frozen ", *site.getsitepackages(), site.getusersitepackages()})
 
 
@@ -131,50 +128,6 @@ def module_of(thing: Any) -> str:
 
 def package_of(thing: Any) -> str:
     return module_of(thing).partition(".")[0]
-
-
-def is_quiet(function: Callable[..., Any]) -> bool:
-    """Whether a function writes to no array, given arguments that are neither arrays nor code."""
-    if function is print or type(receiver_of(function)) in _QUIET_TYPES:
-        return True
-    if package_of(function) == "numpy":
-        is_method = receiver_of(function) is not None or type(function) is np.vectorize
-        return not is_method or module_of(function).startswith("numpy.random")
-    return package_of(function) in _QUIET_MODULES
-
-
-def only_records(function: Callable[..., Any]) -> bool:
-    if type(receiver_of(function)) in _QUIET_TYPES:
-        return function.__name__ in ("append", "extend", "add", "update")
-    return function is print or (is_quiet(function) and package_of(function) not in ("numpy", "time", "random"))
-
-
-def is_numpy(function: Callable[..., Any]) -> bool:
-    """Whether this is a function of NumPy that keeps no state, and that shows its writes in what it returns."""
-    name, receiver = getattr(function, "__name__", ""), receiver_of(function)
-    if type(ufunc := function if receiver is None else receiver) is np.ufunc:  # whoever made it
-        return package_of(ufunc) == "numpy" or not any("O" in loop for loop in ufunc.types)
-    if package_of(function) != "numpy" or module_of(function).startswith("numpy.random") or name.startswith("set"):
-        return False
-    return type(function) is not np.vectorize and receiver is None
-
-
-def is_operator(function: Callable[..., Any]) -> bool:
-    """Whether this is a builtin that leaves all the work to its operand, and changes none but by assigning to it."""
-    is_builtin = package_of(function) in ("_operator", "builtins", "math") and receiver_of(function) is None
-    return is_builtin and function not in (setattr, delattr, print)
-
-
-def is_quiet_store(function: Callable[..., Any], args: tuple[Any, ...]) -> bool:
-    """Whether this call sets an item or an attribute, with no code of the owner's running."""
-    if function is operator.setitem:
-        return type(args[0]) in (list, dict)
-    if function is not setattr:
-        return False
-    kind: Any = type(args[0])
-    descriptor = inspect.getattr_static(kind, args[1], None)
-    plain = not hasattr(descriptor, "__set__") or isinstance(descriptor, types.MemberDescriptorType)
-    return plain and kind.__setattr__ in (object.__setattr__, types.SimpleNamespace.__setattr__)
 
 
 def is_installed(function: types.FunctionType) -> bool:

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fuseops.trace import boundary, host, kinds, trees, twins
+from fuseops.trace import boundary, effects, host, kinds, trees, twins
 from fuseops.trace.proxies import COMPARISONS, CONVERSIONS, PROXIES, Function, Lazy, Number, Selected, Watched
 from fuseops.trace.recorder import is_fixed
 
@@ -52,7 +52,7 @@ def holds_already(tracer: Tracer, store: Function, owner: Any, key: Any, value: 
     """Whether a store puts an array back where it was read from, as that of `self.x += 1` does."""
     if type(owner) is not Watched or type(value) is not Lazy or value.proxy_array is None or not _is_key(key):
         return False
-    if not kinds.is_quiet_store(store, (owner.proxy_value, trees.sample(key))):
+    if not effects.is_quiet_store(store, (owner.proxy_value, trees.sample(key))):
         return False
     if store is setattr:
         is_own = key in getattr(owner.proxy_value, "__dict__", ()) or not hasattr(owner.proxy_value, "__dict__")

@@ -20,7 +20,7 @@ from fuseops.scalar.slopes import TIMES
 from fuseops.scalar.special import EXPIT, LOG_EXPIT
 from fuseops.scalar.table import CAST
 from fuseops.trace import tape
-from fuseops.trace.forms import Forms
+from fuseops.trace.formulas import Formulas
 from fuseops.trace.proxies import holding
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ class _Rules:
     """Each rule gives the logarithm of a node as an array, or None if it has no better form."""
 
     def __init__(self, tracer: Tracer) -> None:
-        self._tracer, self._forms = tracer, Forms(tracer.tape.history)
+        self._tracer, self._formulas = tracer, Formulas(tracer.tape.history)
 
     def _value(self, node: Node) -> Any:
         value = holding(self._tracer, node)
@@ -71,7 +71,7 @@ class _Rules:
 
     def through_views(self, rule: Callable[[Node], Any], node: Node) -> Any:
         """A rule's result for some elements of an array is those elements of its result for the array."""
-        node = self._forms.bare(node)
+        node = self._formulas.bare(node)
         is_gather = node.op is GATHER
         if node.form is not Form.VIEW and not is_gather:
             return rule(node)
@@ -86,42 +86,42 @@ class _Rules:
 
     def _logit(self, node: Node) -> Any:
         """`x`, if the node is the sigmoid of `x`."""
-        forms = self._forms
-        if operands := forms.operands(node, "expit"):
+        formulas = self._formulas
+        if operands := formulas.operands(node, "expit"):
             return self._value(operands[0])
-        if (other := forms.one_minus(node)) is not None:
+        if (other := formulas.one_minus(node)) is not None:
             inner = self.through_views(self._logit, other)
             return None if inner is None else -inner
-        top, bottom = forms.ratio(node) or (None, None)
-        if bottom is None or (x := forms.one_plus_exp(bottom)) is None:
+        top, bottom = formulas.ratio(node) or (None, None)
+        if bottom is None or (x := formulas.one_plus_exp(bottom)) is None:
             return None
         if top is None:
             return -self._value(x)
-        return self._value(x) if any(is_same(x, each) for each in forms.operands(top, "exp")) else None
+        return self._value(x) if any(is_same(x, each) for each in formulas.operands(top, "exp")) else None
 
     def _exponent(self, node: Node) -> Any:
-        return next(map(self._value, self._forms.operands(node, "exp")), None)
+        return next(map(self._value, self._formulas.operands(node, "exp")), None)
 
     def log1p(self, node: Node) -> Any:
         if (x := self._exponent(node)) is not None:
             return self._fired("log(1 + exp(x))", -LOG_EXPIT(-x))
-        operands = self._forms.operands(node, "negative")
+        operands = self._formulas.operands(node, "negative")
         if operands and (x := self.through_views(self._logit, operands[0])) is not None:
             return self._fired("log(sigmoid(x))", LOG_EXPIT(-x))
         return None
 
     def log(self, node: Node) -> Any:
-        forms = self._forms
+        formulas = self._formulas
         if (logit := self._logit(node)) is not None:
             return self._fired("log(sigmoid(x))", LOG_EXPIT(logit))
-        if (x := forms.one_plus_exp(node)) is not None:
+        if (x := formulas.one_plus_exp(node)) is not None:
             return self._fired("log(1 + exp(x))", -LOG_EXPIT(-self._value(x)))
-        if forms.summed(node) and not forms.is_shifted(node):
+        if formulas.summed(node) and not formulas.is_shifted(node):
             return self._fired("log(sum(exp(x)))", np.add(*self._log_sum(node, SAFE_EXPONENT)))
-        top, bottom = forms.ratio(node) or (None, None)
+        top, bottom = formulas.ratio(node) or (None, None)
         if top is None or bottom is None:
             return None
-        if forms.summed(bottom.base) and (exponents := self.through_views(self._exponent, top)) is not None:
+        if formulas.summed(bottom.base) and (exponents := self.through_views(self._exponent, top)) is not None:
             shift, rest = (
                 self._value(self._seen(x, bottom.base, bottom.layout)) for x in self._log_sum(bottom.base, 0)
             )
@@ -130,11 +130,11 @@ class _Rules:
 
     def _log_sum(self, total: Node, safe: float) -> tuple[Any, Any]:
         """Two terms whose sum is the logarithm of `total`."""
-        if self._forms.is_shifted(total):
+        if self._formulas.is_shifted(total):
             return np.zeros_like(self._value(total)), np.log(self._value(total))
-        exponents = self._forms.summed(total)
+        exponents = self._formulas.summed(total)
         assert exponents
-        x, axes = self._value(exponents), self._forms.bare(total).detail.axes
+        x, axes = self._value(exponents), self._formulas.bare(total).detail.axes
         top = x.max(axes, keepdims=True)
         top = tape.held_constant(self._tracer, np.where(np.isfinite(top) & (abs(top) > safe), top, 0))
         return top.reshape(total.shape), np.log(np.exp(x - top).sum(axes, computed_in(total.dtype))).reshape(

@@ -20,7 +20,7 @@ from fuseops.trace.proxies import Function, Lazy, Number, Storage
 from fuseops.trace.recorder import Source
 
 if TYPE_CHECKING:
-    from fuseops.trace.boundary import Step
+    from fuseops.trace.effects import Effects
     from fuseops.trace.tracer import Tracer
 
 
@@ -152,24 +152,24 @@ class Tape:
         array: Any = host.evaluate(tracer, np.array, (Number(tracer, value, source),), {})
         return array[()]
 
-    def cross(self, step: Step, where: Break) -> Callable[[Any, Callable[[], Any]], Any]:
+    def cross(self, effects: Effects, where: Break) -> Callable[[Any, Callable[[], Any]], Any]:
         """Call this before untraced code runs. It gives a function of the result, and of what wraps the result."""
         tracer, home = self._tracer, self._tracer.home
-        nodes = [lazy.proxy_node for lazy in step.lazies]
-        is_contained = step.is_pure or step.is_quiet
+        nodes = [lazy.proxy_node for lazy in effects.lazies]
+        is_contained = effects.is_pure or effects.is_quiet
         if not is_contained:
             nodes += [storage.node for storage in self._outside()]
         opaque = Opaque(where, tuple(nodes)) if any(map(self._depends, nodes)) else None
         at_risk = tracer.pending.storages()
         if is_contained:
-            given = [lazy.proxy_storage.array for lazy in step.lazies]
+            given = [lazy.proxy_storage.array for lazy in effects.lazies]
             at_risk = [each for each in at_risk if any(home.overlap(each.array, array) for array in given)]
         before = {storage: home.copy(storage.array) for storage in at_risk}
-        if step.may_keep and not step.is_pure:
-            self._kept += step.lazies
+        if effects.may_keep and not effects.is_pure:
+            self._kept += effects.lazies
 
         def crossed(result: Any, wrap: Callable[[], Any]) -> Any:
-            written = {lazy.proxy_storage for lazy in step.written(result)}
+            written = {lazy.proxy_storage for lazy in effects.written(result)}
             for storage, former in before.items():
                 if storage in written or home.fetch(former).tobytes() != home.fetch(storage.array).tobytes():
                     tracer.rule_out(where.reason)

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from fuseops.errors import FusionError
 from fuseops.graph.node import POINT, Form, Node
 from fuseops.graph.routines import Library, Routine
-from fuseops.trace import boundary, calls, errstate, kinds, masks, moves, trees
+from fuseops.trace import boundary, calls, effects, errstate, kinds, masks, moves, trees
 from fuseops.trace.breaks import Break, here
 from fuseops.trace.budget import Budget
 from fuseops.trace.foreign import Foreign
@@ -279,7 +279,7 @@ class Tracer:
 
     def store(self, value: Any) -> Any:
         """The real form of what the function assigned to a global or nonlocal variable."""
-        if boundary.is_shared(value):
+        if any(map(effects.is_local, trees.walk(value))):
             self.give_up(f"it stores a {type(value).__name__} that it made in a global or nonlocal variable")
         return boundary.release(self, value)
 

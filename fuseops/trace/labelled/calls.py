@@ -14,8 +14,8 @@ import numpy as np
 from fuseops.trace import boundary, host, trees
 from fuseops.trace.elementwise import Unfused
 from fuseops.trace.labelled import steps
-from fuseops.trace.labelled.dimensions import Xarray
-from fuseops.trace.labelled.frames import Pandas
+from fuseops.trace.labelled.for_pandas import Pandas
+from fuseops.trace.labelled.for_xarray import Xarray
 from fuseops.trace.labelled.parts import Library, Parts, parts_of, values_of
 from fuseops.trace.proxies import BINARY, COMPARISONS, IN_PLACE, UNARY, Function, Watched
 from fuseops.trace.twins import TWINS, borrowed

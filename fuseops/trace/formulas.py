@@ -12,7 +12,7 @@ _SHIFT_DEPTH = 4
 """How far beneath a subtraction a maximum is looked for. `logsumexp` puts a select and a marker on it."""
 
 
-class Forms:
+class Formulas:
     def __init__(self, history: History) -> None:
         self._history = history
 
