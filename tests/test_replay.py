@@ -1,5 +1,6 @@
 """Later calls skip the function's Python, and yet see every change to what it reads."""
 
+import abc
 import dataclasses
 import enum
 import functools
@@ -7,6 +8,7 @@ import gc
 import math
 import sys
 import types
+import typing
 import weakref
 
 import numpy as np
@@ -265,3 +267,43 @@ def test_names_are_never_code():
     fused = fuseops.fuse(formula, strict=True)
     for k in (1.0, 2.0):
         same(fused(X, **{name: k}), formula(X, **{name: k}))
+
+
+def test_questions_that_a_type_does_not_settle(traces):
+    @typing.runtime_checkable
+    class Scaled(typing.Protocol):
+        gain: float
+
+    class Thing:
+        pass
+
+    thing, box = Thing(), types.SimpleNamespace(union=float | str, base=abc.ABCMeta("Base", (), {}))
+    changes = [
+        lambda: setattr(box, "union", int | str),
+        lambda: setattr(thing, "gain", 2.0),
+        lambda: box.base.register(Thing),
+    ]
+
+    def formula(x, k):
+        return x + isinstance(k, box.union) + isinstance(thing, (list, Scaled)) + issubclass(Thing, box.base)
+
+    follows(formula, changes, X, 1, traces=traces)
+    signed = fuseops.fuse(lambda x: x if thing else -x)
+    same(signed(X), X)
+    Thing.__bool__ = lambda self: False
+    same(signed(X), -X)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, fuseops.fuse])
+def test_a_wrapper_is_not_taken_for_the_function_that_it_is_named_after(wrap):
+    box = types.SimpleNamespace(gain=2.0)
+
+    @wrap
+    @functools.wraps(fuseops.nn.relu)
+    def amplified(x, box=box):
+        return x * box.gain
+
+    fused = fuseops.fuse(lambda x: amplified(x), strict=True)
+    same(fused(X), X * 2)
+    box.gain = 3.0
+    same(fused(X), X * 3)

@@ -27,21 +27,23 @@ class Retrace(BaseException):
 
 
 class Foreign:
+    """`package` is the fused function's own, which is never foreign. `opaque` is shared by all its traces."""
+
     def __init__(self, package: str, opaque: dict[types.CodeType, str]) -> None:
         self._own, self._opaque = (package, "fuseops"), opaque
         self._visited: types.CodeType | None = None
         self._breaks = 0
 
     def _is_foreign(self, function: types.FunctionType) -> bool:
-        return _package(function) not in (*self._own, "numpy") and kinds.is_installed(function)
+        return kinds.package_of_code(function) not in (*self._own, "numpy") and kinds.is_installed(function)
 
     def admits(self, tracer: Tracer, function: types.FunctionType) -> bool:
         """NumPy's own functions are entered only from those that the table of twins borrows."""
-        if _package(function) == "numpy":
+        if (package := kinds.package_of_code(function)) == "numpy":
             return tracer.twins > 0 or function.__name__ == "isMaskedArray"
         if not self._is_foreign(function):
             return True
-        return tracer.pure and _package(function) not in sys.stdlib_module_names and _key(function) not in self._opaque
+        return tracer.pure and package not in sys.stdlib_module_names and _key(function) not in self._opaque
 
     def obstacle(self, function: Any) -> str | None:
         """Why an earlier visit failed."""
@@ -49,6 +51,7 @@ class Foreign:
 
     @contextlib.contextmanager
     def visit(self, tracer: Tracer, function: types.FunctionType, always: bool = False) -> Iterator[None]:
+        """Around the trace of a function. With `always`, it is treated as foreign whoever wrote it."""
         if self._visited or not (always or self._is_foreign(function)):
             yield
             return
@@ -70,10 +73,6 @@ class Foreign:
             self._opaque[self._visited] = reason
             tracer.failure = Retrace()
             raise tracer.failure
-
-
-def _package(function: types.FunctionType) -> str:
-    return str(function.__globals__.get("__name__")).partition(".")[0]
 
 
 def _key(function: types.FunctionType) -> types.CodeType:

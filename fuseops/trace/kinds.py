@@ -90,8 +90,10 @@ def _is_users_code(member: Any) -> bool:
 
 def is_ours(value: Any) -> bool:
     """Whether this is a function of fuseops, such as those of `nn`, which reads nothing that can change."""
-    is_function = type(value) is types.FunctionType or package_of(type(value)) == "fuseops"
-    return is_function and package_of(value) == "fuseops" and inspect.isfunction(inspect.unwrap(value))
+    if type(value) is types.FunctionType:
+        return package_of(value) == "fuseops"
+    is_wrapper = package_of(type(value)) == "fuseops" and package_of(value) == "fuseops"
+    return is_wrapper and is_ours(getattr(value, "__wrapped__", None))
 
 
 def is_code(value: Any) -> bool:
@@ -127,7 +129,15 @@ def module_of(thing: Any) -> str:
 
 
 def package_of(thing: Any) -> str:
-    return module_of(thing).partition(".")[0]
+    """A wrapper that `functools.wraps` has named after another package's function is of none, unless NumPy made it."""
+    package = module_of(thing).partition(".")[0]
+    is_wrapper = type(thing) is types.FunctionType and hasattr(thing, "__wrapped__")
+    return "" if is_wrapper and package_of_code(thing) not in (package, "numpy") else package
+
+
+def package_of_code(function: types.FunctionType) -> str:
+    """The package in which a function was written, whatever it calls itself."""
+    return str(function.__globals__.get("__name__")).partition(".")[0]
 
 
 def is_installed(function: types.FunctionType) -> bool:

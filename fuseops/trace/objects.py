@@ -194,6 +194,7 @@ def _by_identity(function: Function, tracer: Tracer, *args: Any) -> Any:
         if (length := _len(tracer, args[0])) is not NotImplemented:
             return length > 0
         if not any(hasattr(type(args[0].proxy_value), name) for name in ("__bool__", "__len__")):
+            tracer.recorder.guard(args[0].proxy_source)
             return True
     return function(*(_settled_key(tracer, arg) for arg in args)) if all(map(_is_key, args)) else NotImplemented
 
@@ -209,7 +210,19 @@ def _about_type(function: Function, tracer: Tracer, *args: Any) -> Any:
     elif function is type and len(args) != 1:
         return NotImplemented
     answer = function(*trees.sample(args))
+    if function is isinstance or function is issubclass:
+        _guard_membership(function, tracer, *args)
     return tracer.wrap(answer, tracer.recorder.constant(answer)) if function is type else answer
+
+
+def _guard_membership(function: Function, tracer: Tracer, subject: Any, classes: Any) -> None:
+    """A union, an abstract class or a protocol can give another answer for the same type, so a replay asks again."""
+    recorder, sample = tracer.recorder, trees.sample(subject)
+    for each in trees.walk(classes):
+        if type(each) is Watched and type(each.proxy_value) is not type and not is_fixed(each.proxy_source):
+            source = subject.proxy_source if type(subject) is Watched else recorder.constant(sample)
+            answer = recorder.call(function, source, each.proxy_source)
+            recorder.guard(answer if function(sample, each.proxy_value) else f"not {answer}")
 
 
 _TYPE_QUESTIONS = (
