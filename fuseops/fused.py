@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import inspect
 import operator
 import sys
 import types
@@ -20,7 +19,7 @@ from fuseops.cuda import transfers
 from fuseops.dispatch import Dispatcher
 from fuseops.explain import Plan, describe
 from fuseops.rehearsal import rehearsal_copy
-from fuseops.trace import out
+from fuseops.trace import nested, out
 from fuseops.trace.calls import Inlined
 from fuseops.trace.entry import Outcome, Setting, call_plainly, trace_call
 from fuseops.trace.tracer import Tracer
@@ -46,7 +45,7 @@ class Fused(Inlined, Generic[Result]):
             raise TypeError(f"fuse takes a function, not {type(function).__name__}; its options are keywords")
         functools.update_wrapper(self, function, updated=())
         self._options = target, strict, stabilize
-        self.takes_out = not _has_own_out(function)
+        self.takes_out = out.is_free(function)
         self._setting = setting = Setting(
             function, devices.OnHost(target), strict, self.takes_out, stabilize, self.has_plain_form, {}
         )
@@ -56,13 +55,7 @@ class Fused(Inlined, Generic[Result]):
         Dispatcher(function, trace, plain if may_skip else None, functools.partial(setattr, self, "__call__"))
 
     def traced(self, tracer: Tracer, proxy: Any, /, *args: Any, **kwargs: Any) -> Any:
-        outer, tracer.stabilize = tracer.stabilize, tracer.stabilize and self._setting.stabilize
-        try:
-            if self.takes_out:
-                return out.call(tracer, proxy.__wrapped__, *args, **kwargs)
-            return tracer.call(proxy.__wrapped__, args, kwargs)
-        finally:
-            tracer.stabilize = outer
+        return nested.call(tracer, proxy.__wrapped__, self.takes_out, self._setting.stabilize, *args, **kwargs)
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Plan:
         """Run the function on copies of the arguments, and report its kernels and breaks. The plan prints well."""
@@ -144,12 +137,6 @@ class _Method(functools.partial[Any]):
         return hash((self.func, id(self.args[0])))
 
 
-def _has_own_out(function: Callable[..., Any]) -> bool:
-    with contextlib.suppress(ValueError):  # some builtins have no signature
-        return not isinstance(function, np.ufunc) and "out" in inspect.signature(function).parameters
-    return False
-
-
 @overload
 def fuse(
     function: Callable[..., Result], /, *, target: TargetName = "auto", strict: bool = False, stabilize: bool = True
@@ -158,6 +145,7 @@ def fuse(
 def fuse(
     *, target: TargetName = "auto", strict: bool = False, stabilize: bool = True
 ) -> Callable[[Callable[..., Result]], Fused[Result]]: ...
+@nested.traceable
 def fuse(function: Any = None, /, *, target: TargetName = "auto", strict: bool = False, stabilize: bool = True) -> Any:
     """Compile a NumPy function into fused kernels. The result does what the function does, and also takes `out=`.
 

@@ -306,3 +306,27 @@ def test_constant_results_with_no_replay():
 
 def test_pickle():
     assert pickle.loads(pickle.dumps(value_and_grad(np.exp)))(0.0) == (1, 1)
+
+
+def test_a_function_that_is_fused_inside_a_trace_joins_it(traces):
+    def f(x):
+        @fuseops.fuse(strict=True)
+        def scaled(y):
+            return y * x
+
+        return fuseops.fuse(lambda y: y + x)(scaled(x), out=np.empty_like(x)).sum()
+
+    x, gradient = values(5), fuseops.fuse(grad(f), strict=True)
+    for _ in range(2):
+        same(gradient(x), 2 * x + 1, rtol=1e-14)
+    assert len(traces) == 1 and launches(fuseops.fuse(f, strict=True).explain(x)) == 1
+
+
+def test_the_options_of_a_function_that_is_fused_inside_a_trace():
+    def f(x, **options):
+        return fuseops.fuse(lambda y: np.log(1 + np.exp(y)), **options)(x)
+
+    fused, x = fuseops.fuse(f, strict=True), np.array([800.0])
+    assert fused(x) == 800 and fused(x, stabilize=False) == np.inf
+    with pytest.raises(ValueError, match="target must be"):
+        fused(x, target="tpu")

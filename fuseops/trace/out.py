@@ -3,22 +3,31 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 import operator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fuseops.trace import boundary, trees, writes
+from fuseops.trace.calls import call_any
 from fuseops.trace.elementwise import Unfused
-from fuseops.trace.proxies import Lazy
+from fuseops.trace.proxies import Function, Lazy
 
 if TYPE_CHECKING:
     from fuseops.trace.tracer import Tracer
 
 
+def is_free(function: Function) -> bool:
+    """Whether a function leaves the keyword to us, by having no parameter of that name."""
+    with contextlib.suppress(ValueError):  # some builtins have no signature
+        return isinstance(function, np.ufunc) or "out" not in inspect.signature(function).parameters
+    return True
+
+
 def call(tracer: Tracer, callee: Any, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
     """Trace a call, and have its kernels store the result in `out` if they can."""
-    result = tracer.call(callee, args, kwargs)
+    result = call_any(tracer, callee, args, kwargs)
     if out is None:
         return result
     pairs = _pairs(result, out)
