@@ -223,6 +223,7 @@ def test_users_ops():
         (lambda: grad(np.sin)(np.ones(2)), TypeError, r"float64\[2\]"),
         (lambda: grad(lambda x: (x, x))(1.0), TypeError, "tuple"),
         (lambda: grad(lambda x: x > 0)(1.0), TypeError, "bool"),
+        (lambda: vjp(lambda x: x * 2j, np.ones(2))[1](np.ones(2)), TypeError, "complex128"),
         (lambda: grad(np.sin)(1), TypeError, "argument 0 has int"),
         (lambda: grad(np.sum)(np.arange(3)), TypeError, "int64"),
         (lambda: grad(np.sin, 1)(1.0), TypeError, "argnums"),

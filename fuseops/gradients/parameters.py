@@ -18,6 +18,8 @@ from fuseops.trace.tracer import Tracer
 
 
 class _Start(Marker):
+    """Marks a value that a gradient is taken in."""
+
     is_transparent = False
 
 
@@ -30,6 +32,7 @@ class _Leaf:
 
 
 def is_real(value: Any) -> bool:
+    """Whether a value or a dtype is of a float type that kernels compute in."""
     dtype = np.result_type(value).newbyteorder("=")
     return is_half(dtype) or (is_float(dtype) and dtype in DTYPES)
 
@@ -45,9 +48,8 @@ def leaves_of(tracer: Tracer, argument: Any, position: int) -> Any:
         sample = trees.sample(value)
         is_array = type(sample) is np.ndarray or isinstance(sample, float | np.generic)
         if not is_array or not is_real(sample):
-            raise TypeError(
-                f"a gradient is taken in floats and arrays of them, but argument {position} has {describe(sample)}"
-            )
+            given = describe(sample)
+            raise TypeError(f"a gradient is taken in floats and arrays of them, but argument {position} has {given}")
         value = elementwise.operand(tracer, value)
         node = elementwise.node_of(tracer, value, np.result_type(sample).newbyteorder("="))
         node = node if type(value) is Lazy else build.copy(node, POINT)
@@ -66,7 +68,7 @@ def outline(tree: Any) -> Any:
 
 
 def cotangents(tracer: Tracer, form: Any, given: Any) -> list[Any]:
-    """The cotangent of each array of a result."""
+    """The cotangent of each array in a result's outline, or None for one of integers."""
 
     def pairs(form: Any, given: Any) -> Iterator[tuple[_Leaf, Any]]:
         if isinstance(form, _Leaf):
@@ -80,14 +82,14 @@ def cotangents(tracer: Tracer, form: Any, given: Any) -> list[Any]:
 
     found: list[Node | None] = []
     for leaf, value in pairs(form, given):
-        if not is_float(leaf.dtype):
+        if leaf.dtype.kind in "biu":
             found.append(None)
             continue
+        if not is_real(leaf.dtype):
+            raise TypeError(f"a pullback needs results that are real floats or integers, not {leaf.dtype}")
         value = elementwise.operand(tracer, value)
-        if np.shape(trees.sample(value)) != leaf.layout.shape:
-            raise ValueError(
-                f"a cotangent has shape {np.shape(trees.sample(value))}, but the result has {leaf.layout.shape}"
-            )
+        if (shape := np.shape(trees.sample(value))) != leaf.layout.shape:
+            raise ValueError(f"a cotangent has shape {shape}, but the result has {leaf.layout.shape}")
         found.append(elementwise.node_of(tracer, value, leaf.dtype))
     return found
 
