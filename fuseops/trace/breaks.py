@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+import inspect
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from fuseops.trace import bytecode
 
@@ -19,5 +21,11 @@ class Break(NamedTuple):
 
 
 def here(reason: str) -> Break:
+    """A break at the line of the user's that is running."""
     frame = bytecode.user_frame()
     return Break(reason, frame.f_code.co_filename, frame.f_lineno)
+
+
+def at_start_of(function: Callable[..., Any], reason: str) -> Break:
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    return Break(reason, code.co_filename, code.co_firstlineno) if code else Break(reason, "?", 0)

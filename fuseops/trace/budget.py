@@ -15,7 +15,7 @@ SMALL, LARGE = 1_000, 100_000
 SMALL_OPERATIONS = 2_000
 """A tenth of a second of tracing. Past this the function is a loop over small steps, which NumPy does faster."""
 MAX_OPERATIONS = 50_000
-"""The most on arrays that are not large."""
+"""The most on arrays that are not large. Tracing more would take seconds."""
 MAX_PENDING = 20_000
 """Operations on large arrays, after which what is pending is computed."""
 MAX_BREAKS = 200
@@ -25,6 +25,8 @@ MAX_NEW_ARRAYS, MAX_NEW_BYTES = 4, 4 << 20
 
 
 class Budget:
+    """Counts operations by their size. Each large one repays tracing, so it raises the limits on the others by one."""
+
     def __init__(self, patience: float = math.inf) -> None:
         self._small_limit = SMALL_OPERATIONS * patience
         self._single_limit = math.inf if patience == math.inf else SMALL_OPERATIONS
@@ -55,6 +57,7 @@ class Budget:
             tracer.pending.flush()
 
     def holds_too_much(self, new: NDArray[Any]) -> bool:
+        """Count an array that the call has made, and say whether it is time to compute what is pending."""
         self._new_sizes.append(new.nbytes)
         too_much = len(self._new_sizes) > MAX_NEW_ARRAYS and sum(self._new_sizes) > MAX_NEW_BYTES
         if too_much:

@@ -55,6 +55,7 @@ MAX_DEPTH = 60
 
 _TABLES = (TWINS, objects.QUESTIONS, objects.READS, host.FUNCTIONS, host.ON_SEQUENCES, IN_PLACE.values())
 _KNOWN = {id(function): function for table in _TABLES for function in table}
+"""By id, since a callee may have no hash."""
 _NAMES: dict[Any, str] = {
     operator.getitem: "indexing",
     operator.setitem: "item assignment",
@@ -65,12 +66,12 @@ _ERRSTATE_WRAPPER = np.errstate()(print).__code__
 
 def needs_no_care(function: Any, args: tuple[Any, ...]) -> bool:
     """Whether NumPy alone does this, so that with nothing pending it only needs real values."""
-    return id(function) in _KNOWN and all(
-        type(arg) in (Lazy, Number, np.ndarray) or kinds.is_inert(arg) for arg in args
-    )
+    are_plain = (type(arg) in (Lazy, Number, np.ndarray) or kinds.is_inert(arg) for arg in args)
+    return id(function) in _KNOWN and all(are_plain)
 
 
 def dispatch(tracer: Tracer, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """The first way that applies does the call, and the last is to run it untraced."""
     if Watched in map(type, args) and not (tracer.direct or tracer.home.on_gpu):
         result = labelled.apply(tracer, function, args, kwargs)
         if result is not NotImplemented:
@@ -81,10 +82,7 @@ def dispatch(tracer: Tracer, function: Any, args: tuple[Any, ...], kwargs: dict[
             return _call_object(tracer, function, args, kwargs)
         tracer.recorder.guard_identity(function.proxy_source, target)
         function = target
-    is_op = issubclass(type(function), ScalarOp)
-    twin = (
-        TWINS.get(function) if id(function) in _KNOWN else op_twin(function) if is_op else borrowed.twin_for(function)
-    )
+    twin = _twin_of(function)
     if (function is math.prod or function is math.fsum) and len(args) == 1 and inspect.isgenerator(args[0]):
         args = (tuple(args[0]),)
     given = (*args, *kwargs.values())
@@ -107,6 +105,12 @@ def call_any(tracer: Tracer, function: Any, args: Sequence[Any], kwargs: dict[st
     return function(*args, **kwargs or {}) if is_local else tracer.call(function, tuple(args), kwargs)
 
 
+def _twin_of(function: Any) -> Function | None:
+    if id(function) in _KNOWN:
+        return TWINS.get(function)
+    return op_twin(function) if issubclass(type(function), ScalarOp) else borrowed.twin_for(function)
+
+
 def _needs_twin(function: Any, given: tuple[Any, ...]) -> bool:
     if function is setattr or function is operator.setitem:
         return type(given[0]) is Lazy
@@ -116,6 +120,7 @@ def _needs_twin(function: Any, given: tuple[Any, ...]) -> bool:
 
 
 def name_of(function: Any) -> str:
+    """What the reason for a break calls a function."""
     owner = getattr(function, "__self__", None)
     if isinstance(owner, np.ufunc):
         return f"np.{owner.__name__}.{function.__name__}"
@@ -143,7 +148,8 @@ def _record(tracer: Tracer, function: Any, twin: Function, args: tuple[Any, ...]
         return host.evaluate(tracer, function, args, kwargs)
     if fault and all(type(x) is Lazy or host.is_data(x) for x in trees.walk((args, kwargs)) if type(x) in PROXIES):
         # A twin also raises TypeError for an argument that it lacks, and the samples may then fail on their values.
-        with np.errstate(all="ignore"), contextlib.suppress(*[ValueError, IndexError] * (fault is TypeError)):
+        spurious = (ValueError, IndexError) if fault is TypeError else ()
+        with np.errstate(all="ignore"), contextlib.suppress(*spurious):
             function(*trees.sample(args), **trees.sample(kwargs))
     reason = f"{name_of(function)}: {detail}" if detail else f"{name_of(function)} is not fused with these arguments"
     return boundary.outside(tracer, function, args, kwargs, reason, allowed)

@@ -19,10 +19,13 @@ class _Draw(NamedTuple):
 
 
 class Draws(list[_Draw]):
+    """The draws so far, each with the generator's state before it."""
+
     _recorded = 0
 
     @property
     def are_awaited(self) -> bool:
+        """Whether some have yet to be written into the replay."""
         return len(self) > self._recorded
 
     def key(self, recorder: Recorder, rng: np.random.Generator, source: Source) -> Node:
@@ -34,7 +37,7 @@ class Draws(list[_Draw]):
             _restore(*self.pop()[:2])
 
     def record(self, recorder: Recorder, may_fail: bool) -> str:
-        """Gives the end of a guard's condition, which puts the keys back if the rest of it is false."""
+        """Have the replay draw too. Gives the end of the launch's guard, which undoes that if the launch fails."""
         draws, self._recorded = self[self._recorded :], len(self)
         if recorder.obstacle:
             return ""

@@ -37,7 +37,7 @@ class Allowed(Unfused):
 
 
 def refuse_checked(tracer: Tracer) -> None:
-    """NumPy's loops give no gradient, so under `grad` there are no checks."""
+    """Leave a step to NumPy if `np.errstate` asks for its checks. Not under `grad`, since that would be a break."""
     if errstate.is_checked() and not tracer.tape:
         if tracer.home.is_device:
             tracer.fail("np.errstate asks for floating-point checks, which a GPU does not make")
@@ -110,10 +110,9 @@ def apply(tracer: Tracer, op: ScalarOp, args: Sequence[Any], scalar: bool = True
     if exponent:
         nodes[1] = exponent
     node = build.apply(op, nodes, output, layout)
-    return tracer.lazy(
-        stable.rewritten(tracer, node) if tracer.stabilize and not tracer.is_own_work else node,
-        scalar and not layout.shape,
-    )
+    if tracer.stabilize and not tracer.is_own_work:
+        node = stable.rewritten(tracer, node)
+    return tracer.lazy(node, scalar and not layout.shape)
 
 
 def copy(tracer: Tracer, x: Lazy, dtype: DType, order: Sequence[int] | None, scalar: bool = False) -> Lazy:
@@ -175,7 +174,7 @@ def _exponent(tracer: Tracer, value: Any, dtype: DType, result: Layout) -> Node 
     is_float = computed_in(dtype).kind == "f"
     if type(value) is Lazy:
         if not is_float and value.dtype.kind == "i" and result.size:
-            forbid_any(tracer, value < False, lambda: np.power(1, -1))
+            forbid_any(tracer, value < False, lambda: np.power(1, -1))  # unlike 0, False is always compiled in
         return None
     if not is_float and value < 0:
         raise ValueError("a negative integer exponent")

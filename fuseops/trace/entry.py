@@ -14,7 +14,7 @@ import numpy as np
 
 from fuseops.errors import FusionError
 from fuseops.fusion.program import Program
-from fuseops.trace import boundary, bytecode, errstate, host, kinds, moves, out, trees
+from fuseops.trace import boundary, breaks, bytecode, errstate, host, kinds, moves, out, trees
 from fuseops.trace.breaks import Break
 from fuseops.trace.budget import Budget
 from fuseops.trace.foreign import Foreign, Retrace
@@ -26,6 +26,8 @@ from fuseops.trace.tracer import Restart, Tracer
 
 @dataclass
 class Outcome:
+    """A call's result, and what it took. Given what to call if its guards fail, `replay` makes a replay."""
+
     result: Any
     programs: list[Program]
     breaks: list[Break]
@@ -47,7 +49,7 @@ class Setting(NamedTuple):
     """Whether the `out` keyword is ours, and receives the result."""
     stabilize: bool
     has_plain_form: bool
-    """A gradient has none. For it, as on a GPU, a second trace takes each step's exception as it comes."""
+    """Whether the function can run untraced, which a gradient cannot."""
     opaque: dict[types.CodeType, str]
     """The installed functions that have turned out not to be worth tracing, and why."""
 
@@ -58,18 +60,21 @@ class Setting(NamedTuple):
         return tracer
 
 
-def trace_call(setting: Setting, args: tuple[Any, ...], kwargs: dict[str, Any], patience: float = math.inf) -> Outcome:
-    """Do what the call does. `patience` multiplies the budget for work on small arrays, and is 0 for a last try."""
-    function, tracer = (
-        setting.function,
-        setting.new_tracer(Budget(math.inf if setting.strict else patience or math.inf)),
-    )
-    if not patience:
+def trace_call(
+    setting: Setting, args: tuple[Any, ...], kwargs: dict[str, Any], patience: float = math.inf, last_try: bool = False
+) -> Outcome:
+    """Do what the call does, by tracing it. `patience` multiplies the budget for work on small arrays.
+
+    A trace that fails before it has had an effect is undone, and the plain function runs in its place. Where that
+    cannot be, there is a `last_try`: a trace that puts off no check, and so raises each exception where NumPy would.
+    """
+    tracer = setting.new_tracer(Budget(math.inf if setting.strict else patience))
+    if last_try:
         tracer.pure = False
         tracer.rule_out("the function catches an exception that depends on its values")
     failure: BaseException | None
     try:
-        return _trace(tracer, function, args, kwargs, setting.takes_out)
+        return _trace(tracer, setting, args, kwargs)
     except BaseException as error:
         failure = tracer.failure or error
         if tracer.pure and isinstance(failure, Exception | Restart | Retrace):
@@ -80,20 +85,21 @@ def trace_call(setting: Setting, args: tuple[Any, ...], kwargs: dict[str, Any], 
             if failure is error:
                 raise
             raise failure from None
-        again, given_up = isinstance(failure, Retrace), failure.args if isinstance(failure, Restart) else ()
+        knows_better = isinstance(failure, Retrace)
+        given_up = failure.args if isinstance(failure, Restart) else ()
         reason = f"tracing failed with {type(error).__name__}: {error}"
     finally:
         tracer.close()
         failure = None  # its traceback holds this frame, and the cycle would hold the arguments
 
     home = moves.home_among(tracer.home, (args, kwargs))
-    if again or home.on_gpu or not setting.has_plain_form:
-        return trace_call(setting._replace(home=home), args, kwargs, patience if again else 0)
+    if knows_better:
+        return trace_call(setting._replace(home=home), args, kwargs, patience)
+    if home.on_gpu or not setting.has_plain_form:
+        return trace_call(setting._replace(home=home), args, kwargs, last_try=True)
     # Nothing has happened yet. If the fault is the function's, it now comes from NumPy, at the user's line.
-    result = call_plainly(function, args, kwargs, setting.takes_out)
-    code = getattr(inspect.unwrap(function), "__code__", None)
-    where = (code.co_filename, code.co_firstlineno) if code else ("?", 0)
-    whole, allowed = given_up or (Break(reason, *where), False)
+    result = call_plainly(setting.function, args, kwargs, setting.takes_out)
+    whole, allowed = given_up or (breaks.at_start_of(setting.function, reason), False)
     if setting.strict and not allowed:
         raise FusionError(f"{whole}. Without strict=True, the function runs as plain NumPy.")
     return Outcome(result, [], [whole], tracer.pending.operations, None, whole.reason, [], home)
@@ -111,20 +117,17 @@ def _wind_up(tracer: Tracer, error: BaseException) -> None:
 
 
 def call_plainly(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any], takes_out: bool) -> Any:
+    """Call the function itself, and then fill `out` if that keyword is ours."""
     if not takes_out or "out" not in kwargs:
         return function(*args, **kwargs)
     result = function(*args, **{name: value for name, value in kwargs.items() if name != "out"})
     return result if kwargs["out"] is None else out.copy(result, kwargs["out"])
 
 
-def _trace(
-    tracer: Tracer, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any], takes_out: bool
-) -> Outcome:
-    recorder = tracer.recorder
-    if errstate.is_checked():
-        recorder.rule_out("np.errstate asks for NumPy's floating-point checks")
-    settings = recorder.constant(errstate.current), recorder.constant(errstate.current())
-    recorder.guard(f"{settings[0]}() is {settings[1]} or not {recorder.constant(errstate.is_checked)}()")
+def _trace(tracer: Tracer, setting: Setting, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Outcome:
+    """Call the function on proxies."""
+    function, takes_out, recorder = setting.function, setting.takes_out, tracer.recorder
+    errstate.guard(recorder)
     recorder.guard(f"tuple(kwargs) == {recorder.constant(tuple(kwargs))}" if kwargs else "not kwargs")
     if inspect.isfunction(inner := inspect.unwrap(function)):  # for code that uses `is`, numbers get more care
         tracer.scopes.compares_identity = bytecode.scan(inner.__code__).compares_identity
@@ -136,16 +139,25 @@ def _trace(
     result = out.call(tracer, callee, *given, **named) if takes_out else tracer.call(callee, tuple(given), named)
     if tracer.failure:
         raise tracer.failure
+    _admit_result(tracer, result)
+    return _finish(tracer, result)
+
+
+def _admit_result(tracer: Tracer, result: Any) -> None:
+    """See to it that the result can be made real, and rule out a replay that could not build it again."""
     parts = list(trees.walk(result))
     if tracer.pure and any(map(_may_hold_proxies, parts)):
         raise TypeError("it returns a function or an iterator")
     mutable = [id(part) for part in parts if type(part) in trees.MUTABLE]
     if len(set(mutable)) < len(mutable):
-        recorder.rule_out("it returns one container twice")
+        tracer.recorder.rule_out("it returns one container twice")
     for selected in [part for part in parts if type(part) is Selected]:
         tracer.pick(selected)
-    del parts
 
+
+def _finish(tracer: Tracer, result: Any) -> Outcome:
+    """Run the kernels, and write the replay."""
+    recorder = tracer.recorder
     tracer.guard_distinct()
     tracer.pending.flush(last=True)
     source = host.spell(tracer, result)

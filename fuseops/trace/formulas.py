@@ -13,6 +13,8 @@ _SHIFT_DEPTH = 4
 
 
 class Formulas:
+    """Each method looks for one formula in a node, and gives its parts if it is there."""
+
     def __init__(self, history: History) -> None:
         self._history = history
 
@@ -22,12 +24,7 @@ class Formulas:
             past = self._history.get(node := unmarked(node))
             if isinstance(past, Node):
                 node = past
-            elif (
-                node.is_cast
-                and is_float(node.args[0].dtype)
-                and is_float(node.dtype)
-                and node.args[0].shape == node.shape
-            ):
+            elif node.is_cast and all(is_float(x.dtype) and x.shape == node.shape for x in (node, *node.args)):
                 (node,) = node.args
             else:
                 return node
@@ -80,6 +77,5 @@ class Formulas:
             level = [self.bare(arg.base) for node in level for arg in node.args]
             found = found + level
         axes = self.bare(total).detail.axes
-        return any(
-            n.op is MAX and n.detail.axes == axes and is_same(*map(self.bare, (n.args[0], terms[0]))) for n in found
-        )
+        maxima = (node for node in found if node.op is MAX and node.detail.axes == axes)
+        return any(is_same(self.bare(node.args[0]), self.bare(terms[0])) for node in maxima)

@@ -47,7 +47,7 @@ class Home:
         return array.view()
 
     def steps(self, views: tuple[Step, ...], layout: Layout, scalar: bool) -> tuple[Step, ...]:
-        """What leads from an array to the view with this layout, or to the scalar, that NumPy's `views` lead to."""
+        """The functions that take an array to a view or an element. `views` are NumPy's, and give `layout`."""
         return (*views, element) if scalar else views
 
     def copy(self, array: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Work on numbers alone. It runs at once with Python's own semantics, and again on each replay."""
+"""Work on numbers alone, which stays out of the kernels. Python does it at once, and again on each replay."""
 
 from __future__ import annotations
 

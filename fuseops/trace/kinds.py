@@ -76,6 +76,7 @@ def is_plain_record(kind: Any) -> bool:
 
 
 def _adds_nothing(kind: type, expected: Container[str] = ()) -> bool:
+    """Whether a class adds no public member but those `expected`, and no special method, to its standard bases."""
     return not any(
         name not in expected and (not name.startswith("_") or (name.endswith("__") and _is_users_code(member)))
         for base in kind.__mro__

@@ -43,13 +43,18 @@ class Round(Marker):
 
 
 class Loops:
+    """Follows the function from place to place."""
+
     def __init__(self, pending: Pending) -> None:
         self._pending = pending
         self._places: dict[tuple[Any, ...], _Place] = {}
         """Those that the current rounds of all the open loops have passed, in order."""
         self.counts_rounds = False
         """Python has been given a run-time integer that would make a long loop."""
-        self.is_repeating, self._checks = False, 0
+        self.is_repeating = False
+        """Some loop has begun its second round."""
+        self._checks = 0
+        """How many of the pending checks have been marked."""
 
     def pass_place(self) -> None:
         """Call this before each step of the function that involves arrays."""
@@ -77,7 +82,7 @@ class Loops:
 
 
 def _call_stack() -> tuple[Any, ...]:
-    """Where each of the function's copies is."""
+    """The code and the instruction that each traced frame is at. Only those frames have globals that are no dict."""
     frame: types.FrameType | None = sys._getframe(2)
     found: list[Any] = []
     while frame and frame.f_code.co_name != "trace_call":

@@ -20,18 +20,9 @@ from fuseops.trace.twins.registry import ARGUMENT_ERRORS, ELEMENTWISE, run_twin
 if TYPE_CHECKING:
     from fuseops.trace.tracer import Tracer
 
-_QUESTIONS = {
-    getattr,
-    hasattr,
-    isinstance,
-    callable,
-    type,
-    np.isscalar,
-    np.result_type,
-    np.iscomplexobj,
-    np.isrealobj,
-    typing.cast,
-}
+_QUESTIONS = {getattr, hasattr, isinstance, callable, type, typing.cast}
+_QUESTIONS |= {np.isscalar, np.result_type, np.iscomplexobj, np.isrealobj}
+"""These do not depend on how many elements a mask picks."""
 _FOLDS = ("sum", "prod", "mean", "var", "std", "any", "all", "max", "min")
 _REDUCTIONS = {getattr(owner, name): name for owner in (np, np.ndarray) for name in _FOLDS}
 _REDUCTIONS |= {np.amax: "max", np.amin: "min"}
@@ -51,16 +42,13 @@ def assign(tracer: Tracer, target: Lazy, mask: Lazy, value: Any) -> None:
     shape = writes.claim(tracer, target).proxy_layout.shape
     if mask.proxy_layout.shape != shape[: mask.ndim]:
         raise IndexError("the mask does not fit the array")
-    if (
-        type(value) is Selected
-        and _is_same(value.proxy_mask, mask.copy("K"))
-        and value.proxy_sample().ndim == len(shape)
-    ):
+    if type(value) is Selected:
+        fits = _is_same(value.proxy_mask, mask.copy("K")) and len(value.proxy_layout.shape) == len(shape)
         value = _full(value)
-    elif (
-        type(value) is Selected
-        or np.ndim(trees.sample(value := elementwise.operand(tracer, value))) > len(shape) - mask.ndim
-    ):
+    else:
+        value = elementwise.operand(tracer, value)
+        fits = np.ndim(trees.sample(value)) <= len(shape) - mask.ndim
+    if not fits:
         raise Unfused("the value has an element for each that the mask picks, and was not picked by that mask")
     writes.assign(tracer, target, value, _spread(mask, len(shape)))
 
@@ -76,7 +64,7 @@ def pick(tracer: Tracer, selected: Selected, allowed: bool = False) -> None:
         picked = boundary.outside(tracer, operator.getitem, args, {}, reason, allowed)
     storage = picked.proxy_storage if type(picked) is Lazy else Storage(origin_of(tracer.home, picked, ""))
     del selected.proxy_mask
-    object.__dict__["__class__"].__set__(selected, Lazy)
+    object.__dict__["__class__"].__set__(selected, Lazy)  # its true class, which a proxy's `__class__` hides
     Lazy.__init__(selected, tracer, storage, storage.node.layout)
     if storage.origin:
         tracer.arrays[id(storage.array)] = selected
@@ -84,7 +72,7 @@ def pick(tracer: Tracer, selected: Selected, allowed: bool = False) -> None:
 
 def apply(tracer: Tracer, function: Any, twin: Function | None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Do a call that has a Selected argument. Or else make them all Lazy, and give NotImplemented."""
-    if id(function) in map(id, _QUESTIONS):
+    if any(function is question for question in _QUESTIONS):
         return NotImplemented
     try:
         elementwise.refuse_checked(tracer)
@@ -106,9 +94,8 @@ def _on_all_elements(function: Any, twin: Function | None, tracer: Tracer, /, *a
         return _indexed(tracer, twin, *args)
     if function in _REDUCTIONS and len(args) == 1 and not kwargs:
         return _reduced(tracer, _REDUCTIONS[function], args[0])
-    if not (function in ELEMENTWISE or isinstance(function, ScalarOp | np.ufunc)) or getattr(
-        function, "signature", None
-    ):
+    is_elementwise = function in ELEMENTWISE or isinstance(function, ScalarOp | np.ufunc)
+    if not is_elementwise or getattr(function, "signature", None):  # matmul is a ufunc too
         raise Unfused
     return _mapped(tracer, twin, args, kwargs)
 
@@ -120,7 +107,7 @@ def _mapped(tracer: Tracer, twin: Function, args: tuple[Any, ...], kwargs: dict[
     if any(len(each.proxy_layout.shape) != rank or not _is_same(each.proxy_mask, mask) for each in given):
         raise Unfused
     others = [arg for arg in (*args, *kwargs.values()) if type(arg) is not Selected]
-    if any(type(arg) is str and arg in "FfAa" for arg in others):  # an order, which is that of the picked elements
+    if any(type(arg) is str and arg.upper() in ("F", "A") for arg in others):  # the picked elements' memory order
         raise Unfused
     if any(np.ndim(trees.sample(arg)) > rank - mask.ndim for arg in others if not _is_out(arg)):
         raise Unfused
@@ -170,6 +157,7 @@ def _selected(full: Lazy, mask: Lazy) -> Selected:
 
 
 def _full(selected: Selected) -> Any:
+    """All of `x`, given `x[mask]`."""
     return Lazy(selected.proxy_tracer, selected.proxy_storage, selected.proxy_layout, selected.proxy_views)
 
 

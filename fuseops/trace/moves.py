@@ -53,7 +53,7 @@ def admit(tracer: Tracer, array: Any, source: Source) -> None:
 
 
 def home_among(home: Home, tree: Any) -> Home:
-    """That of the first device array in the tree, or else `home`."""
+    """The home of the first device array in the tree, or else `home`."""
     return next(filter(None, map(home.of, trees.walk(tree))), home)
 
 

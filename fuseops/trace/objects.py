@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 _MISSING = object()
 _MAPPINGS = (dict, OrderedDict)
+_INDEXABLE = (enum.EnumType, type(np.s_))
 
 
 def _is_sequence(value: Any) -> bool:
@@ -70,9 +71,8 @@ def _concatenate(function: Function, tracer: Tracer, *args: Any) -> Any:
     given = trees.sample(args)
     if not all(type(x) in (list, int) for x in given) or (function is operator.iadd and type(args[0]) is Watched):
         return NotImplemented
-    return function(
-        *(list(arg) if type(arg) is Watched else trees.real(arg) if type(arg) is Number else arg for arg in args)
-    )
+    pinned = (trees.real(arg) if type(arg) is Number else arg for arg in args)
+    return function(*(list(arg) if type(arg) is Watched else arg for arg in pinned))
 
 
 def _hasattr(tracer: Tracer, owner: Any, name: str) -> Any:
@@ -95,7 +95,7 @@ def _attribute(tracer: Tracer, owner: Watched, name: str) -> Any:
         if type(found) is property and inspect.isfunction(found.fget) and not isinstance(value, type):
             recorder.guard_identity(recorder.attribute(recorder.constant(kind), name), found)
             return tracer.call(tracer.wrap(found.fget, recorder.constant(found.fget)), (owner,))
-        hooks = kind.__getattribute__, getattr(kind, "__getattr__" if found is _MISSING else "", None)
+        hooks = kind.__getattribute__, getattr(kind, "__getattr__", None) if found is _MISSING else None
         binds = None if kinds.package_of(type(found)) == "fuseops" else getattr(type(found), "__get__", None)
         if type(found) is property or any(map(inspect.isfunction, (*hooks, binds))):
             return boundary.outside(tracer, getattr, (owner, name), {}, f"reading .{name} runs untraced code")
@@ -117,20 +117,17 @@ def _getitem(tracer: Tracer, owner: Watched, key: Any) -> Any:
         return NotImplemented
     key = _settled_key(tracer, key)
     if isinstance(value, dict | enum.EnumType) and key not in getattr(value, "__members__", value):
-        members = f"{owner.proxy_source}{'.__members__' * isinstance(value, type)}"
+        members = f"{owner.proxy_source}.__members__" if isinstance(value, type) else owner.proxy_source
         tracer.recorder.guard(f"{tracer.recorder.constant(key)} not in {members}")
     return tracer.wrap(value[key], tracer.recorder.read(f"{owner.proxy_source}[{tracer.recorder.constant(key)}]"))
 
 
-_INDEXABLE = (enum.EnumType, type(np.s_))
-
-
-def _is_frozen(value: Any) -> bool:
+def _compares_by_identity(value: Any) -> bool:
     return isinstance(value, enum.Enum) or type(value) in (type, types.ModuleType, types.FunctionType, object)
 
 
 def _is_key(key: Any) -> bool:
-    return host.is_data(key, sequences=False) or (type(key) is Watched and _is_frozen(key.proxy_value))
+    return host.is_data(key, sequences=False) or (type(key) is Watched and _compares_by_identity(key.proxy_value))
 
 
 def _settled_key(tracer: Tracer, key: Any) -> Any:
@@ -201,7 +198,7 @@ def _by_identity(function: Function, tracer: Tracer, *args: Any) -> Any:
 
 def _about_type(function: Function, tracer: Tracer, *args: Any) -> Any:
     """A question that the guards on types and dtypes already settle."""
-    if function not in (isinstance, issubclass, callable, type, np.isscalar, np.iterable):
+    if function not in _OF_ANY_OBJECT:
         if not all(type(arg) is Lazy or host.is_data(arg, sequences=False) for arg in args):
             return NotImplemented
         if function in (np.shape, np.size):
@@ -225,10 +222,9 @@ def _guard_membership(function: Function, tracer: Tracer, subject: Any, classes:
             recorder.guard(answer if function(sample, each.proxy_value) else f"not {answer}")
 
 
-_TYPE_QUESTIONS = (
-    *(isinstance, issubclass, callable, type, np.isscalar, np.ndim, np.shape, np.size, np.result_type, np.can_cast),
-    *(np.issubdtype, np.promote_types, np.iscomplexobj, np.isrealobj, np.iterable),
-)
+_OF_ANY_OBJECT = (isinstance, issubclass, callable, type, np.isscalar, np.iterable)
+_OF_ARRAYS = (np.ndim, np.shape, np.size, np.iscomplexobj, np.isrealobj)
+_OF_DTYPES = (np.result_type, np.can_cast, np.issubdtype, np.promote_types)
 
 QUESTIONS: dict[Any, Function] = {
     getattr: _getattr,
@@ -236,7 +232,7 @@ QUESTIONS: dict[Any, Function] = {
     super: _super,
     typing.cast: lambda tracer, kind, value: value,
     **{function: functools.partial(_concatenate, function) for function in (operator.add, operator.iadd, operator.mul)},
-    **{function: functools.partial(_about_type, function) for function in _TYPE_QUESTIONS},
+    **{function: functools.partial(_about_type, function) for function in (*_OF_ANY_OBJECT, *_OF_ARRAYS, *_OF_DTYPES)},
 }
 """These take any arguments."""
 

@@ -71,6 +71,5 @@ def _check(pairs: list[tuple[Any, Any]]) -> None:
         if np.broadcast_shapes(np.shape(value), target.shape) != target.shape:
             raise ValueError(f"a result of shape {np.shape(value)} does not fit out= of shape {target.shape}")
         if not np.can_cast(np.result_type(value, target), target.dtype, "same_kind"):
-            raise TypeError(
-                f"a result of dtype {np.result_type(value)} cannot be stored in out= of dtype {target.dtype}"
-            )
+            dtype = np.result_type(value)
+            raise TypeError(f"a result of dtype {dtype} cannot be stored in out= of dtype {target.dtype}")

@@ -23,6 +23,8 @@ MAX_SAVED_BYTES = 4 << 20
 
 
 class Pending:
+    """It is true while there is work to do. `flush` turns that into a graph, and has the graph planned and run."""
+
     def __init__(self, tracer: Tracer) -> None:
         self._tracer = tracer
         self.programs: list[Program] = []
@@ -61,7 +63,8 @@ class Pending:
                 self._tracer.rule_out("it writes to an array that overlaps another")
                 self.flush()
             origin = origin_of(self._tracer.home, array, source)
-            self.inputs += [origin] * bool(source and not self._tracer.recorder.obstacle)
+            if source and not self._tracer.recorder.obstacle:
+                self.inputs.append(origin)
         return self._register(Storage(origin, fresh), origin)
 
     def _register(self, storage: Storage, origin: Node) -> Storage:
@@ -89,6 +92,7 @@ class Pending:
         return any(self._tracer.home.overlap(storage.array, other) for other in others)
 
     def change(self, storage: Storage, node: Node) -> Storage:
+        """Note that a storage is to hold a node's value."""
         self.operations += 1
         storage.node, self.changed[self.operations] = node, storage
         if storage.origin is not None:
@@ -96,7 +100,7 @@ class Pending:
         return storage
 
     def flush(self, last: bool = False) -> None:
-        """Compute every pending array that is still in use, and make the pending writes."""
+        """Compute every pending array that is still in use, and make the pending writes. `last` ends the trace."""
         tracer, recorder = self._tracer, self._tracer.recorder
         if not (self or (last and self.inputs)):
             return
@@ -105,17 +109,17 @@ class Pending:
         written = list(self._written)
         outputs = [*(storage.node for storage in new + written), *self.checks]
         graph, inputs = freeze(outputs, [*(storage.origin for storage in written if storage.origin), *self.inputs])
-        program, launch = self._guarded(tracer.home.compiler, Request(graph, len(new), len(written), tracer.any_size))
+        request = Request(graph, len(new), len(written), tracer.any_size)
+        program, launch = self._fatal_on_gpu(tracer.home.compiler, request)
         self.programs.append(program)
 
         outside = [storage for storage in written if not storage.fresh]
         is_final = bool(outside) and (last or not all(map(self.save, outside)))
         before = tracer.tape.preserve(written)
-        arrays = self._guarded(launch, *(node.detail[0] for node in inputs))
+        arrays = self._fatal_on_gpu(launch, *(node.detail[0] for node in inputs))
         if arrays is None and self.checks:
-            tracer.restart(
-                here("a check on values fails, such as that of an index, and the function goes on"), allowed=True
-            )
+            reason = "a check on values fails, such as that of an index, and the function goes on"
+            tracer.restart(here(reason), allowed=True)
         if arrays is None:
             raise RuntimeError("an array's shape or dtype changed while a fused function was using it")
         tracer.pure &= not is_final
@@ -154,7 +158,7 @@ class Pending:
             self._tracer.rule_out("it needs the addresses of an array with gaps, after writing to it")
             self.flush()
 
-    def _guarded(self, step: Function, *args: Any) -> Any:
+    def _fatal_on_gpu(self, step: Function, *args: Any) -> Any:
         """A fault of a GPU or of its compiler ends the call, since any way around it would be on the CPU."""
         try:
             return step(*args)
@@ -171,6 +175,7 @@ class Pending:
         return id(array) in self._saved
 
     def undo(self) -> None:
+        """Put the saved arrays and the random generators back as they were before the call."""
         for array, copy in reversed(self._saved.values()):
             self._tracer.home.restore(array, copy)
         self.draws.undo()

@@ -53,7 +53,7 @@ def method_of(ufunc: np.ufunc, method: str) -> Function:
 
 
 class Proxy:
-    """Its own attributes have names that no duck-typing code looks for."""
+    """Its own attributes begin with `proxy_`, so that no code that looks for a duck type finds them."""
 
     __slots__ = ("__weakref__", "proxy_tracer")
     proxy_tracer: Tracer
@@ -71,9 +71,8 @@ class Proxy:
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
         if type(self) is Watched and (function := _SYMBOLS.get(bytecode.operator_at(sys._getframe(1)))):
-            return self.proxy_tracer.call(
-                function, args
-            )  # the real object may make NumPy's operator give way to its own
+            # The real object may make NumPy's operator give way to its own.
+            return self.proxy_tracer.call(function, args)
         return self.proxy_tracer.call(method_of(ufunc, method), args, kwargs)
 
     def __array_function__(self, function: Function, kinds: Any, args: Any, kwargs: Any) -> Any:
@@ -124,6 +123,7 @@ class Number(Proxy):
 
 
 def origin_of(home: Home, array: NDArray[Any], source: Source) -> Node:
+    """The node of an array that exists. Its detail is the array and its name in a replay."""
     return Node(Form.ARRAY, (array, source), (), *home.describe(array))
 
 
@@ -154,7 +154,10 @@ class Storage:
 
 
 class Lazy(Proxy):
-    """An ndarray, or the NumPy scalar that an operation on one gives."""
+    """An ndarray, or the NumPy scalar that an operation on one gives.
+
+    It is a window on a Storage. `proxy_views` are the functions that lead there from the storage's real array.
+    """
 
     __slots__ = ("proxy_array", "proxy_is_scalar", "proxy_layout", "proxy_mask", "proxy_storage", "proxy_views")
     proxy_mask: Lazy
@@ -204,7 +207,7 @@ def holding(tracer: Tracer, node: Node) -> Any:
     """A node's value, for rules that are written in NumPy. It is not pending, so it is computed only if it is used."""
     if node.form is Form.CONSTANT:
         return node.detail.number
-    views = (_never_real,) * (node.form is Form.VIEW)
+    views = (_never_real,) if node.form is Form.VIEW else ()
     return Lazy(tracer, Storage(node.base), node.layout, views)
 
 
@@ -252,7 +255,7 @@ class Watched(Proxy):
     proxy_sample = proxy_real
 
     def __getattribute__(self, name: str) -> Any:
-        if name in _OWN or name == "proxy_parts":
+        if name in _OWN:
             if name in ("proxy_value", "proxy_source") and self.proxy_parts is not None:
                 self.proxy_tracer.assemble(self)
             return object.__getattribute__(self, name)
@@ -270,7 +273,7 @@ class Watched(Proxy):
         return self.proxy_tracer.call(self, args, kwargs)
 
 
-_OWN = frozenset({"proxy_tracer", "proxy_value", "proxy_source", "proxy_real", "proxy_sample", "__scalar_op__"})
+_OWN = frozenset({*Watched.__slots__, "proxy_tracer", "proxy_real", "proxy_sample", "__scalar_op__"})
 PROXIES = (Lazy, Number, Watched, Selected)
 """Test with `type(x) in PROXIES`. To `isinstance`, a proxy passes for its value."""
 
@@ -299,11 +302,12 @@ def _as_written(function: Function, left: Any) -> Function:
 
 
 def _pinning(function: Function) -> Function:
+    """A method that gives Python a Number's real value, which is then guarded."""
     return lambda self, *args: function(self.proxy_real(), *args)
 
 
 def _converting(function: Function) -> Function:
-    """Python takes no Number from these methods."""
+    """A method such as `__float__`, which must return a real number and no proxy."""
 
     def method(*args: Any) -> Any:
         result = args[0].proxy_tracer.call(function, args)
@@ -313,6 +317,8 @@ def _converting(function: Function) -> Function:
 
 
 def _forward(kinds: Iterable[type], functions: dict[str, Function], prefix: str = "") -> None:
+    """Give the classes a special method for each function, which hands the call to the tracer."""
+
     def method(function: Function) -> Function:
         if prefix == "r":
             return lambda self, other: self.proxy_tracer.call(_as_written(function, other), (other, self))

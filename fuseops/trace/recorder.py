@@ -16,8 +16,13 @@ from typing import Any, TypeAlias
 import numpy as np
 
 Source: TypeAlias = str
-"""The name that holds a value in the replay function. Empty once replay is ruled out."""
+"""The name that holds a value in the replay function. Empty once replay is ruled out.
+
+`c3` is a constant, `(c3)` a constant that is part of fuseops, `v3` a value that is read, `a3_0` an item of a tuple,
+and `k3` a random key.
+"""
 Entry: TypeAlias = Callable[..., Any]
+"""What a call of a fused function goes to, such as a replay."""
 
 MAX_LINES = 4000
 """A replay this long takes a tenth of a second to compile, and saves little."""
@@ -27,10 +32,18 @@ _LOCAL = re.compile(r"\b(?:v\d+|a\d+_\d+)\b")
 
 
 def is_fixed(source: Source) -> bool:
+    """Whether this is part of fuseops, so that nothing read from it needs a guard."""
     return source.startswith("(")
 
 
+def is_constant(source: Source) -> bool:
+    """Whether this is the same object in every replay."""
+    return source.startswith(("c", "("))
+
+
 class Recorder:
+    """Collects the lines of one replay. Most methods add a line, and give the name of its value."""
+
     def __init__(self) -> None:
         self.obstacle: str | None = None
         """Why the trace cannot be replayed."""
@@ -49,7 +62,7 @@ class Recorder:
         return self._constants.setdefault(id(value), (f"c{len(self._constants)}", value))[0]
 
     def fixed(self, value: object) -> Source:
-        """A constant that is part of fuseops itself. Nothing that is read from it needs a guard."""
+        """A constant that is part of fuseops itself."""
         name = self.constant(value)
         return name and f"({name})"
 
@@ -74,7 +87,8 @@ class Recorder:
     def fresh(self, function: object, *sources: Source) -> Source:
         """A call that is made again even if an equal one was, because its result may be a new array."""
         self._fresh_calls += 1
-        return self.read(f"{self.constant(function)}({', '.join(sources)})  # {len(self._lines)}")
+        unique = f"  # {len(self._lines)}"
+        return self.read(f"{self.constant(function)}({', '.join(sources)}){unique}")
 
     def reserve(self) -> Source:
         """A name that `assign` defines later."""
@@ -93,11 +107,11 @@ class Recorder:
             self.guard(f"{source} is {constant}")
 
     def guard_type(self, source: Source, value: object) -> None:
-        if not source.startswith(("c", "(")):  # a constant keeps its type
+        if not is_constant(source):
             self.guard(f"type({source}) is {self.constant(type(value))}")
 
     def guard_equal(self, source: Source, value: Any) -> None:
-        """The type is guarded already. Equality misses NaN, signs of zero and units of time, which the text has."""
+        """The type is guarded already. `==` is wrong for NaN, zeros and units of time, so those compare by `repr`."""
         is_whole = isinstance(value, int | np.integer) and not isinstance(value, np.timedelta64)
         if is_whole or isinstance(value, str | bytes | np.dtype) or (isinstance(value, float) and abs(value) > 0):
             self.guard(f"{source} == {self.constant(value)}")
@@ -111,7 +125,7 @@ class Recorder:
             self.rule_out(f"it makes more than {MAX_LINES} reads and checks")
 
     def _with_deletions(self, lines: list[str]) -> list[str]:
-        """Where one array is made after another, each name is deleted after its last use."""
+        """Delete each name after its last use, so that a replay of several launches frees arrays as NumPy would."""
         if self._fresh_calls < 2:
             return lines
         last = {name: number for number, line in enumerate(lines) for name in _LOCAL.findall(line)}

@@ -88,6 +88,8 @@ def _fill(cell: types.CellType, value: Any) -> None:
 
 
 class Scopes:
+    """The copied globals and cells of one trace, which all its functions share as they share the real ones."""
+
     def __init__(self, tracer: Tracer) -> None:
         self._tracer = tracer
         self._globals: dict[int, _Globals] = {}

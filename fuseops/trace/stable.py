@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from fuseops.trace.tracer import Tracer
 
 SAFE_EXPONENT = 30
-"""A sum of exponentials whose largest is within this of 1 is taken as it was written, and rounds as it did."""
+"""While the largest exponent is within this of 0, a sum of exponentials is taken as written, and rounds as it did."""
 
 _SCALES = {"log": 1, "log2": 1 / math.log(2), "log10": 1 / math.log(10)}
 _LOGARITHMS = {*_SCALES, "log1p", "xlogy", "xlog1py"}
@@ -65,7 +65,7 @@ class _Rules:
         return result
 
     def _seen(self, values: Any, base: Node, window: Layout) -> Node:
-        """A window on `base`, as one on other values of its shape."""
+        """The elements of `values`, which have the shape of `base`, at the places that a window on `base` has."""
         whole = build.copy(values.proxy_node, base.layout.compacted(values.dtype.itemsize))
         return build.view(whole, through(window, base.layout, whole.layout) or window)
 
@@ -122,9 +122,8 @@ class _Rules:
         if top is None or bottom is None:
             return None
         if formulas.summed(bottom.base) and (exponents := self.through_views(self._exponent, top)) is not None:
-            shift, rest = (
-                self._value(self._seen(x, bottom.base, bottom.layout)) for x in self._log_sum(bottom.base, 0)
-            )
+            terms = self._log_sum(bottom.base, 0)
+            shift, rest = (self._value(self._seen(term, bottom.base, bottom.layout)) for term in terms)
             return self._fired("log(softmax(x))", exponents - shift - rest)
         return self._log_ratio(top, bottom)
 
@@ -137,9 +136,8 @@ class _Rules:
         x, axes = self._value(exponents), self._formulas.bare(total).detail.axes
         top = x.max(axes, keepdims=True)
         top = tape.held_constant(self._tracer, np.where(np.isfinite(top) & (abs(top) > safe), top, 0))
-        return top.reshape(total.shape), np.log(np.exp(x - top).sum(axes, computed_in(total.dtype))).reshape(
-            total.shape
-        )
+        rest = np.log(np.exp(x - top).sum(axes, computed_in(total.dtype)))
+        return top.reshape(total.shape), rest.reshape(total.shape)
 
     def _log_ratio(self, top: Node, bottom: Node) -> Any:
         """As in a KL divergence. The ratio is kept where it is safe, since a difference of logarithms can cancel."""

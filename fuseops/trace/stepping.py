@@ -63,6 +63,7 @@ class Step:
                 del pending.changed[time]
 
     def element(self, sequence: Node) -> Node:
+        """The stand-in for what each round gets of a sequence."""
         shape, strides, _ = sequence.layout
         self.sequences[node := stand_in(sequence.dtype, Layout(shape[1:], strides[1:]))] = sequence
         return node
@@ -103,6 +104,7 @@ def repeated(step: Step, carries: dict[Node, Node], outputs: Sequence[Node]) -> 
 
 
 def last(call: Node, index: int) -> Node:
+    """A carry after the last round."""
     carry = call.detail.scan.carries[index]
     return Node(Form.ITEM, Item(index), (call,), carry.dtype, carry.layout)
 
@@ -116,4 +118,6 @@ def collected(call: Node, index: int, axis: int = 0, reverse: bool = False, orde
 
 
 def by_rounds(layout: Layout, axis: int, reverse: bool) -> Layout:
-    return layout.flipped([axis] * reverse).transposed([axis, *(a for a in range(len(layout.shape)) if a != axis)])
+    """The window whose first axis is `axis`, in the order in which the rounds run."""
+    others = (each for each in range(len(layout.shape)) if each != axis)
+    return layout.flipped([axis] if reverse else []).transposed([axis, *others])

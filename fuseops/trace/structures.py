@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def mapped(function: Callable[[Any], Any], tree: Any) -> Any:
-    """A container from outside is read under guards."""
+    """The tree, with the function applied to each leaf. A container from outside is read under guards."""
     kind = type(tree.proxy_value if type(tree) is Watched else tree)
     if kind is dict or kind is OrderedDict:
         return kind((key, mapped(function, item)) for key, item in tree.items())
@@ -30,6 +30,7 @@ def leaves(tree: Any) -> list[Any]:
 
 
 def refilled(tree: Any, values: Iterable[Any]) -> Any:
+    """The tree, with these values in place of its leaves."""
     rest = iter(values)
     return mapped(lambda leaf: next(rest), tree)
 

@@ -39,6 +39,7 @@ class Opaque(NamedTuple):
 
 
 History = dict[Node, Node | Opaque]
+"""For an array that a break has computed: the node whose value it holds, or the untraced step that made it."""
 
 
 def held_constant(tracer: Tracer, x: Any) -> Any:
@@ -81,6 +82,8 @@ def affected(outputs: Sequence[Node], known: dict[Node, bool], history: History)
 
 
 class Tape:
+    """It is true while a gradient is being taken."""
+
     def __init__(self, tracer: Tracer) -> None:
         self._tracer = tracer
         self.history: History = {}
@@ -119,6 +122,7 @@ class Tape:
         return self._known[node]
 
     def link(self, origin: Node, past: Node) -> None:
+        """Note that an array holds what a node computed."""
         if self:
             self.history[origin] = past
 
@@ -130,6 +134,7 @@ class Tape:
         return {storage: self._tracer.home.copy(storage.array) for storage in storages if self}
 
     def note_array(self, lazy: Lazy) -> None:
+        """An array that has come from outside is opaque if it may hold what is being differentiated."""
         if self._leak and lazy.proxy_node not in self._known:
             self.history.setdefault(lazy.proxy_node, self._leak)
         elif lazy.proxy_node not in self.history:

@@ -34,6 +34,7 @@ MAX_TUPLE = 64
 LEFT_TO_DASK = "it builds a Dask graph, whose tasks run the kernels"
 
 _GUARDED_ERRORS = ((id(getattr), AttributeError), (id(operator.getitem), KeyError))
+"""The failures that a guard repeats, so that a function which catches them can still be replayed."""
 
 
 class Restart(BaseException):
@@ -41,11 +42,15 @@ class Restart(BaseException):
 
 
 class Tracer:
+    """Values come in through `wrap`, and whatever the function does to its proxies arrives at `call`."""
+
     def __init__(self, home: Home, strict: bool, foreign: Foreign, budget: Budget) -> None:
         self.home, self.strict, self.foreign, self.budget = home, strict, foreign, budget
         self.recorder, self.scopes, self.pending = Recorder(), Scopes(self), Pending(self)
         self.loops, self.tape = Loops(self.pending), Tape(self)
-        self.stabilize, self.is_own_work = True, False
+        self.stabilize = True
+        self.is_own_work = False
+        """Nodes are being added by a rule of ours, such as a derivative, and not by the function."""
         self.rewrites: dict[str, None] = {}
         """The stable rewrites that have fired."""
         self.settings = errstate.current()
@@ -53,7 +58,7 @@ class Tracer:
         self.failure: BaseException | None = None
         """What ends the call, even if the function catches it."""
         self.verdict: Exception | None = None
-        """NumPy's exception for values that a GPU found bad, where no break may raise it: libraries need not check."""
+        """An exception that a failed check has raised on a GPU. It stands, since the device's library may not check."""
         self.pure = True
         """Nothing outside has been changed for good, so the call can still start again."""
         self.direct = False
@@ -64,18 +69,24 @@ class Tracer:
         """The function has seen a real number or size, so what it computes may differ on the next call."""
         self.any_size = True
         """Nothing so far depends on the arrays' shape."""
-        self.depth = self.twins = 0
-        """The copies of functions, and the twins, that are running."""
+        self.depth = 0
+        """How many copies of functions are running."""
+        self.twins = 0
+        """How many twins are running. At 0, an operation is one that the function itself asked for."""
         self.selection: Any = True
         """The elements that a mask lets the current operation see. Faults in the others do not count."""
         self.step: Step | None = None
-        """That of the scan whose step is being traced."""
+        """The step of a scan that is being traced, if there is one."""
         self.parameters: dict[tuple[Source, int, Any], Node] = {}
+        """The node of each number that kernels get at run time."""
         self.sizes: dict[tuple[str, int], Number] = {}
+        """The numbers among those that follow from shapes."""
         self.computed_constants: set[Any] = set()
+        """The numbers that Python has computed and that are compiled in."""
         self.shared: dict[int, Any] = {}
         """The function's own containers that the outside has too."""
         self.arrays: weakref.WeakValueDictionary[int, Lazy] = weakref.WeakValueDictionary()
+        """The proxy of each real array, by its id."""
         self.unwrapped: weakref.WeakValueDictionary[Any, NDArray[Any]] = weakref.WeakValueDictionary()
         """The arrays inside labelled objects from outside."""
         self._objects: dict[int, Watched | Number] = {}
@@ -134,7 +145,7 @@ class Tracer:
         return watched
 
     def assemble(self, watched: Watched) -> None:
-        """Give a Watched that was to come its real object."""
+        """Give a Watched that stands for a pending labelled array its real object."""
         Watched.__init__(watched, self, *watched.proxy_parts.assemble(self))
         if not self.direct:
             self._objects[id(watched.proxy_value)] = watched
@@ -189,14 +200,19 @@ class Tracer:
             self.varying, self.is_own_work = outer
 
     def note_size(self) -> None:
+        """The function has seen an array's shape."""
         self.varying, self.any_size = True, False
 
     def note_number(self, value: Any) -> None:
+        """The function has seen the real value of a Number."""
         self.varying = True
         self.loops.counts_rounds |= isinstance(value, int | np.integer) and int(value) > MAX_UNROLLED_ROUNDS
 
     def forbid(self, fault: Lazy, complain: Callable[[], object]) -> None:
-        """No element of `fault` may be true. While the call can still start again, the kernel's answer is awaited."""
+        """No element of `fault` may be true, and `complain` raises if one is.
+
+        While the call can still start again, the check waits for the kernels, and the plain function does the raising.
+        """
         if self.step:
             self.step.faults.append(fault.proxy_node)
         elif self.pure:
@@ -240,7 +256,7 @@ class Tracer:
         trees.real(list(self.shared.values()), in_place=True)
 
     def interrupt(self, reason: str, allowed: bool = False) -> None:
-        """Take a break."""
+        """Take a break: compute what is pending. `strict` lets it pass if it is `allowed`."""
         self.need_values(reason)
         if not self.direct:
             self._note_break(reason, allowed)
@@ -264,10 +280,12 @@ class Tracer:
         self.direct = True
 
     def fail(self, reason: str) -> NoReturn:
+        """End the call with a FusionError."""
         self.failure = FusionError(f"{here(reason)}.")
         raise self.failure
 
     def restart(self, why: Break, allowed: bool = False) -> NoReturn:
+        """End the trace, so that the plain function runs. `strict` lets that pass if it is `allowed`."""
         self.failure = Restart(why, allowed)
         raise self.failure
 

@@ -71,8 +71,10 @@ def substitute(
 
 
 def real(tree: Any, in_place: bool = False) -> Any:
+    """The tree with real values for its proxies, which may take a flush or a guard."""
     return substitute(tree, lambda proxy: proxy.proxy_real(), in_place)
 
 
 def sample(tree: Any) -> Any:
+    """The tree with values of the right types and shapes for its proxies, which costs nothing."""
     return substitute(tree, lambda proxy: proxy.proxy_sample())

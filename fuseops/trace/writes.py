@@ -80,6 +80,7 @@ def check_scalar(tracer: Tracer, value: Any, dtype: DType) -> None:
 
 
 def _range(dtype: DType) -> tuple[int, int]:
+    """For a float, the ends of int64's range that a float64 holds exactly."""
     return (np.iinfo(dtype).min, np.iinfo(dtype).max) if dtype.kind in "iu" else (-(2**63), 2**63 - 1024)
 
 
@@ -92,13 +93,11 @@ def assign(tracer: Tracer, target: Lazy, value: Any, where: Any = True) -> Lazy:
     mask = None if where is True else as_mask(tracer, where, window.shape)
     node, layout = elementwise.node_of(tracer, value, dtype), window.compacted(dtype.itemsize)
     if mask is not None:
-        node = build.apply(
-            WHERE, [elementwise.node_of(tracer, mask, np.dtype(bool)), node, target.proxy_node], dtype, layout
-        )
+        chosen = elementwise.node_of(tracer, mask, np.dtype(bool))
+        node = build.apply(WHERE, [chosen, node, target.proxy_node], dtype, layout)
     if storage.origin is None and window == storage.node.layout:
-        tracer.pending.change(
-            storage, node if node.form is Form.MAP and node.layout == window else build.copy(node, window)
-        )
+        is_ready = node.form is Form.MAP and node.layout == window
+        tracer.pending.change(storage, node if is_ready else build.copy(node, window))
     elif window.size:
         tracer.budget.spend(window.size)
         tracer.pending.change(storage, build.update(storage.node, [(window, node)]))

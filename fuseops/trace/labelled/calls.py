@@ -32,9 +32,10 @@ _TYPES: dict[tuple[str, str], Library | None] = {
 """Subclasses are not among them. Those with no library have no labels of their own."""
 _OPERATORS = {*(BINARY | COMPARISONS | UNARY).values()} - {operator.matmul, divmod}
 _UPDATES = set(IN_PLACE.values()) - {operator.imatmul}
-_AS_METHODS: dict[Any, str] = {getattr(np, name): name for name in (*steps.FOLDS[:-1], "clip", "round")}
+_AS_METHODS: dict[Any, str] = {getattr(np, name): name for name in (*steps.FOLDS, "clip", "round") if name != "count"}
 _AS_METHODS |= {np.amax: "max", np.amin: "min", np.around: "round"}
-_METADATA = ("shape", "size", "ndim", "dtype", "name", "dims")
+_OF_VALUES = ("shape", "size", "ndim", "dtype")
+_METADATA = (*_OF_VALUES, "name", "dims")
 
 
 def _type_of(x: Any) -> Any:
@@ -81,10 +82,11 @@ def _attempt(tracer: Tracer, step: Function, real: Function, args: tuple[Any, ..
 
 
 def _step_for(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Function | None:
+    """Which of the functions below traces this call. Each takes the tracer, the real function, and its arguments."""
     if type(function) is np.ufunc:
         is_known = (function in TWINS or borrowed.twin_for(function)) and not function.signature
         return _elementwise if is_known and len(args) == function.nin and not kwargs else None
-    if function is getattr(sys.modules.get("xarray"), "where", _step_for):
+    if "xarray" in sys.modules and function is sys.modules["xarray"].where:
         return _select
     if not inspect.isroutine(function) and function is not type:  # it may have no hash
         return None
@@ -189,7 +191,7 @@ def _attribute(tracer: Tracer, _: Function, x: Watched, name: str) -> Any:
         return _read(tracer, getattr, x, name)
     if parts is None and name.startswith("_"):
         return NotImplemented
-    if parts is not None and found is not None and name in _METADATA[:4]:
+    if parts is not None and found is not None and name in _OF_VALUES:
         return getattr(parts.values, name)
     raise Unfused
 

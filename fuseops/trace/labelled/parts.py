@@ -11,7 +11,7 @@ import numpy as np
 from fuseops.trace import host
 from fuseops.trace.elementwise import Unfused
 from fuseops.trace.proxies import IN_PLACE, Function, Lazy, Watched
-from fuseops.trace.recorder import Source
+from fuseops.trace.recorder import Source, is_constant
 
 if TYPE_CHECKING:
     from fuseops.trace.tracer import Tracer
@@ -117,7 +117,7 @@ def ask(tracer: Tracer, function: Function, given: Sequence[Known]) -> Known:
         answer = _quietly(function, *(each.value for each in given))
     except Exception as error:
         raise Unfused(f"on miniatures of the operands it raises {type(error).__name__}") from None
-    if all(each.source.startswith("c") for each in given):
+    if all(is_constant(each.source) for each in given):
         return constant(tracer, answer)
     sources = (each.source for each in (constant(tracer, function), *given))
     return Known(answer, tracer.recorder.call(_quietly, *sources))

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fuseops.trace import host, trees
+from fuseops.trace import host, kinds, trees
 from fuseops.trace.elementwise import Unfused
 from fuseops.trace.labelled.parts import Known, Library, Parts, ask, constant
 from fuseops.trace.proxies import IN_PLACE, PROXIES, Function, Lazy, Number, Watched
@@ -45,7 +45,7 @@ def mapped(
 
 
 def _small(tracer: Tracer, library: Library, x: Any) -> Known:
-    """A number's type is guarded, and its value decides no label."""
+    """An operand as the miniatures get it. A number is a constant there, since its value decides no label."""
     if type(x) is Parts:
         return x.miniature
     if type(x) is Lazy:
@@ -56,13 +56,14 @@ def _small(tracer: Tracer, library: Library, x: Any) -> Known:
 
 
 def _dtype_of(library: Library, miniature: Any, operands: Sequence[Any]) -> Any:
-    packages = {type(x.miniature.value).__module__.partition(".")[0] for x in operands if type(x) is Parts}
-    if type(miniature).__module__.partition(".")[0] not in packages or (values := library.values(miniature)) is None:
+    packages = {kinds.package_of(type(x.miniature.value)) for x in operands if type(x) is Parts}
+    if kinds.package_of(type(miniature)) not in packages or (values := library.values(miniature)) is None:
         raise Unfused("its result is not a labelled array of plain numbers")
     return values.dtype
 
 
 def reduced(tracer: Tracer, x: Parts, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """The library's method of this name, which is one of FOLDS."""
     args, kwargs = settled(tracer, (args, kwargs))
     values, axes, skips_nan, ddof, keywords = x.library.reduction(x, name, *args, **kwargs)
     answer = ask(tracer, operator.methodcaller(name, **keywords), [x.miniature])
@@ -76,7 +77,8 @@ def reduced(tracer: Tracer, x: Parts, name: str, args: tuple[Any, ...], kwargs: 
     elif name in ("any", "all") and values.dtype.kind == "f":
         raise Unfused("NaN may count as true or be skipped")
     else:
-        result = getattr(np, "nan" * bool(skips_nan and values.dtype.kind == "f") + name)(values, axes, **options)
+        fold = getattr(np, f"nan{name}" if skips_nan and values.dtype.kind == "f" else name)
+        result = fold(values, axes, **options)
     result = result.astype(dtype) if options else result
     if result.dtype != dtype or (x.axes and np.ndim(answer.value) != result.ndim):
         raise Unfused(f"the library gives another shape or dtype than NumPy's {name}")
