@@ -10,6 +10,8 @@ from fuseops.native import disk, jit
 
 
 class CacheInfo(NamedTuple):
+    """What `cache_info` returns."""
+
     compiled: int
     loaded: int
     pooled_bytes: int

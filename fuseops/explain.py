@@ -6,7 +6,7 @@ import functools
 import math
 import textwrap
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -43,12 +43,14 @@ class KernelPlan:
     def __str__(self) -> str:
         counts = ", ".join(name if n == 1 else f"{name} x{n}" for name, n in Counter(self.operations).items())
         lines = [self.source, *(f"cut: {cut}" for cut in self.cuts)]
-        times = f", launched {self.launches} times" * (self.launches > 1)
-        where = f", on {self.device}" * (self.target == "cuda")
+        times = f", launched {self.launches} times" if self.launches > 1 else ""
+        where = f", on {self.device}" if self.target == "cuda" else ""
         return f"[{self.target}] {counts or 'copy'}{times}{where}\n" + textwrap.indent("\n".join(lines), "    ")
 
 
 class Output(NamedTuple):
+    """The shape and dtype of an array in the result."""
+
     shape: Shape
     dtype: DType
 
@@ -73,10 +75,8 @@ class Plan:
     """Who does the library calls and the breaks, and where, if a GPU runs the kernels."""
 
     def __str__(self) -> str:
-        counts = (
-            f"{n} {noun}{'s' * (n != 1)}" for n, noun in ((len(self.kernels), "kernel"), (len(self.breaks), "break"))
-        )
-        lines = [f"{self.name}: {', '.join(counts)} -> {', '.join(map(str, self.outputs)) or 'no arrays'}"]
+        counts = f"{_counted(self.kernels, 'kernel')}, {_counted(self.breaks, 'break')}"
+        lines = [f"{self.name}: {counts} -> {', '.join(map(str, self.outputs)) or 'no arrays'}"]
         lines += [f"kernel {number} {kernel}" for number, kernel in enumerate(self.kernels, 1)]
         by = f" (by {self.library})" if self.library else ""
         for name, n in Counter(self.calls).items():
@@ -88,6 +88,10 @@ class Plan:
         return "\n".join(lines)
 
     __repr__ = __str__
+
+
+def _counted(items: Sized, noun: str) -> str:
+    return f"1 {noun}" if len(items) == 1 else f"{len(items)} {noun}s"
 
 
 def _places(home: devices.OnHost) -> tuple[str, str | None]:
@@ -102,12 +106,13 @@ def _places(home: devices.OnHost) -> tuple[str, str | None]:
 
 
 def describe(name: str, outcome: Outcome, transfers: list[Transfer]) -> Plan:
+    """The plan of a traced call. Launches of one body count as one kernel."""
     home = outcome.home
     assert isinstance(home, devices.OnHost)
     device, library = _places(home)
     runs: dict[Composite, list[Kernel]] = defaultdict(list)
     programs = list(outcome.programs)
-    for program in programs:
+    for program in programs:  # which grows by the steps of scans
         programs += [call.body for call in program.calls if call.body]
         for kernel in program.kernels:
             runs[kernel.body].append(kernel)
@@ -120,9 +125,11 @@ def describe(name: str, outcome: Outcome, transfers: list[Transfer]) -> Plan:
         kernels.append(KernelPlan(*home.target.describe(largest), body.operations(), cuts, len(launches), device, ptx))
     made = (call.function for program in programs for call in program.calls)
     calls = [function.value for function in made if function is not Library.CHECK]
-    arrays = [
-        x for x in trees.walk(outcome.result) if home.holds(x) or (kinds.is_array_like(x) and hasattr(x, "dtype"))
-    ]
-    described = (home.describe(x) if home.holds(x) else (x.dtype, x) for x in arrays)
-    outputs = [Output(like.shape, dtype) for dtype, like in described]
+    outputs = []
+    for part in trees.walk(outcome.result):
+        if home.holds(part):
+            dtype, layout = home.describe(part)
+            outputs.append(Output(layout.shape, dtype))
+        elif kinds.is_array_like(part) and hasattr(part, "dtype"):
+            outputs.append(Output(part.shape, part.dtype))
     return Plan(name, kernels, calls, outcome.rewrites, outcome.breaks, outputs, outcome.obstacle, transfers, library)

@@ -25,15 +25,17 @@ Shape = int | tuple[int, ...]
 
 
 def _operation(function: Callable[..., Array]) -> AlwaysFused[Array]:
+    """Fused even for a few elements, so that a seed gives the same bits at every size."""
     return AlwaysFused(np.errstate(all="ignore")(function), "auto", False, True)
 
 
-def words(rng: np.random.Generator, shape: Shape) -> tuple[Array, Array]:
+def _words(rng: np.random.Generator, shape: Shape) -> tuple[Array, Array]:
     """Two uint32 for each element. The counter is the element's position in C order, and the round of a scan."""
     if not isinstance(rng, np.random.Generator):
         raise TypeError(f"rng must be a np.random.Generator, as np.random.default_rng gives, not {type(rng).__name__}")
-    shape = np.empty(shape, bool).shape
-    size, key = math.prod(shape), draw_key(rng)
+    shape = np.empty(shape, bool).shape  # checked, and as a tuple
+    size = math.prod(shape)
+    key = draw_key(rng)
     position: Any = np.arange(size, dtype=np.int32 if size < 2**31 else np.int64).reshape(shape)
     high = round_number()
     if size > 2**32:
@@ -56,7 +58,7 @@ def _fraction(first: Array, second: Array, dtype: np.dtype[Any]) -> Array:
 
 
 def _parameter(name: str, value: Any, like: Array, dtype: DTypeLike | None = None) -> Any:
-    """In the result's dtype. It may be an array that broadcasts to the result's shape."""
+    """A parameter of a distribution, in the dtype of the result `like`, to whose shape it must broadcast."""
     if type(value) in (int, float):
         return float(value)
     if value is None:
@@ -72,9 +74,11 @@ def _refuse(message: str) -> None:
 
 
 def _require(holds: Any, message: str) -> None:
-    if isinstance(holds, bool):
-        return None if holds else _refuse(message)
-    return forbid(~holds, _refuse, message)
+    """Raise ValueError unless a bool, or every element of an array, is true."""
+    if not isinstance(holds, bool):
+        forbid(~holds, _refuse, message)
+    elif not holds:
+        _refuse(message)
 
 
 @_operation
@@ -82,7 +86,7 @@ def uniform(
     rng: np.random.Generator, shape: Shape, low: ArrayLike = 0.0, high: ArrayLike = 1.0, dtype: DTypeLike = np.float64
 ) -> Array:
     """Uniform from `low` up to `high`, which only rounding can reach."""
-    u = _fraction(*words(rng, shape), _real(dtype))
+    u = _fraction(*_words(rng, shape), _real(dtype))
     start = _parameter("low", low, u)
     return start + (_parameter("high", high, u) - start) * u
 
@@ -92,7 +96,9 @@ def normal(
     rng: np.random.Generator, shape: Shape, loc: ArrayLike = 0.0, scale: ArrayLike = 1.0, dtype: DTypeLike = np.float64
 ) -> Array:
     """Normal, by inverting the distribution function. The tails reach 6.3 deviations in float32, and 9 in float64."""
-    dtype, (first, second) = _real(dtype), words(rng, shape)
+    dtype = _real(dtype)
+    first, second = _words(rng, shape)
+    # The top bit is the sign. The others pick the middle of an interval in (0, 1/2), where the inverse is accurate.
     rest = (first & 0x7FFFFFFF).astype(np.int32).astype(dtype)
     below = 0.5 if dtype == np.float32 else ((second >> 1).astype(np.int32) + 0.5) * 2**-31
     z = NDTRI((rest + below) * 2**-32)
@@ -112,7 +118,7 @@ def truncated_normal(
     dtype: DTypeLike = np.float64,
 ) -> Array:
     """`loc + scale * z`, for a standard normal `z` that lies between `lower` and `upper`."""
-    u = _fraction(*words(rng, shape), _real(dtype))
+    u = _fraction(*_words(rng, shape), _real(dtype))
     a, b, spread = _parameter("lower", lower, u), _parameter("upper", upper, u), _parameter("scale", scale, u)
     _require(a < b, "lower must be less than upper")
     _require(spread >= 0, "scale must not be negative")
@@ -120,7 +126,7 @@ def truncated_normal(
     sign = np.where(a + b > 0, -1, 1).astype(u.dtype)  # the distribution function is accurate on its left
     start, stop = NDTR(sign * a), NDTR(sign * b)
     _require(np.maximum(start, stop) >= np.finfo(u.dtype).tiny, "the bounds are too far out for this dtype")
-    half = np.finfo(u.dtype).epsneg / 2
+    half = np.finfo(u.dtype).epsneg / 2  # half a step of `u`, which keeps `p` off the bounds
     p = np.minimum(start * ((1 - u) - half) + stop * (u + half), 1 - 2 * half)
     return _parameter("loc", loc, u) + spread * np.clip(sign * NDTRI(p), a, b)
 
@@ -128,7 +134,7 @@ def truncated_normal(
 @_operation
 def bernoulli(rng: np.random.Generator, shape: Shape, p: ArrayLike = 0.5) -> Array:
     """True with probability `p`, rounded to a multiple of 2^-31."""
-    first, _ = words(rng, shape)
+    first, _ = _words(rng, shape)
     chance = _parameter("p", p, first, np.float32 if getattr(p, "dtype", None) == np.float32 else np.float64)
     _require((chance >= 0) & (chance <= 1), "p must be from 0 to 1")
     scaled = chance * 2**31

@@ -69,7 +69,7 @@ class Layers:
         return _has_twin(task.kwargs.get("enforce_dtype_function", task.func))
 
     def _joins(self, layer: Any, root: str) -> bool:
-        """A layer that is broadcast over several blocks would be computed again for each."""
+        """Whether a layer can join a group. One that is broadcast over blocks would be computed again for each."""
         last = self._graph.layers[root]
         blocks = {math.prod(each.dims[index] for index in each.output_indices) for each in (layer, last)}
         return len(blocks) == 1 and layer.annotations == last.annotations
@@ -104,6 +104,7 @@ class Layers:
             yield recipe, tuple(value if indices is None else self._chunk_like(value) for value, indices in inputs)
 
     def _chunk_like(self, name: str) -> Any:
+        """An array like a layer's largest chunk. An extent that Dask does not know yet is taken as 2."""
         facts = self._graph.layers[name].collection_annotations
         return np.ones([2 if math.isnan(extent) else extent for extent in facts["chunksize"]], facts["dtype"])
 
@@ -121,7 +122,7 @@ def _has_twin(function: Any) -> bool:
 
 
 def _recipe(group: list[Any]) -> tuple[Recipe, list[Input]]:
-    """Numbers are inputs too, so that a new value needs no new recipe."""
+    """A group's steps, and what they read. Numbers are inputs too, so that a new value needs no new recipe."""
     axes, own = group[-1].output_indices, {layer.output for layer in group}
     inputs: list[Input] = []
     places: dict[Any, int] = {}

@@ -53,7 +53,7 @@ class Recipe(Inlined):
         return result
 
     def traced(self, tracer: Tracer, proxy: Any, /, *args: Any, **kwargs: Any) -> Any:
-        """The steps read nothing but their operands, so they take proxies as they are. A mean also makes a count."""
+        """The steps read only their operands, so they take proxies as they are. A mean's count is a real array."""
 
         def traced_copy(leaf: Any) -> Any:
             return tracer.constant_array(leaf).copy() if type(leaf) is np.ndarray and not tracer.direct else leaf

@@ -15,7 +15,7 @@ from fuseops.fusion.kernel import IOTA, Access, Kernel
 from fuseops.fusion.program import Slot
 from fuseops.fusion.writes import MAX_LOOK_BACK
 from fuseops.graph import regions
-from fuseops.graph.layout import Layout, through
+from fuseops.graph.layout import Layout, relaid, through
 from fuseops.graph.node import Form, Node
 from fuseops.graph.routines import changes
 from fuseops.scalar.composite import Composite
@@ -82,7 +82,7 @@ class Memory:
         if not node.layout.size and node not in self._homes:
             self._settle(node, self._free_slot(node, node.layout, self._now), self._now)
         slot, layout = self._homes[node]
-        return Access(slot, node.dtype, _moved(window, node.layout, layout))
+        return Access(slot, node.dtype, relaid(window, node.layout, layout))
 
     def operands(self, call: Node) -> tuple[Access, ...]:
         """What a library call reads, and then what it writes."""
@@ -190,7 +190,7 @@ class Memory:
         for piece, window in zip(pieces, changes(version), strict=True):
             when, own = self._stores[piece]
             in_step = version.form is Form.UPDATE and self._groups[when].stores_last((piece, own))
-            swept = _moved(own, piece.layout, window) if in_step else None
+            swept = relaid(own, piece.layout, window) if in_step else None
             for read in self._awaited[slot]:
                 harmless = read.when < when or (read.when == when and not read.by and read.window == swept)
                 if not harmless and regions.overlaps(read.window, window):
@@ -230,7 +230,7 @@ class Memory:
 
     def _copy(self, node: Node, windows: list[Layout], home: tuple[int, Layout], when: int) -> None:
         for window in windows:
-            target = Access(home[0], node.dtype, _moved(window, node.layout, home[1]))
+            target = Access(home[0], node.dtype, relaid(window, node.layout, home[1]))
             self._copies[when].append(_copy(self.access(node, window), target))
 
 
@@ -247,15 +247,6 @@ def _changed_since(earlier: Node, node: Node) -> list[Layout] | None:
     if earlier not in versions:
         return None
     return list(dict.fromkeys(window for each in versions[: versions.index(earlier)] for window in changes(each)))
-
-
-def _moved(window: Layout, layout: Layout, home: Layout) -> Layout:
-    """A window on `layout`, once the elements lie as in `home`."""
-    if layout == home or not window.size:
-        return window
-    moved = through(window, layout, home)
-    assert moved
-    return moved
 
 
 def _copy(source: Access, target: Access) -> Kernel:

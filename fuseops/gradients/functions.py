@@ -22,7 +22,7 @@ from fuseops.trace.twins.registry import settled
 
 
 class _Traced(AlwaysFused[Any]):
-    """A function that exists only as a trace."""
+    """A fused function with no plain form to fall back on."""
 
     __slots__ = ()
     has_plain_form = False
@@ -32,7 +32,9 @@ def _fused(function: Function) -> Fused[Any]:
     return _Traced(function, "auto", False, True)
 
 
-class _Step(Inlined):
+class _TraceOnly(Inlined):
+    """A callable that can only be traced, and so fuses itself if it is called outside a trace."""
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return _fused(self)(*args, **kwargs)
 
@@ -57,7 +59,7 @@ def _forward(
     return result, _Pullback(tracer.home, tracer.tape.history, leaves, inputs, result)
 
 
-class _Pullback(_Step):
+class _Pullback(_TraceOnly):
     """Takes a cotangent in the form of the result, and gives one for each argument."""
 
     def __init__(self, home: Home, history: tape.History, leaves: list[Node], inputs: Any, result: Any) -> None:
@@ -98,7 +100,7 @@ def _differentiate(tracer: Tracer, function: Any, argnums: Any, with_value: bool
         sample = trees.sample(value)
         if not isinstance(sample, float | np.generic | np.ndarray) or np.ndim(sample) or not parameters.is_real(sample):
             raise TypeError(f"a gradient needs a result that is one real float, not {parameters.describe(sample)}")
-        gradients = pullback.pull(tracer, True)
+        gradients = pullback.pull(tracer, True)  # a 1 that is compiled in, in any dtype
     finally:
         tracer.tape.end()
     gradients = gradients if isinstance(argnums, Sequence) else gradients[0]
@@ -109,7 +111,9 @@ def _numbers(argnums: Any) -> list[int]:
     return list(map(operator.index, argnums if isinstance(argnums, Sequence) else [argnums]))
 
 
-class _Gradient(_Step):
+class _Gradient(_TraceOnly):
+    """What `grad` and `value_and_grad` fuse."""
+
     def __init__(self, function: Function, argnums: int | Sequence[int], with_value: bool) -> None:
         if not callable(function):
             raise TypeError(f"a gradient is taken of a function, not of {type(function).__name__}")
@@ -140,7 +144,7 @@ def value_and_grad(f: Function, argnums: int | Sequence[int] = 0) -> Fused[Any]:
     return _fused(_Gradient(f, argnums, with_value=True))
 
 
-class _Forward(_Step):
+class _Forward(_TraceOnly):
     """Runs a function, and keeps its graph."""
 
     pullback: _Pullback

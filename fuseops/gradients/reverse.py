@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import operator
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -13,7 +12,7 @@ import numpy as np
 from fuseops.errors import FusionError
 from fuseops.gradients import routines, scans
 from fuseops.graph import build
-from fuseops.graph.layout import Layout, through
+from fuseops.graph.layout import Layout, relaid, through
 from fuseops.graph.node import Form, Marker, Node
 from fuseops.graph.routines import Library, Routine
 from fuseops.scalar.composite import Composite
@@ -52,16 +51,22 @@ class _Sweep:
     def __init__(self, tracer: Tracer, history: tape.History, leaves: list[Node]) -> None:
         self.tracer, self.history = tracer, history
         self.matters = dict.fromkeys(leaves, True)
+        """Whether each node depends on a leaf."""
         self._whole: dict[Node, Node] = {}
+        """The sum of the shares that cover a whole node."""
         self._parts: dict[Node, list[tuple[Layout, Node]]] = {}
-        self._items: dict[Node, dict[int, Node]] = defaultdict(dict)
+        """The shares from views of part of a node."""
         self._picks: dict[Node, list[list[Node]]] = defaultdict(list)
+        """The shares from gathers, each with the places that were read."""
+        self._items: dict[Node, dict[int, Node]] = defaultdict(dict)
+        """The cotangents of a scan's outputs."""
         self._sums: set[Node] = set()
+        """The nodes that have got a further share in the current round of a loop."""
         self._rounds: dict[Marker, Marker] = {}
         self._writes = 0
 
     def value(self, node: Node) -> Any:
-        """As an array. One that is a constant stays an array too."""
+        """The node as an array, even if it is a constant."""
         return holding(self.tracer, build.copy(node, node.layout) if node.form is Form.CONSTANT else node)
 
     def add(self, node: Node, share: Any) -> None:
@@ -70,10 +75,9 @@ class _Sweep:
             return
         share = self.value(share) if isinstance(share, Node) else share
         extra = share.ndim - len(node.shape)
-        axes = [
-            a for a, n in enumerate(share.proxy_layout.shape) if n != 1 and (a < extra or node.shape[a - extra] == 1)
-        ]
-        share = share.sum(tuple(axes), keepdims=True) if axes else share
+        extents = enumerate(share.proxy_layout.shape)
+        axes = tuple(axis for axis, n in extents if n != 1 and (axis < extra or node.shape[axis - extra] == 1))
+        share = share.sum(axes, keepdims=True) if axes else share
         share = share[(0,) * extra + (...,)] if extra > 0 else share
         share = share.astype(node.dtype.newbyteorder("="), copy=False)
         if node in self._whole:
@@ -82,13 +86,13 @@ class _Sweep:
         self._whole[node] = build.spread(share.proxy_node, node.shape)
 
     def total(self, node: Node) -> Node | None:
-        found, home = self._whole.pop(node, None), _home(node)
-        for count, (window, share) in enumerate(self._parts.pop(node, [])):
-            if not count:
-                found = build.copy(found or build.constant(0, share.dtype), home)
-            assert found
-            old = self.value(build.view(found, window))
-            found = build.update(found, [(window, (old + self.value(share)).proxy_node)])
+        """A node's cotangent, once all its users have added their shares."""
+        found = self._whole.pop(node, None)
+        if parts := self._parts.pop(node, None):
+            found = build.copy(found or build.constant(0, parts[0][1].dtype), _dense(node))
+            for window, share in parts:
+                old = self.value(build.view(found, window))
+                found = build.update(found, [(window, (old + self.value(share)).proxy_node)])
         return self._with_picks(node, found) if node in self._picks else found
 
     def _with_picks(self, node: Node, found: Node | None) -> Node:
@@ -102,6 +106,7 @@ class _Sweep:
         return build.cast(total, node.dtype)
 
     def step(self, node: Node) -> None:
+        """Hand a node's cotangent on to its operands, by the method that is named after its form."""
         if (gradient := self.total(node)) is None:
             return
         if isinstance(past := self.history.get(node), tape.Opaque):
@@ -141,7 +146,7 @@ class _Sweep:
         if whole := through(base.layout, window.squeezed(), share.layout.squeezed()):
             self.add(base, build.view(share, whole))
         else:
-            self._parts.setdefault(base, []).append((_at_home(window, base), share))
+            self._parts.setdefault(base, []).append((_in_dense(window, base), share))
 
     def _reduce(self, node: Node, gradient: Node) -> None:
         (operand,), (op, axes) = node.args, node.detail
@@ -172,9 +177,9 @@ class _Sweep:
         return build.marked(gradient, marker)
 
     def _update(self, node: Node, gradient: Node) -> None:
-        whole, cleared = _laid_out(gradient, _home(node)), []
+        whole, cleared = _laid_out(gradient, _dense(node)), []
         self._writes += 1
-        for window, value in zip((_at_home(each, node) for each in node.detail), node.args[1:], strict=True):
+        for window, value in zip((_in_dense(each, node) for each in node.detail), node.args[1:], strict=True):
             share, zero = build.view(whole, window), build.constant(0, whole.dtype)
             if self._writes > MAX_FREE_WRITES and self.matters.get(node.args[0]):
                 share = build.marked(share, Round(self.tracer.pending.operations))
@@ -188,7 +193,7 @@ class _Sweep:
         """Each element adds to the place that it was read from."""
         starts, offsets = node.args
         source = starts.base.args[0]
-        if source.layout != _home(source):
+        if source.layout != _dense(source):
             raise FusionError("the gradient cannot pass through an index into a captured array that has gaps.")
         own = Node(Form.IOTA, None, (), offsets.dtype, source.layout)
         places = (self.value(build.view(own, starts.layout)) + self.value(offsets)) // source.dtype.itemsize
@@ -213,7 +218,7 @@ class _Sweep:
                 self.add(arg, rule(*operands) if self.matters.get(arg) else None)
             return
         base, value, *indices = node.args
-        whole, window = _laid_out(gradient, _home(node)), _at_home(window, node)
+        whole, window = _laid_out(gradient, _dense(node)), _in_dense(window, node)
         part, index = self.value(build.view(whole, window)), tuple(map(self.value, indices))
         if self.matters.get(value):
             self.add(value, routines.scattered(self.tracer, function, part, index))
@@ -224,12 +229,13 @@ class _Sweep:
 
 
 def _times(g: Any, slope: Any) -> Any:
+    """The chain rule's product, in which 0 absorbs even NaN. It is None if the slope is the number 0."""
     if type(slope) is not Lazy:
         if slope == 0:
             return None
-        return (
-            g if slope == 1 else -g if slope == -1 else (operator.mul if np.isfinite(slope) else TIMES)(g, float(slope))
-        )
+        if abs(slope) == 1:
+            return g if slope == 1 else -g
+        return g * float(slope) if np.isfinite(slope) else TIMES(g, float(slope))
     if slope.dtype == np.bool_:
         return np.where(slope, g, 0)
     slope = slope.astype(g.dtype, copy=False)
@@ -242,14 +248,13 @@ def _is_one(node: Node) -> bool:
     return node.form is Form.CONSTANT and node.detail.number == 1
 
 
-def _home(node: Node) -> Layout:
+def _dense(node: Node) -> Layout:
     return node.layout.compacted(node.dtype.itemsize)
 
 
-def _at_home(window: Layout, node: Node) -> Layout:
-    moved = through(window, node.layout, _home(node))
-    assert moved
-    return moved
+def _in_dense(window: Layout, node: Node) -> Layout:
+    """A window on a node that may have gaps, as one on its cotangent, which has none."""
+    return relaid(window, node.layout, _dense(node))
 
 
 def _window(gradient: Node, layout: Layout, window: Layout) -> Node:
@@ -259,9 +264,8 @@ def _window(gradient: Node, layout: Layout, window: Layout) -> Node:
 
 
 def _laid_out(node: Node, layout: Layout) -> Node:
-    return (
-        node if node.form in (Form.MAP, Form.STORE, Form.UPDATE) and node.layout == layout else build.copy(node, layout)
-    )
+    is_ready = node.form in (Form.MAP, Form.STORE, Form.UPDATE) and node.layout == layout
+    return node if is_ready else build.copy(node, layout)
 
 
 def _spelled_out(node: Node) -> Node:

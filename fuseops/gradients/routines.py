@@ -20,7 +20,7 @@ def _as_matrices(g: Any, a: Any, b: Any) -> tuple[Any, Any, Any]:
 
 
 def _product(a: Any, b: Any) -> Any:
-    """An outer product is a map, which fuses. BLAS takes no broadcast operand."""
+    """`a @ b`. An outer product is a map, which fuses. A broadcast operand is copied, or BLAS would not take it."""
     if a.shape[-1] == 1:
         return a * b
     a, b = (x.copy() if x.proxy_layout.reach < x.size else x for x in (a, b))

@@ -19,22 +19,23 @@ def shares(
     tracer: Tracer, call: Node, gradients: Mapping[int, Node], matters: Mapping[Node, bool], backward: Backward
 ) -> list[tuple[Node, Node]]:
     """Each operand of the call with its cotangent, given those of the outputs. The rounds are their first axis."""
-    scan, step = call.detail.scan, stepping.Step(tracer, call.detail.scan.rounds)
-    count, operands = (
-        len(scan.carries),
-        dict(zip([*scan.carries, *scan.elements, *scan.captured], call.args, strict=True)),
-    )
+    scan = call.detail.scan
+    count = len(scan.carries)
+    operands = dict(zip([*scan.carries, *scan.elements, *scan.captured], call.args, strict=True))
+
+    # The backward step reads the forward one's stand-ins as sequences, from the last round to the first.
+    step = stepping.Step(tracer, scan.rounds)
     for index, carry in enumerate(scan.carries):
-        if unmarked(scan.outputs[index]) is carry and 1 not in carry.shape:
+        if unmarked(scan.outputs[index]) is carry and 1 not in carry.shape:  # it never changes, so it is not stored
             step.sequences[carry] = build.spread(operands[carry], (scan.rounds, *carry.shape))
         else:
             step.sequences[carry] = _backwards(stepping.collected(call, len(scan.outputs) - count + index))
     step.sequences |= {node: _backwards(operands[node]) for node in scan.elements}
 
+    # It carries the cotangents of the float carries, and sums those of what is captured. The elements' are collected.
     states = [index for index, carry in enumerate(scan.carries) if carry.dtype.kind == "f"]
-    sums, elements = (
-        [node for node in nodes if matters.get(operands[node])] for nodes in (scan.captured, scan.elements)
-    )
+    sums = [node for node in scan.captured if matters.get(operands[node])]
+    elements = [node for node in scan.elements if matters.get(operands[node])]
     carries = {stepping.carry_like(scan.carries[i]): gradients.get(i) or _zero(scan.carries[i]) for i in states}
     seeds: list[tuple[Node, Node | None]] = [(scan.outputs[i], carry) for i, carry in zip(states, carries, strict=True)]
     seeds += [(scan.outputs[i], step.element(_backwards(g))) for i, g in gradients.items() if i >= count]
@@ -45,8 +46,9 @@ def shares(
     for index, total in enumerate(totals, len(states)):
         outputs[index] = build.apply(OPS["add"], [total, outputs[index]], total.dtype, total.layout)
 
-    back, kept = stepping.repeated(step, carries | totals, outputs), len(states) + len(sums)
-    found = [stepping.last(back, i) if i < kept else stepping.collected(back, i, 0, True) for i in range(len(leaves))]
+    back = stepping.repeated(step, carries | totals, outputs)
+    found = [stepping.last(back, i) for i in range(len(states) + len(sums))]
+    found += [stepping.collected(back, i, reverse=True) for i in range(len(found), len(leaves))]
     return [(operands[leaf], share) for leaf, share in zip(leaves, found, strict=True)]
 
 

@@ -168,3 +168,12 @@ def through(window: Layout, result: Layout, operand: Layout) -> Layout | None:
     if any(a < 0 or b >= extent for a, b, extent in zip(low, high, result.shape, strict=True)):
         return None
     return Layout(window.shape, tuple(strides), operand.offset + address(first))
+
+
+def relaid(window: Layout, layout: Layout, new: Layout) -> Layout:
+    """A window on `layout`, once the elements lie as in `new`."""
+    if layout == new or not window.size:
+        return window
+    moved = through(window, layout, new)
+    assert moved
+    return moved

@@ -1,4 +1,7 @@
-"""Compiles emitted code, or finds it on disk. Only modules named `jit` import Numba, and they do so on first use."""
+"""Compiles emitted code, or finds it on disk, and wraps it for Numba where a target needs that.
+
+Only modules named `jit` import Numba, and they do so on first use.
+"""
 
 from __future__ import annotations
 
@@ -24,8 +27,10 @@ KERNELS = 2048
 """Kernels that stay loaded while no plan uses them, at some 50 KiB each. One that is dropped is read from disk."""
 
 _compiling = threading.RLock()
-if hasattr(os, "register_at_fork"):  # a child that inherited a lock from another thread would hang on it
-    for _lock in (binding.ffi.lib._lock._lock, _compiling):  # taken last to first; llvmlite has no public name for its
+if hasattr(os, "register_at_fork"):
+    # A child that inherited a lock from another thread would hang on it. So a fork first takes ours, and then
+    # llvmlite's, which has no public name. The hooks run in reverse order.
+    for _lock in (binding.ffi.lib._lock._lock, _compiling):
         os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 

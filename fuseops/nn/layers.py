@@ -94,11 +94,9 @@ def conv_transpose2d(
     """As in PyTorch. `x` is (batch, inputs, height, width), and `w` is (inputs, outputs / groups, rows, columns)."""
     x = _ranked("x", x, "batch, inputs, height, width")
     w, groups = _ranked("w", w, "inputs, outputs per group, rows, columns"), operator.index(groups)
-    (down, across), pads, gaps = (
-        _pair("stride", stride, 1),
-        _pair("padding", padding, 0),
-        _pair("dilation", dilation, 1),
-    )
+    down, across = _pair("stride", stride, 1)
+    pads = _pair("padding", padding, 0)
+    gaps = _pair("dilation", dilation, 1)
     (batch, inputs, height, width), (_, outputs, rows, columns) = x.shape, w.shape
     if groups < 1 or inputs % groups or len(w) != inputs:
         raise ValueError(f"x has {inputs} channels, which w of shape {w.shape} must have first, and groups must divide")

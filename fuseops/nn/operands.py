@@ -19,7 +19,7 @@ Result = TypeVar("Result")
 
 
 def operation(function: Callable[..., Result]) -> Fused[Result]:
-    """The formulas overflow and divide by zero in values that they discard, which is no concern of the caller's."""
+    """`fuse`, deaf to `np.errstate`: the formulas overflow and divide by zero in values that they discard."""
     return fuse(np.errstate(all="ignore")(function))
 
 
@@ -38,6 +38,7 @@ def check_labels(labels: Array, classes: int, counted: Array | None = None) -> N
 
 
 def plain(name: str, x: ArrayLike) -> Array:
+    """`x` as an array. Errors call it by `name`."""
     if isinstance(x, np.ma.MaskedArray):
         raise TypeError(f"{name} is a masked array, whose mask would be lost: fill it first")
     return x if is_dask_array(x) else np.asarray(x)  # type: ignore[return-value]

@@ -1,6 +1,6 @@
 """The softmax kernels, written sweep by sweep. Each is one kernel, which reads a row from memory once.
 
-They are row programs, so they run in the same nests as any fused reduction: along long rows, or across short ones.
+They are written in NumPy, so they run in the same nests as any fused reduction: along long rows, or across short ones.
 """
 
 from __future__ import annotations
@@ -27,6 +27,7 @@ class Row(NamedTuple):
 
 
 def logits(x: ArrayLike, axis: Axes, bias: ArrayLike | None) -> tuple[Array, tuple[int, ...]]:
+    """`x + bias` in the dtype that it is computed in, and the axes of a row."""
     z = real("x", x)
     axes = axes_of(z, axis)
     return z if bias is None else z + along("bias", bias, z, axes), axes

@@ -30,7 +30,7 @@ def glorot_uniform(
     dtype: DTypeLike = np.float64,
 ) -> Array:
     """Uniform weights with variance `1 / fan`, for a shape of (inputs, outputs) and then any axes of a filter."""
-    shape = np.empty(shape, bool).shape
+    shape = np.empty(shape, bool).shape  # checked, and as a tuple
     if len(shape) < 2:
         raise ValueError(f"shape must have at least the axes (inputs, outputs), not {shape}")
     fans = {"fan_in": shape[0], "fan_out": shape[1], "average": (shape[0] + shape[1]) / 2}
