@@ -25,7 +25,7 @@ Shape = int | tuple[int, ...]
 
 
 def _operation(function: Callable[..., Array]) -> AlwaysFused[Array]:
-    """Fused even for a few elements, so that a seed gives the same bits at every size."""
+    """Fused even for a few elements, so that a seed always gives the same bits."""
     return AlwaysFused(np.errstate(all="ignore")(function), "auto", False, True)
 
 

@@ -86,7 +86,7 @@ def _step_for(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> F
     if type(function) is np.ufunc:
         is_known = (function in TWINS or borrowed.twin_for(function)) and not function.signature
         return _elementwise if is_known and len(args) == function.nin and not kwargs else None
-    if "xarray" in sys.modules and function is sys.modules["xarray"].where:
+    if function is getattr(sys.modules.get("xarray"), "where", NotImplemented):
         return _select
     if not inspect.isroutine(function) and function is not type:  # it may have no hash
         return None
