@@ -14,7 +14,7 @@ from fuseops.fused import AlwaysFused
 from fuseops.graph import build
 from fuseops.graph.node import Node
 from fuseops.scalar.table import OPS
-from fuseops.trace import elementwise, stepping, structures, trees
+from fuseops.trace import elementwise, scans, structures, trees
 from fuseops.trace.calls import Inlined, call_any, inlined_as
 from fuseops.trace.elementwise import Unfused
 from fuseops.trace.proxies import Function, holding
@@ -80,7 +80,7 @@ def _traced(
     rounds = _rounds([x.shape for x in structures.leaves(xs)], length, axis)
     try:
         return _Once(tracer, step, init, xs, rounds, axis, reverse).record()
-    except (stepping.NeedsValues, Unfused) as why:
+    except (scans.NeedsValues, Unfused) as why:
         reason = f"the step of a scan runs in a Python loop, because {why or 'of its carries or sequences'}"
         will_raise = isinstance(why, _RoundFails)
     tracer.interrupt(reason, allowed=will_raise)
@@ -135,12 +135,11 @@ class _Once:
     def _like(self, number: Any, node: Node) -> Node:
         return build.spread(elementwise.node_of(self.tracer, number, node.dtype.newbyteorder("=")), node.shape)
 
-    def _trace(self, firsts: list[Node], numbers: dict[int, Any]) -> tuple[stepping.Step, list[Node], list[Node], Any]:
-        tracer, step = self.tracer, stepping.Step(self.tracer, self.rounds)
-        carries = list(map(stepping.carry_like, firsts))
+    def _trace(self, firsts: list[Node], numbers: dict[int, Any]) -> tuple[scans.Step, list[Node], list[Node], Any]:
+        tracer, step = self.tracer, scans.Step(self.tracer, self.rounds)
+        carries = list(map(scans.carry_like, firsts))
         windows = [
-            (x, stepping.by_rounds(x.proxy_layout, self.axis % x.ndim, self.reverse))
-            for x in structures.leaves(self.xs)
+            (x, scans.by_rounds(x.proxy_layout, self.axis % x.ndim, self.reverse)) for x in structures.leaves(self.xs)
         ]
         elements = [step.element(build.view(x.proxy_node, window)) for x, window in windows]
         with step.running():
@@ -156,21 +155,21 @@ class _Once:
         dtype = np.result_type(sample, like.dtype) if like and type(sample) in (int, float) else np.result_type(sample)
         return elementwise.node_of(self.tracer, value, elementwise.supported(dtype))
 
-    def _results(self, step: stepping.Step, carries: dict[Node, Node], nexts: list[Node], y: Any) -> tuple[Any, Any]:
+    def _results(self, step: scans.Step, carries: dict[Node, Node], nexts: list[Node], y: Any) -> tuple[Any, Any]:
         tracer, count, ys = self.tracer, len(carries), structures.leaves(y)
         if step.checks and not tracer.pure:
             step.take_back()
-            raise stepping.NeedsValues("it may fail, and the call has had effects that it could not take back")
+            raise scans.NeedsValues("it may fail, and the call has had effects that it could not take back")
         if step.faults:  # they are gathered in one more carry, and checked at the end
             clear = build.constant(False, np.dtype(bool))
-            carries[flag := stepping.carry_like(clear)] = clear
+            carries[flag := scans.carry_like(clear)] = clear
             faults = [holding(tracer, node).any() for node in (flag, *step.faults)]
             nexts = [*nexts, functools.reduce(OPS["logical_or"], faults).proxy_node]
             del faults
-        call = stepping.repeated(step, carries, [*nexts, *ys])
+        call = scans.repeated(step, carries, [*nexts, *ys])
         axes = [normalize_axis_index(self.axis, len(node.shape) + 1, "an output") for node in ys]
-        stacks = [stepping.collected(call, len(nexts) + i, axis, self.reverse) for i, axis in enumerate(axes)]
-        lasts = [stepping.last(call, index) for index in range(len(carries))]
+        stacks = [scans.collected(call, len(nexts) + i, axis, self.reverse) for i, axis in enumerate(axes)]
+        lasts = [scans.last(call, index) for index in range(len(carries))]
         if not self.rounds:
             lasts = [build.copy(first, carry.layout) for carry, first in carries.items()]
             stacks = [build.empty(node.dtype, node.layout) for node in stacks]
@@ -181,7 +180,7 @@ class _Once:
         return structures.refilled(self.init, results[:count]), structures.refilled(y, results[len(lasts) :])
 
 
-class _RoundFails(stepping.NeedsValues):
+class _RoundFails(scans.NeedsValues):
     """The Python loop then raises the round's own exception."""
 
 

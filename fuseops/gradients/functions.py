@@ -13,7 +13,7 @@ from fuseops.fused import AlwaysFused, Fused
 from fuseops.gradients import parameters
 from fuseops.gradients.reverse import backward
 from fuseops.graph.node import Form, Node
-from fuseops.trace import moves, structures, tape, trees
+from fuseops.trace import migration, structures, tape, trees
 from fuseops.trace.calls import Inlined, call_any, inlined_as
 from fuseops.trace.home import Home
 from fuseops.trace.proxies import Function
@@ -68,7 +68,7 @@ class _Pullback(_TraceOnly):
 
     def traced(self, tracer: Tracer, proxy: Any, /, *args: Any, **kwargs: Any) -> Any:
         tracer.rule_out("it calls the pullback of an earlier call")
-        moves.move(tracer, self._home)
+        migration.move(tracer, self._home)
         return self.pull(tracer, *args, **kwargs)
 
     def pull(self, tracer: Tracer, cotangent: Any) -> Any:

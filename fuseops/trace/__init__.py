@@ -7,7 +7,7 @@ A call runs through these files in order:
     scopes       copies the function, so that what it reads from outside comes as proxies
     proxies      hand each operation to the tracer
     calls        decides what becomes of it, which is one of these:
-      twins        NumPy's functions add nodes, through elementwise, writes, masks and stepping
+      twins        NumPy's functions add nodes, through elementwise, writes, masks and scans
       host         work on numbers is done at once
       objects      reads from other objects are guarded
       labelled     pandas and xarray objects are taken apart

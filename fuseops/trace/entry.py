@@ -14,7 +14,7 @@ import numpy as np
 
 from fuseops.errors import FusionError
 from fuseops.fusion.program import Program
-from fuseops.trace import boundary, breaks, bytecode, errstate, host, kinds, moves, out, trees
+from fuseops.trace import boundary, breaks, bytecode, errstate, host, kinds, migration, out, trees
 from fuseops.trace.breaks import Break
 from fuseops.trace.budget import Budget
 from fuseops.trace.foreign import Foreign, Retrace
@@ -92,7 +92,7 @@ def trace_call(
         tracer.close()
         failure = None  # its traceback holds this frame, and the cycle would hold the arguments
 
-    home = moves.home_among(tracer.home, (args, kwargs))
+    home = migration.home_among(tracer.home, (args, kwargs))
     if knows_better:
         return trace_call(setting._replace(home=home), args, kwargs, patience)
     if home.on_gpu or not setting.has_plain_form:

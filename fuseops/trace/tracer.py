@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from fuseops.errors import FusionError
 from fuseops.graph.node import POINT, Form, Node
 from fuseops.graph.routines import Library, Routine
-from fuseops.trace import boundary, calls, effects, errstate, kinds, masks, moves, trees
+from fuseops.trace import boundary, calls, effects, errstate, kinds, masks, migration, trees
 from fuseops.trace.breaks import Break, here
 from fuseops.trace.budget import Budget
 from fuseops.trace.foreign import Foreign
@@ -24,8 +24,8 @@ from fuseops.trace.loops import MAX_UNROLLED_ROUNDS, Loops
 from fuseops.trace.pending import Pending
 from fuseops.trace.proxies import PROXIES, Lazy, Number, Selected, Storage, Watched
 from fuseops.trace.recorder import Recorder, Source, is_fixed
+from fuseops.trace.scans import NeedsValues, Step
 from fuseops.trace.scopes import Scopes
-from fuseops.trace.stepping import NeedsValues, Step
 from fuseops.trace.tape import Tape
 
 MAX_TUPLE = 64
@@ -102,7 +102,7 @@ class Tracer:
         if is_fixed(source) or kinds.is_ours(value):
             recorder.guard_identity(source, value)
             return self._wrap_fixed(value)
-        is_array = kind is np.ndarray or (kind not in kinds.NUMBERS and moves.meet(self, value))
+        is_array = kind is np.ndarray or (kind not in kinds.NUMBERS and migration.meet(self, value))
         known = self.arrays.get(id(value)) if is_array else self._objects.get(id(value))
         if known is not None and (kind not in kinds.NUMBERS or self.scopes.compares_identity):
             first = known.proxy_storage.source if type(known) is Lazy else known.proxy_source
@@ -159,7 +159,7 @@ class Tracer:
 
     def _wrap_array(self, array: NDArray[Any], source: Source, fresh: bool) -> Lazy:
         if self.home.on_gpu:
-            moves.admit(self, array, source)
+            migration.admit(self, array, source)
         if (fresh or not source) and self.budget.holds_too_much(array):
             self.rule_out("it makes many large arrays")
             self.pending.flush()
@@ -217,7 +217,7 @@ class Tracer:
             self.step.faults.append(fault.proxy_node)
         elif self.pure:
             self.pending.checks.append(Node(Form.CALL, Routine(Library.CHECK), (fault.proxy_node,), fault.dtype, POINT))
-        elif moves.fetched(self, fault).any():
+        elif migration.fetched(self, fault).any():
             try:
                 complain()
             except Exception as error:

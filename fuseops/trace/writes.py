@@ -13,7 +13,7 @@ from fuseops.graph.routines import Library, Routine
 from fuseops.scalar.half import is_float
 from fuseops.scalar.table import WHERE
 from fuseops.scalar.value import DType
-from fuseops.trace import elementwise, host, moves, trees
+from fuseops.trace import elementwise, host, migration, trees
 from fuseops.trace.elementwise import Allowed, Unfused
 from fuseops.trace.proxies import Lazy, Number
 
@@ -76,7 +76,7 @@ def check_scalar(tracer: Tracer, value: Any, dtype: DType) -> None:
     whole: Any = np.trunc(value.astype(float)) if is_float(value.dtype) else value
     lows, highs = zip(_range(dtype), _range(whole.dtype), strict=True)
     low, high = max(lows), min(highs)
-    return tracer.forbid(~((whole >= low) & (whole <= high)), lambda: try_it(moves.fetched(tracer, value)))
+    return tracer.forbid(~((whole >= low) & (whole <= high)), lambda: try_it(migration.fetched(tracer, value)))
 
 
 def _range(dtype: DType) -> tuple[int, int]:

@@ -13,7 +13,7 @@ from fuseops.graph import build
 from fuseops.graph.layout import Layout
 from fuseops.graph.routines import Library
 from fuseops.scalar.memory import GATHER
-from fuseops.trace import elementwise, host, masks, moves, trees, writes
+from fuseops.trace import elementwise, host, masks, migration, trees, writes
 from fuseops.trace.elementwise import Unfused
 from fuseops.trace.proxies import Lazy, method_of
 from fuseops.trace.twins.models import model
@@ -131,7 +131,7 @@ def in_bounds(tracer: Tracer, index: Any, extent: int, mode: str = "raise") -> A
 
 
 def _complain(index: Lazy, extent: int) -> None:
-    np.broadcast_to(False, extent)[moves.fetched(index.proxy_tracer, index)]
+    np.broadcast_to(False, extent)[migration.fetched(index.proxy_tracer, index)]
 
 
 def gather(

@@ -8,7 +8,7 @@ import numpy as np
 
 from fuseops.graph import build
 from fuseops.graph.node import POINT
-from fuseops.trace import moves, primitives, tape, trees
+from fuseops.trace import migration, primitives, tape, trees
 from fuseops.trace.elementwise import Unfused
 from fuseops.trace.proxies import Function, Lazy, Watched
 from fuseops.trace.twins.creation import counting
@@ -28,7 +28,7 @@ def _positions(tracer: Tracer, like: Lazy, axis: int, dtype: Any) -> Lazy:
 def _forbid(tracer: Tracer, faults: Any, complain: Function, *args: Any) -> None:
     if type(faults) is not Lazy:
         raise Unfused
-    tracer.forbid(faults, lambda: trees.real(complain)(*moves.fetched(tracer, args)))
+    tracer.forbid(faults, lambda: trees.real(complain)(*migration.fetched(tracer, args)))
 
 
 @twin(primitives.draw_key, also=CREATORS)

@@ -13,7 +13,7 @@ import numpy as np
 from fuseops.graph.node import Form, Node
 from fuseops.graph.routines import Library, Routine
 from fuseops.scalar.value import DType
-from fuseops.trace import elementwise, moves
+from fuseops.trace import elementwise, migration
 from fuseops.trace.elementwise import Allowed, Unfused
 from fuseops.trace.proxies import Function, Lazy
 from fuseops.trace.twins.models import model
@@ -87,7 +87,7 @@ def _solve(tracer: Tracer, a: Any, b: Any) -> Lazy:
     if not tracer.pure and not tracer.tape:
         raise Allowed("it may fail, and the call has had effects that it could not take back")
     if not tracer.pure and not tracer.is_own_work:
-        np.linalg.solve(*moves.fetched(tracer, (a, b)))  # to fail now, if at all
+        np.linalg.solve(*migration.fetched(tracer, (a, b)))  # to fail now, if at all
     result = _planned(Library.SOLVE, lambda a, b: np.linalg.solve(a + _eye(a), b), tracer, a, b)
     tracer.pending.checks += [result.proxy_node] * (tracer.pure and not tracer.is_own_work)
     return result

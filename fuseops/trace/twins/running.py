@@ -11,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from fuseops.graph import build
 from fuseops.graph.layout import Layout
 from fuseops.scalar.reduction import REDUCTIONS
-from fuseops.trace import elementwise, stepping
+from fuseops.trace import elementwise, scans
 from fuseops.trace.elementwise import Unfused
 from fuseops.trace.proxies import method_of
 from fuseops.trace.twins.models import model
@@ -32,13 +32,13 @@ def _accumulate(ufunc: np.ufunc, tracer: Tracer, a: Any, axis: Any = 0, dtype: A
     if not a.size:
         return a.astype(dtype)
     start = -0.0 if ufunc is np.add and dtype.kind == "f" else REDUCTIONS[ufunc].identity([dtype])[0]
-    step = stepping.Step(tracer, a.shape[axis])
-    element = step.element(build.view(a.proxy_node, stepping.by_rounds(a.proxy_layout, axis, False)))
+    step = scans.Step(tracer, a.shape[axis])
+    element = step.element(build.view(a.proxy_node, scans.by_rounds(a.proxy_layout, axis, False)))
     order = [each - (each > axis) for each in shaped.order if each != axis]
-    carry = stepping.stand_in(dtype, Layout.dense(element.shape, dtype.itemsize, order))
+    carry = scans.stand_in(dtype, Layout.dense(element.shape, dtype.itemsize, order))
     total = build.apply(REDUCTIONS[ufunc].pairwise, [carry, build.cast(element, dtype)], dtype, carry.layout)
-    call = stepping.repeated(step, {carry: build.constant(start, dtype)}, [total, total])
-    return tracer.lazy(stepping.collected(call, 1, axis, order=shaped.order))
+    call = scans.repeated(step, {carry: build.constant(start, dtype)}, [total, total])
+    return tracer.lazy(scans.collected(call, 1, axis, order=shaped.order))
 
 
 def _cumulative(ufunc: np.ufunc, tracer: Tracer, a: Any, axis: Any = None, dtype: Any = None) -> Any:
