@@ -1,6 +1,7 @@
-"""The manual's examples, the demo, the benchmark, and the order of imports."""
+"""The manual's examples, the demo, the benchmark, the order of imports, and the docstrings."""
 
 import ast
+import graphlib
 import json
 import re
 import runpy
@@ -10,16 +11,39 @@ from pathlib import Path
 
 import pytest
 
+import fuseops
+
 ROOT = Path(__file__).parent.parent
-LAYERS = ["errors", "scalar", "graph", "fusion", "native", "cpu", "cuda", "trace"]
+LAYERS = [
+    {"errors"},
+    {"scalar"},
+    {"graph"},
+    {"fusion", "native"},
+    {"cpu", "cuda", "trace"},
+    {"targets", "chunks", "ufuncs"},
+    {"devices", "cache"},
+    {"dispatch", "explain", "rehearsal"},
+    {"fused"},
+    {"gradients", "random", "recurrences"},
+    {"nn"},
+    {"__init__"},
+    {"__main__"},
+]
+"""Each part imports only from earlier lines. So `cpu` and `cuda` never meet, and `trace` knows neither."""
+
+
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", page.read_text())
+    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
 @pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
 def test_examples_run_and_links_resolve(page):
     text = page.read_text()
     exec("\n".join(re.findall(r"(?s)```python\n(.*?)```", text)), {"__name__": "example"})
-    for link in re.findall(r"\]\(([^)#]+)", text):
-        assert (page.parent / link).exists()
+    for link, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", text):
+        target = page.parent / link if link else page
+        assert target.exists() and (not anchor or anchor in anchors(target)), f"{link}#{anchor}"
 
 
 def test_the_list_of_what_fuses_is_current():
@@ -27,13 +51,58 @@ def test_the_list_of_what_fuses_is_current():
     assert tool["PAGE"].read_text() == tool["page"](), "run python tools/what_fuses.py"
 
 
-@pytest.mark.parametrize("layer", LAYERS[1:])
-def test_imports_run_one_way(layer):
-    allowed = set(LAYERS[: LAYERS.index(layer)]) - {"cpu", "cuda"} | {layer}
-    for path in (ROOT / "fuseops" / layer).rglob("*.py"):
-        imports = [node.module for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.ImportFrom)]
-        assert {name.split(".")[1] for name in imports if name.startswith("fuseops")} <= allowed, path
-        assert path.name == "jit.py" or not any(name.startswith("numba") for name in imports), path
+def module_name(path):
+    return ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+
+
+def imports(node):
+    """The modules that code imports when it runs, inside functions too."""
+    if isinstance(node, ast.Import):
+        yield from (alias.name for alias in node.names)
+    elif isinstance(node, ast.ImportFrom):
+        assert not node.level, "imports are absolute"
+        names = (f"{node.module}.{alias.name}" for alias in node.names)
+        yield from (name if name in MODULES else node.module for name in names)
+    elif not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
+        for child in ast.iter_child_nodes(node):
+            yield from imports(child)
+
+
+def part_of(module):
+    return (module + ".__init__").split(".")[1]
+
+
+MODULES = {module_name(path): path for path in (ROOT / "fuseops").rglob("*.py")}
+IMPORTS = {name: set(imports(ast.parse(path.read_text()))) for name, path in MODULES.items()}
+
+
+def test_imports_run_one_way():
+    level = {part: number for number, parts in enumerate(LAYERS) for part in parts}
+    for name, imported in IMPORTS.items():
+        for other in imported & MODULES.keys():
+            own, theirs = part_of(name), part_of(other)
+            assert own == theirs or level[theirs] < level[own], f"{name} imports {other}"
+
+
+def test_imports_have_no_cycle():
+    assert set(graphlib.TopologicalSorter(IMPORTS).static_order()) >= MODULES.keys()
+
+
+def test_numba_is_imported_only_where_kernels_are_compiled():
+    users = {name for name, imported in IMPORTS.items() if any(each.split(".")[0] == "numba" for each in imported)}
+    assert {name.rpartition(".")[2] for name in users} == {"jit"}
+
+
+@pytest.mark.parametrize("module", [fuseops, fuseops.nn, fuseops.random, fuseops.scalar, fuseops.cuda])
+def test_public_names_have_docstrings(module):
+    public = {name: getattr(module, name) for name in module.__all__}
+    public |= {name: getattr(fuseops.Fused, name) for name in ("explain", "as_ufunc") if module is fuseops}
+    assert [name for name, thing in public.items() if not getattr(thing, "__wrapped__", thing).__doc__] == []
+
+
+def test_the_architecture_names_files_that_exist():
+    named = re.findall(r"`([\w/]+(?:\.py|/))`", (ROOT / "docs" / "architecture.md").read_text())
+    assert named and [name for name in named if not any((at / name).exists() for at in (ROOT, ROOT / "fuseops"))] == []
 
 
 def run(*args):
