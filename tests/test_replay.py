@@ -292,6 +292,8 @@ def test_questions_that_a_type_does_not_settle(traces):
     same(signed(X), X)
     Thing.__bool__ = lambda self: False
     same(signed(X), -X)
+    dtype_of = fuseops.fuse(np.result_type, strict=True)
+    assert [dtype_of(1), dtype_of(2**63)] == [np.int64, np.uint64]
 
 
 @pytest.mark.parametrize("wrap", [lambda f: f, fuseops.fuse])

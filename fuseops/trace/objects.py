@@ -204,6 +204,8 @@ def _about_type(function: Function, tracer: Tracer, *args: Any) -> Any:
         if function in (np.shape, np.size):
             tracer.note_size()
             args = (args[0], *trees.real(args[1:]))
+        elif function is np.result_type and [type(arg) for arg in trees.sample(args)] == [int]:
+            args = trees.real(args)  # on its own, a large int has another dtype
     elif function is type and len(args) != 1:
         return NotImplemented
     answer = function(*trees.sample(args))
