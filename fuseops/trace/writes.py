@@ -13,7 +13,7 @@ from fuseops.graph.routines import Library, Routine
 from fuseops.scalar.half import is_float
 from fuseops.scalar.table import WHERE
 from fuseops.scalar.value import DType
-from fuseops.trace import elementwise, host, moves, trees
+from fuseops.trace import elementwise, host, migration, trees
 from fuseops.trace.elementwise import Allowed, Unfused
 from fuseops.trace.proxies import Lazy, Number
 
@@ -76,10 +76,11 @@ def check_scalar(tracer: Tracer, value: Any, dtype: DType) -> None:
     whole: Any = np.trunc(value.astype(float)) if is_float(value.dtype) else value
     lows, highs = zip(_range(dtype), _range(whole.dtype), strict=True)
     low, high = max(lows), min(highs)
-    return tracer.forbid(~((whole >= low) & (whole <= high)), lambda: try_it(moves.fetched(tracer, value)))
+    return tracer.forbid(~((whole >= low) & (whole <= high)), lambda: try_it(migration.fetched(tracer, value)))
 
 
 def _range(dtype: DType) -> tuple[int, int]:
+    """For a float, the ends of int64's range that a float64 holds exactly."""
     return (np.iinfo(dtype).min, np.iinfo(dtype).max) if dtype.kind in "iu" else (-(2**63), 2**63 - 1024)
 
 
@@ -92,13 +93,11 @@ def assign(tracer: Tracer, target: Lazy, value: Any, where: Any = True) -> Lazy:
     mask = None if where is True else as_mask(tracer, where, window.shape)
     node, layout = elementwise.node_of(tracer, value, dtype), window.compacted(dtype.itemsize)
     if mask is not None:
-        node = build.apply(
-            WHERE, [elementwise.node_of(tracer, mask, np.dtype(bool)), node, target.proxy_node], dtype, layout
-        )
+        chosen = elementwise.node_of(tracer, mask, np.dtype(bool))
+        node = build.apply(WHERE, [chosen, node, target.proxy_node], dtype, layout)
     if storage.origin is None and window == storage.node.layout:
-        tracer.pending.change(
-            storage, node if node.form is Form.MAP and node.layout == window else build.copy(node, window)
-        )
+        is_ready = node.form is Form.MAP and node.layout == window
+        tracer.pending.change(storage, node if is_ready else build.copy(node, window))
     elif window.size:
         tracer.budget.spend(window.size)
         tracer.pending.change(storage, build.update(storage.node, [(window, node)]))
