@@ -122,3 +122,13 @@ def test_scipys_ufuncs_fuse(dtype):
     x = np.linspace(-2.7, 2.7, 83).astype(dtype)
     every = lambda x, k: [ufunc(*(x, k)[: ufunc.nin]) * special.erf(k) for ufunc in ufuncs]
     agrees(every, x, 0.5, rtol=2e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_a_ufunc_with_rare_cases_and_inner_loops_agrees_with_the_nest(dtype):
+    """Whole vectors go through the formula's vector variant, and the last few elements through its scalar form."""
+    function = lambda x, n, flag: np.where(flag, np.sin(x) + x % 3, np.gcd(n, 360) * x**x) > 0.5 * np.tan(x)
+    x = values(1003, dtype=dtype)
+    x[::17] *= 1e20
+    operands, fused = (x, np.arange(1003, dtype="i2"), np.arange(1003) % 3 == 0), fuseops.fuse(function, strict=True)
+    same(fused.as_ufunc([(dtype, "i2", "?")])(*operands), fused(*operands))

@@ -1,10 +1,9 @@
 """Math functions of float32 and float64 Values, written as polynomials and selects so that they vectorise.
 
 Operands share one dtype, which is the result's. Infinities, NaN, signed zeros and subnormals give C99's results, and a
-lane's result depends on neither the lane count nor the other lanes. At one lane there is no branch, except for huge
-arguments of `fmod` and of `sin`, `cos` and `tan` in float64. The processor's floating-point flags mean nothing
-afterwards, because discarded values set them too. Functions named as in `scipy.special` give its results where C99 has
-none, and are within 8 ULP unless their docstring gives another bound.
+lane's result depends on neither the lane count nor the other lanes. The only branches lead to rare arguments. The
+processor's floating-point flags mean nothing afterwards, because discarded values set them too. Functions named as in
+`scipy.special` give its results where C99 has none, and are within 8 ULP unless their docstring gives another bound.
 """
 
 from fuseops.scalar.math.algebraic import cbrt, fmod, hypot

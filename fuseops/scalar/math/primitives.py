@@ -216,7 +216,6 @@ def lookup(table: Sequence[float], index: Value) -> Value:
 
 
 def _has_avx512(x: Value) -> bool:
-    """One lane never does, because the auto-vectoriser cannot widen an x86 intrinsic."""
     return x.emitter.machine.avx512 and x.lanes * x.bits >= 128
 
 
@@ -243,12 +242,16 @@ def _avx512(name: str, *operands: Value, mode: int | None = None) -> Value:
 
 
 def amend(result: Value, rare: Value, special: Callable[[], Value]) -> Value:
-    """`select(rare, special(), result)`, where a vector with no rare lane skips the work.
-
-    On a CPU one lane does not branch, so that the auto-vectoriser can widen it.
-    """
-    widens = rare.lanes == 1 and not rare.emitter.machine.gpu
-    return select(rare, special(), result) if widens else _branch(result, rare, special)
+    """`select(rare, special(), result)`, where a vector with no rare lane skips the work."""
+    builder = result.emitter.builder
+    before = builder.block
+    with builder.if_then(rare.any().ir, likely=False):
+        patched = select(rare, special(), result)
+        inside = builder.block
+    merged = builder.phi(result.ir.type)
+    merged.add_incoming(result.ir, before)
+    merged.add_incoming(patched.ir, inside)
+    return result.like(merged)
 
 
 def slow_path(result: Value, rare: Value, name: str, *operands: Value) -> Value:
@@ -259,21 +262,9 @@ def slow_path(result: Value, rare: Value, name: str, *operands: Value) -> Value:
     result, *arguments = align(result, *operands)
     if result.emitter.machine.gpu:  # whose library has each function in single precision too
         symbol, operands_ir = name + "f" * (result.bits == 32), [x.ir for x in arguments]
-        return _branch(result, rare, lambda: result.like(result.emitter.call(symbol, result.ir.type, *operands_ir)))
+        return amend(result, rare, lambda: result.like(result.emitter.call(symbol, result.ir.type, *operands_ir)))
     function = _lane_loop(name, result, len(arguments))
-    return _branch(result, rare, lambda: result.like(result.emitter.builder.call(function, [x.ir for x in arguments])))
-
-
-def _branch(result: Value, rare: Value, special: Callable[[], Value]) -> Value:
-    builder = result.emitter.builder
-    before = builder.block
-    with builder.if_then(rare.any().ir, likely=False):
-        patched = select(rare, special(), result)
-        inside = builder.block
-    merged = builder.phi(result.ir.type)
-    merged.add_incoming(result.ir, before)
-    merged.add_incoming(patched.ir, inside)
-    return result.like(merged)
+    return amend(result, rare, lambda: result.like(result.emitter.builder.call(function, [x.ir for x in arguments])))
 
 
 def _lane_loop(name: str, like: Value, arity: int) -> ir.Function:
