@@ -32,6 +32,7 @@ class Machine:
     converts_float16: bool = False
     gpu: bool = False
     """If so, one lane is a thread: it may branch, and float64 is dear."""
+    avx2: bool = False
 
 
 def llvm_type(dtype: DType, lanes: int = 1) -> ir.Type:
