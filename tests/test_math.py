@@ -182,6 +182,16 @@ def test_exact_cases(dtype):
     check("logaddexp2", [4], 3, 3)
 
 
+@pytest.mark.parametrize("name", ["tanh", "erf"])
+def test_levels_off_at_one(name, dtype):
+    """On a grid that takes in every piece of a piecewise form, and the seams between them."""
+    seams = np.arange(1, 161, dtype=dtype) / 8
+    x = np.sort(np.concatenate([seams, np.nextafter(seams, 0), np.linspace(0.01, 20, 1500, dtype=dtype)]))
+    got = loop(getattr(math, name), x)
+    assert_near_mpmath(got, getattr(mpmath, name), {"tanh": 2, "erf": 3}[name], x)
+    assert got.max() == got[-1] == 1
+
+
 @pytest.mark.parametrize("name", ["sin", "cos", "tanh"])
 def test_never_beyond_one(name, dtype):
     peaks = np.arange(40)[:, None] * (np.pi / 2) + np.linspace(-1, 1, 2001) * np.sqrt(np.finfo(dtype).eps)
@@ -202,6 +212,14 @@ def test_result_depends_on_neither_lanes_nor_neighbours(name, dtype):
 def test_vectors_without_avx512(name, dtype):
     function, inputs = getattr(math, name), arguments(dtype, 500, arity(name))
     assert_same(loop(function, *inputs, machine=Machine(32, host().fma)), loop(function, *inputs))
+
+
+@pytest.mark.skipif(not host().avx2, reason="needs AVX2")
+def test_lookups_with_avx2(dtype):
+    inputs = arguments(dtype, 500, 2)
+    assert_same(
+        loop(math.power, *inputs, lanes=16, machine=Machine(32, host().fma, avx2=True)), fused("power")(*inputs)
+    )
 
 
 @pytest.mark.parametrize("name", ["exp", "log", "power", "sin", "tanh"])

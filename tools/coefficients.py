@@ -1,4 +1,4 @@
-"""Derive the constants of `fuseops.scalar.math`, and write them to its `coefficients.py` and `special_coefficients.py`.
+"""Derive the constants of `fuseops.scalar.math`, and write them to its files that end in `coefficients.py`.
 
 Run `python tools/coefficients.py`. It prints the error of each fit, and always writes the same files.
 """
@@ -26,7 +26,8 @@ ERFCX_SLOPE = 1.75
 ERFINV_TAIL = 8
 GAMMALN_START = 0.75
 STIRLING_START = 6
-ENTRIES = {32: 32, 64: 16}  # a lookup table fills two AVX-512 registers
+STEPS = 16  # the roots of two in a table
+ENTRIES = {32: 32, 64: 16}  # a table of logarithms fills two AVX-512 registers
 LOG_REST = 0.8001  # in steps of a table, the most that multiplying by a short reciprocal leaves of a mantissa
 
 
@@ -61,6 +62,19 @@ class Ratio:
     shift: float
     """The peaks of the error are spread over the interval like Chebyshev points in `log(x + shift)`."""
     degrees: dict[int, tuple[int, int]]
+
+
+@dataclass(frozen=True)
+class Piecewise:
+    """Approximates `function(x)` on [0, limit] by a polynomial for each quarter or eighth octave of `x + offset`."""
+
+    name: str
+    function: Callable[[Real], Real]
+    bits: int
+    limit: float
+    offset: float
+    octave_bits: int
+    degree: int
 
 
 def odd(name: str, label: str, function: Callable[[Real], Real], high: Real, terms: dict[int, int]) -> Fit:
@@ -99,8 +113,10 @@ DIGAMMA_ROOT = mp.findroot(mp.digamma, 1.5)
 
 # fmt: off
 FITS = [
-    exponential("EXP", "exp(x)", mp.e, HALF_LN2, {32: 5, 64: 11}),
-    exponential("EXP2", "2^x", mp.mpf(2), 0.5, {32: 6, 64: 11}),
+    exponential("EXP", "exp(x)", mp.e, HALF_LN2, {32: 5}),
+    exponential("STEP_EXP", "exp(x)", mp.e, HALF_LN2 / STEPS, {64: 6}),
+    exponential("EXP2", "2^x", mp.mpf(2), 0.5, {32: 6}),
+    exponential("STEP_EXP2", "2^x", mp.mpf(2), 0.501 / STEPS, {32: 3, 64: 6}),
     Fit("EXPM1", "expm1(x) = x + x^2 P(x)",
         mp.expm1, lambda x: x, lambda x: x**2, (-HALF_LN2, HALF_LN2), {32: 5, 64: 10}),
     Fit("LOG1P", "log(1 + x) = x + x^2 P(x)",
@@ -110,8 +126,6 @@ FITS = [
     Fit("POWER_LOG2", "log2(1 + x) = x P(x)",
         lambda x: mp.log1p(x) / mp.ln2, lambda x: 0, lambda x: x, (-LOG_REST, LOG_REST), {32: 5, 64: 12},
         split=2, stepped=True),
-    Fit("POWER_EXP2", "2^x = 1 + x P(x)",
-        lambda x: 2**x, lambda x: 1, lambda x: x, (-0.501, 0.501), {32: 3, 64: 7}, stepped=True),
     odd("SIN", "sin(x)", mp.sin, mp.pi / 4 + 0.012, {32: 3, 64: 6}),
     Fit("COS", "cos(x) = 1 - x^2 / 2 + x^4 P(x^2)",
         mp.cos, lambda x: 1 - x**2 / 2, lambda x: x**4, (0, mp.pi / 4 + 0.012), {32: 3, 64: 6}, squared=True),
@@ -156,12 +170,17 @@ RATIOS = [
           lambda x: (x, mp.digamma(x), 0, (x - DIGAMMA_ROOT) / x),
           dict.fromkeys(PRECISION, (0, STIRLING_START)), 1, {32: (4, 4), 64: (8, 8)}),
 ]
+PIECEWISE = [
+    Piecewise("TANH", mp.tanh, 32, limit=9.25, offset=0.625, octave_bits=2, degree=5),
+    Piecewise("ERF", mp.erf, 32, limit=3.99, offset=1.375, octave_bits=3, degree=5),
+    Piecewise("ERF", mp.erf, 64, limit=5.99, offset=2, octave_bits=2, degree=15),
+]
 # fmt: on
 
 # A constant, and for each width the significant bits of each piece. An integer times a short piece is exact.
 # A short piece is rounded down, so that an infinity times each piece has the same sign.
 PIECES: dict[str, tuple[Real, dict[int, tuple[int, ...]]]] = {
-    "LN2": (mp.ln2, {32: (15, 24), 64: (41, 53)}),
+    "LN2": (mp.ln2, {32: (15, 24), 64: (37, 53)}),
     "LOG2_E": (1 / mp.ln2, {32: (24, 24), 64: (53, 53)}),
     "LOG10_E": (1 / mp.ln10, {32: (24, 24), 64: (53, 53)}),
     "LOG10_2": (mp.log10(2), {32: (15, 24), 64: (41, 53)}),
@@ -352,7 +371,8 @@ def lookup_tables() -> Iterator[str]:
             reciprocals[bits].append(c)
             log_high[bits].append(mp.nint(-mp.log(c, 2) * grid) / grid)
             log_low[bits].append(rounded(-mp.log(c, 2) - log_high[bits][i], precision))
-            power = 2 ** (mp.mpf(i) / entries)
+        for i in range(STEPS):
+            power = 2 ** (mp.mpf(i) / STEPS)
             exp_high[bits].append(rounded(power, precision))
             exp_low[bits].append(rounded(power / exp_high[bits][i] - 1, precision))
     yield table("RECIPROCALS", "At round(m (entries - 1)) modulo entries, a short c near 1 / m", reciprocals)
@@ -360,6 +380,39 @@ def lookup_tables() -> Iterator[str]:
     yield table("RECIPROCAL_LOGS_LOW", "What those lack", log_low)
     yield table("ROOTS_OF_TWO", "At i, 2^(i / entries)", exp_high)
     yield table("ROOTS_OF_TWO_LOW", "What those lack, relative to their size", exp_low)
+
+
+def accurate_centre(function: Callable[[Real], Real], middle: Real, precision: int) -> Real:
+    """A float near `middle` at which the function is very nearly a float too."""
+    nearby = (rounded(middle * (1 + mp.mpf(i) / 4099), precision) for i in range(-100, 100))
+    return min(nearby, key=lambda x: abs(function(x) - rounded(function(x), precision)))
+
+
+def piecewise_table(fit: Piecewise) -> str:
+    """Each piece is `function(centre) + r P(r)`, where `r = x - centre`. It has the place that its bits select."""
+    precision, per_octave, entries = PRECISION[fit.bits], 2**fit.octave_bits, 512 // fit.bits
+    columns, low = {}, mp.zero
+    while low < fit.limit:
+        mantissa, exponent = mp.frexp(low + fit.offset)
+        high = low + mp.ldexp(1, exponent - 1) / per_octave
+        centre = low and accurate_centre(fit.function, (low + high) / 2, precision)
+        head, samples = fit.function(centre), []
+        for x in chebyshev_points(low, high, GRID):
+            y = fit.function(x)
+            samples.append((x - centre, (y - head) / (x - centre), abs((x - centre) / y)))
+        solution = Problem(samples, fit.degree).solve(f"{fit.name} from {low}", fit.bits)
+        place = int((exponent + 2 * mantissa - 3) * per_octave) % entries  # an exponent's bias is a power of two less 1
+        assert place not in columns
+        columns[place], low = [centre, rounded(head, precision), *solution], high
+    rows = zip(*(columns.get(place, columns[min(columns)]) for place in range(entries)), strict=True)
+    lines = "".join(f"        {row_text(row)},\n" for row in rows)
+    return f"    {fit.bits}: ({fit.limit}, {fit.offset}, {fit.octave_bits}, (\n{lines}    )),\n"
+
+
+def piecewise_tables() -> Iterator[str]:
+    comment = "# The limit, the offset, the bits that count the pieces of an octave, and the centres and coefficients"
+    for name, fits in itertools.groupby(PIECEWISE, key=lambda fit: fit.name):
+        yield f"{comment}\n{name}_PIECES = {{\n{''.join(map(piecewise_table, fits))}}}\n"
 
 
 def turn_table() -> str:
@@ -370,13 +423,14 @@ def turn_table() -> str:
     return f"TURN_BITS = {bits}\n\n" + table("TURNS", "1 / (2 pi), cut after every TURN_BITS binary places", rows)
 
 
+def row_text(row: Sequence[Real]) -> str:
+    numbers = [repr(float(x)) for x in row]
+    return "(" + ",\n         ".join(", ".join(numbers[i : i + 4]) for i in range(0, len(numbers), 4)) + ",)"
+
+
 def table(name: str, comment: str, rows: dict[int, list[Real]]) -> str:
-    lines = [f"# {comment}", f"{name} = {{"]
-    for bits, row in rows.items():
-        numbers = [repr(float(x)) for x in row]
-        chunks = [", ".join(numbers[i : i + 4]) for i in range(0, len(numbers), 4)]
-        lines.append(f"    {bits}: (" + ",\n         ".join(chunks) + ",),")
-    return "\n".join([*lines, "}\n"])
+    lines = [f"    {bits}: {row_text(row)}," for bits, row in rows.items()]
+    return "\n".join([f"# {comment}", f"{name} = {{", *lines, "}\n"])
 
 
 def elementary_tables() -> Iterator[str]:
@@ -398,3 +452,4 @@ def write(name: str, tables: Iterator[str]) -> None:
 if __name__ == "__main__":
     write("coefficients.py", elementary_tables())
     write("special_coefficients.py", special_tables())
+    write("piecewise_coefficients.py", piecewise_tables())

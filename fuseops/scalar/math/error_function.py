@@ -4,10 +4,20 @@ from __future__ import annotations
 
 import math
 
-from fuseops.scalar.math.coefficients import ERF, ERFC_LIMIT, ERFC_P, ERFC_Q, ERFC_SLOPE, LN2
-from fuseops.scalar.math.exponential import LOG_2, saturation, small_exp
+from fuseops.scalar.math.coefficients import ERF, ERFC_LIMIT, ERFC_P, ERFC_Q, ERFC_SLOPE
+from fuseops.scalar.math.exponential import LOG_2, saturation, scaled_exp
 from fuseops.scalar.math.logarithm import log
-from fuseops.scalar.math.primitives import amend, at_most, copysign, fma, muladd, polynomial, round_product, scale, sqrt
+from fuseops.scalar.math.piecewise_coefficients import ERF_PIECES
+from fuseops.scalar.math.primitives import (
+    amend,
+    at_most,
+    copysign,
+    has_pieces,
+    muladd,
+    piecewise,
+    polynomial,
+    sqrt,
+)
 from fuseops.scalar.math.special_coefficients import (
     ERFCINV_P,
     ERFCINV_Q,
@@ -25,24 +35,19 @@ _ERF_SERIES_LIMIT = 0.75
 """Below this, `1 - erfc(x)` cancels too much."""
 
 
-def _exp_product(a: Value, b: Value) -> tuple[Value, Value]:
-    """`m` and `k` with `exp(a b) = m 2**k`. The product is never rounded, because `exp` would magnify that error."""
-    high, low = LN2[a.bits]
-    k, _ = round_product(a * b, 1 / LOG_2)
-    return small_exp(muladd(k, -low, fma(a, b, k * -high))), k
-
-
 def _upper_tail(x: Value, halved: bool = False) -> Value:
     """`erfc(|x|)`, or if `halved` `erfc(|x| / sqrt(2))`."""
     size = at_most(abs(x), ERFC_LIMIT[x.bits] * (2**0.5 if halved else 1))
     a, factor = (size * 0.5**0.5, size * -0.5) if halved else (size, -size)
-    m, k = _exp_product(factor, size)
     q = polynomial(a, ERFC_Q)
     line = muladd(a, ERFC_SLOPE[x.bits][0], 1)
-    return scale(m * (q / muladd(q, line, a * polynomial(a, ERFC_P))), k)
+    ratio = q / muladd(q, line, a * polynomial(a, ERFC_P))
+    return scaled_exp(size, factor, lambda m: m * ratio)
 
 
 def erf(x: Value) -> Value:
+    if has_pieces(x, ERF_PIECES):
+        return piecewise(x, ERF_PIECES)
     a = abs(x)
     return copysign(select(a < _ERF_SERIES_LIMIT, muladd(a, polynomial(a * a, ERF), a), 1 - _upper_tail(x)), x)
 
@@ -68,8 +73,7 @@ def erfcx(x: Value) -> Value:
 
     def reflected() -> Value:
         size = at_most(a, math.sqrt(saturation(x) * LOG_2))
-        m, k = _exp_product(size, size)
-        return scale(m + m, k) - right
+        return scaled_exp(size, size, lambda m: m + m) - right
 
     return amend(right, x < 0, reflected)
 

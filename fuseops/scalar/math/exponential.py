@@ -3,23 +3,30 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
-from fuseops.scalar.math.coefficients import EXP, EXP2, EXPM1, LN2
+from fuseops.scalar.math.coefficients import EXP, EXP2, EXPM1, LN2, ROOTS_OF_TWO, ROOTS_OF_TWO_LOW, STEP_EXP, STEP_EXP2
 from fuseops.scalar.math.primitives import (
+    Table,
     at_least,
     clamp,
     copysign,
     exponent_bias,
+    fma,
     fraction_bits,
+    lookup,
     muladd,
     polynomial,
     power_of_two,
     round_product,
     scale,
+    scale_by_floor,
 )
 from fuseops.scalar.value import Value, intrinsic
 
 LOG_2 = math.log(2)
+STEPS = len(ROOTS_OF_TWO[64])
+"""With a table of roots, `k` is a multiple of `1 / STEPS`. That halves the polynomial, which pays in float64."""
 
 
 def saturation(x: Value) -> int:
@@ -44,9 +51,23 @@ def reduction_tail(k: Value) -> Value:
     return k * -LN2[k.bits][1]
 
 
-def small_exp(r: Value) -> Value:
-    """`exp(r)` for `|r| <= log(2) / 2`."""
-    return muladd(r, polynomial(r, EXP), 1)
+def times_root(r: Value, series: Table, index: Value) -> Value:
+    """`(1 + r P(r)) 2**(index % STEPS / STEPS)`, with little more error than its last rounding."""
+    root = lookup(ROOTS_OF_TWO[r.bits], index)
+    return muladd(root, muladd(r, polynomial(r, series), lookup(ROOTS_OF_TWO_LOW[r.bits], index)), root)
+
+
+def scaled_exp(x: Value, factor: Value | None = None, times: Callable[[Value], Value] = lambda m: m) -> Value:
+    """`times(exp(x * factor))` for a linear `times`, where that exponential alone may be just out of range.
+
+    The product is never rounded, because the exponential would magnify that error.
+    """
+    (high, low), is_stepped = LN2[x.bits], x.bits in STEP_EXP
+    k, index = round_product(x if factor is None else x * factor, 1 / LOG_2, STEPS if is_stepped else 1)
+    r = muladd(k, -low, muladd(k, -high, x) if factor is None else fma(x, factor, k * -high))
+    if is_stepped:
+        return scale_by_floor(times(times_root(r, STEP_EXP, index)), k)
+    return scale(times(muladd(r, polynomial(r, EXP), 1)), k)
 
 
 def _curvature(k: Value, r: Value) -> Value:
@@ -55,21 +76,23 @@ def _curvature(k: Value, r: Value) -> Value:
 
 
 def exp(x: Value, precise: bool = False) -> Value:
-    """If `precise`, float32 is within 1 ULP rather than 2. Without FMA, float64 needs that form to stay within 1."""
+    """If `precise`, float32 is within 1 ULP rather than 2."""
     if x.emitter.machine.gpu and x.bits == 32 and not precise:
         return intrinsic("exp", x)  # built on the GPU's own instruction, and documented to be within 2 ULP
-    limit = saturation(x) * LOG_2
-    k, head, r = reduce(clamp(x, -limit, limit))
-    if precise or not x.emitter.machine.fma:
+    x = clamp(x, -saturation(x) * LOG_2, saturation(x) * LOG_2)
+    if x.bits == 32 and (precise or not x.emitter.machine.fma):
+        k, head, r = reduce(x)
         return scale(1 + (head + _curvature(k, r)), k)
-    return scale(small_exp(r), k)
+    return scaled_exp(x)
 
 
 def exp2(x: Value) -> Value:
     x = clamp(x, -saturation(x), saturation(x))
-    k, _ = round_product(x)
+    k, index = round_product(x, steps=1 if x.bits in EXP2 else STEPS)
     r = x - k
-    return scale(muladd(r, polynomial(r, EXP2), 1), k)
+    if x.bits in EXP2:
+        return scale(muladd(r, polynomial(r, EXP2), 1), k)
+    return scale_by_floor(times_root(r, STEP_EXP2, index), k)
 
 
 def expm1(x: Value) -> Value:

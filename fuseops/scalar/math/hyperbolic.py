@@ -7,6 +7,7 @@ import math
 from fuseops.scalar.math.coefficients import ARCTANH, COSH, LN2, SINH, TANH
 from fuseops.scalar.math.exponential import LOG_2, negligible, reduce, reduction_tail, saturation
 from fuseops.scalar.math.logarithm import log, log1p_sum
+from fuseops.scalar.math.piecewise_coefficients import TANH_PIECES
 from fuseops.scalar.math.primitives import (
     amend,
     as_bits,
@@ -16,8 +17,10 @@ from fuseops.scalar.math.primitives import (
     floor,
     fma,
     fraction_bits,
+    has_pieces,
     muladd,
     odd_series,
+    piecewise,
     polynomial,
     power_of_two,
     scale,
@@ -46,6 +49,8 @@ def cosh(x: Value) -> Value:
 
 def tanh(x: Value) -> Value:
     """The addition formula for `|x| = k log(2) + r`, with `r` in [0, log(2)] so that nothing cancels."""
+    if has_pieces(x, TANH_PIECES):
+        return piecewise(x, TANH_PIECES)
     a = at_most(abs(x), fraction_bits(x))
     k = floor(a * (1 / LOG_2))
     r = muladd(k, -LOG_2, a)  # the error of this reduction grows with k, but its effect shrinks faster

@@ -5,13 +5,12 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 
 from fuseops.scalar.math.coefficients import LN2, LOG1P, LOG2_E, LOG10_2, LOG10_E, LOG_RATIO
 from fuseops.scalar.math.exponential import exp, exp2
 from fuseops.scalar.math.primitives import copysign, decompose, fma, muladd, normal_exponent, polynomial, scale
-from fuseops.scalar.value import Value, select
+from fuseops.scalar.value import Value, select, smaller
 
 
 def _series(f: Value) -> tuple[Value, Value]:
@@ -58,7 +57,7 @@ def log1p(x: Value) -> Value:
     """With `1 + x = (1 + f) 2**e`, taking `f` from `x` keeps the bits that the sum rounds off."""
     _, e = decompose(x + 1, 0.75)
     inverse = scale(x.constant(1), -e)
-    f = select(abs(e) < math.inf, muladd(x, inverse, inverse - 1), 0)
+    f = smaller(muladd(x, inverse, inverse - 1), 1)  # finite even if e is not
     return copysign(natural(f, e), x)
 
 
@@ -92,7 +91,7 @@ def _log_of_sum(x: Value, y: Value, log1p_exp: Callable[[Value], Value]) -> Valu
 
 
 def logaddexp(x: Value, y: Value) -> Value:
-    return _log_of_sum(x, y, lambda gap: natural(*_decompose_sum(exp(gap, precise=x.bits == 32))))
+    return _log_of_sum(x, y, lambda gap: natural(*_decompose_sum(exp(gap, precise=True))))
 
 
 def logaddexp2(x: Value, y: Value) -> Value:

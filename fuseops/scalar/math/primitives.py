@@ -14,10 +14,11 @@ from typing import TypeAlias
 import numpy as np
 from llvmlite import ir
 
-from fuseops.scalar.value import Operand, Value, align, intrinsic, llvm_type, select, type_suffix
+from fuseops.scalar.value import DType, Operand, Value, align, intrinsic, llvm_type, select, type_suffix
 
 Table: TypeAlias = Mapping[int, Sequence[float]]
 """Constants for each float width, in bits."""
+Pieces: TypeAlias = Mapping[int, tuple[float, float, int, Sequence[Sequence[float]]]]
 
 _INT32 = ir.IntType(32)
 _CURRENT_ROUNDING = _INT32(4)
@@ -72,6 +73,22 @@ def _evaluate(x: Value, terms: Sequence[Operand]) -> Value:
     for term in reversed(terms[:-1]):
         total = muladd(total, x, term)
     return total
+
+
+def has_pieces(x: Value, pieces: Pieces) -> bool:
+    """Whether `piecewise` is the fast way, as it is where a table fits one register."""
+    return x.emitter.machine.avx512 and x.bits in pieces
+
+
+def piecewise(x: Value, pieces: Pieces) -> Value:
+    """An odd function that levels off, by one of several polynomials. The top bits of `|x| + offset` choose which."""
+    limit, offset, octave_bits, (centres, *rows) = pieces[x.bits]
+    a = at_most(abs(x), limit)
+    index = as_bits(a + offset) >> fraction_bits(x) - octave_bits
+    r, total = a - lookup(centres, index), lookup(rows[-1], index)
+    for row in reversed(rows[:-1]):
+        total = muladd(total, r, lookup(row, index))
+    return copysign(total, x)
 
 
 def sqrt(x: Value) -> Value:
@@ -143,6 +160,11 @@ def scale(x: Value, k: Value) -> Value:
     return x * (half << fraction_bits(k)).view(k.dtype) * ((both - half) << fraction_bits(k)).view(k.dtype)
 
 
+def scale_by_floor(x: Value, k: Value) -> Value:
+    """`scale(x, floor(k))`."""
+    return scale(x, k if _has_avx512(align(x, k)[0]) else floor(k))
+
+
 def scale_normal(x: Value, k: Value) -> Value:
     """A cheaper `scale`, for when `2**k` is a normal number."""
     return scale(x, k) if _has_avx512(align(x, k)[0]) else x * power_of_two(k)
@@ -189,16 +211,28 @@ def normal_exponent(x: Value) -> tuple[Value, Value]:
 
 
 def lookup(table: Sequence[float], index: Value) -> Value:
-    """`table[index % len(table)]`, as floats of the index's width. The table is 128 bytes: two AVX-512 registers."""
-    emitter, dtype = index.emitter, np.dtype(f"f{index.dtype.itemsize}")
-    builder, full = emitter.builder, len(table) // 2
-    if _has_avx512(index):
-        if index.lanes > full:
-            return _by_halves(lambda half: lookup(table, half), index)
-        low, high = emitter.vector(table[:full], dtype), emitter.vector(table[full:], dtype)
-        filled = index.shuffle([i % index.lanes for i in range(full)])
-        symbol = f"llvm.x86.avx512.vpermi2var.{_packed(index)}.512"
-        return low.like(emitter.call(symbol, low.ir.type, low.ir, filled.ir, high.ir)).shuffle(range(index.lanes))
+    """`table[index % len(table)]`, as floats of the index's width. The table fills one or two AVX-512 registers."""
+    permutes = _has_avx512(index) or (index.emitter.machine.avx2 and index.bits == 32 and index.lanes >= 8)
+    return (_permute if permutes else _load_each)(table, index, np.dtype(f"f{index.dtype.itemsize}"))
+
+
+def _permute(table: Sequence[float], index: Value, dtype: DType) -> Value:
+    """A pick from one register costs about as much as 1.5 additions, and one from two registers as 3."""
+    emitter, full, half = index.emitter, index.emitter.machine.vector_bytes // dtype.itemsize, len(table) // 2
+    if index.lanes > full:
+        return _by_halves(lambda part: _permute(table, part, dtype), index)
+    if len(table) > full and not emitter.machine.avx512:
+        is_upper = (index << index.bits - half.bit_length()).view("i4") < 0
+        return select(is_upper, _permute(table[half:], index, dtype), _permute(table[:half], index, dtype))
+    first, *second = (emitter.vector(table[start : start + full], dtype) for start in range(0, len(table), full))
+    name = f"vpermi2var.{_packed(index)}" if second else "permvar.sf" if index.bits == 32 else "permvar.df"
+    symbol = f"llvm.x86.avx512.{name}.512" if emitter.machine.avx512 else "llvm.x86.avx2.permps"
+    operands = [first, index.shuffle([i % index.lanes for i in range(full)]), *second]
+    return first.like(emitter.call(symbol, first.ir.type, *(x.ir for x in operands))).shuffle(range(index.lanes))
+
+
+def _load_each(table: Sequence[float], index: Value, dtype: DType) -> Value:
+    emitter, builder = index.emitter, index.emitter.builder
     element = llvm_type(dtype)
     kind = ir.ArrayType(element, len(table))
     name = f"fuseops_table_{hashlib.sha256(np.array(table, dtype).tobytes()).hexdigest()[:16]}"  # so uses share it
