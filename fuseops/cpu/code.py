@@ -5,7 +5,8 @@ from __future__ import annotations
 from llvmlite import ir
 
 from fuseops.native import code
-from fuseops.native.code import WORD, in_memory
+from fuseops.native.code import WORD
+from fuseops.scalar.memory import in_memory
 from fuseops.scalar.value import Operand, Value, llvm_type, smaller
 
 __all__ = ["WORD", "Code"]

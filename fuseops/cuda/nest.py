@@ -14,9 +14,10 @@ from enum import Enum, auto
 from typing import NamedTuple, TypeAlias
 
 from fuseops.cuda.code import INT32, ThreadCode
-from fuseops.native.code import WORD, from_memory
+from fuseops.native.code import WORD
 from fuseops.scalar.composite import Composite
 from fuseops.scalar.flow import Variable
+from fuseops.scalar.memory import from_memory
 from fuseops.scalar.value import BOOL, DType, Value, select
 
 Values: TypeAlias = dict[int, Value]

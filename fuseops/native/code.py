@@ -11,7 +11,8 @@ from llvmlite import ir
 from numpy.typing import DTypeLike
 
 from fuseops.scalar.flow import Variable, repeat
-from fuseops.scalar.value import BOOL, DType, Emitter, Machine, Operand, Value, intrinsic, llvm_type, type_suffix
+from fuseops.scalar.memory import from_memory, in_memory
+from fuseops.scalar.value import BOOL, Emitter, Machine, Operand, Value, llvm_type, type_suffix
 
 WORD = np.dtype(np.int64)
 _INT32 = ir.IntType(32)
@@ -143,15 +144,3 @@ class Code(Emitter):
         else:
             name = f"llvm.masked.store.{type_suffix(value.dtype, value.lanes)}.p0"
             self.call(name, ir.VoidType(), value.ir, pointer, _INT32(1), mask.ir)
-
-
-def in_memory(value: Value) -> Value:
-    """The value as it is stored: a bool takes a byte."""
-    return value.astype(np.uint8) if value.dtype == BOOL else value
-
-
-def from_memory(bits: Value, dtype: DType) -> Value:
-    """The value of `dtype` that is stored as these bits, which are an unsigned integer of its size."""
-    if dtype == BOOL:
-        return bits != 0
-    return (bits if dtype.isnative else intrinsic("bswap", bits)).view(dtype.newbyteorder("="))

@@ -1,4 +1,4 @@
-"""Mutable locals and while loops, for the few ops and all the loop nests that need them."""
+"""Mutable locals, branches and while loops, for the few ops and all the loop nests that need them."""
 
 from __future__ import annotations
 
@@ -42,6 +42,21 @@ class Variables:
     def state(self, new: tuple[Value, ...]) -> None:
         for part, value in zip(self._parts, new, strict=True):
             part.value = value
+
+
+def either(
+    condition: Value, if_true: Callable[[], Value], if_false: Callable[[], Value], likely: bool | None = None
+) -> Value:
+    """The result of one of two functions, by a condition of one lane. The other's code is skipped."""
+    builder, results = condition.emitter.builder, []
+    with builder.if_else(condition.ir, likely) as blocks:
+        for block, compute in zip(blocks, (if_true, if_false), strict=True):
+            with block:
+                results.append((compute(), builder.block))
+    merged = builder.phi(results[0][0].ir.type)
+    for result, last_block in results:
+        merged.add_incoming(result.ir, last_block)
+    return results[0][0].like(merged)
 
 
 @contextmanager

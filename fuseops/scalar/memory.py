@@ -5,46 +5,49 @@ from __future__ import annotations
 import numpy as np
 from llvmlite import ir
 
-from fuseops.scalar.flow import Variable, repeat
+from fuseops.scalar.flow import Variable, either, repeat
 from fuseops.scalar.op import ScalarOp
-from fuseops.scalar.value import BOOL, DType, Value, llvm_type, select, type_suffix
+from fuseops.scalar.value import BOOL, DType, Value, intrinsic, llvm_type, select, type_suffix
 
 
-def _unit(dtype: DType) -> DType:
-    return np.dtype(f"u{dtype.itemsize}")
+def in_memory(value: Value) -> Value:
+    """The value as it is stored: a bool takes a byte."""
+    return value.astype(np.uint8) if value.dtype == BOOL else value
 
 
-def _adjacent(address: Value, dtype: DType, lanes: int) -> ir.Value:
+def from_memory(bits: Value, dtype: DType) -> Value:
+    """The value of `dtype` that is stored as these bits, which are an unsigned integer of its size."""
+    if dtype == BOOL:
+        return bits != 0
+    return (bits if dtype.isnative else intrinsic("bswap", bits)).view(dtype.newbyteorder("="))
+
+
+def _adjacent(address: Value, unit: DType, lanes: int) -> Value:
     builder = address.emitter.builder
-    pointer = builder.inttoptr(address.ir, llvm_type(_unit(dtype), lanes).as_pointer())
-    return builder.load(pointer, align=1 if lanes > 1 else dtype.itemsize)
+    pointer = builder.inttoptr(address.ir, llvm_type(unit, lanes).as_pointer())
+    return Value(address.emitter, builder.load(pointer, align=1 if lanes > 1 else unit.itemsize), unit)
 
 
-def _scattered(address: Value, dtype: DType) -> ir.Value:
-    emitter, lanes, unit = address.emitter, address.lanes, _unit(dtype)
+def _scattered(address: Value, unit: DType) -> Value:
+    emitter, lanes = address.emitter, address.lanes
     pointers = emitter.builder.inttoptr(address.ir, ir.VectorType(llvm_type(unit).as_pointer(), lanes))
     every, zero = emitter.constant(1, BOOL).splat(lanes), emitter.constant(0, unit).splat(lanes)
     name = f"llvm.masked.gather.{type_suffix(unit, lanes)}.v{lanes}p0"
-    return emitter.call(name, zero.ir.type, pointers, ir.IntType(32)(1), every.ir, zero.ir)
+    return zero.like(emitter.call(name, zero.ir.type, pointers, ir.IntType(32)(1), every.ir, zero.ir))
 
 
 def load(start: Value, offset: Value, dtype: DType) -> Value:
     """The value at `start + offset` in each lane. The lanes of `start` are evenly spaced, or repeat the first."""
-    address, emitter = start + offset, start.emitter
+    address, unit = start + offset, np.dtype(f"u{dtype.itemsize}")
     if address.lanes == 1:
-        bits = Value(emitter, _adjacent(address, dtype, 1), _unit(dtype))
+        bits = _adjacent(address, unit, 1)
     elif offset.lanes > 1:
-        bits = Value(emitter, _scattered(address, dtype), _unit(dtype))
+        bits = _scattered(address, unit)
     else:  # a whole row is picked, and its elements are probably adjacent
         first, last = address.shuffle([0]), address.shuffle([address.lanes - 1])
-        found = Variable(emitter.constant(0, _unit(dtype)).splat(address.lanes))
-        with emitter.builder.if_else((last - first == (address.lanes - 1) * dtype.itemsize).ir) as (adjacent, apart):
-            with adjacent:
-                found.value = found.value.like(_adjacent(first, dtype, address.lanes))
-            with apart:
-                found.value = found.value.like(_scattered(address, dtype))
-        bits = found.value
-    return bits != 0 if dtype == BOOL else bits.view(dtype)
+        is_adjacent = last - first == (address.lanes - 1) * unit.itemsize
+        bits = either(is_adjacent, lambda: _adjacent(first, unit, address.lanes), lambda: _scattered(address, unit))
+    return from_memory(bits, dtype)
 
 
 class _Gather(ScalarOp):
