@@ -79,10 +79,22 @@ def test_integer_division_by_constants_and_scalars(dtype):
             same(divide(x, k), divmod(x, k))
 
 
+@pytest.mark.parametrize("dtype", ["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"])
+def test_division_by_a_scalar_is_exact_beside_its_multiples(dtype):
+    rng, info, divide = np.random.default_rng(3), np.iinfo(dtype), fuseops.fuse(lambda x, k: x // k, strict=True)
+    x = rng.integers(info.min, info.max, 1000, dtype)
+    x = np.concatenate([x, x >> 13, x >> 14, edges(np.dtype(dtype))])  # 64 bits have a short way below 2**50
+    for k in rng.integers(info.min, info.max, 500, dtype) >> rng.integers(0, info.bits, 500, dtype):
+        with np.errstate(all="ignore"):
+            near = np.concatenate([x // k * k, x // k * k - 1])
+            same(divide(near, k), near // k)
+
+
 @pytest.mark.parametrize("dtype", ["i8", "u8"])
 def test_wide_division_is_exact_at_every_magnitude(dtype):
     rng = np.random.default_rng(2)
     a, b = rng.integers(0, 2**64, (2, 200_000), "u8").view(dtype) >> rng.integers(0, 64, (2, 200_000)).astype(dtype)
+    a = np.concatenate([a[:100_000], np.sort(a[100_000:])])  # so that whole vectors are short
     near_multiples = a // np.maximum(b, 1) * b - rng.integers(0, 2, len(a)).astype(dtype)
     agrees(np.divmod, np.concatenate([a, near_multiples]), np.concatenate([b, b]))
 

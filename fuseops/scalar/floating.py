@@ -6,7 +6,7 @@ import numpy as np
 
 from fuseops.scalar import math
 from fuseops.scalar.half import FLOAT16
-from fuseops.scalar.math.primitives import copysign
+from fuseops.scalar.math.primitives import copysign, decompose
 from fuseops.scalar.value import DType, Value, intrinsic, larger, select, smaller
 
 
@@ -16,6 +16,10 @@ def bits(x: Value) -> Value:
 
 def signbit(x: Value) -> Value:
     return bits(x) < 0
+
+
+def sign(x: Value) -> Value:
+    return select(abs(x) > 0, copysign(1.0, x), x + 0.0)  # that of -0.0 is 0.0
 
 
 def maximum(a: Value, b: Value) -> Value:
@@ -74,13 +78,9 @@ def fraction(x: Value) -> Value:
 
 
 def frexp(x: Value) -> tuple[Value, Value]:
-    info = np.finfo(x.dtype)
-    subnormal, field = abs(x) < float(info.smallest_normal), (1 << info.nexp) - 1
-    word = bits(select(subnormal, x * 2.0**info.nmant, x))
-    exponent = (word >> info.nmant & field) + info.minexp
-    mantissa = (word & ~(field << info.nmant) | bits(x.constant(0.5))).view(x.dtype)
-    ordinary = (x != 0) & (abs(x) < np.inf)
-    return select(ordinary, mantissa, x), select(ordinary, select(subnormal, exponent - info.nmant, exponent), 0)
+    m, e = decompose(x, 1)
+    ordinary = abs(e) < np.inf
+    return select(ordinary, copysign(m * 0.5, x), x), select(ordinary, e + 1, 0)
 
 
 def cast(x: Value, dtype: DType) -> Value:

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from fuseops.scalar.flow import Variable, repeat
-from fuseops.scalar.math.primitives import as_bits
-from fuseops.scalar.value import Value, align, intrinsic, select
+from fuseops.scalar.flow import Variable, either, repeat
+from fuseops.scalar.math.primitives import as_bits, muladd
+from fuseops.scalar.value import Value, align, intrinsic, larger, select, smaller
 
 
 def magnitude(x: Value) -> Value:
     """|x| as an unsigned integer, which holds that of the most negative value too."""
     return as_bits(abs(x))
+
+
+def sign(x: Value) -> Value:
+    return smaller(larger(x, -1) if x.dtype.kind == "i" else x, 1)
 
 
 def _divide_unsigned(a: Value, b: Value) -> Value:
@@ -19,12 +23,26 @@ def _divide_unsigned(a: Value, b: Value) -> Value:
     if a.emitter.machine.gpu:
         return a // b
     if a.bits < 64:
-        wide = "f4" if a.bits < 32 else "f8"
-        return (a.astype(wide) / b.astype(wide)).astype(a.dtype)
+        return _divide_short(a, b)
     if not a.emitter.machine.avx512:  # which alone converts vectors of 64-bit integers
         return a // b
-    # The reciprocal is low by more than all the roundings add, so each estimate is too. The first is good to 49
-    # bits, and the second leaves at most one b.
+    return either((a >= 1 << 50).any(), lambda: _divide_long(a, b), lambda: _divide_short(a, b))
+
+
+def _divide_short(a: Value, b: Value) -> Value:
+    """For an `a` that is at least three bits shorter than a float's mantissa."""
+    floats = "f4" if a.bits < 32 else "f8"
+    if b.lanes >= a.lanes:
+        return (a.astype(floats) / b.astype(floats)).astype(a.dtype)
+    inverse = 1 / b.astype(floats)  # which LLVM hoists. No rounding takes (a + 1/2) / b as far as an integer
+    return muladd(a.astype(floats), inverse, inverse * 0.5).astype(a.dtype)
+
+
+def _divide_long(a: Value, b: Value) -> Value:
+    """The reciprocal is low by more than all the roundings add, so each estimate is too.
+
+    The first is good to 49 bits, and the second leaves at most one `b`.
+    """
     low = (1 - 2.0**-50) / b.astype("f8")
     first = (a.astype("f8") * low).astype(a.dtype)
     rest = a - first * b
@@ -38,13 +56,13 @@ def _truncated_quotient(a: Value, b: Value) -> Value:
 
 
 def floor_divide(a: Value, b: Value) -> Value:
-    if b.literal is not None and b.literal > 0:
-        sign = -(a < 0).astype(a.dtype)  # floor(a / b) is ~(~a / b) for a negative a
-        divisor = as_bits(a).constant(b.literal)
-        return _divide_unsigned(as_bits(a ^ sign), divisor).view(a.dtype) ^ sign
-    quotient = _truncated_quotient(a, b)
-    rounded_up = (quotient * b != a) & ((a < 0) ^ (b < 0))
-    return select(b == 0, 0, quotient - rounded_up.astype(a.dtype))
+    """With the divisor's sign moved to the dividend `n`, the floor of a negative `n / |b|` is `~(~n // |b|)`."""
+    flip = -(b < 0).astype(a.dtype)
+    n = (a ^ flip) - flip
+    negative = -(n & (a ^ flip) < 0).astype(a.dtype)  # not where negating the least integer wraps
+    size = as_bits(a).constant(abs(b.literal)) if b.literal else magnitude(select(b == 0, 1, b))
+    quotient = _divide_unsigned(as_bits(n ^ negative), size).view(a.dtype) ^ negative
+    return select(b == 0, 0, quotient)
 
 
 def remainder(a: Value, b: Value) -> Value:

@@ -113,7 +113,7 @@ _ENTRIES: list[tuple[Any, ...]] = [
     (np.conjugate, _same, 0, one),
     (np.absolute, abs, 1, np.sign),
     (np.fabs, abs, 1, np.sign),
-    (np.sign, lambda x: select(x != x, x, (x > 0).astype(x.dtype) - (x < 0).astype(x.dtype)), 4, zero),
+    (np.sign, _by_kind(floating.sign, integer.sign), 4, zero),
     (np.heaviside, floating.heaviside, 4, zero, lambda x, at_zero: x == 0),
     (np.reciprocal, _by_kind(lambda x: 1 / x, integer.reciprocal), 8, lambda x: -np.square(1 / x)),
     (np.square, lambda x: x * x, 1, lambda x: 2 * x),

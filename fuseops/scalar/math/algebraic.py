@@ -38,7 +38,7 @@ def hypot(x: Value, y: Value) -> Value:
 
 def cbrt(x: Value) -> Value:
     """A first guess, and one step of Halley's method, which triples the correct bits."""
-    m, e = decompose(abs(x), 1)
+    m, e = decompose(x, 1)
     k, _ = round_product(e, 1 / 3)
     rest = muladd(k, -3, e)
     cube, up, down = scale_normal(m, rest), 2 ** (1 / 3), 2 ** (-1 / 3)

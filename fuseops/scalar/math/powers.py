@@ -69,7 +69,7 @@ def _exact_muladd(a: Value, b: Value, c: Operand) -> tuple[Value, Value]:
 
 
 def _log2(x: Value) -> tuple[Value, Value, Value]:
-    """`log2(x)` as a sum that is precise enough for the edge of overflow, and an estimate that is ready sooner."""
+    """`log2|x|` as a sum that is precise enough for the edge of overflow, and an estimate that is ready sooner."""
     m, e = decompose(x, 1)
     _, index = round_product(m, len(RECIPROCALS[x.bits]) - 1)
     r = fma(m, lookup(RECIPROCALS[x.bits], index), -1)
@@ -89,7 +89,7 @@ def _is_integer(x: Value) -> Value:
 
 def power(x: Value, y: Value) -> Value:
     """`2**(y log2(x))`. The error before the last rounding is so small that a representable result is exact."""
-    high, low, estimate = _log2(abs(x))
+    high, low, estimate = _log2(x)
     k, index = round_product(y, estimate, steps=STEPS)
     r = muladd(y, low, fma(y, high, -k))
     result = scale_by_floor(times_root(r, STEP_EXP2, index), k)

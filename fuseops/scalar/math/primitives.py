@@ -14,6 +14,7 @@ from typing import TypeAlias
 import numpy as np
 from llvmlite import ir
 
+from fuseops.scalar.flow import either
 from fuseops.scalar.value import DType, Operand, Value, align, intrinsic, llvm_type, select, type_suffix
 
 Table: TypeAlias = Mapping[int, Sequence[float]]
@@ -22,7 +23,7 @@ Pieces: TypeAlias = Mapping[int, tuple[float, float, int, Sequence[Sequence[floa
 
 _INT32 = ir.IntType(32)
 _CURRENT_ROUNDING = _INT32(4)
-_MANTISSA_MODES = {1.0: 0b1100, 0.75: 0b1111}  # for vgetmant: the least result, and NaN for a negative number
+_MANTISSA_MODES = {1.0: 0b0100, 0.75: 0b1111}  # for vgetmant: what a negative number gives, and the least result
 
 
 def fraction_bits(x: Value) -> int:
@@ -187,13 +188,13 @@ def ldexp(x: Value, n: Value) -> Value:
 def decompose(x: Value, least: float) -> tuple[Value, Value]:
     """`m` in [least, 2 least) and a whole float `e`, with `x = m * 2**e`. `least` is 0.75 or 1.
 
-    Where `log(x)` is not finite, `e` equals it, and `m` is finite unless that is NaN. If `least` is 1, `x` must not be
-    negative.
+    Where `log(x)` is not finite, `e` equals it, and `m` is finite unless that is NaN. If `least` is 1, the sign of `x`
+    is ignored.
     """
     if _has_avx512(x):
         m, e = _avx512("getmant", x, mode=_MANTISSA_MODES[least]), _avx512("getexp", x)
         return m, e if least == 1 else e - _avx512("getexp", m)
-    fraction, bias = fraction_bits(x), exponent_bias(x)
+    x, fraction, bias = abs(x) if least == 1 else x, fraction_bits(x), exponent_bias(x)
     subnormal, start = x < 2.0 ** (1 - bias), as_bits(x.constant(least))
     # The addition carries into the exponent field exactly if the mantissa is 2 least or more.
     carried = as_bits(select(subnormal, x * 2.0**fraction, x)) + (as_bits(x.constant(1)) - start)
@@ -277,15 +278,7 @@ def _avx512(name: str, *operands: Value, mode: int | None = None) -> Value:
 
 def amend(result: Value, rare: Value, special: Callable[[], Value]) -> Value:
     """`select(rare, special(), result)`, where a vector with no rare lane skips the work."""
-    builder = result.emitter.builder
-    before = builder.block
-    with builder.if_then(rare.any().ir, likely=False):
-        patched = select(rare, special(), result)
-        inside = builder.block
-    merged = builder.phi(result.ir.type)
-    merged.add_incoming(result.ir, before)
-    merged.add_incoming(patched.ir, inside)
-    return result.like(merged)
+    return either(rare.any(), lambda: select(rare, special(), result), lambda: result, likely=False)
 
 
 def slow_path(result: Value, rare: Value, name: str, *operands: Value) -> Value:
