@@ -115,8 +115,8 @@ DIGAMMA_ROOT = mp.findroot(mp.digamma, 1.5)
 FITS = [
     exponential("EXP", "exp(x)", mp.e, HALF_LN2, {32: 5}),
     exponential("STEP_EXP", "exp(x)", mp.e, HALF_LN2 / STEPS, {64: 6}),
-    exponential("EXP2", "2^x", mp.mpf(2), 0.5, {32: 6}),
-    exponential("STEP_EXP2", "2^x", mp.mpf(2), 0.501 / STEPS, {32: 3, 64: 6}),
+    exponential("EXP2", "2^x", mp.mpf(2), 0.5, {32: 6, 64: 11}),
+    exponential("POWER_EXP2", "2^x", mp.mpf(2), 0.501 / STEPS, {32: 3, 64: 6}),
     Fit("EXPM1", "expm1(x) = x + x^2 P(x)",
         mp.expm1, lambda x: x, lambda x: x**2, (-HALF_LN2, HALF_LN2), {32: 5, 64: 10}),
     Fit("LOG1P", "log(1 + x) = x + x^2 P(x)",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from fuseops.scalar.math.coefficients import EXP, EXP2, EXPM1, LN2, ROOTS_OF_TWO, ROOTS_OF_TWO_LOW, STEP_EXP, STEP_EXP2
+from fuseops.scalar.math.coefficients import EXP, EXP2, EXPM1, LN2, ROOTS_OF_TWO, ROOTS_OF_TWO_LOW, STEP_EXP
 from fuseops.scalar.math.primitives import (
     Table,
     at_least,
@@ -88,11 +88,9 @@ def exp(x: Value, precise: bool = False) -> Value:
 
 def exp2(x: Value) -> Value:
     x = clamp(x, -saturation(x), saturation(x))
-    k, index = round_product(x, steps=1 if x.bits in EXP2 else STEPS)
+    k, _ = round_product(x)
     r = x - k
-    if x.bits in EXP2:
-        return scale(muladd(r, polynomial(r, EXP2), 1), k)
-    return scale_by_floor(times_root(r, STEP_EXP2, index), k)
+    return scale(muladd(r, polynomial(r, EXP2), 1), k)
 
 
 def expm1(x: Value) -> Value:

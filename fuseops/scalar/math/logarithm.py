@@ -5,12 +5,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 from fuseops.scalar.math.coefficients import LN2, LOG1P, LOG2_E, LOG10_2, LOG10_E, LOG_RATIO
 from fuseops.scalar.math.exponential import exp, exp2
 from fuseops.scalar.math.primitives import copysign, decompose, fma, muladd, normal_exponent, polynomial, scale
-from fuseops.scalar.value import Value, select, smaller
+from fuseops.scalar.value import Value, select
 
 
 def _series(f: Value) -> tuple[Value, Value]:
@@ -57,7 +58,7 @@ def log1p(x: Value) -> Value:
     """With `1 + x = (1 + f) 2**e`, taking `f` from `x` keeps the bits that the sum rounds off."""
     _, e = decompose(x + 1, 0.75)
     inverse = scale(x.constant(1), -e)
-    f = smaller(muladd(x, inverse, inverse - 1), 1)  # finite even if e is not
+    f = select(abs(e) < math.inf, muladd(x, inverse, inverse - 1), 0)
     return copysign(natural(f, e), x)
 
 

@@ -6,13 +6,13 @@ import math
 from typing import NamedTuple
 
 from fuseops.scalar.math.coefficients import (
+    POWER_EXP2,
     POWER_LOG2,
     POWER_LOG2_0,
     POWER_LOG2_1,
     RECIPROCAL_LOGS,
     RECIPROCAL_LOGS_LOW,
     RECIPROCALS,
-    STEP_EXP2,
 )
 from fuseops.scalar.math.exponential import STEPS, saturation, times_root
 from fuseops.scalar.math.primitives import (
@@ -68,8 +68,8 @@ def _exact_muladd(a: Value, b: Value, c: Operand) -> tuple[Value, Value]:
     return high, fma(a, b, c - high)
 
 
-def _log2(x: Value) -> tuple[Value, Value, Value]:
-    """`log2|x|` as a sum that is precise enough for the edge of overflow, and an estimate that is ready sooner."""
+def _log2(x: Value) -> tuple[Value, Value]:
+    """`log2|x|` as a sum, with enough extra bits for an exponent that takes `x` to the edge of overflow."""
     m, e = decompose(x, 1)
     _, index = round_product(m, len(RECIPROCALS[x.bits]) - 1)
     r = fma(m, lookup(RECIPROCALS[x.bits], index), -1)
@@ -79,8 +79,7 @@ def _log2(x: Value) -> tuple[Value, Value, Value]:
     outer, outer_low = _exact_muladd(r, inner, c0)
     outer_low += muladd(r, inner_low + c1_low if x.bits == 64 else c1_low, c0_low)
     high, low = _exact_muladd(r, outer, e + lookup(RECIPROCAL_LOGS[x.bits], index))
-    rest = muladd(r, outer_low, lookup(RECIPROCAL_LOGS_LOW[x.bits], index))
-    return high, low + rest, high + rest
+    return high, low + muladd(r, outer_low, lookup(RECIPROCAL_LOGS_LOW[x.bits], index))
 
 
 def _is_integer(x: Value) -> Value:
@@ -89,10 +88,10 @@ def _is_integer(x: Value) -> Value:
 
 def power(x: Value, y: Value) -> Value:
     """`2**(y log2(x))`. The error before the last rounding is so small that a representable result is exact."""
-    high, low, estimate = _log2(x)
-    k, index = round_product(y, estimate, steps=STEPS)
+    high, low = _log2(x)
+    k, index = round_product(y, high + low, steps=STEPS)
     r = muladd(y, low, fma(y, high, -k))
-    result = scale_by_floor(times_root(r, STEP_EXP2, index), k)
+    result = scale_by_floor(times_root(r, POWER_EXP2, index), k)
     in_range = abs(k) < saturation(x)
 
     def special() -> Value:
