@@ -4,11 +4,14 @@ import platform
 
 import numpy as np
 import pytest
+from math_support import loop
 from support import agrees, same
 
 import fuseops
+from fuseops.scalar import integer
 from fuseops.scalar.op import DTYPES
 from fuseops.scalar.table import UFUNCS
+from fuseops.scalar.value import Machine
 
 ROUNDED = """exp exp2 expm1 log log2 log10 log1p logaddexp logaddexp2 sin cos tan arcsin arccos arctan arctan2
     sinh cosh tanh arcsinh arccosh arctanh hypot cbrt power float_power"""
@@ -88,6 +91,15 @@ def test_division_by_a_scalar_is_exact_beside_its_multiples(dtype):
         with np.errstate(all="ignore"):
             near = np.concatenate([x // k * k, x // k * k - 1])
             same(divide(near, k), near // k)
+
+
+@pytest.mark.parametrize("spread", [None, 1], ids=["array", "scalar"])
+@pytest.mark.parametrize("dtype", INTEGERS, ids=str)
+def test_integer_division_without_avx512(dtype, spread):
+    values = edges(dtype)
+    a, b = np.tile(np.resize(values, 64), values.size), np.repeat(values, 64)
+    with np.errstate(all="ignore"):
+        same(loop(integer.floor_divide, a, b, machine=Machine(16, fma=False), spread=spread), a // b)
 
 
 @pytest.mark.parametrize("dtype", ["i8", "u8"])

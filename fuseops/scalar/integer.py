@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from llvmlite import ir
+
 from fuseops.scalar.flow import Variable, either, repeat
 from fuseops.scalar.math.primitives import as_bits, muladd
 from fuseops.scalar.value import Value, align, intrinsic, larger, select, smaller
@@ -22,11 +24,21 @@ def _divide_unsigned(a: Value, b: Value) -> Value:
         return a // b  # LLVM multiplies or shifts
     if a.emitter.machine.gpu:
         return a // b
+    if b.literal is None and b.lanes < a.lanes and not (a.emitter.machine.avx512 and a.bits >= 32):
+        return _divide_by_one_number(a, b)
     if a.bits < 64:
         return _divide_short(a, b)
     if not a.emitter.machine.avx512:  # which alone converts vectors of 64-bit integers
         return a // b
     return either((a >= 1 << 50).any(), lambda: _divide_long(a, b), lambda: _divide_short(a, b))
+
+
+def _divide_by_one_number(a: Value, b: Value) -> Value:
+    """The top half of `a` times a fixed-point `1 / b`, which LLVM hoists, is at most one too small."""
+    builder, double = a.emitter.builder, ir.VectorType(ir.IntType(2 * a.bits), a.lanes)
+    factors = (builder.zext(x.ir, double) for x in align(a, b.constant(-1) // b))
+    estimate = a.like(builder.trunc(builder.lshr(builder.mul(*factors), double([a.bits] * a.lanes)), a.ir.type))
+    return estimate + (a - estimate * b >= b).astype(a.dtype)
 
 
 def _divide_short(a: Value, b: Value) -> Value:
@@ -50,6 +62,11 @@ def _divide_long(a: Value, b: Value) -> Value:
     return first + second + (rest - second * b >= b).astype(a.dtype)
 
 
+def _unless_zero(divisor: Value, result: Value) -> Value:
+    """The result, or 0. Unlike a condition, a mask of one lane is cheap to spread."""
+    return result & -(divisor != 0).astype(result.dtype)
+
+
 def _truncated_quotient(a: Value, b: Value) -> Value:
     quotient = _divide_unsigned(magnitude(a), magnitude(select(b == 0, 1, b))).view(a.dtype)
     return select((a < 0) ^ (b < 0), -quotient, quotient)
@@ -62,15 +79,15 @@ def floor_divide(a: Value, b: Value) -> Value:
     negative = -(n & (a ^ flip) < 0).astype(a.dtype)  # not where negating the least integer wraps
     size = as_bits(a).constant(abs(b.literal)) if b.literal else magnitude(select(b == 0, 1, b))
     quotient = _divide_unsigned(as_bits(n ^ negative), size).view(a.dtype) ^ negative
-    return select(b == 0, 0, quotient)
+    return _unless_zero(b, quotient)
 
 
 def remainder(a: Value, b: Value) -> Value:
-    return select(b == 0, 0, a - floor_divide(a, b) * b)
+    return _unless_zero(b, a - floor_divide(a, b) * b)
 
 
 def fmod(a: Value, b: Value) -> Value:
-    return select(b == 0, 0, a - _truncated_quotient(a, b) * b)
+    return _unless_zero(b, a - _truncated_quotient(a, b) * b)
 
 
 def reciprocal(x: Value) -> Value:
