@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
-from fuseops.scalar.flow import Variable, repeat
-from fuseops.scalar.math.primitives import as_bits
-from fuseops.scalar.value import Value, align, intrinsic, select
+from llvmlite import ir
+
+from fuseops.scalar.flow import Variable, either, repeat
+from fuseops.scalar.math.primitives import as_bits, muladd
+from fuseops.scalar.value import Value, align, intrinsic, larger, select, smaller
 
 
 def magnitude(x: Value) -> Value:
     """|x| as an unsigned integer, which holds that of the most negative value too."""
     return as_bits(abs(x))
+
+
+def sign(x: Value) -> Value:
+    return smaller(larger(x, -1) if x.dtype.kind == "i" else x, 1)
 
 
 def _divide_unsigned(a: Value, b: Value) -> Value:
@@ -18,18 +24,47 @@ def _divide_unsigned(a: Value, b: Value) -> Value:
         return a // b  # LLVM multiplies or shifts
     if a.emitter.machine.gpu:
         return a // b
+    if b.literal is None and b.lanes < a.lanes and not (a.emitter.machine.avx512 and a.bits >= 32):
+        return _divide_by_one_number(a, b)
     if a.bits < 64:
-        wide = "f4" if a.bits < 32 else "f8"
-        return (a.astype(wide) / b.astype(wide)).astype(a.dtype)
+        return _divide_short(a, b)
     if not a.emitter.machine.avx512:  # which alone converts vectors of 64-bit integers
         return a // b
-    # The reciprocal is low by more than all the roundings add, so each estimate is too. The first is good to 49
-    # bits, and the second leaves at most one b.
+    return either((a >= 1 << 50).any(), lambda: _divide_long(a, b), lambda: _divide_short(a, b))
+
+
+def _divide_by_one_number(a: Value, b: Value) -> Value:
+    """The top half of `a` times a fixed-point `1 / b`, which LLVM hoists, is at most one too small."""
+    builder, double = a.emitter.builder, ir.VectorType(ir.IntType(2 * a.bits), a.lanes)
+    factors = (builder.zext(x.ir, double) for x in align(a, b.constant(-1) // b))
+    estimate = a.like(builder.trunc(builder.lshr(builder.mul(*factors), double([a.bits] * a.lanes)), a.ir.type))
+    return estimate + (a - estimate * b >= b).astype(a.dtype)
+
+
+def _divide_short(a: Value, b: Value) -> Value:
+    """For an `a` that is at least three bits shorter than a float's mantissa."""
+    floats = "f4" if a.bits < 32 else "f8"
+    if b.lanes >= a.lanes:
+        return (a.astype(floats) / b.astype(floats)).astype(a.dtype)
+    inverse = 1 / b.astype(floats)  # which LLVM hoists. No rounding takes (a + 1/2) / b as far as an integer
+    return muladd(a.astype(floats), inverse, inverse * 0.5).astype(a.dtype)
+
+
+def _divide_long(a: Value, b: Value) -> Value:
+    """The reciprocal is low by more than all the roundings add, so each estimate is too.
+
+    The first is good to 49 bits, and the second leaves at most one `b`.
+    """
     low = (1 - 2.0**-50) / b.astype("f8")
     first = (a.astype("f8") * low).astype(a.dtype)
     rest = a - first * b
     second = (rest.astype("f8") * low).astype(a.dtype)
     return first + second + (rest - second * b >= b).astype(a.dtype)
+
+
+def _unless_zero(divisor: Value, result: Value) -> Value:
+    """The result, or 0. Unlike a condition, a mask of one lane is cheap to spread."""
+    return result & -(divisor != 0).astype(result.dtype)
 
 
 def _truncated_quotient(a: Value, b: Value) -> Value:
@@ -38,21 +73,21 @@ def _truncated_quotient(a: Value, b: Value) -> Value:
 
 
 def floor_divide(a: Value, b: Value) -> Value:
-    if b.literal is not None and b.literal > 0:
-        sign = -(a < 0).astype(a.dtype)  # floor(a / b) is ~(~a / b) for a negative a
-        divisor = as_bits(a).constant(b.literal)
-        return _divide_unsigned(as_bits(a ^ sign), divisor).view(a.dtype) ^ sign
-    quotient = _truncated_quotient(a, b)
-    rounded_up = (quotient * b != a) & ((a < 0) ^ (b < 0))
-    return select(b == 0, 0, quotient - rounded_up.astype(a.dtype))
+    """With the divisor's sign moved to the dividend `n`, the floor of a negative `n / |b|` is `~(~n // |b|)`."""
+    flip = -(b < 0).astype(a.dtype)
+    n = (a ^ flip) - flip
+    negative = -(n & (a ^ flip) < 0).astype(a.dtype)  # not where negating the least integer wraps
+    size = as_bits(a).constant(abs(b.literal)) if b.literal else magnitude(select(b == 0, 1, b))
+    quotient = _divide_unsigned(as_bits(n ^ negative), size).view(a.dtype) ^ negative
+    return _unless_zero(b, quotient)
 
 
 def remainder(a: Value, b: Value) -> Value:
-    return select(b == 0, 0, a - floor_divide(a, b) * b)
+    return _unless_zero(b, a - floor_divide(a, b) * b)
 
 
 def fmod(a: Value, b: Value) -> Value:
-    return select(b == 0, 0, a - _truncated_quotient(a, b) * b)
+    return _unless_zero(b, a - _truncated_quotient(a, b) * b)
 
 
 def reciprocal(x: Value) -> Value:

@@ -13,10 +13,8 @@ from fuseops.scalar.math.coefficients import (
     RECIPROCAL_LOGS,
     RECIPROCAL_LOGS_LOW,
     RECIPROCALS,
-    ROOTS_OF_TWO,
-    ROOTS_OF_TWO_LOW,
 )
-from fuseops.scalar.math.exponential import saturation
+from fuseops.scalar.math.exponential import STEPS, saturation, times_root
 from fuseops.scalar.math.primitives import (
     amend,
     decompose,
@@ -27,7 +25,7 @@ from fuseops.scalar.math.primitives import (
     muladd,
     polynomial,
     round_product,
-    scale,
+    scale_by_floor,
     sign_bit,
     sqrt,
 )
@@ -71,7 +69,7 @@ def _exact_muladd(a: Value, b: Value, c: Operand) -> tuple[Value, Value]:
 
 
 def _log2(x: Value) -> tuple[Value, Value]:
-    """`log2(x)` as a sum, with enough extra bits for an exponent that takes `x` to the edge of overflow."""
+    """`log2|x|` as a sum, with enough extra bits for an exponent that takes `x` to the edge of overflow."""
     m, e = decompose(x, 1)
     _, index = round_product(m, len(RECIPROCALS[x.bits]) - 1)
     r = fma(m, lookup(RECIPROCALS[x.bits], index), -1)
@@ -90,12 +88,10 @@ def _is_integer(x: Value) -> Value:
 
 def power(x: Value, y: Value) -> Value:
     """`2**(y log2(x))`. The error before the last rounding is so small that a representable result is exact."""
-    high, low = _log2(abs(x))
-    k, index = round_product(y, high + low, steps=len(ROOTS_OF_TWO[x.bits]))
+    high, low = _log2(x)
+    k, index = round_product(y, high + low, steps=STEPS)
     r = muladd(y, low, fma(y, high, -k))
-    root = lookup(ROOTS_OF_TWO[x.bits], index)
-    tail = muladd(r, polynomial(r, POWER_EXP2), lookup(ROOTS_OF_TWO_LOW[x.bits], index))
-    result = scale(muladd(root, tail, root), floor(k))
+    result = scale_by_floor(times_root(r, POWER_EXP2, index), k)
     in_range = abs(k) < saturation(x)
 
     def special() -> Value:

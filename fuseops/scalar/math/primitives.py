@@ -14,14 +14,16 @@ from typing import TypeAlias
 import numpy as np
 from llvmlite import ir
 
-from fuseops.scalar.value import Operand, Value, align, intrinsic, llvm_type, select, type_suffix
+from fuseops.scalar.flow import either
+from fuseops.scalar.value import DType, Operand, Value, align, intrinsic, llvm_type, select, type_suffix
 
 Table: TypeAlias = Mapping[int, Sequence[float]]
 """Constants for each float width, in bits."""
+Pieces: TypeAlias = Mapping[int, tuple[float, float, int, Sequence[Sequence[float]]]]
 
 _INT32 = ir.IntType(32)
 _CURRENT_ROUNDING = _INT32(4)
-_MANTISSA_MODES = {1.0: 0b1100, 0.75: 0b1111}  # for vgetmant: the least result, and NaN for a negative number
+_MANTISSA_MODES = {1.0: 0b0100, 0.75: 0b1111}  # for vgetmant: what a negative number gives, and the least result
 
 
 def fraction_bits(x: Value) -> int:
@@ -72,6 +74,22 @@ def _evaluate(x: Value, terms: Sequence[Operand]) -> Value:
     for term in reversed(terms[:-1]):
         total = muladd(total, x, term)
     return total
+
+
+def has_pieces(x: Value, pieces: Pieces) -> bool:
+    """Whether `piecewise` is the fast way, as it is where a table fits one register."""
+    return x.emitter.machine.avx512 and x.bits in pieces
+
+
+def piecewise(x: Value, pieces: Pieces) -> Value:
+    """An odd function that levels off, by one of several polynomials. The top bits of `|x| + offset` choose which."""
+    limit, offset, octave_bits, (centres, *rows) = pieces[x.bits]
+    a = at_most(abs(x), limit)
+    index = as_bits(a + offset) >> fraction_bits(x) - octave_bits
+    r, total = a - lookup(centres, index), lookup(rows[-1], index)
+    for row in reversed(rows[:-1]):
+        total = muladd(total, r, lookup(row, index))
+    return copysign(total, x)
 
 
 def sqrt(x: Value) -> Value:
@@ -143,6 +161,11 @@ def scale(x: Value, k: Value) -> Value:
     return x * (half << fraction_bits(k)).view(k.dtype) * ((both - half) << fraction_bits(k)).view(k.dtype)
 
 
+def scale_by_floor(x: Value, k: Value) -> Value:
+    """`scale(x, floor(k))`."""
+    return scale(x, k if _has_avx512(align(x, k)[0]) else floor(k))
+
+
 def scale_normal(x: Value, k: Value) -> Value:
     """A cheaper `scale`, for when `2**k` is a normal number."""
     return scale(x, k) if _has_avx512(align(x, k)[0]) else x * power_of_two(k)
@@ -165,13 +188,13 @@ def ldexp(x: Value, n: Value) -> Value:
 def decompose(x: Value, least: float) -> tuple[Value, Value]:
     """`m` in [least, 2 least) and a whole float `e`, with `x = m * 2**e`. `least` is 0.75 or 1.
 
-    Where `log(x)` is not finite, `e` equals it, and `m` is finite unless that is NaN. If `least` is 1, `x` must not be
-    negative.
+    Where `log(x)` is not finite, `e` equals it, and `m` is finite unless that is NaN. If `least` is 1, the sign of `x`
+    is ignored.
     """
     if _has_avx512(x):
         m, e = _avx512("getmant", x, mode=_MANTISSA_MODES[least]), _avx512("getexp", x)
         return m, e if least == 1 else e - _avx512("getexp", m)
-    fraction, bias = fraction_bits(x), exponent_bias(x)
+    x, fraction, bias = abs(x) if least == 1 else x, fraction_bits(x), exponent_bias(x)
     subnormal, start = x < 2.0 ** (1 - bias), as_bits(x.constant(least))
     # The addition carries into the exponent field exactly if the mantissa is 2 least or more.
     carried = as_bits(select(subnormal, x * 2.0**fraction, x)) + (as_bits(x.constant(1)) - start)
@@ -189,16 +212,28 @@ def normal_exponent(x: Value) -> tuple[Value, Value]:
 
 
 def lookup(table: Sequence[float], index: Value) -> Value:
-    """`table[index % len(table)]`, as floats of the index's width. The table is 128 bytes: two AVX-512 registers."""
-    emitter, dtype = index.emitter, np.dtype(f"f{index.dtype.itemsize}")
-    builder, full = emitter.builder, len(table) // 2
-    if _has_avx512(index):
-        if index.lanes > full:
-            return _by_halves(lambda half: lookup(table, half), index)
-        low, high = emitter.vector(table[:full], dtype), emitter.vector(table[full:], dtype)
-        filled = index.shuffle([i % index.lanes for i in range(full)])
-        symbol = f"llvm.x86.avx512.vpermi2var.{_packed(index)}.512"
-        return low.like(emitter.call(symbol, low.ir.type, low.ir, filled.ir, high.ir)).shuffle(range(index.lanes))
+    """`table[index % len(table)]`, as floats of the index's width. The table fills one or two AVX-512 registers."""
+    permutes = _has_avx512(index) or (index.emitter.machine.avx2 and index.bits == 32 and index.lanes >= 8)
+    return (_permute if permutes else _load_each)(table, index, np.dtype(f"f{index.dtype.itemsize}"))
+
+
+def _permute(table: Sequence[float], index: Value, dtype: DType) -> Value:
+    """A pick from one register costs about as much as 1.5 additions, and one from two registers as 3."""
+    emitter, full, half = index.emitter, index.emitter.machine.vector_bytes // dtype.itemsize, len(table) // 2
+    if index.lanes > full:
+        return _by_halves(lambda part: _permute(table, part, dtype), index)
+    if len(table) > full and not emitter.machine.avx512:
+        is_upper = (index << index.bits - half.bit_length()).view("i4") < 0
+        return select(is_upper, _permute(table[half:], index, dtype), _permute(table[:half], index, dtype))
+    first, *second = (emitter.vector(table[start : start + full], dtype) for start in range(0, len(table), full))
+    name = f"vpermi2var.{_packed(index)}" if second else "permvar.sf" if index.bits == 32 else "permvar.df"
+    symbol = f"llvm.x86.avx512.{name}.512" if emitter.machine.avx512 else "llvm.x86.avx2.permps"
+    operands = [first, index.shuffle([i % index.lanes for i in range(full)]), *second]
+    return first.like(emitter.call(symbol, first.ir.type, *(x.ir for x in operands))).shuffle(range(index.lanes))
+
+
+def _load_each(table: Sequence[float], index: Value, dtype: DType) -> Value:
+    emitter, builder = index.emitter, index.emitter.builder
     element = llvm_type(dtype)
     kind = ir.ArrayType(element, len(table))
     name = f"fuseops_table_{hashlib.sha256(np.array(table, dtype).tobytes()).hexdigest()[:16]}"  # so uses share it
@@ -216,7 +251,6 @@ def lookup(table: Sequence[float], index: Value) -> Value:
 
 
 def _has_avx512(x: Value) -> bool:
-    """One lane never does, because the auto-vectoriser cannot widen an x86 intrinsic."""
     return x.emitter.machine.avx512 and x.lanes * x.bits >= 128
 
 
@@ -243,12 +277,8 @@ def _avx512(name: str, *operands: Value, mode: int | None = None) -> Value:
 
 
 def amend(result: Value, rare: Value, special: Callable[[], Value]) -> Value:
-    """`select(rare, special(), result)`, where a vector with no rare lane skips the work.
-
-    On a CPU one lane does not branch, so that the auto-vectoriser can widen it.
-    """
-    widens = rare.lanes == 1 and not rare.emitter.machine.gpu
-    return select(rare, special(), result) if widens else _branch(result, rare, special)
+    """`select(rare, special(), result)`, where a vector with no rare lane skips the work."""
+    return either(rare.any(), lambda: select(rare, special(), result), lambda: result, likely=False)
 
 
 def slow_path(result: Value, rare: Value, name: str, *operands: Value) -> Value:
@@ -259,21 +289,9 @@ def slow_path(result: Value, rare: Value, name: str, *operands: Value) -> Value:
     result, *arguments = align(result, *operands)
     if result.emitter.machine.gpu:  # whose library has each function in single precision too
         symbol, operands_ir = name + "f" * (result.bits == 32), [x.ir for x in arguments]
-        return _branch(result, rare, lambda: result.like(result.emitter.call(symbol, result.ir.type, *operands_ir)))
+        return amend(result, rare, lambda: result.like(result.emitter.call(symbol, result.ir.type, *operands_ir)))
     function = _lane_loop(name, result, len(arguments))
-    return _branch(result, rare, lambda: result.like(result.emitter.builder.call(function, [x.ir for x in arguments])))
-
-
-def _branch(result: Value, rare: Value, special: Callable[[], Value]) -> Value:
-    builder = result.emitter.builder
-    before = builder.block
-    with builder.if_then(rare.any().ir, likely=False):
-        patched = select(rare, special(), result)
-        inside = builder.block
-    merged = builder.phi(result.ir.type)
-    merged.add_incoming(result.ir, before)
-    merged.add_incoming(patched.ir, inside)
-    return result.like(merged)
+    return amend(result, rare, lambda: result.like(result.emitter.builder.call(function, [x.ir for x in arguments])))
 
 
 def _lane_loop(name: str, like: Value, arity: int) -> ir.Function:
