@@ -89,9 +89,13 @@ def _jax(case: Case, arrays: list[Any]) -> list[Call]:
         return [_called(lambda *blocks: np.asarray(jitted(*blocks)), case, arrays)]
     own = [*map(jax.numpy.array, arrays)]
     if case.interface == "out=":
-        into = jax.jit(lambda _, *args: form(*args), donate_argnums=0, keep_unused=True)
-        kept = [own[0] + 0]
-        return [lambda: kept.append(into(kept.pop(), *own).block_until_ready()) or kept[0]]
+        into, out = jax.jit(lambda _, *args: form(*args), donate_argnums=0, keep_unused=True), own[0] + 0
+
+        def overwrite() -> Any:
+            nonlocal out
+            return (out := into(out, *own).block_until_ready())
+
+        return [overwrite]
     if isinstance(jax.eval_shape(jitted, *own), tuple):
         return [lambda: ((result := jitted(*own)), result[0].block_until_ready())[0]]
     return [lambda: jitted(*own).block_until_ready()]
@@ -113,8 +117,10 @@ def _torch(compiled: bool, case: Case, arrays: list[Any]) -> list[Call]:
     try:
         form(*tensors)
     except (TypeError, AttributeError, RuntimeError):
-        form = _through_numpy(case.formula) if compiled else None
-    return [functools.partial(torch.compile(form, dynamic=False) if compiled else form, *tensors)] if form else []
+        if not compiled:
+            return []
+        form = _through_numpy(case.formula)
+    return [functools.partial(torch.compile(form, dynamic=False) if compiled else form, *tensors)]
 
 
 def _with_gradient(compiled: bool, loss: Form, tensors: list[Any]) -> Call:

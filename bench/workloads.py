@@ -253,7 +253,7 @@ def hash_features(keys: Any) -> Any:
     return (mixed ^ (mixed >> 32)) % 1_000_003
 
 
-LOSSES = {weibull_grad: weibull, focal_grad: focal}
+LOSSES: dict[Any, Any] = {weibull_grad: weibull, focal_grad: focal}
 """For each value and gradient that is derived by hand, its loss."""
-LOOPS = {garch: garch_loop, kalman: kalman_loop}
+LOOPS: dict[Any, Any] = {garch: garch_loop, kalman: kalman_loop}
 """For each scan, the loop that a user of Numba would write."""

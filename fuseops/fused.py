@@ -26,6 +26,7 @@ from fuseops.trace.tracer import Tracer
 
 Result = TypeVar("Result")
 TargetName: TypeAlias = Literal["auto", "cpu", "vectorize", "cuda"]
+_UNBOUND = (staticmethod, types.MethodType, functools.partial)
 
 
 class Fused(Inlined, Generic[Result]):
@@ -44,6 +45,8 @@ class Fused(Inlined, Generic[Result]):
         if not callable(function):
             raise TypeError(f"fuse takes a function, not {type(function).__name__}; its options are keywords")
         functools.update_wrapper(self, function, updated=())
+        if isinstance(function, types.FunctionType):
+            vars(self).update({name: value for name, value in vars(function).items() if not hasattr(Fused, name)})
         self._options = target, strict, stabilize
         self.takes_out = out.is_free(function)
         self._setting = setting = Setting(
@@ -73,7 +76,12 @@ class Fused(Inlined, Generic[Result]):
         return ufuncs.as_ufunc(self._setting, dtypes)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return self if instance is None or isinstance(self.__wrapped__, staticmethod) else _Method(self, instance)
+        """It binds if the plain callable would. A ufunc, a partial or a bound method does not."""
+        plain = self.__wrapped__
+        while isinstance(plain, Inlined) and hasattr(plain, "__wrapped__"):
+            plain = plain.__wrapped__
+        binds = isinstance(plain, Inlined) or (hasattr(type(plain), "__get__") and not isinstance(plain, _UNBOUND))
+        return _Method(self, instance) if binds and instance is not None else self
 
     def __reduce__(self) -> Any:
         """By name if the name leads here, as it does for a decorated function. Otherwise it is fused again."""

@@ -81,7 +81,7 @@ def _traced(
     try:
         return _Once(tracer, step, init, xs, rounds, axis, reverse).record()
     except (scans.NeedsValues, Unfused) as why:
-        reason = f"the step of a scan runs in a Python loop, because {why or 'of its carries or sequences'}"
+        reason = f"the step of a scan runs in a Python loop, because {str(why) or 'of its carries or sequences'}"
         will_raise = isinstance(why, _RoundFails)
     tracer.interrupt(reason, allowed=will_raise)
     stack = lambda *args: tracer.call(np.stack, args)  # noqa: E731

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fuseops import cuda
-from fuseops.cpu import jobs, launcher, library, vectorize
+from fuseops.cpu import jobs, launcher, library, routines, vectorize
 from fuseops.fusion.kernel import Kernel
 from fuseops.fusion.planner import Request, plan
 from fuseops.fusion.program import Call, Launch, Program, Step
@@ -48,8 +48,7 @@ def find(name: str) -> Target:
 @functools.lru_cache(maxsize=PLANS)
 def compile_graph(target: Target, request: Request) -> tuple[Program, Launch]:
     program = plan(request._replace(any_size=request.any_size and target.scales))
-    launch = (
-        program.around_calls(target.compile, target.compile_call) if target.compile_call else target.compile(program)
-    )
-    may_warn = any(call.function is not Library.CHECK for call in program.calls)
+    own = routines.lowered(program) if target.compile_call else program
+    launch = own.around_calls(target.compile, target.compile_call) if target.compile_call else target.compile(own)
+    may_warn = any(call.function is not Library.CHECK for call in own.calls)
     return program, np.errstate(all="ignore")(launch) if may_warn else launch

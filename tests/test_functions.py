@@ -1,6 +1,7 @@
 """NumPy's functions that are made of others fuse with no break, and give NumPy's values, dtypes and memory order."""
 
 import copy
+import functools
 import typing
 import warnings
 
@@ -198,3 +199,19 @@ def test_installed_code_is_traced_if_it_is_numpy_and_called_whole_if_not():
     does_the_same(lambda x: distance.sqeuclidean(x * 2, x) + x, x, rtol=1e-14)
     plan = agrees_across_breaks(lambda x: stats.skew(x * 2) + x, x, rtol=1e-14)
     assert len(plan.breaks) == 1 and "because inside it" in plan.breaks[0].reason
+
+
+def test_a_fused_attribute_binds_as_the_plain_one_does():
+    def scaled(self, x):
+        return (x * self.factor).sum()
+
+    scaled.unit = "m"
+
+    class Layer:
+        factor = 2.0
+        ufunc, partial = fuseops.fuse(np.abs), fuseops.fuse(functools.partial(np.multiply, 2))
+        method, slope = fuseops.fuse(fuseops.fuse(scaled)), fuseops.fuse(fuseops.grad(scaled, 1))
+
+    x, layer = np.arange(-2.0, 5), Layer()
+    same((layer.ufunc(x), layer.partial(x), layer.method(x), layer.slope(x)), (abs(x), 2 * x, 2 * x.sum(), 2 + 0 * x))
+    assert fuseops.fuse(scaled).unit == "m"

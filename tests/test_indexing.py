@@ -121,3 +121,72 @@ def test_einsum(subscripts, order):
 def test_mismatched_shapes_get_numpys_message():
     with pytest.raises(ValueError, match="size 9 is different from 5"):
         fuseops.fuse(lambda a: a @ a, strict=True)(values(9, 5))
+
+
+@pytest.mark.parametrize("dtype", ["?", "u1", "f2", "f4", "f8"])
+@pytest.mark.parametrize("rest", [(), (3,), (70,), (2, 5)])
+def test_repeated_indices_are_scattered_in_order(dtype, rest):
+    def scatter(x, y, i, j, v):
+        x[i, j] = v
+        np.add.at(y, (i, j), v)
+        np.add.at(y[::-1], i, y.dtype.type(1))
+
+    i, j = np.random.default_rng(0).integers(-5, 5, (2, 20_001))
+    x, v = values(7, 5, *rest, dtype=dtype), values(len(i), *rest, dtype=dtype, seed=1)
+    does_the_same(scatter, x, x.copy("F"), i, j, v)
+
+
+def test_a_bad_index_in_a_replay_writes_nothing():
+    def scatter(x, i):
+        x += 1
+        x[i] = 0
+
+    fused, x = fuseops.fuse(scatter), np.zeros(5)
+    fused(x, np.array([1, 2]))
+    with pytest.raises(IndexError, match="index 5"):
+        fused(x, np.array([0, 5]))
+    same(x, np.array([2.0, 1, 1, 2, 2]))
+
+
+@pytest.mark.parametrize("entries", [255, 256, 300])
+def test_a_table_for_bytes_is_checked_if_it_is_too_short(entries):
+    table, lookup = values(entries, 3), lambda table, i: table[i]
+    fused = agrees(lookup, table, np.arange(255, dtype="u1"))
+    every = np.arange(1, 256, dtype="u1")
+    if entries < 256:
+        with pytest.raises(IndexError):
+            fused(table, every)
+    else:
+        same(fused(table, every), table[every])
+
+
+SHORT = [((999, 3), (3, 3)), ((40, 9, 4), (4,)), ((3,), (3, 500)), ((99, 3, 3), (99, 3, 3)), ((2,), (50, 2, 7))]
+
+
+@pytest.mark.parametrize(("first", "second"), [*SHORT, ((300, 1), (1, 2)), ((5, 1, 9, 2), (6, 2, 3))])
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i1", "i8"])
+def test_products_of_few_terms_join_their_neighbours(first, second, dtype):
+    a, b = values(*first, dtype=dtype), values(*second, dtype=dtype, seed=1)
+    for left in (a, np.asfortranarray(a)):
+        does_the_same(lambda a, b: a @ b, left, b, rtol=1e-5, atol=1e-6)
+        assert (
+            not agrees(lambda a, b: np.dot(a, b) if b.ndim < 3 else a @ b + 1, left, b, atol=1e-5).explain(a, b).calls
+        )
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i4", "i8"])
+def test_products_of_integers_wrap_as_numpys_do(dtype):
+    a, b = values(37, 130, dtype=dtype), values(130, 70, dtype=dtype, seed=1)
+    does_the_same(lambda a, b: (a @ b, a @ b[:, 0], a[0] @ b, a[0].dot(a[1]), a[:, :0] @ b[:0]), a, b)
+
+
+@pytest.mark.parametrize("function", [np.convolve, np.correlate])
+@pytest.mark.parametrize("mode", ["valid", "same", "full"])
+def test_convolutions(function, mode):
+    for size, taps in ((1, 1), (9, 9), (100, 4), (5001, 7), (700, 300)):
+        agrees(lambda a, v: function(a * 2, v, mode), values(size), values(taps, dtype="f4", seed=1), atol=1e-12)
+    agrees(lambda a, v: function(a[::-2], v, mode=mode), values(99, dtype="i1"), values(6, dtype="i1"))
+    agrees(lambda a, v: function(a, v, mode), np.arange(1.0, 9), np.array([np.inf, 1, 2]))
+    a, v = values(12), values(4, seed=1)
+    gradient = fuseops.grad(lambda a: function(a, v, mode).sum())(a)
+    same(gradient, np.array([function(unit, v, mode).sum() for unit in np.eye(12)]), atol=1e-12)

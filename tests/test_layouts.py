@@ -6,7 +6,7 @@ import sys
 
 import numpy as np
 import pytest
-from support import agrees, same, values
+from support import agrees, does_the_same, same, values
 
 import fuseops
 from fuseops.cpu import tuning
@@ -88,6 +88,9 @@ def test_nothing_is_read_past_either_end(dtype):
             span = (count - 1) * abs(step) + 1
             for x in (inside[:span][::step], inside[-span:][::step]):
                 same(fused(x, x), blend(x, x))
+    for x in (inside[:402].reshape(-1, 3), inside[-402:].reshape(-1, 3)):
+        agrees(lambda x: (x[:, ::-1] + x[:, :1], x[:, 0] * x[:, 2], x[:, 1:].min(1)), x)
+        fused(x[:, 2], x[:, 0], out=x[:, 2])
     for rows, columns in ((3, 100), (100, 3), (33, 35)):
         x = inside[-rows * columns :].reshape(rows, columns)
         for other in (x[:, -1:], x[-1], x.reshape(columns, rows).T):
@@ -111,3 +114,24 @@ def test_a_narrow_result_too_large_for_the_caches(narrow, wide, rounds):
     for start in range(0, 64, 16):
         fused(x, out := np.empty(count + 64, narrow)[start // want.itemsize :][:count])
         assert np.array_equal(out, np.resize(want, count))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("width", [2, 3, 4, 7, 10])
+def test_records_are_taken_apart_and_put_together(dtype, width):
+    def fields(x):
+        return np.stack([x[..., -1] + x[..., 0], x[..., 1], 3 * x[..., 0]][:width], -1)
+
+    def some_fields(x, out):
+        out[..., 0], out[..., -1] = x[..., 1], x[..., 0] + 1
+        out[..., 1:] += x[..., :1]
+
+    for shape in ((3,), (67,), (5001,), (33, 131)):
+        x = values(*shape, width, dtype=dtype)
+        for view in (x, x[::-1], x[..., 1:-1, :], x[..., ::-1]):
+            agrees(fields, view)
+            agrees(lambda x: (x[..., ::-1] + 1, x[..., 1:] * x[..., :1], x.max(-1), x.repeat(2, -1)), view)
+            agrees(lambda x: np.ascontiguousarray(np.moveaxis(x, -1, 0) + 1), view)
+            does_the_same(some_fields, view, values(*view.shape, dtype=dtype, seed=1))
+        planes = np.moveaxis(np.ascontiguousarray(np.moveaxis(x, -1, 0)), 0, -1)
+        agrees(lambda x: np.ascontiguousarray(x + 1), planes)

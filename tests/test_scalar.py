@@ -132,3 +132,19 @@ def test_a_ufunc_with_rare_cases_and_inner_loops_agrees_with_the_nest(dtype):
     x[::17] *= 1e20
     operands, fused = (x, np.arange(1003, dtype="i2"), np.arange(1003) % 3 == 0), fuseops.fuse(function, strict=True)
     same(fused.as_ufunc([(dtype, "i2", "?")])(*operands), fused(*operands))
+
+
+def test_a_ufunc_shares_long_runs_among_threads_unless_they_overlap():
+    def function(a, b):
+        return a * 3 - b
+
+    ufunc, x = fuseops.fuse(function).as_ufunc(), values(1_000_003)
+    for a, b in ((x, x[::-1]), (x[::2], 2.5), (x[1:], x[:-1])):
+        same(ufunc(a, b), function(a, b))
+    for source, target in ((np.s_[:], np.s_[:]), (np.s_[1:], np.s_[:-1]), (np.s_[:-1], np.s_[1:]), np.s_[:, ::-1]):
+        mine, theirs = x.copy(), x.copy()
+        ufunc(mine[source], 1.0, out=mine[target])
+        theirs[target] = function(x[source], 1.0)
+        same(mine, theirs)
+    difference = fuseops.fuse(lambda a, b: a - b).as_ufunc()
+    same((difference.reduce(x), difference.accumulate(x)), (np.subtract.reduce(x), np.subtract.accumulate(x)))

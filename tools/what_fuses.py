@@ -26,7 +26,7 @@ def page() -> str:
         "Ufuncs with `.reduce` and `.accumulate`": {ufunc.__name__ for ufunc in REDUCTIONS},
         "Functions": fused_names(np) | {f"linalg.{name}" for name in fused_names(np.linalg)},
         "Methods": fused_names(np.ndarray),
-        "From `scipy.special`": set(special.ENTRIES) | set(borrowed.ROWS),
+        "From `scipy.special`": set(special.ENTRIES) | set(borrowed.STAND_INS),
     }
     paragraphs = [f"**{title}:** {', '.join(f'`{name}`' for name in sorted(names))}." for title, names in lists.items()]
     body = "\n\n".join(textwrap.fill(paragraph, 120) for paragraph in paragraphs)

@@ -53,10 +53,8 @@ def _run_chain(code: Code, job: Job, frame: Frame, tile: Value, cursors: Value) 
     with code.count(0, job.link_count) as number:
         link = fetch(code, Job, job.links, number)
         with code.count(0, link.operand_count) as index:
-            operand, cursor = (
-                fetch(code, Operand, link.operands, index),
-                fields(Cursor, cursors + index * size_of(Cursor)),
-            )
+            operand = fetch(code, Operand, link.operands, index)
+            cursor = fields(Cursor, cursors + index * size_of(Cursor))
             start = code.load(frame.slots, operand.slot * 8) + operand.offset
             code.store(cursor.address, 0, start + tile * job.tile_columns * operand.column_stride)
             code.store(cursor.column_stride, 0, operand.column_stride)
@@ -76,9 +74,8 @@ def work(
     with code.count(0, job.operand_count) as index:
         operand, cursor = fetch(code, Operand, job.operands, index), fields(Cursor, cursors + index * size_of(Cursor))
         code.store(cursor.address, 0, scratch + operand.scratch)
-        code.store(
-            cursor.row_stride, 0, select(operand.gather | operand.scatter == 0, operand.row_stride, operand.pitch)
-        )
+        is_direct = operand.gather | operand.scatter == 0
+        code.store(cursor.row_stride, 0, select(is_direct, operand.row_stride, operand.pitch))
         code.store(cursor.column_stride, 0, operand.column_stride)
         code.store(staged, index * size_of(_Staged), 0)
     stream = (job.stored_bytes * frame.scale >= tuning.STREAM_BYTES).astype("i8")

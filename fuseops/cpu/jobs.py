@@ -18,29 +18,29 @@ from fuseops.scalar.value import Value
 
 
 class Job(NamedTuple):
-    """A kernel and its tiles. `columns` and the last two fields are multiplied by the call's scale."""
+    """A kernel and its tiles. `columns`, `picoseconds` and `stored_bytes` are multiplied by the call's scale."""
 
-    kernel: Word
     operands: Word
-    operand_count: Word
-    first_scattered: Word
-    extents: Word  # tiles along each axis, outermost first; the first is not read, because it may scale
-    axis_count: Word
-    row_axis: Word
-    column_axis: Word
-    bands: Word  # the product of the extents but that of the columns
-    rows: Word
-    columns: Word
-    tile_rows: Word
-    tile_columns: Word
-    layers: Word  # the length of the last axis; if a tile has several layers, the kernel is called for each
-    tile_layers: Word
-    packed: Word  # whether the kernel takes a tile as one long row
-    staged_bytes: Word  # the scratch memory of the movers, which that of the kernel follows
-    scratch_bytes: Word  # with room to align it
-    picoseconds: Word
-    stored_bytes: Word  # 0 if the stores go to lines that the loads have brought into the cache
-    most_operands: Word
+    kernel: Word = 0  # or 0 for a check, which ends the call if its one operand is true
+    operand_count: Word = 0
+    first_scattered: Word = 0
+    extents: Word = 0  # tiles along each axis, outermost first; the first is not read, because it may scale
+    axis_count: Word = 2
+    row_axis: Word = 0
+    column_axis: Word = 1
+    bands: Word = 1  # the product of the extents but that of the columns
+    rows: Word = 1
+    columns: Word = 1
+    tile_rows: Word = 1
+    tile_columns: Word = 1
+    layers: Word = 1  # the length of the last axis; if a tile has several layers, the kernel is called for each
+    tile_layers: Word = 1
+    packed: Word = 0  # whether the kernel takes a tile as one long row
+    staged_bytes: Word = 0  # the scratch memory of the movers, which that of the kernel follows
+    scratch_bytes: Word = 0  # with room to align it
+    picoseconds: Word = 0
+    stored_bytes: Word = 0  # 0 if the stores go to lines that the loads have brought into the cache
+    most_operands: Word = 0
     links: Word = 0  # the jobs of a chain, which share this one's tiles
     link_count: Word = 0
 
@@ -165,7 +165,7 @@ def source(kernel: Kernel) -> str:
 def _source(tiling: Tiling) -> str:
     kernel, count = tiling.kernel, len(tiling.kernel.loads)
     index = {Level.TILE: "", Level.ROW: "[i]", Level.COLUMN: "[j]", Level.ELEMENT: "[i, j]"}
-    names = [f"x{k}" if k < count else f"y{k - count}" for k in range(len(tiling.accesses))]
+    names = kernel.body.operand_names()
     places = [name + index[level] for name, level in zip(names, tiling.levels, strict=True)]
     notes = [f"{tiling.lanes} lanes along j"] + ["rows joined"] * tiling.packed
     if kernel.carries is not None:

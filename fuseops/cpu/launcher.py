@@ -6,26 +6,30 @@ One routine serves every program, from tables. It is a Python builtin, so a call
 from __future__ import annotations
 
 import ctypes
+import itertools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fuseops.cpu import buffers, capi, driver, handlers, jit, threads, tuning
+from fuseops.cpu import buffers, capi, driver, handlers, jit, routines, threads, tuning
 from fuseops.cpu.chains import write_jobs
 from fuseops.cpu.code import Code
 from fuseops.cpu.driver import Frame
 from fuseops.cpu.jobs import Job
+from fuseops.cpu.jobs import Operand as JobOperand
 from fuseops.cpu.records import Tables, Word, fetch, fields, size_of
 from fuseops.cpu.strategy import tilings
 from fuseops.cpu.tiling import Tiling
-from fuseops.fusion.kernel import IOTA
+from fuseops.fusion.kernel import IOTA, Kernel
 from fuseops.fusion.program import Launch, Program, Slot
 from fuseops.graph.layout import Layout
 from fuseops.graph.node import POINT
 from fuseops.scalar.value import DType, Operand, Value, select
 
 _NUMBER = -1
+RUN_JOB = capi.forever(8)
+"""Holds the address of `threads.run_unattended`, once the runtime is compiled."""
 
 
 class _Slot(NamedTuple):
@@ -71,11 +75,13 @@ def compile_program(program: Program) -> Launch:
         slots.append(Slot(dtype, layout))
         return len(program.inputs) + len(slots) - 1
 
-    steps = [tiling for kernel in program.kernels for tiling in tilings(kernel, new_buffer)]
+    steps: list[Tiling | Kernel] = []
+    for kernel in program.kernels:
+        steps += [kernel] if kernel.routine else tilings(kernel, new_buffer)
     return prepare(program._replace(buffers=tuple(slots)), steps)
 
 
-def prepare(program: Program, steps: Sequence[Tiling]) -> Launch:
+def prepare(program: Program, steps: Sequence[Tiling | Kernel]) -> Launch:
     """A function that checks and allocates for `program`, and runs `steps`."""
     tables, scale = Tables(), program.scale or 1
 
@@ -89,12 +95,15 @@ def prepare(program: Program, steps: Sequence[Tiling]) -> Launch:
             tables.object(slot.dtype), ndim, tables.words(shape), tables.words(strides), flags, scaled, low, high
         )
 
-    jobs = write_jobs(steps, tables, scale)
+    jobs: list[Job] = []
+    for kind, run in itertools.groupby(steps, lambda step: isinstance(step, Tiling)):
+        alike: list[Any] = list(run)
+        jobs += write_jobs(alike, tables, scale) if kind else [routines.write_job(each, tables) for each in alike]
     scratch = max((job.scratch_bytes for job in jobs), default=0)
     on_heap = [Slot(np.dtype(f"V{scratch}"), POINT)] if scratch > tuning.STACK_BYTES else []
     slots = [describe(index, slot) for index, slot in enumerate((*program.inputs, *program.buffers, *on_heap))]
     apart = program.hazards()
-    stored = {store.slot for step in steps for store in step.kernel.stores}
+    stored = {store.slot for step in steps if isinstance(step, Tiling) for store in step.kernel.stores}
     for_libraries = [slots[index] for index in range(len(program.inputs), len(program.slots)) if index not in stored]
     header = _Header(
         slots=tables.records(slots),
@@ -113,11 +122,11 @@ def prepare(program: Program, steps: Sequence[Tiling]) -> Launch:
         advances=tables.words(program.advances),
         advance_count=len(program.advances),
     )
-    return capi.new_builtin(_runtime(), (np.array(header, np.int64), tables), None)
+    return capi.new_builtin(runtime(), (np.array(header, np.int64), tables), None)
 
 
 @jit.once
-def _runtime() -> int:
+def runtime() -> int:
     """Compile the routines that all programs share, and give the launcher's method definition."""
 
     def setup(code: Code, unused: Value) -> None:
@@ -125,6 +134,8 @@ def _runtime() -> int:
         code.define("serve", threads.serve, 1)
         code.define("run", threads.run, 2)
         code.define("launch", _launch, 3)
+        code.define("run_for_ufunc", threads.run_unattended, 2)
+        code.store(RUN_JOB, 0, code.address("run_for_ufunc"))
         buffers.install(code)
         handlers.ALIGNED.install(code)
         code.finish(code.address("launch"))
@@ -142,10 +153,14 @@ def _array(code: Code, array: Value) -> capi.ArrayFields:
     return found._replace(ndim=found.ndim.astype("i4").astype("i8"))
 
 
+def _refuse(code: Code) -> None:
+    _python(code, "Py_IncRef", capi.address_of(None))
+    code.finish(capi.address_of(None))
+
+
 def _refuse_if(code: Code, condition: Value) -> None:
     with code.when(condition, likely=False):
-        _python(code, "Py_IncRef", capi.address_of(None))
-        code.finish(capi.address_of(None))
+        _refuse(code)
 
 
 def _launch(code: Code, owner: Value, args: Value, count: Value) -> None:
@@ -157,7 +172,9 @@ def _launch(code: Code, owner: Value, args: Value, count: Value) -> None:
     _check_overlap(code, header, addresses, scale)
     everything = _allocate(code, header, addresses, shape, scale)
 
-    _run_jobs(code, header, addresses, scale)
+    with code.when(_run_jobs(code, header, addresses, scale), likely=False):
+        _python(code, "Py_DecRef", everything)
+        _refuse(code)
     with code.when(header.input_count + header.result_count == header.slot_count):
         code.finish(everything)
     results = _python(code, "PyTuple_GetSlice", everything, 0, header.result_count)
@@ -165,8 +182,8 @@ def _launch(code: Code, owner: Value, args: Value, count: Value) -> None:
     code.finish(results)
 
 
-def _run_jobs(code: Code, header: _Header, addresses: Value, scale: Value) -> None:
-    """A call that is long enough for two threads releases the GIL."""
+def _run_jobs(code: Code, header: _Header, addresses: Value, scale: Value) -> Value:
+    """Gives whether a check failed. A call that is long enough for two threads releases the GIL."""
     long = header.picoseconds * scale >= 2 * tuning.PS_PER_THREAD
     thread_state, wakes = code.variable(0), code.variable(0)
     with code.when(long):
@@ -178,14 +195,22 @@ def _run_jobs(code: Code, header: _Header, addresses: Value, scale: Value) -> No
     frame = code.stack(size_of(Frame))
     for field, value in zip(fields(Frame, frame), Frame(scale, addresses, memory, wakes.value), strict=True):
         code.store(field, 0, value)
+    fault = code.variable(0)
     with code.count(0, header.rounds):
-        with code.count(0, header.job_count) as index:
-            code.invoke("run", header.jobs + index * size_of(Job), frame)
+        with code.count(0, header.job_count) as index, code.when(fault.value == 0):
+            job = fetch(code, Job, header.jobs, index)
+            with code.branch(job.kernel == 0) as (is_check, is_kernel):
+                with is_check:
+                    flag = fetch(code, JobOperand, job.operands)
+                    fault.value = code.load(code.load(addresses, flag.slot * 8), flag.offset, "u1").astype("i8")
+                with is_kernel:
+                    code.invoke("run", header.jobs + index * size_of(Job), frame)
         with code.count(0, header.advance_count * 8, 8) as at:
             code.store(addresses, at, code.load(addresses, at) + code.load(header.advances, at))
     with code.when(long):
         _python(code, "PyEval_RestoreThread", thread_state.value)
         threads.note_end(code)
+    return fault.value != 0
 
 
 def _read_inputs(code: Code, header: _Header, args: Value, addresses: Value) -> tuple[Value, Value]:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fuseops.cpu import launcher
+from fuseops.cpu import launcher, routines
 from fuseops.fusion import rounds
 from fuseops.fusion.kernel import Access
 from fuseops.fusion.program import Call, Program, Step
@@ -88,7 +88,7 @@ def _scan(program: Program, call: Call, body: Program) -> Step:
 
 def compile_call(program: Program, call: Call) -> Step:
     if call.body:
-        return _scan(program, call, call.body)
+        return _scan(program, call, routines.lowered(call.body))
     name = Library.DOT if call.function is Library.MATMUL and _is_gemm(call) else call.function
     function, operands = _FUNCTIONS[name], [operand(program, access) for access in call.operands]
     if len(operands) != 3:

@@ -27,7 +27,9 @@ class Recurrence(Tiling):
         tiles = tuning.FEW_TILES if self.is_vector else tuning.ENOUGH_TILES
         columns = max(-(-self.columns // tiles), tuning.PS_PER_TILE // (self.rows * self.element_ps))
         if self.is_vector:
-            columns = whole_vectors(min(columns + 63, self.max_strip))
+            stores_rows = any(level.by_row for level in self.levels[len(kernel.loads) :])
+            strips = max(1, self.columns * self.element_ps // tuning.PS_PER_SEAM) if stores_rows else self.columns
+            columns = whole_vectors(min(max(columns, -(-self.columns // strips)) + MAX_LANES - 1, self.max_strip))
         self.sized(self.rows, min(columns, self.columns))
 
     @property
@@ -87,9 +89,11 @@ def emit(nest: Nest, code: Code, table: Value, rows: Value, columns: Value, *unu
         return
     narrow, wide = lane_counts(code.machine, _width(nest))
     wide = min(2 * wide, MAX_LANES)  # each lane waits for its own last result
+    ragged = wide - narrow - 1 if code.machine.avx512 else 0  # where masks are free, a wide step may have idle lanes
     with code.count(0, rows, tuning.BLOCK_STEPS) as top:
-        bottom, whole = smaller(top + tuning.BLOCK_STEPS, rows), columns // wide * wide
+        bottom, whole = smaller(top + tuning.BLOCK_STEPS, rows), (columns + ragged) // wide * wide
         with code.count(0, whole, wide) as column:
-            run(top, bottom, Lanes(column, wide))
+            mask = code.first_lanes(columns - column, wide, _width(nest)) if ragged else None
+            run(top, bottom, Lanes(column, wide, mask))
         with code.count(whole, columns, narrow) as column:
             run(top, bottom, Lanes(column, narrow, code.first_lanes(columns - column, narrow, _width(nest))))

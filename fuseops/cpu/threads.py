@@ -145,6 +145,15 @@ def serve(code: Code, me: Value) -> None:
     code.finish()
 
 
+def run_unattended(code: Code, job: Value, frame: Value) -> None:
+    """`run`, for a caller that may not hold the GIL. It takes that only if there are workers to start."""
+    with code.when(code.atomic_load(_pool.started) + 1 < code.load(_limit)):
+        state = code.invoke(capi.python("PyGILState_Ensure"))
+        start_workers(code)
+        code.invoke(capi.python("PyGILState_Release"), state)
+    code.finish(code.invoke("run", job, frame))
+
+
 def run(code: Code, job_address: Value, frame_address: Value) -> None:
     """Run a job on as many threads as its work repays."""
     job, frame = fetch(code, Job, job_address), fetch(code, Frame, frame_address)

@@ -23,12 +23,7 @@ class Tiling:
         self.row_axis, self.column_axis, self.across, self.packed = row_axis, column_axis, across, packed
         self.rows, self.columns = self.tile_rows, self.tile_columns = self.shape[row_axis], self.shape[column_axis]
         self.keeps = True
-
-        reductions = kernel.reductions
-        self.partials = [
-            len(kernel.loads) + i for i, p in enumerate(kernel.body.outputs) if kernel.block and p in reductions
-        ]
-        """The stores whose stride along the inner axis is from tile to tile."""
+        self.partials = kernel.partials
         self.steps = [self._steps(index) for index in range(len(self.accesses))]
         self.levels = [self._level(index) for index in range(len(self.accesses))]
         self.staged = [index for index in range(len(self.accesses)) if self._needs_staging(index)]
@@ -117,8 +112,7 @@ class Tiling:
 
     @cached_property
     def element_ps(self) -> int:
-        work = self.kernel.body.cost * tuning.PS_PER_VECTOR_OP // self.lanes
-        return work + (self.swept_bytes + 2 * self.staged_bytes) * tuning.PS_PER_BYTE
+        return element_ps(self.kernel.body.cost, self.lanes, self.swept_bytes + 2 * self.staged_bytes)
 
     @property
     def tile_elements(self) -> int:
@@ -128,6 +122,10 @@ class Tiling:
     def sized(self, rows: int, columns: int) -> Tiling:
         self.tile_rows, self.tile_columns = min(self.rows, max(1, rows)), columns
         return self
+
+
+def element_ps(cost: int, lanes: int, moved_bytes: int) -> int:
+    return cost * tuning.PS_PER_VECTOR_OP // lanes + moved_bytes * tuning.PS_PER_BYTE
 
 
 def whole_vectors(elements: int) -> int:

@@ -8,6 +8,10 @@ PS_PER_THREAD = 2_500_000
 """Each thread must get this much work, to repay the hand-off and the cache lines that change cores."""
 PS_PER_TILE = 2_500_000
 """Long enough to hide the cost of claiming a tile, and short enough for threads to finish together."""
+PS_PER_UFUNC_TILE = 2 * PS_PER_TILE
+"""Numba's loop takes longer to start, and its last elements are scalar."""
+PS_PER_SEAM = 40_000
+"""The least work in one row of a scan's strip. At its edge, two threads store into one cache line in every round."""
 MIN_TILE = 2048
 """Elements. A tile's two masked steps are lost in this many."""
 
@@ -36,6 +40,7 @@ PIECE_BYTES = 64 << 10
 STRIP_BYTES = 4 << 10
 """The widest strip of rows that are folded side by side. Their totals stay in the first-level cache."""
 MIN_STRIP_BYTES = 256
+"""The narrowest, which is still a run that the prefetchers follow."""
 ALIASED_STRIDE = 2 << 10
 """Rows that are a multiple of this apart compete for the same few sets of each cache."""
 ROW_CACHE_BYTES = 2 << 20
@@ -84,6 +89,8 @@ POOL_BYTES = 1 << 30
 WAKE_PS = 150_000_000
 BURST_NANOSECONDS = 150_000
 """Waking a worker takes 9 us, and it arrives 60 us later. That pays for a long call, or one in a burst of calls."""
+UFUNC_WAKE_PS = 40_000_000
+"""A ufunc has no clock to tell a burst by, so it wakes workers for any call that hides the cost of doing so."""
 SPINS = 10_000
 """Polls before a waiting thread sleeps: about 0.2 ms, which spans the Python between the calls of a loop."""
 SPINS_PER_YIELD = 256
@@ -91,3 +98,4 @@ SPINS_PER_YIELD = 256
 NAP_MICROSECONDS = 20
 """A caller that has spun in vain for a preempted worker sleeps this long, which frees its core for that worker."""
 MAX_THREADS = 256
+"""The pool's tables have a fixed size. Memory, not arithmetic, limits most kernels well before this many."""

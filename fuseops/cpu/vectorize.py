@@ -8,7 +8,7 @@ import operator
 
 import numpy as np
 
-from fuseops.cpu import capi, jit, launcher, movers
+from fuseops.cpu import capi, jit, launcher, movers, ufunc_threads
 from fuseops.cpu.code import Code
 from fuseops.cpu.library import operand
 from fuseops.fusion.kernel import Kernel
@@ -21,7 +21,7 @@ _CHUNK, _MIN_STAGED = 512, 32
 """Elements that are staged at once, and the fewest for which that pays."""
 
 
-@jit.once
+@jit.recent
 def compile_ufunc(*loops: Composite) -> np.ufunc:
     """A ufunc with a loop for each Composite. It reports no floating-point errors."""
     ufunc = jit.compile_ufunc(loops)
@@ -31,7 +31,8 @@ def compile_ufunc(*loops: Composite) -> np.ufunc:
         dtypes = [np.dtype(char) for char in signature.replace("->", "")]
         original, moving = capi.forever(8), [movers.for_any_step(dtype.itemsize) for dtype in dtypes]
         guarded = jit.compile_function(functools.partial(_guard_loop, original, dtypes, moving), 4)
-        replace(ufunc, guarded, (ctypes.c_int * len(dtypes))(*(dtype.num for dtype in dtypes)), original)
+        shared = ufunc_threads.shared(guarded, dtypes, max(loop.cost for loop in loops))
+        replace(ufunc, shared, (ctypes.c_int * len(dtypes))(*(dtype.num for dtype in dtypes)), original)
     return ufunc
 
 
@@ -79,7 +80,7 @@ def _guard_loop(
 
 def takes(kernel: Kernel) -> bool:
     """Whether a kernel is a map in Numba's types whose outputs may be stored in turn. Any other is a loop nest."""
-    if any(access.address or is_half(access.dtype) for access in (*kernel.loads, *kernel.stores)):
+    if kernel.routine or any(access.address or is_half(access.dtype) for access in (*kernel.loads, *kernel.stores)):
         return False
     return bool(kernel.loads) and not kernel.inner and not (kernel.in_place and len(kernel.stores) > 1)
 

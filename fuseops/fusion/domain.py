@@ -36,7 +36,7 @@ class Domain(NamedTuple):
         return _in_memory_order(swept) == _in_memory_order(node.layout)
 
 
-Home: TypeAlias = tuple[Domain, Layout]
+Seat: TypeAlias = tuple[Domain, Layout]
 """A domain, and the window in it through which a node is stored."""
 
 
@@ -44,14 +44,14 @@ def _in_memory_order(layout: Layout) -> Layout:
     return layout.transposed(layout.order()).squeezed()
 
 
-def plain_home(node: Node) -> Home:
+def plain_seat(node: Node) -> Seat:
     window = _in_memory_order(node.layout)
     return Domain(window.shape), window
 
 
-def row_homes(nodes: list[Node]) -> dict[Node, Home]:
-    """The home of each reduction, and of each map that takes a reduction's result in the same rows."""
-    homes: dict[Node, Home] = {}
+def row_seats(nodes: list[Node]) -> dict[Node, Seat]:
+    """The seat of each reduction, and of each map that takes a reduction's result in the same rows."""
+    seats: dict[Node, Seat] = {}
     for node in nodes:
         if node.form is Form.REDUCE and node.layout.size:
             kept, folded = _split(node)
@@ -61,44 +61,43 @@ def row_homes(nodes: list[Node]) -> dict[Node, Home]:
                 (abs(stride) for stride in kept.strides if stride), default=math.inf
             )
             domain = Domain(outer.shape, folded.shape, adjacent)
-            homes[node] = domain, Layout(domain.shape, outer.strides + (0,) * len(folded.shape))
+            seats[node] = domain, Layout(domain.shape, outer.strides + (0,) * len(folded.shape))
         elif node.form is Form.MAP or node.form is Form.STORE:
-            _adopt(node, homes)
-    return homes
+            _adopt(node, seats)
+    return seats
 
 
-def sibling_homes(nodes: list[Node], homes: dict[Node, Home], is_costly: Callable[[Node], bool]) -> dict[Node, Home]:
-    """Homes for the other maps that use a costly value which a reduction sweeps, as a loss's gradient does."""
-    swept: dict[Node, Home] = {}
+def sibling_seats(nodes: list[Node], seats: dict[Node, Seat], is_costly: Callable[[Node], bool]) -> dict[Node, Seat]:
+    """Seats for the other maps that use a costly value which a reduction sweeps, as a loss's gradient does."""
+    swept: dict[Node, Seat] = {}
     for node in reversed(nodes):
-        if home := homes.get(node) if node.form is Form.REDUCE else swept.get(node):
-            for operand, window in operands(node, *home) or ():
-                if operand.form is Form.MAP and not home[0].is_per_row(window) and home[0].covers(operand, window):
-                    swept.setdefault(operand, (home[0], window))
-    found = {node: home for node, home in swept.items() if is_costly(node)}
+        if seat := seats.get(node) if node.form is Form.REDUCE else swept.get(node):
+            for operand, window in operands(node, *seat) or ():
+                if operand.form is Form.MAP and not seat[0].is_per_row(window) and seat[0].covers(operand, window):
+                    swept.setdefault(operand, (seat[0], window))
+    found = {node: seat for node, seat in swept.items() if is_costly(node)}
     for node in nodes if found else ():
         if node.form in (Form.MAP, Form.STORE) and node not in swept:
             _adopt(node, found)
     return found
 
 
-def _adopt(node: Node, homes: dict[Node, Home]) -> None:
+def _adopt(node: Node, seats: dict[Node, Seat]) -> None:
     for arg in node.args:
-        if arg.base in homes and (home := _inherit(node, arg, homes[arg.base])):
-            homes[node] = home
+        if arg.base in seats and (seat := _inherit(node, arg, seats[arg.base])):
+            seats[node] = seat
             return
 
 
-def _inherit(node: Node, arg: Node, home: Home) -> Home | None:
-    """The window on `node` that reads its operand just as the operand's own home sweeps it."""
-    domain, window = home
+def _inherit(node: Node, arg: Node, seat: Seat) -> Seat | None:
+    """The window on `node` that reads its operand just as the operand's own seat sweeps it."""
+    domain, window = seat
     seen = arg.layout.broadcast(node.shape)
     axes = [axis for axis in node.layout.order() if node.shape[axis] > 1]
     per_row = len(axes) == len(domain.outer)
     strides = []
-    for extent, stride in list(zip(window.shape, window.strides, strict=True))[
-        : len(domain.outer) if per_row else None
-    ]:
+    swept = domain.outer if per_row else domain.shape
+    for extent, stride in zip(swept, window.strides, strict=False):
         match = next((axis for axis in axes if (seen.shape[axis], seen.strides[axis]) == (extent, stride)), None)
         if match is None:
             return None

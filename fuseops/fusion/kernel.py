@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from fuseops.graph.layout import Layout, Shape, merged
+from fuseops.graph.routines import Library
 from fuseops.scalar.composite import Builder, Composite, Ref
 from fuseops.scalar.reduction import Reduction
 from fuseops.scalar.value import DType
@@ -40,11 +41,19 @@ class Kernel(NamedTuple):
     cuts: tuple[str, ...] = ()
     carries: tuple[tuple[int, int], ...] | None = None
     """If given, the one inner axis is the rounds of a scan, in order. Each pair is a load and a store of one place."""
+    routine: Library | None = None
+    """If given, a target does that library call itself, on these accesses, and there is no body."""
 
     @property
     def reductions(self) -> list[int]:
         steps = enumerate(self.body.steps, len(self.body.inputs))
         return [position for position, step in steps if isinstance(step.op, Reduction)]
+
+    @property
+    def partials(self) -> list[int]:
+        """The stores that hold a result for each piece of a row, by their places among the loads and the stores."""
+        reductions = self.reductions if self.block else []
+        return [index for index, output in enumerate(self.body.outputs, len(self.loads)) if output in reductions]
 
     @property
     def in_place(self) -> bool:

@@ -155,9 +155,8 @@ class Memory:
     def _settle(self, node: Node, home: tuple[int, Layout], until: int) -> None:
         self._homes[node], slot = home, home[0]
         self._holders[slot] = node
-        self._awaited[slot] = [read for read in self._awaited.get(slot, ()) if read.when >= self._now] + self._reads[
-            node
-        ]
+        to_come = [read for read in self._awaited.get(slot, ()) if read.when >= self._now]
+        self._awaited[slot] = to_come + self._reads[node]
         self._last_use[slot] = max(self._last_use.get(slot, 0), until, *(read.when for read in self._reads[node]))
 
     def _place_version(self, version: Node, now: int) -> None:

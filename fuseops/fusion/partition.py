@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import TypeAlias
 
-from fuseops.fusion.domain import Domain, Home, Use, operands, plain_home, row_homes, sibling_homes
+from fuseops.fusion.domain import Domain, Seat, Use, operands, plain_seat, row_seats, sibling_seats
 from fuseops.fusion.group import Group, share_sweeps
 from fuseops.graph.layout import Layout
 from fuseops.graph.node import Form, Node
@@ -43,8 +43,8 @@ def partition(nodes: list[Node], outputs: set[Node], checks_first: bool = False)
 class _Partition:
     def __init__(self, nodes: list[Node], outputs: set[Node], checks_first: bool) -> None:
         self.outputs, self.checks_first = outputs, checks_first
-        self.work, self.homes = work_beneath(nodes), row_homes(nodes)
-        self.homes = sibling_homes(nodes, self.homes, lambda node: self.work[node] > CHEAP) | self.homes
+        self.work, self.seats = work_beneath(nodes), row_seats(nodes)
+        self.seats = sibling_seats(nodes, self.seats, lambda node: self.work[node] > CHEAP) | self.seats
         self.uses: dict[Node, dict[_User, None]] = defaultdict(dict)
         self.needs: dict[Node, tuple[int, str]] = dict.fromkeys(outputs, (0, ""))
         """What must be in memory as a whole: the least depth for it, and why."""
@@ -119,7 +119,7 @@ class _Partition:
 
     def store(self, node: Node, users: list[_User], least: int) -> Group:
         least = max(least, self.floors.get(node.detail, 0)) if node.form is Form.STORE else least
-        domain, own = _user_as_home(node, users) or self.homes.get(node) or plain_home(node)
+        domain, own = _user_as_seat(node, users) or self.seats.get(node) or plain_seat(node)
         depth = max([least, *(group.depth + ((group.domain, window) != (domain, own)) for group, window in users)])
         while (home := self.groups.setdefault((depth, domain), Group(depth, domain))).full:
             depth += 1
@@ -148,7 +148,7 @@ _MISFITS = {
 }
 
 
-def _user_as_home(node: Node, users: list[_User]) -> Home | None:
+def _user_as_seat(node: Node, users: list[_User]) -> Seat | None:
     """The loops of the first kernel that uses the node, if they can store it on the way."""
     if not users:
         return None

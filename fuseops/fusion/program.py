@@ -73,11 +73,7 @@ class Program(NamedTuple):
 
         own_values = operator.itemgetter(*used) if len(used) > 1 else lambda values: [values[used[0]]]
 
-        def step(values: Sequence[Any]) -> None:
-            ran = launch(*own_values(values))
-            assert ran is not None, "the whole program's checks cover this part's"
-
-        return step
+        return lambda values: launch(*own_values(values)) is not None  # only a check can fail: the rest was checked
 
     def in_steps(self, begin: Launch, steps: Sequence[Step]) -> Launch:
         """`begin` checks the inputs, and gives all the buffers."""

@@ -11,7 +11,7 @@ import math
 
 import numpy as np
 
-from fuseops.fusion.domain import row_homes
+from fuseops.fusion.domain import row_seats
 from fuseops.fusion.partition import CHEAP, work_beneath
 from fuseops.graph import build
 from fuseops.graph.layout import Layout, merged
@@ -42,11 +42,11 @@ def _is_window(node: Node) -> bool:
 def _nested(nodes: list[Node], short: set[Node]) -> list[Node]:
     """The reductions that feed another, and are larger than any input."""
     largest = max((node.layout.size for node in nodes if node.form is Form.ARRAY), default=0)
-    homes = row_homes(nodes)
-    operands = [homes[arg.base] for node in nodes if node.form is Form.REDUCE for arg in node.args if arg.base in homes]
+    seats = row_seats(nodes)
+    operands = [seats[arg.base] for node in nodes if node.form is Form.REDUCE for arg in node.args if arg.base in seats]
     folded_again = {domain for domain, window in operands if domain.is_per_row(window)}
     large = [node for node in short if node.layout.size > largest and _length(node) <= MAX_NESTED]
-    return [node for node in large if homes[node][0] in folded_again]
+    return [node for node in large if seats[node][0] in folded_again]
 
 
 def _length(node: Node) -> int:

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from fuseops.nn.operands import Array, Axes, along, axes_of, like, operation, real
 from fuseops.scalar.slopes import TIMES
 from fuseops.trace.primitives import held_constant, with_gradient
+from fuseops.trace.twins.borrowed import STAND_INS
 
 
 class Row(NamedTuple):
@@ -81,3 +82,6 @@ def softmax_backward(dy: ArrayLike, probs: ArrayLike, axis: Axes = -1) -> Array:
     if gradient.shape != p.shape:
         raise ValueError(f"dy must have the shape of probs, {p.shape}, not {gradient.shape}")
     return like(_backward(gradient, p, None, axes_of(p, axis))[0], dy, probs)
+
+
+STAND_INS.update(softmax=softmax, log_softmax=log_softmax, logsumexp=logsumexp)

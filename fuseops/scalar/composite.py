@@ -113,6 +113,10 @@ class Composite(ScalarOp):
             values.append(op.evaluate([r.number if isinstance(r, Constant) else values[r] for r in refs], dtype))
         return values[self.outputs[0]]
 
+    def operand_names(self) -> list[str]:
+        """What a listing calls the inputs, and then the outputs."""
+        return [f"x{index}" for index in range(len(self.inputs))] + [f"y{index}" for index in range(len(self.outputs))]
+
     def source(self, inputs: Sequence[str], outputs: Sequence[str]) -> list[str]:
         """One assignment for each step and output, with the given names for what is read and written."""
         names = [*inputs, *(f"t{index}" for index in range(len(self.steps)))]
@@ -123,9 +127,9 @@ class Composite(ScalarOp):
         return lines + [f"{target} = {names[ref]}" for target, ref in zip(outputs, self.outputs, strict=True)]
 
     def __str__(self) -> str:
-        inputs = [f"x{index}" for index in range(len(self.inputs))]
-        header = ", ".join(f"{name}: {dtype}" for name, dtype in zip(inputs, self.inputs, strict=True))
-        lines = self.source(inputs, [f"y{index}" for index in range(len(self.outputs))])
+        names, count = self.operand_names(), len(self.inputs)
+        header = ", ".join(f"{name}: {dtype}" for name, dtype in zip(names, self.inputs, strict=False))
+        lines = self.source(names[:count], names[count:])
         return "\n    ".join([f"composite({header}):", *lines])
 
 

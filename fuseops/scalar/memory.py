@@ -7,7 +7,7 @@ from llvmlite import ir
 
 from fuseops.scalar.flow import Variable, either, repeat
 from fuseops.scalar.op import ScalarOp
-from fuseops.scalar.value import BOOL, DType, Value, intrinsic, llvm_type, select, type_suffix
+from fuseops.scalar.value import BOOL, DType, Value, intrinsic, llvm_type, select
 
 
 def in_memory(value: Value) -> Value:
@@ -29,11 +29,12 @@ def _adjacent(address: Value, unit: DType, lanes: int) -> Value:
 
 
 def _scattered(address: Value, unit: DType) -> Value:
-    emitter, lanes = address.emitter, address.lanes
-    pointers = emitter.builder.inttoptr(address.ir, ir.VectorType(llvm_type(unit).as_pointer(), lanes))
-    every, zero = emitter.constant(1, BOOL).splat(lanes), emitter.constant(0, unit).splat(lanes)
-    name = f"llvm.masked.gather.{type_suffix(unit, lanes)}.v{lanes}p0"
-    return zero.like(emitter.call(name, zero.ir.type, pointers, ir.IntType(32)(1), every.ir, zero.ir))
+    """A load for each lane. A gather instruction is no faster in the cache, and overlaps fewer misses."""
+    builder, found = address.emitter.builder, address.emitter.constant(0, unit).splat(address.lanes)
+    for lane in range(address.lanes):
+        element = _adjacent(address.shuffle([lane]), unit, 1)
+        found = found.like(builder.insert_element(found.ir, element.ir, ir.IntType(32)(lane)))
+    return found
 
 
 def load(start: Value, offset: Value, dtype: DType) -> Value:

@@ -7,18 +7,18 @@ from fuseops.trace.twins import (
     borrowed,
     copies,
     creation,
+    cumulative,
     indexing,
     joins,
     maps,
-    own,
+    primitives,
     products,
     reductions,
-    running,
-    tables,
+    searches,
     views,
 )
 from fuseops.trace.twins.registry import TWINS
 from fuseops.trace.twins.views import attribute
 
-__all__ = ["TWINS", "attribute", "borrowed", "copies", "creation", "indexing", "joins"]
-__all__ += ["maps", "own", "products", "reductions", "running", "tables", "views"]
+__all__ = ["TWINS", "attribute", "borrowed", "copies", "creation", "cumulative", "indexing", "joins"]
+__all__ += ["maps", "primitives", "products", "reductions", "searches", "views"]

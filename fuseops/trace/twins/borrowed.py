@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import importlib
 import inspect
 import sys
 from typing import TYPE_CHECKING, Any
@@ -28,8 +27,8 @@ _OTHERS = (
     *(np.atleast_1d, np.atleast_2d, np.atleast_3d, np.tril, np.triu, np.allclose, np.array_equal, np.ix_),
 )
 
-ROWS = ("softmax", "log_softmax", "logsumexp")
-"""The functions of `scipy.special` that go to those of `nn`."""
+STAND_INS: dict[str, Function] = {}
+"""By its name in `scipy.special`, the fused function that does another's work. `nn` adds them."""
 
 
 def _through_source(function: Function, tracer: Tracer, /, *args: Any, **kwargs: Any) -> Any:
@@ -88,7 +87,7 @@ def twin_for(function: Any) -> Function | None:
         op = special.op_for(function)
         return op and functools.partial(maps.apply_ufunc, function, (op,))
     module = sys.modules.get("scipy.special")
-    name = next((name for name in ROWS if getattr(module, name, twin_for) is function), None)
+    name = next((name for name in STAND_INS if getattr(module, name, twin_for) is function), None)
     return functools.partial(_row_function, name) if name else None
 
 
@@ -99,11 +98,8 @@ def _row_function(
     if not x.size or not x.ndim or (keepdims and name != "logsumexp") or (not is_float(x.dtype) and x.itemsize < 8):
         raise Unfused
     elementwise.refuse_checked(tracer)
-    ours = getattr(importlib.import_module("fuseops.nn"), name)  # which is itself made with `fuse`
-    axis, options = (
-        tuple(range(x.ndim)) if axis is None else axis,
-        {"keepdims": keepdims} if name == "logsumexp" else {},
-    )
+    ours, axis = STAND_INS[name], tuple(range(x.ndim)) if axis is None else axis
+    options = {"keepdims": keepdims} if name == "logsumexp" else {}
     result = tracer.call(tracer.wrap(ours, tracer.recorder.fixed(ours)), (x, axis), options)
     if name == "log_softmax":  # beside an infinity, SciPy's other results are not NaN
         return np.where((x.max(axis, keepdims=True) == np.inf) & (x < np.inf), -np.inf, result)

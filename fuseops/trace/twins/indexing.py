@@ -118,6 +118,8 @@ def in_bounds(tracer: Tracer, index: Any, extent: int, mode: str = "raise") -> A
     """Indices from 0. One that is out of bounds is a fault, and is moved inside so that no kernel goes astray."""
     if not extent:
         raise Unfused
+    if index.dtype.kind == "u" and np.iinfo(index.dtype).max < extent:  # as in a lookup table for bytes
+        return index.astype(np.intp)
     index = index.astype(np.intp, copy=False)
     count, last = elementwise.parameter(tracer, "extent", extent), elementwise.parameter(tracer, "last", extent - 1)
     if mode == "wrap":

@@ -6,10 +6,13 @@ import functools
 import math
 import operator
 import string
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fuseops.graph import build
+from fuseops.graph.layout import Layout
 from fuseops.graph.node import Form, Node
 from fuseops.graph.routines import Library, Routine
 from fuseops.scalar.value import DType
@@ -17,7 +20,7 @@ from fuseops.trace import elementwise, migration
 from fuseops.trace.elementwise import Allowed, Unfused
 from fuseops.trace.proxies import Function, Lazy
 from fuseops.trace.twins.models import model
-from fuseops.trace.twins.registry import coerced, twin, with_out
+from fuseops.trace.twins.registry import coerced, settled, twin, with_out
 from fuseops.trace.twins.views import arranged
 
 if TYPE_CHECKING:
@@ -26,14 +29,30 @@ if TYPE_CHECKING:
 
 MAX_FUSED_PRODUCT = 16_384
 """Multiplications in a scan's step, up to which leaving compiled code for BLAS costs more than it gains."""
+MAX_TERMS, MIN_RESULTS = 4, 256
+"""A product whose many results each have so few terms, such as a rotation of points, wastes BLAS's blocking."""
 
 
-def _is_better_fused(tracer: Tracer, a: Any, b: Any, dtype: DType) -> bool:
+def _is_better_fused(tracer: Tracer, a: Any, b: Any, dtype: DType, results: int) -> bool:
     """A product with a vector waits on memory, and as a sum it shares its sweep with the rest of a gradient."""
-    if dtype.kind != "f" or dtype.itemsize < 4 or max(a.ndim, b.ndim) > 2:
+    if dtype.kind in "iu":  # NumPy has only a plain loop for them
+        return bool(results)
+    if dtype.kind != "f" or dtype.itemsize < 4:
         return False
+    if 0 < a.shape[-1] <= MAX_TERMS and results >= MIN_RESULTS:
+        return True
     is_small = a.size * math.prod(b.shape[1:]) <= MAX_FUSED_PRODUCT
-    return bool((tracer.tape and 1 in (a.ndim, b.ndim)) or (tracer.step and is_small))
+    return max(a.ndim, b.ndim) <= 2 and bool((tracer.tape and 1 in (a.ndim, b.ndim)) or (tracer.step and is_small))
+
+
+def _summed(tracer: Tracer, a: Any, b: Any, dtype: DType) -> Any:
+    """The matrix product as a sum. A few terms are spelled out, so that they fuse with what follows."""
+    if b.ndim > 1:
+        a, b = (a[..., None], b[..., None, :, :]) if a.ndim > 1 else (a[:, None], b)
+    terms = np.moveaxis(a * b, -min(2, b.ndim), -1)
+    if 1 < terms.shape[-1] <= MAX_TERMS and terms.ndim > 1 and not tracer.tape:
+        return functools.reduce(operator.add, (terms[..., k] for k in range(terms.shape[-1])), False)
+    return np.add.reduce(terms, -1, dtype)
 
 
 def _planned(routine: Library, function: Function, tracer: Tracer, a: Any, b: Any, /) -> Lazy:
@@ -42,9 +61,9 @@ def _planned(routine: Library, function: Function, tracer: Tracer, a: Any, b: An
     shaped = model(function, *operands)
     for each in (*operands, shaped):
         elementwise.supported(each.dtype)
-    if routine is not Library.SOLVE and _is_better_fused(tracer, *operands, shaped.dtype):
-        a, b = operands
-        return (a * b).sum(-1) if b.ndim == 1 else (a[..., None] * b).sum(-2).copy()
+    is_matmul = routine is Library.MATMUL or (routine is Library.DOT and operands[1].ndim <= 2)
+    if is_matmul and _is_better_fused(tracer, *operands, shaped.dtype, math.prod(shaped.shape)):
+        return _laid_out(tracer, _summed(tracer, *operands, shaped.dtype), shaped)
     nodes = tuple(each.proxy_node for each in operands)
     return tracer.lazy(Node(Form.CALL, Routine(routine), nodes, shaped.dtype, shaped.layout()), shaped.is_scalar)
 
@@ -97,6 +116,35 @@ def _eye(a: Any) -> Any:
     return np.eye(*a.shape[-2:], dtype=a.dtype)
 
 
+def _correlation(reverses: bool, tracer: Tracer, a: Any, v: Any, mode: Any) -> Any:
+    """A sum over a sliding window. NumPy skips what lies past the ends, so a zero there must not meet an infinity."""
+    a, v, mode = coerced(tracer, a), coerced(tracer, v), settled(tracer, mode)
+    dtype = elementwise.supported(np.result_type(a.dtype, v.dtype))
+    if (a.ndim, v.ndim) != (1, 1) or not 0 < len(v) <= len(a) or mode not in _MARGINS or dtype.char in "?e":
+        raise Unfused
+    before, after = _MARGINS[mode](len(v))
+    weights, count = v[::-1] if reverses else v, len(a) + before + after - len(v) + 1
+
+    def windows(x: Any) -> Any:
+        (stride,), offset = x.proxy_layout[1:]
+        return tracer.lazy(build.view(x.proxy_node, Layout((count, len(v)), (stride, stride), offset)))
+
+    if before or after:
+        inside = np.pad(np.ones_like(a, bool), (before, after))
+        return np.add.reduce(windows(np.pad(a, (before, after))) * weights, 1, dtype, where=windows(inside))
+    return np.add.reduce(windows(a) * weights, 1, dtype)
+
+
+_MARGINS: dict[str, Callable[[int], tuple[int, int]]] = {
+    "valid": lambda width: (0, 0),
+    "same": lambda width: (width // 2, (width - 1) // 2),
+    "full": lambda width: (width - 1, width - 1),
+}
+"""For each mode, how far a window of some width reaches past each end."""
+twin(np.convolve)(lambda tracer, a, v, mode="full": _correlation(True, tracer, a, v, mode))
+twin(np.correlate)(lambda tracer, a, v, mode="valid": _correlation(False, tracer, a, v, mode))
+
+
 def _labels(subscripts: str, ranks: list[int]) -> tuple[list[str], str]:
     """A letter for each axis of the operands and of the result. NumPy has accepted the subscripts."""
     given, arrow, wanted = subscripts.replace(" ", "").partition("->")
@@ -144,6 +192,10 @@ def _einsum(tracer: Tracer, subscripts: Any, /, *arrays: Any, optimize: Any = Fa
         factors = [arranged(x, term, wanted + summed) for x, term in zip(operands, terms, strict=True)]
         product = functools.reduce(operator.mul, factors)
         result = np.add.reduce(product, tuple(range(len(wanted), product.ndim)), shaped.dtype)
+    return _laid_out(tracer, result, shaped)
+
+
+def _laid_out(tracer: Tracer, result: Any, shaped: Any) -> Any:
     if result.proxy_layout.squeezed() == shaped.layout().squeezed() and result.proxy_is_scalar == shaped.is_scalar:
         return result
     return elementwise.copy(tracer, result, shaped.dtype, shaped.order, shaped.is_scalar)
