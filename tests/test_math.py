@@ -1,6 +1,8 @@
 """The vector math: accuracy, special values, exact cases, and independence of lanes and processor."""
 
 import functools
+import itertools
+from fractions import Fraction
 
 import mpmath
 import numpy as np
@@ -113,6 +115,23 @@ def test_nearest_to_multiples_of_half_pi(name, dtype):
     rough = x.astype(np.float64)
     x = x[np.argpartition(abs(np.sin(2 * rough)), 5000)[:5000]]
     assert_within(fused(name)(x), getattr(np, name)(widen(x)), bound(name, dtype), x)
+
+
+@pytest.mark.parametrize("machine", [None, NO_FMA], ids=["host", "no_fma"])
+@pytest.mark.parametrize("name", ["sin", "cos", "tan"])
+def test_large_float64_angles_that_cancel_the_most(name, machine):
+    """In each octave, the best rational approximations to pi / 2 give the floats that are nearest its multiples."""
+    angles = []
+    with mpmath.workprec(300):
+        quarter = Fraction(int(mpmath.ldexp(mpmath.pi, 250)), 2**251)
+    for octave, shift in itertools.product(range(18, 42), range(6)):
+        unit = Fraction(2) ** (octave - 52)
+        nearest = (quarter / unit).limit_denominator(2 ** (octave - shift)).numerator
+        angles += [float(nearest * unit * multiple) for multiple in (1, 2, 3)]
+    angles = [angle for angle in angles if angle <= 2**42]  # the C library takes the others
+    x = np.concatenate([angles, 2 ** np.random.default_rng(5).uniform(18, 48, 500)])
+    got = loop(getattr(math, name), x, machine=machine)
+    assert_near_mpmath(got, getattr(mpmath, name), bound(name, x.dtype), x)
 
 
 def test_power_up_to_overflow_and_underflow(dtype):

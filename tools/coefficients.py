@@ -185,7 +185,7 @@ PIECES: dict[str, tuple[Real, dict[int, tuple[int, ...]]]] = {
     "LOG10_E": (1 / mp.ln10, {32: (24, 24), 64: (53, 53)}),
     "LOG10_2": (mp.log10(2), {32: (15, 24), 64: (41, 53)}),
     "HALF_PI": (mp.pi / 2, {32: (6, 24), 64: (6, 53)}),
-    "REDUCING_HALF_PI": (mp.pi / 2, {32: (24, 24, 24), 64: (53, 31, 53)}),
+    "REDUCING_HALF_PI": (mp.pi / 2, {32: (24, 24, 24), 64: (53, 53, 53)}),
 }
 
 

@@ -20,8 +20,7 @@ GPU = Machine(vector_bytes=16, fma=True, gpu=True)
 INT32, UINT32 = np.dtype(np.int32), np.dtype(np.uint32)
 _GLOBAL, _SHARED = 1, 3  # NVVM's address spaces
 
-_LIBDEVICE = {"sin": "__nv_sin", "cos": "__nv_cos", "tan": "__nv_tan", "fmod": "__nv_fmod", "fmodf": "__nv_fmodf"}
-_LIBDEVICE |= {"llvm.exp.f32": "__nv_expf"}
+_LIBDEVICE = {"sin": "__nv_sin", "cos": "__nv_cos", "tan": "__nv_tan", "llvm.exp.f32": "__nv_expf"}
 for _name in ("fabs", "rint", "ceil", "trunc", "copysign"):  # some or all versions of NVVM lack these intrinsics
     _LIBDEVICE |= {f"llvm.{_name}.f32": f"__nv_{_name}f", f"llvm.{_name}.f64": f"__nv_{_name}"}
 

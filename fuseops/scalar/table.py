@@ -20,6 +20,7 @@ from fuseops.scalar.value import BOOL, DType, Value, intrinsic, larger, select, 
 Lower = Callable[..., Value]
 
 OPS: dict[str, ScalarOp] = {}
+"""Each built-in op, under NumPy's name for it."""
 UFUNCS: dict[np.ufunc, tuple[ScalarOp, ...]] = {}
 """For each ufunc that fuses, the op that gives each of its outputs."""
 

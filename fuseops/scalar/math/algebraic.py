@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from fuseops.scalar.flow import Variable, repeat
 from fuseops.scalar.math.coefficients import CBRT
 from fuseops.scalar.math.primitives import (
     as_bits,
@@ -17,11 +18,11 @@ from fuseops.scalar.math.primitives import (
     muladd,
     polynomial,
     round_product,
+    scale,
     scale_normal,
-    slow_path,
     sqrt,
 )
-from fuseops.scalar.value import Value, select
+from fuseops.scalar.value import Value, align, select
 
 
 def hypot(x: Value, y: Value) -> Value:
@@ -49,11 +50,18 @@ def cbrt(x: Value) -> Value:
     return select(abs(e) < math.inf, copysign(scale_normal(root, k), x), x)
 
 
-def fmod(x: Value, y: Value) -> Value:
+def _short_fmod(a: Value, b: Value) -> Value:
     """While every integer up to the quotient is a float, the rounded quotient is at most one too large."""
-    a, b = abs(x), abs(y)
-    quotient = floor(a / b)
-    rest = fma(-quotient, b, a)
-    rest = select(a < b, a, select(rest < 0, rest + b, rest))
-    inexact = (quotient > 2.0 ** (fraction_bits(x) + 1) - 1) & (b > 0)
-    return slow_path(copysign(rest, x), inexact, "fmod", x, y)
+    rest = fma(-floor(a / b), b, a)
+    return select(a < b, a, select(rest < 0, rest + b, rest))
+
+
+def fmod(x: Value, y: Value) -> Value:
+    """Long division. While the quotient is too large, a round takes off multiples of `|y|` times a power of two."""
+    a, b = align(abs(x), abs(y))
+    rest, fraction = Variable(a), fraction_bits(x)
+    limit = select((b > 0) & (a < math.inf), b * 2.0**fraction, math.inf)
+    with repeat(x.emitter, lambda: (rest.value > limit).any()):
+        divisor = scale(decompose(b, 1)[0], decompose(rest.value, 1)[1] - (fraction - 1))
+        rest.value = select(rest.value > limit, _short_fmod(rest.value, divisor), rest.value)
+    return copysign(_short_fmod(rest.value, b), x)

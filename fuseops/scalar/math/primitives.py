@@ -1,7 +1,8 @@
 """The few operations whose best form depends on the processor. The math is written once, in terms of these.
 
 Each AVX-512 form has a portable twin that gives the same bits, so a result does not depend on the lane count.
-Approximate instructions, such as `vrcp14`, have no such twin and are not used.
+Approximate instructions, such as `vrcp14`, have no such twin and are not used. Only `has_pieces` lets the processor
+choose between formulas, and it answers alike for every lane count.
 """
 
 from __future__ import annotations
@@ -14,12 +15,13 @@ from typing import TypeAlias
 import numpy as np
 from llvmlite import ir
 
-from fuseops.scalar.flow import either
-from fuseops.scalar.value import DType, Operand, Value, align, intrinsic, llvm_type, select, type_suffix
+from fuseops.scalar.flow import Variable, either, repeat
+from fuseops.scalar.value import DType, Emitter, Operand, Value, align, intrinsic, llvm_type, select, type_suffix
 
 Table: TypeAlias = Mapping[int, Sequence[float]]
 """Constants for each float width, in bits."""
 Pieces: TypeAlias = Mapping[int, tuple[float, float, int, Sequence[Sequence[float]]]]
+"""For each float width, what `piecewise` needs."""
 
 _INT32 = ir.IntType(32)
 _CURRENT_ROUNDING = _INT32(4)
@@ -281,51 +283,30 @@ def amend(result: Value, rare: Value, special: Callable[[], Value]) -> Value:
     return either(rare.any(), lambda: select(rare, special(), result), lambda: result, likely=False)
 
 
-def slow_path(result: Value, rare: Value, name: str, *operands: Value) -> Value:
-    """`result`, but the C library's double-precision function `name` of the operands in the lanes that are `rare`.
+def slow_path(result: Value, rare: Value, name: str, x: Value) -> Value:
+    """`result`, but the C library's function `name` of the float64 `x` in the lanes that are `rare`.
 
     This is the math's only use of a library.
     """
-    result, *arguments = align(result, *operands)
-    if result.emitter.machine.gpu:  # whose library has each function in single precision too
-        symbol, operands_ir = name + "f" * (result.bits == 32), [x.ir for x in arguments]
-        return amend(result, rare, lambda: result.like(result.emitter.call(symbol, result.ir.type, *operands_ir)))
-    function = _lane_loop(name, result, len(arguments))
-    return amend(result, rare, lambda: result.like(result.emitter.builder.call(function, [x.ir for x in arguments])))
+    symbol = name if x.lanes == 1 else _lane_loop(name, x).name
+    return amend(result, rare, lambda: x.like(x.emitter.call(symbol, x.ir.type, x.ir)))
 
 
-def _lane_loop(name: str, like: Value, arity: int) -> ir.Function:
+def _lane_loop(name: str, like: Value) -> ir.Function:
     """A function, kept out of line, that calls the C library for each lane."""
-    module, kind, double = like.emitter.builder.module, like.ir.type, ir.DoubleType()
+    module, kind = like.emitter.builder.module, like.ir.type
     symbol = f"fuseops.{name}.{type_suffix(like.dtype, like.lanes)}"
     if symbol in module.globals:
         return module.globals[symbol]
-    library = module.globals.get(name) or ir.Function(module, ir.FunctionType(double, [double] * arity), name)
-    function = ir.Function(module, ir.FunctionType(kind, [kind] * arity), symbol)
+    function = ir.Function(module, ir.FunctionType(kind, [kind]), symbol)
     function.linkage = "internal"
-    for attribute in ("noinline", "cold", "nounwind", "optsize"):  # optsize keeps the loop rolled
+    for attribute in ("noinline", "cold", "nounwind", "optsize"):
         function.attributes.add(attribute)
-    entry = function.append_basic_block()
-    builder = ir.IRBuilder(entry)
-
-    def call(scalars: Sequence[ir.Value]) -> ir.Value:
-        return builder.fptrunc(
-            builder.call(library, [builder.fpext(x, double) for x in scalars]), llvm_type(like.dtype)
-        )
-
-    if like.lanes == 1:
-        builder.ret(call(function.args))
-        return function
-    loop, done = function.append_basic_block(), function.append_basic_block()
-    builder.branch(loop)
-    builder.position_at_end(loop)
-    lane, partial = builder.phi(_INT32), builder.phi(kind)
-    filled = builder.insert_element(partial, call([builder.extract_element(x, lane) for x in function.args]), lane)
-    following = builder.add(lane, _INT32(1))
-    for phi, first, later in ((lane, _INT32(0), following), (partial, function.args[0], filled)):
-        phi.add_incoming(first, entry)
-        phi.add_incoming(later, loop)
-    builder.cbranch(builder.icmp_unsigned("<", following, _INT32(like.lanes)), loop, done)
-    builder.position_at_end(done)
-    builder.ret(filled)
+    inside = Emitter(ir.IRBuilder(function.append_basic_block()), like.emitter.machine)
+    lanes, lane = Variable(Value(inside, function.args[0], like.dtype)), Variable(inside.constant(0, "i4"))
+    with repeat(inside, lambda: lane.value < like.lanes):
+        found = inside.call(name, kind.element, inside.builder.extract_element(lanes.value.ir, lane.value.ir))
+        lanes.value = like.like(inside.builder.insert_element(lanes.value.ir, found, lane.value.ir))
+        lane.value += 1
+    inside.builder.ret(lanes.value.ir)
     return function

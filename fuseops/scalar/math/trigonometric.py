@@ -22,7 +22,7 @@ from fuseops.scalar.math.primitives import (
 )
 from fuseops.scalar.value import Value, select
 
-_REDUCTION_LIMIT = {32: 2.0**18, 64: 2.0**22}
+_REDUCTION_LIMIT = {32: 2.0**18, 64: 2.0**42}
 """Beyond this, three pieces of pi are too few. float64 would need dozens, so it turns to the C library."""
 
 
@@ -46,11 +46,11 @@ def _quadrant(a: Value) -> _Quadrant:
     k, count = round_product(a, 2 / math.pi)
     first, second, third = REDUCING_HALF_PI[a.bits]
     head = fma(k, -first, a)
-    r = fma(k, -second, head)
     if a.bits == 32:
-        return _plain_quadrant(count, muladd(k, -third, r))
+        return _plain_quadrant(count, muladd(k, -third, fma(k, -second, head)))
     # A bound of 1 ULP leaves no room for the rounding error of r, so that is carried along in `low`.
-    low = muladd(k, -third, muladd(k, -second, head - r))
+    r = head - k * second  # not fused, so that `head - r` is exact
+    low = muladd(k, -third, fma(k, -second, head - r))
     z, slope = r * r, r * -0.5
     sin_tail = muladd(r, muladd(z, polynomial(z, SIN), slope * low), low)
     cos_tail = fma(slope, r, muladd(z * z, polynomial(z, COS), -r * low))
