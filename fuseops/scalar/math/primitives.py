@@ -222,16 +222,20 @@ def lookup(table: Sequence[float], index: Value) -> Value:
 def _permute(table: Sequence[float], index: Value, dtype: DType) -> Value:
     """A pick from one register costs about as much as 1.5 additions, and one from two registers as 3."""
     emitter, full, half = index.emitter, index.emitter.machine.vector_bytes // dtype.itemsize, len(table) // 2
-    if index.lanes > full:
-        return _by_halves(lambda part: _permute(table, part, dtype), index)
     if len(table) > full and not emitter.machine.avx512:
         is_upper = (index << index.bits - half.bit_length()).view("i4") < 0
         return select(is_upper, _permute(table[half:], index, dtype), _permute(table[:half], index, dtype))
     first, *second = (emitter.vector(table[start : start + full], dtype) for start in range(0, len(table), full))
     name = f"vpermi2var.{_packed(index)}" if second else "permvar.sf" if index.bits == 32 else "permvar.df"
     symbol = f"llvm.x86.avx512.{name}.512" if emitter.machine.avx512 else "llvm.x86.avx2.permps"
-    operands = [first, index.shuffle([i % index.lanes for i in range(full)]), *second]
-    return first.like(emitter.call(symbol, first.ir.type, *(x.ir for x in operands))).shuffle(range(index.lanes))
+
+    def pick(part: Value) -> Value:
+        if part.lanes > full:
+            return _by_halves(pick, part)
+        operands = [first, part.shuffle([i % part.lanes for i in range(full)]), *second]
+        return first.like(emitter.call(symbol, first.ir.type, *(x.ir for x in operands))).shuffle(range(part.lanes))
+
+    return pick(index)
 
 
 def _load_each(table: Sequence[float], index: Value, dtype: DType) -> Value:
