@@ -169,9 +169,8 @@ def test_products_of_few_terms_join_their_neighbours(first, second, dtype):
     a, b = values(*first, dtype=dtype), values(*second, dtype=dtype, seed=1)
     for left in (a, np.asfortranarray(a)):
         does_the_same(lambda a, b: a @ b, left, b, rtol=1e-5, atol=1e-6)
-        assert (
-            not agrees(lambda a, b: np.dot(a, b) if b.ndim < 3 else a @ b + 1, left, b, atol=1e-5).explain(a, b).calls
-        )
+        fused = agrees(lambda a, b: np.dot(a, b) if b.ndim < 3 else a @ b + 1, left, b, atol=1e-5)
+        assert not fused.explain(left, b).calls
 
 
 @pytest.mark.parametrize("dtype", ["u1", "i4", "i8"])
@@ -190,3 +189,27 @@ def test_convolutions(function, mode):
     a, v = values(12), values(4, seed=1)
     gradient = fuseops.grad(lambda a: function(a, v, mode).sum())(a)
     same(gradient, np.array([function(unit, v, mode).sum() for unit in np.eye(12)]), atol=1e-12)
+
+
+def test_sliding_windows():
+    windows = np.lib.stride_tricks.sliding_window_view
+
+    def pooled(x):
+        return (windows(np.exp(x), (3, 2))[::2, 1:] ** 2).sum((2, 3))
+
+    def shifted(x):
+        x[:, 1:-1] = windows(x, 3, axis=1).max(-1)
+        return windows(x, 4, 0)
+
+    def written(x):
+        windows(x, 2, 0)[0] = 1
+
+    x = values(41, 57)
+    plan = agrees(pooled, x, rtol=1e-14).explain(x)
+    assert [kernel.operations.count("exp") for kernel in plan.kernels] == [1, 0]
+    assert not does_the_same(shifted, x)(x.copy()).flags.writeable
+    with pytest.raises(ValueError, match="read-only"):
+        fuseops.fuse(written)(x)
+    counts = np.zeros(x.shape)
+    np.add.at(counts.ravel(), windows(np.arange(x.size).reshape(x.shape), (3, 2))[::2, 1:], 1)
+    same(fuseops.grad(lambda x: pooled(x).sum())(x), 2 * counts * np.exp(2 * x), 1e-13)

@@ -21,10 +21,13 @@ def fused_names(owner: object) -> set[str]:
 
 
 def page() -> str:
+    linear_algebra = {f"linalg.{name}" for name in fused_names(np.linalg)}
     lists = {
         "Ufuncs, with `out=`, `where=`, `dtype=` and `.outer`": {ufunc.__name__ for ufunc in UFUNCS},
         "Ufuncs with `.reduce` and `.accumulate`": {ufunc.__name__ for ufunc in REDUCTIONS},
-        "Functions": fused_names(np) | {f"linalg.{name}" for name in fused_names(np.linalg)},
+        "Functions": fused_names(np)
+        | fused_names(np.lib.stride_tricks)
+        | {f"linalg.{name}" for name in fused_names(np.linalg)},
         "Methods": fused_names(np.ndarray),
         "From `scipy.special`": set(special.ENTRIES) | set(borrowed.STAND_INS),
     }

@@ -180,7 +180,7 @@ def _reason_to_store(node: Node, users: list[_User], work: int) -> str | None:
         return "would make the next kernel too large to compile quickly"
     if node.form is Form.MAP and (work <= CHEAP or not node.shape):
         return None
-    if len(users) > 1 and (node.form is Form.REDUCE or sum(part.reach for _, part in users) > node.layout.size):
+    if (len(users) > 1 and node.form is Form.REDUCE) or sum(part.reach for _, part in users) > node.layout.size:
         return "is expensive, and is used at more than one place or in more than one kernel"
     if node.form is Form.MAP and any(_repeats(group.domain, window) for group, window in users):
         return "is expensive, and a broadcast would repeat it"

@@ -11,7 +11,7 @@ import numpy as np
 
 from fuseops.errors import FusionError
 from fuseops.gradients import routines, scans
-from fuseops.graph import build
+from fuseops.graph import build, regions
 from fuseops.graph.layout import Layout, relaid, through
 from fuseops.graph.node import Form, Marker, Node
 from fuseops.graph.routines import Library, Routine
@@ -143,7 +143,13 @@ class _Sweep:
         repeated = tuple(axis for axis, extent in enumerate(shape) if extent > 1 and not strides[axis])
         share = self.value(gradient).sum(repeated, keepdims=True).proxy_node if repeated else gradient
         window = Layout(share.shape, strides, offset)
-        if whole := through(base.layout, window.squeezed(), share.layout.squeezed()):
+        if not window.is_nested(1):  # sliding windows overlap, so they add one element of each at a time
+            axis = min((axis for axis, extent in enumerate(share.shape) if extent > 1), key=shape.__getitem__)
+            for index in range(shape[axis]):
+                box = tuple(range(index, index + 1) if a == axis else range(n) for a, n in enumerate(share.shape))
+                part = Node(Form.VIEW, None, (base,), base.dtype, regions.part(window, box))
+                self._view(part, build.view(share, regions.part(share.layout, box)))
+        elif whole := through(base.layout, window.squeezed(), share.layout.squeezed()):
             self.add(base, build.view(share, whole))
         else:
             self._parts.setdefault(base, []).append((_in_dense(window, base), share))

@@ -11,8 +11,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fuseops.graph import build
-from fuseops.graph.layout import Layout
 from fuseops.graph.node import Form, Node
 from fuseops.graph.routines import Library, Routine
 from fuseops.scalar.value import DType
@@ -123,12 +121,8 @@ def _correlation(reverses: bool, tracer: Tracer, a: Any, v: Any, mode: Any) -> A
     if (a.ndim, v.ndim) != (1, 1) or not 0 < len(v) <= len(a) or mode not in _MARGINS or dtype.char in "?e":
         raise Unfused
     before, after = _MARGINS[mode](len(v))
-    weights, count = v[::-1] if reverses else v, len(a) + before + after - len(v) + 1
-
-    def windows(x: Any) -> Any:
-        (stride,), offset = x.proxy_layout[1:]
-        return tracer.lazy(build.view(x.proxy_node, Layout((count, len(v)), (stride, stride), offset)))
-
+    weights = v[::-1] if reverses else v
+    windows = functools.partial(np.lib.stride_tricks.sliding_window_view, window_shape=len(v))
     if before or after:
         inside = np.pad(np.ones_like(a, bool), (before, after))
         return np.add.reduce(windows(np.pad(a, (before, after))) * weights, 1, dtype, where=windows(inside))

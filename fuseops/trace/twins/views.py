@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from fuseops.graph.layout import Layout
 from fuseops.scalar.half import computed_in
@@ -53,6 +54,11 @@ _VIEWS += (np.fliplr, np.flipud, np.rot90, np.rollaxis, np.diagonal, np.ndarray.
 _SPLITS = (np.split, np.array_split, np.hsplit, np.vsplit)
 _VIEWS += (np.matrix_transpose, np.ndarray.transpose, np.ndarray.swapaxes, np.ndarray.squeeze)
 TWINS.update({function: functools.partial(_of_view, function) for function in _VIEWS})
+
+
+@twin(sliding_window_view)
+def _sliding_window_view(tracer: Tracer, x: Any, window_shape: Any, axis: Any = None) -> Lazy:
+    return _of_view(sliding_window_view, tracer, coerced(tracer, x), window_shape, axis)
 
 
 @twin(np.ndarray.reshape, np.generic.reshape)
