@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 import time
 import timeit
 import tracemalloc
@@ -75,11 +74,15 @@ def measure(contender: str, name: str, expected: Expected) -> Timing | str | Non
 
 
 def copy_bandwidth() -> float:
-    """Bytes read and written in a second, by a copy on every core into memory that is already mapped."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    sources, targets = (np.array_split(np.ones(COPY_BYTES, np.uint8), cores) for _ in range(2))
+    """Bytes read and written in a second by a copy on every core, into mapped memory: NumPy's, or ours if faster."""
+    import fuseops
+
+    source, target = np.ones(COPY_BYTES, np.uint8), np.ones(COPY_BYTES, np.uint8)
+    cores, copy = fuseops.get_num_threads(), fuseops.fuse(np.positive, strict=True)
+    parts = np.array_split(target, cores), np.array_split(source, cores)
     with ThreadPoolExecutor(cores) as threads:
-        return 2 * COPY_BYTES / _seconds(lambda: list(threads.map(np.copyto, targets, sources)))
+        ways: list[Call] = [lambda: list(threads.map(np.copyto, *parts)), lambda: copy(source, out=target)]
+        return 2 * COPY_BYTES / min(map(_seconds, ways))
 
 
 def _on_fresh_memory(call: Call) -> Call:

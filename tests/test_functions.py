@@ -62,6 +62,8 @@ EXACT = {
     "allocation": lambda x, y: np.zeros(x.shape, order="F") + np.ones(x.shape[1], "i1") * np.full((len(x), 1), 2.5),
     "like": lambda x, y: np.full_like(x, 3, "i2") + np.ones_like(y, shape=(1, 1)) + np.zeros_like(x, order="C"),
     "fill": fills,
+    "eye": lambda x, y: (np.eye(40) * x[0, 0], np.eye(30, 50, -2, "i1"), np.eye(50, 30, k=7, dtype=bool), np.eye(3)),
+    "kron": lambda x, y: (np.kron(x, y[:2, :3]), np.kron(x[0], y[1]), np.kron(x[:1, :1], y)),
     "arange": lambda x, y: x + np.arange(x.shape[1]) + np.arange(0.3, 0.3 + 0.07 * (len(x) - 0.5), 0.07)[:, None],
     "arange alone": lambda x, y: (
         np.arange(9, -20, -3),

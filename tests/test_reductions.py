@@ -115,6 +115,7 @@ def test_a_product_does_not_overflow_on_the_way(dtype):
         [np.inf, -2],
         [0, np.inf],
         [1e30] * 99,
+        *(np.tile([0.5, -2], count) for count in (62, 63, 510, 511)),
         [3],
     ):
         x = np.array(x, dtype)

@@ -25,9 +25,7 @@ def page() -> str:
     lists = {
         "Ufuncs, with `out=`, `where=`, `dtype=` and `.outer`": {ufunc.__name__ for ufunc in UFUNCS},
         "Ufuncs with `.reduce` and `.accumulate`": {ufunc.__name__ for ufunc in REDUCTIONS},
-        "Functions": fused_names(np)
-        | fused_names(np.lib.stride_tricks)
-        | {f"linalg.{name}" for name in fused_names(np.linalg)},
+        "Functions": fused_names(np) | fused_names(np.lib.stride_tricks) | linear_algebra,
         "Methods": fused_names(np.ndarray),
         "From `scipy.special`": set(special.ENTRIES) | set(borrowed.STAND_INS),
     }

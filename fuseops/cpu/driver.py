@@ -48,17 +48,32 @@ def deal(code: Code, job: Job, frame: Frame, shares: Number, threads: Number) ->
         code.store(share.end, 0, tiles * (thread + 1) // threads)
 
 
+def _run_in_place(code: Code, job: Job, frame: Frame, left: Number, shape: tuple[Number, Number], at: Value) -> None:
+    """Call a kernel whose operands need no scratch, from column `left`. `at` has room for the cursors."""
+    with code.count(0, job.operand_count) as index:
+        operand, cursor = fetch(code, Operand, job.operands, index), fields(Cursor, at + index * size_of(Cursor))
+        start = code.load(frame.slots, operand.slot * 8) + operand.offset
+        code.store(cursor.address, 0, start + operand.column_stride * left)
+        code.store(cursor.row_stride, 0, operand.row_stride)
+        code.store(cursor.column_stride, 0, operand.column_stride)
+    code.invoke(job.kernel, at, *shape, 0, frame.memory + 63 & -64)
+
+
 def _run_chain(code: Code, job: Job, frame: Frame, tile: Value, cursors: Value) -> None:
-    columns = smaller(job.tile_columns, job.columns * frame.scale - tile * job.tile_columns)
+    left = tile * job.tile_columns
+    shape = 1, smaller(job.tile_columns, job.columns * frame.scale - left)
     with code.count(0, job.link_count) as number:
-        link = fetch(code, Job, job.links, number)
-        with code.count(0, link.operand_count) as index:
-            operand = fetch(code, Operand, link.operands, index)
-            cursor = fields(Cursor, cursors + index * size_of(Cursor))
-            start = code.load(frame.slots, operand.slot * 8) + operand.offset
-            code.store(cursor.address, 0, start + tile * job.tile_columns * operand.column_stride)
-            code.store(cursor.column_stride, 0, operand.column_stride)
-        code.invoke(link.kernel, cursors, 1, columns, 0, cursors)
+        _run_in_place(code, fetch(code, Job, job.links, number), frame, left, shape, cursors)
+
+
+def run_if_simple(code: Code, job: Job, frame: Frame) -> None:
+    """Finish a job that is one tile and stages nothing. The rounds of a scan are mostly such jobs."""
+    columns = job.columns * frame.scale
+    is_one_tile = (job.bands == 1) & (columns <= job.tile_columns) & (job.tile_layers == 1) & (columns > 0)
+    with code.when(is_one_tile & (job.staged_bytes | job.packed | job.link_count == 0)):
+        cursors = code.stack(job.operand_count * size_of(Cursor))
+        _run_in_place(code, job, frame, 0, (job.rows, columns), cursors)
+        code.finish()
 
 
 def work(

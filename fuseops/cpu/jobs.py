@@ -107,7 +107,7 @@ def write_job(tiling: Tiling, tables: Tables, scale: int) -> Job:
         tile_rows=rows,
         tile_columns=columns,
         layers=tiling.shape[axes[-1]],
-        tile_layers=layers,
+        tile_layers=min(layers, tiling.shape[axes[-1]]),
         packed=tiling.packed,
         staged_bytes=scratch,
         scratch_bytes=scratch + tiling.nest.scratch_bytes(tiling.plan, rows, columns) + 64,

@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 from fuseops.cpu import capi, cores, tuning
 from fuseops.cpu.code import Code
-from fuseops.cpu.driver import SHARE_BYTES, Frame, deal
+from fuseops.cpu.driver import SHARE_BYTES, Frame, deal, run_if_simple
 from fuseops.cpu.jobs import Job
 from fuseops.cpu.records import Word, fetch, fields
 from fuseops.scalar.value import Operand, Value, select, smaller
@@ -157,6 +157,7 @@ def run_unattended(code: Code, job: Value, frame: Value) -> None:
 def run(code: Code, job_address: Value, frame_address: Value) -> None:
     """Run a job on as many threads as its work repays."""
     job, frame = fetch(code, Job, job_address), fetch(code, Frame, frame_address)
+    run_if_simple(code, job, frame)
     wanted = job.picoseconds * frame.scale // tuning.PS_PER_THREAD
     threads = smaller(wanted, smaller(code.load(_limit), code.atomic_load(_pool.started) + 1))
     with code.when(threads > 1), code.when(code.atomic("xchg", _pool.busy, 1) == 0):

@@ -75,7 +75,7 @@ PACKED_ROW_VECTORS = 4
 """A longer row wastes too few lanes to be worth joining to the next."""
 MOVE_COST, MASK_COST, ROW_COST = 4, 6, 20
 """In vector operations: moving a vector through scratch, masking a step, and starting a row."""
-SMALL_TILE = 256
+SMALL_TILE = 128
 """Below this many elements in the last two axes, the cost of a tile outweighs its work."""
 
 ALIGNED_BYTES = 32 << 10

@@ -21,6 +21,9 @@ from fuseops.trace.twins.registry import CREATORS, ELEMENTWISE, ON_HOST, coerced
 if TYPE_CHECKING:
     from fuseops.trace.tracer import Tracer
 
+MIN_COMPUTED_EYE = 1024
+"""Elements. A smaller identity matrix costs less to keep and to load than to compute."""
+
 
 def new(tracer: Tracer, shape: Shape, dtype: DType, order: list[int] | None = None) -> Lazy:
     if elementwise.supported(dtype) != dtype:
@@ -90,6 +93,15 @@ def counting(tracer: Tracer, count: int, dtype: DType) -> Any:
     """0, 1, 2, ... Most processors convert 32-bit integers to floats much faster than wider ones."""
     positions = build.iota((count,), np.dtype(np.int64 if count >= 2**31 or dtype == np.int64 else np.int32))
     return tracer.lazy(build.apply(CAST, [positions], dtype, Layout.dense((count,), dtype.itemsize)))
+
+
+@twin(np.eye, also=CREATORS)
+def _eye(tracer: Tracer, N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Any:
+    rows, columns = _shape(tracer, (N, N if M is None else M))
+    if rows * columns < MIN_COMPUTED_EYE or type(k := settled(tracer, k)) is not int or abs(k) >= rows + columns:
+        raise Unfused
+    down, along = (counting(tracer, count, np.dtype(np.int32)) for count in (rows, columns))
+    return (down[:, None] + k == along).astype(elementwise.supported(_dtype(dtype, float)))
 
 
 def _length(start: Any, stop: Any, step: Any) -> int:

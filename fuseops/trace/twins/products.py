@@ -99,6 +99,15 @@ def _inner(tracer: Tracer, a: Any, b: Any, /) -> Any:
     return _dot(tracer, a, b.mT if b.ndim > 1 else b)
 
 
+@twin(np.kron)
+def _kron(tracer: Tracer, a: Any, b: Any) -> Any:
+    a, b = coerced(tracer, a), coerced(tracer, b)
+    if not a.ndim or a.ndim != b.ndim:
+        raise Unfused
+    blocks = a[(slice(None), None) * a.ndim] * b[(None, slice(None)) * a.ndim]
+    return blocks.reshape([m * n for m, n in zip(a.shape, b.shape, strict=True)])
+
+
 @twin(np.linalg.solve)
 def _solve(tracer: Tracer, a: Any, b: Any) -> Lazy:
     if not tracer.pure and not tracer.tape:

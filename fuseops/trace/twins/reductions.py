@@ -111,10 +111,19 @@ def _reduce(
 
 
 def _product(tracer: Tracer, a: Any, axes: tuple[int, ...], keepdims: Any) -> Any:
-    """In lanes, one partial product could reach infinity and another 0. So the exponent is found apart, from logs."""
-    mantissa = _fold(tracer, MANTISSA_PRODUCT, np.frexp(a)[0], axes, a.dtype, keepdims)
-    size = np.log2(abs(a), dtype=float).sum(axes, keepdims=keepdims) - np.log2(np.abs(mantissa), dtype=float)
-    product = np.ldexp(mantissa, np.rint(np.clip(size, -9999, 9999)).astype(np.int32))
+    """In lanes, one partial product could reach infinity and another 0. So the exponent is found apart.
+
+    The mantissas of a short row cannot underflow together. Those of a long one are scaled back, and logs tell how far.
+    """
+    mantissas, exponents = np.frexp(a)
+    if _count(a, axes) < -np.finfo(a.dtype).minexp:
+        mantissa = _fold(tracer, PROD, mantissas, axes, a.dtype, keepdims)
+        exponent = exponents.sum(axes, np.int32, keepdims=keepdims)
+    else:
+        mantissa = _fold(tracer, MANTISSA_PRODUCT, mantissas, axes, a.dtype, keepdims)
+        size = np.log2(abs(a), dtype=float).sum(axes, keepdims=keepdims) - np.log2(np.abs(mantissa), dtype=float)
+        exponent = np.rint(np.clip(size, -9999, 9999)).astype(np.int32)
+    product = np.ldexp(mantissa, exponent)
     return with_gradient(tracer, _product_gradient, product, a, axes)
 
 
