@@ -89,11 +89,16 @@ def emit(nest: Nest, code: Code, table: Value, rows: Value, columns: Value, *unu
         return
     narrow, wide = lane_counts(code.machine, _width(nest))
     wide = min(2 * wide, MAX_LANES)  # each lane waits for its own last result
-    ragged = wide - narrow - 1 if code.machine.avx512 else 0  # where masks are free, a wide step may have idle lanes
     with code.count(0, rows, tuning.BLOCK_STEPS) as top:
-        bottom, whole = smaller(top + tuning.BLOCK_STEPS, rows), (columns + ragged) // wide * wide
-        with code.count(0, whole, wide) as column:
-            mask = code.first_lanes(columns - column, wide, _width(nest)) if ragged else None
-            run(top, bottom, Lanes(column, wide, mask))
-        with code.count(whole, columns, narrow) as column:
-            run(top, bottom, Lanes(column, narrow, code.first_lanes(columns - column, narrow, _width(nest))))
+        bottom, column = smaller(top + tuning.BLOCK_STEPS, rows), code.variable(0)
+
+        def steps(lanes: int, least: int) -> None:
+            with code.repeat(lambda: columns - column.value >= least):
+                mask = code.first_lanes(columns - column.value, lanes, _width(nest)) if least < lanes else None
+                run(top, bottom, Lanes(column.value, lanes, mask))
+                column.value += lanes
+
+        steps(wide, wide)
+        if body.cost < tuning.HEAVY_SWEEP.start:  # a light step mostly waits, so idle lanes cost it nothing
+            steps(wide, narrow + 1)
+        steps(narrow, 1)
