@@ -46,7 +46,8 @@ class Fused(Inlined, Generic[Result]):
             raise TypeError(f"fuse takes a function, not {type(function).__name__}; its options are keywords")
         functools.update_wrapper(self, function, updated=())
         if isinstance(function, types.FunctionType):
-            vars(self).update({name: value for name, value in vars(function).items() if not hasattr(Fused, name)})
+            public = {name: value for name, value in vars(function).items() if not name.startswith("_")}
+            vars(self).update({name: value for name, value in public.items() if not hasattr(Fused, name)})
         self._options = target, strict, stabilize
         self.takes_out = out.is_free(function)
         self._setting = setting = Setting(
