@@ -30,22 +30,22 @@ def _erfcx_slope(x: Any) -> Any:
 
 
 ENTRIES: dict[str, tuple[Any, ...]] = {
-    "erf": (60, lambda x: 2 / _ROOT_PI * np.exp(-x * x)),
-    "erfc": (50, lambda x: -2 / _ROOT_PI * np.exp(-x * x)),
-    "erfcx": (45, _erfcx_slope),
-    "erfinv": (60, lambda x: _ROOT_PI / 2 * np.exp(_scipy("erfinv", x) ** 2)),
-    "erfcinv": (60, lambda x: -_ROOT_PI / 2 * np.exp(_scipy("erfcinv", x) ** 2)),
-    "ndtr": (50, lambda x: np.exp(-0.5 * x * x) * (1 / _ROOT_TWO_PI)),
-    "ndtri": (60, lambda x: _ROOT_TWO_PI * np.exp(0.5 * NDTRI(x) ** 2)),
-    "expit": (23, lambda x: EXPIT(x) * EXPIT(-x)),
-    "log_expit": (38, lambda x: EXPIT(-x)),
-    "logit": (36, lambda p: 1 / (p * (1 - p))),
-    "xlogy": (24, lambda x, y: np.log(y), lambda x, y: TIMES(x, 1 / y)),
-    "xlog1py": (34, lambda x, y: np.log1p(y), lambda x, y: TIMES(x, 1 / (1 + y))),
-    "gammaln": (105, lambda x: _scipy("digamma", x)),
-    "digamma": (72, trigamma),
+    "erf": (math.erf, 60, lambda x: 2 / _ROOT_PI * np.exp(-x * x)),
+    "erfc": (math.erfc, 50, lambda x: -2 / _ROOT_PI * np.exp(-x * x)),
+    "erfcx": (math.erfcx, 45, _erfcx_slope),
+    "erfinv": (math.erfinv, 60, lambda x: _ROOT_PI / 2 * np.exp(_scipy("erfinv", x) ** 2)),
+    "erfcinv": (math.erfcinv, 60, lambda x: -_ROOT_PI / 2 * np.exp(_scipy("erfcinv", x) ** 2)),
+    "ndtr": (math.ndtr, 50, lambda x: np.exp(-0.5 * x * x) * (1 / _ROOT_TWO_PI)),
+    "ndtri": (math.ndtri, 60, lambda x: _ROOT_TWO_PI * np.exp(0.5 * NDTRI(x) ** 2)),
+    "expit": (math.expit, 23, lambda x: EXPIT(x) * EXPIT(-x)),
+    "log_expit": (math.log_expit, 38, lambda x: EXPIT(-x)),
+    "logit": (math.logit, 36, lambda p: 1 / (p * (1 - p))),
+    "xlogy": (math.xlogy, 24, lambda x, y: np.log(y), lambda x, y: TIMES(x, 1 / y)),
+    "xlog1py": (math.xlog1py, 34, lambda x, y: np.log1p(y), lambda x, y: TIMES(x, 1 / (1 + y))),
+    "gammaln": (math.gammaln, 105, lambda x: _scipy("digamma", x)),
+    "digamma": (math.digamma, 72, trigamma),
 }
-"""The functions of `scipy.special` that fuse: each one's cost and derivatives. Its lowering has its name in `math`."""
+"""The functions of `scipy.special` that fuse: each one's lowering, cost and derivatives."""
 
 
 def op_for(ufunc: np.ufunc) -> ScalarOp | None:
@@ -55,8 +55,8 @@ def op_for(ufunc: np.ufunc) -> ScalarOp | None:
 
 @functools.cache
 def _op(name: str, numpy: Callable[..., Any]) -> ScalarOp:
-    cost, *derivatives = ENTRIES[name]
-    return ScalarOp(name, numpy, getattr(math, name), cost, derivatives)
+    lower, cost, *derivatives = ENTRIES[name]
+    return ScalarOp(name, numpy, lower, cost, derivatives)
 
 
 def _ndtr(x: Any) -> Any:
@@ -67,9 +67,9 @@ def _ndtr(x: Any) -> Any:
 
 def _ndtri(p: Any) -> Any:
     def inverse(value: float) -> float:
-        return (
-            statistics.NormalDist().inv_cdf(value) if 0 < value < 1 else {0.0: -np.inf, 1.0: np.inf}.get(value, np.nan)
-        )
+        if 0 < value < 1:
+            return statistics.NormalDist().inv_cdf(value)
+        return {0.0: -np.inf, 1.0: np.inf}.get(value, np.nan)
 
     return np.vectorize(inverse, [np.result_type(p, 0.0)])(np.asarray(p, float))[()]
 
