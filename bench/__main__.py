@@ -15,7 +15,7 @@ from tqdm import tqdm
 
 from bench import contenders, gpu, gpu_cases, gpu_contenders, gpu_report, report
 from bench.cases import CASES
-from bench.measure import Timing, copy_bandwidth, expect, measure
+from bench.measure import Timing, expect, measure
 
 
 def run(names: list[str], entrants: list[str]) -> report.Results:
@@ -33,8 +33,8 @@ def run(names: list[str], entrants: list[str]) -> report.Results:
 
 def cpu_half(names: list[str], entrants: list[str], plot: Path | None) -> tuple[dict[str, Any], bool]:
     """Prints its report. Gives the figures to save, and whether fuseops failed a case."""
-    before, results = copy_bandwidth(), run(names, entrants)
-    print(report.table(results), report.summary(results, max(before, copy_bandwidth())), sep="\n\n")
+    results = run(names, entrants)
+    print(report.table(results), report.summary(results), sep="\n\n")
     if missing := [name for name in contenders.CONTENDERS if name not in contenders.installed()]:
         print(f"Not installed: {', '.join(missing)}")
     if plot:

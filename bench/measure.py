@@ -22,6 +22,7 @@ BATCH_SECONDS, BATCHES = 0.02, 9
 SLOW_SECONDS, SLOW_BATCHES = 0.1, 3
 SAMPLE = 100_003
 """The elements of a large result, evenly spread, that are checked."""
+TIERS = "small", "cache-resident", "large"
 SMALL_BYTES, CACHED_BYTES = 64 << 10, 16 << 20
 """The most that the arguments and results of a small case take, and of one that stays in the caches."""
 COPY_BYTES = 256 << 20
@@ -46,10 +47,12 @@ class Timing(NamedTuple):
     peak: float | None
     """The most memory in use during a call, beyond the arguments, as a multiple of the result's."""
     nbytes: int
+    copy: float = 0
+    """For fuseops on a large case that waits on memory, the bandwidth of a copy just before and after it."""
 
     @property
     def tier(self) -> str:
-        return "small" if self.nbytes <= SMALL_BYTES else "cache-resident" if self.nbytes <= CACHED_BYTES else "large"
+        return TIERS[(self.nbytes > SMALL_BYTES) + (self.nbytes > CACHED_BYTES)]
 
 
 def expect(name: str) -> Expected:
@@ -69,11 +72,14 @@ def measure(contender: str, name: str, expected: Expected) -> Timing | str | Non
     calls = prepare(case, case.arrays()) if prepare else []
     if contender == WITHOUT_REUSE:
         calls = list(map(_on_fresh_memory, calls))
+    copies = contender == OURS and case.is_streaming and expected.nbytes > CACHED_BYTES
+    before = copies and _copy_bandwidth()
     results = [_measure(call, expected, case, entry.numpy_memory) for call in calls]
-    return min((result for result in results if isinstance(result, Timing)), default=next(iter(results), None))
+    best = min((result for result in results if isinstance(result, Timing)), default=next(iter(results), None))
+    return best._replace(copy=(before + _copy_bandwidth()) / 2) if copies and isinstance(best, Timing) else best
 
 
-def copy_bandwidth() -> float:
+def _copy_bandwidth() -> float:
     """Bytes read and written in a second by a copy on every core, into mapped memory: NumPy's, or ours if faster."""
     import fuseops
 

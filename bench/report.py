@@ -11,7 +11,7 @@ from tabulate import tabulate
 
 from bench.cases import CASES, OVERHEAD
 from bench.contenders import OURS, WITHOUT_REUSE
-from bench.measure import Timing
+from bench.measure import TIERS, Timing
 
 Results = dict[str, dict[str, Timing | str | None]]
 """By case, and then by contender."""
@@ -54,7 +54,7 @@ def _microseconds(seconds: float) -> str:
     return f"{value:,.{2 if value < 10 else 1 if value < 100 else 0}f}"
 
 
-def summary(results: Results, copy_bandwidth: float) -> str:
+def summary(results: Results) -> str:
     ahead = leads(results)
     counted = [name for name in ahead if name != OVERHEAD.name]
     groups = {"all cases": counted}
@@ -73,7 +73,11 @@ def summary(results: Results, copy_bandwidth: float) -> str:
     if fresh := leads(results, WITHOUT_REUSE):
         means = _mean(ahead, fresh), _mean(fresh, fresh)
         lines.append("Lead on large cases: {:.2f}x, and {:.2f}x with no buffer reused".format(*means))
-    lines.append(_bandwidths(results, copy_bandwidth))
+    lines += [
+        f"{name} moves {t.nbytes / t.seconds / 1e9:.0f} GB/s, {t.nbytes / t.seconds / t.copy:.0%} of a copy's"
+        for name, row in results.items()
+        if (t := _timed(row).get(OURS)) and t.copy
+    ]
     lines += [line for contender in next(iter(results.values())) if (line := _costs(results, contender))]
     lines += [
         f"{c} on {name}: {why}" for name, row in results.items() for c, why in row.items() if isinstance(why, str)
@@ -83,12 +87,6 @@ def summary(results: Results, copy_bandwidth: float) -> str:
 
 def _mean(ahead: dict[str, Lead], names: Iterable[str]) -> float:
     return statistics.geometric_mean(ahead[name].ratio for name in names)
-
-
-def _bandwidths(results: Results, copy: float) -> str:
-    timings = {name: _timed(row).get(OURS) for name, row in results.items() if CASES[name].is_streaming}
-    shares = [f"{name} {t.nbytes / t.seconds / copy:.0%}" for name, t in timings.items() if t and t.tier == "large"]
-    return f"A copy reads and writes {copy / 1e9:.0f} GB/s. Memory-bound cases reach: {'; '.join(shares) or 'none ran'}"
 
 
 def _costs(results: Results, contender: str) -> str | None:
@@ -110,21 +108,22 @@ def _costs(results: Results, contender: str) -> str | None:
 
 
 def plot(results: Results, path: Path) -> None:
+    """A dot for each case, with the workloads beside the other formulas."""
     from matplotlib.figure import Figure
 
     ahead = {name: lead for name, lead in leads(results).items() if name != OVERHEAD.name}
-    formulas = list(dict.fromkeys(CASES[name].formula.__name__ for name in ahead))
-    figure = Figure(figsize=(8, 1.5 + 0.3 * len(formulas)), layout="constrained")
-    axes = figure.subplots()
-    for group in dict.fromkeys(CASES[name].group for name in ahead):
-        names = [name for name in ahead if CASES[name].group == group]
-        rows = [formulas.index(CASES[name].formula.__name__) for name in names]
-        axes.scatter([ahead[name].ratio for name in names], rows, label=group, alpha=0.8)
-    axes.axvline(1, color="black", linewidth=1)
-    axes.set_xscale("log", base=2)
-    axes.xaxis.set_major_formatter("{x:g}x")
-    axes.set_yticks(range(len(formulas)), formulas)
-    axes.set(xlabel="speed relative to the fastest peer of each case", ylim=(len(formulas) - 0.5, -0.5))
-    axes.grid(alpha=0.3)
-    axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
-    figure.savefig(path, dpi=110)
+    figure = Figure(figsize=(11, 7), layout="constrained")
+    for axes, title in zip(figure.subplots(1, 2, sharex=True), ("Core cases", "Workloads"), strict=True):
+        rows = {n: CASES[n].formula.__name__ for n in ahead if bool(CASES[n].interface) == (title == "Workloads")}
+        formulas = list(dict.fromkeys(rows.values()))
+        for tier in TIERS:
+            names = [name for name in rows if _timed(results[name])[OURS].tier == tier]
+            axes.scatter([ahead[n].ratio for n in names], [formulas.index(rows[n]) for n in names], 24, label=tier)
+        axes.axvline(1, color="black", linewidth=1)
+        axes.set_xscale("log", base=2)
+        axes.xaxis.set_major_formatter("{x:g}x")
+        axes.set_yticks(range(len(formulas)), formulas)
+        axes.set(title=title, xlabel="speed relative to the fastest peer", ylim=(len(formulas), -1))
+        axes.grid(alpha=0.3)
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=len(TIERS))
+    figure.savefig(path, dpi=100)
