@@ -46,6 +46,10 @@ def _map(tile: Tile, sweep: Sweep, known: Values, row: Value) -> Values:
     askew = ((target + head * size) & bits for target, size, bits in zip(targets, sizes, slack, strict=True))
     streaming = (tile.stream != 0) & (functools.reduce(operator.or_, askew) == 0)
 
+    with code.when(streaming):  # the last, partial line is stored in the usual way, and would hold up the next row
+        for target, size in zip(targets, sizes, strict=True):
+            code.prefetch(target + (tile.columns - 1) * size, 1, write=True)
+
     def step(lanes: Lanes) -> None:
         values = tile.elements(sweep, known, row, lanes)
         if lanes.mask is not None:

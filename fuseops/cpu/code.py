@@ -25,10 +25,10 @@ class Code(code.Code):
         self.assembly("")
 
     def prefetch(self, address: Value, size: int, write: bool) -> None:
-        """Ask for `size` bytes to be brought into the second-level cache. Any address is harmless."""
+        """Ask for `size` bytes to be brought into the first-level cache. Any address is harmless."""
         for line in range(0, size, 64):
             pointer = self.pointer(address, ir.IntType(8), line)
-            self.call("llvm.prefetch.p0", ir.VoidType(), pointer, _INT32(int(write)), _INT32(2), _INT32(1))
+            self.call("llvm.prefetch.p0", ir.VoidType(), pointer, _INT32(int(write)), _INT32(3), _INT32(1))
 
     def first_lanes(self, count: Value, lanes: int, itemsize: int) -> Value:
         """The mask of the first `count` lanes, in the form that suits elements of `itemsize` bytes."""

@@ -39,9 +39,13 @@ class Frame(NamedTuple):
     wakes: Word  # whether sleeping workers are worth waking
 
 
+def _tiles(job: Job, frame: Frame) -> Value:
+    return job.bands * ((job.columns * frame.scale + job.tile_columns - 1) // job.tile_columns)
+
+
 def deal(code: Code, job: Job, frame: Frame, shares: Number, threads: Number) -> None:
     """Divide a job's tiles evenly."""
-    tiles = job.bands * ((job.columns * frame.scale + job.tile_columns - 1) // job.tile_columns)
+    tiles = _tiles(job, frame)
     with code.count(0, threads) as thread:
         share = fields(Share, shares + thread * SHARE_BYTES)
         code.store(share.next, 0, tiles * thread // threads)
@@ -142,14 +146,16 @@ def work(
                 with code.when(operand.scatter != 0):
                     move(operand.scatter, operand, fetch(code, _Staged, staged, index).address)
 
+    claim = smaller(1 + _tiles(job, frame) // (threads * tuning.CLAIMS_PER_THREAD), tuning.MAX_CLAIM)
     with code.count(me, me + threads) as turn:
         share = fields(Share, shares + select(turn < threads, turn, turn - threads) * SHARE_BYTES)
-        tile = code.variable(code.atomic("add", share.next, 1))
-        with code.repeat(lambda: tile.value < code.load(share.end)):
-            with code.branch(job.link_count == 0) as (alone, chain):
+        first, end = code.variable(code.atomic("add", share.next, claim)), code.load(share.end)
+        with code.repeat(lambda: first.value < end):
+            claimed = code.count(first.value, smaller(first.value + claim, end))
+            with claimed as tile, code.branch(job.link_count == 0) as (alone, chain):
                 with alone:
-                    run(tile.value)
+                    run(tile)
                 with chain:
-                    _run_chain(code, job, frame, tile.value, cursors)
-            tile.value = code.atomic("add", share.next, 1)
+                    _run_chain(code, job, frame, tile, cursors)
+            first.value = code.atomic("add", share.next, claim)
     code.finish()

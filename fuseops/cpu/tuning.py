@@ -8,6 +8,8 @@ PS_PER_THREAD = 2_500_000
 """Each thread must get this much work, to repay the hand-off and the cache lines that change cores."""
 PS_PER_TILE = 2_500_000
 """Long enough to hide the cost of claiming a tile, and short enough for threads to finish together."""
+CLAIMS_PER_THREAD, MAX_CLAIM = 64, 32
+"""A long job's tiles are claimed several at a time, since each claim waits for all earlier stores to reach memory."""
 PS_PER_UFUNC_TILE = 2 * PS_PER_TILE
 """Numba's loop takes longer to start, and its last elements are scalar."""
 PS_PER_SEAM = 40_000
