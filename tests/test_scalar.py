@@ -86,6 +86,16 @@ def test_a_ufunc_with_broadcast_and_strided_operands_and_as_a_fold():
         same(ufunc.accumulate(m[:, ::2], axis), np.subtract.accumulate(m[:, ::2], axis))
 
 
+@pytest.mark.parametrize("share", [0.5, 0.9999])
+def test_as_ufunc_takes_a_mask(share):
+    ufunc, x = fuseops.fuse(lambda a, b: a - b).as_ufunc(), values(200_001)
+    mask = np.random.default_rng(0).random(100_000) < share
+    got, want = x.copy(), x.copy()
+    for function, y in ((ufunc, got), (np.subtract, want)):
+        function(y[:-1:2], y[:100_000], out=y[1::2], where=mask)
+    same(got, want)
+
+
 def test_as_ufunc_with_other_dtypes():
     ufunc = fuseops.fuse(lambda a, b: (a + b) // 2 > 9).as_ufunc(["i8", "u1", ("f4", "?")])
     a = np.array([200, 130], "u1")

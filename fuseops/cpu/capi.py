@@ -14,6 +14,8 @@ _pointer, _object = ctypes.c_void_p, ctypes.py_object
 
 HEADER = object.__basicsize__
 TYPE_OFFSET = HEADER - 8
+OPERAND_FLAGS_OFFSET = HEADER + 160
+"""Where a ufunc points to its `op_flags`, which have 32 bits for each operand: see ufuncobject.h."""
 C_CONTIGUOUS, WRITEABLE = 0x1, 0x400
 _FASTCALL = 0x80
 

@@ -26,6 +26,8 @@ def compile_ufunc(*loops: Composite) -> np.ufunc:
     """A ufunc with a loop for each Composite. It reports no floating-point errors."""
     ufunc = jit.compile_ufunc(loops)
     jit.counts.compiled += 1
+    # Numba's flags for the output take the place of NumPy's own, without which `where=` fails.
+    ctypes.memset(capi.word_at(id(ufunc) + capi.OPERAND_FLAGS_OFFSET).value, 0, 4 * ufunc.nargs)
     replace = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, *[ctypes.c_void_p] * 3)(capi.REPLACE_LOOP)
     for signature in ufunc.types:
         dtypes = [np.dtype(char) for char in signature.replace("->", "")]
