@@ -10,7 +10,7 @@ import pytest
 import scipy.special as sp
 from scipy import stats
 from scipy.spatial import distance
-from support import agrees_across_breaks, does_the_same, peak_bytes, same, values
+from support import agrees, agrees_across_breaks, does_the_same, peak_bytes, same, values
 
 import fuseops
 
@@ -194,6 +194,12 @@ def test_numpys_errors(function, error):
 def test_scipys_row_functions_at_infinities():
     x = np.array([[1, np.inf, 2], [1, -np.inf, 2], [np.nan, 1, np.inf], [-np.inf] * 3])
     does_the_same(lambda x: (sp.log_softmax(x, 1), sp.softmax(x, 1), sp.logsumexp(a=x, axis=1)), x, rtol=1e-15)
+
+
+@pytest.mark.parametrize("create", [np.eye, np.arange, np.ones])
+def test_a_new_array_has_the_byte_order_that_is_asked_for(create):
+    swapped = np.dtype("f8").newbyteorder()
+    agrees(lambda x: (create(40, dtype=swapped), x * 2), values(3))
 
 
 def test_installed_code_is_traced_if_it_is_numpy_and_called_whole_if_not():

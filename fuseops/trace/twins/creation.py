@@ -25,10 +25,14 @@ MIN_COMPUTED_EYE = 1024
 """Elements. A smaller identity matrix costs less to keep and to load than to compute."""
 
 
-def new(tracer: Tracer, shape: Shape, dtype: DType, order: list[int] | None = None) -> Lazy:
+def _storable(dtype: DType) -> DType:
     if elementwise.supported(dtype) != dtype:
         raise Unfused("kernels store in the machine's byte order")
-    return tracer.lazy(build.empty(dtype, Layout.dense(shape, dtype.itemsize, order)))
+    return dtype
+
+
+def new(tracer: Tracer, shape: Shape, dtype: DType, order: list[int] | None = None) -> Lazy:
+    return tracer.lazy(build.empty(_storable(dtype), Layout.dense(shape, dtype.itemsize, order)))
 
 
 def _shape(tracer: Tracer, shape: Any) -> Shape:
@@ -101,7 +105,7 @@ def _eye(tracer: Tracer, N: Any, M: Any = None, k: Any = 0, dtype: Any = float) 
     if rows * columns < MIN_COMPUTED_EYE or type(k := settled(tracer, k)) is not int or abs(k) >= rows + columns:
         raise Unfused
     down, along = (counting(tracer, count, np.dtype(np.int32)) for count in (rows, columns))
-    return (down[:, None] + k == along).astype(elementwise.supported(_dtype(dtype, float)))
+    return (down[:, None] + k == along).astype(_storable(_dtype(dtype, float)))
 
 
 def _length(start: Any, stop: Any, step: Any) -> int:
@@ -124,7 +128,7 @@ def _arange(
     limits = trees.sample((start, stop, step))
     if not all(type(x) in (int, float, np.int64, np.float64) for x in limits) or device not in ON_HOST or not limits[2]:
         raise Unfused
-    dtype = elementwise.supported(_dtype(dtype, np.result_type(*limits)))
+    dtype = _storable(_dtype(dtype, np.result_type(*limits)))
     count = settled(tracer, host.evaluate(tracer, _length, (start, stop, step), {}))
     if count < 3 or dtype.kind not in "if" or dtype.itemsize < 4:
         raise Unfused
