@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import agrees, does_the_same, peak_bytes, same, values
+from support import agrees, does_the_same, launches, peak_bytes, same, values
 
 import fuseops
 
@@ -189,6 +189,25 @@ def test_convolutions(function, mode):
     a, v = values(12), values(4, seed=1)
     gradient = fuseops.grad(lambda a: function(a, v, mode).sum())(a)
     same(gradient, np.array([function(unit, v, mode).sum() for unit in np.eye(12)]), atol=1e-12)
+
+
+@pytest.mark.parametrize("mode", ["valid", "same", "full"])
+def test_the_gradient_of_a_convolution_takes_few_kernels_at_any_width(mode):
+    def loss(a, v, weights):
+        return (np.convolve(a, v, mode) * weights).sum()
+
+    gradient, a = fuseops.fuse(fuseops.grad(loss, (0, 1)), strict=True), values(400)
+    for v in (values(30, seed=1), values(301, seed=1)):
+        weights = values(len(np.convolve(a, v, mode)), seed=2)
+        by_a, by_v = [loss(unit, v, weights) for unit in np.eye(400)], [loss(a, u, weights) for u in np.eye(len(v))]
+        same(gradient(a, v, weights), (np.array(by_a), np.array(by_v)), atol=1e-11)
+        assert launches(gradient.explain(a, v, weights)) < 15
+
+
+def test_a_convolution_raises_no_floating_point_error():
+    a, v = values(20) * 1e200, np.array([np.inf, 1e200, 2])
+    with np.errstate(all="raise"):
+        same(fuseops.fuse(lambda a, v: np.convolve(a, v), strict=True)(a, v), np.convolve(a, v))
 
 
 def test_sliding_windows():

@@ -10,13 +10,16 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from fuseops.graph.node import Form, Node
 from fuseops.graph.routines import Library, Routine
+from fuseops.scalar.slopes import TIMES
 from fuseops.scalar.value import DType
 from fuseops.trace import elementwise, migration
 from fuseops.trace.elementwise import Allowed, Unfused
 from fuseops.trace.proxies import Function, Lazy
+from fuseops.trace.tape import with_gradient
 from fuseops.trace.twins.models import model
 from fuseops.trace.twins.registry import coerced, settled, twin, with_out
 from fuseops.trace.twins.views import arranged
@@ -125,17 +128,26 @@ def _eye(a: Any) -> Any:
 
 def _correlation(reverses: bool, tracer: Tracer, a: Any, v: Any, mode: Any) -> Any:
     """A sum over a sliding window. NumPy skips what lies past the ends, so a zero there must not meet an infinity."""
+    elementwise.refuse_checked(tracer)
     a, v, mode = coerced(tracer, a), coerced(tracer, v), settled(tracer, mode)
     dtype = elementwise.supported(np.result_type(a.dtype, v.dtype))
     if (a.ndim, v.ndim) != (1, 1) or not 0 < len(v) <= len(a) or mode not in _MARGINS or dtype.char in "?e":
         raise Unfused
-    before, after = _MARGINS[mode](len(v))
-    weights = v[::-1] if reverses else v
-    windows = functools.partial(np.lib.stride_tricks.sliding_window_view, window_shape=len(v))
-    if before or after:
-        inside = np.pad(np.ones_like(a, bool), (before, after))
-        return np.add.reduce(windows(np.pad(a, (before, after))) * weights, 1, dtype, where=windows(inside))
-    return np.add.reduce(windows(a) * weights, 1, dtype)
+    margins, weights = _MARGINS[mode](len(v)), v[::-1] if reverses else v
+    inside = _windows(np.ones_like(a, bool), len(v), margins) if any(margins) else True
+    total = np.add.reduce(_windows(a, len(v), margins) * weights, 1, dtype, where=inside)
+    return with_gradient(tracer, _correlation_gradient, total, a, weights, margins)
+
+
+def _correlation_gradient(gradient: Any, total: Any, a: Any, weights: Any, margins: tuple[int, int]) -> tuple[Any, Any]:
+    """Two more correlations. The rule for overlapping windows would record a step for each weight."""
+    width, (before, after) = len(weights), margins
+    reached = _windows(gradient, width, (width - 1 - before, width - 1 - after))
+    return TIMES(reached, weights[::-1]).sum(1), TIMES(_windows(a, len(gradient), margins), gradient).sum(1)
+
+
+def _windows(x: Any, width: int, margins: tuple[int, int]) -> Any:
+    return sliding_window_view(np.pad(x, margins) if any(margins) else x, width)
 
 
 _MARGINS: dict[str, Callable[[int], tuple[int, int]]] = {
