@@ -84,8 +84,8 @@ def emit(nest: Nest, code: Code, table: Value, rows: Value, columns: Value, *unu
             store(carries[index], 0, lanes, variable.value)
 
     if not nest.is_vector:
-        with code.count(0, columns) as column:
-            run(0, rows, Lanes(column, 1))
+        with code.count(0, columns) as series:
+            run(0, rows, Lanes(series, 1))
         return
     narrow, wide = lane_counts(code.machine, _width(nest))
     wide = min(2 * wide, MAX_LANES)  # each lane waits for its own last result
