@@ -20,7 +20,7 @@ MAX_BLOCK = 16
 """A larger square of vectors does not fit in the registers."""
 _UNROLLED = 4
 _COLUMNS_AHEAD, _PREFETCHED = 96, range(32, 257)
-"""How far ahead a transpose asks for its input, and the strides at which the hardware alone falls behind."""
+"""How far ahead a transpose asks for its data, and the strides at which the hardware alone falls behind."""
 
 
 class _Tile(NamedTuple):
@@ -183,15 +183,15 @@ def _transpose(tile: _Tile, lanes: int, few: int, outward: bool) -> None:
     with code.count(0, tile.columns, lanes) as left, code.count(0, 1 if few else tile.rows, lanes) as top:
         top, left = top if few else smaller(top, tile.rows - lanes), smaller(left, tile.columns - lanes)
         rows = [smaller(top + i, tile.rows - 1) for i in range(few)] or [top + i for i in range(lanes)]
+        ahead = tile.data + top * tile.row_stride + (left + _COLUMNS_AHEAD) * tile.column_stride
+        with code.when((tile.column_stride >= _PREFETCHED.start) & (tile.column_stride < _PREFETCHED.stop)):
+            for i in range(lanes):
+                code.prefetch(ahead + i * tile.column_stride, 1, outward)
         if outward:
             block = [tile.recall(row, left, lanes) for row in rows]
             for i, vector in enumerate(_turned(block * (lanes // len(rows)))):
                 tile.store(top, left + i, vector, mask)
         else:
-            ahead = tile.data + top * tile.row_stride + (left + _COLUMNS_AHEAD) * tile.column_stride
-            with code.when((tile.column_stride >= _PREFETCHED.start) & (tile.column_stride < _PREFETCHED.stop)):
-                for i in range(lanes):
-                    code.prefetch(ahead + i * tile.column_stride, 1, write=False)
             block = _turned([tile.load(top, left + i, lanes, mask) for i in range(lanes)])
             for row, vector in list(zip(rows, block, strict=False))[::-1]:  # spare vectors go first, to the last row
                 tile.fill(row, left, vector)
