@@ -43,10 +43,13 @@ def _forwarded(function):
 class ndarray:
     __module__ = "cupy"
 
-    def __init__(self, shape, dtype, memptr, strides):
+    def __init__(self, shape, dtype, memptr=None, strides=None):
+        if memptr is None:
+            memptr, strides = _pointer(host := np.empty(shape, dtype)), host.strides
         self.shape, self.dtype, self.data, self.strides = shape, dtype, memptr, strides
         self.host = Layout(shape, strides).at(memptr.ptr, dtype)
         self.ndim, self.size, self.nbytes = self.host.ndim, self.host.size, self.host.nbytes
+        self.flags = self.host.flags
 
     def get(self, order):
         return self.host.copy(order)
@@ -64,8 +67,14 @@ class ndarray:
         return self
 
 
-for _name in ("__setitem__", "__matmul__", "sort", "cumsum"):
+for _name in ("__setitem__", "__matmul__", "dot", "sort", "cumsum"):
     setattr(ndarray, _name, _forwarded(getattr(np.ndarray, _name)))
+
+
+def _solve(a, b):
+    if b.ndim > 1 and a.shape[:-1] != b.shape[:-1]:
+        raise ValueError("CuPy's solver does not broadcast")
+    return np.linalg.solve(a, b)
 
 
 def _module(name, **members):
@@ -82,7 +91,8 @@ _cupy = _module(
         alloc=lambda size: _pointer(np.empty(size, np.uint8)),
         get_current_stream=lambda device_id: types.SimpleNamespace(ptr=0),
     ),
-    linalg=types.SimpleNamespace(solve=_forwarded(np.linalg.solve), inv=_forwarded(np.linalg.inv)),
+    linalg=types.SimpleNamespace(solve=_forwarded(_solve), inv=_forwarded(np.linalg.inv)),
+    broadcast_to=_forwarded(np.broadcast_to),
     add=types.SimpleNamespace(at=_forwarded(np.add.at)),
     **{name: _forwarded(getattr(np, name)) for name in ("zeros", "sort", "argsort", "cumsum", "nonzero", "unique")},
 )

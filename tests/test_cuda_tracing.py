@@ -196,8 +196,8 @@ def test_bfloat16(upload):
     bfloat16 = pytest.importorskip("ml_dtypes").bfloat16
     x = f4(5, 40).astype(bfloat16)
     wide, function = x.astype("f4"), lambda x, k: np.where(x > 0, x * k + x**2, 0.5)[1:]
+    same(download(fuseops.fuse(function, strict=True)(upload(x), 0.3)), function(x, 0.3))  # float32 in ml_dtypes 0.5
     cases = [
-        (fuseops.fuse(function, strict=True)(upload(x), 0.3), function(x, 0.3), 0),
         (nn.softmax(upload(x)), nn.softmax(wide), 2**-8),
         (fuseops.fuse(lambda x: x.mean(1), strict=True)(upload(x)), wide.mean(1), 2**-8),
         (fuseops.grad(lambda x: (x * x).sum())(upload(x)), 2 * wide, 0),

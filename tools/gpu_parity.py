@@ -34,7 +34,7 @@ def pytest(args, root, seconds):
 def work_through(tests, root, deadline):
     results = dict.fromkeys(tests, "NOT RUN")
     while tests and (seconds := deadline - time.monotonic()) > 0:
-        output = pytest(["-v", "--tb=short", *HANGS, *tests], root, seconds)
+        output = pytest(["-v", "--tb=short", "--disable-warnings", *HANGS, *tests], root, seconds)
         found = {test: result for test, result in RESULT.findall(output) if test in results}
         results |= found
         if not (tests := [test for test in tests if found.get(test) not in GOOD]):

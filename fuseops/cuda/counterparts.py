@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import operator
 import pkgutil
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -21,6 +22,8 @@ def of_cupy(name: str) -> Function | None:
     package, _, rest = name.partition(".")
     if package == "operator":
         return getattr(operator, rest, None)
+    if name == "numpy.linalg.solve":
+        return solve_in_cupy
     try:
         function = pkgutil.resolve_name(f"{'cupy' if package == 'numpy' else 'cupyx.scipy'}.{rest}")
     except (ImportError, AttributeError):
@@ -31,6 +34,18 @@ def of_cupy(name: str) -> Function | None:
             return function(*args, **kwargs)
 
     return call
+
+
+def solve_in_cupy(a: Any, b: Any) -> Any:
+    """CuPy's own solver does not broadcast one stack of matrices against the other."""
+    import cupyx
+
+    cupy = sys.modules["cupy"]
+    if b.ndim > 1:
+        stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        a, b = (cupy.broadcast_to(x, stack + x.shape[-2:]) for x in (a, b))
+    with cupyx.errstate(linalg="raise"):
+        return cupy.linalg.solve(a, b)
 
 
 def _along(method: str) -> Function:

@@ -102,5 +102,5 @@ def configure(nest: Nest, blocks: int, device: int, stream: int) -> Callable[...
     cuda = numba_cuda()
     kernel = _kernel(nest, tuple(cuda.gpus[device].compute_capability))
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Grid size")  # a small array needs few blocks
+        warnings.filterwarnings("ignore", ".*Grid size")  # a small array needs few blocks; colour may lead
         return kernel[blocks, nest.threads, cuda.external_stream(stream) if stream else 0]

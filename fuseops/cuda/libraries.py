@@ -48,11 +48,8 @@ class CuPy(Library):
         out[...] = a @ b
 
     def solve(self, a: Any, b: Any, out: Any) -> bool:
-        import cupyx
-
         try:
-            with cupyx.errstate(linalg="raise"):
-                out[...] = self._cupy.linalg.solve(a, b)
+            out[...] = counterparts.solve_in_cupy(a, b)
         except np.linalg.LinAlgError:
             return False
         return True
