@@ -49,5 +49,5 @@ LADDERS = {
 """The sizes among which the GPU overtakes the CPU. The peers run only the first and the last."""
 CONTESTED = frozenset(case.name for case in _CONTESTED)
 CASES = {case.name: case for case in (*_CONTESTED, *(case for steps in LADDERS.values() for case in steps.values()))}
-COPY = Case(np.copy, str(LARGE), "float32", lambda draw: [np.zeros(LARGE, "float32")])
+COPY = Case(np.copy, str(LARGE), "float32", lambda draw: [draw(LARGE)])
 """What measures the device's bandwidth."""

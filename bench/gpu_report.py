@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import statistics
 from typing import Any
 
 from tabulate import tabulate
@@ -53,6 +54,8 @@ def summary(results: Results) -> str:
         lines.append(f"{formula} overtakes the CPU {resident} with resident data, and {moved} with transfers")
     leads = {name: lead for name in results if (lead := _lead(_seconds(results, name)))}
     if leads:
+        mean = statistics.geometric_mean(leads.values())
+        lines.append(f"Lead over the fastest peer, as a geometric mean of {len(leads)} cases: {mean:.2f}x")
         lines.append(f"Behind the fastest peer: {'; '.join(n for n, lead in leads.items() if lead < 1) or 'no case'}")
     for name, row in results.items():
         lines += [f"{who} on {name}: {why}" for who, why in row.items() if isinstance(why, str)]

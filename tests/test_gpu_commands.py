@@ -80,7 +80,7 @@ def test_the_report():
     results["gelu 1024 float32"] |= {"torch": figure(5e-4), "cupy": gpu.checked(figure(1e-4, np.nan), figure(1.0))}
     results[gpu_cases.COPY.name] = {"copy": figure(8e-4)}
     table, summary = gpu_report.table(results), gpu_report.summary(results)
-    assert "0.50x" in table and "80%" in table and "1,250 GB/s" in summary
+    assert "0.50x" in table and "80%" in table and "1,250 GB/s" in summary and "1 cases: 0.50x" in summary
     assert "gelu overtakes the CPU from 262,144 elements with resident data, and at no size" in summary
     assert "Behind the fastest peer: gelu 1024" in summary and "cupy on gelu 1024 float32: wrong result" in summary
 
