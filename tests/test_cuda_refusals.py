@@ -66,6 +66,13 @@ def test_a_tensor_that_requires_grad(torch):
             call(weight)
 
 
+def test_a_negated_view(torch):
+    fused, z = fuseops.fuse(lambda x: x * 2), tensor(torch, f4(8).view("c8"))
+    same(download(fused(z.imag)), f4(8)[1::2] * 2)
+    with pytest.raises(FusionError, match="negated view"):
+        fused(z.conj().imag)
+
+
 def test_a_tensor_in_host_memory_is_no_device_array():
     x = pytest.importorskip("torch").ones(3)
     assert fuseops.fuse(lambda x: x * 2)(x).tolist() == [2, 2, 2]

@@ -10,14 +10,14 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from fuseops.cuda import jit, kernels, runtime, strategy
 from fuseops.cuda.jobs import Job, Slots
-from fuseops.cuda.launcher import compile_program
+from fuseops.cuda.launcher import compile_program as compile_program
 from fuseops.cuda.libraries import library_of
 from fuseops.errors import FusionError
 from fuseops.fusion.kernel import Kernel
 from fuseops.fusion.program import Slot
 from fuseops.graph.layout import Layout
 
-__all__ = ["compile_program", "empty", "is_available", "ptx", "source", "to_device", "zeros"]
+__all__ = ["empty", "is_available", "to_device", "zeros"]
 
 
 def is_available() -> bool:

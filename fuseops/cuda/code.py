@@ -13,7 +13,7 @@ from llvmlite import ir
 
 from fuseops.native.code import WORD, Code
 from fuseops.scalar.half import FLOAT16, FLOAT32
-from fuseops.scalar.memory import from_memory, in_memory
+from fuseops.scalar.memory import from_memory, in_memory, unsigned
 from fuseops.scalar.value import DType, Machine, Value, llvm_type
 
 GPU = Machine(vector_bytes=16, fma=True, gpu=True)
@@ -76,7 +76,7 @@ class ThreadCode(Code, ABC):
         self.builder.store(stored, self.global_pointer(address, stored.type, alignment), align=alignment)
 
     def read_shared(self, offset: Value, dtype: DType) -> Value:
-        unit = _unsigned(dtype.itemsize)
+        unit = unsigned(dtype.itemsize)
         return from_memory(Value(self, self.builder.load(self.shared_pointer(offset, llvm_type(unit))), unit), dtype)
 
     def write_shared(self, offset: Value, value: Value) -> None:
@@ -84,24 +84,20 @@ class ThreadCode(Code, ABC):
         self.builder.store(bits, self.shared_pointer(offset, bits.type))
 
 
-def _unsigned(size: int) -> DType:
-    return np.dtype(f"u{size}")
-
-
 def _bits(value: Value) -> Value:
-    return in_memory(value).view(_unsigned(value.dtype.itemsize))
+    return in_memory(value).view(unsigned(value.dtype.itemsize))
 
 
 def _carrier(dtype: DType, count: int) -> tuple[DType, int]:
     """The integers that carry adjacent elements to and from memory, and how many. PTX has vectors of up to four."""
     size = dtype.itemsize * count
     unit = max(dtype.itemsize, min(size, 4))
-    return _unsigned(unit), size // unit
+    return unsigned(unit), size // unit
 
 
 def _repacked(parts: list[Value], size: int) -> list[Value]:
     """The bits of some unsigned integers, lowest first, as integers of another size."""
-    old, new = parts[0].dtype.itemsize, _unsigned(size)
+    old, new = parts[0].dtype.itemsize, unsigned(size)
     if old >= size:
         return [(part >> 8 * byte if byte else part).astype(new) for part in parts for byte in range(0, old, size)]
     groups = [parts[start : start + size // old] for start in range(0, len(parts), size // old)]

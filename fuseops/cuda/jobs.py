@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
@@ -54,15 +55,14 @@ class Space(NamedTuple):
         length = kernel.shape[axis]
         piece = kernel.block or length
         order = [*sorted((each for each in range(len(kernel.shape)) if each != axis), key=lambda a: a == beside), axis]
-        reductions = kernel.reductions if kernel.block else []
-        partials = [False] * len(kernel.loads) + [output in reductions for output in kernel.body.outputs]
 
-        def pieces(access: Access, is_partial: bool) -> Access:
+        def pieces(index: int, access: Access) -> Access:
             (*shape, _), (*strides, stride), offset = access.window.transposed(order)
-            jump, step = (stride, 0) if is_partial else (stride * kernel.block, stride)
+            jump, step = (stride, 0) if index in kernel.partials else (stride * kernel.block, stride)
             return access._replace(window=Layout((-(-length // piece), *shape, piece), (jump, *strides, step), offset))
 
-        return cls(kernel.body, tuple(map(pieces, (*kernel.loads, *kernel.stores), partials)), slots, length)
+        accesses = itertools.starmap(pieces, enumerate((*kernel.loads, *kernel.stores)))
+        return cls(kernel.body, tuple(accesses), slots, length)
 
     @classmethod
     def of_series(cls, kernel: Kernel, slots: Slots) -> Space:

@@ -24,7 +24,7 @@ def shared_bytes(nest: Nest) -> int:
 
 def describe(job: Job) -> str:
     nest, count = job.nest, len(job.nest.body.inputs)
-    names = [f"x{k}" if k < count else f"y{k - count}" for k in range(len(nest.operands))]
+    names = nest.body.operand_names()
     notes = [nest.form.value, f"{nest.batch} x {nest.width} elements at a time"]
     if nest.folds:
         sweeps = len(rows.plan_of(nest).sweeps)

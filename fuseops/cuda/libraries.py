@@ -68,6 +68,8 @@ class Torch(Library):
         self._torch = sys.modules["torch"]
 
     def describe(self, array: Any) -> Description:
+        if array.is_neg():
+            raise FusionError("a PyTorch tensor is a negated view, whose memory has other values: resolve_neg() it")
         dtype = _from_torch(array.dtype)
         strides = tuple([stride * dtype.itemsize for stride in array.stride()])
         recorded = array.requires_grad and self._torch.is_grad_enabled()

@@ -10,6 +10,10 @@ from fuseops.scalar.op import ScalarOp
 from fuseops.scalar.value import BOOL, DType, Value, intrinsic, llvm_type, select
 
 
+def unsigned(size: int) -> DType:
+    return np.dtype(f"u{size}")
+
+
 def in_memory(value: Value) -> Value:
     """The value as it is stored: a bool takes a byte."""
     return value.astype(np.uint8) if value.dtype == BOOL else value
@@ -39,7 +43,7 @@ def _scattered(address: Value, unit: DType) -> Value:
 
 def load(start: Value, offset: Value, dtype: DType) -> Value:
     """The value at `start + offset` in each lane. The lanes of `start` are evenly spaced, or repeat the first."""
-    address, unit = start + offset, np.dtype(f"u{dtype.itemsize}")
+    address, unit = start + offset, unsigned(dtype.itemsize)
     if address.lanes == 1:
         bits = _adjacent(address, unit, 1)
     elif offset.lanes > 1:
