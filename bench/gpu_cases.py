@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bench import formulas
-from bench.cases import Case, Draw
+from bench.case import Case, Draw
 
 SMALL, LARGE = 1 << 10, 1 << 25
 """Elements. A large array has 128 MB, where an H100's cache holds 50."""

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from bench import builtin, contenders, formulas, programs
-from bench.cases import Case
+from bench.case import Case
 from bench.contenders import SCALARS, _bound, _forms
 from bench.programs import Call
 
