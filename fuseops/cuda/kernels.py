@@ -7,15 +7,15 @@ from collections.abc import Sequence
 from fuseops.cuda import maps, recurrent, rows
 from fuseops.cuda.code import ThreadCode
 from fuseops.cuda.jobs import Job
-from fuseops.cuda.nest import Form, Nest, Stride, Thread
+from fuseops.cuda.nest import Nest, Stride, Thread, Walk
 from fuseops.scalar.value import Value
 
-_EMITTERS = {Form.MAP: maps.emit_flat, Form.TILED: maps.emit_tiled, Form.ALONG: rows.emit, Form.ACROSS: rows.emit}
-_EMITTERS[Form.SCAN] = recurrent.emit
+_EMITTERS = {Walk.MAP: maps.emit_flat, Walk.TILED: maps.emit_tiled, Walk.ALONG: rows.emit, Walk.ACROSS: rows.emit}
+_EMITTERS[Walk.SCAN] = recurrent.emit
 
 
 def emit(nest: Nest, code: ThreadCode, words: Sequence[Value]) -> None:
-    _EMITTERS[nest.form](Thread(nest, code, words))
+    _EMITTERS[nest.walk](Thread(nest, code, words))
 
 
 def shared_bytes(nest: Nest) -> int:
@@ -25,7 +25,7 @@ def shared_bytes(nest: Nest) -> int:
 def describe(job: Job) -> str:
     nest, count = job.nest, len(job.nest.body.inputs)
     names = nest.body.operand_names()
-    notes = [nest.form.value, f"{nest.batch} x {nest.width} elements at a time"]
+    notes = [nest.walk.value, f"{nest.batch} x {nest.width} elements at a time"]
     if nest.folds:
         sweeps = len(rows.plan_of(nest).sweeps)
         notes += [f"{nest.group} to a row", f"{sweeps} sweep{'s' * (sweeps > 1)}{' in registers' * bool(nest.held)}"]

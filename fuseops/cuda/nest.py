@@ -24,7 +24,7 @@ Values: TypeAlias = dict[int, Value]
 Index: TypeAlias = list[Value]
 
 
-class Form(Enum):
+class Walk(Enum):
     MAP = "a map"
     TILED = "a map through shared memory"
     ALONG = "threads along each row"
@@ -60,7 +60,7 @@ class Operand(NamedTuple):
 class Nest(NamedTuple):
     """A kernel's parameters are words: one for each operand, the OTHER strides, the `limits`, and the dividers."""
 
-    form: Form
+    walk: Walk
     body: Composite
     operands: tuple[Operand, ...]
     integer: DType
@@ -88,17 +88,17 @@ class Nest(NamedTuple):
     @property
     def folds(self) -> bool:
         """If so, the first axis numbers the pieces of a row, and the last runs along a piece."""
-        return self.form in (Form.ALONG, Form.ACROSS)
+        return self.walk in (Walk.ALONG, Walk.ACROSS)
 
     @property
     def axis(self) -> int:
         """The axis along which a chunk lies."""
-        return self.rank - 1 - (self.form is Form.ACROSS)
+        return self.rank - 1 - (self.walk is Walk.ACROSS)
 
     @property
     def parameters(self) -> int:
         strides = sum(operand.strides.count(Stride.OTHER) for operand in self.operands)
-        grid = self.rank - (self.folds or self.form is Form.SCAN)
+        grid = self.rank - (self.folds or self.walk is Walk.SCAN)
         return len(self.operands) + strides + self.rank + self.folds + 2 * (grid - 1)
 
 

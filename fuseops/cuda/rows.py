@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
-from fuseops.cuda.nest import Chunk, Form, Index, Nest, Stride, Thread, Values
+from fuseops.cuda.nest import Chunk, Index, Nest, Stride, Thread, Values, Walk
 from fuseops.cuda.tuning import WARP
 from fuseops.fusion.sweeps import RowPlan, Sweep, plan_row
 from fuseops.scalar.composite import Composite
@@ -36,7 +36,7 @@ def _state_dtypes(body: Composite, position: int) -> list[DType]:
 def shared_bytes(nest: Nest) -> int:
     """Room for the states of one reduction: those of each warp, or across the rows those of each thread."""
     parts = max(len(_state_dtypes(nest.body, p)) for sweep in plan_of(nest).sweeps for p in sweep.reductions)
-    return parts * _SLOT_BYTES * (nest.threads * nest.width if nest.form is Form.ACROSS else WARP)
+    return parts * _SLOT_BYTES * (nest.threads * nest.width if nest.walk is Walk.ACROSS else WARP)
 
 
 class _Rows:
@@ -45,7 +45,7 @@ class _Rows:
     def __init__(self, thread: Thread) -> None:
         nest = thread.nest
         self.thread, self.nest, self.body, self.code, self.plan = thread, nest, nest.body, thread.code, plan_of(nest)
-        self.across, self.teams = nest.form is Form.ACROSS, nest.threads // nest.group
+        self.across, self.teams = nest.walk is Walk.ACROSS, nest.threads // nest.group
         divisor = self.teams if self.across else nest.group
         high, low = thread.number >> divisor.bit_length() - 1, thread.number & divisor - 1
         self.lane, team = (high, low) if self.across else (low, high)

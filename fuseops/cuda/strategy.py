@@ -6,7 +6,7 @@ import math
 
 from fuseops.cuda import maps, rows, tuning
 from fuseops.cuda.jobs import Job, Slots, Space
-from fuseops.cuda.nest import Form, Nest
+from fuseops.cuda.nest import Nest, Walk
 from fuseops.cuda.online import online
 from fuseops.fusion.kernel import Kernel
 from fuseops.fusion.split import NewBuffer, split
@@ -61,19 +61,19 @@ def _copies(body: Composite) -> int:
     return _power_below(tuning.UNROLLED_COST // max(1, body.cost))
 
 
-def _chunked(space: Space, form: Form, in_flight: int) -> Nest:
+def _chunked(space: Space, form: Walk, in_flight: int) -> Nest:
     """A nest with the widest chunks that the operands allow, and enough of them in a batch."""
-    axis = len(space.shape) - 1 - (form is Form.ACROSS)
+    axis = len(space.shape) - 1 - (form is Walk.ACROSS)
     loads = space.swept_loads()
     largest = max((load.window.reach for load in loads), default=0)
     registers = sum(_registers(load.dtype.itemsize) for load in loads)
     streamed = sum(load.dtype.itemsize for load in loads if load.window.reach == largest)  # the rest is in the cache
     most = min(_copies(space.body), _power_below(tuning.LOADED_WORDS // max(1, registers)))
-    width, lead = space.widest(axis, most, may_skew=form not in (Form.ACROSS, Form.SCAN))
+    width, lead = space.widest(axis, most, may_skew=form not in (Walk.ACROSS, Walk.SCAN))
     batch = min(_power_below(in_flight // (width * (streamed or 4))), most // width, tuning.MAX_CHUNKS)
     # A flat map is ragged at any size, so that one kernel serves them all.
     ragged = width > 1 and (lead is not None or len(space.shape) == 1 or not space.divides(axis, width))
-    ragged &= form is not Form.SCAN  # whose last few rounds go one at a time
+    ragged &= form is not Walk.SCAN  # whose last few rounds go one at a time
     if ragged:
         batch = min(batch, _power_below(tuning.LOADED_WORDS // (2 * width * max(1, registers))))
     operands = space.operands(space.wide(axis, width, lead))
@@ -86,7 +86,7 @@ def _chunks(nest: Nest, extent: int) -> int:
 
 
 def _flat(space: Space) -> Job:
-    nest = _chunked(space, Form.MAP, tuning.MAP_BYTES_IN_FLIGHT)
+    nest = _chunked(space, Walk.MAP, tuning.MAP_BYTES_IN_FLIGHT)
     grid = (*space.shape[:-1], _chunks(nest, space.shape[-1]))
     return space.job(nest, grid, _ceil(math.prod(grid), nest.threads * nest.batch))
 
@@ -106,15 +106,15 @@ def _tiled(space: Space) -> Job | None:
     while room(side) > tuning.SHARED_BYTES:
         staged.pop()
     space = space.reordered([*(each for each in range(last) if each != axis), axis, last])
-    flat = _chunked(space, Form.TILED, tuning.MAP_BYTES_IN_FLIGHT)
+    flat = _chunked(space, Walk.TILED, tuning.MAP_BYTES_IN_FLIGHT)
     batch = min(flat.width * flat.batch, side * side // flat.threads, tuning.MAX_CHUNKS)
-    nest = Nest(Form.TILED, space.body, space.operands(staged=staged), space.integer, flat.threads, 1, batch, side)
+    nest = Nest(Walk.TILED, space.body, space.operands(staged=staged), space.integer, flat.threads, 1, batch, side)
     grid = (*space.shape[:-2], *(_ceil(extent, side) for extent in space.shape[-2:]))
     return space.job(nest, grid, math.prod(grid))
 
 
 def _scan(space: Space, carries: tuple[tuple[int, int], ...]) -> Job:
-    nest = _chunked(space, Form.SCAN, tuning.BYTES_IN_FLIGHT)._replace(threads=tuning.SCAN_THREADS, carries=carries)
+    nest = _chunked(space, Walk.SCAN, tuning.BYTES_IN_FLIGHT)._replace(threads=tuning.SCAN_THREADS, carries=carries)
     grid = space.shape[:-1]
     return space.job(nest, grid, _ceil(math.prod(grid), nest.threads))
 
@@ -155,7 +155,7 @@ def _grouped(nest: Nest, chunks: int, comfortable: int, largest: int) -> Nest:
 
 
 def _along(space: Space) -> Job:
-    nest = _chunked(space, Form.ALONG, tuning.BYTES_IN_FLIGHT)
+    nest = _chunked(space, Walk.ALONG, tuning.BYTES_IN_FLIGHT)
     light = space.body.cost <= tuning.LIGHT_BODY and all(dtype.itemsize <= 4 for dtype in space.body.inputs)
     chunks = _chunks(nest, space.shape[-1])
     nest = nest._replace(batch=min(nest.batch, _power_above(_ceil(chunks, tuning.MIN_GROUP))))
@@ -166,7 +166,7 @@ def _along(space: Space) -> Job:
 
 def _across(space: Space) -> Job:
     """A warp takes adjacent rows. Where there are too few for that, it takes all of them, at several steps along."""
-    nest = _chunked(space, Form.ACROSS, tuning.BYTES_IN_FLIGHT)
+    nest = _chunked(space, Walk.ACROSS, tuning.BYTES_IN_FLIGHT)
     lines = _chunks(nest, space.shape[-2])
     lines = _power_above(lines) if lines < tuning.WARP else lines
     largest = nest.threads // min(lines, tuning.WARP)
@@ -177,7 +177,7 @@ def _across(space: Space) -> Job:
 def _piece(job: Job, length: int, reductions: int) -> int:
     """The length of the pieces that would give the GPU enough blocks. It is the row's own if a split does not pay."""
     nest = job.nest
-    stride = nest.group * nest.batch * (1 if nest.form is Form.ACROSS else nest.width)
+    stride = nest.group * nest.batch * (1 if nest.walk is Walk.ACROSS else nest.width)
     elements = length * nest.threads * nest.batch * nest.width // stride
     if nest.held or job.blocks >= tuning.ENOUGH_BLOCKS or elements < tuning.SPLIT_ELEMENTS * reductions:
         return length
