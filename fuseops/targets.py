@@ -48,7 +48,10 @@ def find(name: str) -> Target:
 @functools.lru_cache(maxsize=PLANS)
 def compile_graph(target: Target, request: Request) -> tuple[Program, Launch]:
     program = plan(request._replace(any_size=request.any_size and target.scales))
-    own = routines.lowered(program) if target.compile_call else program
-    launch = own.around_calls(target.compile, target.compile_call) if target.compile_call else target.compile(own)
-    may_warn = any(call.function is not Library.CHECK for call in own.calls)
+    if target.compile_call:
+        own = routines.lowered(program)
+        launch, calls = own.around_calls(target.compile, target.compile_call), own.calls
+    else:
+        launch, calls = target.compile(program), program.calls
+    may_warn = any(call.function is not Library.CHECK for call in calls)
     return program, np.errstate(all="ignore")(launch) if may_warn else launch

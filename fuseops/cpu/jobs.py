@@ -59,6 +59,13 @@ class Operand(NamedTuple):
     plane: Word = 0
 
 
+def job_on(operands: list[Operand], tables: Tables) -> Job:
+    """A job with the fields that follow from its operands."""
+    count = len(operands)
+    scattered = next((index for index, operand in enumerate(operands) if operand.scatter), count)
+    return Job(tables.records(operands), operand_count=count, first_scattered=scattered, most_operands=count)
+
+
 @jit.recent
 def compile_nest(nest: Nest) -> Function:
     def kernel(code: Code, *words: Value) -> None:
@@ -80,23 +87,18 @@ def write_job(tiling: Tiling, tables: Tables, scale: int) -> Job:
     if axes[-1] not in (tiling.row_axis, tiling.column_axis):
         layers = lengths[axes[-1]] = max(1, tuning.PS_PER_TILE // (rows * columns * tiling.element_ps))
     extents = {axis: -(-tiling.shape[axis] // lengths[axis]) for axis in axes}
-    jumps = [
-        lengths | {len(kernel.shape) - 1: 1} if i in tiling.partials else lengths for i in range(len(tiling.sizes))
-    ]
     operands = []
-    for access, strides, steps, jump in zip(tiling.accesses, tiling.strides, tiling.steps, jumps, strict=True):
-        moves = tables.words(strides[axis] * jump[axis] for axis in axes)
-        operands.append(Operand(access.slot, access.window.offset, moves, *steps, strides[axes[-1]]))
+    for index, (access, strides) in enumerate(zip(tiling.accesses, tiling.strides, strict=True)):
+        jumps = lengths | ({len(kernel.shape) - 1: 1} if index in tiling.partials else {})
+        steps = tables.words(strides[axis] * jumps[axis] for axis in axes)
+        operands.append(Operand(access.slot, access.window.offset, steps, *tiling.steps[index], strides[axes[-1]]))
     scratch = _stage(tiling, operands)
     size = math.prod(kernel.shape) // scale
     written = [] if kernel.in_place else zip(kernel.stores, tiling.levels[len(kernel.loads) :], strict=True)
     function = compile_nest(tiling.nest)
     tables.object(function)
-    return Job(
+    return job_on(operands, tables)._replace(
         kernel=function.address,
-        operands=tables.records(operands),
-        operand_count=len(operands),
-        first_scattered=next((index for index, operand in enumerate(operands) if operand.scatter), len(operands)),
         extents=tables.words(extents.values()),
         axis_count=len(axes),
         row_axis=axes.index(tiling.row_axis),
@@ -113,7 +115,6 @@ def write_job(tiling: Tiling, tables: Tables, scale: int) -> Job:
         scratch_bytes=scratch + tiling.nest.scratch_bytes(tiling.plan, rows, columns) + 64,
         picoseconds=size * tiling.element_ps,
         stored_bytes=size * sum(store.dtype.itemsize for store, level in written if level is Level.ELEMENT),
-        most_operands=len(operands),
     )
 
 
@@ -121,11 +122,8 @@ def _stage(tiling: Tiling, operands: list[Operand]) -> int:
     """Give each staged operand its mover and its place in scratch memory, and say how much of that they take."""
     start, columns = 0, tiling.tile_columns
     for members, records in tiling.moved_together():
-        size, steps, outward = (
-            tiling.sizes[members[0]],
-            tiling.steps[members[0]],
-            members[0] >= len(tiling.kernel.loads),
-        )
+        first = members[0]
+        size, steps, outward = tiling.sizes[first], tiling.steps[first], first >= len(tiling.kernel.loads)
         rows = tiling.tile_rows if steps[0] or tiling.packed else 1
         pitch, plane = columns * size if rows > 1 else 0, -(-columns * size * rows // 64) * 64 + 64
         if records:
@@ -133,7 +131,7 @@ def _stage(tiling: Tiling, operands: list[Operand]) -> int:
         else:
             mover = (movers.scatter if outward else movers.gather)(size, *steps, rows, columns)
         for index in members:
-            own = mover if index == members[0] else movers.idle()
+            own = mover if index == first else movers.idle()
             operand = operands[index]._replace(scratch=start, pitch=pitch, plane=plane)
             operands[index] = operand._replace(scatter=own) if outward else operand._replace(gather=own)
             start += plane

@@ -18,7 +18,7 @@ from fuseops.cpu.code import Code
 from fuseops.cpu.driver import Frame
 from fuseops.cpu.jobs import Job
 from fuseops.cpu.jobs import Operand as JobOperand
-from fuseops.cpu.records import Tables, Word, fetch, fields, size_of
+from fuseops.cpu.records import Tables, Word, fetch, on_stack, size_of
 from fuseops.cpu.strategy import tilings
 from fuseops.cpu.tiling import Tiling
 from fuseops.fusion.kernel import IOTA, Kernel
@@ -192,9 +192,7 @@ def _run_jobs(code: Code, header: _Header, addresses: Value, scale: Value) -> Va
         thread_state.value = _python(code, "PyEval_SaveThread")
     last_slot = code.load(addresses, header.slot_count * 8 - 8)
     memory = select(header.stack_bytes != 0, code.stack(header.stack_bytes), last_slot)
-    frame = code.stack(size_of(Frame))
-    for field, value in zip(fields(Frame, frame), Frame(scale, addresses, memory, wakes.value), strict=True):
-        code.store(field, 0, value)
+    frame = on_stack(code, Frame(scale, addresses, memory, wakes.value))
     fault = code.variable(0)
     with code.count(0, header.rounds):
         with code.count(0, header.job_count) as index, code.when(fault.value == 0):

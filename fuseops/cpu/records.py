@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 from fuseops.cpu.code import Code
-from fuseops.scalar.value import Operand
+from fuseops.scalar.value import Operand, Value
 
 Word: TypeAlias = Any
 Record = TypeVar("Record")
@@ -47,3 +47,11 @@ def fetch(code: Code, kind: type[Record], table: Operand, index: Operand = 0) ->
 def fields(kind: type[Record], address: Operand) -> Record:
     """The address of each field of the record at `address`."""
     return kind(*(address + offset for offset in range(0, size_of(kind), 8)))
+
+
+def on_stack(code: Code, record: Sequence[Operand]) -> Value:
+    """The address of a copy of a record, on the stack."""
+    address = code.stack(8 * len(record))
+    for index, value in enumerate(record):
+        code.store(address, 8 * index, value)
+    return address

@@ -8,7 +8,7 @@ import numpy as np
 
 from fuseops.cpu import jit, tuning
 from fuseops.cpu.code import WORD, Code
-from fuseops.cpu.jobs import Job, Operand
+from fuseops.cpu.jobs import Job, Operand, job_on
 from fuseops.cpu.nest import Cursor
 from fuseops.cpu.records import Tables, fetch
 from fuseops.fusion.kernel import IOTA, Access, Kernel
@@ -102,7 +102,7 @@ def write_job(kernel: Kernel, tables: Tables) -> Job:
     """A scatter is one tile, since the last of the writes to an element must win."""
     accesses, steps = (*kernel.loads, *kernel.stores), tables.words([0, 0])
     if kernel.routine is Library.CHECK:
-        return Job(operands=tables.records([Operand(accesses[0].slot, accesses[0].window.offset, steps, 0, 0, 0)]))
+        return job_on([Operand(accesses[0].slot, accesses[0].window.offset, steps, 0, 0, 0)], tables)
     (rows, columns), dtype = kernel.shape, kernel.stores[0].dtype
     is_vector = all(access.window.strides[1] == dtype.itemsize for access in (accesses[0], accesses[-1]))
     function = _compile(
@@ -110,12 +110,8 @@ def write_job(kernel: Kernel, tables: Tables) -> Job:
     )
     tables.object(function)
     operands = [Operand(slot, at.offset, steps, at.strides[0], at.strides[1], 0) for slot, _, at, _ in accesses]
-    return Job(
+    return job_on(operands, tables)._replace(
         kernel=function.address,
-        operands=tables.records(operands),
-        operand_count=len(operands),
-        first_scattered=len(operands),
-        most_operands=len(operands),
         extents=tables.words([1, 1]),
         rows=rows,
         columns=columns,

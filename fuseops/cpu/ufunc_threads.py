@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from fuseops.cpu import jit, launcher, tuning
 from fuseops.cpu.code import Code
 from fuseops.cpu.driver import Frame
-from fuseops.cpu.jobs import Job, Operand
+from fuseops.cpu.jobs import Operand, job_on
 from fuseops.cpu.nest import Cursor
-from fuseops.cpu.records import Tables, fetch, fields, size_of
+from fuseops.cpu.records import Tables, fetch, on_stack
 from fuseops.cpu.tiling import element_ps, whole_vectors
 from fuseops.fusion.kernel import IOTA
 from fuseops.native.code import Address
@@ -29,12 +29,8 @@ def shared(loop: int, dtypes: Sequence[DType], cost: int) -> int:
     tile, still = whole_vectors(tuning.PS_PER_UFUNC_TILE // each), _tables.words([0, 0])
     # The operands give the index of a tile's first element, and NumPy's tables of addresses and of steps.
     operands = [Operand(IOTA, 0, _tables.words([tile, 0]), 0, 0, 0), *(Operand(i, 0, still, 0, 0, 0) for i in (0, 1))]
-    job = Job(
+    job = job_on(operands, _tables)._replace(
         kernel=jit.compile_function(functools.partial(_tile, loop, len(sizes)), 5),
-        operands=_tables.records(operands),
-        operand_count=3,
-        first_scattered=3,
-        most_operands=3,
         extents=_tables.words([1, 1]),
         row_axis=1,
         column_axis=0,
@@ -75,10 +71,9 @@ def _share(
         is_safe.append((end <= low) | (high <= begin) | ((first == start) & (stride == step) & (abs(step) >= itemsize)))
     with code.when(~functools.reduce(operator.and_, is_safe)):
         code.finish(code.invoke(loop, pointers, counts, steps, 0))
-    slots, frame = code.stack(24) + 8, code.stack(size_of(Frame))
+    slots = code.stack(24) + 8
     for slot, address in ((IOTA, code.word(0)), (0, pointers), (1, steps)):
         code.store(slots, 8 * slot, address)
     wakes = (count * each >= tuning.UFUNC_WAKE_PS).astype("i8")
-    for field, value in zip(fields(Frame, frame), Frame(count, slots, slots, wakes), strict=True):
-        code.store(field, 0, value)
+    frame = on_stack(code, Frame(count, slots, slots, wakes))
     code.finish(code.invoke(code.load(launcher.RUN_JOB), job, frame))

@@ -21,7 +21,7 @@ _CHUNK, _MIN_STAGED = 512, 32
 """Elements that are staged at once, and the fewest for which that pays."""
 
 
-@jit.recent
+@jit.once
 def compile_ufunc(*loops: Composite) -> np.ufunc:
     """A ufunc with a loop for each Composite. It reports no floating-point errors."""
     ufunc = jit.compile_ufunc(loops)

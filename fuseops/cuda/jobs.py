@@ -55,10 +55,11 @@ class Space(NamedTuple):
         length = kernel.shape[axis]
         piece = kernel.block or length
         order = [*sorted((each for each in range(len(kernel.shape)) if each != axis), key=lambda a: a == beside), axis]
+        partials = kernel.partials
 
         def pieces(index: int, access: Access) -> Access:
             (*shape, _), (*strides, stride), offset = access.window.transposed(order)
-            jump, step = (stride, 0) if index in kernel.partials else (stride * kernel.block, stride)
+            jump, step = (stride, 0) if index in partials else (stride * kernel.block, stride)
             return access._replace(window=Layout((-(-length // piece), *shape, piece), (jump, *strides, step), offset))
 
         accesses = itertools.starmap(pieces, enumerate((*kernel.loads, *kernel.stores)))
