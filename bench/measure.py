@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import time
 import timeit
 import tracemalloc
@@ -65,10 +64,10 @@ def expect(name: str) -> Expected:
 
 def measure(contender: str, name: str, expected: Expected) -> Timing | str | None:
     """The timing, or what went wrong. None if the contender cannot express the case."""
-    case, entry = CASES[name], CONTENDERS[OURS if contender == WITHOUT_REUSE else contender]
+    case, entry = CASES[name], CONTENDERS[contender]
     if contender == WITHOUT_REUSE and expected.nbytes <= CACHED_BYTES:
         return None
-    prepare = workload_contenders.WAYS.get(contender.replace(WITHOUT_REUSE, OURS)) if case.interface else entry.prepare
+    prepare = workload_contenders.WAYS.get(contender) if case.interface else entry.prepare
     calls = prepare(case, case.arrays()) if prepare else []
     if contender == WITHOUT_REUSE:
         calls = list(map(_on_fresh_memory, calls))
@@ -128,7 +127,7 @@ def _agrees(got: Part, want: Part, case: Case) -> bool:
     if got.shape != want.shape:
         return False
     if case.formula in layers.RANDOM:
-        return math.isclose(got.sample.mean(dtype=float), want.sample.mean(), rel_tol=0.03)
+        return np.isclose(got.sample.mean(dtype=float), want.sample.mean(), 0.02).item()
     if want.sample.dtype.kind != "f":
         return np.allclose(got.sample, want.sample, 0, case.slack)
     tolerance = 1e-10 if case.dtype == "float64" else 1e-3

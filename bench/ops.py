@@ -16,6 +16,7 @@ import scipy.special
 from tabulate import tabulate
 
 import fuseops
+from bench.programs import Call
 from fuseops.scalar import special, table
 
 SIZE = 16_001
@@ -40,8 +41,6 @@ TORCH_NAMES = {
     **{"left_shift": "bitwise_left_shift", "right_shift": "bitwise_right_shift"},
     **{"degrees": "rad2deg", "radians": "deg2rad"},
 }
-
-Call = Callable[[], Any]
 
 
 class Case(NamedTuple):

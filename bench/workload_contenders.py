@@ -10,7 +10,7 @@ import numpy as np
 
 from bench import workloads
 from bench.case import Case
-from bench.contenders import configure_jax
+from bench.contenders import OURS, WITHOUT_REUSE, configure_jax
 from bench.programs import Call, rebound
 
 Form = Callable[..., Any]
@@ -144,7 +144,8 @@ def _through_numpy(formula: Form) -> Form:
 
 
 WAYS: dict[str, Callable[[Case, list[Any]], list[Call]]] = {
-    "fuseops": _fuseops,
+    OURS: _fuseops,
+    WITHOUT_REUSE: _fuseops,
     "numpy": _numpy,
     "numexpr": _numexpr,
     "numba": _numba,

@@ -4,12 +4,9 @@ from typing import Any
 
 import numpy as np
 
-# What a library may have an operator for. Each binds these names to its own.
+from bench.formulas import softmax
 
-
-def softmax(x: Any) -> Any:
-    e = np.exp(x - np.amax(x, axis=-1, keepdims=True))
-    return e / np.sum(e, axis=-1, keepdims=True)
+# A library may have an operator for softmax and for these three, and then binds the name to its own.
 
 
 def silu(x: Any) -> Any:
