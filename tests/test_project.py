@@ -15,7 +15,7 @@ import fuseops
 
 ROOT = Path(__file__).parent.parent
 LAYERS = [
-    {"errors"},
+    {"errors", "faults"},
     {"scalar"},
     {"graph"},
     {"fusion", "native"},
