@@ -16,7 +16,7 @@ from fuseops.scalar.op import DTYPES, Kind, ScalarOp, kind_of, ufunc_signature
 from fuseops.scalar.table import CAST, OPS
 from fuseops.scalar.value import DType
 from fuseops.trace import errstate, host, kinds, stable, trees
-from fuseops.trace.proxies import Lazy, Number, Watched
+from fuseops.trace.proxies import Lazy, Number, Selected, Watched
 
 if TYPE_CHECKING:
     from fuseops.trace.tracer import Tracer
@@ -44,12 +44,40 @@ def refuse_checked(tracer: Tracer) -> None:
         raise Allowed("np.errstate asks for NumPy's floating-point checks")
 
 
+def kernel_dtype(dtype: DType) -> bool:
+    """Whether kernels compute in this dtype. They read it in either byte order."""
+    return dtype in DTYPES or is_half(dtype) or (not dtype.isnative and dtype.newbyteorder("=") in DTYPES)
+
+
+def unsupported(dtype: DType) -> Unfused:
+    return Unfused(f"kernels do not compute in {dtype}")
+
+
+def not_an_array(value: Any) -> Unfused:
+    if type(value) is Selected:
+        return Unfused("the elements that a mask picks are needed on their own")
+    return Unfused(f"an operand of type {type(trees.sample(value)).__name__} is not fused")
+
+
 def supported(dtype: DType) -> DType:
-    """The dtype in which a kernel holds such values."""
-    native = dtype if dtype.isnative else dtype.newbyteorder("=")
-    if native not in DTYPES and not is_half(native):
-        raise Unfused(f"kernels do not compute in {dtype}")
-    return native
+    """The dtype in which a kernel holds such values. Raises Unfused if there is none."""
+    if not kernel_dtype(dtype):
+        raise unsupported(dtype)
+    return dtype if dtype.isnative else dtype.newbyteorder("=")
+
+
+def storable(dtype: DType) -> DType:
+    """The dtype itself. Raises Unfused unless a kernel can make an array of it."""
+    if supported(dtype) != dtype:
+        raise Unfused(f"kernels store in the machine's byte order, and not as {dtype}")
+    return dtype
+
+
+def from_data(tracer: Tracer, data: Any) -> Lazy:
+    """`np.array` of a number or of a sequence of them. Raises Unfused unless kernels compute in its dtype."""
+    array = host.evaluate(tracer, np.array, (data,), {})
+    supported(array.dtype)
+    return array
 
 
 def operand(tracer: Tracer, value: Any) -> Any:
@@ -67,10 +95,12 @@ def operand(tracer: Tracer, value: Any) -> Any:
     if kind is np.ndarray:  # made inside the function, which could still write to it
         return operand(tracer, tracer.constant_array(value.copy("K")))
     if type(trees.sample(value)) in (list, tuple, range) and host.is_data(value):
-        return host.evaluate(tracer, np.array, (value,), {})
-    if holds_arrays(value):
-        return tracer.call(np.array, (value,))
-    raise Unfused(f"an operand of type {type(value.proxy_value if kind is Watched else value).__name__} is not fused")
+        return from_data(tracer, value)
+    if not holds_arrays(value):
+        raise not_an_array(value)
+    stacked = tracer.call(np.array, (value,))
+    supported(stacked.dtype)
+    return stacked
 
 
 def holds_arrays(value: Any) -> bool:
@@ -123,10 +153,7 @@ def copy(tracer: Tracer, x: Lazy, dtype: DType, order: Sequence[int] | None, sca
 
 def convert(x: Lazy, dtype: DType, layout: Layout) -> Node:
     """The values of `x`, cast, and broadcast to a dense layout."""
-    source = supported(x.dtype)
-    if supported(dtype) != dtype:
-        raise Unfused("kernels store in the machine's byte order")
-    if source != dtype:
+    if supported(x.dtype) != storable(dtype):
         refuse_checked(x.proxy_tracer)
     return build.apply(CAST, [x.proxy_node], dtype, layout)
 

@@ -32,8 +32,6 @@ def select(tracer: Tracer, x: Lazy, mask: Lazy) -> Selected:
     """`x[mask]`, for a mask on the first axes."""
     if mask.proxy_layout.shape != x.proxy_layout.shape[: mask.ndim]:
         raise IndexError("the mask does not fit the array")
-    if not x.dtype.isnative:
-        raise Unfused("kernels store in the machine's byte order")
     return _selected(elementwise.copy(tracer, x, x.dtype, x.proxy_layout.order()), mask.copy("K"))
 
 

@@ -35,7 +35,7 @@ def claim(tracer: Tracer, target: Any) -> Lazy:
     if tracer.step and storage not in tracer.step.own:
         tracer.need_values("it writes to an array that it did not make")
     if elementwise.supported(target.dtype) != target.dtype:
-        raise Allowed("kernels store in the machine's byte order")
+        raise Allowed(f"kernels store in the machine's byte order, and not as {target.dtype}")
     if not (storage.node.layout.is_nested(size) and target.proxy_layout.is_nested(size)):
         raise Unfused("some elements of the array that it writes to share memory")
     if not is_writeable(target):

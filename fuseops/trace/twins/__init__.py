@@ -1,6 +1,7 @@
 """The NumPy functions, methods and operators that fuse. A twin takes the tracer and the real one's arguments.
 
-A twin that raises Unfused, or that does not take the arguments, leaves the step to NumPy.
+It gets only the dtypes and keywords that it accepts: see `registry.NumPyRule`. Any other call, and one for which it
+raises Unfused, is left to NumPy.
 """
 
 from fuseops.trace.twins import (

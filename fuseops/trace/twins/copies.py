@@ -14,7 +14,15 @@ from fuseops.trace import elementwise, host
 from fuseops.trace.elementwise import Unfused
 from fuseops.trace.proxies import Lazy
 from fuseops.trace.twins import joins
-from fuseops.trace.twins.registry import ELEMENTWISE, ON_HOST, TWINS, array, memory_order, twin
+from fuseops.trace.twins.registry import (
+    ON_HOST,
+    any_dtype,
+    array,
+    dtype_argument,
+    memory_order,
+    require,
+    twin,
+)
 
 if TYPE_CHECKING:
     from fuseops.trace.tracer import Tracer
@@ -22,41 +30,43 @@ if TYPE_CHECKING:
 _COPY_MODES = {"ALWAYS": True, "IF_NEEDED": None, "NEVER": False}
 
 
-@twin(np.ndarray.astype, np.generic.astype, also=ELEMENTWISE)
+@twin(np.ndarray.astype, np.generic.astype, dtypes=any_dtype, is_elementwise=True)
 def _astype(
     tracer: Tracer, x: Lazy, dtype: Any, order: str = "K", casting: Any = "unsafe", subok: bool = True, copy: Any = True
 ) -> Lazy:
-    if type(x) is not Lazy or not host.is_data(dtype, sequences=False) or not np.can_cast(x.dtype, dtype, casting):
-        raise Unfused
-    if not copy and np.dtype(dtype) == x.dtype and _has_order(x, order):
+    """An array of any dtype is given back if it needs no copy. A copy is made only by a kernel."""
+    if type(x) is not Lazy:
+        raise elementwise.not_an_array(x)
+    if not copy and host.is_data(dtype, sequences=False) and np.dtype(dtype) == x.dtype and _has_order(x, order):
         return x
-    return elementwise.copy(tracer, x, np.dtype(dtype), memory_order(x, order), x.proxy_is_scalar)
+    if not np.can_cast(x.dtype, dtype := dtype_argument(dtype), casting):
+        raise TypeError("the cast is not allowed")
+    return elementwise.copy(tracer, x, dtype, memory_order(x, order), x.proxy_is_scalar)
 
 
 def _has_order(x: Lazy, order: str) -> bool:
     return order == "K" or x.proxy_layout.transposed(memory_order(x, order)).is_contiguous(x.dtype.itemsize)
 
 
-@twin(np.astype, also=ELEMENTWISE)
+@twin(np.astype, dtypes=any_dtype, is_elementwise=True)
 def _astype_function(tracer: Tracer, x: Lazy, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Lazy:
-    if device not in ON_HOST:
-        raise Unfused
+    require("device", device, ON_HOST)
     return _astype(tracer, x, dtype, copy=copy)
 
 
-@twin(np.ndarray.copy, np.generic.copy, also=ELEMENTWISE)
+@twin(np.ndarray.copy, np.generic.copy, is_elementwise=True)
 def copy_of(tracer: Tracer, x: Lazy, order: str = "C") -> Lazy:
     return _astype(tracer, x, x.dtype, order)
 
 
-@twin(copy.copy, copy.deepcopy, also=ELEMENTWISE)
+@twin(copy.copy, copy.deepcopy, is_elementwise=True)
 def _python_copy(tracer: Tracer, x: Any) -> Lazy:
     if type(x) is not Lazy:
-        raise Unfused
+        raise elementwise.not_an_array(x)
     return copy_of(tracer, x, "K")
 
 
-@twin(np.array, also=ELEMENTWISE)
+@twin(np.array, dtypes=any_dtype, is_elementwise=True)
 def _array(
     tracer: Tracer,
     a: Any,
@@ -71,38 +81,43 @@ def _array(
     order = order and order.upper()
     if type(a) is not Lazy:
         if copy is False or not elementwise.holds_arrays(a):
-            raise Unfused
+            raise elementwise.not_an_array(a)
         a, copy = joins.nested(tracer, a, dtype), None
     a, order = array(a), "K" if order is None or (order == "A" and not copy) else order
-    result = _astype(tracer, a, a.dtype if dtype is None else dtype, order, copy=copy)
-    if (copy is False and result is not a) or (ndmin > 1 and tracer.selection is not True):
-        raise Unfused
+    result: Any = _astype(tracer, a, a.dtype if dtype is None else dtype, order, copy=copy)
+    if copy is False and result is not a:
+        raise ValueError("a copy is needed")
+    if ndmin > 1 and tracer.selection is not True:
+        raise Unfused("its ndmin= argument is not fused under a mask")
     return result[(None,) * (ndmin - a.ndim)] if ndmin > a.ndim else result
 
 
-@twin(np.copy, also=ELEMENTWISE)
+@twin(np.copy, is_elementwise=True)
 def _copy(tracer: Tracer, a: Any, order: str = "K", subok: bool = False) -> Lazy:
     return _array(tracer, a, order=order)
 
 
-@twin(np.asarray, np.asanyarray, also=ELEMENTWISE)
+@twin(np.asarray, np.asanyarray, dtypes=any_dtype, is_elementwise=True)
 def _asarray(
     tracer: Tracer, a: Any, dtype: Any = None, order: Any = None, *, device: Any = None, copy: Any = None
 ) -> Lazy:
-    if device not in ON_HOST:
-        raise Unfused
+    require("device", device, ON_HOST)
     return _array(tracer, a, dtype, copy=copy, order=order)
 
 
-TWINS[np.ascontiguousarray] = lambda tracer, a, dtype=None: _array(tracer, a, dtype, copy=None, order="C", ndmin=1)
-TWINS[np.asfortranarray] = lambda tracer, a, dtype=None: _array(tracer, a, dtype, copy=None, order="F", ndmin=1)
+def _contiguous(order: str, tracer: Tracer, a: Any, dtype: Any = None) -> Lazy:
+    return _array(tracer, a, dtype, copy=None, order=order, ndmin=1)
 
 
-def _scalar_type(kind: type, tracer: Tracer, x: Lazy) -> Lazy:
+twin(np.ascontiguousarray, dtypes=any_dtype)(functools.partial(_contiguous, "C"))
+twin(np.asfortranarray, dtypes=any_dtype)(functools.partial(_contiguous, "F"))
+
+
+def _scalar_type(kind: type, tracer: Tracer, x: Lazy, /) -> Lazy:
     if type(x) is not Lazy or x.proxy_layout.shape:
         return _asarray(tracer, x, kind)
     return elementwise.copy(tracer, x, np.dtype(kind), None, scalar=True)
 
 
-TWINS.update({dtype.type: functools.partial(_scalar_type, dtype.type) for dtype in DTYPES})
-ELEMENTWISE.update(dtype.type for dtype in DTYPES)
+for _dtype in DTYPES:
+    twin(_dtype.type, is_elementwise=True)(functools.partial(_scalar_type, _dtype.type))

@@ -16,7 +16,16 @@ from fuseops.scalar.value import DType
 from fuseops.trace import elementwise, host, trees, writes
 from fuseops.trace.elementwise import Unfused
 from fuseops.trace.proxies import Function, Lazy
-from fuseops.trace.twins.registry import CREATORS, ELEMENTWISE, ON_HOST, coerced, memory_order, settled, twin
+from fuseops.trace.twins.registry import (
+    ON_HOST,
+    any_dtype,
+    coerced,
+    dtype_argument,
+    memory_order,
+    require,
+    settled,
+    twin,
+)
 
 if TYPE_CHECKING:
     from fuseops.trace.tracer import Tracer
@@ -25,35 +34,23 @@ MIN_COMPUTED_EYE = 1024
 """Elements. A smaller identity matrix costs less to keep and to load than to compute."""
 
 
-def _storable(dtype: DType) -> DType:
-    if elementwise.supported(dtype) != dtype:
-        raise Unfused("kernels store in the machine's byte order")
-    return dtype
-
-
 def new(tracer: Tracer, shape: Shape, dtype: DType, order: list[int] | None = None) -> Lazy:
-    return tracer.lazy(build.empty(_storable(dtype), Layout.dense(shape, dtype.itemsize, order)))
+    return tracer.lazy(build.empty(elementwise.storable(dtype), Layout.dense(shape, dtype.itemsize, order)))
 
 
 def _shape(tracer: Tracer, shape: Any) -> Shape:
     return np.broadcast_to(False, settled(tracer, shape)).shape
 
 
-def _dtype(dtype: Any, default: Any) -> DType:
-    if not host.is_data(dtype, sequences=False):
-        raise Unfused
-    return np.dtype(default if dtype is None else dtype)
-
-
-@twin(np.empty, also=CREATORS)
+@twin(np.empty, creates=True)
 def _empty(tracer: Tracer, shape: Any, dtype: Any = None, order: str = "C", *, device: Any = None) -> Lazy:
-    if order not in ("C", "F") or device not in ON_HOST:
-        raise Unfused
+    require("order", order, ("C", "F"))
+    require("device", device, ON_HOST)
     shape = _shape(tracer, shape)
-    return new(tracer, shape, _dtype(dtype, float), list(range(len(shape)))[:: 1 if order == "C" else -1])
+    return new(tracer, shape, dtype_argument(dtype, float), list(range(len(shape)))[:: 1 if order == "C" else -1])
 
 
-@twin(np.empty_like, also=ELEMENTWISE)
+@twin(np.empty_like, dtypes=any_dtype, is_elementwise=True)
 def _empty_like(
     tracer: Tracer,
     a: Any,
@@ -61,36 +58,41 @@ def _empty_like(
     order: str = "K",
     subok: bool = True,
     shape: Any = None,
+    *,
     device: Any = None,
 ) -> Lazy:
     a = coerced(tracer, a)
-    if device not in ON_HOST or (shape is not None and (order != "K" or tracer.selection is not True)):
-        raise Unfused
+    require("device", device, ON_HOST)
+    if shape is not None and (order != "K" or tracer.selection is not True):
+        raise Unfused("its shape= argument is not fused with an order or under a mask")
     shape = a.proxy_layout.shape if shape is None else _shape(tracer, shape)
     if len(shape) != a.ndim and not a.proxy_layout.is_contiguous(a.dtype.itemsize):
-        raise Unfused
-    return new(tracer, shape, _dtype(dtype, a.dtype), memory_order(a, order) if len(shape) == a.ndim else None)
+        raise Unfused("its shape= has another number of axes than the array, which is not in C order")
+    return new(tracer, shape, dtype_argument(dtype, a.dtype), memory_order(a, order) if len(shape) == a.ndim else None)
 
 
-def _filled(empty: Function, value: Any, tracer: Tracer, /, *args: Any, **kwargs: Any) -> Lazy:
-    return writes.assign(tracer, empty(tracer, *args, **kwargs), value)
+def _filled(empty: Function, value: bool) -> Function:
+    """The rule that fills what `empty` makes. It takes the same arguments."""
+    return functools.wraps(empty)(lambda tracer, *a, **k: writes.assign(tracer, empty(tracer, *a, **k), value))
 
 
 for _value, _function, _like in ((False, np.zeros, np.zeros_like), (True, np.ones, np.ones_like)):
-    twin(_function, also=CREATORS)(functools.partial(_filled, _empty, _value))
-    twin(_like, also=ELEMENTWISE)(functools.partial(_filled, _empty_like, _value))
+    twin(_function, creates=True)(_filled(_empty, _value))
+    twin(_like, dtypes=any_dtype, is_elementwise=True)(_filled(_empty_like, _value))
 
 
-@twin(np.full, also=CREATORS)
-def _full(tracer: Tracer, shape: Any, fill_value: Any, dtype: Any = None, *args: Any, **kwargs: Any) -> Lazy:
+@twin(np.full, creates=True)
+def _full(
+    tracer: Tracer, shape: Any, fill_value: Any, dtype: Any = None, order: str = "C", *, device: Any = None
+) -> Lazy:
     fill = elementwise.operand(tracer, fill_value)
     dtype = np.asarray(trees.sample(fill)).dtype if dtype is None else dtype
-    return _filled(_empty, fill, tracer, shape, dtype, *args, **kwargs)
+    return writes.assign(tracer, _empty(tracer, shape, dtype, order, device=device), fill)
 
 
-@twin(np.full_like, also=ELEMENTWISE)
+@twin(np.full_like, is_elementwise=True)
 def _full_like(tracer: Tracer, a: Any, fill_value: Any, *args: Any, **kwargs: Any) -> Lazy:
-    return _filled(_empty_like, fill_value, tracer, a, *args, **kwargs)
+    return writes.assign(tracer, _empty_like(tracer, a, *args, **kwargs), fill_value)
 
 
 def counting(tracer: Tracer, count: int, dtype: DType) -> Any:
@@ -99,13 +101,13 @@ def counting(tracer: Tracer, count: int, dtype: DType) -> Any:
     return tracer.lazy(build.apply(CAST, [positions], dtype, Layout.dense((count,), dtype.itemsize)))
 
 
-@twin(np.eye, also=CREATORS)
+@twin(np.eye, creates=True)
 def _eye(tracer: Tracer, N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Any:
     rows, columns = _shape(tracer, (N, N if M is None else M))
     if rows * columns < MIN_COMPUTED_EYE or type(k := settled(tracer, k)) is not int or abs(k) >= rows + columns:
         raise Unfused
     down, along = (counting(tracer, count, np.dtype(np.int32)) for count in (rows, columns))
-    return (down[:, None] + k == along).astype(_storable(_dtype(dtype, float)))
+    return (down[:, None] + k == along).astype(dtype_argument(dtype, float))
 
 
 def _length(start: Any, stop: Any, step: Any) -> int:
@@ -118,7 +120,7 @@ def _first_step(start: Any, step: Any, dtype: DType) -> Any:
     return second - first
 
 
-@twin(np.arange, also=CREATORS)
+@twin(np.arange, creates=True)
 def _arange(
     tracer: Tracer, start: Any, /, stop: Any = None, step: Any = 1, dtype: Any = None, device: Any = None
 ) -> Any:
@@ -126,9 +128,10 @@ def _arange(
     if not host.is_data((start, stop, step)):
         raise Unfused("its length depends on an array's values")
     limits = trees.sample((start, stop, step))
-    if not all(type(x) in (int, float, np.int64, np.float64) for x in limits) or device not in ON_HOST or not limits[2]:
+    require("device", device, ON_HOST)
+    if not all(type(x) in (int, float, np.int64, np.float64) for x in limits) or not limits[2]:
         raise Unfused
-    dtype = _storable(_dtype(dtype, np.result_type(*limits)))
+    dtype = dtype_argument(dtype, np.result_type(*limits))
     count = settled(tracer, host.evaluate(tracer, _length, (start, stop, step), {}))
     if count < 3 or dtype.kind not in "if" or dtype.itemsize < 4:
         raise Unfused
@@ -138,7 +141,7 @@ def _arange(
     return tracer.call(dtype.type, (start,)) + counting(tracer, count, dtype) * delta
 
 
-@twin(np.linspace, also=CREATORS)
+@twin(np.linspace, creates=True)
 def _linspace(
     tracer: Tracer,
     start: Any,
@@ -150,8 +153,10 @@ def _linspace(
 ) -> Any:
     count = operator.index(settled(tracer, num))
     ends = trees.sample((start, stop))
-    if count < 2 or any(np.ndim(end) or type(end) is bool for end in ends) or _dtype(dtype, float).kind != "f":
-        raise Unfused
+    if count < 2 or any(np.ndim(end) or type(end) is bool for end in ends):
+        raise Unfused("it is fused only for two or more points between two numbers")
+    if dtype_argument(dtype, float).kind != "f":
+        raise Unfused(f"dtype={np.dtype(dtype)} is not fused")
     own = elementwise.supported(np.result_type(*ends, 1.0))
     start, stop = (tracer.call(own.type, (end,)) for end in (start, stop))
     index, spans = counting(tracer, count, own), elementwise.parameter(tracer, "last", count - bool(endpoint))
@@ -162,5 +167,5 @@ def _linspace(
         points = (index / spans * (stop - start) if step == 0 else index * step) + start
     if endpoint:
         points = np.where(counting(tracer, count, np.dtype(np.int64)) == spans, stop, points)
-    points = points.astype(_dtype(dtype, own), copy=False)
+    points = points.astype(dtype_argument(dtype, own), copy=False)
     return (points, step) if retstep else points

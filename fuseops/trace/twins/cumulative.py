@@ -12,10 +12,13 @@ from fuseops.graph import build
 from fuseops.graph.layout import Layout
 from fuseops.scalar.reduction import REDUCTIONS
 from fuseops.trace import elementwise, scans
-from fuseops.trace.elementwise import Unfused
 from fuseops.trace.proxies import method_of
 from fuseops.trace.twins.models import model
-from fuseops.trace.twins.registry import coerced, settled, twin, with_out
+from fuseops.trace.twins.registry import (
+    coerced,
+    settled,
+    twin,
+)
 
 if TYPE_CHECKING:
     from fuseops.trace.tracer import Tracer
@@ -25,10 +28,7 @@ def _accumulate(ufunc: np.ufunc, tracer: Tracer, a: Any, axis: Any = 0, dtype: A
     elementwise.refuse_checked(tracer)
     a, (axis, dtype) = coerced(tracer, a), settled(tracer, (axis, dtype))
     shaped = model(lambda small: ufunc.accumulate(small, axis, dtype), a)
-    axis, dtype = normalize_axis_index(axis, a.ndim), elementwise.supported(shaped.dtype)
-    if dtype != shaped.dtype:
-        raise Unfused
-    elementwise.supported(a.dtype)
+    axis, dtype = normalize_axis_index(axis, a.ndim), elementwise.storable(shaped.dtype)
     if not a.size:
         return a.astype(dtype)
     start = -0.0 if ufunc is np.add and dtype.kind == "f" else REDUCTIONS[ufunc].identity([dtype])[0]
@@ -49,6 +49,6 @@ def _cumulative(ufunc: np.ufunc, tracer: Tracer, a: Any, axis: Any = None, dtype
 
 
 for _ufunc in REDUCTIONS:
-    twin(method_of(_ufunc, "accumulate"))(with_out(functools.partial(_accumulate, _ufunc)))
-twin(np.cumsum, np.ndarray.cumsum)(with_out(functools.partial(_cumulative, np.add)))
-twin(np.cumprod, np.ndarray.cumprod)(with_out(functools.partial(_cumulative, np.multiply)))
+    twin(method_of(_ufunc, "accumulate"), takes_out=True)(functools.partial(_accumulate, _ufunc))
+twin(np.cumsum, np.ndarray.cumsum, takes_out=True)(functools.partial(_cumulative, np.add))
+twin(np.cumprod, np.ndarray.cumprod, takes_out=True)(functools.partial(_cumulative, np.multiply))

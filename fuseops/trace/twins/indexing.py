@@ -17,7 +17,14 @@ from fuseops.trace import elementwise, host, masks, migration, trees, writes
 from fuseops.trace.elementwise import Unfused
 from fuseops.trace.proxies import Lazy, method_of
 from fuseops.trace.twins.models import model
-from fuseops.trace.twins.registry import array, coerced, settled, twin, with_out
+from fuseops.trace.twins.registry import (
+    any_dtype,
+    array,
+    coerced,
+    require,
+    settled,
+    twin,
+)
 from fuseops.trace.twins.views import basic_index
 
 if TYPE_CHECKING:
@@ -78,8 +85,9 @@ def _only_mask(key: _Key) -> Any:
     return key.arrays[0] if key.arrays and _is_mask(key.arrays[0]) else None
 
 
-@twin(operator.getitem)
+@twin(operator.getitem, dtypes=any_dtype)
 def getitem(tracer: Tracer, x: Any, index: Any) -> Any:
+    """A view may have any dtype. Elements are copied or gathered only by a kernel."""
     if type(x) is Lazy and x.proxy_is_scalar and type(index) is tuple and not index:
         return x
     key = _parse(tracer, x := array(x), index)
@@ -149,9 +157,7 @@ def gather(
 
     With no `mode`, the indices are known to be in bounds.
     """
-    dtype, storage = elementwise.supported(x.dtype), x.proxy_storage
-    if dtype != x.dtype:
-        raise Unfused("kernels gather in the machine's byte order")
+    dtype, storage = elementwise.storable(x.dtype), x.proxy_storage
     if storage.origin not in (None, storage.node):
         tracer.pending.settle_gaps()
     moves = [
@@ -166,16 +172,16 @@ def gather(
 def _as_indices(tracer: Tracer, indices: Any) -> Any:
     indices = coerced(tracer, indices)
     if indices.dtype.kind not in "iu":
-        raise Unfused("the indices are not integers")
+        raise Unfused(f"{indices.dtype} indices are not fused")
     return indices
 
 
-@twin(np.take, np.ndarray.take)
-@with_out
+@twin(np.take, np.ndarray.take, takes_out=True)
 def _take(tracer: Tracer, a: Any, indices: Any, axis: Any = None, *, mode: str = "raise") -> Lazy:
     a, indices = coerced(tracer, a), _as_indices(tracer, indices)
-    if mode not in ("raise", "wrap", "clip") or indices.dtype == np.uint64:
-        raise Unfused
+    require("mode", mode, ("raise", "wrap", "clip"))
+    if indices.dtype == np.uint64:
+        raise Unfused("uint64 indices are not fused")
     a, axis = (a.reshape(-1), 0) if axis is None else (a, normalize_axis_index(settled(tracer, axis), a.ndim))
     shape, strides, offset = a.proxy_layout
     result = shape[:axis] + indices.shape + shape[axis + 1 :]

@@ -14,7 +14,13 @@ from fuseops.trace.elementwise import Unfused
 from fuseops.trace.proxies import Lazy
 from fuseops.trace.twins.creation import new
 from fuseops.trace.twins.models import model
-from fuseops.trace.twins.registry import coerced, memory_order, settled, twin, with_out
+from fuseops.trace.twins.registry import (
+    coerced,
+    memory_order,
+    require,
+    settled,
+    twin,
+)
 
 if TYPE_CHECKING:
     from fuseops.trace.tracer import Tracer
@@ -24,8 +30,7 @@ def _along(axis: int, start: int | None, stop: int | None, step: int | None = No
     return (*[slice(None)] * axis, slice(start, stop, step))
 
 
-@twin(np.concatenate)
-@with_out
+@twin(np.concatenate, takes_out=True)
 def _concatenate(
     tracer: Tracer, arrays: Any, /, axis: Any = 0, *, dtype: Any = None, casting: Any = "same_kind"
 ) -> Any:
@@ -99,11 +104,12 @@ def _sides(mode: str, extent: int, before: int, after: int) -> tuple[slice, slic
 @twin(np.pad)
 def _pad(tracer: Tracer, array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> Any:
     a, widths = coerced(tracer, array), np.asarray(settled(tracer, pad_width))
+    require("mode", mode, ("constant", "edge", "wrap", "reflect", "symmetric"))
     values = options.pop("constant_values", 0) if mode == "constant" else None
-    if mode not in ("constant", "edge", "wrap", "reflect", "symmetric") or options or not a.ndim:
-        raise Unfused("this kind of padding is not fused")
-    if widths.dtype.kind != "i" or widths.min() < 0 or widths.ndim > 2:
-        raise Unfused
+    if options:
+        raise Unfused(f"its {min(options)}= argument is not fused")
+    if not a.ndim or widths.dtype.kind != "i" or widths.min() < 0 or widths.ndim > 2:
+        raise Unfused("its pad_width= argument is not fused")
     pairs = np.broadcast_to(widths, (a.ndim, 2)).tolist()
     shape = tuple(extent + sum(pair) for extent, pair in zip(a.shape, pairs, strict=True))
     result: Any = new(tracer, shape, a.dtype, memory_order(a, "A"))

@@ -13,7 +13,13 @@ from fuseops.scalar.table import CAST, CLIP, CLIP_BY_ELEMENT, OPS, UFUNCS, WHERE
 from fuseops.trace import elementwise, trees, writes
 from fuseops.trace.elementwise import Unfused
 from fuseops.trace.proxies import BINARY, COMPARISONS, IN_PLACE, UNARY, Function, Lazy, method_of
-from fuseops.trace.twins.registry import ELEMENTWISE, TWINS, coerced, memory_order, twin, with_out
+from fuseops.trace.twins.registry import (
+    TWINS,
+    coerced,
+    memory_order,
+    require,
+    twin,
+)
 
 if TYPE_CHECKING:
     from fuseops.trace.tracer import Tracer
@@ -29,6 +35,7 @@ _ROUND_KEEPS_INTEGERS = not np.arange(2)[:].round().flags.owndata
 _SQUARES_BOOLS = (np.ones(1, bool) ** 2).dtype == np.int8
 """Both differ between versions of NumPy."""
 _CASTINGS = ("same_kind", "unsafe")
+_UNSET = vars(np)["_NoValue"]
 
 
 def apply_ufunc(
@@ -46,8 +53,11 @@ def apply_ufunc(
         raise TypeError("the number of arguments is wrong")
     args, outs = args[: function.nin], args[function.nin :] or (out if type(out) is tuple else (out,))
     has_out = any(each is not None and each is not ... for each in outs)
-    if (where is not True and not has_out) or (dtype is not None and len(ops) > 1) or casting not in _CASTINGS:
-        raise Unfused
+    if where is not True and not has_out:
+        raise Unfused("its where= argument is fused only with out=")
+    if dtype is not None and len(ops) > 1:
+        raise Unfused("its dtype= argument is not fused")
+    require("casting", casting, _CASTINGS)
     outer = tracer.selection
     if where is not True:
         where = writes.as_mask(tracer, where, writes.claim(tracer, outs[0]).proxy_layout.shape)
@@ -66,13 +76,14 @@ def op_twin(op: ScalarOp) -> Function | None:
     return None if op is CAST else lambda tracer, *args: elementwise.apply(tracer, op, args, scalar=op is not WHERE)
 
 
-TWINS.update({ufunc: functools.partial(apply_ufunc, ufunc, ops) for ufunc, ops in UFUNCS.items()})
-TWINS.update({(BINARY | COMPARISONS | UNARY)[name]: TWINS[getattr(np, to)] for name, to in _UFUNC_NAMES.items()})
-ELEMENTWISE.update(f for f in (BINARY | COMPARISONS | UNARY).values() if f is not operator.matmul)
-ELEMENTWISE.update(f for f in IN_PLACE.values() if f is not operator.imatmul)
+_APPLY: dict[np.ufunc, Function] = {ufunc: functools.partial(apply_ufunc, ufunc, ops) for ufunc, ops in UFUNCS.items()}
+for _ufunc, _apply in _APPLY.items():
+    twin(_ufunc, is_elementwise=True)(_apply)
+for _name, _to in _UFUNC_NAMES.items():
+    twin((BINARY | COMPARISONS | UNARY)[_name], is_elementwise=True)(_APPLY[getattr(np, _to)])
 
 
-@twin(operator.pow)
+@twin(operator.pow, is_elementwise=True)
 def _power(tracer: Tracer, base: Any, exponent: Any) -> Lazy:
     is_array = type(base) is Lazy and not base.proxy_is_scalar
     if _SQUARES_BOOLS and is_array and base.dtype.kind == "b" and type(trees.sample(exponent)) is int and exponent == 2:
@@ -80,12 +91,12 @@ def _power(tracer: Tracer, base: Any, exponent: Any) -> Lazy:
     return elementwise.apply(tracer, OPS["power"], (base, exponent))
 
 
-@twin(operator.mul)
+@twin(operator.mul, is_elementwise=True)
 def _multiply(tracer: Tracer, *args: Any) -> Lazy:
     is_count = any(type(arg) is Lazy and arg.proxy_is_scalar for arg in args)
     if is_count and any(type(trees.sample(arg)) in (list, tuple) for arg in args):
         raise Unfused("a scalar repeats a sequence")
-    return TWINS[np.multiply](tracer, *args)
+    return _APPLY[np.multiply](tracer, *args)
 
 
 def _in_place(function: Function, tracer: Tracer, target: Any, other: Any) -> Lazy:
@@ -98,30 +109,33 @@ def _in_place(function: Function, tracer: Tracer, target: Any, other: Any) -> La
     return target
 
 
-TWINS.update({IN_PLACE[name]: functools.partial(_in_place, BINARY[name]) for name in IN_PLACE})
+for _name, _operator in IN_PLACE.items():
+    twin(_operator, is_elementwise=_name != "matmul")(functools.partial(_in_place, BINARY[_name]))
 
 
-@twin(np.where, also=ELEMENTWISE)
+@twin(np.where, is_elementwise=True)
 def _where(tracer: Tracer, *args: Any) -> Lazy:
     if len(args) != 3:
-        raise Unfused
+        raise Unfused("it is fused only with three arguments")
     return elementwise.apply(tracer, WHERE, args, scalar=False)
 
 
-@twin(np.clip, also=ELEMENTWISE)
-def _clip_function(tracer: Tracer, a: Any, *bounds: Any, **named: Any) -> Lazy:
-    if len(bounds) + len(named.keys() & {"a_min", "a_max"}) == 1:
+@twin(np.clip, is_elementwise=True, takes_out=True)
+def _clip_function(
+    tracer: Tracer, a: Any, a_min: Any = _UNSET, a_max: Any = _UNSET, *, min: Any = _UNSET, max: Any = _UNSET
+) -> Lazy:
+    if a_min is _UNSET and a_max is _UNSET:
+        return _clip(tracer, a, None if min is _UNSET else min, None if max is _UNSET else max)
+    if a_min is _UNSET or a_max is _UNSET:
         raise TypeError("one of a_min and a_max is missing")
-    return _clip(tracer, a, *bounds, **named)
+    if min is not _UNSET or max is not _UNSET:
+        raise ValueError("a bound is given twice")
+    return _clip(tracer, a, a_min, a_max)
 
 
-@twin(np.ndarray.clip, also=ELEMENTWISE)
-@with_out
-def _clip(tracer: Tracer, a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Lazy:
-    a = coerced(tracer, a) if type(a) is not Lazy else a
-    if (min is not None or max is not None) and (a_min is not None or a_max is not None):
-        raise Unfused
-    low, high = (a_min, a_max) if min is None and max is None else (min, max)
+@twin(np.ndarray.clip, is_elementwise=True, takes_out=True)
+def _clip(tracer: Tracer, a: Any, min: Any = None, max: Any = None) -> Lazy:
+    a, low, high = coerced(tracer, a) if type(a) is not Lazy else a, min, max
     if a.dtype.kind in "iu":  # NumPy drops a Python int that no element can pass
         low = None if type(trees.sample(low)) is int and low <= np.iinfo(a.dtype).min else low
         high = None if type(trees.sample(high)) is int and high >= np.iinfo(a.dtype).max else high
@@ -135,14 +149,15 @@ def _clip(tracer: Tracer, a: Any, a_min: Any = None, a_max: Any = None, *, min: 
     return elementwise.apply(tracer, CLIP_BY_ELEMENT if by_element else CLIP, (a, *bounds))
 
 
-@twin(np.round, np.around, np.ndarray.round, also=ELEMENTWISE)
-@with_out
+@twin(np.round, np.around, np.ndarray.round, is_elementwise=True, takes_out=True)
 def _round(tracer: Tracer, a: Any, decimals: Any = 0) -> Lazy:
     decimals = operator.index(decimals)
     if type(a) is Lazy and a.dtype.kind in "iu" and decimals >= 0:
         return a if _ROUND_KEEPS_INTEGERS else a.copy("K")
-    if type(a) is not Lazy or a.dtype.kind != "f" or not a.dtype.isnative or abs(decimals) > 22:  # 1e22 is exact
-        raise Unfused
+    if type(a) is not Lazy:
+        raise elementwise.not_an_array(a)
+    if a.dtype.kind != "f" or not a.dtype.isnative or abs(decimals) > 22:  # 1e22 is exact
+        raise Unfused(f"decimals={decimals} is not fused for {a.dtype}")
     if not decimals:
         return elementwise.apply(tracer, OPS["rint"], (a,))
     there, back = (OPS["multiply"], OPS["divide"])[:: 1 if decimals > 0 else -1]
@@ -152,10 +167,23 @@ def _round(tracer: Tracer, a: Any, decimals: Any = 0) -> Lazy:
     return elementwise.copy(tracer, rounded, a.dtype, memory_order(a, "A"), rounded.proxy_is_scalar)
 
 
-def _outer(ufunc: np.ufunc, tracer: Tracer, a: Any, b: Any, **options: Any) -> Any:
+def _outer(
+    ufunc: np.ufunc,
+    tracer: Tracer,
+    a: Any,
+    b: Any,
+    /,
+    *,
+    out: Any = None,
+    where: Any = True,
+    dtype: Any = None,
+    casting: Any = "same_kind",
+) -> Any:
     a, b = coerced(tracer, a), coerced(tracer, b)
     column = a[(..., *[None] * b.ndim)]
-    return TWINS[ufunc](tracer, column, b, **options)
+    return _APPLY[ufunc](tracer, column, b, out=out, where=where, dtype=dtype, casting=casting)
 
 
-TWINS.update({method_of(ufunc, "outer"): functools.partial(_outer, ufunc) for ufunc in UFUNCS if ufunc.nin == 2})
+for _ufunc in UFUNCS:
+    if _ufunc.nin == 2:
+        twin(method_of(_ufunc, "outer"))(functools.partial(_outer, _ufunc))

@@ -12,16 +12,22 @@ from fuseops.trace import migration, primitives, tape, trees
 from fuseops.trace.elementwise import Unfused
 from fuseops.trace.proxies import Function, Lazy, Watched
 from fuseops.trace.twins.creation import counting
-from fuseops.trace.twins.registry import CREATORS, TWINS, array, settled, twin
+from fuseops.trace.twins.registry import (
+    any_dtype,
+    array,
+    dtype_argument,
+    settled,
+    twin,
+)
 
 if TYPE_CHECKING:
     from fuseops.trace.tracer import Tracer
 
 
-@twin(primitives.positions)
+@twin(primitives.positions, dtypes=any_dtype)
 def _positions(tracer: Tracer, like: Lazy, axis: int, dtype: Any) -> Lazy:
     shape, axis = array(like).shape, settled(tracer, axis)
-    return counting(tracer, shape[axis], np.dtype(dtype))[(..., *[None] * (len(shape) - 1 - axis % len(shape)))]
+    return counting(tracer, shape[axis], dtype_argument(dtype))[(..., *[None] * (len(shape) - 1 - axis % len(shape)))]
 
 
 @twin(primitives.forbid)
@@ -31,7 +37,7 @@ def _forbid(tracer: Tracer, faults: Any, complain: Function, *args: Any) -> None
     tracer.forbid(faults, lambda: trees.real(complain)(*migration.fetched(tracer, args)))
 
 
-@twin(primitives.draw_key, also=CREATORS)
+@twin(primitives.draw_key, creates=True)
 def _draw_key(tracer: Tracer, rng: Any) -> Lazy:
     if type(rng) is not Watched or type(rng.proxy_value) is not np.random.Generator:
         raise Unfused
@@ -40,10 +46,14 @@ def _draw_key(tracer: Tracer, rng: Any) -> Lazy:
     )
 
 
-@twin(primitives.round_number, also=CREATORS)
+@twin(primitives.round_number, creates=True)
 def _round_number(tracer: Tracer) -> Any:
     return tracer.step.number() if tracer.step else np.uint32(0)
 
 
-TWINS[primitives.held_constant] = tape.held_constant
-TWINS[primitives.with_gradient] = lambda tracer, rule, *args: tape.with_gradient(tracer, trees.real(rule), *args)
+@twin(primitives.with_gradient)
+def _with_gradient(tracer: Tracer, rule: Function, *args: Any) -> Lazy:
+    return tape.with_gradient(tracer, trees.real(rule), *args)
+
+
+twin(primitives.held_constant)(tape.held_constant)

@@ -21,7 +21,11 @@ from fuseops.trace.elementwise import Allowed, Unfused
 from fuseops.trace.proxies import Function, Lazy
 from fuseops.trace.tape import with_gradient
 from fuseops.trace.twins.models import model
-from fuseops.trace.twins.registry import coerced, settled, twin, with_out
+from fuseops.trace.twins.registry import (
+    coerced,
+    settled,
+    twin,
+)
 from fuseops.trace.twins.views import arranged
 
 if TYPE_CHECKING:
@@ -60,8 +64,6 @@ def _planned(routine: Library, function: Function, tracer: Tracer, a: Any, b: An
     elementwise.refuse_checked(tracer)
     operands = coerced(tracer, a), coerced(tracer, b)
     shaped = model(function, *operands)
-    for each in (*operands, shaped):
-        elementwise.supported(each.dtype)
     is_matmul = routine is Library.MATMUL or (routine is Library.DOT and operands[1].ndim <= 2)
     if is_matmul and _is_better_fused(tracer, *operands, shaped.dtype, math.prod(shaped.shape)):
         return _laid_out(tracer, _summed(tracer, *operands, shaped.dtype), shaped)
@@ -69,11 +71,12 @@ def _planned(routine: Library, function: Function, tracer: Tracer, a: Any, b: An
     return tracer.lazy(Node(Form.CALL, Routine(routine), nodes, shaped.dtype, shaped.layout()), shaped.is_scalar)
 
 
-twin(np.matmul, np.linalg.matmul, operator.matmul)(with_out(functools.partial(_planned, Library.MATMUL, np.matmul)))
+twin(np.matmul, np.linalg.matmul, operator.matmul, takes_out=True)(
+    functools.partial(_planned, Library.MATMUL, np.matmul)
+)
 
 
-@twin(np.dot, np.ndarray.dot)
-@with_out
+@twin(np.dot, np.ndarray.dot, takes_out=True)
 def _dot(tracer: Tracer, a: Any, b: Any) -> Any:
     a, b = coerced(tracer, a), coerced(tracer, b)
     if not (a.ndim and b.ndim):
@@ -171,8 +174,7 @@ def _labels(subscripts: str, ranks: list[int]) -> tuple[list[str], str]:
     return terms, wanted.replace("...", spare) if arrow else spare + "".join(once)
 
 
-@twin(np.einsum)
-@with_out
+@twin(np.einsum, takes_out=True)
 def _einsum(tracer: Tracer, subscripts: Any, /, *arrays: Any, optimize: Any = False) -> Any:
     """A product of matrices goes to `matmul`. Any other is a map and a sum, which fuse."""
     operands = [coerced(tracer, each) for each in arrays]

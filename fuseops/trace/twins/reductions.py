@@ -22,7 +22,12 @@ from fuseops.trace import elementwise, trees
 from fuseops.trace.elementwise import Unfused
 from fuseops.trace.proxies import Function, Lazy, method_of
 from fuseops.trace.tape import with_gradient
-from fuseops.trace.twins.registry import TWINS, coerced, settled, twin, with_out
+from fuseops.trace.twins.registry import (
+    coerced,
+    dtype_argument,
+    settled,
+    twin,
+)
 
 if TYPE_CHECKING:
     from fuseops.trace.tracer import Tracer
@@ -32,7 +37,7 @@ _INT32, _INTP = np.dtype(np.int32), np.dtype(np.intp)
 
 def _axes(tracer: Tracer, a: Any, axis: Any) -> tuple[int, ...]:
     if type(a) is not Lazy:
-        raise Unfused
+        raise elementwise.not_an_array(a)
     tracer.note_size()
     rank, axis = len(a.proxy_layout.shape), settled(tracer, axis)
     if axis is None:
@@ -88,9 +93,8 @@ def _reduce(
 ) -> Lazy:
     op, axes = REDUCTIONS[ufunc], _axes(tracer, a, axis)
     if out is not None:
-        raise Unfused("its out= argument is not fused")
-    elementwise.supported(a.dtype)
-    dtype = ufunc.reduce(np.ones(1, a.dtype), dtype=settled(tracer, dtype)).dtype
+        raise Unfused("its out= argument is fused only as a keyword")
+    dtype = ufunc.reduce(np.ones(1, a.dtype), dtype=None if dtype is None else dtype_argument(dtype)).dtype
     if initial is None and ufunc.identity is None and (where is not True or not _count(a, axes)):
         raise ValueError("the reduction has no identity")
     if where is not True:
@@ -143,21 +147,26 @@ def _sum_fits_int32(dtype: DType, count: int) -> bool:
 
 
 def _with_dtype(ufunc: np.ufunc) -> Function:
-    return lambda tracer, a, axis=None, *args, **kwargs: _reduce(ufunc, tracer, a, axis, *args, **kwargs)
+    return lambda tracer, a, axis=None, dtype=None, out=None, keepdims=False, initial=None, where=True: _reduce(
+        ufunc, tracer, a, axis, dtype, out, keepdims, initial, where
+    )
 
 
 def _without_dtype(ufunc: np.ufunc) -> Function:
-    return lambda tracer, a, axis=None, *args, **kwargs: _reduce(ufunc, tracer, a, axis, None, *args, **kwargs)
+    return lambda tracer, a, axis=None, out=None, keepdims=False, initial=None, where=True: _reduce(
+        ufunc, tracer, a, axis, None, out, keepdims, initial, where
+    )
 
 
 def _reduction(*functions: Any) -> Callable[[Function], None]:
     """Like `twin`, for one that also takes `out=`, and a list of arrays."""
 
     def register(traced: Function) -> None:
-        def call(tracer: Tracer, a: Any, /, *args: Any, **kwargs: Any) -> Any:
+        @functools.wraps(traced)
+        def call(tracer: Tracer, a: Any, *args: Any, **kwargs: Any) -> Any:
             return traced(tracer, coerced(tracer, a) if elementwise.holds_arrays(a) else a, *args, **kwargs)
 
-        twin(*functions)(with_out(call))
+        twin(*functions, takes_out=True)(call)
 
     return register
 
@@ -186,18 +195,18 @@ def _position(op: Position, tracer: Tracer, a: Any, axis: Any = None, out: Any =
     if type(axis) is tuple:
         raise TypeError("there are several axes")
     if out is not None:
-        raise Unfused("its out= argument is not fused")
+        raise Unfused("its out= argument is fused only as a keyword")
     if not _count(a, axes):
         raise ValueError("the axis is empty")
     return _fold(tracer, op, a, axes, computed_in(elementwise.supported(a.dtype)), keepdims).astype(_INTP, copy=False)
 
 
-def _nan_position(op: Position, tracer: Tracer, a: Any, axis: Any = None, **options: Any) -> Any:
+def _nan_position(op: Position, tracer: Tracer, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
     if type(a) is Lazy and is_float(a.dtype) and a.size:
         missing = np.isnan(a)
         tracer.forbid(missing.all(axis), lambda: np.nanargmax([np.nan]))
         a = np.where(missing, op.identity([a.dtype])[0], a)
-    return _position(op, tracer, a, axis, **options)
+    return _position(op, tracer, a, axis, keepdims=keepdims)
 
 
 for _op in (ARGMAX, ARGMIN):
@@ -205,20 +214,20 @@ for _op in (ARGMAX, ARGMIN):
     _reduction(getattr(np, f"nan{_op.name}"))(functools.partial(_nan_position, _op))
 
 
-def _without_nan(a: Any, replacement: bool) -> Any:
-    if type(a) is not Lazy or not is_float(a.dtype):
-        return a
-    a = a.astype(a.dtype.type)  # NumPy reduces a copy, whose memory order the result then has
-    return np.where(np.isnan(a), replacement, a)
+def _skipping_nan(ufunc: np.ufunc, tracer: Tracer, a: Any, *args: Any, **kwargs: Any) -> Any:
+    if type(a) is Lazy and is_float(a.dtype):
+        a = a.astype(a.dtype.type)  # NumPy reduces a copy, whose memory order the result then has
+        a = np.where(np.isnan(a), bool(ufunc.identity), a)
+    return _with_dtype(ufunc)(tracer, a, *args, **kwargs)
 
 
-TWINS[np.nansum] = lambda tracer, a, *args, **kwargs: TWINS[np.sum](tracer, _without_nan(a, False), *args, **kwargs)
-TWINS[np.nanprod] = lambda tracer, a, *args, **kwargs: TWINS[np.prod](tracer, _without_nan(a, True), *args, **kwargs)
+_reduction(np.nansum)(functools.partial(_skipping_nan, np.add))
+_reduction(np.nanprod)(functools.partial(_skipping_nan, np.multiply))
 
 
 @twin(np.count_nonzero)
 def _count_nonzero(tracer: Tracer, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
-    return _reduce(np.add, tracer, a.astype(bool, copy=False), axis, _INTP, None, keepdims)
+    return _reduce(np.add, tracer, coerced(tracer, a).astype(bool, copy=False), axis, _INTP, None, keepdims)
 
 
 @twin(np.ptp)
@@ -231,11 +240,11 @@ class _Sample:
 
     def __init__(self, tracer: Tracer, a: Any, axis: Any, dtype: Any, out: Any, where: Any, skips_nan: bool) -> None:
         self.axes = _axes(tracer, a, axis)
-        self.dtype = np.dtype(
-            settled(tracer, dtype) if dtype is not None else a.dtype.type if is_float(a.dtype) else float
-        )
-        if out is not None or not is_float(self.dtype):
-            raise Unfused
+        self.dtype = dtype_argument(dtype, a.dtype.type if is_float(a.dtype) else float)
+        if out is not None:
+            raise Unfused("its out= argument is fused only as a keyword")
+        if not is_float(self.dtype):
+            raise Unfused(f"dtype={self.dtype} is not fused")
         if where is not True:
             where = np.broadcast_to(elementwise.operand(tracer, where), a.shape)
         if skips_nan and is_float(a.dtype):

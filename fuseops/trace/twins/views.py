@@ -17,7 +17,15 @@ from fuseops.trace import boundary, writes
 from fuseops.trace.elementwise import Unfused
 from fuseops.trace.proxies import Function, Lazy, Selected
 from fuseops.trace.twins.copies import copy_of
-from fuseops.trace.twins.registry import TWINS, array, coerced, memory_order, settled, twin
+from fuseops.trace.twins.registry import (
+    any_dtype,
+    array,
+    coerced,
+    memory_order,
+    require,
+    settled,
+    twin,
+)
 
 if TYPE_CHECKING:
     from fuseops.trace.tracer import Tracer
@@ -53,19 +61,19 @@ _VIEWS: tuple[Function, ...] = (
 _VIEWS += (np.fliplr, np.flipud, np.rot90, np.rollaxis, np.diagonal, np.ndarray.diagonal)
 _SPLITS = (np.split, np.array_split, np.hsplit, np.vsplit)
 _VIEWS += (np.matrix_transpose, np.ndarray.transpose, np.ndarray.swapaxes, np.ndarray.squeeze)
-TWINS.update({function: functools.partial(_of_view, function) for function in _VIEWS})
+for _function in _VIEWS:
+    twin(_function, dtypes=any_dtype)(functools.partial(_of_view, _function))
 
 
-@twin(sliding_window_view)
+@twin(sliding_window_view, dtypes=any_dtype)
 def _sliding_window_view(tracer: Tracer, x: Any, window_shape: Any, axis: Any = None) -> Lazy:
     return _of_view(sliding_window_view, tracer, coerced(tracer, x), window_shape, axis)
 
 
-@twin(np.ndarray.reshape, np.generic.reshape)
+@twin(np.ndarray.reshape, np.generic.reshape, dtypes=any_dtype)
 def reshape(tracer: Tracer, x: Lazy, *shape: Any, order: str = "C") -> Lazy:
     shape = settled(tracer, shape)
-    if order not in ("C", "F"):
-        raise Unfused
+    require("order", order, ("C", "F"))
     if type(x) is Lazy and x.proxy_is_scalar and not np.ones(()).reshape(*shape).shape:
         return x
 
@@ -78,7 +86,7 @@ def reshape(tracer: Tracer, x: Lazy, *shape: Any, order: str = "C") -> Lazy:
         return _view(tracer, copy_of(tracer, x, order), reshaped)
 
 
-@twin(np.reshape)
+@twin(np.reshape, dtypes=any_dtype)
 def _reshape(tracer: Tracer, a: Any, /, shape: Any, order: str = "C") -> Lazy:
     return reshape(tracer, a, shape, order=order)
 
@@ -88,7 +96,7 @@ def _flatten(tracer: Tracer, x: Lazy, order: str = "C") -> Lazy:
     return reshape(tracer, copy_of(tracer, array(x), order), -1, order=order)
 
 
-@twin(np.ravel, np.ndarray.ravel)
+@twin(np.ravel, np.ndarray.ravel, dtypes=any_dtype)
 def _ravel(tracer: Tracer, a: Any, order: str = "C") -> Lazy:
     layout: Layout = array(a).proxy_layout
     in_place = layout.transposed(memory_order(a, order)).is_contiguous(a.dtype.itemsize)
@@ -107,7 +115,7 @@ def arranged(x: Any, own: Sequence[Any], labels: Sequence[Any]) -> Any:
     return x[(*(slice(None) if label in own else None for label in labels), ...)]
 
 
-@twin(np.broadcast_arrays)
+@twin(np.broadcast_arrays, dtypes=any_dtype)
 def _broadcast_arrays(tracer: Tracer, *args: Any, subok: bool = False) -> tuple[Lazy, ...]:
     arrays = [coerced(tracer, arg) for arg in args]
     other = np.broadcast_to(False, np.broadcast_shapes(*(x.shape for x in arrays)))
@@ -133,10 +141,10 @@ class _Broadcast:
         return self.iters
 
 
-TWINS[np.broadcast] = _Broadcast
+twin(np.broadcast, dtypes=any_dtype)(_Broadcast)
 
 
-@twin(setattr)
+@twin(setattr, dtypes=any_dtype)
 def _set_shape(tracer: Tracer, x: Any, name: str, shape: Any) -> None:
     if type(x) is not Lazy or name != "shape" or x.proxy_array is not None or not x.proxy_views:
         raise Unfused
@@ -154,7 +162,8 @@ def _pieces(function: Function, tracer: Tracer, x: Any, /, *args: Any, **kwargs:
     return [_view(tracer, x, lambda real, i=i: function(real, *args, **kwargs)[i]) for i in range(count)]
 
 
-TWINS.update({function: functools.partial(_pieces, function) for function in _SPLITS})
+for _function in _SPLITS:
+    twin(_function, dtypes=any_dtype)(functools.partial(_pieces, _function))
 
 
 @twin(np.trace, np.ndarray.trace)
@@ -162,18 +171,18 @@ def _trace(tracer: Tracer, a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any =
     return np.diagonal(array(a), offset, axis1, axis2).sum(-1, dtype)
 
 
-@twin(len)
+@twin(len, dtypes=any_dtype)
 def _len(tracer: Tracer, x: Lazy) -> int:
     tracer.note_size()
     return len(x.proxy_sample())
 
 
-@twin(iter)
+@twin(iter, dtypes=any_dtype)
 def _iter(tracer: Tracer, x: Lazy) -> Iterator[Any]:
     return map(x.__getitem__, range(_len(tracer, x)))
 
 
-@twin(reversed)
+@twin(reversed, dtypes=any_dtype)
 def _reversed(tracer: Tracer, x: Lazy) -> Iterator[Any]:
     return map(x.__getitem__, range(_len(tracer, x))[::-1])
 
