@@ -7,6 +7,7 @@ from llvmlite import ir
 
 from fuseops.scalar.flow import Variable, either, repeat
 from fuseops.scalar.op import ScalarOp
+from fuseops.scalar.slopes import TIMES
 from fuseops.scalar.value import BOOL, DType, Value, intrinsic, llvm_type, select
 
 
@@ -62,21 +63,40 @@ class _Gather(ScalarOp):
         return load(args[0], args[1], dtype)
 
 
-def _search(right: bool, start: Value, count: Value, x: Value) -> Value:
-    """`searchsorted` in `count` adjacent values, of which there is at least one. All lanes take the same steps."""
-    size = x.dtype.itemsize
+def _search(right: bool, start: Value, stride: Value, count: Value, x: Value) -> Value:
+    """`searchsorted` in `count` values, of which there is at least one. All lanes take the same steps."""
 
-    def passes(offset: Value) -> Value:
-        entry = load(start, offset, x.dtype)
+    def passes(index: Value) -> Value:
+        entry = load(start, index * stride, x.dtype)
         return (entry <= x) | (x != x) if right else (entry < x) | ((x != x) & (entry == entry))
 
     low, rest = Variable(count.constant(0).splat(x.lanes)), Variable(count)
     with repeat(x.emitter, lambda: (rest.value > 1).any()):
         half = rest.value >> 1
-        middle = low.value + half * size
+        middle = low.value + half
         low.value = select(passes(middle), middle, low.value)
         rest.value -= half
-    return (low.value >> size.bit_length() - 1) + passes(low.value).astype(count.dtype)
+    return low.value + passes(low.value).astype(count.dtype)
+
+
+def _redo_product(found: Value, row: Value, along: Value, column: Value, down: Value, terms: Value) -> Value:
+    """An element of a matrix product, summed again with `TIMES` if it was `found` to be NaN.
+
+    `row` and `column` are the addresses of its first factors, and `along` and `down` the strides to the next ones.
+    """
+    lanes = max(each.lanes for each in (found, row, column))
+    found = found.splat(lanes)
+    is_nan = found != found
+
+    def summed() -> Value:
+        total, index = Variable(found.emitter.constant(0, np.float64).splat(lanes)), Variable(terms.constant(0))
+        with repeat(found.emitter, lambda: ((index.value < terms) & is_nan & (total.value == total.value)).any()):
+            a, b = (load(start, index.value * step, found.dtype) for start, step in ((row, along), (column, down)))
+            total.value += TIMES(a.widened(), b.widened()).astype(np.float64)
+            index.value += 1
+        return select(is_nan, total.value.astype(found.dtype), found)
+
+    return either(is_nan.any(), summed, lambda: found, likely=False)
 
 
 def _in_kernels_only(*args: object) -> None:
@@ -88,5 +108,8 @@ SEARCH = {
     "left": ScalarOp("search_left", _in_kernels_only, lambda *args: _search(False, *args), 150),
     "right": ScalarOp("search_right", _in_kernels_only, lambda *args: _search(True, *args), 150),
 }
+REDO_PRODUCT = ScalarOp("redo_product", _in_kernels_only, _redo_product, 12)
+"""Its cost is that of the test for NaN, but high enough that fusion stores the result rather than repeat the sum."""
+REDO_PRODUCT.takes_halves = True
 EMPTY = ScalarOp("empty", np.copy, lambda x: x, 0)
 """Stands for memory that nothing has been written to. It need not be computed, but gives its operand if it is."""

@@ -92,6 +92,11 @@ def _turn(adjacent: Any, opposite: Any) -> Any:
     return TIMES(_cosine(adjacent, opposite), 1 / np.hypot(adjacent, opposite))
 
 
+def _unclipped(x: Any, low: Any, high: Any) -> Any:
+    """The slope of `clip` in `maximum(x, low)`. Where all three are equal, only `high` can move the result."""
+    return np.where((x == low) & (low == high), 0, share(high, np.maximum(x, low)))
+
+
 _maximum, _minimum = _by_kind(floating.maximum, larger), _by_kind(floating.minimum, smaller)
 _floor_divide = _by_kind(floating.floor_divide, integer.floor_divide)
 _remainder = _by_kind(floating.remainder, integer.remainder)
@@ -225,9 +230,9 @@ for _ufunc, _outputs, _cost in _PAIRS:
     )
 
 _OF_CLIP = (
-    lambda x, low, high: share(x, low) * share(high, np.maximum(x, low)),
-    lambda x, low, high: share(low, x) * share(high, np.maximum(x, low)),
-    lambda x, low, high: share(np.maximum(x, low), high),
+    lambda x, low, high: share(x, low) * _unclipped(x, low, high),
+    lambda x, low, high: share(low, x) * _unclipped(x, low, high),
+    lambda x, low, high: np.where((x == low) & (low == high), 1, share(np.maximum(x, low), high)),
 )
 WHERE = _Where("where", np.where, select, 1, [None, lambda chosen, a, b: chosen, lambda chosen, a, b: ~chosen])
 CLIP = ScalarOp("clip", np.clip, lambda x, low, high: _minimum(high, _maximum(low, x)), 4, _OF_CLIP)

@@ -8,21 +8,22 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from fuseops.scalar import special
 from fuseops.scalar.half import is_float
-from fuseops.trace import elementwise, trees
+from fuseops.trace import elementwise, smooth, trees
 from fuseops.trace.elementwise import Unfused
 from fuseops.trace.proxies import Function, Lazy
 from fuseops.trace.twins import maps
-from fuseops.trace.twins.registry import ELEMENTWISE, TWINS, array, coerced, twin
+from fuseops.trace.twins.registry import ELEMENTWISE, TWINS, array, coerced, settled, twin
 
 if TYPE_CHECKING:
     from fuseops.trace.tracer import Tracer
 
-_MAPS = (np.nan_to_num, np.isclose, np.sinc, np.isposinf, np.isneginf, np.real, np.imag)
+_MAPS = (np.nan_to_num, np.isclose, np.isposinf, np.isneginf, np.real, np.imag)
 _OTHERS = (
-    *(np.select, np.polyval, np.diff, np.gradient, np.trapezoid, np.outer, np.cross, np.tensordot),
+    *(np.select, np.polyval, np.diff, np.trapezoid, np.outer, np.cross, np.tensordot),
     *(np.stack, np.hstack, np.vstack, np.dstack, np.column_stack, np.append, np.tile, np.unstack, np.meshgrid),
     *(np.atleast_1d, np.atleast_2d, np.atleast_3d, np.tril, np.triu, np.allclose, np.array_equal, np.ix_),
 )
@@ -38,6 +39,28 @@ def _through_source(function: Function, tracer: Tracer, /, *args: Any, **kwargs:
 
 TWINS.update({function: functools.partial(_through_source, function) for function in (*_MAPS, *_OTHERS)})
 ELEMENTWISE.update(_MAPS)
+
+
+@twin(np.sinc, also=ELEMENTWISE)
+def _sinc(tracer: Tracer, x: Any) -> Any:
+    """NumPy's formula swaps a zero for a tiny number, and its derivatives cancel near there."""
+    y = _through_source(np.sinc, tracer, x)
+    return smooth.with_sinc_slopes(tracer, y, coerced(tracer, x)) if tracer.tape else y
+
+
+@twin(np.gradient)
+def _gradient(tracer: Tracer, f: Any, *spacings: Any, axis: Any = None, edge_order: Any = 1) -> Any:
+    """If coordinates are evenly spaced, NumPy reads only the first two. The result depends on them all."""
+    found = _through_source(np.gradient, tracer, f, *spacings, axis=axis, edge_order=edge_order)
+    if not tracer.tape or not any(np.ndim(trees.sample(each)) for each in spacings):
+        return found
+    f, results = coerced(tracer, f), list(found) if type(found) is tuple else [found]
+    axes = range(f.ndim) if axis is None else normalize_axis_tuple(settled(tracer, axis), f.ndim)
+    for index, (spacing, along) in enumerate(zip(spacings, axes, strict=True)):
+        if (x := coerced(tracer, spacing)).ndim and is_float(x.dtype):
+            general = smooth.uneven_gradient(f, x, along, edge_order == 1)
+            results[index] = smooth.with_slopes_of(tracer, results[index], general)
+    return tuple(results) if type(found) is tuple else results[0]
 
 
 @twin(np.piecewise)
