@@ -4,10 +4,10 @@ import mpmath
 import numpy as np
 import pytest
 import scipy.special as sp
-from support import same, values
+from support import agrees, same, values
 
 import fuseops
-from fuseops import nn
+from fuseops import nn, scalar
 
 X = np.array([-800, -50, -3, 0, 0.5, 50, 800.0])
 
@@ -108,3 +108,67 @@ def test_a_gradient_stays_stable_across_a_break():
         return p.sum() if p.mean() > 2 else -np.log(p).sum()
 
     same(fuseops.grad(loss)(X), -sp.expit(-X), rtol=1e-14)
+
+
+def softplus_of(x):
+    return 1 + np.exp(x)
+
+
+RATIOS = {
+    "two divisors": lambda x, a, b: softplus_of(x) / a / b,
+    "a ratio below": lambda x, a, b: a / (softplus_of(x) / b),
+    "ratios on both sides": lambda x, a, b: (a / softplus_of(x)) / (b / softplus_of(-x)),
+    "a reciprocal": lambda x, a, b: sp.expit(x) / a * (1 / b),
+    "a reversed view": lambda x, a, b: (softplus_of(x) / a)[::-1] / b,
+    "one broadcast number": lambda x, a, b: softplus_of(x) / np.broadcast_to(a[0, 1, 0], x.shape) / b,
+    "a softmax": lambda x, a, b: np.exp(x) / np.exp(x).sum(0) / a / b,
+    "a sum": lambda x, a, b: a / np.exp(x).sum(0) / b,
+}
+
+
+@pytest.mark.parametrize("name", RATIOS)
+def test_a_ratio_assumes_no_sign(name):
+    sides = [-np.inf, -7, -3, -1, -0.0, 0, 0.5, 1, 2, np.inf, np.nan]
+    x, a, b = (each.copy() for each in np.meshgrid([-30, -1, 0, 2, 20.0], sides, sides, indexing="ij"))
+    weighted = lambda x, a, b: (np.log(RATIOS[name](x, a, b)), sp.xlogy(a[:, :, :1] < 1, RATIOS[name](x, a, b)))
+    plan = agrees(weighted, x, a, b, rtol=1e-14, atol=1e-15).explain(x, a, b)
+    assert plan.rewrites and not plan.breaks
+
+
+def test_a_ratio_of_negative_numbers_stays_stable():
+    function, minus = lambda x, a, b: np.log(softplus_of(x) / a / b), np.full(7, -2.0)
+    same(fuseops.fuse(function)(X, minus, minus), np.logaddexp(0, X) - np.log(4), rtol=1e-14)
+    assert np.isnan(fuseops.fuse(function)(X, minus, -minus)).all()
+    slopes = fuseops.grad(lambda *args: function(*args).sum(), (0, 1))(X, minus, minus)
+    same(slopes, (sp.expit(X), np.full(7, 0.5)), rtol=1e-14)
+
+
+def test_a_ratio_of_large_numbers_does_not_cancel():
+    x = np.linspace(300, 700, 41)
+    agrees(lambda x, b: np.log(softplus_of(x) / b), x, np.exp(x) * 1.001, rtol=1e-12)
+
+
+@pytest.mark.parametrize(("wide", "narrow"), [("f8", "f4"), ("f8", "f2"), ("f4", "f2")])
+def test_rounding_on_purpose_is_kept(wide, narrow):
+    function = lambda x: np.log(sp.expit(x).astype(narrow).astype(wide))
+    agrees(function, values(50, dtype=wide), rtol=4 * np.finfo(wide).eps)
+
+
+def test_a_half_result_of_nn_is_no_rounding_on_purpose():
+    loss = fuseops.fuse(lambda x: nn.binary_cross_entropy(nn.sigmoid(x), 0))
+    same(loss(np.array([20], "f2")), np.array([20], "f2"))
+
+
+def test_a_users_op_is_not_known_by_its_name():
+    exp, log = (scalar.ScalarOp(name, np.square, lambda x: x * x) for name in ("exp", "log"))
+    agrees(lambda x: (np.log(1 + exp(x)), log(1 + np.exp(x))), values(9), rtol=1e-14)
+
+
+def test_a_long_chain_of_divisions():
+    def function(x):
+        y = softplus_of(x)
+        for _ in range(60):
+            y = y / y
+        return np.log(y)
+
+    agrees(function, values(9))

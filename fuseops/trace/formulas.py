@@ -2,21 +2,46 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
+import numpy as np
+
 from fuseops.graph import build
 from fuseops.graph.node import Form, Node, is_same, unmarked
-from fuseops.scalar.half import is_float
+from fuseops.scalar.half import is_float, is_half
 from fuseops.scalar.reduction import MAX, SUM
+from fuseops.scalar.special import ENTRIES
+from fuseops.scalar.table import OPS
+from fuseops.scalar.value import DType
 from fuseops.trace.tape import History
 
 _SHIFT_DEPTH = 4
 """How far beneath a subtraction a maximum is looked for. `logsumexp` puts a select and a marker on it."""
+_WIDENING_DEPTH = 8
+"""How far beneath a cast to a half the cast from one is looked for. A softmax with a bias lies between them."""
+
+
+def builtin_name(node: Node) -> str | None:
+    """The name of a map's op, unless that is a user's, which may mean anything."""
+    if node.form is not Form.MAP:
+        return None
+    op = node.detail
+    return op.name if OPS.get(op.name) is op or op.lower is ENTRIES.get(op.name, [None])[0] else None
+
+
+def _beneath(node: Node, depth: int) -> Iterator[Node]:
+    """A node, and its operands down to some depth."""
+    level = {node}
+    for _ in range(depth + 1):
+        yield from level
+        level = {arg for each in level for arg in each.args}
 
 
 class Formulas:
-    """Each method looks for one formula in a node, and gives its parts if it is there."""
+    """Each method looks for one formula in a node, and gives its parts if it is there. `dtype` is the logarithm's."""
 
-    def __init__(self, history: History) -> None:
-        self._history = history
+    def __init__(self, history: History, dtype: DType) -> None:
+        self._history, self._dtype = history, dtype
 
     def bare(self, node: Node) -> Node:
         """What a node is a copy of, in any float dtype. Under a gradient, an array is a copy of what computed it."""
@@ -24,15 +49,24 @@ class Formulas:
             past = self._history.get(node := unmarked(node))
             if isinstance(past, Node):
                 node = past
-            elif node.is_cast and all(is_float(x.dtype) and x.shape == node.shape for x in (node, *node.args)):
+            elif node.is_cast and self._is_copy(node):
                 (node,) = node.args
             else:
                 return node
 
+    def _is_copy(self, cast: Node) -> bool:
+        """Whether a cast keeps what the logarithm can see, or only gives a result back the dtype of its input."""
+        (source,) = cast.args
+        if not (is_float(cast.dtype) and is_float(source.dtype) and cast.shape == source.shape):
+            return False
+        if np.can_cast(source.dtype, cast.dtype) or np.can_cast(self._dtype, cast.dtype):
+            return True
+        return is_half(cast.dtype) and any(node.dtype == cast.dtype for node in _beneath(source, _WIDENING_DEPTH))
+
     def operands(self, node: Node, name: str) -> tuple[Node, ...]:
         """A map's operands, if it has that op."""
         node = self.bare(node)
-        return node.args if node.form is Form.MAP and node.detail.name == name else ()
+        return node.args if builtin_name(node) == name else ()
 
     def _is_one(self, node: Node) -> bool:
         node = self.bare(node)

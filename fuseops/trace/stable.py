@@ -5,6 +5,7 @@ They apply as the logarithm is recorded, so a gradient is that of the stable for
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -19,15 +20,21 @@ from fuseops.scalar.memory import GATHER
 from fuseops.scalar.slopes import TIMES
 from fuseops.scalar.special import EXPIT, LOG_EXPIT
 from fuseops.scalar.table import CAST
+from fuseops.scalar.value import DType
 from fuseops.trace import tape
-from fuseops.trace.formulas import Formulas
+from fuseops.trace.formulas import Formulas, builtin_name
 from fuseops.trace.proxies import holding
+from fuseops.trace.smooth import with_slopes_of
 
 if TYPE_CHECKING:
     from fuseops.trace.tracer import Tracer
 
 SAFE_EXPONENT = 30
 """While the largest exponent is within this of 0, a sum of exponentials is taken as written, and rounds as it did."""
+MAX_RATIOS = 4
+"""How deep ratios of ratios are searched. A loop that divides in each round makes a chain of any length."""
+ROUNDINGS = 4
+"""A bound on the rounding error in a difference of two logarithms, in units of their last places."""
 
 _SCALES = {"log": 1, "log2": 1 / math.log(2), "log10": 1 / math.log(10)}
 _LOGARITHMS = {*_SCALES, "log1p", "xlogy", "xlog1py"}
@@ -35,26 +42,31 @@ _LOGARITHMS = {*_SCALES, "log1p", "xlogy", "xlog1py"}
 
 def rewritten(tracer: Tracer, node: Node) -> Node:
     """A map, or a stable form of it."""
-    name = node.detail.name
+    name = builtin_name(node) or ""
     if name not in _LOGARITHMS or not node.layout.size:
         return node
-    rules, argument = _Rules(tracer), node.args[-1]
+    rules, argument = _Rules(tracer, node.dtype), node.args[-1]
     with tracer.own_work(), np.errstate(all="ignore"):
         result = rules.through_views(rules.log1p if "1p" in name else rules.log, argument)
         if result is None:
             return node
         if name.startswith("x"):
-            weight = holding(tracer, node.args[0])
-            result = np.where(np.isnan(weight) | np.isnan(result), np.nan, TIMES(weight, result))
+            result = _weighted(holding(tracer, node.args[0]), result, holding(tracer, argument))
         result = result * _SCALES[name] if _SCALES.get(name, 1) != 1 else result
     return build.apply(CAST, [result.proxy_node], node.dtype, node.layout)
+
+
+def _weighted(weight: Any, logarithm: Any, argument: Any) -> Any:
+    """`xlogy`'s product: a weight of 0 gives 0 unless the argument is NaN, whatever its sign."""
+    is_absorbed = (weight == 0) & ~(np.isnan(logarithm) & np.isnan(argument))
+    return np.where(is_absorbed, TIMES(weight, logarithm), weight * logarithm)
 
 
 class _Rules:
     """Each rule gives the logarithm of a node as an array, or None if it has no better form."""
 
-    def __init__(self, tracer: Tracer) -> None:
-        self._tracer, self._formulas = tracer, Formulas(tracer.tape.history)
+    def __init__(self, tracer: Tracer, dtype: DType) -> None:
+        self._tracer, self._formulas = tracer, Formulas(tracer.tape.history, dtype)
 
     def _value(self, node: Node) -> Any:
         value = holding(self._tracer, node)
@@ -111,6 +123,34 @@ class _Rules:
         return None
 
     def log(self, node: Node) -> Any:
+        if (log := self._log_positive(node)) is not None:
+            return log
+        if (size := self._log_size(MAX_RATIOS, node)) is None:
+            return None
+        return np.where((self._sign(MAX_RATIOS, node) < 0) & (size != -np.inf), np.nan, size)
+
+    def _sides(self, depth: int, node: Node) -> tuple[Node, Node] | None:
+        top, bottom = self._formulas.ratio(node) or (None, None)
+        return (top, bottom) if depth and top and bottom else None
+
+    def _log_size(self, depth: int, node: Node) -> Any:
+        """The logarithm of the absolute value, looking through ratios of ratios to some depth."""
+        if (log := self._log_positive(node)) is not None:
+            return log
+        return self._log_ratio(depth - 1, *sides) if (sides := self._sides(depth, node)) else None
+
+    def _sign(self, depth: int, node: Node) -> Any:
+        """1 or -1. That of a ratio comes from its sides, since it may itself overflow to NaN."""
+        if self._log_positive(node) is not None:
+            return np.ones_like(self._value(node))
+        if not (sides := self._sides(depth, node)):
+            return _sign_of(self._value(node))
+        signs = {side: self.through_views(functools.partial(self._sign, depth - 1), side) for side in sides}
+        top, bottom = (_sign_of(self._value(side)) if signs[side] is None else signs[side] for side in sides)
+        return top * bottom
+
+    def _log_positive(self, node: Node) -> Any:
+        """For the formulas that are never negative."""
         formulas = self._formulas
         if (logit := self._logit(node)) is not None:
             return self._fired("log(sigmoid(x))", LOG_EXPIT(logit))
@@ -119,13 +159,13 @@ class _Rules:
         if formulas.summed(node) and not formulas.is_shifted(node):
             return self._fired("log(sum(exp(x)))", np.add(*self._log_sum(node, SAFE_EXPONENT)))
         top, bottom = formulas.ratio(node) or (None, None)
-        if top is None or bottom is None:
+        if top is None or bottom is None or not formulas.summed(bottom.base):
             return None
-        if formulas.summed(bottom.base) and (exponents := self.through_views(self._exponent, top)) is not None:
-            terms = self._log_sum(bottom.base, 0)
-            shift, rest = (self._value(self._seen(term, bottom.base, bottom.layout)) for term in terms)
-            return self._fired("log(softmax(x))", exponents - shift - rest)
-        return self._log_ratio(top, bottom)
+        if (exponents := self.through_views(self._exponent, top)) is None:
+            return None
+        terms = self._log_sum(bottom.base, 0)
+        shift, rest = (self._value(self._seen(term, bottom.base, bottom.layout)) for term in terms)
+        return self._fired("log(softmax(x))", exponents - shift - rest)
 
     def _log_sum(self, total: Node, safe: float) -> tuple[Any, Any]:
         """Two terms whose sum is the logarithm of `total`."""
@@ -139,14 +179,19 @@ class _Rules:
         rest = np.log(np.exp(x - top).sum(axes, computed_in(total.dtype)))
         return top.reshape(total.shape), rest.reshape(total.shape)
 
-    def _log_ratio(self, top: Node, bottom: Node) -> Any:
-        """As in a KL divergence. The ratio is kept where it is safe, since a difference of logarithms can cancel."""
-        stable = [self.through_views(self.log, side) for side in (top, bottom)]
+    def _log_ratio(self, depth: int, top: Node, bottom: Node) -> Any:
+        """As in a KL divergence. A difference of logarithms can cancel, so the ratio is kept wherever the two agree."""
+        stable = [self.through_views(functools.partial(self._log_size, depth), side) for side in (top, bottom)]
         if stable[0] is None and stable[1] is None:
             return None
         logits = (self.through_views(self._logit, side) for side in (top, bottom))
         a, b = (self._value(side) if x is None else EXPIT(x) for side, x in zip((top, bottom), logits, strict=True))
-        logs = [np.log(side) if log is None else log for side, log in zip((a, b), stable, strict=True)]
-        apart = logs[0] - logs[1]
-        is_safe = (abs(apart) < 1) & (abs(logs[1]) < np.log(np.finfo(apart.dtype).max) / 4)
-        return np.where(is_safe, np.log(a / b), apart)
+        logs = [np.log(x * _sign_of(x)) if log is None else log for x, log in zip((a, b), stable, strict=True)]
+        apart, whole = logs[0] - logs[1], np.log(abs(a / b))
+        rounding = ROUNDINGS * np.finfo(apart.dtype).eps * (1 + abs(logs[0]) + abs(logs[1]))
+        return with_slopes_of(self._tracer, np.where(abs(whole - apart) < rounding, whole, apart), apart)
+
+
+def _sign_of(x: Any) -> Any:
+    """1 or -1, even for a zero. So `x` times it has a slope there, which `abs` has not."""
+    return np.copysign(1, x)
