@@ -10,14 +10,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fuseops.cpu import launcher, routines
+from fuseops.cpu import absorbing, launcher, routines
 from fuseops.fusion import rounds
 from fuseops.fusion.kernel import Access
 from fuseops.fusion.program import Call, Program, Step
 from fuseops.graph.routines import Library
 
+Finder = Callable[[Sequence[Any]], NDArray[Any]]
 
-def operand(program: Program, access: Access) -> Callable[[Sequence[Any]], NDArray[Any]]:
+
+def operand(program: Program, access: Access) -> Finder:
     """A function from every slot's value to the window, as an array."""
     (index, dtype, window, _), slot = access, program.slots[access.slot]
     if slot.is_number:
@@ -86,11 +88,26 @@ def _scan(program: Program, call: Call, body: Program) -> Step:
     return step
 
 
+def _absorbing(product: Callable[..., object], is_finite: Callable[[Any], bool], *operands: Finder) -> Step:
+    """The usual product, which is done again with care if it is not finite."""
+    first, second, third = operands
+
+    def step(values: Sequence[Any]) -> None:
+        if not is_finite(product(first(values), second(values), third(values))):
+            absorbing.matmul(first(values), second(values), third(values))
+
+    return step
+
+
 def compile_call(program: Program, call: Call) -> Step:
     if call.body:
         return _scan(program, call, routines.lowered(call.body))
-    name = Library.DOT if call.function is Library.MATMUL and _is_gemm(call) else call.function
-    function, operands = _FUNCTIONS[name], [operand(program, access) for access in call.operands]
+    absorbs = call.function is Library.ABSORBING_MATMUL
+    name = Library.MATMUL if absorbs else call.function
+    function = _FUNCTIONS[Library.DOT if name is Library.MATMUL and _is_gemm(call) else name]
+    operands = [operand(program, access) for access in call.operands]
+    if absorbs:
+        return _absorbing(function, absorbing.finite_check(call.operands[-1].dtype), *operands)
     if len(operands) != 3:
         return lambda values: function(*[find(values) for find in operands])
     first, second, third = operands

@@ -41,4 +41,6 @@ def _on_device(function: routines.Library, frame: Frame, *operands: Any) -> bool
             library.assign(result, tuple(others[:-1]), first)
         case routines.Library.ADD_AT:
             library.add_at(result, tuple(others[:-1]), first)
+        case _:
+            raise AssertionError(f"{function.value} is not planned for a device")
     return True

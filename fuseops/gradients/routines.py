@@ -8,9 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from fuseops.graph.routines import Library
+from fuseops.graph import build
+from fuseops.graph.layout import Layout
+from fuseops.graph.node import Form, Node
+from fuseops.graph.routines import Library, Routine
+from fuseops.scalar.memory import REDO_PRODUCT
+from fuseops.scalar.slopes import TIMES
+from fuseops.scalar.value import DType
+from fuseops.trace.tape import with_gradient
 from fuseops.trace.tracer import Tracer
 from fuseops.trace.twins.creation import counting
+from fuseops.trace.twins.searches import size_node
 
 
 def _as_matrices(g: Any, a: Any, b: Any) -> tuple[Any, Any, Any]:
@@ -20,11 +28,38 @@ def _as_matrices(g: Any, a: Any, b: Any) -> tuple[Any, Any, Any]:
 
 
 def _product(a: Any, b: Any) -> Any:
-    """`a @ b`. An outer product is a map, which fuses. A broadcast operand is copied, or BLAS would not take it."""
+    """The chain rule's `a @ b`, for matrices or stacks of them: 0 absorbs even an infinity or NaN.
+
+    An outer product is a map, which fuses, and so is any product that `@` would spell out as a sum.
+    """
     if a.shape[-1] == 1:
-        return a * b
-    a, b = (x.copy() if x.proxy_layout.reach < x.size else x for x in (a, b))
-    return a @ b
+        return TIMES(a, b)
+    a, b = (_for_blas(x, np.result_type(a.dtype, b.dtype)) for x in (a, b))
+    tracer, plain = a.proxy_tracer, (a @ b).proxy_node
+    if plain.form is not Form.CALL or not (a.size and b.size):
+        return TIMES(a[..., None, :], b.mT[..., None, :, :]).sum(-1)
+    layout = Layout.dense(plain.shape, plain.dtype.itemsize)
+    if tracer.home.on_gpu:
+        node = build.apply(REDO_PRODUCT, [plain, *_factors(tracer, a, b)], plain.dtype, layout)
+    else:
+        node = Node(Form.CALL, Routine(Library.ABSORBING_MATMUL), plain.args, plain.dtype, layout)
+    return with_gradient(tracer, _product_gradient, tracer.lazy(node), a, b)
+
+
+def _for_blas(x: Any, dtype: DType) -> Any:
+    """An operand in the product's dtype. It is copied if it is broadcast, which BLAS does not take."""
+    return x.astype(dtype, "C") if x.proxy_layout.reach < x.size else x.astype(dtype, copy=False)
+
+
+def _factors(tracer: Tracer, a: Any, b: Any) -> list[Node]:
+    """Where a kernel finds the factors of each element of a product. So no one waits for a GPU to report a NaN."""
+    rows, columns = (build.addresses(firsts.proxy_node) for firsts in (a[..., :1], b[..., :1, :]))
+    along, down = (size_node(tracer, "stride", x.proxy_layout.strides[axis]) for x, axis in ((a, -1), (b, -2)))
+    return [rows, along, columns, down, size_node(tracer, "extent", a.shape[-1])]
+
+
+def _product_gradient(*operands: Any) -> tuple[Any, Any]:
+    return _matmul_left(*operands), _matmul_right(*operands)
 
 
 def _matmul_left(g: Any, result: Any, a: Any, b: Any) -> Any:
@@ -56,12 +91,16 @@ def _dot_right(g: Any, result: Any, a: Any, b: Any) -> Any:
 
 
 def _solve_right(g: Any, x: Any, a: Any, b: Any) -> Any:
-    return np.linalg.solve(a.mT, g[..., None])[..., 0] if b.ndim == 1 else np.linalg.solve(a.mT, g)
+    """A column whose cotangent is all zeros gets zeros, even from a matrix that is not finite."""
+    columns = g[..., None] if b.ndim == 1 else g
+    share = np.linalg.solve(a.mT, columns)
+    share = np.where(np.isnan(share) & (columns == 0).all(-2, keepdims=True), 0, share)
+    return share[..., 0] if b.ndim == 1 else share
 
 
 def _solve_left(g: Any, x: Any, a: Any, b: Any) -> Any:
     right = _solve_right(g, x, a, b)
-    return -(right[..., None] * x[..., None, :] if b.ndim == 1 else _product(right, x.mT))
+    return -(TIMES(right[..., None], x[..., None, :]) if b.ndim == 1 else _product(right, x.mT))
 
 
 PRODUCTS: dict[Library, tuple[Callable[..., Any], ...]] = {

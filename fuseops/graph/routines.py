@@ -11,6 +11,7 @@ from fuseops.graph.node import Form, Node
 
 class Library(Enum):
     MATMUL = "matmul"
+    ABSORBING_MATMUL = "absorbing_matmul"  # in which 0 times anything is 0; on a GPU a kernel sees to that instead
     DOT = "dot"
     SOLVE = "solve"  # fails if the matrix is singular
     ASSIGN = "assign"  # of a value and some index arrays, which are in bounds and pick along the first axes
