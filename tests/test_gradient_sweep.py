@@ -198,8 +198,8 @@ BREAKING = {
 }
 """Each with its number of breaks. NumPy branches on whether coordinates are evenly spaced."""
 NO_SLOPE = """
-    all allclose any arange argmax argmin array_equal count_nonzero eye isclose isneginf isposinf ix_ nanargmax nanargmin
-    ones ones_like searchsorted zeros zeros_like glorot_uniform
+    all allclose any arange argmax argmin array_equal count_nonzero eye isclose isneginf isposinf ix_ nanargmax
+    nanargmin ones ones_like searchsorted zeros zeros_like glorot_uniform
 """
 FUNCTIONS = WITH_RULES | COMPOSED
 

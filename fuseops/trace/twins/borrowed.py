@@ -41,7 +41,7 @@ TWINS.update({function: functools.partial(_through_source, function) for functio
 ELEMENTWISE.update(_MAPS)
 
 
-@twin(np.sinc, also=ELEMENTWISE)
+@twin(np.sinc, is_elementwise=True)
 def _sinc(tracer: Tracer, x: Any) -> Any:
     """NumPy's formula swaps a zero for a tiny number, and its derivatives cancel near there."""
     y = _through_source(np.sinc, tracer, x)
