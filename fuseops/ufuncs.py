@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from fuseops import faults
 from fuseops.cpu import vectorize
+from fuseops.cpu.ufunc_checks import Checks
 from fuseops.errors import FusionError
 from fuseops.graph.node import Form, Graph, freeze
 from fuseops.scalar.composite import Builder, Composite, Ref
@@ -17,7 +20,7 @@ from fuseops.scalar.half import is_half
 from fuseops.scalar.op import Constant
 from fuseops.scalar.table import CAST
 from fuseops.scalar.value import DType
-from fuseops.trace import trees
+from fuseops.trace import errstate, trees
 from fuseops.trace.budget import Budget
 from fuseops.trace.entry import Setting
 from fuseops.trace.home import Home
@@ -37,7 +40,36 @@ def as_ufunc(setting: Setting, dtypes: Sequence[DTypeLike | tuple[DTypeLike, ...
     # NumPy takes the first loop that the arguments can be cast to, so the narrow ones go first.
     loops.sort(key=lambda loop: [(dtype.kind == "f", dtype.itemsize) for dtype in loop])
     with np.errstate(all="ignore"):
-        return vectorize.compile_ufunc(*(_body(setting, loop) for loop in loops))
+        bodies = [_body(setting, loop) for loop in loops]
+    reference = _Reference(setting.function, tuple(_as_written(setting, loop) for loop in loops), setting)
+    return vectorize.compile_ufunc(Checks(errstate.current, reference), *bodies)
+
+
+@dataclass(frozen=True)
+class _Reference:
+    """Gives what a ufunc calls in place of its kernel while `np.errstate` asks for checks."""
+
+    function: Callable[..., Any]
+    snapshots: tuple[Composite, ...]
+    setting: Setting = field(compare=False)
+
+    def __hash__(self) -> int:
+        return hash(self.snapshots)
+
+    def __call__(self, dtypes: tuple[DType, ...]) -> Callable[..., Any] | None:
+        """The plain function, whose own masks and `errstate` excuse errors. If it has changed, the snapshot of it."""
+        if not errstate.is_checked():
+            return None
+        snapshot = next(each for each in self.snapshots if each.inputs == dtypes)
+        with faults.suppress(Exception):
+            if _as_written(self.setting, dtypes) == snapshot:
+                return self.function
+        return snapshot
+
+
+@np.errstate(all="ignore")
+def _as_written(setting: Setting, dtypes: tuple[DType, ...]) -> Composite:
+    return _body(setting._replace(stabilize=False), dtypes)
 
 
 def _loop(function: Callable[..., Any], given: Any) -> tuple[DType, ...]:

@@ -8,7 +8,7 @@ import operator
 
 import numpy as np
 
-from fuseops.cpu import capi, jit, launcher, movers, ufunc_threads
+from fuseops.cpu import capi, jit, launcher, movers, ufunc_checks, ufunc_threads
 from fuseops.cpu.code import Code
 from fuseops.cpu.library import operand
 from fuseops.fusion.kernel import Kernel
@@ -22,8 +22,8 @@ _CHUNK, _MIN_STAGED = 512, 32
 
 
 @jit.once
-def compile_ufunc(*loops: Composite) -> np.ufunc:
-    """A ufunc with a loop for each Composite. It reports no floating-point errors."""
+def compile_ufunc(checks: ufunc_checks.Checks | None, *loops: Composite) -> np.ufunc:
+    """A ufunc with a loop for each Composite. It reports floating-point errors only through `checks`."""
     ufunc = jit.compile_ufunc(loops)
     jit.counts.compiled += 1
     # Numba's flags for the output take the place of NumPy's own, without which `where=` fails.
@@ -35,6 +35,8 @@ def compile_ufunc(*loops: Composite) -> np.ufunc:
         guarded = jit.compile_function(functools.partial(_guard_loop, original, dtypes, moving), 4)
         shared = ufunc_threads.shared(guarded, dtypes, max(loop.cost for loop in loops))
         replace(ufunc, shared, (ctypes.c_int * len(dtypes))(*(dtype.num for dtype in dtypes)), original)
+        if checks:
+            ufunc_checks.add_loop(ufunc, dtypes, shared, checks)
     return ufunc
 
 
@@ -96,7 +98,7 @@ def _step(program: Program, kernel: Kernel) -> Step:
     if not takes(kernel):
         return program.step_of([kernel], launcher.compile_program)
     calls = [
-        (compile_ufunc(kernel.body.only(index)), [operand(program, access) for access in (*kernel.loads, store)])
+        (compile_ufunc(None, kernel.body.only(index)), [operand(program, access) for access in (*kernel.loads, store)])
         for index, store in enumerate(kernel.stores)
     ]
     return lambda values: [ufunc(*[find(values) for find in operands]) for ufunc, operands in calls]
