@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import inspect
 import operator
@@ -11,12 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fuseops.trace import boundary, host, trees
+from fuseops import faults
+from fuseops.trace import boundary, host, kinds, trees
 from fuseops.trace.elementwise import Unfused
 from fuseops.trace.labelled import steps
 from fuseops.trace.labelled.for_pandas import Pandas
 from fuseops.trace.labelled.for_xarray import Xarray
-from fuseops.trace.labelled.parts import Library, Parts, parts_of, values_of
+from fuseops.trace.labelled.parts import Library, Parts, part_of, parts_of, values_of
 from fuseops.trace.proxies import BINARY, COMPARISONS, IN_PLACE, UNARY, Function, Watched
 from fuseops.trace.twins import TWINS, borrowed
 from fuseops.trace.twins.registry import ARGUMENT_ERRORS, run_twin
@@ -64,7 +64,7 @@ def apply(tracer: Tracer, function: Any, args: tuple[Any, ...], kwargs: dict[str
     if target is not function:
         tracer.recorder.guard_identity(function.proxy_source, target)
     if target is getattr and len(args) == 3:
-        with contextlib.suppress(AttributeError):
+        with faults.suppress(AttributeError):
             return tracer.call(getattr, args[:2])
         return args[2]
     return _attempt(tracer, step, target, args, kwargs)
@@ -75,6 +75,8 @@ def _attempt(tracer: Tracer, step: Function, real: Function, args: tuple[Any, ..
     try:
         return run_twin(tracer, step, (real, *args), kwargs)
     except (Unfused, *ARGUMENT_ERRORS) as why:
+        if faults.is_interruption(why):
+            raise
         detail = f": {why}" if isinstance(why, Unfused) and str(why) else ""
     kind = next(kind for kind in map(_type_of, args) if _key(kind))
     name = f".{args[1]}" if real is getattr else getattr(real, "__name__", "a step")
@@ -140,6 +142,8 @@ def _method(name: str, tracer: Tracer, real: Function, x: Watched, /, *args: Any
         return getattr(_bare(tracer, x), name)(*args, **kwargs)
     if (library := _library(x)) is None:
         raise Unfused
+    if kinds.package_of(real) not in (kinds.package_of(_type_of(x)), "numpy"):
+        raise Unfused("the method has been replaced")
     if name == "to_numpy" and not args and not kwargs:
         return _converted(tracer, np.asarray, x)
     if name in steps.FOLDS:
@@ -172,8 +176,8 @@ def _converted(tracer: Tracer, function: Function, x: Watched, /, *args: Any, **
 def _read(tracer: Tracer, function: Function, x: Watched, *keys: Any) -> Any:
     """A column, a coordinate, a slice or a size of an object from outside. A replay reads it again."""
     if x.proxy_parts is None and host.is_data(keys) and not tracer.pending.has_writes:
-        with contextlib.suppress(LookupError, AttributeError):
-            return host.evaluate(tracer, function, (x, *keys), {})
+        with faults.suppress(LookupError, AttributeError):
+            return part_of(tracer, function, x, *keys)
     raise Unfused
 
 
@@ -183,6 +187,7 @@ def _attribute(tracer: Tracer, _: Function, x: Watched, name: str) -> Any:
     if name == "__class__":
         return _class(tracer, type, x)
     if inspect.isfunction(found) or (kind is np.memmap and name in steps.FOLDS):
+        tracer.recorder.guard_identity(tracer.recorder.attribute(tracer.recorder.constant(kind), name), found)
         return functools.partial(_call_method, tracer, name, found, x)
     if library and (name == "values" or (name == "data" and library is _XARRAY)):
         return _converted(tracer, np.asarray, x)
@@ -210,8 +215,8 @@ def _class(tracer: Tracer, function: Function, x: Watched) -> Any:
     return tracer.wrap(_type_of(x), tracer.recorder.constant(_type_of(x)))
 
 
-def _is_instance(tracer: Tracer, function: Function, x: Watched, kinds: Any) -> Any:
-    return issubclass(_type_of(x), trees.sample(kinds))
+def _is_instance(tracer: Tracer, function: Function, x: Watched, classes: Any) -> Any:
+    return issubclass(_type_of(x), trees.sample(classes))
 
 
 _ON_FIRST: dict[Any, Function] = {

@@ -84,6 +84,10 @@ class Pandas(Library):
         name = x.name if x.ndim == 1 else None
         return name, repr(name), bool(x.attrs), x.flags.allows_duplicate_labels, _uses_numexpr(x.size)
 
+    def options(self) -> Sequence[dict[str, Any]]:
+        groups = sys.modules["pandas"].options.d
+        return [groups[name] for name in ("compute", "mode", "future") if name in groups]
+
     def labels(self, tracer: Tracer, x: Known) -> tuple[Known, tuple[Known, ...]]:
         miniature = derive(tracer, _miniature, x) if x.value.attrs else constant(tracer, _miniature(x.value))
         names = ("index", "columns")[: x.value.ndim]

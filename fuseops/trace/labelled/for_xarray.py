@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -54,6 +55,9 @@ class Xarray(Library):
 
     def stamp(self, x: Any) -> Any:
         return x.dims
+
+    def options(self) -> Sequence[dict[str, Any]]:
+        return [sys.modules["xarray.core.options"].OPTIONS]
 
     def labels(self, tracer: Tracer, x: Known) -> tuple[Known, tuple[Known, ...]]:
         return derive(tracer, _miniature, x), ()

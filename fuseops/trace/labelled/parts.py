@@ -8,13 +8,17 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from fuseops.trace import host
+from fuseops import faults
+from fuseops.trace import host, trees
 from fuseops.trace.elementwise import Unfused
 from fuseops.trace.proxies import IN_PLACE, Function, Lazy, Watched
 from fuseops.trace.recorder import Source, is_constant
 
 if TYPE_CHECKING:
     from fuseops.trace.tracer import Tracer
+
+_copies: dict[int, dict[str, Any]] = {}
+"""The latest copy of each of the libraries' dicts of options, by its id."""
 
 
 class Known(NamedTuple):
@@ -51,6 +55,10 @@ class Library:
 
     def stamp(self, x: Any) -> Any:
         """What a replay must find again, besides the layout and the dtype of the values."""
+        raise NotImplementedError
+
+    def options(self) -> Sequence[dict[str, Any]]:
+        """The library's own dicts of the global options that may change a step's result."""
         raise NotImplementedError
 
     def labels(self, tracer: Tracer, x: Known) -> tuple[Known, tuple[Known, ...]]:
@@ -116,6 +124,8 @@ def ask(tracer: Tracer, function: Function, given: Sequence[Known]) -> Known:
     try:
         answer = _quietly(function, *(each.value for each in given))
     except Exception as error:
+        if faults.is_interruption(error):
+            raise
         raise Unfused(f"on miniatures of the operands it raises {type(error).__name__}") from None
     if all(is_constant(each.source) for each in given):
         return constant(tracer, answer)
@@ -145,7 +155,30 @@ def parts_of(tracer: Tracer, library: Library, x: Watched) -> Parts:
     values, whole = values_of(tracer, library.values, x), Known(x.proxy_value, x.proxy_source)
     stamp = derive(tracer, library.stamp, whole)
     tracer.recorder.guard(f"{stamp.source} == {tracer.recorder.constant(stamp.value)}")
+    for options in library.options():
+        tracer.recorder.guard(f"{tracer.recorder.constant(options)} == {tracer.recorder.constant(_copy_of(options))}")
     return Parts(library, values, *library.labels(tracer, whole))
+
+
+def _copy_of(options: dict[str, Any]) -> dict[str, Any]:
+    """A copy that is never changed. It is one object while the options stay the same, so one guard serves."""
+    if _copies.get(id(options)) != options:
+        _copies[id(options)] = dict(options)
+    return _copies[id(options)]
+
+
+def part_of(tracer: Tracer, read: Function, x: Watched, *keys: Any) -> Any:
+    """A column, a slice or a size of an object from outside. A replay reads it again.
+
+    pandas copies data on a write while any other object refers to it, which would part it from the arrays that view it.
+    So only the function holds such a part, and not the tracer: it dies when it would in the plain function.
+    """
+    part = read(x.proxy_value, *trees.sample(keys))
+    if type(part).__name__ not in ("Series", "DataFrame"):
+        return host.evaluate(tracer, read, (x, *keys), {})
+    source = tracer.recorder.fresh(read, *(host.spell(tracer, each) for each in (x, *keys)))
+    tracer.recorder.guard_type(source, part)
+    return Watched(tracer, part, source)
 
 
 def bare(operand: Any) -> Any:
