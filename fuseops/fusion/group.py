@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from fuseops.fusion.domain import Domain, Use
 from fuseops.graph.layout import Layout, Shape
@@ -32,6 +32,8 @@ class Group:
     """The new versions of arrays, of which it stores some pieces."""
     call: Node | None = None
     """What a library does for this group, in place of a kernel."""
+    phase: int = 0
+    """How many phases of the program come after the one that it belongs to."""
 
     @property
     def full(self) -> bool:
@@ -69,7 +71,8 @@ class Group:
         loaded = {use: None for use in (*map(move, later.loaded), *self.loaded) if use not in computed}
         stores = [*map(move, later.stores), *self.stores]
         cuts, versions = self.cuts | later.cuts, self.versions | later.versions
-        return Group(self.depth, self.domain, stores, computed, loaded, cuts, self.cost + later.cost, versions)
+        cost = self.cost + later.cost
+        return replace(self, stores=stores, computed=computed, loaded=loaded, cuts=cuts, cost=cost, versions=versions)
 
 
 def share_sweeps(groups: list[Group], outputs: set[Node]) -> list[Group]:
@@ -98,7 +101,9 @@ def share_sweeps(groups: list[Group], outputs: set[Node]) -> list[Group]:
 
 
 def _agree(host: Group, group: Group) -> bool:
-    if group.call or any(node.form is Form.STORE for node, _ in group.loaded):  # a loop's rounds stay apart
+    if group.call or group.phase != host.phase:
+        return False
+    if any(node.form is Form.STORE for node, _ in group.loaded):  # a loop's rounds stay apart
         return False
     if not group.domain.inner:
         return group.cost <= MAX_ROW_COST

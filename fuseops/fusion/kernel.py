@@ -23,6 +23,11 @@ class Access(NamedTuple):
     window: Layout
     address: bool = False
 
+    def moved(self, slot: int, offset: int) -> Access:
+        """The same window on another slot, `offset` bytes further on."""
+        shape, strides, start = self.window
+        return Access(slot, self.dtype, Layout(shape, strides, start + offset), self.address)
+
 
 class Kernel(NamedTuple):
     """For each index in `shape`, `body` takes an element of each load, and gives one for each store.

@@ -10,6 +10,7 @@ import math
 from collections import defaultdict
 from typing import NamedTuple
 
+from fuseops.fusion.allocator import Allocator
 from fuseops.fusion.group import Group
 from fuseops.fusion.kernel import IOTA, Access, Kernel
 from fuseops.fusion.program import Slot
@@ -20,7 +21,6 @@ from fuseops.graph.node import Form, Node
 from fuseops.graph.routines import changes
 from fuseops.scalar.composite import Composite
 from fuseops.scalar.memory import EMPTY
-from fuseops.scalar.value import DType
 
 
 class _Read(NamedTuple):
@@ -30,13 +30,19 @@ class _Read(NamedTuple):
 
 
 class Memory:
-    def __init__(self, inputs: list[Node], groups: list[Group], results: list[Node], written: list[Node]) -> None:
-        self.slots = [Slot(node.dtype, node.layout, node.form is Form.SCALAR) for node in inputs]
+    """Where each value lies while the groups run. If it is `compact`, a map may overwrite an operand that it ends."""
+
+    def __init__(
+        self, inputs: list[Node], groups: list[Group], results: list[Node], written: list[Node], compact: bool
+    ) -> None:
+        self.allocator = Allocator(
+            [Slot(each.dtype, each.layout, each.form is Form.SCALAR) for each in inputs], compact
+        )
+        self._compact = compact
         self._inputs, self._groups, self._results, self._written = inputs, groups, results, written
         self._homes = {node: (index, node.layout) for index, node in enumerate(inputs)}
         self._holders = dict(enumerate(inputs))
         """The latest version in each slot."""
-        self._buffers: dict[DType, list[int]] = defaultdict(list)
         self._copies: dict[int, list[Kernel]] = defaultdict(list)
         """What has to be copied before each group, and after the last."""
         self._stores = {node: (i, window) for i, group in enumerate(groups) for node, window in group.stores}
@@ -45,7 +51,6 @@ class Memory:
         self._reads = self._find_reads()
         self._awaited = {index: list(self._reads[node]) for index, node in enumerate(inputs)}
         """The reads of all the versions in each slot. Those that are past may have been dropped."""
-        self._last_use: dict[int, int] = {}
         self._owners: dict[Node, int] = {}
         """The versions that lead to the last of each written input. No others may use its memory."""
         for slot, node in enumerate(written):
@@ -103,9 +108,11 @@ class Memory:
         for version in group.versions:
             if version not in self._homes:
                 self._place_version(version, index)
-        for node, _ in group.stores:
+        for node, window in group.stores:
             if node not in self._homes:
-                self._settle(node, self._free_slot(node, self._layout_of(node, group), index), index)
+                layout = self._layout_of(node, group)
+                donated = self._donated(node, window, group) if self._compact and layout == node.layout else None
+                self._settle(node, donated or self._free_slot(node, layout, index), index)
         return self._copies.pop(index, [])
 
     def finish(self) -> list[Kernel]:
@@ -123,7 +130,7 @@ class Memory:
     def numbering(self) -> list[int]:
         """The slots in a Program's order."""
         first = [*range(len(self._inputs)), *(self._homes[node][0] for node in self._results)]
-        return list(dict.fromkeys([*first, *range(len(self.slots))]))
+        return list(dict.fromkeys([*first, *range(len(self.allocator.slots))]))
 
     def _layout_of(self, node: Node, producer: Group) -> Layout:
         """A table of results for all pairs is computed with the longer axis side by side, so it is stored that way."""
@@ -138,26 +145,27 @@ class Memory:
         return layout if fits else node.layout
 
     def _free_slot(self, node: Node, layout: Layout, now: int) -> tuple[int, Layout]:
-        """A buffer that is no longer needed, or a new one. One that the caller never sees may have another shape."""
-        wanted = Slot(node.dtype, layout)
-        free = [slot for slot in self._buffers[node.dtype] if self._last_use[slot] < now]
-        if alike := [slot for slot in free if self.slots[slot] == wanted]:
-            return alike[0], layout
-        if free and node not in self._visible:
-            slot = min(free, key=lambda slot: abs(self.slots[slot].layout.size - layout.size))
-            size = max(self.slots[slot].layout.size, layout.size)
-            self.slots[slot] = Slot(node.dtype, Layout.dense((size,), node.dtype.itemsize))
-            return slot, layout
-        self._buffers[node.dtype].append(len(self.slots))
-        self.slots.append(wanted)
-        return len(self.slots) - 1, layout
+        return self.allocator.take(Slot(node.dtype, layout), now, exact=node in self._visible), layout
+
+    def _donated(self, node: Node, window: Layout, group: Group) -> tuple[int, Layout] | None:
+        """The buffer of an operand whose last read, of each element, comes just before the store of that element."""
+        for operand, part in () if group.call else group.loaded:
+            slot, layout = self._homes.get(operand, (IOTA, None))
+            if slot < len(self._inputs) or (operand.dtype, layout, part) != (node.dtype, node.layout, window):
+                continue
+            ends = self._holders[slot] is operand and self.allocator.last_use[slot] == self._now
+            fits = node not in self._visible or self.allocator.slots[slot] == Slot(node.dtype, node.layout)
+            in_step = (read.when < self._now or read == _Read(self._now, window) for read in self._awaited[slot])
+            if ends and fits and all(in_step) and group.stores_last((node, window)):
+                return slot, node.layout
+        return None
 
     def _settle(self, node: Node, home: tuple[int, Layout], until: int) -> None:
         self._homes[node], slot = home, home[0]
         self._holders[slot] = node
         to_come = [read for read in self._awaited.get(slot, ()) if read.when >= self._now]
         self._awaited[slot] = to_come + self._reads[node]
-        self._last_use[slot] = max(self._last_use.get(slot, 0), until, *(read.when for read in self._reads[node]))
+        self.allocator.hold(slot, self._now, max([until, *(read.when for read in self._reads[node])]))
 
     def _place_version(self, version: Node, now: int) -> None:
         base, windows = version.args[0], changes(version)
@@ -211,6 +219,7 @@ class Memory:
         for earlier in _ancestors(base):
             home = self._homes.get(earlier)
             if home and self._holders[home[0]] is earlier and self._is_spare(home[0], version, now):
+                self.allocator.hold(home[0], self.allocator.last_use.get(home[0], now), now)
                 stale = _changed_since(earlier, base) or []
                 stale = [old for old in stale if not any(regions.contains(new, old) for new in windows)]
                 break
@@ -224,7 +233,7 @@ class Memory:
     def _is_spare(self, slot: int, version: Node, now: int) -> bool:
         unread = all(read.when < now for read in self._awaited[slot])
         if slot >= len(self._inputs):
-            return unread and self._last_use[slot] < now
+            return unread and self.allocator.last_use[slot] < now
         return unread and self._owners.get(version) == slot and now > self._last_check
 
     def _copy(self, node: Node, windows: list[Layout], home: tuple[int, Layout], when: int) -> None:

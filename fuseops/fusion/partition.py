@@ -11,6 +11,7 @@ from typing import TypeAlias
 
 from fuseops.fusion.domain import Domain, Seat, Use, operands, plain_seat, row_seats, sibling_seats
 from fuseops.fusion.group import Group, share_sweeps
+from fuseops.fusion.liveness import ONE_PHASE, Phases
 from fuseops.graph.layout import Layout
 from fuseops.graph.node import Form, Node
 from fuseops.graph.routines import Library, changes
@@ -28,12 +29,13 @@ LONG_ROW = 128
 _User: TypeAlias = tuple[Group, Layout]
 
 
-def partition(nodes: list[Node], outputs: set[Node], checks_first: bool = False) -> list[Group]:
+def partition(nodes: list[Node], outputs: set[Node], checks_first: bool, phases: Phases = ONE_PHASE) -> list[Group]:
     """The groups that store `outputs`, in the order in which they run. `nodes` has operands before their users.
 
-    `checks_first` keeps calls that can fail ahead of the last kernels, so that those may write to the inputs.
+    `checks_first` keeps calls that can fail ahead of the last kernels, so that those may write to the inputs. All the
+    groups of one of the `phases` run before any of the next.
     """
-    state = _Partition(nodes, outputs, checks_first)
+    state = _Partition(nodes, outputs, checks_first, phases)
     for node in reversed(nodes):
         if node.layout.size or node.form is Form.CALL:
             state.place(node)
@@ -41,8 +43,8 @@ def partition(nodes: list[Node], outputs: set[Node], checks_first: bool = False)
 
 
 class _Partition:
-    def __init__(self, nodes: list[Node], outputs: set[Node], checks_first: bool) -> None:
-        self.outputs, self.checks_first = outputs, checks_first
+    def __init__(self, nodes: list[Node], outputs: set[Node], checks_first: bool, phases: Phases) -> None:
+        self.outputs, self.checks_first, self.phases = outputs, checks_first, phases
         self.work, self.seats = work_beneath(nodes), row_seats(nodes)
         self.seats = sibling_seats(nodes, self.seats, lambda node: self.work[node] > CHEAP) | self.seats
         self.uses: dict[Node, dict[_User, None]] = defaultdict(dict)
@@ -54,12 +56,16 @@ class _Partition:
         times = sorted({node.detail for node in nodes if node.form is Form.STORE and node.detail}, reverse=True)
         self.floors = {time: len(nodes) * later for later, time in enumerate(times, 1)}
         """The least depth for each round of a loop. Otherwise what only the end needs would wait, and hold memory."""
+        self.phase_depth = len(nodes) * (len(times) + 3)
+        """More than the depths that one phase can take."""
 
     def place(self, node: Node) -> None:
         users = list(self.uses.pop(node, ()))
         if not users and node not in self.needs:
             return
         least, why = self.needs.get(node, (0, ""))
+        floor = self.phase_depth * self.phases.after.get(node, 0)
+        least = max(least, floor + (self.floors.get(node.detail, 0) if node.form is Form.STORE else 0))
         before_all = max([least, *(group.depth + 1 for group, _ in users)])
         if node.form is Form.ADDRESS:
             self.need(node.args[0], before_all, "is indexed by an array")
@@ -67,11 +73,12 @@ class _Partition:
             self.items[node.args[0]][node.detail.output] = node
             self.need(node.args[0], before_all, "")
         elif node.form is Form.CALL and node.detail.function is Library.CHECK:
-            self.call(node, 1 if self.checks_first else -1)
+            self.call(node, floor or (1 if self.checks_first else -1))
         elif node.form is Form.CALL:
             self.call(node, max(before_all, self.checks_first and node.detail.function.can_fail))
         elif node.form is Form.UPDATE:
-            self.begin(node, [self.store(piece, [], before_all) for piece in reversed(node.args[1:])])
+            depths = {piece: max(before_all, floor + self.floors.get(piece.detail, 0)) for piece in node.args[1:]}
+            self.begin(node, [self.store(piece, [], depths[piece]) for piece in reversed(node.args[1:])])
         elif node.op and (node in self.needs or (why := self.inline(node, users))):
             home = self.store(node, users, before_all if node.form is Form.STORE else least)
             if node not in self.outputs:
@@ -87,8 +94,11 @@ class _Partition:
         if version.args[0].op is not EMPTY:
             self.need(version.args[0], 1 + max(home.depth for home in homes), "is then changed in part")
 
+    def new_group(self, depth: int, domain: Domain, call: Node | None = None) -> Group:
+        return Group(depth, domain, call=call, phase=max(depth, 0) // self.phase_depth)
+
     def call(self, node: Node, depth: int) -> None:
-        self.calls.append(group := Group(depth, Domain(()), call=node))
+        self.calls.append(group := self.new_group(depth, Domain(()), node))
         results = (
             self.results_of_scan(node) if node.detail.scan else [node] * (node.detail.function is not Library.CHECK)
         )
@@ -110,6 +120,8 @@ class _Partition:
         """Compute a node in each group that uses it, or else say why it has to be stored."""
         if cut := _reason_to_store(node, users, self.work[node]):
             return cut
+        if node not in self.phases.movable and any(g.phase < self.phases.after.get(node, 0) for g, _ in users):
+            return "would otherwise keep its operands in memory for longer than NumPy does"
         reads = [operands(node, group.domain, window) for group, window in users]
         if None in reads:
             return _MISFITS[node.form]
@@ -118,10 +130,9 @@ class _Partition:
         return ""
 
     def store(self, node: Node, users: list[_User], least: int) -> Group:
-        least = max(least, self.floors.get(node.detail, 0)) if node.form is Form.STORE else least
         domain, own = _user_as_seat(node, users) or self.seats.get(node) or plain_seat(node)
         depth = max([least, *(group.depth + ((group.domain, window) != (domain, own)) for group, window in users)])
-        while (home := self.groups.setdefault((depth, domain), Group(depth, domain))).full:
+        while (home := self.groups.setdefault((depth, domain), self.new_group(depth, domain))).full:
             depth += 1
         home.stores.append((node, own))
         self.compute(home, node, own, operands(node, domain, own))

@@ -39,13 +39,14 @@ def split_at_seams(outputs: list[Node]) -> list[Node]:
             roots.update(node.args)
     if not seams:
         return outputs
-    inner: dict[Node, None] = {}
+    inner: dict[Node, int] = {}
+    """The maps with seams, numbered with operands first."""
 
     def rule(node: Node, args: list[Node]) -> Node:
         new = node.with_args(args)
         if node not in seams:
             return new
-        inner[new] = None
+        inner[new] = len(inner)
         if node not in roots:
             return new
         boxes = itertools.product(*(itertools.starmap(range, itertools.pairwise(sorted(cuts))) for cuts in seams[node]))
@@ -86,13 +87,14 @@ def _is_worthwhile(node: Node, seams: Seams) -> bool:
     return in_long_rows and parts <= min(MAX_PARTS, node.layout.size // MIN_ELEMENTS_PER_PART)
 
 
-def _beneath(root: Node, among: dict[Node, None]) -> list[Node]:
+def _beneath(root: Node, among: dict[Node, int]) -> list[Node]:
     """The maps with seams that `root` is computed from, and then `root`."""
-    needed = {root}
-    for node in reversed(among):
-        if node in needed:
-            needed.update(node.args)
-    return [node for node in among if node in needed]
+    needed, stack = {root}, [root]
+    while stack:
+        new = {arg for arg in stack.pop().args if arg in among} - needed
+        needed |= new
+        stack += new
+    return sorted(needed, key=among.__getitem__)
 
 
 def _restricted(maps: list[Node], box: Box) -> Node:
@@ -104,5 +106,5 @@ def _restricted(maps: list[Node], box: Box) -> Node:
             for arg in node.args
         ]
         layout = Layout.dense(tuple(map(len, box)), node.dtype.itemsize, node.layout.order())
-        new[node] = Node(Form.MAP, node.detail, tuple(args), node.dtype, layout)
+        new[node] = Node(Form.MAP, node.detail, tuple(args), node.dtype, layout, node.time)
     return new[maps[-1]]

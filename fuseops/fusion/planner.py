@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable, Iterator
+from enum import Enum, auto
 from typing import NamedTuple
 
-from fuseops.fusion import rounds, writes
+from fuseops.fusion import liveness, rounds, writes
 from fuseops.fusion.domain import Use
 from fuseops.fusion.group import Group
-from fuseops.fusion.kernel import IOTA, Kernel
+from fuseops.fusion.kernel import Kernel
 from fuseops.fusion.memory import Memory
+from fuseops.fusion.packing import pack
 from fuseops.fusion.partition import partition
 from fuseops.fusion.pieces import split_at_seams
 from fuseops.fusion.program import Call, Program
@@ -18,8 +22,30 @@ from fuseops.graph.node import Form, Graph, Node, freeze, in_order
 from fuseops.graph.routines import Library, changes
 from fuseops.scalar.composite import Builder, Ref
 
+MAX_RATIO = 1.25
+"""The contract's bound on a call's memory, over NumPy's peak."""
+ALLOWANCE = 8 << 20
+"""Bytes that a plan may take beyond that. So few stay in the cache, and fewer launches matter more."""
+MIN_SAVING = 0.85
+"""Of plans that are all over the bound, a slower one must take less than this share of a faster one's memory."""
+
 _INPUTS = (Form.ARRAY, Form.SCALAR)
-_WRITE_REWRITES = (writes.merge_writes, writes.forward_reads, writes.merge_writes, split_at_seams)
+
+
+class _Freedom(Enum):
+    """How far a plan may depart from the program as it was written."""
+
+    FULL = auto()  # any order, and every rewrite
+    PHASES = auto()  # the program's order from phase to phase, so a write does not wait for a later one
+    NONE = auto()  # and what the program computes twice or writes to memory is computed twice or written
+
+
+_merge_adjacent = functools.partial(writes.merge_writes, adjacent_only=True)
+_WRITE_REWRITES: dict[_Freedom, tuple[Callable[[list[Node]], list[Node]], ...]] = {
+    _Freedom.FULL: (writes.merge_writes, writes.forward_reads, writes.merge_writes, split_at_seams),
+    _Freedom.PHASES: (_merge_adjacent, writes.forward_reads, _merge_adjacent, split_at_seams),
+    _Freedom.NONE: (_merge_adjacent,),
+}
 
 
 class Request(NamedTuple):
@@ -33,20 +59,86 @@ class Request(NamedTuple):
     """So many outputs are the last versions of the first inputs, in order."""
     any_size: bool = False
     """Whether the graph would have been the same for arrays of another shape."""
+    mixes_dtypes: bool = False
+    """Whether the target can keep values of several dtypes in one buffer."""
+
+    def kept(self, outputs: list[Node]) -> list[Node]:
+        """The outputs whose values outlast the call."""
+        return outputs[: self.results + self.written]
+
+
+class _Thawed(NamedTuple):
+    """A graph as nodes. `nodes` has operands first."""
+
+    inputs: list[Node]
+    nodes: list[Node]
+    outputs: list[Node]
+
+    @classmethod
+    def of(cls, graph: Graph, merge: bool) -> _Thawed:
+        nodes = graph.thaw(merge)
+        return cls([node for node in nodes if node.form in _INPUTS], nodes, [nodes[row] for row in graph.outputs])
 
 
 def plan(request: Request) -> Program:
-    """Equal results are computed once, and each gets memory of its own."""
-    inputs, outputs = _rewritten(request.graph)
-    seen = set(inputs)
-    for position, node in enumerate(outputs[: request.results]):
-        outputs[position] = writes.stored(node, node.layout) if node in seen else node
-        seen.add(node)
-    nodes = in_order(outputs)
-    written = outputs[request.results :][: request.written]
-    groups = partition(nodes, set(outputs), checks_first=bool(written))
+    """The fastest program whose buffers take about what NumPy's temporaries would, or else the smallest."""
+    graph = _rewritten(request, _Freedom.FULL)
+    groups = _partition(request, graph)
+    best, _ = _program(request, graph, groups, compact=False)
+    if best.buffer_bytes <= _spare_bytes(best, 0):
+        return best
+    forms = (_Thawed.of(request.graph, merge) for merge in (True, False))
+    peak = min(liveness.eager_peak(form.nodes, request.kept(form.outputs)) for form in forms)
 
-    memory = Memory(inputs, groups, outputs[: request.results], written)
+    def fits(program: Program) -> bool:
+        return program.buffer_bytes <= peak + _spare_bytes(program, peak)
+
+    if fits(best):
+        return best
+    for program in _smaller_programs(request, graph, groups, slack=_spare_bytes(best, peak) // 2):
+        if fits(program):
+            return program
+        if program.buffer_bytes < MIN_SAVING * best.buffer_bytes:
+            best = program
+    return best
+
+
+def _spare_bytes(program: Program, peak: int) -> int:
+    """What a program may take beyond NumPy's peak. One that runs at any size gets no allowance, which would scale."""
+    return int((MAX_RATIO - 1) * peak) + (0 if program.scale else ALLOWANCE)
+
+
+def _smaller_programs(request: Request, graph: _Thawed, groups: list[Group], slack: int) -> Iterator[Program]:
+    """Plans that give up more and more speed for memory.
+
+    The first have the same kernels in fewer buffers. The others run in phases, each with about `slack` bytes of dead
+    buffers.
+    """
+
+    def compacted(graph: _Thawed, groups: list[Group]) -> Iterator[Program]:
+        program, lifetimes = _program(request, graph, groups, compact=True)
+        yield program
+        yield pack(program, lifetimes, request.mixes_dtypes)
+
+    yield from compacted(graph, groups)
+    for freedom in (_Freedom.PHASES, _Freedom.NONE):
+        graph = _rewritten(request, freedom)
+        stored = {node for group in _partition(request, graph) for node in (*dict(group.stores), *group.versions)}
+        phases = liveness.phases(
+            graph.nodes, request.kept(graph.outputs), stored, graph.inputs[: request.written], slack
+        )
+        yield from compacted(graph, _partition(request, graph, phases))
+
+
+def _partition(request: Request, graph: _Thawed, phases: liveness.Phases = liveness.ONE_PHASE) -> list[Group]:
+    return partition(graph.nodes, set(graph.outputs), bool(request.written), phases)
+
+
+def _program(request: Request, graph: _Thawed, groups: list[Group], compact: bool) -> tuple[Program, list[int]]:
+    """The groups' kernels and calls, and the lifetime of each slot. `compact` puts memory before speed."""
+    inputs, nodes, outputs = graph
+    results, written = outputs[: request.results], request.kept(outputs)[request.results :]
+    memory = Memory(inputs, groups, results, written, compact)
     kernels: list[Kernel] = []
     calls: list[Call] = []
     for index, group in enumerate(groups):
@@ -60,17 +152,17 @@ def plan(request: Request) -> Program:
     kernels += memory.finish()
 
     order = memory.numbering()
-    numbers = {IOTA: IOTA} | {slot: index for index, slot in enumerate(order)}
-    slots = tuple(memory.slots[slot] for slot in order)
-    return Program(
+    slots = tuple(memory.allocator.slots[slot] for slot in order)
+    program = Program(
         inputs=slots[: len(inputs)],
         buffers=slots[len(inputs) :],
         results=request.results,
-        kernels=tuple(kernel.renumbered(numbers) for kernel in kernels),
+        kernels=tuple(kernels),
         scale=_common_size([*inputs, *nodes], kernels) if request.any_size else 0,
         written=frozenset(range(request.written)),
-        calls=tuple(c._replace(operands=tuple(a._replace(slot=numbers[a.slot]) for a in c.operands)) for c in calls),
-    )
+        calls=tuple(calls),
+    ).relocated({slot: (index, 0) for index, slot in enumerate(order)})
+    return program, [memory.allocator.busy[slot] for slot in order]
 
 
 def _add_scan(group: Group, memory: Memory, kernels: list[Kernel], calls: list[Call]) -> None:
@@ -86,19 +178,20 @@ def _add_scan(group: Group, memory: Memory, kernels: list[Kernel], calls: list[C
         calls.append(Call(len(kernels), Library.SCAN, operands, body))
 
 
-def _rewritten(graph: Graph) -> tuple[list[Node], list[Node]]:
-    """The inputs and the outputs after all the rewrites. Common subexpressions are merged between them."""
-
-    def thawed(graph: Graph) -> tuple[list[Node], list[Node]]:
-        nodes = graph.thaw()
-        return [node for node in nodes if node.form in _INPUTS], [nodes[row] for row in graph.outputs]
-
-    inputs, outputs = thawed(graph)
-    has_writes = any(row[0] in (Form.UPDATE, Form.STORE) for row in graph.rows)
-    for rewrite in (*_WRITE_REWRITES * has_writes, unroll_short, stage_sums):
+def _rewritten(request: Request, freedom: _Freedom) -> _Thawed:
+    """The graph after the rewrites. Equal results that were merged are computed once, and each gets its own memory."""
+    merge = freedom is not _Freedom.NONE
+    inputs, _, outputs = _Thawed.of(request.graph, merge)
+    has_writes = any(row[0] in (Form.UPDATE, Form.STORE) for row in request.graph.rows)
+    for rewrite in (*_WRITE_REWRITES[freedom] * has_writes, unroll_short, stage_sums):
         if (new := rewrite(outputs)) != outputs:
-            inputs, outputs = thawed(freeze(new, inputs)[0])
-    return inputs, writes.spell_out_stores(outputs) if has_writes else outputs
+            inputs, _, outputs = _Thawed.of(freeze(new, inputs)[0], merge)
+    outputs = writes.spell_out_stores(outputs) if has_writes else outputs
+    seen = set(inputs)
+    for position, node in enumerate(outputs[: request.results]):
+        outputs[position] = writes.stored(node, node.layout) if node in seen else node
+        seen.add(node)
+    return _Thawed(inputs, in_order(outputs), outputs)
 
 
 def _common_size(nodes: list[Node], kernels: list[Kernel]) -> int:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from fuseops.fusion.kernel import IOTA, Access, Kernel
@@ -26,6 +26,10 @@ class Slot(NamedTuple):
     dtype: DType
     layout: Layout
     is_number: bool = False
+
+    @property
+    def nbytes(self) -> int:
+        return self.layout.size * self.dtype.itemsize
 
 
 class Call(NamedTuple):
@@ -57,6 +61,20 @@ class Program(NamedTuple):
     @property
     def slots(self) -> tuple[Slot, ...]:
         return self.inputs + self.buffers
+
+    @property
+    def buffer_bytes(self) -> int:
+        """What a launch allocates, all of it before the first kernel."""
+        return sum(slot.nbytes for slot in self.buffers)
+
+    def relocated(self, places: Mapping[int, tuple[int, int]]) -> Program:
+        """The same steps, with each slot's contents in another slot, at an offset in bytes."""
+
+        def moved(accesses: tuple[Access, ...]) -> tuple[Access, ...]:
+            return tuple([each if each.slot == IOTA else each.moved(*places[each.slot]) for each in accesses])
+
+        kernels = tuple(each._replace(loads=moved(each.loads), stores=moved(each.stores)) for each in self.kernels)
+        return self._replace(kernels=kernels, calls=tuple(c._replace(operands=moved(c.operands)) for c in self.calls))
 
     def hazards(self) -> list[tuple[int, int]]:
         """The pairs of inputs that must not overlap, because one of them is written."""

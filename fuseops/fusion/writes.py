@@ -41,8 +41,11 @@ def forward_reads(outputs: list[Node]) -> list[Node]:
     return rewrite(outputs, rule)
 
 
-def merge_writes(outputs: list[Node]) -> list[Node]:
-    """Each UPDATE takes over the one before it, if nothing else needs that, and drops what it overwrites."""
+def merge_writes(outputs: list[Node], adjacent_only: bool = False) -> list[Node]:
+    """Each UPDATE takes over the one before it, if nothing else needs that, and drops what it overwrites.
+
+    That delays the earlier write, and keeps its value alive. With `adjacent_only`, it is not delayed past other work.
+    """
     uses = Counter([*outputs, *(arg for node in in_order(outputs) for arg in node.args)])
 
     def merge(node: Node, args: list[Node]) -> Node:
@@ -55,6 +58,8 @@ def merge_writes(outputs: list[Node]) -> list[Node]:
             if len(kept) == MAX_PIECES or (met and not regions.contains(met[0], piece[0])):
                 return node.with_args(args)
             kept += [piece] * (not met)
+        if kept and adjacent_only and node.time > earlier.time + 1:
+            return node.with_args(args)
         return build.update(earlier.args[0], [*kept, *zip(windows, args[1:], strict=True)])
 
     return rewrite(outputs, merge)

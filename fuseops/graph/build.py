@@ -57,8 +57,9 @@ def copy(node: Node, layout: Layout) -> Node:
 def marked(node: Node, marker: Marker) -> Node:
     """The same value as a node of its own, which costs nothing unless the marker is wanted."""
     own = node.layout.compacted(node.dtype.itemsize)
-    node = node if node.form is not Form.VIEW and node.layout == own else copy(node, own)
-    return Node(Form.STORE, marker, (node,), node.dtype, own)
+    if node.form is Form.VIEW or node.layout != own:
+        node = Node(Form.MAP, CAST, (node,), node.dtype.newbyteorder("="), own, node.time)
+    return Node(Form.STORE, marker, (node,), node.dtype, own, node.time)
 
 
 def empty(dtype: DType, layout: Layout) -> Node:

@@ -1,10 +1,12 @@
-"""The one node type, and the frozen form of a graph in which common subexpressions are merged."""
+"""The one node type, and the frozen form of a graph, which is the key of its plan."""
 
 from __future__ import annotations
 
+import itertools
+import sys
 from collections.abc import Callable, Container, Sequence
 from enum import Enum
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from fuseops.graph.layout import Layout, Shape
 from fuseops.scalar.op import ScalarOp
@@ -16,6 +18,8 @@ POINT = Layout((), ())
 """The layout of one value."""
 MAX_COMPARED = 500
 """Pairs of nodes. Comparing whole graphs in each round of a loop would take quadratic time."""
+
+_clock = itertools.count()
 
 
 class Form(Enum):
@@ -58,12 +62,18 @@ class Marker:
 
 
 class Node:
-    """An array value. Nodes are never changed, and compare by identity."""
+    """An array value. Nodes are never changed, and compare by identity.
 
-    __slots__ = ("__weakref__", "args", "detail", "dtype", "form", "layout")
+    `time` gives the program order, in which NumPy would compute them. By default a node comes after all that exist.
+    """
 
-    def __init__(self, form: Form, detail: Any, args: tuple[Node, ...], dtype: DType, layout: Layout) -> None:
+    __slots__ = ("__weakref__", "args", "detail", "dtype", "form", "layout", "time")
+
+    def __init__(
+        self, form: Form, detail: Any, args: tuple[Node, ...], dtype: DType, layout: Layout, time: int | None = None
+    ) -> None:
         self.form, self.detail, self.args, self.dtype, self.layout = form, detail, args, dtype, layout
+        self.time = next(_clock) if time is None else time
 
     @property
     def shape(self) -> Shape:
@@ -81,12 +91,22 @@ class Node:
         return self.detail is CAST
 
     @property
+    def is_operation(self) -> bool:
+        """Whether it is computed from other nodes. An input, a constant or a view has no place in the program order."""
+        return bool(self.args) and self.form is not Form.VIEW and self.form is not Form.ADDRESS
+
+    @property
     def base(self) -> Node:
         """The node in whose memory `layout` lies."""
         return self.args[0] if self.form is Form.VIEW else self
 
     def with_args(self, args: Sequence[Node]) -> Node:
-        return self if tuple(args) == self.args else Node(self.form, self.detail, tuple(args), self.dtype, self.layout)
+        if tuple(args) == self.args:
+            return self
+        return Node(self.form, self.detail, tuple(args), self.dtype, self.layout, self.time)
+
+
+Row: TypeAlias = tuple[Form, Any, tuple[int, ...], DType, Layout]
 
 
 class Graph(NamedTuple):
@@ -95,13 +115,21 @@ class Graph(NamedTuple):
     An input's detail is its position among the inputs.
     """
 
-    rows: tuple[tuple[Form, Any, tuple[int, ...], DType, Layout], ...]
+    rows: tuple[Row, ...]
     outputs: tuple[int, ...]
+    times: tuple[int, ...]
+    """Each row's place in the program order. They count up to -1, so that nodes which are made later come later."""
 
-    def thaw(self) -> list[Node]:
+    def thaw(self, merge: bool = True) -> list[Node]:
+        """The node of each row. With `merge`, common subexpressions are one node, at the time of the earliest."""
         nodes: list[Node] = []
-        for form, detail, args, dtype, layout in self.rows:
-            nodes.append(Node(form, detail, tuple([nodes[arg] for arg in args]), dtype, layout))
+        known: dict[tuple[Any, ...], Node] = {}
+        for (form, detail, args, dtype, layout), time in zip(self.rows, self.times, strict=True):
+            node = Node(form, detail, tuple([nodes[arg] for arg in args]), dtype, layout, time)
+            if merge or form is Form.ITEM:  # a call has one item for each of its results
+                node = known.setdefault((form, detail, node.args, dtype, layout), node)
+                node.time = min(node.time, time)
+            nodes.append(node)
         return nodes
 
 
@@ -140,19 +168,31 @@ def is_same(a: Node, b: Node) -> bool:
 
 
 def rewrite(outputs: Sequence[Node], rule: Callable[[Node, list[Node]], Node]) -> list[Node]:
-    """The outputs, with each node replaced by `rule(node, its new operands)`, which keeps the node's layout."""
+    """The outputs, with each node replaced by `rule(node, its new operands)`, which keeps the node's layout.
+
+    The nodes that the rule makes get the time of the one that they replace.
+    """
     new: dict[Node, Node] = {}
+    start = next(_clock)
     for node in in_order(outputs):
         new[node] = rule(node, [new[arg] for arg in node.args])
+        made = [new[node]]
+        while made:
+            if (each := made.pop()).time > start:
+                each.time = node.time
+                made += each.args
     return [new[output] for output in outputs]
 
 
 def freeze(outputs: Sequence[Node], first: Sequence[Node] = (), cut: Container[Node] = ()) -> tuple[Graph, list[Node]]:
     """The graph that computes `outputs`, and its inputs. These begin with `first`, whether those are used or not.
 
-    The nodes in `cut` count as arrays.
+    The nodes in `cut` count as arrays. An operation that the program repeats keeps a row for each time, since to merge
+    them may keep a large array alive.
     """
-    rows: dict[tuple[Form, Any, tuple[int, ...], DType, Layout], int] = {}
+    rows: list[Row] = []
+    times: list[int] = []
+    shared: dict[Row, int] = {}
     numbers: dict[Node, int] = {}
     inputs: list[Node] = []
     for node in in_order([*first, *outputs], cut):
@@ -168,5 +208,10 @@ def freeze(outputs: Sequence[Node], first: Sequence[Node] = (), cut: Container[N
                 continue
             detail = detail.time
         row = (form, detail, tuple([numbers[arg] for arg in args]), node.dtype, node.layout)
-        numbers[node] = rows.setdefault(row, len(rows))
-    return Graph(tuple(rows), tuple([numbers[node] for node in outputs])), inputs
+        is_timed = bool(args) and node.is_operation
+        numbers[node] = len(rows) if is_timed else shared.setdefault(row, len(rows))
+        if numbers[node] == len(rows):
+            rows.append(row)
+            times.append(node.time if is_timed else -sys.maxsize)
+    ranks = {time: -rank for rank, time in enumerate(sorted(set(times), reverse=True), 1)}
+    return Graph(tuple(rows), tuple([numbers[node] for node in outputs]), tuple([ranks[t] for t in times])), inputs

@@ -72,7 +72,8 @@ class Loops:
         self.is_repeating, end = True, Round(now, place)
         for storage in {self._pending.changed.get(operation) for operation in range(place.latest + 1, now + 1)}:
             if storage is not None:
-                storage.node = Node(Form.STORE, end, (storage.node,), storage.node.dtype, storage.node.layout)
+                node = storage.node
+                storage.node = Node(Form.STORE, end, (node,), node.dtype, node.layout, node.time)
         checks = self._pending.checks
         for index in range(min(self._checks, len(checks)), len(checks)):
             if checks[index].detail.function is Library.CHECK:
