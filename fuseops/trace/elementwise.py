@@ -50,17 +50,23 @@ def kernel_dtype(dtype: DType) -> bool:
 
 
 def unsupported(dtype: DType) -> Unfused:
+    """The refusal of a dtype."""
     return Unfused(f"kernels do not compute in {dtype}")
 
 
 def not_an_array(value: Any) -> Unfused:
+    """The refusal of an operand. For a sequence, it names the first item that is no number and no array."""
     if type(value) is Selected:
         return Unfused("the elements that a mask picks are needed on their own")
-    return Unfused(f"an operand of type {type(trees.sample(value)).__name__} is not fused")
+    kind = type(sample := trees.sample(value))
+    odd = (type(x) for x in trees.walk(sample) if type(x) not in (list, tuple, np.ndarray, bool, *kinds.NUMBERS))
+    return Unfused(f"an operand of type {next(odd, kind).__name__} is not fused")
 
 
 def supported(dtype: DType) -> DType:
     """The dtype in which a kernel holds such values. Raises Unfused if there is none."""
+    if dtype in DTYPES:
+        return dtype
     if not kernel_dtype(dtype):
         raise unsupported(dtype)
     return dtype if dtype.isnative else dtype.newbyteorder("=")

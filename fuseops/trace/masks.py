@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fuseops.graph.node import is_same
+from fuseops.graph.node import Form, is_same
 from fuseops.scalar.op import ScalarOp
 from fuseops.scalar.reduction import MAX, MIN
 from fuseops.trace import boundary, elementwise, trees, writes
@@ -53,6 +53,10 @@ def assign(tracer: Tracer, target: Lazy, mask: Lazy, value: Any) -> None:
 
 def pick(tracer: Tracer, selected: Selected, allowed: bool = False) -> None:
     """Have NumPy pick the elements, and make `selected` the Lazy that holds them."""
+    if not (tracer.passive or tracer.tape):  # a copy that nothing holds is never made
+        selected.proxy_mask = _original(tracer, selected.proxy_mask)
+        if (source := _original(tracer, selected)) is not selected:
+            Lazy.__init__(selected, tracer, source.proxy_storage, source.proxy_layout)
     args, reason = (_full(selected), selected.proxy_mask), "the elements that a mask picks are needed on their own"
     if tracer.passive:
         picked = operator.getitem(*args)
@@ -66,6 +70,17 @@ def pick(tracer: Tracer, selected: Selected, allowed: bool = False) -> None:
     Lazy.__init__(selected, tracer, storage, storage.node.layout)
     if storage.origin:
         tracer.arrays[id(storage.array)] = selected
+
+
+def _original(tracer: Tracer, x: Lazy) -> Lazy:
+    """The existing array of which `x` is a copy, if neither has changed since. Otherwise `x` itself."""
+    node = x.proxy_node
+    if not node.is_cast or (copied := node.args[0]).form is not Form.ARRAY:
+        return x
+    source = tracer.arrays.get(id(copied.detail[0]))
+    if source is None or source.proxy_node is not copied or (copied.dtype, copied.shape) != (node.dtype, node.shape):
+        return x
+    return source
 
 
 def apply(tracer: Tracer, function: Any, twin: Function | None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -7,6 +7,7 @@ raises Unfused, is left to NumPy.
 from fuseops.trace.twins import (
     borrowed,
     copies,
+    correlations,
     creation,
     cumulative,
     indexing,
@@ -16,10 +17,11 @@ from fuseops.trace.twins import (
     products,
     reductions,
     searches,
+    statistics,
     views,
 )
 from fuseops.trace.twins.registry import TWINS
 from fuseops.trace.twins.views import attribute
 
-__all__ = ["TWINS", "attribute", "borrowed", "copies", "creation", "cumulative", "indexing", "joins"]
-__all__ += ["maps", "primitives", "products", "reductions", "searches", "views"]
+__all__ = ["TWINS", "attribute", "borrowed", "copies", "correlations", "creation", "cumulative", "indexing", "joins"]
+__all__ += ["maps", "primitives", "products", "reductions", "searches", "statistics", "views"]

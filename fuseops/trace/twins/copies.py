@@ -14,15 +14,7 @@ from fuseops.trace import elementwise, host
 from fuseops.trace.elementwise import Unfused
 from fuseops.trace.proxies import Lazy
 from fuseops.trace.twins import joins
-from fuseops.trace.twins.registry import (
-    ON_HOST,
-    any_dtype,
-    array,
-    dtype_argument,
-    memory_order,
-    require,
-    twin,
-)
+from fuseops.trace.twins.registry import ON_HOST, any_dtype, array, dtype_argument, memory_order, require, twin
 
 if TYPE_CHECKING:
     from fuseops.trace.tracer import Tracer
@@ -78,11 +70,14 @@ def _array(
     ndmin: int = 0,
 ) -> Lazy:
     copy = _COPY_MODES[copy.name] if isinstance(copy, enum.Enum) else copy
-    order = order and order.upper()
+    require("copy", copy, (True, False, None))
+    order = order.upper() if type(order) is str else order
     if type(a) is not Lazy:
         if copy is False or not elementwise.holds_arrays(a):
             raise elementwise.not_an_array(a)
         a, copy = joins.nested(tracer, a, dtype), None
+    if copy is False and a.proxy_is_scalar:
+        raise ValueError("a scalar has to be copied")
     a, order = array(a), "K" if order is None or (order == "A" and not copy) else order
     result: Any = _astype(tracer, a, a.dtype if dtype is None else dtype, order, copy=copy)
     if copy is False and result is not a:

@@ -105,7 +105,7 @@ def counting(tracer: Tracer, count: int, dtype: DType) -> Any:
 def _eye(tracer: Tracer, N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Any:
     rows, columns = _shape(tracer, (N, N if M is None else M))
     if rows * columns < MIN_COMPUTED_EYE or type(k := settled(tracer, k)) is not int or abs(k) >= rows + columns:
-        raise Unfused
+        raise Unfused("it is small, or has no ones")
     down, along = (counting(tracer, count, np.dtype(np.int32)) for count in (rows, columns))
     return (down[:, None] + k == along).astype(dtype_argument(dtype, float))
 
@@ -130,11 +130,11 @@ def _arange(
     limits = trees.sample((start, stop, step))
     require("device", device, ON_HOST)
     if not all(type(x) in (int, float, np.int64, np.float64) for x in limits) or not limits[2]:
-        raise Unfused
+        raise Unfused("it is fused only for 64-bit limits and a step that is not 0")
     dtype = dtype_argument(dtype, np.result_type(*limits))
     count = settled(tracer, host.evaluate(tracer, _length, (start, stop, step), {}))
     if count < 3 or dtype.kind not in "if" or dtype.itemsize < 4:
-        raise Unfused
+        raise Unfused(f"{count} values of {dtype} are not fused")
     if type(start) is type(step) is int and (start, step) == (0, 1):
         return counting(tracer, count, dtype)
     delta = host.evaluate(tracer, _first_step, (start, step, dtype), {})

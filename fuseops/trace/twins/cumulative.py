@@ -10,15 +10,13 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from fuseops.graph import build
 from fuseops.graph.layout import Layout
+from fuseops.graph.node import Node
 from fuseops.scalar.reduction import REDUCTIONS
+from fuseops.scalar.value import DType
 from fuseops.trace import elementwise, scans
 from fuseops.trace.proxies import method_of
 from fuseops.trace.twins.models import model
-from fuseops.trace.twins.registry import (
-    coerced,
-    settled,
-    twin,
-)
+from fuseops.trace.twins.registry import coerced, settled, twin
 
 if TYPE_CHECKING:
     from fuseops.trace.tracer import Tracer
@@ -31,14 +29,19 @@ def _accumulate(ufunc: np.ufunc, tracer: Tracer, a: Any, axis: Any = 0, dtype: A
     axis, dtype = normalize_axis_index(axis, a.ndim), elementwise.storable(shaped.dtype)
     if not a.size:
         return a.astype(dtype)
+    call = in_order(tracer, ufunc, a, axis, dtype, shaped.order)
+    return tracer.lazy(scans.collected(call, 1, axis, order=shaped.order))
+
+
+def in_order(tracer: Tracer, ufunc: np.ufunc, a: Any, axis: int, dtype: DType, order: list[int]) -> Node:
+    """The scan that folds `a` along an axis. Its carry is the total, with the other axes in memory as in `order`."""
     start = -0.0 if ufunc is np.add and dtype.kind == "f" else REDUCTIONS[ufunc].identity([dtype])[0]
     step = scans.Step(tracer, a.shape[axis])
     element = step.element(build.view(a.proxy_node, scans.by_rounds(a.proxy_layout, axis, False)))
-    order = [each - (each > axis) for each in shaped.order if each != axis]
+    order = [each - (each > axis) for each in order if each != axis]
     carry = scans.stand_in(dtype, Layout.dense(element.shape, dtype.itemsize, order))
     total = build.apply(REDUCTIONS[ufunc].pairwise, [carry, build.cast(element, dtype)], dtype, carry.layout)
-    call = scans.repeated(step, {carry: build.constant(start, dtype)}, [total, total])
-    return tracer.lazy(scans.collected(call, 1, axis, order=shaped.order))
+    return scans.repeated(step, {carry: build.constant(start, dtype)}, [total, total])
 
 
 def _cumulative(ufunc: np.ufunc, tracer: Tracer, a: Any, axis: Any = None, dtype: Any = None) -> Any:
@@ -50,5 +53,5 @@ def _cumulative(ufunc: np.ufunc, tracer: Tracer, a: Any, axis: Any = None, dtype
 
 for _ufunc in REDUCTIONS:
     twin(method_of(_ufunc, "accumulate"), takes_out=True)(functools.partial(_accumulate, _ufunc))
-twin(np.cumsum, np.ndarray.cumsum, takes_out=True)(functools.partial(_cumulative, np.add))
-twin(np.cumprod, np.ndarray.cumprod, takes_out=True)(functools.partial(_cumulative, np.multiply))
+twin(np.cumsum, np.ndarray.cumsum, np.generic.cumsum, takes_out=True)(functools.partial(_cumulative, np.add))
+twin(np.cumprod, np.ndarray.cumprod, np.generic.cumprod, takes_out=True)(functools.partial(_cumulative, np.multiply))

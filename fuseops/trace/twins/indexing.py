@@ -17,14 +17,7 @@ from fuseops.trace import elementwise, host, masks, migration, trees, writes
 from fuseops.trace.elementwise import Unfused
 from fuseops.trace.proxies import Lazy, method_of
 from fuseops.trace.twins.models import model
-from fuseops.trace.twins.registry import (
-    any_dtype,
-    array,
-    coerced,
-    require,
-    settled,
-    twin,
-)
+from fuseops.trace.twins.registry import any_dtype, array, axis_argument, coerced, require, settled, twin
 from fuseops.trace.twins.views import basic_index
 
 if TYPE_CHECKING:
@@ -125,7 +118,7 @@ def _rehearse(key: _Key, view: Any, *arrays: Any) -> Any:
 def in_bounds(tracer: Tracer, index: Any, extent: int, mode: str = "raise") -> Any:
     """Indices from 0. One that is out of bounds is a fault, and is moved inside so that no kernel goes astray."""
     if not extent:
-        raise Unfused
+        raise Unfused("the axis is empty")
     if index.dtype.kind == "u" and np.iinfo(index.dtype).max < extent:  # as in a lookup table for bytes
         return index.astype(np.intp)
     index = index.astype(np.intp, copy=False)
@@ -176,13 +169,13 @@ def _as_indices(tracer: Tracer, indices: Any) -> Any:
     return indices
 
 
-@twin(np.take, np.ndarray.take, takes_out=True)
+@twin(np.take, np.ndarray.take, np.generic.take, takes_out=True)
 def _take(tracer: Tracer, a: Any, indices: Any, axis: Any = None, *, mode: str = "raise") -> Lazy:
     a, indices = coerced(tracer, a), _as_indices(tracer, indices)
     require("mode", mode, ("raise", "wrap", "clip"))
     if indices.dtype == np.uint64:
         raise Unfused("uint64 indices are not fused")
-    a, axis = (a.reshape(-1), 0) if axis is None else (a, normalize_axis_index(settled(tracer, axis), a.ndim))
+    a, axis = (a.reshape(-1), 0) if axis is None else (a, axis_argument(tracer, axis, a.ndim))
     shape, strides, offset = a.proxy_layout
     result = shape[:axis] + indices.shape + shape[axis + 1 :]
     window = Layout(result, strides[:axis] + (0,) * indices.ndim + strides[axis + 1 :], offset)
@@ -209,7 +202,7 @@ def _setitem(tracer: Tracer, x: Any, index: Any, value: Any, routine: Library = 
     is_whole = key.basic in ((...,), (_ALL,) * len(key.basic)) and len(key.basic) <= x.ndim
     view = x if is_whole else basic_index(tracer, x, key.basic)
     if routine is Library.ADD_AT and (mask is not None or not key.arrays):
-        raise Unfused
+        raise Unfused("it is fused only with integer index arrays")
     if mask is not None and not key.axes[0]:
         masks.assign(tracer, view, mask, value)
     elif mask is not None:
@@ -273,5 +266,5 @@ def _copyto(tracer: Tracer, dst: Any, src: Any, casting: Any = "same_kind", wher
 def _putmask(tracer: Tracer, a: Any, /, mask: Any, values: Any) -> None:
     values = elementwise.operand(tracer, values)
     if np.shape(array(mask)) != np.shape(array(a)) or np.shape(values) not in ((), a.shape):
-        raise Unfused
+        raise Unfused("the mask or the values have another shape than the array")
     _copyto(tracer, a, values, "safe" if type(values) is Lazy else "unsafe", mask)

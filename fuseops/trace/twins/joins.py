@@ -7,23 +7,20 @@ import operator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from fuseops.trace import elementwise, host, trees
 from fuseops.trace.elementwise import Unfused
 from fuseops.trace.proxies import Lazy
 from fuseops.trace.twins.creation import new
 from fuseops.trace.twins.models import model
-from fuseops.trace.twins.registry import (
-    coerced,
-    memory_order,
-    require,
-    settled,
-    twin,
-)
+from fuseops.trace.twins.registry import axis_argument, coerced, memory_order, require, settled, twin
 
 if TYPE_CHECKING:
     from fuseops.trace.tracer import Tracer
+
+MAX_PADDED_AXES = 4
+"""Each triples the pieces that are copied from the array, where NumPy only adds two."""
 
 
 def _along(axis: int, start: int | None, stop: int | None, step: int | None = None) -> tuple[slice, ...]:
@@ -39,9 +36,9 @@ def _concatenate(
     parts, axis = [coerced(tracer, part) for part in arrays], settled(tracer, axis)
     if axis is None:
         if any(type(trees.sample(part)) in (int, float) for part in arrays):  # those are weak
-            raise Unfused
+            raise Unfused("axis=None is not fused for Python numbers")
         parts, axis = [part.reshape(-1) for part in parts], 0
-    axis = normalize_axis_index(axis, parts[0].ndim)
+    axis = axis_argument(tracer, axis, parts[0].ndim)
     alike = {(part.dtype, part.proxy_layout._replace(offset=0)): part for part in parts}.values()
     firsts = [part[_along(axis, None, 2)] for part in alike]
     shaped = model(lambda *each: np.concatenate(each, axis, dtype=dtype, casting=casting), *firsts)
@@ -118,6 +115,8 @@ def _pad(tracer: Tracer, array: Any, pad_width: Any, mode: Any = "constant", **o
         for n, (before, _) in zip(a.shape, pairs, strict=True)
     ]
     if mode != "constant":
+        if sum(map(any, pairs)) > MAX_PADDED_AXES:
+            raise Unfused(f"mode={mode!r} is fused along at most {MAX_PADDED_AXES} axes")
         sides = [_sides(mode, n, *pair) for n, pair in zip(a.shape, pairs, strict=True)]
         ways = [
             zip(to, (left, slice(None), right), (pair[0], 1, pair[1]), strict=True)
@@ -136,10 +135,10 @@ def _pad(tracer: Tracer, array: Any, pad_width: Any, mode: Any = "constant", **o
     return result
 
 
-@twin(np.repeat, np.ndarray.repeat)
+@twin(np.repeat, np.ndarray.repeat, np.generic.repeat)
 def _repeat(tracer: Tracer, a: Any, repeats: Any, axis: Any = None) -> Any:
     a, (repeats, axis) = coerced(tracer, a), settled(tracer, (repeats, axis))
-    a, axis = (a.ravel(), 0) if axis is None else (a, normalize_axis_index(axis, a.ndim))
+    a, axis = (a.ravel(), 0) if axis is None else (a, axis_argument(tracer, axis, a.ndim))
     before, extent, after = a.shape[:axis], a.shape[axis], a.shape[axis + 1 :]
     spread = np.broadcast_to(np.expand_dims(a, axis + 1), (*before, extent, operator.index(repeats), *after))
     return spread.copy().reshape(*before, extent * repeats, *after)

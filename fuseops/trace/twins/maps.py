@@ -13,13 +13,7 @@ from fuseops.scalar.table import CAST, CLIP, CLIP_BY_ELEMENT, OPS, UFUNCS, WHERE
 from fuseops.trace import elementwise, trees, writes
 from fuseops.trace.elementwise import Unfused
 from fuseops.trace.proxies import BINARY, COMPARISONS, IN_PLACE, UNARY, Function, Lazy, method_of
-from fuseops.trace.twins.registry import (
-    TWINS,
-    coerced,
-    memory_order,
-    require,
-    twin,
-)
+from fuseops.trace.twins.registry import TWINS, UNSET, coerced, memory_order, require, twin
 
 if TYPE_CHECKING:
     from fuseops.trace.tracer import Tracer
@@ -35,7 +29,6 @@ _ROUND_KEEPS_INTEGERS = not np.arange(2)[:].round().flags.owndata
 _SQUARES_BOOLS = (np.ones(1, bool) ** 2).dtype == np.int8
 """Both differ between versions of NumPy."""
 _CASTINGS = ("same_kind", "unsafe")
-_UNSET = vars(np)["_NoValue"]
 
 
 def apply_ufunc(
@@ -122,18 +115,18 @@ def _where(tracer: Tracer, *args: Any) -> Lazy:
 
 @twin(np.clip, is_elementwise=True, takes_out=True)
 def _clip_function(
-    tracer: Tracer, a: Any, a_min: Any = _UNSET, a_max: Any = _UNSET, *, min: Any = _UNSET, max: Any = _UNSET
+    tracer: Tracer, a: Any, a_min: Any = UNSET, a_max: Any = UNSET, *, min: Any = UNSET, max: Any = UNSET
 ) -> Lazy:
-    if a_min is _UNSET and a_max is _UNSET:
-        return _clip(tracer, a, None if min is _UNSET else min, None if max is _UNSET else max)
-    if a_min is _UNSET or a_max is _UNSET:
+    if a_min is UNSET and a_max is UNSET:
+        return _clip(tracer, a, None if min is UNSET else min, None if max is UNSET else max)
+    if a_min is UNSET or a_max is UNSET:
         raise TypeError("one of a_min and a_max is missing")
-    if min is not _UNSET or max is not _UNSET:
+    if min is not UNSET or max is not UNSET:
         raise ValueError("a bound is given twice")
     return _clip(tracer, a, a_min, a_max)
 
 
-@twin(np.ndarray.clip, is_elementwise=True, takes_out=True)
+@twin(np.ndarray.clip, np.generic.clip, is_elementwise=True, takes_out=True)
 def _clip(tracer: Tracer, a: Any, min: Any = None, max: Any = None) -> Lazy:
     a, low, high = coerced(tracer, a) if type(a) is not Lazy else a, min, max
     if a.dtype.kind in "iu":  # NumPy drops a Python int that no element can pass
@@ -149,11 +142,11 @@ def _clip(tracer: Tracer, a: Any, min: Any = None, max: Any = None) -> Lazy:
     return elementwise.apply(tracer, CLIP_BY_ELEMENT if by_element else CLIP, (a, *bounds))
 
 
-@twin(np.round, np.around, np.ndarray.round, is_elementwise=True, takes_out=True)
+@twin(np.round, np.around, np.ndarray.round, np.generic.round, is_elementwise=True, takes_out=True)
 def _round(tracer: Tracer, a: Any, decimals: Any = 0) -> Lazy:
     decimals = operator.index(decimals)
     if type(a) is Lazy and a.dtype.kind in "iu" and decimals >= 0:
-        return a if _ROUND_KEEPS_INTEGERS else a.copy("K")
+        return a if _ROUND_KEEPS_INTEGERS else elementwise.copy(tracer, a, a.dtype, memory_order(a, "K"), not a.ndim)
     if type(a) is not Lazy:
         raise elementwise.not_an_array(a)
     if a.dtype.kind != "f" or not a.dtype.isnative or abs(decimals) > 22:  # 1e22 is exact

@@ -12,13 +12,7 @@ from fuseops.trace import migration, primitives, tape, trees
 from fuseops.trace.elementwise import Unfused
 from fuseops.trace.proxies import Function, Lazy, Watched
 from fuseops.trace.twins.creation import counting
-from fuseops.trace.twins.registry import (
-    any_dtype,
-    array,
-    dtype_argument,
-    settled,
-    twin,
-)
+from fuseops.trace.twins.registry import any_dtype, array, dtype_argument, settled, twin
 
 if TYPE_CHECKING:
     from fuseops.trace.tracer import Tracer

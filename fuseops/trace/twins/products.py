@@ -6,26 +6,18 @@ import functools
 import math
 import operator
 import string
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from fuseops.graph.node import Form, Node
 from fuseops.graph.routines import Library, Routine
-from fuseops.scalar.slopes import TIMES
 from fuseops.scalar.value import DType
 from fuseops.trace import elementwise, migration
 from fuseops.trace.elementwise import Allowed, Unfused
 from fuseops.trace.proxies import Function, Lazy
-from fuseops.trace.tape import with_gradient
 from fuseops.trace.twins.models import model
-from fuseops.trace.twins.registry import (
-    coerced,
-    settled,
-    twin,
-)
+from fuseops.trace.twins.registry import array, axis_argument, coerced, into_out, settled, twin
 from fuseops.trace.twins.views import arranged
 
 if TYPE_CHECKING:
@@ -76,12 +68,16 @@ twin(np.matmul, np.linalg.matmul, operator.matmul, takes_out=True)(
 )
 
 
-@twin(np.dot, np.ndarray.dot, takes_out=True)
-def _dot(tracer: Tracer, a: Any, b: Any) -> Any:
+@twin(np.dot, np.ndarray.dot)
+def _dot(tracer: Tracer, a: Any, b: Any, out: Any = None) -> Any:
+    if out is not None:
+        if not array(out).proxy_layout.is_contiguous(out.itemsize):
+            raise Unfused("its out= is not in C order")
+        return into_out(tracer, out, _dot(tracer, a, b))
     a, b = coerced(tracer, a), coerced(tracer, b)
     if not (a.ndim and b.ndim):
         if not tracer.tape:  # BLAS has its own ways with zeros
-            raise Unfused
+            raise Unfused("an operand has no axes")
         return a * b
     return _planned(Library.DOT, np.dot, tracer, a, b)
 
@@ -93,7 +89,7 @@ def _vdot(tracer: Tracer, a: Any, b: Any, /) -> Any:
 
 @twin(np.vecdot, np.linalg.vecdot)
 def _vecdot(tracer: Tracer, a: Any, b: Any, /, *, axis: Any = -1) -> Any:
-    a, b = (np.moveaxis(coerced(tracer, x), axis, -1) for x in (a, b))
+    a, b = (np.moveaxis(x, axis_argument(tracer, axis, x.ndim), -1) for x in (coerced(tracer, a), coerced(tracer, b)))
     if a.shape[-1] != b.shape[-1]:
         raise ValueError("the vectors have different lengths")
     return np.add.reduce(product := a * b, -1, product.dtype)
@@ -109,7 +105,7 @@ def _inner(tracer: Tracer, a: Any, b: Any, /) -> Any:
 def _kron(tracer: Tracer, a: Any, b: Any) -> Any:
     a, b = coerced(tracer, a), coerced(tracer, b)
     if not a.ndim or a.ndim != b.ndim:
-        raise Unfused
+        raise Unfused("it is fused only for operands with the same number of axes")
     blocks = a[(slice(None), None) * a.ndim] * b[(None, slice(None)) * a.ndim]
     return blocks.reshape([m * n for m, n in zip(a.shape, b.shape, strict=True)])
 
@@ -129,40 +125,6 @@ def _eye(a: Any) -> Any:
     return np.eye(*a.shape[-2:], dtype=a.dtype)
 
 
-def _correlation(reverses: bool, tracer: Tracer, a: Any, v: Any, mode: Any) -> Any:
-    """A sum over a sliding window. NumPy skips what lies past the ends, so a zero there must not meet an infinity."""
-    elementwise.refuse_checked(tracer)
-    a, v, mode = coerced(tracer, a), coerced(tracer, v), settled(tracer, mode)
-    dtype = elementwise.supported(np.result_type(a.dtype, v.dtype))
-    if (a.ndim, v.ndim) != (1, 1) or not 0 < len(v) <= len(a) or mode not in _MARGINS or dtype.char in "?e":
-        raise Unfused
-    margins, weights = _MARGINS[mode](len(v)), v[::-1] if reverses else v
-    inside = _windows(np.ones_like(a, bool), len(v), margins) if any(margins) else True
-    total = np.add.reduce(_windows(a, len(v), margins) * weights, 1, dtype, where=inside)
-    return with_gradient(tracer, _correlation_gradient, total, a, weights, margins)
-
-
-def _correlation_gradient(gradient: Any, total: Any, a: Any, weights: Any, margins: tuple[int, int]) -> tuple[Any, Any]:
-    """Two more correlations. The rule for overlapping windows would record a step for each weight."""
-    width, (before, after) = len(weights), margins
-    reached = _windows(gradient, width, (width - 1 - before, width - 1 - after))
-    return TIMES(reached, weights[::-1]).sum(1), TIMES(_windows(a, len(gradient), margins), gradient).sum(1)
-
-
-def _windows(x: Any, width: int, margins: tuple[int, int]) -> Any:
-    return sliding_window_view(np.pad(x, margins) if any(margins) else x, width)
-
-
-_MARGINS: dict[str, Callable[[int], tuple[int, int]]] = {
-    "valid": lambda width: (0, 0),
-    "same": lambda width: (width // 2, (width - 1) // 2),
-    "full": lambda width: (width - 1, width - 1),
-}
-"""For each mode, how far a window of some width reaches past each end."""
-twin(np.convolve)(lambda tracer, a, v, mode="full": _correlation(True, tracer, a, v, mode))
-twin(np.correlate)(lambda tracer, a, v, mode="valid": _correlation(False, tracer, a, v, mode))
-
-
 def _labels(subscripts: str, ranks: list[int]) -> tuple[list[str], str]:
     """A letter for each axis of the operands and of the result. NumPy has accepted the subscripts."""
     given, arrow, wanted = subscripts.replace(" ", "").partition("->")
@@ -177,9 +139,11 @@ def _labels(subscripts: str, ranks: list[int]) -> tuple[list[str], str]:
 @twin(np.einsum, takes_out=True)
 def _einsum(tracer: Tracer, subscripts: Any, /, *arrays: Any, optimize: Any = False) -> Any:
     """A product of matrices goes to `matmul`. Any other is a map and a sum, which fuse."""
-    operands = [coerced(tracer, each) for each in arrays]
-    if type(subscripts) is not str or (len(operands) > 2 and optimize):
-        raise Unfused("only subscripts in a string are fused, and no search for an order of several products")
+    operands, optimize = [coerced(tracer, each) for each in arrays], settled(tracer, optimize)
+    if type(subscripts) is not str:
+        raise Unfused("only subscripts in a string are fused")
+    if len(operands) > 2 and optimize:
+        raise Unfused("its optimize= argument is fused only for one or two operands")
     shaped = model(functools.partial(np.einsum, subscripts, optimize=optimize), *operands)
     terms, wanted = _labels(subscripts, [x.ndim for x in operands])
     is_view = len(terms) == 1 and set(terms[0]) == set(wanted)
@@ -192,6 +156,8 @@ def _einsum(tracer: Tracer, subscripts: Any, /, *arrays: Any, optimize: Any = Fa
             terms[index] = term = term[:one] + term[one + 1 : two] + term[two + 1 :] + label
     if is_view:
         return arranged(operands[0], terms[0], wanted)
+    if optimize and len(operands) == 2:
+        operands, terms = _summed_apart(operands, terms, wanted)
     operands = [x.astype(shaped.dtype, copy=False) for x in operands]
     extents = [dict(zip(term, x.shape, strict=True)) for term, x in zip(terms, operands, strict=True)]
     first, last = terms[0], terms[-1]
@@ -210,6 +176,23 @@ def _einsum(tracer: Tracer, subscripts: Any, /, *arrays: Any, optimize: Any = Fa
         product = functools.reduce(operator.mul, factors)
         result = np.add.reduce(product, tuple(range(len(wanted), product.ndim)), shaped.dtype)
     return _laid_out(tracer, result, shaped)
+
+
+def _summed_apart(operands: list[Any], terms: list[str], wanted: str) -> tuple[list[Any], list[str]]:
+    """Two operands and their labels, after the sums that each can take alone, as NumPy does when it optimises.
+
+    An axis of length 1 that is broadcast against the other operand goes too, which may leave a matrix product.
+    """
+    extents = [dict(zip(term, x.shape, strict=True)) for term, x in zip(terms, operands, strict=True)]
+    smaller, labels = [], []
+    for x, own, other in zip(operands, extents, extents[::-1], strict=True):
+        gone = [c for c, n in own.items() if n != other.get(c) and (c not in wanted or (n == 1 and c in other))]
+        if gone and operands[0].dtype != operands[1].dtype:  # versions of NumPy differ in the dtype of such a sum
+            raise Unfused("its optimize= argument is fused with these subscripts only for operands of one dtype")
+        axes = tuple(axis for axis, label in enumerate(own) if label in gone)
+        smaller.append(np.add.reduce(x, axes, x.dtype.type) if gone else x)
+        labels.append("".join(label for label in own if label not in gone))
+    return smaller, labels
 
 
 def _laid_out(tracer: Tracer, result: Any, shaped: Any) -> Any:

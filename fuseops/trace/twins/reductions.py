@@ -18,24 +18,22 @@ from fuseops.scalar.reduction import ARGMAX, ARGMIN, MANTISSA_PRODUCT, PROD, RED
 from fuseops.scalar.slopes import TIMES
 from fuseops.scalar.table import CAST
 from fuseops.scalar.value import DType
-from fuseops.trace import elementwise, trees
+from fuseops.trace import elementwise, scans, trees
 from fuseops.trace.elementwise import Unfused
 from fuseops.trace.proxies import Function, Lazy, method_of
 from fuseops.trace.tape import with_gradient
-from fuseops.trace.twins.registry import (
-    coerced,
-    dtype_argument,
-    settled,
-    twin,
-)
+from fuseops.trace.twins.cumulative import in_order
+from fuseops.trace.twins.registry import UNSET, coerced, dtype_argument, settled, twin
 
 if TYPE_CHECKING:
     from fuseops.trace.tracer import Tracer
 
 _INT32, _INTP = np.dtype(np.int32), np.dtype(np.intp)
+MIN_COLUMNS = 64
+"""A product down this many columns fills the vectors in NumPy's own order, and needs no exponents."""
 
 
-def _axes(tracer: Tracer, a: Any, axis: Any) -> tuple[int, ...]:
+def reduced_axes(tracer: Tracer, a: Any, axis: Any) -> tuple[int, ...]:
     if type(a) is not Lazy:
         raise elementwise.not_an_array(a)
     tracer.note_size()
@@ -47,16 +45,16 @@ def _axes(tracer: Tracer, a: Any, axis: Any) -> tuple[int, ...]:
     return normalize_axis_tuple(axis if type(axis) is tuple else operator.index(axis), rank)
 
 
-def _count(a: Lazy, axes: tuple[int, ...]) -> int:
+def count_along(a: Lazy, axes: tuple[int, ...]) -> int:
     return math.prod(a.proxy_layout.shape[axis] for axis in axes)
 
 
-def _widened(a: Any) -> Any:
+def widened(a: Any) -> Any:
     """float16 is reduced in float32, and rounded once at the end."""
     return a.astype(computed_in(a.dtype)) if is_half(a.dtype) else a
 
 
-def _rounded(result: Any, dtype: DType) -> Any:
+def rounded(result: Any, dtype: DType) -> Any:
     return result.astype(dtype.type) if is_half(dtype) else result
 
 
@@ -73,7 +71,7 @@ def _fold(tracer: Tracer, op: Reduction, a: Lazy, axes: tuple[int, ...], dtype: 
     layout = Layout.dense(tuple(1 if axis in axes else n for axis, n in enumerate(shape)), dtype.itemsize, order)
     if not operator.index(settled(tracer, keepdims)):
         layout = layout.transposed([axis for axis in range(len(shape)) if axis not in axes])
-    if _count(a, axes):
+    if count_along(a, axes):
         result = build.reduce(op, operands, axes, dtype, layout)
     else:
         result = build.apply(CAST, [build.constant(op.identity([dtype])[0], dtype)], dtype, layout)
@@ -88,54 +86,84 @@ def _reduce(
     dtype: Any = None,
     out: Any = None,
     keepdims: Any = False,
-    initial: Any = None,
+    initial: Any = UNSET,
     where: Any = True,
 ) -> Lazy:
-    op, axes = REDUCTIONS[ufunc], _axes(tracer, a, axis)
+    op, axes = REDUCTIONS[ufunc], reduced_axes(tracer, a, axis)
     if out is not None:
         raise Unfused("its out= argument is fused only as a keyword")
     dtype = ufunc.reduce(np.ones(1, a.dtype), dtype=None if dtype is None else dtype_argument(dtype)).dtype
-    if initial is None and ufunc.identity is None and (where is not True or not _count(a, axes)):
+    has_start = initial is not None and (initial is not UNSET or ufunc.identity is not None)
+    if not has_start and (where is not True or not count_along(a, axes)):
         raise ValueError("the reduction has no identity")
     if where is not True:
         where = elementwise.operand(tracer, where)
         if np.result_type(trees.sample(where)) != np.bool_:
             raise TypeError("the mask is not boolean")
         a = np.where(np.broadcast_to(where, a.shape), a.astype(dtype, copy=False), dtype.type(op.identity([dtype])[0]))
-    if op is SUM and dtype.kind in "iu" and dtype.itemsize == 8 and _sum_fits_int32(a.dtype, _count(a, axes)):
+    if op is SUM and dtype.kind in "iu" and dtype.itemsize == 8 and _sum_fits_int32(a.dtype, count_along(a, axes)):
         result = _fold(tracer, op, a, axes, _INT32, keepdims).astype(dtype)
     elif op is PROD and is_float(dtype):
-        result = _product(tracer, _widened(a.astype(dtype, copy=False)), axes, keepdims)
+        result = _product(tracer, widened(a.astype(dtype, copy=False)), axes, keepdims)
     elif is_half(dtype):
         result = _fold(tracer, op, a.astype(dtype, copy=False), axes, computed_in(dtype), keepdims)
     else:
         result = _fold(tracer, op, a, axes, dtype, keepdims)
-    result = result if initial is None else ufunc(result, tracer.call(computed_in(dtype).type, (initial,)))
-    return _rounded(result, dtype)
+    if initial is not None and initial is not UNSET:
+        if np.ndim(trees.sample(initial)):
+            raise Unfused("its initial= is not a scalar")
+        result = ufunc(result, tracer.call(computed_in(dtype).type, (initial,)))
+    return rounded(result, dtype)
 
 
 def _product(tracer: Tracer, a: Any, axes: tuple[int, ...], keepdims: Any) -> Any:
-    """In lanes, one partial product could reach infinity and another 0. So the exponent is found apart.
+    """A product of floats. If lanes shared a row, one could reach infinity and another 0, which would give NaN."""
+    shape, count = a.shape, count_along(a, axes)
+    order = [axis for axis in result_order([a.proxy_layout], a.ndim) if shape[axis] > 1]
+    is_long = count >= -np.finfo(a.dtype).minexp
+    is_across = count > 1 and a.size >= MIN_COLUMNS * count and order[-1] not in axes
+    if (is_long or is_across) and a.size and not tracer.home.on_gpu:
+        product = _ordered_product(tracer, a, axes, keepdims)
+    else:
+        product = _scaled_product(tracer, a, axes, keepdims, is_long)
+    return with_gradient(tracer, _product_gradient, product, a, axes)
+
+
+def _ordered_product(tracer: Tracer, a: Any, axes: tuple[int, ...], keepdims: Any) -> Any:
+    """The product in NumPy's order, which is that of memory. It is a scan, so each lane has a row of its own."""
+    elementwise.refuse_checked(tracer)
+    order, kept = result_order([a.proxy_layout], a.ndim), [axis for axis in range(a.ndim) if axis not in axes]
+    rows = a.transpose([axis for axis in order if axis in axes] + kept).reshape(-1, *(a.shape[axis] for axis in kept))
+    inner = [kept.index(axis) + 1 for axis in order if axis in kept]
+    call = in_order(tracer, np.multiply, rows, 0, elementwise.supported(a.dtype), inner)
+    total: Any = tracer.lazy(scans.last(call, 0), scalar=not kept)
+    if operator.index(settled(tracer, keepdims)):
+        total = np.expand_dims(total, axes)
+        return elementwise.copy(tracer, total, total.dtype, order)
+    return total
+
+
+def _scaled_product(tracer: Tracer, a: Any, axes: tuple[int, ...], keepdims: Any, is_long: bool) -> Any:
+    """The product in any order, with its exponent found apart.
 
     The mantissas of a short row cannot underflow together. Those of a long one are scaled back, and logs tell how far.
     """
     mantissas, exponents = np.frexp(a)
-    if _count(a, axes) < -np.finfo(a.dtype).minexp:
+    if not is_long:
         mantissa = _fold(tracer, PROD, mantissas, axes, a.dtype, keepdims)
         exponent = exponents.sum(axes, np.int32, keepdims=keepdims)
     else:
         mantissa = _fold(tracer, MANTISSA_PRODUCT, mantissas, axes, a.dtype, keepdims)
         size = np.log2(abs(a), dtype=float).sum(axes, keepdims=keepdims) - np.log2(np.abs(mantissa), dtype=float)
         exponent = np.rint(np.clip(size, -9999, 9999)).astype(np.int32)
-    product = np.ldexp(mantissa, exponent)
-    return with_gradient(tracer, _product_gradient, product, a, axes)
+    return np.ldexp(mantissa, exponent)
 
 
 def _product_gradient(gradient: Any, product: Any, a: Any, axes: tuple[int, ...]) -> tuple[Any]:
     """The product of those before each element, times that of those after it. Nothing is divided."""
     last = tuple(range(-len(axes), 0))
     moved = np.moveaxis(a, axes, last)
-    rows = moved.reshape(*moved.shape[: a.ndim - len(axes)], _count(a, axes))
+    rows = moved.reshape(*moved.shape[: a.ndim - len(axes)], count_along(a, axes))
     before, after = np.ones_like(rows), np.ones_like(rows)
     before[..., 1:], after[..., :-1] = rows[..., :-1].cumprod(-1), rows[..., :0:-1].cumprod(-1)[..., ::-1]
     share = TIMES(gradient.reshape(*rows.shape[:-1], 1), before * after)
@@ -147,18 +175,18 @@ def _sum_fits_int32(dtype: DType, count: int) -> bool:
 
 
 def _with_dtype(ufunc: np.ufunc) -> Function:
-    return lambda tracer, a, axis=None, dtype=None, out=None, keepdims=False, initial=None, where=True: _reduce(
+    return lambda tracer, a, axis=None, dtype=None, out=None, keepdims=False, initial=UNSET, where=True: _reduce(
         ufunc, tracer, a, axis, dtype, out, keepdims, initial, where
     )
 
 
 def _without_dtype(ufunc: np.ufunc) -> Function:
-    return lambda tracer, a, axis=None, out=None, keepdims=False, initial=None, where=True: _reduce(
+    return lambda tracer, a, axis=None, out=None, keepdims=False, initial=UNSET, where=True: _reduce(
         ufunc, tracer, a, axis, None, out, keepdims, initial, where
     )
 
 
-def _reduction(*functions: Any) -> Callable[[Function], None]:
+def reduction(*functions: Any) -> Callable[[Function], None]:
     """Like `twin`, for one that also takes `out=`, and a list of arrays."""
 
     def register(traced: Function) -> None:
@@ -171,32 +199,32 @@ def _reduction(*functions: Any) -> Callable[[Function], None]:
     return register
 
 
-def _named(*names: str) -> list[Any]:
+def named(*names: str) -> list[Any]:
     """The functions of these names, and the methods of arrays and scalars that are."""
     return [getattr(owner, name) for name in names for owner in (np, np.ndarray, np.generic) if hasattr(owner, name)]
 
 
 for _ufunc in REDUCTIONS:
-    _reduction(method_of(_ufunc, "reduce"))(functools.partial(_reduce, _ufunc))
-_reduction(*_named("sum"))(_with_dtype(np.add))
-_reduction(*_named("prod"))(_with_dtype(np.multiply))
-_reduction(*_named("max", "amax"))(_without_dtype(np.maximum))
-_reduction(*_named("min", "amin"))(_without_dtype(np.minimum))
-_reduction(np.nanmax)(_without_dtype(np.fmax))
-_reduction(np.nanmin)(_without_dtype(np.fmin))
-_reduction(np.any, np.generic.any)(_without_dtype(np.logical_or))
-_reduction(np.all, np.generic.all)(_without_dtype(np.logical_and))
-_reduction(np.ndarray.any)(_with_dtype(np.logical_or))
-_reduction(np.ndarray.all)(_with_dtype(np.logical_and))
+    reduction(method_of(_ufunc, "reduce"))(functools.partial(_reduce, _ufunc))
+reduction(*named("sum"))(_with_dtype(np.add))
+reduction(*named("prod"))(_with_dtype(np.multiply))
+reduction(*named("max", "amax"))(_without_dtype(np.maximum))
+reduction(*named("min", "amin"))(_without_dtype(np.minimum))
+reduction(np.nanmax)(_without_dtype(np.fmax))
+reduction(np.nanmin)(_without_dtype(np.fmin))
+reduction(np.any, np.generic.any)(_without_dtype(np.logical_or))
+reduction(np.all, np.generic.all)(_without_dtype(np.logical_and))
+reduction(np.ndarray.any)(_with_dtype(np.logical_or))
+reduction(np.ndarray.all)(_with_dtype(np.logical_and))
 
 
 def _position(op: Position, tracer: Tracer, a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Any:
-    axes = _axes(tracer, a, axis)
+    axes = reduced_axes(tracer, a, axis)
     if type(axis) is tuple:
         raise TypeError("there are several axes")
     if out is not None:
         raise Unfused("its out= argument is fused only as a keyword")
-    if not _count(a, axes):
+    if not count_along(a, axes):
         raise ValueError("the axis is empty")
     return _fold(tracer, op, a, axes, computed_in(elementwise.supported(a.dtype)), keepdims).astype(_INTP, copy=False)
 
@@ -210,8 +238,8 @@ def _nan_position(op: Position, tracer: Tracer, a: Any, axis: Any = None, *, kee
 
 
 for _op in (ARGMAX, ARGMIN):
-    _reduction(*_named(_op.name))(functools.partial(_position, _op))
-    _reduction(getattr(np, f"nan{_op.name}"))(functools.partial(_nan_position, _op))
+    reduction(*named(_op.name))(functools.partial(_position, _op))
+    reduction(getattr(np, f"nan{_op.name}"))(functools.partial(_nan_position, _op))
 
 
 def _skipping_nan(ufunc: np.ufunc, tracer: Tracer, a: Any, *args: Any, **kwargs: Any) -> Any:
@@ -221,8 +249,8 @@ def _skipping_nan(ufunc: np.ufunc, tracer: Tracer, a: Any, *args: Any, **kwargs:
     return _with_dtype(ufunc)(tracer, a, *args, **kwargs)
 
 
-_reduction(np.nansum)(functools.partial(_skipping_nan, np.add))
-_reduction(np.nanprod)(functools.partial(_skipping_nan, np.multiply))
+reduction(np.nansum)(functools.partial(_skipping_nan, np.add))
+reduction(np.nanprod)(functools.partial(_skipping_nan, np.multiply))
 
 
 @twin(np.count_nonzero)
@@ -233,102 +261,3 @@ def _count_nonzero(tracer: Tracer, a: Any, axis: Any = None, *, keepdims: Any = 
 @twin(np.ptp)
 def _peak_to_peak(tracer: Tracer, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
     return np.subtract(np.max(a, axis, keepdims=keepdims), np.min(a, axis, keepdims=keepdims))
-
-
-class _Sample:
-    """The elements that a mean or a variance is taken over."""
-
-    def __init__(self, tracer: Tracer, a: Any, axis: Any, dtype: Any, out: Any, where: Any, skips_nan: bool) -> None:
-        self.axes = _axes(tracer, a, axis)
-        self.dtype = dtype_argument(dtype, a.dtype.type if is_float(a.dtype) else float)
-        if out is not None:
-            raise Unfused("its out= argument is fused only as a keyword")
-        if not is_float(self.dtype):
-            raise Unfused(f"dtype={self.dtype} is not fused")
-        if where is not True:
-            where = np.broadcast_to(elementwise.operand(tracer, where), a.shape)
-        if skips_nan and is_float(a.dtype):
-            a = a.astype(a.dtype.type)
-            where = a == a if where is True else where & (a == a)
-        self.values, self._where, self.is_masked = _widened(a), where, where is not True
-
-    def count(self, keepdims: Any) -> Any:
-        if not self.is_masked:
-            return float(_count(self.values, self.axes))
-        return np.count_nonzero(self._where, self.axes, keepdims=keepdims).astype(computed_in(self.dtype))
-
-    def sum(self, values: Any, keepdims: Any) -> Any:
-        return np.add.reduce(values, self.axes, computed_in(self.dtype), keepdims=keepdims, where=self._where)
-
-
-def _mean(
-    skips_nan: bool,
-    tracer: Tracer,
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    out: Any = None,
-    keepdims: Any = False,
-    *,
-    where: Any = True,
-) -> Any:
-    sample = _Sample(tracer, a, axis, dtype, out, where, skips_nan)
-    return _rounded(sample.sum(sample.values, keepdims) / sample.count(keepdims), sample.dtype)
-
-
-def _spread(
-    root: bool,
-    skips_nan: bool,
-    tracer: Tracer,
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    out: Any = None,
-    ddof: Any = 0,
-    keepdims: Any = False,
-    *,
-    where: Any = True,
-    mean: Any = None,
-    correction: Any = None,
-) -> Any:
-    if correction is not None and ddof != 0:
-        raise ValueError("both ddof and correction are given")
-    sample = _Sample(tracer, a, axis, dtype, out, where, skips_nan)
-    deviation = sample.values - (sample.sum(sample.values, True) / sample.count(True) if mean is None else mean)
-    freedom: Any = sample.count(keepdims) - tracer.call(float, (ddof if correction is None else correction,))
-    if sample.is_masked:
-        freedom = np.where(freedom > 0, freedom, np.nan if skips_nan and is_float(a.dtype) else 0)[()]
-    elif freedom < 0:
-        freedom = 0.0
-    variance = sample.sum(deviation * deviation, keepdims) / freedom
-    return _rounded(np.sqrt(variance) if root else variance, sample.dtype)
-
-
-_variance, _deviation = functools.partial(_spread, False), functools.partial(_spread, True)
-for _name, _statistic in (("mean", _mean), ("var", _variance), ("std", _deviation)):
-    _reduction(*_named(_name))(functools.partial(_statistic, False))
-    _reduction(getattr(np, f"nan{_name}"))(functools.partial(_statistic, True))
-
-
-def _norm(tracer: Tracer, x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
-    axes, ord = _axes(tracer, x, axis), settled(tracer, ord)
-    if x.dtype.type is np.float16:  # NumPy takes the norm of bfloat16 in float64
-        return _rounded(_norm(tracer, _widened(x), ord, axis, keepdims), x.dtype)
-    x = x if x.dtype.kind == "f" else x.astype(float)
-    if len(axes) not in (1, 2) and not (axis is None and ord is None):
-        raise ValueError("a norm is taken over one axis or two")
-    if ord is None or (ord == 2 and len(axes) == 1) or (ord in ("f", "fro") and len(axes) == 2):
-        return np.sqrt(np.sum(x * x, axes, keepdims=keepdims))
-    size = abs(x)
-    if len(axes) == 2:
-        if ord not in (1, -1, np.inf, -np.inf):
-            raise Unfused("this norm needs singular values")
-        size = size.sum(axes[abs(ord) != 1], keepdims=True)
-    elif ord == 0:
-        return np.sum((x != 0).astype(x.dtype.type), axes, keepdims=keepdims)
-    elif abs(ord) != np.inf:
-        return np.sum(size ** float(ord), axes, keepdims=keepdims) ** (1 / float(ord))
-    return size.max(axes, keepdims=keepdims, initial=False) if ord > 0 else size.min(axes, keepdims=keepdims)
-
-
-_reduction(np.linalg.norm)(_norm)

@@ -9,11 +9,12 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
 from fuseops.scalar.value import DType
 from fuseops.trace import elementwise, host, trees, writes
 from fuseops.trace.elementwise import Unfused, kernel_dtype
-from fuseops.trace.proxies import Function, Lazy, Selected, Watched
+from fuseops.trace.proxies import Function, Lazy, Number, Selected, Watched
 
 if TYPE_CHECKING:
     from fuseops.trace.tracer import Tracer
@@ -24,7 +25,12 @@ MAX_NESTING = 64
 """Lists inside lists. NumPy's arrays have no more axes, and a list that holds itself has no end."""
 ON_HOST = (None, "cpu")
 """The values that NumPy takes for `device`."""
+UNSET = vars(np)["_NoValue"]
+"""NumPy's default for an argument of which None is a value."""
 ARGUMENT_ERRORS = (TypeError, ValueError, IndexError, OverflowError)
+_WITHOUT_DTYPE = frozenset({bool, int, float, Number, str, slice, type(None), type(...)})
+"""The commonest arguments that are no arrays. A Number has a dtype that kernels compute in, or none."""
+_WITH_DTYPE = (complex, np.dtype, np.number, np.datetime64)
 
 
 def any_dtype(dtype: DType) -> bool:
@@ -56,7 +62,7 @@ class NumPyRule:
         self._check_keywords(kwargs)
         out = kwargs.pop("out", None) if self.takes_out else None
         result = self.trace(tracer, *args, **kwargs)
-        return result if out is None else _fill_out(tracer, out, result)
+        return result if out is None else into_out(tracer, out, result)
 
     @functools.cached_property
     def _keywords(self) -> tuple[set[str] | None, set[str] | None]:
@@ -88,13 +94,8 @@ def twin(
     takes_out: bool = False,
     is_elementwise: bool = False,
     creates: bool = False,
-    also: set[Function] | None = None,
 ) -> Callable[[Traced], Traced]:
-    """A decorator that registers the rule of some functions. The options are the fields of NumPyRule.
-
-    `also=ELEMENTWISE` means `is_elementwise=True`.
-    """
-    is_elementwise |= also is ELEMENTWISE
+    """A decorator that registers the rule of some functions. The options are the fields of NumPyRule."""
 
     def register(trace: Traced) -> Traced:
         TWINS.update({each: NumPyRule(each, trace, dtypes, takes_out, is_elementwise, creates) for each in functions})
@@ -137,19 +138,18 @@ def _check_operands(values: Iterable[Any], accepts: Callable[[DType], bool], dep
     A string may be an option, or name a dtype, or be data. It is checked where a rule converts it.
     """
     for value in values:
-        kind = type(value)
+        if (kind := type(value)) in _WITHOUT_DTYPE:
+            continue
         if kind is Watched and value.proxy_parts is None:  # a break is always right, so this needs no guard
             kind = type(value := value.proxy_value)
         if kind is Lazy or kind is Selected or kind is np.ndarray:
             dtype = value.dtype
-        elif kind is float or kind is int or value is None:
-            continue
         elif kind is tuple or kind is list:
             if depth == MAX_NESTING:
                 raise Unfused("a sequence is nested too deeply")
             _check_operands(value, accepts, depth + 1)
             continue
-        elif kind is complex or issubclass(kind, np.dtype | np.number | np.datetime64):
+        elif issubclass(kind, _WITH_DTYPE):
             dtype = np.result_type(value)
         else:
             continue
@@ -157,7 +157,8 @@ def _check_operands(values: Iterable[Any], accepts: Callable[[DType], bool], dep
             raise elementwise.unsupported(dtype)
 
 
-def _fill_out(tracer: Tracer, out: Any, result: Any) -> Lazy:
+def into_out(tracer: Tracer, out: Any, result: Any) -> Lazy:
+    """Store a result in an `out=` of its own shape and dtype."""
     (out,) = out if type(out) is tuple else (out,)
     if (writes.claim(tracer, out).proxy_layout.shape, out.dtype) != (result.proxy_layout.shape, result.dtype):
         raise Unfused("its out= has another shape or dtype than the result")
@@ -170,6 +171,13 @@ def require(name: str, value: Any, fused: tuple[Any, ...]) -> None:
         raise Unfused(f"its {name}= argument is not fused")
     if value not in fused:
         raise Unfused(f"{name}={value!r} is not fused")
+
+
+def axis_argument(tracer: Tracer, axis: Any, ndim: int) -> int:
+    """The axis, counted from 0, that an argument of one of NumPy's C functions names. They refuse a bool."""
+    if type(axis := settled(tracer, axis)) is bool:
+        raise TypeError("an axis is a bool")
+    return normalize_axis_index(axis, ndim)
 
 
 def dtype_argument(dtype: Any, default: Any = None) -> DType:

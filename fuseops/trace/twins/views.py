@@ -9,31 +9,22 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 from numpy.lib.stride_tricks import sliding_window_view
 
 from fuseops.graph.layout import Layout
 from fuseops.scalar.half import computed_in
-from fuseops.trace import boundary, writes
+from fuseops.trace import boundary, elementwise, writes
 from fuseops.trace.elementwise import Unfused
 from fuseops.trace.proxies import Function, Lazy, Selected
 from fuseops.trace.twins.copies import copy_of
-from fuseops.trace.twins.registry import (
-    any_dtype,
-    array,
-    coerced,
-    memory_order,
-    require,
-    settled,
-    twin,
-)
+from fuseops.trace.twins.registry import any_dtype, array, coerced, memory_order, require, settled, twin
 
 if TYPE_CHECKING:
     from fuseops.trace.tracer import Tracer
 
 _METADATA = ("dtype", "ndim", "itemsize", "device")
 _SIZES = ("shape", "size", "nbytes")
-MAX_PIECES = 64
-"""Each piece of a split is found by splitting again."""
 
 
 def _view(tracer: Tracer, x: Lazy, make_view: Function) -> Lazy:
@@ -43,9 +34,10 @@ def _view(tracer: Tracer, x: Lazy, make_view: Function) -> Lazy:
 
 def _of_view(function: Function, tracer: Tracer, x: Any, /, *args: Any, **kwargs: Any) -> Lazy:
     args, kwargs = settled(tracer, (args, kwargs))
-    is_scalar = type(x) is Lazy and x.proxy_is_scalar and function not in (np.expand_dims, np.broadcast_to)
-    if is_scalar or (function is np.flip and not array(x).proxy_layout.shape):  # NumPy gives a scalar
-        raise Unfused
+    if type(x) is Lazy and not x.proxy_layout.shape:
+        sample = x.proxy_sample()
+        if isinstance(function(sample, *args, **kwargs), np.generic):  # NumPy gives a scalar, and no view
+            return elementwise.copy(tracer, x, elementwise.supported(x.dtype), None, scalar=True)
     return _view(tracer, array(x), lambda real: function(real, *args, **kwargs))
 
 
@@ -59,8 +51,8 @@ _VIEWS: tuple[Function, ...] = (
     np.broadcast_to,
 )
 _VIEWS += (np.fliplr, np.flipud, np.rot90, np.rollaxis, np.diagonal, np.ndarray.diagonal)
-_SPLITS = (np.split, np.array_split, np.hsplit, np.vsplit)
 _VIEWS += (np.matrix_transpose, np.ndarray.transpose, np.ndarray.swapaxes, np.ndarray.squeeze)
+_VIEWS += (np.generic.transpose, np.generic.squeeze)
 for _function in _VIEWS:
     twin(_function, dtypes=any_dtype)(functools.partial(_of_view, _function))
 
@@ -91,13 +83,14 @@ def _reshape(tracer: Tracer, a: Any, /, shape: Any, order: str = "C") -> Lazy:
     return reshape(tracer, a, shape, order=order)
 
 
-@twin(np.ndarray.flatten)
+@twin(np.ndarray.flatten, np.generic.flatten)
 def _flatten(tracer: Tracer, x: Lazy, order: str = "C") -> Lazy:
     return reshape(tracer, copy_of(tracer, array(x), order), -1, order=order)
 
 
-@twin(np.ravel, np.ndarray.ravel, dtypes=any_dtype)
+@twin(np.ravel, np.ndarray.ravel, np.generic.ravel, dtypes=any_dtype)
 def _ravel(tracer: Tracer, a: Any, order: str = "C") -> Lazy:
+    require("order", order, ("C", "F"))
     layout: Layout = array(a).proxy_layout
     in_place = layout.transposed(memory_order(a, order)).is_contiguous(a.dtype.itemsize)
     return reshape(tracer, a, -1, order=order) if in_place else _flatten(tracer, a, order)
@@ -154,16 +147,29 @@ def _set_shape(tracer: Tracer, x: Any, name: str, shape: Any) -> None:
     x.proxy_layout, x.proxy_views = view.proxy_layout, view.proxy_views
 
 
-def _pieces(function: Function, tracer: Tracer, x: Any, /, *args: Any, **kwargs: Any) -> list[Lazy]:
-    args, kwargs = settled(tracer, (args, kwargs))
-    count = len(function(array(x).proxy_layout.phantom(), *args, **kwargs))
-    if count > MAX_PIECES:
-        raise Unfused
-    return [_view(tracer, x, lambda real, i=i: function(real, *args, **kwargs)[i]) for i in range(count)]
+def _pieces(function: Function, tracer: Tracer, ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[Lazy]:
+    """The slices of a split. NumPy finds their ends by splitting a row of bytes, whose addresses are the indices."""
+    x, (where, axis) = array(ary), settled(tracer, (indices_or_sections, axis))
+    axis = normalize_axis_index(axis, x.ndim)
+    row = Layout((x.shape[axis],), (1,)).phantom()
+    spans = [(piece.ctypes.data - row.ctypes.data, len(piece)) for piece in function(row, where)]
+    return [basic_index(tracer, x, (*[slice(None)] * axis, slice(start, start + n))) for start, n in spans]
 
 
-for _function in _SPLITS:
-    twin(_function, dtypes=any_dtype)(functools.partial(_pieces, _function))
+twin(np.split, dtypes=any_dtype)(functools.partial(_pieces, np.split))
+twin(np.array_split, dtypes=any_dtype)(functools.partial(_pieces, np.array_split))
+
+
+@twin(np.hsplit, dtypes=any_dtype)
+def _hsplit(tracer: Tracer, ary: Any, indices_or_sections: Any) -> list[Lazy]:
+    return _pieces(np.split, tracer, ary, indices_or_sections, int(array(ary).ndim > 1))
+
+
+@twin(np.vsplit, dtypes=any_dtype)
+def _vsplit(tracer: Tracer, ary: Any, indices_or_sections: Any) -> list[Lazy]:
+    if array(ary).ndim < 2:
+        raise ValueError("the array has no rows")
+    return _pieces(np.split, tracer, ary, indices_or_sections)
 
 
 @twin(np.trace, np.ndarray.trace)
