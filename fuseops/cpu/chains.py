@@ -9,17 +9,19 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from fuseops.cpu import tuning
-from fuseops.cpu.jobs import Job, write_job
+from fuseops.cpu.jobs import Job, paced, write_job
 from fuseops.cpu.records import Tables
 from fuseops.cpu.tiling import Tiling, whole_vectors
 from fuseops.fusion.kernel import Access
 
 
-def write_jobs(steps: Sequence[Tiling], tables: Tables, scale: int) -> list[Job]:
-    return [
-        _write_chain(chain, tables, scale) if len(chain) > 1 else write_job(chain[0], tables, scale)
-        for chain in _chains(steps)
-    ]
+def write_jobs(steps: Sequence[Tiling], tables: Tables, scale: int, exposed: frozenset[int]) -> list[Job]:
+    """`exposed` has the slots of the caller's arrays."""
+    jobs = []
+    for chain in _chains(steps):
+        job = _write_chain(chain, tables, scale) if len(chain) > 1 else write_job(chain[0], tables, scale)
+        jobs.append(job._replace(is_atomic=any(a.slot in exposed for step in chain for a in step.kernel.stores)))
+    return jobs
 
 
 def _chains(steps: Sequence[Tiling]) -> list[list[Tiling]]:
@@ -52,9 +54,10 @@ def _is_flat(step: Tiling) -> bool:
 def _write_chain(chain: list[Tiling], tables: Tables, scale: int) -> Job:
     columns = whole_vectors(tuning.CHAIN_BYTES // max(step.swept_bytes for step in chain))
     links = [write_job(step.sized(1, columns), tables, scale) for step in chain]
-    return links[0]._replace(
+    job = links[0]._replace(
         links=tables.records(links),
         link_count=len(links),
         most_operands=max(link.operand_count for link in links),
         picoseconds=sum(link.picoseconds for link in links),
     )
+    return paced(job, columns * sum(step.element_ps for step in chain))

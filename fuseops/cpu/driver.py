@@ -14,6 +14,7 @@ from fuseops.scalar.value import Value, select, smaller
 
 SHARE_BYTES = 128
 """A share has two cache lines to itself, because processors fetch lines in pairs."""
+PAUSED = 1
 
 
 class Share(NamedTuple):
@@ -37,6 +38,7 @@ class Frame(NamedTuple):
     slots: Word  # a table of each slot's address, with 0 before it for IOTA
     memory: Word  # the calling thread's scratch
     wakes: Word  # whether sleeping workers are worth waking
+    timer: Word = 0  # the address of a `signals.Timer`, or 0 if the job must not stop
 
 
 def _tiles(job: Job, frame: Frame) -> Value:
@@ -83,7 +85,10 @@ def run_if_simple(code: Code, job: Job, frame: Frame) -> None:
 def work(
     code: Code, job_address: Value, frame_address: Value, shares: Value, threads: Value, me: Value, memory: Value
 ) -> None:
-    """Run this thread's share of the tiles, and then what is left of the others'. `memory` is for scratch."""
+    """Run this thread's share of the tiles, and then what is left of the others'. `memory` is for scratch.
+
+    Gives PAUSED if it left before that. It has then finished every tile that it claimed, so a later call can go on.
+    """
     job, frame = fetch(code, Job, job_address), fetch(code, Frame, frame_address)
     scratch = memory + 63 & -64
     position = code.stack(job.axis_count * 8)
@@ -147,6 +152,7 @@ def work(
                     move(operand.scatter, operand, fetch(code, _Staged, staged, index).address)
 
     claim = smaller(1 + _tiles(job, frame) // (threads * tuning.CLAIMS_PER_THREAD), tuning.MAX_CLAIM)
+    claim, until_poll = smaller(claim, job.tiles_per_poll), code.variable(job.tiles_per_poll)
     with code.count(me, me + threads) as turn:
         share = fields(Share, shares + select(turn < threads, turn, turn - threads) * SHARE_BYTES)
         first, end = code.variable(code.atomic("add", share.next, claim)), code.load(share.end)
@@ -157,5 +163,10 @@ def work(
                     run(tile)
                 with chain:
                     _run_chain(code, job, frame, tile, cursors)
+            until_poll.value -= claim
+            with code.when(until_poll.value <= 0, likely=False):
+                until_poll.value = job.tiles_per_poll
+                with code.when(code.invoke("must_pause", frame.timer, me) != 0):
+                    code.finish(PAUSED)
             first.value = code.atomic("add", share.next, claim)
     code.finish()

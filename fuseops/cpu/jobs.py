@@ -43,6 +43,9 @@ class Job(NamedTuple):
     most_operands: Word = 0
     links: Word = 0  # the jobs of a chain, which share this one's tiles
     link_count: Word = 0
+    tiles_per_poll: Word = tuning.MAX_CLAIM  # what a thread runs before it looks whether the job is to pause
+    pass_rows: Word = 0  # if not 0, the rows run in order, and in passes of so many
+    is_atomic: Word = 0  # whether it writes to the caller's array, so that a sweep must finish once it has begun
 
 
 class Operand(NamedTuple):
@@ -64,6 +67,15 @@ def job_on(operands: list[Operand], tables: Tables) -> Job:
     count = len(operands)
     scattered = next((index for index, operand in enumerate(operands) if operand.scatter), count)
     return Job(tables.records(operands), operand_count=count, first_scattered=scattered, most_operands=count)
+
+
+def paced(job: Job, tile_ps: int, in_order: bool = False) -> Job:
+    """The job, with the intervals at which it can pause. `in_order` says that a tile has all the rows, run in turn."""
+    pass_rows = max(1, tuning.PS_PER_PASS * job.rows // max(tile_ps, 1))
+    return job._replace(
+        tiles_per_poll=max(1, tuning.PS_PER_POLL // max(tile_ps, 1)),
+        pass_rows=pass_rows if in_order and pass_rows < job.rows else 0,
+    )
 
 
 @jit.recent
@@ -97,7 +109,7 @@ def write_job(tiling: Tiling, tables: Tables, scale: int) -> Job:
     written = [] if kernel.in_place else zip(kernel.stores, tiling.levels[len(kernel.loads) :], strict=True)
     function = compile_nest(tiling.nest)
     tables.object(function)
-    return job_on(operands, tables)._replace(
+    job = job_on(operands, tables)._replace(
         kernel=function.address,
         extents=tables.words(extents.values()),
         axis_count=len(axes),
@@ -113,9 +125,11 @@ def write_job(tiling: Tiling, tables: Tables, scale: int) -> Job:
         packed=tiling.packed,
         staged_bytes=scratch,
         scratch_bytes=scratch + tiling.nest.scratch_bytes(tiling.plan, rows, columns) + 64,
-        picoseconds=size * tiling.element_ps,
+        picoseconds=min(size * tiling.element_ps, tuning.MAX_PS),
         stored_bytes=size * sum(store.dtype.itemsize for store, level in written if level is Level.ELEMENT),
     )
+    tile_ps = rows * max(columns, tiling.lanes) * job.tile_layers * tiling.element_ps
+    return paced(job, tile_ps, in_order=kernel.carries is not None)
 
 
 def _stage(tiling: Tiling, operands: list[Operand]) -> int:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fuseops.cpu import buffers, capi, driver, handlers, jit, routines, threads, tuning
+from fuseops.cpu import buffers, capi, driver, exposed, handlers, jit, passes, routines, signals, threads, tuning
 from fuseops.cpu.chains import write_jobs
 from fuseops.cpu.code import Code
 from fuseops.cpu.driver import Frame
@@ -25,9 +25,11 @@ from fuseops.fusion.kernel import IOTA, Kernel
 from fuseops.fusion.program import Launch, Program, Slot
 from fuseops.graph.layout import Layout
 from fuseops.graph.node import POINT
+from fuseops.scalar.flow import either
 from fuseops.scalar.value import DType, Operand, Value, select
 
 _NUMBER = -1
+_CHECK_FAILED, _INTERRUPTED = -1, 1
 RUN_JOB = capi.forever(8)
 """Holds the address of `threads.run_unattended`, once the runtime is compiled."""
 
@@ -76,14 +78,15 @@ def compile_program(program: Program) -> Launch:
         return len(program.inputs) + len(slots) - 1
 
     steps: list[Tiling | Kernel] = []
-    for kernel in program.kernels:
+    theirs = exposed.slots(program)
+    for kernel in (part for whole in program.kernels for part in exposed.buffered(whole, theirs, new_buffer)):
         steps += [kernel] if kernel.routine else tilings(kernel, new_buffer)
     return prepare(program._replace(buffers=tuple(slots)), steps)
 
 
 def prepare(program: Program, steps: Sequence[Tiling | Kernel]) -> Launch:
     """A function that checks and allocates for `program`, and runs `steps`."""
-    tables, scale = Tables(), program.scale or 1
+    tables, scale, theirs = Tables(), program.scale or 1, exposed.slots(program)
 
     def describe(index: int, slot: Slot) -> _Slot:
         shape, strides, _ = slot.layout
@@ -98,7 +101,10 @@ def prepare(program: Program, steps: Sequence[Tiling | Kernel]) -> Launch:
     jobs: list[Job] = []
     for kind, run in itertools.groupby(steps, lambda step: isinstance(step, Tiling)):
         alike: list[Any] = list(run)
-        jobs += write_jobs(alike, tables, scale) if kind else [routines.write_job(each, tables) for each in alike]
+        if kind:
+            jobs += write_jobs(alike, tables, scale, theirs)
+        else:
+            jobs += [routines.write_job(each, tables, theirs) for each in alike]
     scratch = max((job.scratch_bytes for job in jobs), default=0)
     on_heap = [Slot(np.dtype(f"V{scratch}"), POINT)] if scratch > tuning.STACK_BYTES else []
     slots = [describe(index, slot) for index, slot in enumerate((*program.inputs, *program.buffers, *on_heap))]
@@ -115,7 +121,7 @@ def prepare(program: Program, steps: Sequence[Tiling | Kernel]) -> Launch:
         jobs=tables.records(jobs),
         job_count=len(jobs),
         stack_bytes=0 if on_heap else scratch,
-        picoseconds=sum(job.picoseconds for job in jobs) * program.rounds,
+        picoseconds=min(max(1, sum(job.picoseconds for job in jobs)) * program.rounds, tuning.MAX_PS),
         largest_buffer=max((slot.high for slot in slots[len(program.inputs) :]), default=0),
         aligns=any(slot.high >= tuning.ALIGNED_BYTES for slot in for_libraries),
         rounds=program.rounds,
@@ -130,9 +136,13 @@ def runtime() -> int:
     """Compile the routines that all programs share, and give the launcher's method definition."""
 
     def setup(code: Code, unused: Value) -> None:
+        code.define("is_due", signals.is_due, 1)
+        code.define("poll", signals.poll, 1)
+        code.define("must_pause", threads.must_pause, 2)
         code.define("work", driver.work, 6)
         code.define("serve", threads.serve, 1)
         code.define("run", threads.run, 2)
+        code.define("run_in_passes", passes.run, 2)
         code.define("launch", _launch, 3)
         code.define("run_for_ufunc", threads.run_unattended, 2)
         code.store(RUN_JOB, 0, code.address("run_for_ufunc"))
@@ -172,9 +182,11 @@ def _launch(code: Code, owner: Value, args: Value, count: Value) -> None:
     _check_overlap(code, header, addresses, scale)
     everything = _allocate(code, header, addresses, shape, scale)
 
-    with code.when(_run_jobs(code, header, addresses, scale), likely=False):
+    outcome = _run_jobs(code, header, addresses, scale)
+    with code.when(outcome != 0, likely=False):
         _python(code, "Py_DecRef", everything)
-        _refuse(code)
+        _refuse_if(code, outcome == _CHECK_FAILED)
+        code.finish(0)
     with code.when(header.input_count + header.result_count == header.slot_count):
         code.finish(everything)
     results = _python(code, "PyTuple_GetSlice", everything, 0, header.result_count)
@@ -183,32 +195,52 @@ def _launch(code: Code, owner: Value, args: Value, count: Value) -> None:
 
 
 def _run_jobs(code: Code, header: _Header, addresses: Value, scale: Value) -> Value:
-    """Gives whether a check failed. A call that is long enough for two threads releases the GIL."""
+    """Gives 0, _CHECK_FAILED or _INTERRUPTED. A call that is long enough for two threads releases the GIL."""
     long = header.picoseconds * scale >= 2 * tuning.PS_PER_THREAD
-    thread_state, wakes = code.variable(0), code.variable(0)
+    timer, wakes = code.variable(0), code.variable(0)
     with code.when(long):
         threads.start_workers(code)
-        wakes.value = threads.worth_waking(code, header.picoseconds * scale)
-        thread_state.value = _python(code, "PyEval_SaveThread")
+        start = signals.now(code)
+        wakes.value = threads.worth_waking(code, header.picoseconds * scale, start)
+        timer.value = on_stack(code, signals.Timer(_python(code, "PyEval_SaveThread"), start))
     last_slot = code.load(addresses, header.slot_count * 8 - 8)
     memory = select(header.stack_bytes != 0, code.stack(header.stack_bytes), last_slot)
-    frame = on_stack(code, Frame(scale, addresses, memory, wakes.value))
-    fault = code.variable(0)
-    with code.count(0, header.rounds):
-        with code.count(0, header.job_count) as index, code.when(fault.value == 0):
-            job = fetch(code, Job, header.jobs, index)
-            with code.branch(job.kernel == 0) as (is_check, is_kernel):
-                with is_check:
-                    flag = fetch(code, JobOperand, job.operands)
-                    fault.value = code.load(code.load(addresses, flag.slot * 8), flag.offset, "u1").astype("i8")
-                with is_kernel:
-                    code.invoke("run", header.jobs + index * size_of(Job), frame)
+    frame = on_stack(code, Frame(scale, addresses, memory, wakes.value, timer.value))
+    outcome, unpolled = code.variable(0), code.variable(0)
+
+    def poll(next_ps: Operand) -> None:
+        """Look at the clock if much has been done since the last look. `next_ps` is the work that comes next."""
+        with code.when(unpolled.value > tuning.PS_PER_POLL, likely=False), code.when(long):
+            outcome.value, unpolled.value = code.invoke("poll", timer.value), code.word(0)
+        unpolled.value += next_ps + tuning.PS_PER_JOB
+
+    rounds = code.variable(header.rounds)
+    with code.repeat(lambda: (rounds.value > 0) & (outcome.value == 0)):
+        rounds.value -= 1
+        poll(0)
+        with code.count(0, header.job_count) as index, code.when(outcome.value == 0):
+            job = header.jobs + index * size_of(Job)
+            poll(fetch(code, Job, job).picoseconds * scale)
+            with code.when(outcome.value == 0):
+                outcome.value = _run_job(code, job, frame, addresses)
         with code.count(0, header.advance_count * 8, 8) as at:
             code.store(addresses, at, code.load(addresses, at) + code.load(header.advances, at))
     with code.when(long):
-        _python(code, "PyEval_RestoreThread", thread_state.value)
+        _python(code, "PyEval_RestoreThread", fetch(code, signals.Timer, timer.value).thread_state)
         threads.note_end(code)
-    return fault.value != 0
+    return outcome.value
+
+
+def _run_job(code: Code, address: Value, frame: Value, addresses: Value) -> Value:
+    job = fetch(code, Job, address)
+
+    def check() -> Value:
+        flag = fetch(code, JobOperand, job.operands)
+        fails = code.load(code.load(addresses, flag.slot * 8), flag.offset, bool)
+        return select(fails, code.word(_CHECK_FAILED), 0)
+
+    runner = select(job.pass_rows | job.is_atomic == 0, code.address("run"), code.address("run_in_passes"))
+    return either(job.kernel == 0, check, lambda: code.invoke(runner, address, frame))
 
 
 def _read_inputs(code: Code, header: _Header, args: Value, addresses: Value) -> tuple[Value, Value]:

@@ -49,9 +49,13 @@ def fields(kind: type[Record], address: Operand) -> Record:
     return kind(*(address + offset for offset in range(0, size_of(kind), 8)))
 
 
-def on_stack(code: Code, record: Sequence[Operand]) -> Value:
-    """The address of a copy of a record, on the stack."""
-    address = code.stack(8 * len(record))
+def put(code: Code, address: Operand, record: Sequence[Operand]) -> None:
+    """Store a record."""
     for index, value in enumerate(record):
         code.store(address, 8 * index, value)
+
+
+def on_stack(code: Code, record: Sequence[Operand]) -> Value:
+    """The address of a copy of a record, on the stack."""
+    put(code, address := code.stack(8 * len(record)), record)
     return address

@@ -30,6 +30,8 @@ class Recurrence(Tiling):
             stores_rows = any(level.by_row for level in self.levels[len(kernel.loads) :])
             strips = max(1, self.columns * self.element_ps // tuning.PS_PER_SEAM) if stores_rows else self.columns
             columns = whole_vectors(min(max(columns, -(-self.columns // strips)) + MAX_LANES - 1, self.max_strip))
+        else:  # so that only a single series is ever cut into passes
+            columns = max(1, min(columns, tuning.PS_PER_PASS // (self.rows * self.element_ps)))
         self.sized(self.rows, min(columns, self.columns))
 
     @property

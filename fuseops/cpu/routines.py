@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fuseops.cpu import jit, tuning
+from fuseops.cpu import exposed, jit, tuning
 from fuseops.cpu.code import WORD, Code
-from fuseops.cpu.jobs import Job, Operand, job_on
+from fuseops.cpu.jobs import Job, Operand, job_on, paced
 from fuseops.cpu.nest import Cursor
 from fuseops.cpu.records import Tables, fetch
 from fuseops.fusion.kernel import IOTA, Access, Kernel
@@ -24,7 +24,7 @@ _NO_BODY = Composite([], [], [])
 
 
 def lowered(program: Program) -> Program:
-    """The program, with a kernel in place of each call that can be one."""
+    """The program, with a kernel in place of each call that can be one, and with the caller's arrays marked."""
     kernels: list[Kernel] = []
     calls, done = [], 0
     for call in program.calls:
@@ -34,7 +34,7 @@ def lowered(program: Program) -> Program:
             kernels.append(kernel)
         else:
             calls.append(call._replace(after=len(kernels)))
-    return program._replace(kernels=(*kernels, *program.kernels[done:]), calls=tuple(calls))
+    return exposed.marked(program)._replace(kernels=(*kernels, *program.kernels[done:]), calls=tuple(calls))
 
 
 def _as_kernel(call: Call) -> Kernel | None:
@@ -98,7 +98,7 @@ def _compile(scatter: _Scatter) -> Function:
     return jit.compile_kernel(kernel, 5)
 
 
-def write_job(kernel: Kernel, tables: Tables) -> Job:
+def write_job(kernel: Kernel, tables: Tables, exposed_slots: frozenset[int]) -> Job:
     """A scatter is one tile, since the last of the writes to an element must win."""
     accesses, steps = (*kernel.loads, *kernel.stores), tables.words([0, 0])
     if kernel.routine is Library.CHECK:
@@ -110,7 +110,7 @@ def write_job(kernel: Kernel, tables: Tables) -> Job:
     )
     tables.object(function)
     operands = [Operand(slot, at.offset, steps, at.strides[0], at.strides[1], 0) for slot, _, at, _ in accesses]
-    return job_on(operands, tables)._replace(
+    job = job_on(operands, tables)._replace(
         kernel=function.address,
         extents=tables.words([1, 1]),
         rows=rows,
@@ -118,4 +118,6 @@ def write_job(kernel: Kernel, tables: Tables) -> Job:
         tile_rows=rows,
         tile_columns=columns,
         picoseconds=rows * columns * 3 * dtype.itemsize * tuning.PS_PER_BYTE,
+        is_atomic=kernel.stores[0].slot in exposed_slots,
     )
+    return paced(job, job.picoseconds, in_order=True)

@@ -90,7 +90,7 @@ def _keeps_rows_whole(tiling: Tiling) -> bool:
     side_by_side = min(tiling.columns, _min_strip(tiling)) if tiling.across else 1
     if length <= _piece(tiling):
         return True
-    if length * side_by_side * tiling.staged_bytes > tuning.STAGED_ROW_BYTES:
+    if length > _longest_row(tiling) or length * side_by_side * tiling.staged_bytes > tuning.STAGED_ROW_BYTES:
         return False
     sweeps_again = len(tiling.plan.sweeps) > 1
     if sweeps_again and length * side_by_side * tiling.swept_bytes > tuning.ROW_CACHE_BYTES:
@@ -100,6 +100,12 @@ def _keeps_rows_whole(tiling: Tiling) -> bool:
     strip = min(tiling.columns, tiling.max_strip) if tiling.across and not sweeps_again else side_by_side
     enough = tuning.FEW_TILES if sweeps_again or length <= tuning.MIN_PIECES * _piece(tiling) else tuning.ENOUGH_TILES
     return size // (length * strip) >= enough or size * tiling.element_ps < tuning.MIN_PIECES * tuning.PS_PER_THREAD
+
+
+def _longest_row(tiling: Tiling) -> int:
+    """The most of a row that the narrowest tile may fold, since a launch can stop only between tiles."""
+    side_by_side = _min_strip(tiling) if tiling.across else 1
+    return whole_vectors(tuning.MAX_TILE_PS // (side_by_side * tiling.element_ps))
 
 
 def _thrashes(tiling: Tiling) -> bool:
@@ -123,7 +129,7 @@ def _piece(tiling: Tiling) -> int:
                 blocks,
                 math.prod(tiling.shape) // (width * tuning.BLOCK_STEPS * tuning.MIN_PIECES * tuning.ENOUGH_TILES),
             )
-        return blocks * tuning.BLOCK_STEPS
+        return min(blocks * tuning.BLOCK_STEPS, _longest_row(tiling))
     if tiling.staged:
         return whole_vectors(tuning.SCRATCH_BYTES // (tiling.staged_bytes * min(tiling.rows, movers.MAX_BLOCK)))
     return whole_vectors(min(tuning.PIECE_BYTES // tiling.swept_bytes, tiling.tile_elements))
@@ -138,5 +144,5 @@ def _size_reduction(tiling: Tiling) -> Tiling:
     if not tiling.across:
         return tiling.sized(tiling.tile_elements // length, length)
     revisits = tiling.staged or len(tiling.plan.sweeps) > 1
-    strip = tiling.tile_elements // length if revisits else tiling.max_strip
+    strip = (tiling.tile_elements if revisits else tuning.MAX_TILE_PS // tiling.element_ps) // length
     return tiling.sized(length, min(tiling.columns, tiling.max_strip, whole_vectors(max(strip, side_by_side))))

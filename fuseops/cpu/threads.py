@@ -13,19 +13,17 @@ import ctypes
 import operator
 import os
 import platform
-import time
 from typing import NamedTuple
 
-from fuseops.cpu import capi, cores, tuning
+from fuseops.cpu import capi, cores, signals, tuning
 from fuseops.cpu.code import Code
-from fuseops.cpu.driver import SHARE_BYTES, Frame, deal, run_if_simple
+from fuseops.cpu.driver import PAUSED, SHARE_BYTES, Frame, deal, run_if_simple
 from fuseops.cpu.jobs import Job
 from fuseops.cpu.records import Word, fetch, fields
-from fuseops.scalar.value import Operand, Value, select, smaller
+from fuseops.scalar.value import Operand, Value, larger, select, smaller
 
 _PAUSE = {"x86_64": "pause", "amd64": "pause", "aarch64": "isb", "arm64": "isb"}.get(platform.machine().lower(), "")
 _YIELD = "SwitchToThread" if os.name == "nt" else "sched_yield"
-_CLOCK = time.perf_counter_ns
 _OPEN, _INSIDE = 1, 2
 _MAX = tuning.MAX_THREADS
 
@@ -34,6 +32,7 @@ class _Pool(NamedTuple):
     gate: Word  # _OPEN while workers may join the job, plus _INSIDE for each that has
     job: Word
     frame: Word
+    shares: Word
     threads: Word
     busy: Word
     started: Word
@@ -47,9 +46,9 @@ class _Worker(NamedTuple):
     alarm: Word  # a held lock, released to wake the worker
 
 
-_STATE_BYTES = SHARE_BYTES * (1 + 2 * _MAX)
+_STATE_BYTES = SHARE_BYTES * (1 + _MAX)
 _state = capi.forever(_STATE_BYTES)
-_pool, _workers, _shares = fields(_Pool, _state), _state + SHARE_BYTES, _state + SHARE_BYTES * (1 + _MAX)
+_pool, _workers = fields(_Pool, _state), _state + SHARE_BYTES
 _limit = capi.forever(8)
 if hasattr(os, "register_at_fork"):  # a child has no workers, and starts its own
     os.register_at_fork(after_in_child=lambda: ctypes.memset(_state, 0, _STATE_BYTES))
@@ -70,6 +69,11 @@ def get_num_threads() -> int:
 set_num_threads(cores.default_count())
 
 
+def limit(code: Code) -> Value:
+    """`get_num_threads`, for native code."""
+    return code.load(_limit)
+
+
 def _worker(index: Operand) -> _Worker:
     return fields(_Worker, _workers + index * SHARE_BYTES)
 
@@ -82,7 +86,7 @@ def _held_lock(code: Code) -> Value:
 
 def start_workers(code: Code) -> None:
     """Bring the pool up to its limit. The caller holds the GIL. Jobs still finish if a thread cannot start."""
-    with code.count(code.load(_pool.started) + 1, code.load(_limit)) as index:
+    with code.count(code.load(_pool.started) + 1, limit(code)) as index:
         with code.when(index == 1):
             code.store(_pool.nap, 0, _held_lock(code))
         code.store(_worker(index).alarm, 0, _held_lock(code))
@@ -90,23 +94,13 @@ def start_workers(code: Code) -> None:
         code.atomic("xchg", _pool.started, index)
 
 
-def _now(code: Code) -> Value:
-    """Python's clock, which is the one that every platform has. The caller holds the GIL."""
-    reading = code.invoke(capi.python("PyObject_CallNoArgs"), capi.address_of(_CLOCK))
-    with code.when(reading == 0):
-        code.finish(0)
-    nanoseconds = code.invoke(capi.python("PyLong_AsLongLong"), reading)
-    code.invoke(capi.python("Py_DecRef"), reading)
-    return nanoseconds
-
-
-def worth_waking(code: Code, picoseconds: Value) -> Value:
-    in_burst = _now(code) - code.load(_pool.last_call) < tuning.BURST_NANOSECONDS
-    return (in_burst | (picoseconds >= tuning.WAKE_PS)).astype("i8")
+def worth_waking(code: Code, picoseconds: Value, now: Value) -> Value:
+    is_lone = signals.has_passed(code.word(tuning.BURST_NANOSECONDS), code.load(_pool.last_call), now)
+    return (~is_lone | (picoseconds >= tuning.WAKE_PS)).astype("i8")
 
 
 def note_end(code: Code) -> None:
-    code.store(_pool.last_call, 0, _now(code))
+    code.store(_pool.last_call, 0, signals.now(code))
 
 
 def serve(code: Code, me: Value) -> None:
@@ -140,47 +134,77 @@ def serve(code: Code, me: Value) -> None:
                 memory.value = code.invoke(capi.python("PyMem_RawMalloc"), needed)
                 capacity.value = select(memory.value != 0, needed, 0)
             with code.when(memory.value != 0):  # or else the others do the work
-                code.invoke("work", job, code.load(_pool.frame), _shares, threads, me, memory.value)
+                code.invoke("work", job, code.load(_pool.frame), code.load(_pool.shares), threads, me, memory.value)
         code.atomic("add", _pool.gate, -_INSIDE)
     code.finish()
 
 
 def run_unattended(code: Code, job: Value, frame: Value) -> None:
     """`run`, for a caller that may not hold the GIL. It takes that only if there are workers to start."""
-    with code.when(code.atomic_load(_pool.started) + 1 < code.load(_limit)):
+    with code.when(code.atomic_load(_pool.started) + 1 < limit(code)):
         state = code.invoke(capi.python("PyGILState_Ensure"))
         start_workers(code)
         code.invoke(capi.python("PyGILState_Release"), state)
     code.finish(code.invoke("run", job, frame))
 
 
+def must_pause(code: Code, timer: Value, me: Value) -> None:
+    """The native function that gives 1 if a thread is to leave its job: the caller by its timer, a worker after it."""
+    with code.when(me != 0):
+        code.finish(~code.atomic_load(_pool.gate) & _OPEN)
+    with code.when(timer == 0):
+        code.finish(0)
+    code.finish(code.invoke("is_due", timer))
+
+
 def run(code: Code, job_address: Value, frame_address: Value) -> None:
-    """Run a job on as many threads as its work repays."""
+    """Run a job on as many threads as its work repays. Gives 1 if a signal handler raised, and the job was dropped.
+
+    The workers go on while the caller waits for the GIL, and leave before any handler runs. What is left to do is all
+    on the caller's stack, so a handler may use the pool, or fork.
+    """
     job, frame = fetch(code, Job, job_address), fetch(code, Frame, frame_address)
     run_if_simple(code, job, frame)
     wanted = job.picoseconds * frame.scale // tuning.PS_PER_THREAD
-    threads = smaller(wanted, smaller(code.load(_limit), code.atomic_load(_pool.started) + 1))
-    with code.when(threads > 1), code.when(code.atomic("xchg", _pool.busy, 1) == 0):
-        deal(code, job, frame, _shares, threads)
-        for field, value in ((_pool.job, job_address), (_pool.frame, frame_address), (_pool.threads, threads)):
-            code.store(field, 0, value)
-        code.atomic("add", _pool.gate, _OPEN)
-        with code.count(1, threads) as index:
-            worker = _worker(index)
-            code.atomic("add", worker.ticket, 1)
-            with code.when(frame.wakes != 0), code.when(code.atomic("xchg", worker.asleep, 0) != 0):
-                code.invoke(capi.python("PyThread_release_lock"), code.load(worker.alarm))
-        code.invoke("work", job_address, frame_address, _shares, threads, 0, frame.memory)
-        code.atomic("add", _pool.gate, -_OPEN)
-        spins = code.variable(0)
-        with code.repeat(lambda: code.atomic_load(_pool.gate) != 0):
-            code.assembly(_PAUSE)
-            spins.value += 1
-            with code.when(spins.value > tuning.SPINS):
-                nap = code.load(_pool.nap)
-                code.invoke(capi.python("PyThread_acquire_lock_timed"), nap, tuning.NAP_MICROSECONDS, 0)
-        code.atomic("xchg", _pool.busy, 0)
-        code.finish()
-    own = code.stack(SHARE_BYTES)
-    deal(code, job, frame, own, 1)
-    code.finish(code.invoke("work", job_address, frame_address, own, 1, 0, frame.memory))
+    threads = larger(smaller(wanted, smaller(limit(code), code.atomic_load(_pool.started) + 1)), 1)
+    shares = code.stack((threads + 1) * SHARE_BYTES) + (SHARE_BYTES - 1) & -SHARE_BYTES
+    deal(code, job, frame, shares, threads)
+    with code.repeat(lambda: code.constant(1, bool)):
+        has_pool = code.variable(0)
+        with code.when(threads > 1), code.when(code.atomic("xchg", _pool.busy, 1) == 0):
+            has_pool.value = code.word(1)
+            _open(code, job_address, frame_address, shares, threads, frame.wakes)
+        paused = code.invoke("work", job_address, frame_address, shares, threads, 0, frame.memory) & PAUSED != 0
+        with code.when(paused, likely=False):
+            signals.take_gil(code, frame.timer)
+        with code.when(has_pool.value != 0):
+            _close(code)
+        with code.when(~paused):
+            code.finish(0)
+        with code.when(signals.run_handlers(code, frame.timer)):
+            code.finish(1)
+    code.finish()
+
+
+def _open(code: Code, job: Value, frame: Value, shares: Value, threads: Value, wakes: Value) -> None:
+    """Invite the workers to a job. The caller has marked the pool as busy."""
+    for field, value in ((_pool.job, job), (_pool.frame, frame), (_pool.shares, shares), (_pool.threads, threads)):
+        code.store(field, 0, value)
+    code.atomic("add", _pool.gate, _OPEN)
+    with code.count(1, threads) as index:
+        worker = _worker(index)
+        code.atomic("add", worker.ticket, 1)
+        with code.when(wakes != 0), code.when(code.atomic("xchg", worker.asleep, 0) != 0):
+            code.invoke(capi.python("PyThread_release_lock"), code.load(worker.alarm))
+
+
+def _close(code: Code) -> None:
+    """Wait for the workers to leave the job, and give up the pool."""
+    code.atomic("add", _pool.gate, -_OPEN)
+    spins = code.variable(0)
+    with code.repeat(lambda: code.atomic_load(_pool.gate) != 0):
+        code.assembly(_PAUSE)
+        spins.value += 1
+        with code.when(spins.value > tuning.SPINS):
+            code.invoke(capi.python("PyThread_acquire_lock_timed"), code.load(_pool.nap), tuning.NAP_MICROSECONDS, 0)
+    code.atomic("xchg", _pool.busy, 0)

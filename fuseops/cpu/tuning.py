@@ -88,6 +88,27 @@ POOL_BLOCKS = 16
 POOL_BYTES = 1 << 30
 """The most that is kept for reuse after its arrays are freed."""
 
+MIN_SIGNAL_NANOSECONDS, MAX_SIGNAL_NANOSECONDS = 20_000_000, 100_000_000
+"""The time between checks for signals. Nobody notices the first, and the second still feels prompt."""
+WORK_PER_GIL_WAIT = 16
+"""A busy Python thread keeps the GIL for 5 ms. A launch works this many times as long as it waited, and loses 6%."""
+PS_PER_POLL = 100_000_000
+"""Work between looks at the clock. It hides their cost, and is still short if the estimate is 100 times too low."""
+PS_PER_JOB = 5_000
+"""Starting a job or a round, which is all that the smallest take."""
+PS_PER_PASS = 500_000_000
+"""A tile's part of one pass over rows that run in order. Those wait on each other, and may take 20 times as long."""
+PS_PER_CHAIN_PASS = 60_000_000_000
+"""A thread's part of one pass of a chain that writes to the caller's array. Each pass reads the array from memory."""
+MIN_PASS_ELEMENT_PS = 4_000
+"""The least work on each element in such a pass: more than the trip to memory, and about that of a few NumPy calls."""
+MAX_TILE_PS = 10_000_000_000
+"""The longest tile of a reduction. A launch stops only between tiles, and shorter ones need more partial results."""
+LONG_REDUCTION, LONG_ROW = 1 << 24, 64
+"""Elements in all, and in a row, from which a reduction may outlast a check for signals, and dwarfs a copy of it."""
+MAX_PS = 1 << 60
+"""Estimates stop here, so that they fit in a word."""
+
 WAKE_PS = 150_000_000
 BURST_NANOSECONDS = 150_000
 """Waking a worker takes 9 us, and it arrives 60 us later. That pays for a long call, or one in a burst of calls."""
