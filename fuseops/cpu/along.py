@@ -7,18 +7,22 @@ import operator
 
 from fuseops.cpu import tuning
 from fuseops.cpu.nest import SLOT_BYTES, Accumulator, Lanes, Level, Tile, Values
-from fuseops.fusion.sweeps import Sweep
-from fuseops.scalar.flow import Variables
-from fuseops.scalar.reduction import Reduction, State
+from fuseops.fusion.sweeps import Sweep, short_circuits
+from fuseops.scalar.flow import Variable, Variables
+from fuseops.scalar.reduction import Position, Reduction, State
 from fuseops.scalar.value import Value, select, smaller
 
 
-def emit(tile: Tile) -> None:
-    """A sweep ends in a long chain, which the next one waits for. So each takes a group of rows, and they overlap."""
+def emit(tile: Tile) -> Value:
+    """Emit the nest. Gives 1 if some row decided a sweep that short-circuits, and else 0.
+
+    A sweep ends in a long chain, which the next one waits for. So each takes a group of rows, and they overlap.
+    """
     code, dtypes = tile.code, tile.body.dtypes
     per_tile = tile.hoist({}, Level.TILE, 0, tile.point)
     places = {p: tile.reserve(SLOT_BYTES * tile.group) for sweep in tile.plan.sweeps for p in sweep.reductions}
     finished: list[int] = []
+    decided = code.variable(0)
     with code.count(0, tile.rows, tile.group if len(tile.plan.sweeps) > 1 else tile.rows) as tile.top:
         bottom = smaller(tile.top + tile.group, tile.rows) if len(tile.plan.sweeps) > 1 else tile.rows
         for sweep in tile.plan.sweeps:
@@ -26,7 +30,10 @@ def emit(tile: Tile) -> None:
                 at = (row - tile.top) * SLOT_BYTES
                 earlier = {position: code.load(places[position], at, dtypes[position]) for position in finished}
                 known = tile.hoist(per_tile | earlier, Level.ROW, row, tile.point)
-                results = _fold(tile, sweep, known, row) if sweep.reductions else _map(tile, sweep, known, row)
+                if short_circuits(tile.body, tile.plan, sweep):
+                    results = _search(tile, sweep, known, row, decided)
+                else:
+                    results = (_fold if sweep.reductions else _map)(tile, sweep, known, row)
                 if sweep is tile.plan.sweeps[-1]:
                     known = tile.body.emit_known(code, known | results, tile.plan.per_row)
                     tile.store(tile.row_outputs(), known, row, tile.point)
@@ -34,6 +41,7 @@ def emit(tile: Tile) -> None:
                     for position, result in results.items():
                         code.store(places[position], at, result)
             finished += sweep.reductions
+    return decided.value
 
 
 def _map(tile: Tile, sweep: Sweep, known: Values, row: Value) -> Values:
@@ -67,17 +75,72 @@ def _map(tile: Tile, sweep: Sweep, known: Values, row: Value) -> Values:
     return {}
 
 
+def _prefetch(tile: Tile, sweep: Sweep, row: Value, lanes: Lanes) -> None:
+    if sweep is tile.longest and len(tile.plan.sweeps) > 1:  # memory works for the other sweeps during this one
+        tile.prefetch_loads(row + tile.group, lanes)
+        tile.prefetch_stores(row, lanes)
+    elif len(tile.plan.sweeps) == 1:
+        tile.prefetch_loads(row, lanes, tuning.PREFETCH_BYTES)
+        tile.prefetch_stores(row, lanes, tuning.PREFETCH_BYTES)
+
+
+def _search(tile: Tile, sweep: Sweep, known: Values, row: Value, decided: Variable) -> Values:
+    """A sweep that ends at the step that decides the last of its reductions. It then sets `decided`."""
+    code, column, wide = tile.code, tile.code.variable(0), tile.main_lanes(sweep)
+    searches = [_Search(tile, position) for position in sweep.reductions]
+
+    def step(lanes: Lanes) -> None:
+        values = tile.elements(sweep, known, row, lanes)
+        for each in searches:
+            each.add(values, lanes.mask)
+
+    def is_over() -> Value:
+        return functools.reduce(operator.and_, (each.is_decided() for each in searches))
+
+    with code.repeat(lambda: column.value <= tile.columns - wide):
+        _prefetch(tile, sweep, row, lanes := Lanes(column.value, wide))
+        values = tile.elements(sweep, known, row, lanes)
+        column.value += wide
+        with code.when(functools.reduce(operator.or_, (each.is_decided_by(values) for each in searches)), likely=False):
+            for each in searches:
+                each.add(values)
+            column.value = select(is_over(), tile.columns, column.value)
+    tile.masked(column, tile.columns, step)
+    decided.value |= is_over().astype("i8")
+    return {each.position: each.op.result(each.parts.state) for each in searches}
+
+
+class _Search(Accumulator):
+    """The state of a reduction that short-circuits. It has one lane, as LLVM is slow to carry a vector of bools."""
+
+    def __init__(self, tile: Tile, position: int) -> None:
+        super().__init__(tile, position, 1)
+
+    def is_decided(self) -> Value:
+        return self.parts.state[0] != self.identity[0]
+
+    def is_decided_by(self, values: Values) -> Value:
+        """Whether it is still open, and this step would decide it."""
+        return self._hits(values).any() & ~self.is_decided()
+
+    def _hits(self, values: Values) -> Value:
+        return values[self.tile.body.operands(self.position)[0]] != self.identity[0]
+
+    def add(self, values: Values, mask: Value | None = None) -> None:
+        hits = self._hits(values) if mask is None else self._hits(values) & mask
+        element: State = (hits.any() ^ self.identity[0],)
+        if isinstance(self.op, Position):
+            positions = self.tile.body.arguments(self.tile.code, self.position, values)[1]
+            element += (self.tile.code.first_where(hits, positions),)
+        self.parts.state = self.op.add(self.parts.state, element)
+
+
 def _fold(tile: Tile, sweep: Sweep, known: Values, row: Value) -> Values:
     code, column, wide = tile.code, tile.code.variable(0), tile.main_lanes(sweep)
     block, last = tuning.BLOCK_STEPS * wide, tile.columns - wide
 
     def step(accumulators: list[Accumulator], lanes: Lanes) -> None:
-        if sweep is tile.longest and len(tile.plan.sweeps) > 1:  # memory works for the other sweeps during this one
-            tile.prefetch_loads(row + tile.group, lanes)
-            tile.prefetch_stores(row, lanes)
-        elif len(tile.plan.sweeps) == 1:
-            tile.prefetch_loads(row, lanes, tuning.PREFETCH_BYTES)
-            tile.prefetch_stores(row, lanes, tuning.PREFETCH_BYTES)
+        _prefetch(tile, sweep, row, lanes)
         values = tile.elements(sweep, known, row, lanes)
         tile.store(sweep.stores, values, row, lanes)
         for accumulator in accumulators:

@@ -9,12 +9,13 @@ from fuseops.cpu.code import Code
 from fuseops.cpu.jobs import Job, Operand
 from fuseops.cpu.nest import Cursor
 from fuseops.cpu.records import Word, fetch, fields, size_of
+from fuseops.scalar.flow import Variable
 from fuseops.scalar.value import Operand as Number
 from fuseops.scalar.value import Value, select, smaller
 
 SHARE_BYTES = 128
 """A share has two cache lines to itself, because processors fetch lines in pairs."""
-PAUSED = 1
+PAUSED, DECIDED = 1, 2
 
 
 class Share(NamedTuple):
@@ -41,17 +42,31 @@ class Frame(NamedTuple):
     timer: Word = 0  # the address of a `signals.Timer`, or 0 if the job must not stop
 
 
-def _tiles(job: Job, frame: Frame) -> Value:
+def tile_count(job: Job, frame: Frame) -> Value:
     return job.bands * ((job.columns * frame.scale + job.tile_columns - 1) // job.tile_columns)
 
 
-def deal(code: Code, job: Job, frame: Frame, shares: Number, threads: Number) -> None:
-    """Divide a job's tiles evenly."""
-    tiles = _tiles(job, frame)
+def deal(code: Code, first: Value, end: Value, shares: Value, threads: Number) -> None:
+    """Divide a range of tiles evenly."""
     with code.count(0, threads) as thread:
         share = fields(Share, shares + thread * SHARE_BYTES)
-        code.store(share.next, 0, tiles * thread // threads)
-        code.store(share.end, 0, tiles * (thread + 1) // threads)
+        code.store(share.next, 0, first + (end - first) * thread // threads)
+        code.store(share.end, 0, first + (end - first) * (thread + 1) // threads)
+
+
+def probe(code: Code, job_address: Value, frame_address: Value, shares: Value) -> Value:
+    """Try the first tile of each of a search's runs, while that decides it. Gives the first tile that is left.
+
+    A search that ends at once then never involves the workers.
+    """
+    job, frame = fetch(code, Job, job_address), fetch(code, Frame, frame_address)
+    tile, goes_on = code.variable(0), Variable(job.search_tiles != 0)
+    end = smaller(tile_count(job, frame), job.search_tiles * tuning.ENOUGH_TILES)
+    with code.repeat(lambda: goes_on.value & (tile.value < end)):
+        deal(code, tile.value, tile.value + 1, shares, 1)
+        goes_on.value = code.invoke("work", job_address, frame_address, shares, 1, 0, frame.memory) & DECIDED != 0
+        tile.value += select(goes_on.value, job.search_tiles, 1)
+    return tile.value
 
 
 def _run_in_place(code: Code, job: Job, frame: Frame, left: Number, shape: tuple[Number, Number], at: Value) -> None:
@@ -87,7 +102,8 @@ def work(
 ) -> None:
     """Run this thread's share of the tiles, and then what is left of the others'. `memory` is for scratch.
 
-    Gives PAUSED if it left before that. It has then finished every tile that it claimed, so a later call can go on.
+    Gives flags. With PAUSED it left before that, but finished every tile that it claimed, so a later call can go on.
+    With DECIDED, a tile ended its run of a search.
     """
     job, frame = fetch(code, Job, job_address), fetch(code, Frame, frame_address)
     scratch = memory + 63 & -64
@@ -104,8 +120,9 @@ def work(
         code.store(staged, index * size_of(_Staged), 0)
     stream = (job.stored_bytes * frame.scale >= tuning.STREAM_BYTES).astype("i8")
 
-    def run(tile: Value) -> None:
-        rest = code.variable(tile)
+    def run(tile: Value) -> Value:
+        """Gives what the kernel does."""
+        rest, result = code.variable(tile), code.variable(0)
         with code.count(1, job.axis_count) as inward:
             axis = job.axis_count - inward
             extent = code.load(job.extents, axis * 8)
@@ -145,28 +162,46 @@ def work(
                             move(operand.gather, operand, here)
                         code.store(held.address, 0, here)
                         code.store(held.extent, 0, extent)
-            code.invoke(job.kernel, cursors, *shape, stream, scratch + job.staged_bytes)
+            result.value |= code.invoke(job.kernel, cursors, *shape, stream, scratch + job.staged_bytes)
             with code.count(job.first_scattered, job.operand_count) as index:
                 operand = fetch(code, Operand, job.operands, index)
                 with code.when(operand.scatter != 0):
                     move(operand.scatter, operand, fetch(code, _Staged, staged, index).address)
+        return result.value
 
-    claim = smaller(1 + _tiles(job, frame) // (threads * tuning.CLAIMS_PER_THREAD), tuning.MAX_CLAIM)
-    claim, until_poll = smaller(claim, job.tiles_per_poll), code.variable(job.tiles_per_poll)
+    claim = smaller(1 + tile_count(job, frame) // (threads * tuning.CLAIMS_PER_THREAD), tuning.MAX_CLAIM)
+    claim, until_poll, flags = smaller(claim, job.tiles_per_poll), code.variable(job.tiles_per_poll), code.variable(0)
     with code.count(me, me + threads) as turn:
-        share = fields(Share, shares + select(turn < threads, turn, turn - threads) * SHARE_BYTES)
-        first, end = code.variable(code.atomic("add", share.next, claim)), code.load(share.end)
-        with code.repeat(lambda: first.value < end):
-            claimed = code.count(first.value, smaller(first.value + claim, end))
-            with claimed as tile, code.branch(job.link_count == 0) as (alone, chain):
+        owner = select(turn < threads, turn, turn - threads)
+        share = fields(Share, shares + owner * SHARE_BYTES)
+        tile, end = code.variable(code.atomic("add", share.next, claim)), code.load(share.end)
+        with code.repeat(lambda: tile.value < end):
+            stop = smaller(tile.value + claim, end)
+            with code.repeat(lambda: tile.value < stop), code.branch(job.link_count == 0) as (alone, chain):
                 with alone:
-                    run(tile)
+                    decided = (run(tile.value) != 0) & (job.search_tiles != 0)
+                    tile.value += 1
+                    with code.when(decided, likely=False):
+                        flags.value = code.word(DECIDED)
+                        tile.value = _end_run(code, job, tile.value, shares + owner * SHARE_BYTES, threads - owner)
                 with chain:
-                    _run_chain(code, job, frame, tile, cursors)
+                    _run_chain(code, job, frame, tile.value, cursors)
+                    tile.value += 1
             until_poll.value -= claim
             with code.when(until_poll.value <= 0, likely=False):
                 until_poll.value = job.tiles_per_poll
                 with code.when(code.invoke("must_pause", frame.timer, me) != 0):
-                    code.finish(PAUSED)
-            first.value = code.atomic("add", share.next, claim)
-    code.finish()
+                    code.finish(flags.value | PAUSED)
+            tile.value = code.atomic("add", share.next, claim)
+    code.finish(flags.value)
+
+
+def _end_run(code: Code, job: Job, tile: Value, shares: Value, count: Value) -> Value:
+    """Skip from `tile` to the end of a run, in the share that it is in and those after it. Gives that end.
+
+    Earlier tiles still run, since they may hold an earlier position.
+    """
+    end = (tile + job.search_tiles - 1) // job.search_tiles * job.search_tiles
+    with code.count(0, count) as index:
+        code.atomic("max", fields(Share, shares + index * SHARE_BYTES).next, end)
+    return end

@@ -11,7 +11,7 @@ from fuseops.cpu.nest import Level, Nest, Tile
 from fuseops.cpu.records import Tables, Word
 from fuseops.cpu.shuffles import Order
 from fuseops.cpu.strategy import tilings
-from fuseops.cpu.tiling import Tiling
+from fuseops.cpu.tiling import Skips, Tiling
 from fuseops.fusion.kernel import Kernel
 from fuseops.native.llvm import Function
 from fuseops.scalar.value import Value
@@ -43,6 +43,7 @@ class Job(NamedTuple):
     most_operands: Word = 0
     links: Word = 0  # the jobs of a chain, which share this one's tiles
     link_count: Word = 0
+    search_tiles: Word = 0  # if not 0, the tiles are in runs of so many, and a kernel that gives 1 ends its run
     tiles_per_poll: Word = tuning.MAX_CLAIM  # what a thread runs before it looks whether the job is to pause
     pass_rows: Word = 0  # if not 0, the rows run in order, and in passes of so many
     is_atomic: Word = 0  # whether it writes to the caller's array, so that a sweep must finish once it has begun
@@ -81,10 +82,12 @@ def paced(job: Job, tile_ps: int, in_order: bool = False) -> Job:
 @jit.recent
 def compile_nest(nest: Nest) -> Function:
     def kernel(code: Code, *words: Value) -> None:
-        if nest.carries is None:
-            (across if nest.across else along).emit(Tile(nest, code, *words))
-        else:
+        if nest.carries is not None:
             recurrent.emit(nest, code, *words)
+        elif nest.across:
+            across.emit(Tile(nest, code, *words))
+        else:
+            return code.finish(along.emit(Tile(nest, code, *words)))
         code.finish()
 
     return jit.compile_kernel(kernel, 5)
@@ -123,6 +126,7 @@ def write_job(tiling: Tiling, tables: Tables, scale: int) -> Job:
         layers=tiling.shape[axes[-1]],
         tile_layers=min(layers, tiling.shape[axes[-1]]),
         packed=tiling.packed,
+        search_tiles=_search_tiles(tiling, extents),
         staged_bytes=scratch,
         scratch_bytes=scratch + tiling.nest.scratch_bytes(tiling.plan, rows, columns) + 64,
         picoseconds=min(size * tiling.element_ps, tuning.MAX_PS),
@@ -130,6 +134,14 @@ def write_job(tiling: Tiling, tables: Tables, scale: int) -> Job:
     )
     tile_ps = rows * max(columns, tiling.lanes) * job.tile_layers * tiling.element_ps
     return paced(job, tile_ps, in_order=kernel.carries is not None)
+
+
+def _search_tiles(tiling: Tiling, extents: dict[int, int]) -> int:
+    """How many tiles in a row fold into the same results, if one of them can decide those, or else 0."""
+    if tiling.skips is Skips.ALL:
+        return math.prod(extents.values())
+    is_innermost = tiling.column_axis == next((axis for axis in reversed(extents) if extents[axis] > 1), None)
+    return extents[tiling.column_axis] if tiling.skips is Skips.ROW and is_innermost else 0
 
 
 def _stage(tiling: Tiling, operands: list[Operand]) -> int:

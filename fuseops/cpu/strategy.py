@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from fuseops.cpu import jit, movers, tuning
+from fuseops.cpu import jit, movers, searches, tuning
 from fuseops.cpu.nest import MAX_LANES
 from fuseops.cpu.recurrent import Recurrence
 from fuseops.cpu.tiling import Tiling, best_row_axis, for_map, whole_vectors
@@ -27,7 +27,11 @@ def tilings(kernel: Kernel, new_buffer: NewBuffer) -> list[Tiling]:
     if count > 1:
         wider, piece = kernel.regrouped(count), max(piece // count, tuning.JOINED_PIECE)
     phases = split(wider, axis, piece, not tiling.across, new_buffer)
-    return [each for phase in phases for each in tilings(phase, new_buffer)]
+    steps = []
+    for phase in phases:
+        own = tilings(phase, new_buffer)
+        steps += searches.skipping(kernel, own[0]) if phase.block else own
+    return steps
 
 
 def _rows_to_join(tiling: Tiling) -> int:

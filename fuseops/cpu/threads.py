@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from fuseops.cpu import capi, cores, signals, tuning
 from fuseops.cpu.code import Code
-from fuseops.cpu.driver import PAUSED, SHARE_BYTES, Frame, deal, run_if_simple
+from fuseops.cpu.driver import PAUSED, SHARE_BYTES, Frame, deal, probe, run_if_simple, tile_count
 from fuseops.cpu.jobs import Job
 from fuseops.cpu.records import Word, fetch, fields
 from fuseops.scalar.value import Operand, Value, larger, select, smaller
@@ -168,7 +168,10 @@ def run(code: Code, job_address: Value, frame_address: Value) -> None:
     wanted = job.picoseconds * frame.scale // tuning.PS_PER_THREAD
     threads = larger(smaller(wanted, smaller(limit(code), code.atomic_load(_pool.started) + 1)), 1)
     shares = code.stack((threads + 1) * SHARE_BYTES) + (SHARE_BYTES - 1) & -SHARE_BYTES
-    deal(code, job, frame, shares, threads)
+    first, end = probe(code, job_address, frame_address, shares), tile_count(job, frame)
+    with code.when(first >= end):
+        code.finish(0)
+    deal(code, first, end, shares, threads)
     with code.repeat(lambda: code.constant(1, bool)):
         has_pool = code.variable(0)
         with code.when(threads > 1), code.when(code.atomic("xchg", _pool.busy, 1) == 0):

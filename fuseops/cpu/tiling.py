@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from enum import Enum, auto
 from functools import cached_property
 
 from fuseops.cpu import jit, movers, tuning
@@ -10,6 +11,14 @@ from fuseops.cpu.nest import MAX_LANES, Level, Load, Nest
 from fuseops.cpu.shuffles import Order, Records
 from fuseops.fusion.kernel import Kernel
 from fuseops.fusion.sweeps import RowPlan
+
+
+class Skips(Enum):
+    """The later tiles that need not run, once a tile has decided a short-circuiting reduction."""
+
+    NONE = auto()
+    ROW = auto()
+    ALL = auto()
 
 
 class Tiling:
@@ -22,7 +31,7 @@ class Tiling:
         self.sizes = [access.dtype.itemsize for access in self.accesses]
         self.row_axis, self.column_axis, self.across, self.packed = row_axis, column_axis, across, packed
         self.rows, self.columns = self.tile_rows, self.tile_columns = self.shape[row_axis], self.shape[column_axis]
-        self.keeps = True
+        self.keeps, self.skips = True, Skips.NONE
         self.partials = kernel.partials
         self.steps = [self._steps(index) for index in range(len(self.accesses))]
         self.levels = [self._level(index) for index in range(len(self.accesses))]

@@ -28,6 +28,16 @@ class RowPlan(NamedTuple):
     kept: list[int]
 
 
+def short_circuits(body: Composite, plan: RowPlan, sweep: Sweep) -> bool:
+    """Whether a sweep may end once each of its reductions is decided, because it does nothing else."""
+    if sweep.stores or any(position in plan.kept and position not in sweep.recalled for position in sweep.values):
+        return False
+    folds = [(op, args[0]) for op, args, _ in map(body.step, sweep.reductions)]
+    return all(
+        isinstance(op, Reduction) and isinstance(x, int) and op.short_circuits(body.dtypes[x]) for op, x in folds
+    )
+
+
 def plan_row(body: Composite, loads_vary: Sequence[bool], stores_vary: Sequence[bool], keep: bool) -> RowPlan:
     """With `keep`, an expensive value that two sweeps need is computed in the first only."""
     varies, stage, work = list(loads_vary), [0] * len(loads_vary), [0] * len(loads_vary)

@@ -11,7 +11,7 @@ from fuseops.scalar.floating import frexp
 from fuseops.scalar.half import is_float
 from fuseops.scalar.op import ScalarOp
 from fuseops.scalar.table import UFUNCS
-from fuseops.scalar.value import DType, Value, select
+from fuseops.scalar.value import BOOL, DType, Value, select
 
 State: TypeAlias = tuple[Value, ...]
 """What stands for some elements. One element's state is the op's operands."""
@@ -26,10 +26,14 @@ class Reduction(ScalarOp):
     def __init__(self, name: str, ufunc: np.ufunc, start: Callable[[DType], float]) -> None:
         (self.pairwise,) = UFUNCS[ufunc]
         super().__init__(name, ufunc.reduce, self.pairwise.lower, self.pairwise.cost)
-        self._start = start
+        self._start, self._is_parity = start, ufunc in (np.logical_xor, np.bitwise_xor)
 
     def identity(self, dtypes: Sequence[DType]) -> tuple[float, ...]:
         return (self._start(dtypes[0]),)
+
+    def short_circuits(self, dtype: DType) -> bool:
+        """Whether the first element of this dtype that is not the identity decides the result."""
+        return dtype == BOOL and not self._is_parity
 
     def merge(self, a: State, b: State) -> State:
         return (self.lower(a[0], b[0]),)
@@ -74,9 +78,13 @@ class _Sum(Reduction):
 
 
 class _Extreme(Reduction):
+    def __init__(self, name: str, is_max: bool) -> None:
+        super().__init__(name, np.maximum if is_max else np.minimum, _lowest if is_max else _highest)
+        self.is_max = is_max
+
     def merge(self, a: State, b: State) -> State:
         (held,), (new,) = a, b
-        best = select(new > held if self is MAX else new < held, new, held)  # one instruction, which keeps a held NaN
+        best = select(new > held if self.is_max else new < held, new, held)  # one instruction, which keeps a held NaN
         return (select(new != new, np.nan, best) if new.dtype.kind == "f" else best,)
 
 
@@ -95,7 +103,7 @@ class Position(Reduction):
     `ascending` promises that positions only grow along the inner axis, which makes a step cheaper.
     """
 
-    def __init__(self, name: str, extreme: Reduction, ascending: bool = True) -> None:
+    def __init__(self, name: str, extreme: _Extreme, ascending: bool = True) -> None:
         ScalarOp.__init__(self, name, getattr(np, name), extreme.lower, 4)
         self.extreme, self._ascending = extreme, ascending
         self.unordered: Position = Position(name, extreme, False) if ascending else self
@@ -103,8 +111,11 @@ class Position(Reduction):
     def identity(self, dtypes: Sequence[DType]) -> tuple[float, ...]:
         return (*self.extreme.identity(dtypes), 0)  # it ties only if all the elements do, and then 0 is right
 
+    def short_circuits(self, dtype: DType) -> bool:
+        return dtype == BOOL and self._ascending
+
     def _beats(self, challenger: Value, holder: Value) -> Value:
-        no_better = challenger <= holder if self.extreme is MAX else challenger >= holder
+        no_better = challenger <= holder if self.extreme.is_max else challenger >= holder
         return ~no_better & (holder == holder)
 
     def add(self, state: State, element: State) -> State:
@@ -133,8 +144,7 @@ def _highest(dtype: DType) -> float:
 SUM = _Sum("sum", np.add, lambda dtype: 0)
 PROD = Reduction("prod", np.multiply, lambda dtype: 1)
 MANTISSA_PRODUCT = _MantissaProduct()
-MAX = _Extreme("max", np.maximum, _lowest)
-MIN = _Extreme("min", np.minimum, _highest)
+MAX, MIN = _Extreme("max", is_max=True), _Extreme("min", is_max=False)
 ARGMAX, ARGMIN = Position("argmax", MAX), Position("argmin", MIN)
 
 REDUCTIONS: dict[np.ufunc, Reduction] = {
