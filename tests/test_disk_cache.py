@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import signal
 import stat
 import subprocess
 import sys
@@ -180,6 +181,32 @@ def test_the_default_folder_is_the_platforms(monkeypatch):
     platformdirs = pytest.importorskip("platformdirs")
     monkeypatch.delenv("FUSEOPS_CACHE_DIR")
     assert disk.folder().is_relative_to(platformdirs.user_cache_path()) and "fuseops" in disk.folder().parts
+
+
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path / "home"))
+    monkeypatch.setenv("FUSEOPS_CACHE_DIR", "~/kernels")
+    disk.write(b"key", b"code")
+    assert [path.parents[1] for path in entries(tmp_path)] == [tmp_path / "home" / "kernels"]
+
+
+@posix
+@pytest.mark.parametrize("use", [lambda: disk.read(b"key"), lambda: disk.write(b"key", b"code"), disk.clear])
+def test_a_time_limit_is_no_miss(monkeypatch, use):
+    """TimeoutError is an OSError."""
+
+    def expire(number, frame):
+        raise TimeoutError
+
+    monkeypatch.setattr(disk, "folder", lambda: signal.raise_signal(signal.SIGUSR1))
+    before = signal.signal(signal.SIGUSR1, expire)
+    try:
+        with pytest.raises(TimeoutError):
+            use()
+    finally:
+        signal.signal(signal.SIGUSR1, before)
 
 
 def test_an_interrupted_compile_leaves_no_entry(folder, entry, monkeypatch):

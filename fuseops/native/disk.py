@@ -2,26 +2,27 @@
 
 from __future__ import annotations
 
-import contextlib
 import hashlib
 import os
 import stat
 import tempfile
 from pathlib import Path
 
+from fuseops import faults
+
 LIMIT_BYTES = 256 << 20
 """Room for tens of thousands of kernels."""
 SHARDS = 64
 """Subfolders, each with an equal part of the limit. A write lists only its own, which stays quick in a full cache."""
 
-_FAULTS = OSError, RuntimeError  # the latter from platformdirs, for a user who has no home
+_FAULTS = OSError, RuntimeError  # the latter for a user who has no home
 _SUFFIX = ".fuseops"
 _SEAL_BYTES = hashlib.sha256().digest_size
 
 
 def folder() -> Path:
     if chosen := os.environ.get("FUSEOPS_CACHE_DIR"):
-        return Path(chosen)
+        return Path(chosen).expanduser()
     from platformdirs import user_cache_path
 
     return user_cache_path("fuseops", appauthor=False)
@@ -42,20 +43,17 @@ def _is_private(status: os.stat_result) -> bool:
 
 
 def read(key: bytes) -> bytes | None:
-    try:
-        with (path := _path(key)).open("rb") as file:
-            entry = file.read() if _is_private(os.fstat(file.fileno())) else b""
-    except _FAULTS:
-        return None
-    with contextlib.suppress(OSError):  # a read-only cache still serves
-        os.utime(path)
+    entry = b""
+    with faults.suppress(*_FAULTS), (path := _path(key)).open("rb") as file:
+        entry = file.read() if _is_private(os.fstat(file.fileno())) else b""
+        os.utime(path)  # if this fails, a read-only cache still serves
     seal, code = entry[:_SEAL_BYTES], entry[_SEAL_BYTES:]
     return code if seal == _seal(key, code) else None
 
 
 def write(key: bytes, code: bytes) -> None:
     """Readers see all of an entry or none of it. A draft that a killed writer leaves is evicted like any entry."""
-    with contextlib.suppress(*_FAULTS):
+    with faults.suppress(*_FAULTS):
         path = _path(key)
         for parent in (path.parent.parent, path.parent):
             parent.mkdir(0o700, parents=True, exist_ok=True)
@@ -69,7 +67,7 @@ def write(key: bytes, code: bytes) -> None:
 def clear() -> None:
     """Delete the entries, and nothing else that the folder may hold."""
     for shard in range(SHARDS):
-        with contextlib.suppress(*_FAULTS):
+        with faults.suppress(*_FAULTS):
             _evict(folder() / f"{shard:02}", -1)
 
 
@@ -77,7 +75,7 @@ def _evict(shard: Path, room: int) -> None:
     """Keep the most recently used entries that fit in `room` bytes. Other processes may be deleting them too."""
     entries = []
     for path in shard.glob(f"*{_SUFFIX}"):
-        with contextlib.suppress(FileNotFoundError):
+        with faults.suppress(FileNotFoundError):
             entries.append((path.stat(), path))
     for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime_ns):
         room -= status.st_size
