@@ -19,7 +19,7 @@ class CacheInfo(NamedTuple):
 
 def cache_info() -> CacheInfo:
     """How many kernels this process has compiled and has read from disk, and the memory that awaits reuse."""
-    return CacheInfo(jit.counts.compiled, jit.counts.loaded, buffers.pooled_bytes())
+    return CacheInfo(jit.counts.compiled, jit.counts.loaded, buffers.POOL.size)
 
 
 def clear_cache() -> None:

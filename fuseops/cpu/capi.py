@@ -9,6 +9,7 @@ from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
 from fuseops.cpu.records import Word
 from fuseops.native.code import Address
+from fuseops.native.lifetime import immortal
 
 _pointer, _object = ctypes.c_void_p, ctypes.py_object
 
@@ -38,8 +39,8 @@ def python(name: str) -> Address:
 
 
 def address_of(thing: object) -> Address:
-    """The address of an object that lives as long as the process."""
-    return Address(id(thing))
+    """The address of an object, which from now on lives as long as the process."""
+    return Address(id(immortal(thing)))
 
 
 def _function(name: str, result: Any, *parameters: Any) -> Any:

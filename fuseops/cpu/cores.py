@@ -6,12 +6,13 @@ import contextlib
 import math
 import os
 from collections.abc import Iterator
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
+from fuseops.cpu import cgroups
 from fuseops.cpu.tuning import MAX_THREADS
 
-_QUOTA_FILES = {"": ["cpu.max"], "cpu": ["cpu.cfs_quota_us", "cpu.cfs_period_us"]}
-"""For each controller, the files that hold a quota and then its period. That of cgroup v2 has no name."""
+_QUOTA_FILES = {cgroups.UNIFIED: ["cpu.max"], "cpu": ["cpu.cfs_quota_us", "cpu.cfs_period_us"]}
+"""For each controller, the files that hold a quota and then its period."""
 
 
 def default_count() -> int:
@@ -28,13 +29,8 @@ def default_count() -> int:
 
 def quotas(root: Path) -> Iterator[int]:
     """The cores that the process's control groups, and those above them, let it keep busy."""
-    with contextlib.suppress(OSError):
-        for line in (root / "proc/self/cgroup").read_text(errors="surrogateescape").splitlines():
-            _, controllers, path = line.split(":", 2)
-            group = PurePosixPath(path.lstrip("/"))
-            for controller in _QUOTA_FILES.keys() & controllers.split(","):
-                for level in (group, *group.parents):  # a container may see its own group at the top
-                    yield from _quota(root / "sys/fs/cgroup" / controller / level, _QUOTA_FILES[controller])
+    for controller, folder in cgroups.folders(root, "cpu"):
+        yield from _quota(folder, _QUOTA_FILES[controller])
 
 
 def _quota(folder: Path, names: list[str]) -> Iterator[int]:

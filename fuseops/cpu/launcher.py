@@ -12,7 +12,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fuseops.cpu import buffers, capi, driver, exposed, handlers, jit, passes, routines, signals, threads, tuning
+from fuseops.cpu import (
+    buffers,
+    capi,
+    driver,
+    exposed,
+    handlers,
+    jit,
+    passes,
+    routines,
+    signals,
+    threads,
+    trimming,
+    tuning,
+)
 from fuseops.cpu.chains import write_jobs
 from fuseops.cpu.code import Code
 from fuseops.cpu.driver import Frame
@@ -25,7 +38,7 @@ from fuseops.fusion.kernel import IOTA, Kernel
 from fuseops.fusion.program import Launch, Program, Slot
 from fuseops.graph.layout import Layout
 from fuseops.graph.node import POINT
-from fuseops.scalar.flow import either
+from fuseops.scalar.flow import Variable, either
 from fuseops.scalar.value import DType, Operand, Value, select
 
 _NUMBER = -1
@@ -86,7 +99,7 @@ def compile_program(program: Program) -> Launch:
 
 def prepare(program: Program, steps: Sequence[Tiling | Kernel]) -> Launch:
     """A function that checks and allocates for `program`, and runs `steps`."""
-    tables, scale, theirs = Tables(), program.scale or 1, exposed.slots(program)
+    tables, scale, theirs = Tables(temporary=True), program.scale or 1, exposed.slots(program)
 
     def describe(index: int, slot: Slot) -> _Slot:
         shape, strides, _ = slot.layout
@@ -146,7 +159,7 @@ def runtime() -> int:
         code.define("launch", _launch, 3)
         code.define("run_for_ufunc", threads.run_unattended, 2)
         code.store(RUN_JOB, 0, code.address("run_for_ufunc"))
-        buffers.install(code)
+        buffers.POOL.install(code)
         handlers.ALIGNED.install(code)
         code.finish(code.address("launch"))
 
@@ -292,7 +305,9 @@ def _allocate(code: Code, header: _Header, addresses: Value, shape: Value, scale
     previous = code.variable(0)
     is_large = header.largest_buffer * scale >= tuning.POOLED_BYTES
     with code.when(is_large | (header.aligns != 0)):
-        pooled, aligned = (code.word(capi.address_of(each.capsule)) for each in (buffers.POOLED, handlers.ALIGNED))
+        pooled, aligned = (
+            code.word(capi.address_of(each.capsule)) for each in (buffers.POOL.handler, handlers.ALIGNED)
+        )
         previous.value = code.invoke(capi.SET_HANDLER, select(is_large, pooled, aligned))
     index, array = code.variable(header.input_count), code.variable(everything)
     with code.repeat(lambda: (index.value < header.slot_count) & (array.value != 0)):
@@ -308,7 +323,12 @@ def _allocate(code: Code, header: _Header, addresses: Value, shape: Value, scale
     with code.when(previous.value != 0):
         _python(code, "Py_DecRef", code.invoke(capi.SET_HANDLER, previous.value))
         _python(code, "Py_DecRef", previous.value)
-    with code.when(array.value == 0):
+    failed = Variable(array.value == 0)
+    with code.when(is_large & ~failed.value), code.when(buffers.POOL.needs_review(code), likely=False):
+        nothing = _python(code, "PyObject_CallNoArgs", capi.address_of(trimming.Trimmer(buffers.POOL).review))
+        _python(code, "Py_DecRef", nothing)
+        failed.value = nothing == 0
+    with code.when(failed.value):
         _python(code, "Py_DecRef", everything)
         code.finish(0)
     return everything

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 from fuseops.cpu.code import Code
+from fuseops.native.lifetime import immortal
 from fuseops.scalar.value import Operand, Value
 
 Word: TypeAlias = Any
@@ -15,10 +16,13 @@ Record = TypeVar("Record")
 
 
 class Tables:
-    """Owns the memory of some tables, and the Python objects that they point to."""
+    """Owns the memory of some tables, and the Python objects that they point to.
 
-    def __init__(self) -> None:
-        self._owned: list[object] = []
+    They last as long as the process, unless they are `temporary`: whatever reads them must then hold this object.
+    """
+
+    def __init__(self, temporary: bool = False) -> None:
+        self._owned: list[object] = [] if temporary else immortal([])
 
     def words(self, words: Iterable[int]) -> int:
         """The address of a copy of `words`."""

@@ -87,6 +87,14 @@ POOLED_BYTES = 256 << 10
 POOL_BLOCKS = 16
 POOL_BYTES = 1 << 30
 """The most that is kept for reuse after its arrays are freed."""
+SMALL_POOL_BYTES = 32 << 20
+"""What is kept with no look at the process's memory. Filling this many fresh pages takes far longer than a look."""
+POOL_SHARE = 0.2
+"""The pool's part of the memory that is left, and what it may add to the peak. The contract allows a quarter."""
+TICK_SECONDS, IDLE_TICKS = 0.125, 8
+"""How often a large pool is looked at, and when a block is idle. Fresh pages cost little beside a second's work."""
+QUIET_TICKS = 240
+"""The thread that trims the pool ends this long after the pool was last large, which outlasts most calls."""
 
 MIN_SIGNAL_NANOSECONDS, MAX_SIGNAL_NANOSECONDS = 20_000_000, 100_000_000
 """The time between checks for signals. Nobody notices the first, and the second still feels prompt."""

@@ -17,6 +17,7 @@ from llvmlite import binding, ir
 
 from fuseops.native import disk, llvm
 from fuseops.native.code import Address, Code, Module
+from fuseops.native.lifetime import immortal
 from fuseops.scalar.value import DType, Emitter, Machine, Value
 
 Result = TypeVar("Result")
@@ -94,15 +95,9 @@ def compile_kernel(
         return llvm.link(code, {symbol.name: base for base, symbol in module.symbols.items()})
 
 
-_functions: list[llvm.Function] = []
-"""Native code holds their addresses, so they are kept for good."""
-
-
 def compile_function(body: Callable[..., None], parameters: int, kind: type[Code] = Code) -> Address:
     """Like `compile_kernel`, for a routine that is not counted and is never unloaded."""
-    function = compile_kernel(body, parameters, kind, Counts())
-    _functions.append(function)
-    return Address(function.address)
+    return Address(immortal(compile_kernel(body, parameters, kind, Counts())).address)
 
 
 def shell(forms: Forms) -> Callable[..., Any]:

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import llvmlite
 from llvmlite import binding
 
+from fuseops.native.lifetime import immortal
 from fuseops.scalar.value import Machine
 
 ENTRY = "entry"
@@ -88,7 +89,7 @@ def translate(text: str) -> bytes:
 
 @functools.cache
 def _linker() -> Any:
-    return binding.create_lljit_compiler(_target(), suppress_errors=True)
+    return immortal(binding.create_lljit_compiler(_target(), suppress_errors=True))
 
 
 def link(code: bytes, symbols: Mapping[str, int]) -> Function:
