@@ -6,7 +6,7 @@ import functools
 import operator
 
 from fuseops.cpu import tuning
-from fuseops.cpu.nest import SLOT_BYTES, Accumulator, Lanes, Level, Tile, Values
+from fuseops.cpu.nest import MAX_LANES, SLOT_BYTES, Accumulator, Lanes, Level, Tile, Values
 from fuseops.fusion.sweeps import Sweep, short_circuits
 from fuseops.scalar.flow import Variable, Variables
 from fuseops.scalar.reduction import Position, Reduction, State
@@ -86,7 +86,7 @@ def _prefetch(tile: Tile, sweep: Sweep, row: Value, lanes: Lanes) -> None:
 
 def _search(tile: Tile, sweep: Sweep, known: Values, row: Value, decided: Variable) -> Values:
     """A sweep that ends at the step that decides the last of its reductions. It then sets `decided`."""
-    code, column, wide = tile.code, tile.code.variable(0), tile.main_lanes(sweep)
+    code, column, wide = tile.code, tile.code.variable(0), min(MAX_LANES, 2 * tile.wide)
     searches = [_Search(tile, position) for position in sweep.reductions]
 
     def step(lanes: Lanes) -> None:
@@ -111,7 +111,7 @@ def _search(tile: Tile, sweep: Sweep, known: Values, row: Value, decided: Variab
 
 
 class _Search(Accumulator):
-    """The state of a reduction that short-circuits. It has one lane, as LLVM is slow to carry a vector of bools."""
+    """The state of a reduction that short-circuits. It has one lane, since only one step changes it."""
 
     def __init__(self, tile: Tile, position: int) -> None:
         super().__init__(tile, position, 1)

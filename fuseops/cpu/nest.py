@@ -14,7 +14,7 @@ from fuseops.scalar.composite import Composite
 from fuseops.scalar.flow import Variable, Variables
 from fuseops.scalar.half import computed_in
 from fuseops.scalar.reduction import Reduction, State
-from fuseops.scalar.value import DType, Machine, Operand, Value, select, smaller
+from fuseops.scalar.value import BOOL, DType, Machine, Operand, Value, select, smaller
 
 MAX_LANES = 64
 SLOT_BYTES = 8
@@ -134,7 +134,10 @@ class Tile:
         """A light reduction waits on its accumulators, and a long formula on its own chains. Both get more lanes."""
         cost = self.cost(sweep)
         waits = (sweep.reductions and cost <= tuning.LIGHT_SWEEP) or cost in tuning.HEAVY_SWEEP
-        return min(MAX_LANES, 2 * self.wide) if waits else self.wide
+        lanes = min(MAX_LANES, 2 * self.wide) if waits else self.wide
+        folded = (self.body.dtypes[arg] for position in sweep.reductions for arg in self.body.operands(position))
+        # LLVM carries more bools than fit in one register from step to step a lane at a time.
+        return min(lanes, self.code.machine.vector_bytes) if BOOL in folded else lanes
 
     def reserve(self, size: Operand) -> Value:
         start, self.scratch = self.scratch, self.scratch + size
