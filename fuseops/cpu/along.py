@@ -97,14 +97,21 @@ def _search(tile: Tile, sweep: Sweep, known: Values, row: Value, decided: Variab
     def is_over() -> Value:
         return functools.reduce(operator.and_, (each.is_decided() for each in searches))
 
-    with code.repeat(lambda: column.value <= tile.columns - wide):
+    def is_idle() -> Value:
+        """Whether this step decides nothing, and another whole one follows."""
         _prefetch(tile, sweep, row, lanes := Lanes(column.value, wide))
         values = tile.elements(sweep, known, row, lanes)
+        news = functools.reduce(operator.or_, (each.is_decided_by(values) for each in searches))
+        return ~news & (column.value <= tile.columns - 2 * wide)
+
+    is_long = tile.columns >= tuning.SEARCHED_STEPS * wide
+    with code.repeat(lambda: column.value <= tile.columns - wide):
+        with code.when(is_long), code.repeat(is_idle):
+            column.value += wide
+        step(Lanes(column.value, wide))
         column.value += wide
-        with code.when(functools.reduce(operator.or_, (each.is_decided_by(values) for each in searches)), likely=False):
-            for each in searches:
-                each.add(values)
-            column.value = select(is_over(), tile.columns, column.value)
+        with code.when(is_long & is_over()):
+            column.value = tile.columns
     tile.masked(column, tile.columns, step)
     decided.value |= is_over().astype("i8")
     return {each.position: each.op.result(each.parts.state) for each in searches}
@@ -128,11 +135,13 @@ class _Search(Accumulator):
 
     def add(self, values: Values, mask: Value | None = None) -> None:
         hits = self._hits(values) if mask is None else self._hits(values) & mask
-        element: State = (hits.any() ^ self.identity[0],)
-        if isinstance(self.op, Position):
-            positions = self.tile.body.arguments(self.tile.code, self.position, values)[1]
-            element += (self.tile.code.first_where(hits, positions),)
-        self.parts.state = self.op.add(self.parts.state, element)
+        code, found = self.tile.code, ~self.identity[0]
+        if not isinstance(self.op, Position):
+            self.parts.state = (select(hits.any(), found, self.parts.state[0]),)
+            return
+        with code.when(~self.is_decided()), code.when(hits.any(), likely=False):
+            positions = self.tile.body.arguments(code, self.position, values)[1]
+            self.parts.state = found, code.first_where(hits, positions)
 
 
 def _fold(tile: Tile, sweep: Sweep, known: Values, row: Value) -> Values:

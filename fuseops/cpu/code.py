@@ -36,13 +36,12 @@ class Code(code.Code):
         return self.vector(range(lanes), dtype) < smaller(count, lanes).astype(dtype)
 
     def first_where(self, mask: Value, values: Value) -> Value:
-        """The lane of `values` at the first true lane of `mask`, or the last lane if there is none."""
+        """The lane of `values` at the first true lane of `mask`, which must have one."""
         mask, values = (each.splat(max(mask.lanes, values.lanes)) for each in (mask, values))
         if mask.lanes == 1:
             return values
-        bits = ir.IntType(mask.lanes)
-        ended = self.builder.or_(self.builder.bitcast(mask.ir, bits), bits(1 << mask.lanes - 1))
-        return values.like(self.builder.extract_element(values.ir, self.builder.cttz(ended, ir.IntType(1)(1))))
+        lane = self.builder.cttz(self.builder.bitcast(mask.ir, ir.IntType(mask.lanes)), ir.IntType(1)(1))
+        return values.like(self.builder.extract_element(values.ir, lane))
 
     def atomic(self, operation: str, address: Operand, operand: Operand) -> Value:
         """Apply LLVM's `add`, `max` or `xchg` to the word at `address`, and give what it held before."""

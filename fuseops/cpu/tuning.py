@@ -33,6 +33,8 @@ STREAM_BYTES = 24 << 20
 
 BLOCK_STEPS = 16
 """Elements that an accumulator adds before it is carried into a total. NumPy's pairwise sum adds as many in a row."""
+SEARCHED_STEPS = 8
+"""Steps in a row from which `any` and the like stop early. A shorter row takes less than a mispredicted branch."""
 GROUP_ROWS, GROUP_ELEMENTS = 8, 2048
 """The most that one sweep takes before the next: enough rows to overlap, and few enough for the first-level cache."""
 SHORT_ROW_VECTORS = 2
