@@ -24,12 +24,14 @@ launcher.prepare = prepare
 
 @contextlib.contextmanager
 def during_launches(action):
-    '''Calls `action` each time that a launch lets a handler run, and never from Python code before or after one.'''
+    '''Calls `action` when a launch lets a handler run, but not the first time, which may be just before or after it.'''
     def handler(number, frame):
-        if frame.f_code.co_name == "launching" and frame.f_locals["inputs"] is seen[0]:
-            action()
-        seen[0] = frame.f_locals.get("inputs")
-        signal.setitimer(signal.ITIMER_REAL, 0.002)
+        try:
+            if frame.f_code.co_name == "launching" and frame.f_locals["inputs"] is seen[0]:
+                action()
+        finally:
+            seen[0] = frame.f_locals.get("inputs")
+            signal.setitimer(signal.ITIMER_REAL, 0.002)
     seen = [None]
     signal.signal(signal.SIGALRM, handler)
     signal.setitimer(signal.ITIMER_REAL, 0.002)
@@ -202,6 +204,17 @@ def test_a_handler_may_fork_and_both_processes_finish_the_call():
         if children == [0]:
             os._exit(not is_stopped(fused, x := np.ones(5_000_000), x, 1))
         assert os.waitpid(children[0], 0)[1] == 0
+    """)
+
+
+def test_a_launch_in_another_thread_leaves_signals_to_the_main_one():
+    run("""
+        x, fused, results = np.ones(20_000), fuse(all_pairs, strict=True), []
+        thread = threading.Thread(target=lambda: results.append(fused(x, x, 1)))
+        with during_launches(interrupt):
+            thread.start()
+            thread.join()
+        assert (results[0] == 20_000).all()
     """)
 
 

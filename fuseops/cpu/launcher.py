@@ -6,6 +6,7 @@ One routine serves every program, from tables. It is a Python builtin, so a call
 from __future__ import annotations
 
 import ctypes
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -154,6 +155,7 @@ def runtime() -> int:
         code.define("must_pause", threads.must_pause, 2)
         code.define("work", driver.work, 6)
         code.define("serve", threads.serve, 1)
+        code.define("run_tiles", threads.run_tiles, 2)
         code.define("run", threads.run, 2)
         code.define("run_in_passes", passes.run, 2)
         code.define("launch", _launch, 3)
@@ -235,7 +237,7 @@ def _run_jobs(code: Code, header: _Header, addresses: Value, scale: Value) -> Va
             job = header.jobs + index * size_of(Job)
             poll(fetch(code, Job, job).picoseconds * scale)
             with code.when(outcome.value == 0):
-                outcome.value = _run_job(code, job, frame, addresses)
+                outcome.value = _run_job(code, job, frame, addresses, long)
         with code.count(0, header.advance_count * 8, 8) as at:
             code.store(addresses, at, code.load(addresses, at) + code.load(header.advances, at))
     with code.when(long):
@@ -244,7 +246,7 @@ def _run_jobs(code: Code, header: _Header, addresses: Value, scale: Value) -> Va
     return outcome.value
 
 
-def _run_job(code: Code, address: Value, frame: Value, addresses: Value) -> Value:
+def _run_job(code: Code, address: Value, frame: Value, addresses: Value, long: Value) -> Value:
     job = fetch(code, Job, address)
 
     def check() -> Value:
@@ -252,8 +254,11 @@ def _run_job(code: Code, address: Value, frame: Value, addresses: Value) -> Valu
         fails = code.load(code.load(addresses, flag.slot * 8), flag.offset, bool)
         return select(fails, code.word(_CHECK_FAILED), 0)
 
-    runner = select(job.pass_rows | job.is_atomic == 0, code.address("run"), code.address("run_in_passes"))
-    return either(job.kernel == 0, check, lambda: code.invoke(runner, address, frame))
+    def run() -> Value:
+        whole, in_passes = (functools.partial(code.invoke, name, address, frame) for name in ("run", "run_in_passes"))
+        return either(long & (job.pass_rows | job.is_atomic != 0), in_passes, whole, likely=False)
+
+    return either(job.kernel == 0, check, run, likely=False)
 
 
 def _read_inputs(code: Code, header: _Header, args: Value, addresses: Value) -> tuple[Value, Value]:

@@ -18,9 +18,9 @@ def run(code: Code, job_address: Value, frame_address: Value) -> None:
     """Like `threads.run`, with a check for signals between passes, unless that would tear the caller's array."""
     job, frame = fetch(code, Job, job_address), fetch(code, Frame, frame_address)
     is_chain = job.link_count != 0
-    with code.when((frame.timer == 0) | ((job.is_atomic != 0) & ~is_chain)):
-        code.finish(code.invoke("run", job_address, on_stack(code, frame._replace(timer=0))))
     own_frame = on_stack(code, frame._replace(timer=select(job.is_atomic != 0, 0, frame.timer)))
+    with code.when((job.is_atomic != 0) & ~is_chain):
+        code.finish(code.invoke("run", job_address, own_frame))
     operands = code.stack(job.operand_count * size_of(Operand))
     total = select(is_chain, job.link_count, job.rows)
     step = select(is_chain, _links_per_pass(code, job, frame), job.pass_rows)

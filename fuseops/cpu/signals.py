@@ -28,15 +28,19 @@ class Timer(NamedTuple):
 
 
 _main_thread = capi.forever(8)
-capi.word_at(_main_thread).value = threading.main_thread().native_id or 0
 
 
-def _become_main_thread() -> None:
-    capi.word_at(_main_thread).value = threading.get_native_id()
+def _note_main_thread() -> None:
+    """Store the main thread's id. After a fork, some versions of Python leave the parent's in `native_id`."""
+    main = threading.main_thread()
+    capi.word_at(_main_thread).value = (
+        threading.get_native_id() if threading.current_thread() is main else main.native_id or 0
+    )
 
 
+_note_main_thread()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_become_main_thread)
+    os.register_at_fork(after_in_child=_note_main_thread)
 
 
 def now(code: Code) -> Value:

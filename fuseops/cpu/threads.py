@@ -158,13 +158,18 @@ def must_pause(code: Code, timer: Value, me: Value) -> None:
 
 
 def run(code: Code, job_address: Value, frame_address: Value) -> None:
-    """Run a job on as many threads as its work repays. Gives 1 if a signal handler raised, and the job was dropped.
+    """Run a job. Gives 1 if a signal handler raised, and the job was dropped."""
+    run_if_simple(code, fetch(code, Job, job_address), fetch(code, Frame, frame_address))
+    code.finish(code.invoke("run_tiles", job_address, frame_address))
+
+
+def run_tiles(code: Code, job_address: Value, frame_address: Value) -> None:
+    """`run` for any job, on as many threads as its work repays.
 
     The workers go on while the caller waits for the GIL, and leave before any handler runs. What is left to do is all
     on the caller's stack, so a handler may use the pool, or fork.
     """
     job, frame = fetch(code, Job, job_address), fetch(code, Frame, frame_address)
-    run_if_simple(code, job, frame)
     wanted = job.picoseconds * frame.scale // tuning.PS_PER_THREAD
     threads = larger(smaller(wanted, smaller(limit(code), code.atomic_load(_pool.started) + 1)), 1)
     shares = code.stack((threads + 1) * SHARE_BYTES) + (SHARE_BYTES - 1) & -SHARE_BYTES
