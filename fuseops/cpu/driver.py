@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from fuseops.cpu import tuning
@@ -54,17 +55,16 @@ def deal(code: Code, first: Value, end: Value, shares: Value, threads: Number) -
         code.store(share.end, 0, first + (end - first) * (thread + 1) // threads)
 
 
-def probe(code: Code, job_address: Value, frame_address: Value, shares: Value) -> Value:
+def probe(code: Code, job: Job, frame: Frame, shares: Value, work_alone: Callable[[], Value]) -> Value:
     """Try the first tile of each of a search's runs, while that decides it. Gives the first tile that is left.
 
     A search that ends at once then never involves the workers.
     """
-    job, frame = fetch(code, Job, job_address), fetch(code, Frame, frame_address)
     tile, goes_on = code.variable(0), Variable(job.search_tiles != 0)
     end = smaller(tile_count(job, frame), job.search_tiles * tuning.ENOUGH_TILES)
     with code.repeat(lambda: goes_on.value & (tile.value < end)):
         deal(code, tile.value, tile.value + 1, shares, 1)
-        goes_on.value = code.invoke("work", job_address, frame_address, shares, 1, 0, frame.memory) & DECIDED != 0
+        goes_on.value = work_alone() & DECIDED != 0
         tile.value += select(goes_on.value, job.search_tiles, 1)
     return tile.value
 

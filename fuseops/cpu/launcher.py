@@ -234,10 +234,10 @@ def _run_jobs(code: Code, header: _Header, addresses: Value, scale: Value) -> Va
         rounds.value -= 1
         poll(0)
         with code.count(0, header.job_count) as index, code.when(outcome.value == 0):
-            job = header.jobs + index * size_of(Job)
-            poll(fetch(code, Job, job).picoseconds * scale)
+            job = fetch(code, Job, address := header.jobs + index * size_of(Job))
+            poll(job.picoseconds * scale)
             with code.when(outcome.value == 0):
-                outcome.value = _run_job(code, job, frame, addresses, long)
+                outcome.value = _run_job(code, job, address, frame, addresses, long)
         with code.count(0, header.advance_count * 8, 8) as at:
             code.store(addresses, at, code.load(addresses, at) + code.load(header.advances, at))
     with code.when(long):
@@ -246,9 +246,7 @@ def _run_jobs(code: Code, header: _Header, addresses: Value, scale: Value) -> Va
     return outcome.value
 
 
-def _run_job(code: Code, address: Value, frame: Value, addresses: Value, long: Value) -> Value:
-    job = fetch(code, Job, address)
-
+def _run_job(code: Code, job: Job, address: Value, frame: Value, addresses: Value, long: Value) -> Value:
     def check() -> Value:
         flag = fetch(code, JobOperand, job.operands)
         fails = code.load(code.load(addresses, flag.slot * 8), flag.offset, bool)

@@ -10,7 +10,7 @@ from fuseops.cpu import threads, tuning
 from fuseops.cpu.code import Code
 from fuseops.cpu.driver import Frame
 from fuseops.cpu.jobs import Job, Operand
-from fuseops.cpu.records import fetch, on_stack, put, size_of
+from fuseops.cpu.records import fetch, on_stack, size_of, update
 from fuseops.scalar.value import Value, larger, select, smaller
 
 
@@ -25,20 +25,21 @@ def run(code: Code, job_address: Value, frame_address: Value) -> None:
     total = select(is_chain, job.link_count, job.rows)
     step = select(is_chain, _links_per_pass(code, job, frame), job.pass_rows)
     part = code.stack(size_of(Job))
+    code.invoke("memcpy", part, job_address, size_of(Job))
     with code.count(0, total, step) as first:
         with code.when(first != 0), code.when(code.invoke("poll", frame.timer) != 0):
             code.finish(1)
         count = smaller(step, total - first)
-        shorter = job._replace(picoseconds=job.picoseconds // total * count)
+        update(code, Job, part, picoseconds=job.picoseconds // total * count)
         with code.branch(is_chain) as (of_links, of_rows):
             with of_links:
-                put(code, part, shorter._replace(links=job.links + first * size_of(Job), link_count=count))
+                update(code, Job, part, links=job.links + first * size_of(Job), link_count=count)
             with of_rows:
+                code.invoke("memcpy", operands, job.operands, job.operand_count * size_of(Operand))
                 with code.count(0, job.operand_count) as index:
-                    operand = fetch(code, Operand, job.operands, index)
-                    moved = operand._replace(offset=operand.offset + first * operand.row_stride)
-                    put(code, operands + index * size_of(Operand), moved)
-                put(code, part, shorter._replace(operands=operands, rows=count, tile_rows=count))
+                    operand = fetch(code, Operand, moved := operands + index * size_of(Operand))
+                    update(code, Operand, moved, offset=operand.offset + first * operand.row_stride)
+                update(code, Job, part, operands=operands, rows=count, tile_rows=count)
         with code.when(code.invoke("run", part, own_frame) != 0):
             code.finish(1)
     code.finish(0)

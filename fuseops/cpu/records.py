@@ -59,6 +59,12 @@ def put(code: Code, address: Operand, record: Sequence[Operand]) -> None:
         code.store(address, 8 * index, value)
 
 
+def update(code: Code, kind: Any, address: Operand, **values: Operand) -> None:
+    """Store some fields of a record."""
+    for name, value in values.items():
+        code.store(address, 8 * kind._fields.index(name), value)
+
+
 def on_stack(code: Code, record: Sequence[Operand]) -> Value:
     """The address of a copy of a record, on the stack."""
     put(code, address := code.stack(8 * len(record)), record)

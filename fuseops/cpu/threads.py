@@ -173,7 +173,11 @@ def run_tiles(code: Code, job_address: Value, frame_address: Value) -> None:
     wanted = job.picoseconds * frame.scale // tuning.PS_PER_THREAD
     threads = larger(smaller(wanted, smaller(limit(code), code.atomic_load(_pool.started) + 1)), 1)
     shares = code.stack((threads + 1) * SHARE_BYTES) + (SHARE_BYTES - 1) & -SHARE_BYTES
-    first, end = probe(code, job_address, frame_address, shares), tile_count(job, frame)
+
+    def work(share_count: Operand) -> Value:
+        return code.invoke("work", job_address, frame_address, shares, share_count, 0, frame.memory)
+
+    first, end = probe(code, job, frame, shares, lambda: work(1)), tile_count(job, frame)
     with code.when(first >= end):
         code.finish(0)
     deal(code, first, end, shares, threads)
@@ -182,7 +186,7 @@ def run_tiles(code: Code, job_address: Value, frame_address: Value) -> None:
         with code.when(threads > 1), code.when(code.atomic("xchg", _pool.busy, 1) == 0):
             has_pool.value = code.word(1)
             _open(code, job_address, frame_address, shares, threads, frame.wakes)
-        paused = code.invoke("work", job_address, frame_address, shares, threads, 0, frame.memory) & PAUSED != 0
+        paused = work(threads) & PAUSED != 0
         with code.when(paused, likely=False):
             signals.take_gil(code, frame.timer)
         with code.when(has_pool.value != 0):
