@@ -19,7 +19,10 @@ INTERNAL = re.compile(r"Unfused|Lazy|Number|Watched|Selected|tracing failed")
 EXPLAINED = ("float64", "complex", "fractions")
 """The kinds for which the reasons are read too."""
 TYPED_ONLY = ("bool", "uint8", "float16", "swapped")
-"""An elementwise ufunc gets these in empty arrays, which need no kernel. Each op's own tests compare its values."""
+"""A ufunc, its `outer` and its `accumulate` get these in empty arrays, which need no kernel.
+
+Each op's own tests compare its values on them, as `cumsum` and `cumprod` do here for the running totals.
+"""
 NAMES = set(operands(KINDS["bool"]))
 
 
@@ -116,10 +119,10 @@ def check_on_every_kind(call, empty=()):
 
 @pytest.mark.parametrize("name", public_functions())
 def test_each_function(name):
-    function = eval(name.removesuffix(".outer"))
-    is_map = isinstance(function, np.ufunc) and not function.signature
+    function = eval(name.removesuffix(".outer").removesuffix(".accumulate"))
+    is_ufunc = isinstance(function, np.ufunc) and not function.signature
     for call in calls_of(name):
-        check_on_every_kind(call, TYPED_ONLY if is_map else ())
+        check_on_every_kind(call, TYPED_ONLY if is_ufunc else ())
 
 
 @pytest.mark.parametrize(

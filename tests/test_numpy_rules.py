@@ -3,6 +3,7 @@
 import math
 from fractions import Fraction
 
+import ml_dtypes
 import numpy as np
 import pytest
 from support import agrees_across_breaks, does_the_same, launches, peak_bytes, same, values
@@ -124,6 +125,12 @@ def test_an_optimised_einsum_first_sums_each_operand_alone(subscripts, shapes, m
 def test_an_optimised_einsum_of_broadcast_operands_is_a_matrix_product():
     a, b = values(40, 1, 30), values(1, 50, 30, seed=1)
     assert fuses(lambda a, b: np.einsum("abk,abk->ab", a, b, optimize=True), a, b, atol=1e-13).calls == ["matmul"]
+
+
+def test_sums_of_products_of_halves_multiply_in_float32():
+    a, b = np.array([300, 300, 1], "f2"), np.array([300, -300, 2], "f2")
+    fuses(lambda a, b: (np.vecdot(a, b), np.einsum("i,i", a, b)), a, b)
+    fuses(lambda a, b: np.vecdot(a, b), *(x.astype(ml_dtypes.bfloat16) for x in (a, b)))
 
 
 @pytest.mark.parametrize(("size", "width"), [(100, 100), (5000, 300)])

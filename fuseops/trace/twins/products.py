@@ -12,6 +12,7 @@ import numpy as np
 
 from fuseops.graph.node import Form, Node
 from fuseops.graph.routines import Library, Routine
+from fuseops.scalar.half import computed_in
 from fuseops.scalar.value import DType
 from fuseops.trace import elementwise, migration
 from fuseops.trace.elementwise import Allowed, Unfused
@@ -92,7 +93,14 @@ def _vecdot(tracer: Tracer, a: Any, b: Any, /, *, axis: Any = -1) -> Any:
     a, b = (np.moveaxis(x, axis_argument(tracer, axis, x.ndim), -1) for x in (coerced(tracer, a), coerced(tracer, b)))
     if a.shape[-1] != b.shape[-1]:
         raise ValueError("the vectors have different lengths")
-    return np.add.reduce(product := a * b, -1, product.dtype)
+    return _sum_of_products([a, b], -1, np.vecdot.resolve_dtypes((a.dtype, b.dtype, None))[-1])
+
+
+def _sum_of_products(factors: list[Any], axes: Any, dtype: DType) -> Any:
+    """NumPy multiplies halves in float32 here, so a product that a half cannot hold does not overflow."""
+    wide = computed_in(dtype)
+    product = functools.reduce(operator.mul, (x.astype(wide, copy=False) for x in factors))
+    return np.add.reduce(product, axes, wide).astype(dtype, copy=False)
 
 
 @twin(np.inner)
@@ -173,8 +181,7 @@ def _einsum(tracer: Tracer, subscripts: Any, /, *arrays: Any, optimize: Any = Fa
         result = arranged(product.reshape(*product.shape[:-2], *sizes), batch + rows + columns, wanted)
     else:
         factors = [arranged(x, term, wanted + summed) for x, term in zip(operands, terms, strict=True)]
-        product = functools.reduce(operator.mul, factors)
-        result = np.add.reduce(product, tuple(range(len(wanted), product.ndim)), shaped.dtype)
+        result = _sum_of_products(factors, tuple(range(len(wanted), len(wanted + summed))), shaped.dtype)
     return _laid_out(tracer, result, shaped)
 
 

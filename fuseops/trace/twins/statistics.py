@@ -26,8 +26,8 @@ class _Sample:
         self.dtype = dtype_argument(dtype, a.dtype.type if is_float(a.dtype) else float)
         if out is not None:
             raise Unfused("its out= argument is fused only as a keyword")
-        if not is_float(self.dtype):
-            raise Unfused(f"dtype={self.dtype} is not fused")
+        if not is_float(self.dtype) or (skips_nan and dtype is not None and self.dtype.kind != "f"):
+            raise Unfused(f"dtype={self.dtype} is not fused")  # the nan forms do not take bfloat16 for a float
         if where is not True:
             where = np.broadcast_to(elementwise.operand(tracer, where), a.shape)
         if skips_nan and is_float(a.dtype):
