@@ -41,11 +41,6 @@ def kind_of(value: Any) -> Any:
     return (library, *library.describe(value)[1:5]) if library and library.is_on_gpu(value) else type(value)
 
 
-def are_among(values: tuple[Any, ...]) -> bool:
-    """Whether there is a device array among these, or in their lists, tuples and dicts."""
-    return any(home_of(part) for value in values if type(value) is not np.ndarray for part in trees.walk(value))
-
-
 class OnHost(Home):
     """NumPy's arrays, under the target of this name."""
 

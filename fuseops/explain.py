@@ -73,6 +73,8 @@ class Plan:
     """The copies between the host and a GPU, in order."""
     library: str | None
     """Who does the library calls and the breaks, and where, if a GPU runs the kernels."""
+    is_plain: bool
+    """Whether the function runs as plain NumPy."""
 
     def __str__(self) -> str:
         counts = f"{_counted(self.kernels, 'kernel')}, {_counted(self.breaks, 'break')}"
@@ -84,7 +86,12 @@ class Plan:
         lines += [f"made stable: {name}" for name in self.rewrites]
         lines += [f"break at {each}{by}" for each in self.breaks]
         lines += [f"transfer: {each}" + f", {n} times" * (n > 1) for each, n in Counter(self.transfers).items()]
-        lines.append(f"not replayed: {self.not_replayed}" if self.not_replayed else "later calls replay the kernels")
+        if self.is_plain:
+            lines.append("such calls run as plain NumPy")
+        else:
+            lines.append(
+                f"not replayed: {self.not_replayed}" if self.not_replayed else "later calls replay the kernels"
+            )
         return "\n".join(lines)
 
     __repr__ = __str__
@@ -132,4 +139,5 @@ def describe(name: str, outcome: Outcome, transfers: list[Transfer]) -> Plan:
             outputs.append(Output(layout.shape, dtype))
         elif kinds.is_array_like(part) and hasattr(part, "dtype"):
             outputs.append(Output(part.shape, part.dtype))
-    return Plan(name, kernels, calls, outcome.rewrites, outcome.breaks, outputs, outcome.obstacle, transfers, library)
+    rewrites, is_plain = outcome.rewrites, outcome.is_plain and not kernels  # Dask's tasks have kernels all the same
+    return Plan(name, kernels, calls, rewrites, outcome.breaks, outputs, outcome.obstacle, transfers, library, is_plain)

@@ -14,6 +14,8 @@ from collections.abc import Iterator
 _PACKAGE = os.path.dirname(__file__) + os.sep
 _RAISE = dis.opmap["RAISE_VARARGS"]
 _ABOUT_ARGUMENTS = (TypeError, ValueError, LookupError, ArithmeticError, Warning)
+_ASYNCHRONOUS = (KeyboardInterrupt, SystemExit, TimeoutError)
+_ABOUT_CODE = (AssertionError, AttributeError, KeyError, NameError, NotImplementedError)
 _reported: set[tuple[str, int]] = set()
 
 
@@ -22,14 +24,14 @@ def is_interruption(error: BaseException) -> bool:
 
     Those are Ctrl-C, a lack of memory, what a signal handler raises, and what another thread raises in this one.
     """
-    if not isinstance(error, Exception) or isinstance(error, MemoryError):
+    if isinstance(error, MemoryError):
         return True
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     if len(frames) > 1:
         handlers = {getattr(signal.getsignal(number), "__code__", None) for number in signal.valid_signals()}
         if any(frame.f_code in handlers for frame in frames) or any(map(_was_handed, frames, frames[1:])):
             return True
-    is_builtin = type(error).__module__ == "builtins" and not isinstance(error, TimeoutError)
+    is_builtin = type(error).__module__ == "builtins" and not isinstance(error, _ASYNCHRONOUS)
     return not (is_builtin or isinstance(error, _ABOUT_ARGUMENTS) or is_from_raise(error))
 
 
@@ -51,6 +53,17 @@ def is_from_raise(error: BaseException) -> bool:
     """Whether a `raise` statement began an exception, rather than compiled code or the interpreter."""
     origin = _origin(error)
     return origin is not None and origin.tb_frame.f_code.co_code[origin.tb_lasti] == _RAISE
+
+
+def is_ours(error: BaseException) -> bool:
+    """Whether an exception began in the code of fuseops."""
+    origin = _origin(error)
+    return origin is not None and origin.tb_frame.f_code.co_filename.startswith(_PACKAGE)
+
+
+def is_bug(error: BaseException) -> bool:
+    """Whether an exception began in the code of fuseops, and is of a kind that no bad argument causes."""
+    return isinstance(error, _ABOUT_CODE) and is_ours(error)
 
 
 @contextlib.contextmanager

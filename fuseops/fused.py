@@ -16,12 +16,12 @@ from numpy.typing import DTypeLike
 from fuseops import chunks, devices, targets, ufuncs
 from fuseops.chunks.tasks import Options
 from fuseops.cuda import transfers
-from fuseops.dispatch import Dispatcher
+from fuseops.dispatch import Dispatcher, Stats
 from fuseops.explain import Plan, describe
-from fuseops.rehearsal import rehearsal_copy
 from fuseops.trace import nested, out
 from fuseops.trace.calls import Inlined
 from fuseops.trace.entry import Outcome, Setting, call_plainly, trace_call
+from fuseops.trace.rehearsal import Rehearsal
 from fuseops.trace.tracer import Tracer
 
 Result = TypeVar("Result")
@@ -38,7 +38,7 @@ class Fused(Inlined, Generic[Result]):
     __qualname__: str
     __wrapped__: Callable[..., Result]
     has_plain_form = True
-    may_skip = True
+    may_be_plain = True
     """Whether a small call may run as plain NumPy."""
 
     def __init__(self, function: Callable[..., Result], target: TargetName, strict: bool, stabilize: bool) -> None:
@@ -50,23 +50,34 @@ class Fused(Inlined, Generic[Result]):
             vars(self).update({name: value for name, value in public.items() if not hasattr(Fused, name)})
         self._options = target, strict, stabilize
         self.takes_out = out.is_free(function)
-        self._setting = setting = Setting(
-            function, devices.OnHost(target), strict, self.takes_out, stabilize, self.has_plain_form, {}
-        )
-        may_skip = self.may_skip and not strict and target != "cuda"
         self._for_tasks = Options(Fused, target, strict)
-        trace, plain = (functools.partial(run, setting, self._for_tasks) for run in (_trace, _run_plainly))
-        Dispatcher(function, trace, plain if may_skip else None, functools.partial(setattr, self, "__call__"))
+        plain = functools.partial(_run_plainly, function, self.takes_out, self._for_tasks)
+        self._setting = Setting(
+            function,
+            plain if self.has_plain_form else None,
+            devices.OnHost(target),
+            strict,
+            self.takes_out,
+            stabilize,
+            self.may_be_plain and not strict,
+        )
+        self._dispatcher = Dispatcher(self, functools.partial(_trace, self._setting, self._for_tasks))
 
     def traced(self, tracer: Tracer, proxy: Any, /, *args: Any, **kwargs: Any) -> Any:
         return nested.call(tracer, proxy.__wrapped__, self.takes_out, self._setting.stabilize, *args, **kwargs)
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Plan:
-        """Run the function on copies of the arguments, and report its kernels and breaks. The plan prints well."""
-        setting, copies = self._setting._replace(strict=False), rehearsal_copy(self._setting.home, args, kwargs)
-        with transfers.logged() as moved:
-            outcome = chunks.explained(trace_call(setting, *copies), copies, self._for_tasks, setting)
-        return describe(getattr(self, "__qualname__", repr(self.__wrapped__)), outcome, moved)
+        """Report the kernels and breaks of this call, and leave all as it was. The plan prints well."""
+        with Rehearsal() as rehearsal, transfers.logged() as moved:
+            outcome = trace_call(self._setting, args, kwargs, rehearsal)
+            outcome = chunks.explained(outcome, (args, kwargs), self._for_tasks, self._setting)
+            if outcome.is_speculative and self._dispatcher.has_stopped_speculating(args, kwargs):
+                outcome.obstacle = outcome.obstacle or "the values that it branches on keep changing"
+            return describe(getattr(self, "__qualname__", repr(self.__wrapped__)), outcome, moved)
+
+    def stats(self) -> Stats:
+        """How many of the calls so far were `.replayed`, were `.traced`, and ran as `.plain` NumPy."""
+        return self._dispatcher.stats()
 
     def as_ufunc(self, dtypes: Sequence[DTypeLike | tuple[DTypeLike, ...]] = ("float32", "float64")) -> np.ufunc:
         """A NumPy ufunc, made by Numba's `@vectorize`, for an elementwise function with one result.
@@ -110,21 +121,23 @@ class Fused(Inlined, Generic[Result]):
         return f"fuse({self.__wrapped__!r})"
 
 
-def _trace(setting: Setting, options: Options, args: Any, kwargs: Any, patience: float) -> Outcome:
-    outcome = trace_call(setting, args, kwargs, patience)
-    outcome.result = chunks.fused(outcome.result, (args, kwargs), options)
+def _trace(setting: Setting, options: Options, args: Any, kwargs: Any) -> Outcome:
+    outcome = trace_call(setting, args, kwargs)
+    if not outcome.is_plain:
+        outcome.result = chunks.fused(outcome.result, (args, kwargs), options)
     return outcome
 
 
-def _run_plainly(setting: Setting, options: Options, args: Any, kwargs: Any) -> Any:
-    return chunks.fused(call_plainly(setting.function, args, kwargs, setting.takes_out), (args, kwargs), options)
+def _run_plainly(function: Any, takes_out: bool, options: Options, args: Any, kwargs: Any) -> Any:
+    result = call_plainly(function, takes_out, args, kwargs)
+    return result if type(result) is np.ndarray else chunks.fused(result, (args, kwargs), options)
 
 
 class AlwaysFused(Fused[Result]):
     """One whose plain form is only there to raise NumPy's errors, or as a last resort."""
 
     __slots__ = ()
-    may_skip = False
+    may_be_plain = False
 
 
 class _Method(functools.partial[Any]):

@@ -142,7 +142,7 @@ class _Once:
             (x, scans.by_rounds(x.proxy_layout, self.axis % x.ndim, self.reverse)) for x in structures.leaves(self.xs)
         ]
         elements = [step.element(build.view(x.proxy_node, window)) for x, window in windows]
-        with step.running():
+        with step.running(), scans.without_effects(self.function):
             given = [numbers[i] if i in numbers else step.given(node) for i, node in enumerate(carries)]
             args = structures.refilled(self.init, given), structures.refilled(self.xs, map(step.given, elements))
             carry, y = _pair(structures.opened(tracer, call_any(tracer, self.function, args)), self.init)

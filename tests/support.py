@@ -32,8 +32,8 @@ def same(got, want, rtol=0, atol=0):
         for mine, theirs in zip(got, want, strict=True):
             same(mine, theirs, rtol, atol)
     elif not isinstance(want, np.ndarray | np.generic):
-        assert got == want
-    elif want.dtype.kind == "f" and (rtol or atol):
+        assert got == want or (got != got and want != want)
+    elif want.dtype.kind in "fc" and (rtol or atol):
         np.testing.assert_allclose(got, want, rtol, atol, strict=True)
     else:
         np.testing.assert_array_equal(got, want, strict=True)
@@ -48,9 +48,15 @@ def agrees(function, *args, kernels=None, rtol=0, atol=0, target="cpu"):
         want = function(*args)
         same(fused(*args), want, rtol, atol)
         same(fused(*args), want, rtol, atol)
-        if kernels is not None:
-            assert launches(fused.explain(*args)) == kernels
+        is_fused(fused, *args, kernels=kernels)
     return fused
+
+
+def is_fused(fused, *args, kernels=None):
+    """No call so far has run as plain NumPy, and this one takes no break, not even one that `strict` allows."""
+    plan = fused.explain(*args)
+    assert plan.breaks == [] and fused.stats().plain == 0
+    assert kernels is None or launches(plan) == kernels
 
 
 def launches(plan):
@@ -67,8 +73,7 @@ def does_the_same(function, *args, kernels=None, rtol=0, atol=0, target="cpu"):
             same((got, mine), (want, theirs), rtol, atol)
             if type(want) is np.ndarray and want.size:
                 assert got.squeeze().strides == want.squeeze().strides
-        if kernels is not None:
-            assert launches(fused.explain(*args)) == kernels
+        is_fused(fused, *args, kernels=kernels)
     return fused
 
 
@@ -80,6 +85,11 @@ def agrees_across_breaks(function, *args, rtol=0):
         same(fused(*mine), function(*theirs), rtol)
         same(mine, theirs, rtol)
     return fused.explain(*args)
+
+
+def same_story(story, rtol=0):
+    """`story(wrap)` makes some calls through `wrap(f)`, and gives what it saw. Fusing must not change that."""
+    same(story(fuseops.fuse), story(lambda function: function), rtol)
 
 
 def peak_bytes(function, *args):

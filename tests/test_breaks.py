@@ -241,10 +241,3 @@ def test_a_loop_over_elements_is_left_to_numpy():
 
     plan = agrees_across_breaks(running_maximum, values(5000))
     assert len(plan.breaks) <= 201
-
-
-def test_a_small_call_that_cannot_be_replayed_runs_as_plain_numpy(traces):
-    fused = fuseops.fuse(lambda x: np.sort(x * 2) + 1)
-    for _ in range(100):
-        fused(values(10))
-    assert traces.count("trace_call") <= 5

@@ -143,7 +143,7 @@ def test_numpy_arrays_cross_once(cuda_runtime, monkeypatch):
     for log in sizes.values():
         log.clear()
     agrees(lambda x, w: (np.maximum(x, 0) @ w + x[:, :2]).max(1), x, f4(40, 2), target="cuda", rtol=1e-5)
-    assert (sorted(sizes["from_host"]), sizes["to_host"]) == ([240, 240, x.nbytes, x.nbytes], [x.nbytes, 120] * 2)
+    assert (sorted(sizes["from_host"]), sizes["to_host"]) == ([240] * 3 + [x.nbytes] * 3, [x.nbytes, 120] * 3)
 
 
 @pytest.mark.skipif(REAL_GPU, reason="it makes up devices and streams")

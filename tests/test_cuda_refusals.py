@@ -141,15 +141,14 @@ def test_many_small_steps_stay_on_the_device(place, monkeypatch):
     same(download(cuda.to_device(got)), steps(f4(4)))
 
 
-def test_small_calls_are_never_plain(traces):
+@pytest.mark.defaults
+def test_small_calls_are_never_plain():
     fused, x = fuseops.fuse(lambda held: print(end="") or held[0] * 2), f4(4)
-    for _ in range(6):
+    for _ in range(3):
         fused([x])
-    assert traces[-1] == "call_plainly"
-    traces.clear()
-    for _ in range(6):
+    for _ in range(3):
         same(download(fused([cuda.to_device(x)])), x * 2)
-    assert traces == ["trace_call"] * 6
+    assert fused.stats() == (0, 3, 3)
 
 
 def test_explain_shows_what_the_host_does_for_numpy_arrays():

@@ -157,7 +157,7 @@ def test_no_reference_outlives_a_call(name):
 
 def test_memory_is_flat_while_shapes_and_scalars_change():
     """The first fifth of the calls fills the tables. `python -m bench.startup` makes 100,000."""
-    calls, blocks = 5 * 2 * (targets.PLANS + dispatch.KEYS), []
+    calls, blocks = 5 * 2 * (targets.PLANS + dispatch.SIGNATURES), []
     for _ in changing_calls(calls):
         gc.collect()
         blocks.append(sys.getallocatedblocks())

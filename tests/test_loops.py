@@ -87,13 +87,13 @@ def lu(a):
                 a[i, j] -= a[i, k] * a[k, j]
 
 
-def test_a_scalar_loop_starts_again_in_numpy(traces):
+def test_a_scalar_loop_starts_again_in_numpy():
     mine, theirs, fused = values(60, 60), values(60, 60), fuseops.fuse(lu)
     assert peak_bytes(fused, mine) < 5e6
     lu(theirs)
     same(mine, theirs)
     fused(mine)
-    assert traces == ["trace_call", "call_plainly"]
+    assert fused.stats() == (0, 0, 2)
 
 
 def test_writes_before_a_break_are_taken_back_if_the_call_starts_again():

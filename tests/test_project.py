@@ -22,7 +22,7 @@ LAYERS = [
     {"cpu", "cuda", "trace"},
     {"targets", "chunks", "ufuncs"},
     {"devices", "cache"},
-    {"dispatch", "explain", "rehearsal"},
+    {"dispatch", "explain"},
     {"fused"},
     {"gradients", "random", "recurrences"},
     {"nn"},
@@ -37,6 +37,7 @@ def anchors(page):
     return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
+@pytest.mark.defaults
 @pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
 def test_examples_run_and_links_resolve(page):
     text = page.read_text()

@@ -246,16 +246,6 @@ def test_no_array_outlives_its_call():
         gc.enable()
 
 
-def test_small_shapes_that_keep_changing_stop_being_traced(traces):
-    fused = fuseops.fuse(lambda x: x - x[0])
-    for n in range(600, 100, -1):
-        same(fused(np.arange(n)), np.arange(n))
-    assert traces.count("trace_call") == 256
-    for _ in range(9):
-        fused(np.arange(7))
-    assert traces[-4:] == ["call_plainly"] * 3 + ["trace_call"]
-
-
 def test_names_are_never_code():
     name = "a); raise SystemExit #\n"
     holder = types.SimpleNamespace(**{name: 2.0, "miss": 3.0, "c0": 4.0})

@@ -1,5 +1,7 @@
 """`scan` against a Python loop, its gradient against that of the loop, and the running totals against NumPy's."""
 
+import types
+
 import numpy as np
 import pytest
 from support import agrees, does_the_same, launches, peak_bytes, same, values
@@ -109,17 +111,12 @@ def test_gradients_like_a_loop(program):
         same(gradient(*args, scan), grad(function, (0, 1))(*args, in_a_loop), 1e-9, 1e-12)
 
 
-def test_the_step_is_traced_once_and_a_new_length_compiles_nothing():
-    calls = []
-
-    def step(c, x):
-        calls.append(1)
-        return 0.5 * c + x, c
-
+def test_a_new_length_compiles_nothing(traces):
+    step = lambda c, x: (0.5 * c + x, c)
     scan(step, 0.0, values(10))
     before, x = fuseops.cache_info().compiled, values(1_000_000)
     last, ys = scan(step, 0.0, x)
-    assert len(calls) == 2 and fuseops.cache_info().compiled == before and last == 0.5 * ys[-1] + x[-1]
+    assert len(traces) == 2 and fuseops.cache_info().compiled == before and last == 0.5 * ys[-1] + x[-1]
 
 
 def test_an_elementwise_step_is_one_kernel_on_many_threads():
@@ -225,3 +222,66 @@ def test_a_gradient_keeps_one_copy_of_a_carry_that_stays():
     gradient, args = grad(loss), (values(100, 100) / 10, values(200, 100))
     gradient(*args)
     assert peak_bytes(gradient, *args) < 20 * args[0].nbytes
+
+
+CALLS = 0
+
+
+def with_an_iterator(run, xs):
+    gains = iter([1.0, 2.0, 3.0, 4.0])
+    return run(lambda total, x: (total + x * next(gains), total), 0.0, xs)
+
+
+def with_a_counter(run, xs):
+    count = 0
+
+    def step(total, x):
+        nonlocal count
+        count += 1
+        return total + x * count, total
+
+    return run(step, 0.0, xs), count
+
+
+def with_containers(run, xs):
+    seen, state = [], {"gain": 1.0}
+
+    def step(total, x):
+        seen.append(x)
+        state["gain"] *= 2
+        return total + x * state["gain"] + len(seen), total
+
+    return run(step, 0.0, xs), seen
+
+
+def count_call():
+    global CALLS
+    CALLS += 1
+
+
+def with_a_global(run, xs):
+    first = CALLS
+    return run(lambda total, x: (count_call(), (total + x * (CALLS - first), total))[1], 0.0, xs)
+
+
+def with_outside_state(run, xs, log=[], box=types.SimpleNamespace()):  # noqa: B006, B008
+    log.clear()
+    box.count = 0
+
+    def step(total, x):
+        log.append(1)
+        box.count += 1
+        return total + x * box.count, total
+
+    return run(step, 0.0, xs), len(log)
+
+
+@pytest.mark.parametrize(
+    "story", [with_an_iterator, with_a_counter, with_containers, with_a_global, with_outside_state]
+)
+def test_a_step_with_effects_runs_as_the_plain_loop_does(story):
+    xs, fused = values(4), fuseops.fuse(lambda xs: story(scan, xs))
+    want = story(in_a_loop, xs)
+    for got in (story(scan, xs), fused(xs), fused(xs)):
+        np.testing.assert_equal(leaves(got), leaves(want))
+    assert "Python loop" in fused.explain(xs).breaks[0].reason

@@ -34,9 +34,9 @@ def explained(outcome: Outcome, given: Any, options: Options, setting: Setting) 
     from fuseops.chunks.layers import Layers
 
     samples = Layers(results, _collections(given), options).samples()
-    setting = setting._replace(stabilize=False)
+    setting = setting._replace(stabilize=False, strict=False, may_be_plain=False)
     with np.errstate(all="ignore"):
-        tasks = [trace_call(setting._replace(function=recipe), chunks, {}) for recipe, chunks in samples]
+        tasks = [trace_call(setting.calling(recipe), chunks, {}) for recipe, chunks in samples]
     breaks = [each for part in (outcome, *tasks) for each in part.breaks if each.reason != LEFT_TO_DASK]
     programs = [program for part in (outcome, *tasks) for program in part.programs]
     return dataclasses.replace(outcome, programs=programs, breaks=breaks)

@@ -10,12 +10,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fuseops import faults
 from fuseops.errors import FusionError
-from fuseops.trace import bytecode, host, kinds, trees
+from fuseops.trace import bytecode, host, kinds, snapshot, trees
 from fuseops.trace.breaks import here
 from fuseops.trace.effects import Effects
-from fuseops.trace.proxies import Function, Lazy, Number, Selected
+from fuseops.trace.proxies import CONVERSIONS, PROXIES, Function, Lazy, Number, Selected, Watched
 from fuseops.trace.recorder import Source
+from fuseops.trace.rehearsal import Rehearsal, Unrehearsable, only_writes_output
 
 if TYPE_CHECKING:
     from fuseops.trace.tracer import Tracer
@@ -32,52 +34,56 @@ def outside(
     """Run untraced code. If it takes an array, or could write to one that pending work reads, that is a break.
 
     A replay repeats the call if that is harmless, as it is for most of NumPy. `strict` lets the break pass if it is
-    `allowed`.
+    `allowed`. The function may be a proxy.
     """
-    for part in trees.walk((args, kwargs)):
-        if type(part) is Selected:
-            tracer.pick(part)
-    effects = Effects(function, args, kwargs)
-    if effects.escapee is not None:
+    if not tracer.direct:
+        for part in trees.walk((args, kwargs)):
+            if type(part) is Selected:
+                tracer.pick(part)
+        if (effects := Effects(trees.sample(function), args, kwargs)).escapee is None:
+            return _as_break(tracer, function, args, kwargs, effects, reason, allowed)
         tracer.give_up(f"{reason}, and it gets a {type(effects.escapee).__name__} that the function made")
-    can_be_undone = effects.is_repeatable or (effects.targets and all(map(tracer.pending.save, effects.targets)))
-    if not (can_be_undone or effects.is_bookkeeping):
-        tracer.need_values(reason)
-    if not can_be_undone:
-        tracer.foreign.refuse(tracer, reason)
-    if effects.takes_arrays or (tracer.pending and not effects.is_quiet):
-        tracer.interrupt(reason, allowed)
-    if not can_be_undone:
-        tracer.commit()
-    if not effects.is_repeatable:
-        tracer.rule_out(reason)
+    return tracer.wrap(at_once(tracer, function, args, kwargs, reason))
 
-    call, stand_in = _from_user_line(), tracer.home.stand_in(function)
-    source = _replayed(tracer, call, stand_in, args, kwargs, effects)
-    args, kwargs = release(tracer, (args, kwargs)) if tracer.direct else trees.substitute((args, kwargs), _value)
+
+def at_once(tracer: Tracer, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], reason: str) -> Any:
+    """The real result of a call that is made once NumPy has taken over."""
+    tracer.commit()
+    release = tracer.shared.release
+    args, kwargs = tuple(map(release, args)), {name: release(value) for name, value in kwargs.items()}
+    return _run(tracer, function.proxy_value if type(function) is Watched else function, args, kwargs, None, reason)
+
+
+def _as_break(
+    tracer: Tracer,
+    callee: Any,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    effects: Effects,
+    reason: str,
+    allowed: bool,
+) -> Any:
+    """Do the call while the trace goes on. `callee` may be a proxy."""
+    function = trees.sample(callee)
+    _prepare(tracer, function, (args, kwargs), effects, reason, allowed)
+    source = _replayed(tracer, callee, args, kwargs, effects)
+    args, kwargs = _values(tracer, (args, kwargs))
     crossing = tracer.tape.cross(effects, here(reason)) if tracer.tape else None
     for lazy in effects.lazies:
         lazy.proxy_storage.keep_geometry(tracer.home)
-    tracer.passive = True
-    try:
-        result = call(stand_in, args, kwargs)
-    except Exception as error:
-        if type(error) is FusionError and stand_in is not function:
-            tracer.fail(f"{reason}, and {error}")
-        tracer.pure &= not effects.may_write_unseen
-        raise
-    finally:
-        tracer.passive = False
-        tracer.scopes.pull()
+    result = _run(tracer, function, args, kwargs, effects, reason)
 
-    if effects.is_repeatable and effects.wrote(result):
+    if (effects.is_repeatable or effects.is_draw) and effects.wrote(result):
         tracer.rule_out(reason)
         tracer.pure = False
         tracer.commit()
     if not all(map(_is_as_traced, effects.lazies)):
         tracer.give_up(f"{reason}, and it changes an array's shape or dtype")
     is_computed = effects.is_numpy and effects.is_repeatable and function is not getattr
-    fresh = is_computed and type(result) is np.ndarray and result.flags.owndata
+    fresh = is_computed and type(result) is np.ndarray and result.flags.owndata and not _is_among(result, effects)
+    if fresh:  # a replay will write to it before its guards are through, so it must be a new array there too
+        others = "".join(f" and {source} is not {lazy.proxy_storage.source}" for lazy in effects.lazies)
+        tracer.recorder.guard(f"{source}.base is None{others}")
     known = len(tracer.pending.inputs)
     wrap = functools.partial(tracer.wrap, result, "" if tracer.recorder.obstacle else source, fresh)
     wrapped = crossing(result, wrap) if crossing else wrap()
@@ -85,15 +91,111 @@ def outside(
     return wrapped
 
 
-def _replayed(
-    tracer: Tracer, call: Function, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any], effects: Effects
-) -> Source:
+def _is_among(array: NDArray[Any], effects: Effects) -> bool:
+    return any(array is lazy.proxy_storage.array for lazy in effects.lazies)
+
+
+def _prepare(tracer: Tracer, function: Function, given: Any, effects: Effects, reason: str, allowed: bool) -> None:
+    """Bring all that the call can see up to date, and give up on what it makes impossible: a replay, or a new start."""
+    is_arithmetic = effects.is_repeatable or bool(effects.targets and tracer.can_take_back(effects.targets))
+    if not (is_arithmetic or effects.is_filter):
+        tracer.need_values(reason)
+    if not effects.is_repeatable:
+        tracer.prefer_plain(reason, given, effects.is_draw)
+    elif any(function is each for each in CONVERSIONS.values()) and tracer.has_branched_in_a_loop(reason):
+        tracer.prefer_plain("a loop branches on its values")
+    if not is_arithmetic:
+        tracer.foreign.refuse(tracer, reason)
+    if effects.takes_arrays or (tracer.pending and not effects.is_quiet):
+        tracer.interrupt(reason, allowed)
+    elif effects.is_memo and _may_share_arrays(tracer, function):
+        tracer.interrupt(f"{reason}, and may use an array that pending work does", allowed=True)
+    tracer.pending.shed()
+    if effects.is_memo:
+        tracer.scopes.expose(reason)
+    if not (is_arithmetic or (tracer.pure and _is_journalled(tracer, function, given[0], effects))):
+        tracer.commit()
+    if not effects.is_repeatable:
+        tracer.rule_out(reason)
+
+
+def _is_journalled(tracer: Tracer, function: Function, args: tuple[Any, ...], effects: Effects) -> bool:
+    """Try to note what a draw, an append or a store is about to change. It must not be a variable of a module."""
+    if effects.is_draw:
+        return tracer.journal.draw(kinds.receiver_of(function))
+    if effects.is_append:
+        return tracer.journal.append(kinds.receiver_of(function))
+    if not effects.is_store or Lazy in map(type, args[:2]):
+        return False
+    owner, key = trees.sample(args[:2])
+    return not (type(owner) is dict and "__builtins__" in owner) and tracer.journal.store(function, owner, key)
+
+
+def _may_share_arrays(tracer: Tracer, function: Function) -> bool:
+    """Whether a function could read an array with a write pending, or write to one that pending work reads."""
+    if not tracer.pending or tracer.pending.has_writes:
+        return tracer.pending.has_writes
+    arrays = [each for each in snapshot.reachable([function], {}) if tracer.home.holds(each)]
+    return any(tracer.home.overlap(each, storage.array) for each in arrays for storage in tracer.pending.storages())
+
+
+def _run(
+    tracer: Tracer, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any], effects: Effects | None, why: str
+) -> Any:
+    """Make the call, on real values."""
+    if tracer.rehearsal and not _is_rehearsed(tracer, tracer.rehearsal, function, args, kwargs, effects, why):
+        return None
+    stand_in = tracer.home.stand_in(function)
+    tracer.passive = True
+    try:
+        return _from_user_line()(stand_in, args, kwargs)
+    except Exception as error:
+        if type(error) is FusionError and stand_in is not function:
+            tracer.fail(f"{why}, and {error}")
+        if effects and effects.may_write_unseen and not faults.is_interruption(error):
+            tracer.passive = False
+            tracer.commit()
+        raise
+    finally:
+        tracer.passive = False
+        tracer.scopes.pull()
+
+
+def _is_rehearsed(
+    tracer: Tracer,
+    rehearsal: Rehearsal,
+    function: Function,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    effects: Effects | None,
+    reason: str,
+) -> bool:
+    """Whether `explain` makes the call. It skips one that writes output, and stops at one that it cannot take back."""
+    if only_writes_output(function):
+        return False
+    if effects and effects.is_store:
+        rehearsal.keep(tracer.home, args[0])
+    elif not rehearsal.admits(tracer.home, function, args, kwargs):
+        tracer.failure = Unrehearsable(here(f"{reason}, and explain stops here, since it could not take that back"))
+        raise tracer.failure
+    return True
+
+
+def _replayed(tracer: Tracer, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any], effects: Effects) -> Source:
     """Have a replay make the call too. What the function goes on to do with the result is guarded as usual."""
-    recorder = tracer.recorder
-    for lazy in effects.lazies:
-        recorder.guard_type(lazy.proxy_storage.source, lazy.proxy_storage.array)
-    named = host.spell(tracer, kwargs) if kwargs else "{}"
-    return recorder.fresh(host.as_here(tracer, call), recorder.constant(function), host.spell(tracer, args), named)
+    recorder, function = tracer.recorder, trees.sample(callee)
+    if recorder.obstacle:
+        return ""
+    for storage in (lazy.proxy_storage for lazy in effects.lazies):
+        recorder.guard_type(storage.source, storage.array)
+    stand_in, named = tracer.home.stand_in(function), host.spell(tracer, kwargs) if kwargs else "{}"
+    source = callee.proxy_source if type(callee) is Watched and stand_in is function else recorder.constant(stand_in)
+    return recorder.fresh(host.as_here(tracer, _from_user_line()), source, host.spell(tracer, args), named)
+
+
+def _values(tracer: Tracer, tree: Any) -> Any:
+    """The tree with real values, in which a tuple from outside is itself again."""
+    return trees.substitute(tree, _value, done=tracer.identities.originals_in(tree))
 
 
 def _value(proxy: Any) -> Any:
@@ -113,28 +215,34 @@ def _apply(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
 def _from_user_line() -> Function:
     """`_apply`, in a frame that passes for the user's, where warnings and log records look for their origin."""
     frame = bytecode.user_frame()
-    where, line = frame.f_code, frame.f_lineno - 1  # the call is on the second line of `_apply`
-    code = _apply.__code__.replace(co_filename=where.co_filename, co_name=where.co_name, co_firstlineno=max(0, line))
+    code = _code_at(frame.f_code.co_filename, frame.f_code.co_name, frame.f_lineno or 0)
     return types.FunctionType(code, getattr(frame.f_globals, "real", frame.f_globals))
 
 
-def release(tracer: Tracer, tree: Any) -> Any:
-    """The real form of a value that the outside may keep. Lists, dicts and sets stay who they are."""
-    tracer.shared.update((id(part), part) for part in trees.walk(tree) if type(part) in trees.MUTABLE)
-    return _released(tree)
+@functools.lru_cache(maxsize=256)
+def _code_at(filename: str, name: str, line: int) -> types.CodeType:
+    """The call is on the second line of `_apply`."""
+    return _apply.__code__.replace(co_filename=filename, co_name=name, co_firstlineno=max(0, line - 1))
 
 
-def _unwrapping(value: Any) -> Any:
-    """An iterator or a function that the traced code made may give proxies, so it is made to give their values."""
+def released(value: Any) -> Any:
+    """The real form of a leaf that the outside may keep.
+
+    An iterator or a function that the traced code made may give proxies, so it is made to give their values.
+    """
+    if type(value) in PROXIES:
+        return value.proxy_real()
+    if type(value) in kinds.NUMBERS or type(value) is np.ndarray:
+        return value
     if isinstance(value, Iterator) and kinds.package_of(type(value)) in ("builtins", "itertools"):
-        return map(_released, value)
+        return map(_all_released, value)
     if type(value) is types.FunctionType and hasattr(value.__globals__, "real"):
-        return functools.wraps(value)(lambda *args, **kwargs: _released(value(*args, **kwargs)))
+        return functools.wraps(value)(lambda *args, **kwargs: _all_released(value(*args, **kwargs)))
     return value
 
 
-def _released(value: Any) -> Any:
-    return trees.substitute(value, lambda proxy: proxy.proxy_real(), in_place=True, other=_unwrapping)
+def _all_released(tree: Any) -> Any:
+    return trees.substitute(tree, released, in_place=True, other=released)
 
 
 def expose(tracer: Tracer, lazy: Lazy, dtype: Any, copy: bool | None) -> NDArray[Any]:

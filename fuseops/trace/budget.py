@@ -1,69 +1,81 @@
-"""Limits on a trace, which keep its time and memory in proportion to the work on the arrays."""
+"""Limits on a trace, which keep its time in proportion to the work on the arrays."""
 
 from __future__ import annotations
 
-import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from numpy.typing import NDArray
+from fuseops.trace import small
+from fuseops.trace.recorder import MAX_LINES
 
 if TYPE_CHECKING:
     from fuseops.trace.tracer import Tracer
 
 SMALL, LARGE = 1_000, 100_000
 """Elements. NumPy does an operation on a small array 30 times as fast as it is traced, and one on a large no faster."""
-SMALL_OPERATIONS = 2_000
-"""A tenth of a second of tracing. Past this the function is a loop over small steps, which NumPy does faster."""
+SINGLE_OPERATIONS = 2_000
+"""The most on single elements, which is a tenth of a second of tracing. NumPy does those faster than a replay would."""
+SMALL_OPERATIONS, UNREPLAYED_OPERATIONS = 10_000, 1_000
+"""The most on small arrays, and the most if no replay will repay them."""
 MAX_OPERATIONS = 50_000
 """The most on arrays that are not large. Tracing more would take seconds."""
+MAX_STEPS, STEPS_PER_OPERATION = 10_000, 20
+"""The most calls and reads of any kind, and how many more each operation on arrays brings."""
 MAX_PENDING = 20_000
 """Operations on large arrays, after which what is pending is computed."""
 MAX_BREAKS = 200
 """The most, unless the operations between them are large."""
-MAX_NEW_ARRAYS, MAX_NEW_BYTES = 4, 4 << 20
-"""Pending work keeps its operands alive. Past both limits on arrays that the call itself made, it is computed."""
 
 
 class Budget:
-    """Counts operations by their size. Each large one repays tracing, so it raises the limits on the others by one."""
+    """Counts operations by their size. Each large one repays tracing, so it raises the limits on the others by one.
 
-    def __init__(self, patience: float = math.inf) -> None:
-        self._small_limit = SMALL_OPERATIONS * patience
-        self._single_limit = math.inf if patience == math.inf else SMALL_OPERATIONS
-        self._single = self._small = self._modest = self._large = self._flushed = 0
-        self._new_sizes: list[int] = []
+    Unless it `is_tight`, only the total of operations and of breaks is limited.
+    """
+
+    def __init__(self, is_tight: bool = False) -> None:
+        self._is_tight = is_tight
+        self._steps = self._single = self._small = self._modest = self._large = self._flushed = 0
+        self.largest = 0
+        """The most elements of any array so far."""
 
     def spend(self, elements: int) -> None:
+        """Count an operation on arrays."""
         self._single += elements == 1
         self._small += elements < SMALL
         self._modest += elements < LARGE
         self._large += elements >= LARGE
+        self.meet(elements)
+
+    def meet(self, elements: int) -> None:
+        self.largest = max(self.largest, elements, 1)
 
     def review(self, tracer: Tracer) -> None:
-        """Give up, or compute what is pending, if it is time to."""
-        if tracer.home.on_gpu:  # NumPy cannot take over, so all operations count as large ones
-            self._single, self._small, self._modest, self._large = 0, 0, 0, self._large + self._modest
-        if self._single > self._single_limit + self._modest - self._small + self._large:
-            tracer.give_up(f"there are more than {SMALL_OPERATIONS} operations on single elements")
-        elif self._small > self._small_limit + self._large:
-            tracer.give_up(f"there are more than {self._small_limit:.0f} operations on small arrays")
-        elif self._modest > MAX_OPERATIONS + self._large:
-            tracer.give_up(f"there are more than {MAX_OPERATIONS} operations")
-        elif len(tracer.breaks) >= MAX_BREAKS + self._large and not tracer.home.on_gpu:
-            tracer.give_up(f"there are {MAX_BREAKS} breaks")
-        elif self._large > self._flushed + MAX_PENDING:
-            self._flushed = self._large
+        """Count a call or a read. Then give up, or compute what is pending, if it is time to."""
+        self._steps += 1
+        may_give_up = not (tracer.tape or tracer.home.on_gpu)
+        if tracer.recorder.is_full:
+            reason = f"it makes more than {MAX_LINES} reads and checks"
+            if may_give_up and self._is_tight and self.largest < small.ELEMENTS:
+                tracer.give_up(reason)
+            tracer.rule_out(reason)
+        if may_give_up and (reason := self._excess(tracer)):
+            tracer.give_up(reason)
+        held = self._large + (self._modest if tracer.home.on_gpu else 0)
+        if held > self._flushed + MAX_PENDING and not tracer.tape:
+            self._flushed = held
             tracer.rule_out(f"there are more than {MAX_PENDING} operations")
             tracer.pending.flush()
 
-    def holds_too_much(self, new: NDArray[Any]) -> bool:
-        """Count an array that the call has made, and say whether it is time to compute what is pending."""
-        self._new_sizes.append(new.nbytes)
-        too_much = len(self._new_sizes) > MAX_NEW_ARRAYS and sum(self._new_sizes) > MAX_NEW_BYTES
-        if too_much:
-            self._new_sizes.clear()
-        return too_much
-
-    def let_go(self) -> None:
-        """Pending work no longer holds any array."""
-        self._new_sizes.clear()
+    def _excess(self, tracer: Tracer) -> str:
+        """The limit that the trace has passed, if any."""
+        if self._is_tight:
+            most = UNREPLAYED_OPERATIONS if tracer.recorder.obstacle else SMALL_OPERATIONS
+            if self._single > SINGLE_OPERATIONS + self._modest - self._small + self._large:
+                return f"there are more than {SINGLE_OPERATIONS} operations on single elements"
+            if self._small > most + self._modest - self._small + self._large:
+                return f"there are more than {most} operations on small arrays"
+            if self._steps > MAX_STEPS + STEPS_PER_OPERATION * (self._modest - self._single + self._large):
+                return f"there are more than {MAX_STEPS} steps of Python between operations on arrays"
+        if self._modest > MAX_OPERATIONS + self._large:
+            return f"there are more than {MAX_OPERATIONS} operations"
+        return f"there are {MAX_BREAKS} breaks" if len(tracer.breaks) >= MAX_BREAKS + self._large else ""

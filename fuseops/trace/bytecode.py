@@ -25,12 +25,13 @@ _CALLS = ("PRECALL", "CALL", "CALL_KW", "CALL_FUNCTION_EX")
 
 
 class Facts(NamedTuple):
-    """The first four cover the functions that the code defines, too."""
+    """The first five cover the functions that the code defines, too."""
 
     uncopyable: str | None  # what it does that would go wrong in a copy
     stored: frozenset[str]  # the free variables that it assigns, and "" if it assigns a global
     compares_identity: bool
     literals: tuple[Any, ...]
+    names: frozenset[str]  # of the globals and attributes that it uses
     callees: frozenset[int]  # the offsets of loads whose value is called and nothing else
     operators: dict[int, str]  # the binary operator at each offset that has one
 
@@ -40,6 +41,7 @@ def scan(code: types.CodeType) -> Facts:
     uncopyable, stored, identity, previous = None, set(), False, None
     callees, operators = set(), {}
     literals: list[Any] = []
+    names = set(code.co_names)
     latest: dict[tuple[int | None, int | None], dis.Instruction] = {}
     for instruction in dis.get_instructions(code):
         name, argument, where = instruction.opname, instruction.argval, instruction.positions
@@ -68,10 +70,11 @@ def scan(code: types.CodeType) -> Facts:
             uncopyable, identity = uncopyable or inner.uncopyable, identity or inner.compares_identity
             stored |= inner.stored
             literals += inner.literals
+            names |= inner.names
         else:
             literals += constant if isinstance(constant, tuple) else [constant]
     own = frozenset(stored & {"", *code.co_freevars})
-    return Facts(uncopyable, own, identity, tuple(literals), frozenset(callees), operators)
+    return Facts(uncopyable, own, identity, tuple(literals), frozenset(names), frozenset(callees), operators)
 
 
 def loads_callee(frame: types.FrameType) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
+import copy
 import functools
 import inspect
 import math
@@ -13,8 +13,21 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
+from fuseops import faults
 from fuseops.scalar.op import ScalarOp
-from fuseops.trace import boundary, bytecode, effects, elementwise, host, kinds, labelled, masks, objects, trees
+from fuseops.trace import (
+    boundary,
+    bytecode,
+    effects,
+    elementwise,
+    errstate,
+    host,
+    kinds,
+    labelled,
+    masks,
+    objects,
+    trees,
+)
 from fuseops.trace.elementwise import Allowed, Unfused
 from fuseops.trace.proxies import IN_PLACE, PROXIES, Function, Lazy, Number, Selected, Watched
 from fuseops.trace.twins import TWINS, borrowed
@@ -64,15 +77,9 @@ _NAMES: dict[Any, str] = {
 _ERRSTATE_WRAPPER = np.errstate()(print).__code__
 
 
-def needs_no_care(function: Any, args: tuple[Any, ...]) -> bool:
-    """Whether NumPy alone does this, so that with nothing pending it only needs real values."""
-    are_plain = (type(arg) in (Lazy, Number, np.ndarray) or kinds.is_inert(arg) for arg in args)
-    return id(function) in _KNOWN and all(are_plain)
-
-
 def dispatch(tracer: Tracer, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """The first way that applies does the call, and the last is to run it untraced."""
-    if Watched in map(type, args) and not (tracer.direct or tracer.home.on_gpu):
+    if Watched in map(type, args) and not tracer.home.on_gpu:
         result = labelled.apply(tracer, function, args, kwargs)
         if result is not NotImplemented:
             return result
@@ -80,13 +87,13 @@ def dispatch(tracer: Tracer, function: Any, args: tuple[Any, ...], kwargs: dict[
         target = function.proxy_value
         if id(target) not in _KNOWN and type(target) is not np.ufunc and not borrowed.twin_for(target):
             return _call_object(tracer, function, args, kwargs)
-        tracer.recorder.guard_identity(function.proxy_source, target)
+        tracer.recorder.guard_callee(function.proxy_source, target)
         function = target
     twin = _twin_of(function)
     if (function is math.prod or function is math.fsum) and len(args) == 1 and inspect.isgenerator(args[0]):
         args = (tuple(args[0]),)
     given = (*args, *kwargs.values())
-    if not tracer.direct and any(type(arg) is Selected for arg in given):
+    if any(type(arg) is Selected for arg in given):
         result = masks.apply(tracer, function, twin, args, kwargs)
         if result is not NotImplemented:
             return result
@@ -136,12 +143,14 @@ def name_of(function: Any) -> str:
 def _record(tracer: Tracer, function: Any, twin: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Try the function's twin. If the arguments are at fault, NumPy gets to say how."""
     allowed, detail, fault = False, "", None
+    if tracer.tape and not tracer.twins and errstate.is_checked():
+        _check_floats(tracer, function, args, kwargs)
     try:
         return run_twin(tracer, twin, args, kwargs)
     except Unfused as why:
         detail, allowed = str(why), isinstance(why, Allowed)
     except ARGUMENT_ERRORS as error:
-        if error is tracer.verdict:
+        if error is tracer.verdict or faults.is_interruption(error):
             raise
         fault = type(error)
     if function in CREATORS and host.is_data((args, kwargs)):
@@ -149,10 +158,23 @@ def _record(tracer: Tracer, function: Any, twin: Function, args: tuple[Any, ...]
     if fault and all(type(x) is Lazy or host.is_data(x) for x in trees.walk((args, kwargs)) if type(x) in PROXIES):
         # A twin also raises TypeError for an argument that it lacks, and the samples may then fail on their values.
         spurious = (ValueError, IndexError) if fault is TypeError else ()
-        with np.errstate(all="ignore"), contextlib.suppress(*spurious):
+        with np.errstate(all="ignore"), faults.suppress(*spurious):
             function(*trees.sample(args), **trees.sample(kwargs))
     reason = f"{name_of(function)}: {detail}" if detail else f"{name_of(function)} is not fused with these arguments"
     return boundary.outside(tracer, function, args, kwargs, reason, allowed)
+
+
+def _check_floats(tracer: Tracer, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    """Have NumPy make `np.errstate`'s checks on copies, since a break in its place would lose the gradient."""
+    if not all(type(x) is Lazy or host.is_data(x) or trees.children(x) is not None for x in trees.walk((args, kwargs))):
+        return
+    reason = "np.errstate asks for NumPy's floating-point checks"
+    if tracer.home.is_device:
+        tracer.fail(f"{reason}, which a GPU does not make")
+    tracer.rule_out(reason)
+    tracer.interrupt(reason, allowed=True)
+    copies = trees.substitute((args, kwargs), lambda proxy: copy.copy(proxy.proxy_real()))
+    function(*copies[0], **copies[1])
 
 
 def _without_arrays(tracer: Tracer, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -176,26 +198,29 @@ def _runs_on_host(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
 
 def _call_object(tracer: Tracer, callee: Watched, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     target = callee.proxy_value
-    inside = None if tracer.direct else _look_inside(tracer, callee)
+    inside = _look_inside(tracer, callee)
     if inside is not None:
         return inside(*args, **kwargs)
     reason = _untraceable(tracer, target) if type(target) is types.FunctionType else None
-    return boundary.outside(tracer, target, args, kwargs, reason or f"{name_of(target)} is not fused")
+    if kinds.receiver_of(target) is None or isinstance(target.__self__, np.ufunc):  # any other method is never replayed
+        tracer.recorder.guard_callee(callee.proxy_source, target)
+    return boundary.outside(tracer, callee, args, kwargs, reason or f"{name_of(target)} is not fused")
 
 
 def _look_inside(tracer: Tracer, callee: Watched) -> Function | None:
     """What to call so that the trace goes on inside `callee`, or None if it cannot."""
     target, kind = callee.proxy_value, type(callee.proxy_value)
     if kind is types.FunctionType and target in _STAND_INS:
+        tracer.recorder.guard_callee(callee.proxy_source, target)
         return functools.partial(_STAND_INS[target], tracer)
     if kind is types.FunctionType and target.__code__ is _ERRSTATE_WRAPPER:
-        tracer.recorder.guard_identity(callee.proxy_source, target)
+        tracer.recorder.guard_callee(callee.proxy_source, target)
         (settings,) = (cell.cell_contents for cell in target.__closure__ if isinstance(cell.cell_contents, np.errstate))
         return settings(lambda *args, **kwargs: callee.__wrapped__(*args, **kwargs))
     if kind is types.FunctionType and not _untraceable(tracer, target):
         return functools.partial(tracer.scopes.enter, target, callee.proxy_source)
     if issubclass(kind, Inlined):
-        tracer.recorder.guard_identity(callee.proxy_source, target)
+        tracer.recorder.guard_callee(callee.proxy_source, target)
         return functools.partial(target.traced, tracer, callee)
     if kind is types.MethodType and _follows(tracer, target.__func__):
         return functools.partial(callee.__func__, callee.__self__)
@@ -222,5 +247,7 @@ def _untraceable(tracer: Tracer, function: types.FunctionType) -> str | None:
         return f"{name_of(function)} is not fused" + (f", because inside it {why}" if why else "")
     if tracer.depth >= MAX_DEPTH:
         return f"calls are nested more than {MAX_DEPTH} deep"
-    obstacle = bytecode.scan(function.__code__).uncopyable
-    return obstacle and f"{name_of(function)} {obstacle}, so it runs as plain Python"
+    facts = bytecode.scan(function.__code__)
+    if facts.compares_identity and kinds.package_of_code(function) not in ("fuseops", "numpy") and not tracer.unify():
+        return f"{name_of(function)} uses `is` where one number has been read from two places"
+    return facts.uncopyable and f"{name_of(function)} {facts.uncopyable}, so it runs as plain Python"

@@ -1,4 +1,4 @@
-"""The keys that a trace draws from generators. Each can be put back, and a replay draws them just before its launch."""
+"""The keys that a trace draws from generators. A replay draws them just before its launch."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fuseops.graph.node import POINT, Form, Node
+from fuseops.trace.journal import Journal
 from fuseops.trace.primitives import next_key
 from fuseops.trace.recorder import Recorder, Source
 
@@ -19,9 +20,10 @@ class _Draw(NamedTuple):
 
 
 class Draws(list[_Draw]):
-    """The draws so far, each with the generator's state before it."""
+    """The draws so far, each with the generator's state before it, so that a scan can take back its step's."""
 
-    _recorded = 0
+    def __init__(self, journal: Journal) -> None:
+        self._journal, self._recorded = journal, 0
 
     @property
     def are_awaited(self) -> bool:
@@ -29,10 +31,11 @@ class Draws(list[_Draw]):
         return len(self) > self._recorded
 
     def key(self, recorder: Recorder, rng: np.random.Generator, source: Source) -> Node:
+        self._journal.draw(rng)
         self.append(_Draw(rng, _state(rng), source, recorder.reserve()))
         return Node(Form.SCALAR, (next_key(rng), self[-1].name), (), np.dtype(np.uint64), POINT)
 
-    def undo(self, kept: int = 0) -> None:
+    def undo(self, kept: int) -> None:
         while len(self) > kept:
             _restore(*self.pop()[:2])
 

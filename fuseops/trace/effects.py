@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import operator
+import random
 import types
 import warnings
 from typing import Any
@@ -17,6 +18,8 @@ from fuseops.trace.proxies import IN_PLACE, PROXIES, Function, Lazy, Watched
 _QUIET_MODULES = ("time", "random", "math", "logging", "warnings", "_warnings", "_py_warnings")
 _QUIET_TYPES = (list, dict, set, str)
 _ASSIGNMENTS = (operator.setitem, *IN_PLACE.values())
+_IN_PLACE: tuple[Any, ...] = (np.put, np.putmask, np.place, np.copyto, np.fill_diagonal, np.put_along_axis)
+_IN_PLACE += (np.ndarray.sort, np.ndarray.partition, np.ndarray.fill, np.ndarray.put)
 _MEMOIZED = type(functools.cache(id))
 
 
@@ -32,12 +35,14 @@ class Effects:
 
         self.is_numpy = _is_numpy(function) or (bool(lazies) and is_operator(function))
         is_store = is_quiet_store(function, trees.sample(args[:2]))
-        is_memo = type(function) is _MEMOIZED and not (local or lazies) and all(map(kinds.is_code, watched))
+        is_memo = type(function) is _MEMOIZED and function.cache_parameters()["maxsize"] != 0
+        self.is_memo = is_memo = is_memo and not (local or lazies) and all(map(kinds.is_code, watched))
+        """It is a cached function, whose own code runs only if its arguments are new."""
         is_filter = {type(each) for each in watched} == {warnings.catch_warnings} and not (local or lazies)
         is_pure = self.is_numpy and not watched and "overwrite_input" not in kwargs
         is_pure &= not any(lazy.dtype.hasobject for lazy in lazies)
 
-        is_assignment = any(function is each for each in _ASSIGNMENTS)
+        is_assignment = any(function is each for each in _ASSIGNMENTS) or (bool(args) and _works_in_place(function))
         self._outs = [x for x in trees.walk(args[0] if is_assignment else kwargs.get("out")) if type(x) is Lazy]
         self._has_known_writes = is_assignment or is_memo or bool(self._outs)
         may_work_in_place = kinds.package_of(function) == "numpy" and "testing" not in kinds.module_of(function)
@@ -47,7 +52,10 @@ class Effects:
         self.escapee = local[0] if local and not only_reads_data else None
         """Something that the function made and goes on holding, which the callee may keep, fill or call."""
         self.takes_arrays = bool(lazies) or any(map(kinds.is_array_like, watched[1:] if is_store else watched))
-        self.is_pure = is_pure or is_memo
+        self.is_store = is_store
+        self.is_append = type(kinds.receiver_of(function)) is list and function.__name__ == "append"
+        self.is_draw = _is_draw(function) and not (watched or self._outs)
+        self.is_pure = is_pure or is_memo or (_makes_generator(function) and not (watched or local or lazies))
         """It reads and writes nothing but its arguments."""
         self.targets = [out.proxy_storage for out in self._outs if is_pure and not out.proxy_storage.fresh]
         """The outside arrays that it writes to, if it changes nothing else."""
@@ -55,9 +63,9 @@ class Effects:
         """It changes nothing outside the call, unless `wrote` says so afterwards."""
         self.is_quiet = is_store or is_memo or is_filter or (_is_quiet(function) and is_data and not watched)
         """It writes to no array, so pending work can wait."""
-        self.is_bookkeeping = is_store or is_filter or _only_records(function)
-        """It gives nothing back that the function could compute with."""
-        self.may_write_unseen = bool(lazies) and not self._has_known_writes and not is_operator(function)
+        self.is_filter = is_filter
+        """It only changes which warnings are shown."""
+        self.may_write_unseen = is_memo or (bool(lazies) and not self._has_known_writes and not is_operator(function))
         """If it raises, there is no telling whether it had written to an argument."""
         self.may_keep = not self.is_quiet or is_store or kinds.receiver_of(function) is not None
         """It may hold on to an argument."""
@@ -85,16 +93,25 @@ def _is_quiet(function: Function) -> bool:
     if function is print or type(kinds.receiver_of(function)) in _QUIET_TYPES:
         return True
     if kinds.package_of(function) == "numpy":
-        is_method = kinds.receiver_of(function) is not None or type(function) is np.vectorize
-        return not is_method or kinds.module_of(function).startswith("numpy.random")
+        holds_arrays = kinds.receiver_of(function) is not None or inspect.isfunction(type(function).__call__)
+        return not holds_arrays or kinds.module_of(function).startswith("numpy.random")
     return kinds.package_of(function) in _QUIET_MODULES
 
 
-def _only_records(function: Function) -> bool:
-    """Whether a function only notes its arguments down, as `print`, a logger and `list.append` do."""
-    if type(kinds.receiver_of(function)) in _QUIET_TYPES:
-        return function.__name__ in ("append", "extend", "add", "update")
-    return function is print or (_is_quiet(function) and kinds.package_of(function) not in ("numpy", "time", "random"))
+def _is_draw(function: Function) -> bool:
+    """Whether this is a method of a random generator that changes only the generator's state."""
+    is_generator = type(kinds.receiver_of(function)) in (np.random.Generator, np.random.RandomState, random.Random)
+    return is_generator and function.__name__ not in ("shuffle", "permuted", "spawn")
+
+
+def _works_in_place(function: Function) -> bool:
+    """Whether this is a function of NumPy that writes to its first argument."""
+    is_at = isinstance(kinds.receiver_of(function), np.ufunc) and function.__name__ == "at"
+    return is_at or any(function is each for each in _IN_PLACE)
+
+
+def _makes_generator(function: Function) -> bool:
+    return function is np.random.default_rng
 
 
 def _is_numpy(function: Function) -> bool:

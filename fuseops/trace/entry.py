@@ -3,106 +3,180 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
-import math
 import types
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fuseops import faults
 from fuseops.errors import FusionError
 from fuseops.fusion.program import Program
-from fuseops.trace import boundary, breaks, bytecode, errstate, host, kinds, migration, out, trees
+from fuseops.trace import breaks, bytecode, errstate, host, kinds, migration, out, small, trees
 from fuseops.trace.breaks import Break
 from fuseops.trace.budget import Budget
 from fuseops.trace.foreign import Foreign, Retrace
 from fuseops.trace.home import Home
-from fuseops.trace.proxies import PROXIES, Function, Selected
-from fuseops.trace.recorder import Entry
-from fuseops.trace.tracer import Restart, Tracer
+from fuseops.trace.proxies import PROXIES, Function, Selected, is_rejected
+from fuseops.trace.recorder import Replay
+from fuseops.trace.rehearsal import Rehearsal, Unrehearsable
+from fuseops.trace.tracer import LEFT_TO_DASK, Restart, Tracer
 
 
 @dataclass
 class Outcome:
-    """A call's result, and what it took. Given what to call if its guards fail, `replay` makes a replay."""
+    """A call's result, and what it took."""
 
     result: Any
-    programs: list[Program]
-    breaks: list[Break]
-    operations: int
-    replay: Callable[[Entry], Entry] | None
-    obstacle: str | None
-    """Why there is no replay."""
-    rewrites: list[str]
     home: Home
+    breaks: list[Break]
+    obstacle: str | None
+    """Why later calls do not replay kernels."""
+    replay: Replay | None = None
+    programs: list[Program] = field(default_factory=list)
+    rewrites: list[str] = field(default_factory=list)
+    is_plain: bool = False
+    """Whether the plain function ran. If there is a replay, it calls that function too."""
+    is_speculative: bool = False
+    """Whether the replay works on large arrays before it knows that all its guards hold."""
 
 
 class Setting(NamedTuple):
     """What all the traces of one function have in common."""
 
     function: Function
+    plain: Callable[[tuple[Any, ...], dict[str, Any]], Any] | None
+    """Makes a call untraced, if that can be done. A gradient can only be traced."""
     home: Home
     strict: bool
     takes_out: bool
     """Whether the `out` keyword is ours, and receives the result."""
     stabilize: bool
-    has_plain_form: bool
-    """Whether the function can run untraced, which a gradient cannot."""
-    opaque: dict[types.CodeType, str]
-    """The installed functions that have turned out not to be worth tracing, and why."""
+    may_be_plain: bool
+    """Whether a small call may be left to plain NumPy."""
 
-    def new_tracer(self, budget: Budget) -> Tracer:
+    def calling(self, function: Function) -> Setting:
+        """The same options, for another function."""
+        return self._replace(function=function, plain=functools.partial(call_plainly, function, self.takes_out))
+
+    def new_tracer(self, budget: Budget, opaque: dict[types.CodeType, str] | None = None) -> Tracer:
         module = getattr(inspect.unwrap(self.function), "__module__", None) or type(self.function).__module__
-        tracer = Tracer(self.home, self.strict, Foreign(module.partition(".")[0], self.opaque), budget)
-        tracer.stabilize = self.stabilize
+        tracer = Tracer(
+            self.home, self.strict, Foreign(module.partition(".")[0], {} if opaque is None else opaque), budget
+        )
+        tracer.stabilize, tracer.may_be_plain = self.stabilize, self.may_be_plain
         return tracer
 
 
 def trace_call(
-    setting: Setting, args: tuple[Any, ...], kwargs: dict[str, Any], patience: float = math.inf, last_try: bool = False
+    setting: Setting, args: tuple[Any, ...], kwargs: dict[str, Any], rehearsal: Rehearsal | None = None
 ) -> Outcome:
-    """Do what the call does, by tracing it. `patience` multiplies the budget for work on small arrays.
+    """Do what the call does, by tracing it. Under a rehearsal, `strict` refuses nothing.
 
     A trace that fails before it has had an effect is undone, and the plain function runs in its place. Where that
-    cannot be, there is a `last_try`: a trace that puts off no check, and so raises each exception where NumPy would.
+    cannot be, there is a last try: a trace that puts off no check, and so raises each exception where NumPy would.
     """
-    tracer = setting.new_tracer(Budget(math.inf if setting.strict else patience))
-    if last_try:
-        tracer.pure = False
-        tracer.rule_out("the function catches an exception that depends on its values")
+    opaque: dict[types.CodeType, str] = {}
+    are_compared = is_last_try = False
+    while True:
+        tracer = setting.new_tracer(Budget(not setting.strict), opaque)
+        tracer.strict &= not rehearsal
+        tracer.rehearsal, tracer.identities.are_compared = rehearsal, are_compared
+        if is_last_try:
+            tracer.pure = False
+            tracer.rule_out("the function catches an exception that depends on its values")
+        try:
+            ending = _attempt(tracer, setting, args, kwargs)
+            are_compared = tracer.identities.are_compared
+        finally:
+            tracer.close()
+        if isinstance(ending, Outcome):
+            return ending
+        setting = setting._replace(home=migration.home_among(tracer.home, (args, kwargs)))
+        if ending and setting.plain and not setting.home.on_gpu:
+            return _fall_back(setting, ending, args, kwargs, rehearsal)
+        is_last_try = bool(ending)
+
+
+class _Fallback(NamedTuple):
+    """Why a trace was left for the plain function, and the guards under which later calls can skip it."""
+
+    why: Break
+    allowed: bool
+    fault: faults.Fault | None
+    replay: Replay | None = None
+    is_speculative: bool = False
+    may_raise: bool = False
+
+
+def _attempt(
+    tracer: Tracer, setting: Setting, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Outcome | _Fallback | None:
+    """One trace. It gives None if the next one knows better."""
     failure: BaseException | None
     try:
         return _trace(tracer, setting, args, kwargs)
     except BaseException as error:
         failure = tracer.failure or error
-        if tracer.pure and isinstance(failure, Exception | Restart | Retrace):
-            tracer.pending.undo()
-        else:
+        if isinstance(failure, Unrehearsable):
+            return _outcome(tracer, None, [*tracer.breaks[:-1], failure.args[0]])
+        is_ours = isinstance(failure, Restart | Retrace)
+        if not is_ours and faults.is_interruption(failure):
+            pass  # what is pending is dropped, as if the call had got no further
+        elif not tracer.pure:
             _wind_up(tracer, failure)
-        if not tracer.pure or type(failure) is FusionError or isinstance(tracer.failure, Exception):
-            if failure is error:
-                raise
-            raise failure from None
-        knows_better = isinstance(failure, Retrace)
-        given_up = failure.args if isinstance(failure, Restart) else ()
-        reason = f"tracing failed with {type(error).__name__}: {error}"
+        else:
+            tracer.journal.undo()
+            if is_ours or not (type(failure) is FusionError or tracer.failure):
+                return None if isinstance(failure, Retrace) else _fallback_for(failure, tracer, setting, (args, kwargs))
+        if failure is error:
+            raise
+        raise failure from None
     finally:
-        tracer.close()
         failure = None  # its traceback holds this frame, and the cycle would hold the arguments
 
-    home = migration.home_among(tracer.home, (args, kwargs))
-    if knows_better:
-        return trace_call(setting._replace(home=home), args, kwargs, patience)
-    if home.on_gpu or not setting.has_plain_form:
-        return trace_call(setting._replace(home=home), args, kwargs, last_try=True)
-    # Nothing has happened yet. If the fault is the function's, it now comes from NumPy, at the user's line.
-    result = call_plainly(setting.function, args, kwargs, setting.takes_out)
-    whole, allowed = given_up or (breaks.at_start_of(setting.function, reason), False)
-    if setting.strict and not allowed:
-        raise FusionError(f"{whole}. Without strict=True, the function runs as plain NumPy.")
-    return Outcome(result, [], [whole], tracer.pending.operations, None, whole.reason, [], home)
+
+def _fallback_for(failure: Any, tracer: Tracer, setting: Setting, given: tuple[Any, Any]) -> _Fallback:
+    if not isinstance(failure, Restart):
+        why = breaks.at_start_of(setting.function, f"tracing meets a {type(failure).__name__}: {failure}")
+        is_fault = isinstance(failure, Exception) and faults.is_ours(failure) and not is_rejected(failure)
+        return _Fallback(why, False, faults.Fault(failure) if is_fault else None, may_raise=True)
+    fallback, recorder = _Fallback(failure.why, failure.allowed, failure.fault), tracer.recorder
+    if recorder.obstacle or failure.fault or tracer.home.on_gpu or (setting.strict and not failure.allowed):
+        return fallback
+    tracer.failure = None
+    tracer.pending.guard_inputs()
+    _guard_identities(tracer)
+    if any(trees.children(each) for each in (*given[0], *given[1].values())):  # it may have device arrays another time
+        home = recorder.constant(tracer.home)
+        recorder.guard(f"{recorder.call(migration.home_among, home, '(args, kwargs)')} is {home}")
+    recorder.seal()
+    replay = recorder.finish(f"{recorder.constant(setting.plain)}(args, kwargs)")
+    return fallback._replace(replay=replay, is_speculative=_is_speculative(tracer))
+
+
+def _fall_back(
+    setting: Setting, fallback: _Fallback, args: tuple[Any, ...], kwargs: dict[str, Any], rehearsal: Rehearsal | None
+) -> Outcome:
+    """Call the plain function. Nothing has happened yet, so a fault of its own now comes from the user's line."""
+    assert setting.plain
+    why, result = fallback.why, None
+    if not rehearsal:
+        result = setting.plain(args, kwargs)
+    else:
+        given = [list(args), dict(kwargs)]
+        if rehearsal.admits(setting.home, setting.function, given) or fallback.may_raise or why.reason == LEFT_TO_DASK:
+            result = call_plainly(setting.function, setting.takes_out, tuple(given[0]), dict(given[1]))
+    if fallback.fault:
+        fallback.fault.report(getattr(setting.function, "__qualname__", "a function"))
+    if setting.strict and not (fallback.allowed or rehearsal):
+        raise FusionError(f"{why}. Without strict=True, the function runs as plain NumPy.")
+    return Outcome(
+        result, setting.home, [why], why.reason, fallback.replay, is_plain=True, is_speculative=fallback.is_speculative
+    )
 
 
 def _wind_up(tracer: Tracer, error: BaseException) -> None:
@@ -112,11 +186,12 @@ def _wind_up(tracer: Tracer, error: BaseException) -> None:
         if tracer.pending.has_writes:
             tracer.pending.flush()
         tracer.commit()
-        error.args = boundary.release(tracer, error.args)
-        boundary.release(tracer, vars(error))
+        tracer.shared.sweep(thoroughly=True)
+        error.args = tracer.shared.release(error.args)
+        tracer.shared.release(vars(error))
 
 
-def call_plainly(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any], takes_out: bool) -> Any:
+def call_plainly(function: Function, takes_out: bool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Call the function itself, and then fill `out` if that keyword is ours."""
     if not takes_out or "out" not in kwargs:
         return function(*args, **kwargs)
@@ -130,7 +205,7 @@ def _trace(tracer: Tracer, setting: Setting, args: tuple[Any, ...], kwargs: dict
     errstate.guard(recorder)
     recorder.guard(f"tuple(kwargs) == {recorder.constant(tuple(kwargs))}" if kwargs else "not kwargs")
     if inspect.isfunction(inner := inspect.unwrap(function)):  # for code that uses `is`, numbers get more care
-        tracer.scopes.compares_identity = bytecode.scan(inner.__code__).compares_identity
+        tracer.identities.are_compared |= bytecode.scan(inner.__code__).compares_identity
     given = [tracer.wrap(arg, source) for arg, source in zip(args, recorder.unpack("args", len(args)), strict=True)]
     named = {
         name: tracer.wrap(arg, recorder.read(f"kwargs[{recorder.constant(name)}]")) for name, arg in kwargs.items()
@@ -139,15 +214,17 @@ def _trace(tracer: Tracer, setting: Setting, args: tuple[Any, ...], kwargs: dict
     result = out.call(tracer, callee, *given, **named) if takes_out else tracer.call(callee, tuple(given), named)
     if tracer.failure:
         raise tracer.failure
-    _admit_result(tracer, result)
+    _admit_result(tracer, function, result)
     return _finish(tracer, result)
 
 
-def _admit_result(tracer: Tracer, result: Any) -> None:
+def _admit_result(tracer: Tracer, function: Function, result: Any) -> None:
     """See to it that the result can be made real, and rule out a replay that could not build it again."""
     parts = list(trees.walk(result))
     if tracer.pure and any(map(_may_hold_proxies, parts)):
-        raise TypeError("it returns a function or an iterator")
+        tracer.restart(
+            breaks.at_start_of(function, "it returns a function or an iterator, so NumPy does the whole call")
+        )
     mutable = [id(part) for part in parts if type(part) in trees.MUTABLE]
     if len(set(mutable)) < len(mutable):
         tracer.recorder.rule_out("it returns one container twice")
@@ -158,17 +235,32 @@ def _admit_result(tracer: Tracer, result: Any) -> None:
 def _finish(tracer: Tracer, result: Any) -> Outcome:
     """Run the kernels, and write the replay."""
     recorder = tracer.recorder
-    tracer.guard_distinct()
+    _guard_identities(tracer)
     tracer.pending.flush(last=True)
+    recorder.seal()
     source = host.spell(tracer, result)
-    replay = None if recorder.obstacle else recorder.finish(source)
-    obstacle = recorder.obstacle
+    outcome = _outcome(tracer, None, tracer.breaks)
+    outcome.replay = None if recorder.obstacle else recorder.finish(source)
     recorder.rule_out("the trace has ended")
     tracer.direct = True
     tracer.commit()
-    result = boundary.release(tracer, result)
-    programs, operations = tracer.pending.programs, tracer.pending.operations
-    return Outcome(result, programs, tracer.breaks, operations, replay, obstacle, list(tracer.rewrites), tracer.home)
+    tracer.shared.sweep(thoroughly=True)
+    outcome.result = tracer.shared.release(result)
+    return outcome
+
+
+def _outcome(tracer: Tracer, result: Any, taken: list[Break]) -> Outcome:
+    obstacle, programs, rewrites = tracer.recorder.obstacle, tracer.pending.programs, list(tracer.rewrites)
+    return Outcome(result, tracer.home, taken, obstacle, None, programs, rewrites, False, _is_speculative(tracer))
+
+
+def _is_speculative(tracer: Tracer) -> bool:
+    """On small arrays, work that is done in vain costs less than the trace that it would save."""
+    return bool(tracer.breaks) and tracer.budget.largest >= small.ELEMENTS
+
+
+def _guard_identities(tracer: Tracer) -> None:
+    tracer.identities.guard([node.detail[1] for node in tracer.pending.inputs])
 
 
 def _may_hold_proxies(value: Any) -> bool:

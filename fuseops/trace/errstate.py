@@ -18,11 +18,14 @@ def is_checked() -> bool:
 
 
 def guard(recorder: Recorder) -> None:
-    """A replay serves under any settings that ask for no checks."""
-    if is_checked():
-        recorder.rule_out("np.errstate asks for NumPy's floating-point checks")
-    now, then, checked = map(recorder.constant, (current, current(), is_checked))
-    recorder.guard(f"{now}() is {then} or not {checked}()")
+    """A replay serves under any settings that ask for no checks, or else under those of its trace."""
+    now, then = recorder.constant(current), recorder.constant(current())
+    if not is_checked():
+        recorder.guard(f"{now}() is {then} or not {recorder.constant(is_checked)}()")
+    elif {"call", "log"}.isdisjoint(np.geterr().values()):
+        recorder.guard(f"{now}() is {then} or {recorder.constant(np.geterr)}() == {recorder.constant(np.geterr())}")
+    else:
+        recorder.rule_out("np.errstate has NumPy report floating-point errors to a callback")
 
 
 @functools.lru_cache(maxsize=16)

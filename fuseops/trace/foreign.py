@@ -13,6 +13,7 @@ import types
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from fuseops import faults
 from fuseops.trace import kinds
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ class Retrace(BaseException):
 
 
 class Foreign:
-    """`package` is the fused function's own, which is never foreign. `opaque` is shared by all its traces."""
+    """`package` is the fused function's own, which is never foreign. `opaque` is shared by a call's attempts."""
 
     def __init__(self, package: str, opaque: dict[types.CodeType, str]) -> None:
         self._own, self._opaque = (package, "fuseops"), opaque
@@ -61,7 +62,8 @@ class Foreign:
             if len(tracer.breaks) > self._breaks + MAX_BREAKS:
                 self.refuse(tracer, f"there are more than {MAX_BREAKS} breaks")
         except Exception as error:
-            if not tracer.failure and (always or not isinstance(error, ValueError)):  # which is for bad input
+            is_bad_input = isinstance(error, ValueError) and not always
+            if not (tracer.failure or is_bad_input or faults.is_interruption(error)):
                 self.refuse(tracer, f"tracing meets a {type(error).__name__}")
             raise
         finally:
@@ -70,6 +72,7 @@ class Foreign:
     def refuse(self, tracer: Tracer, reason: str) -> None:
         """Call this before a step that a visit should not take."""
         if self._visited and tracer.pure:
+            tracer.prefer_plain(f"{self._visited.co_qualname}() is not fused, because inside it {reason}")
             self._opaque[self._visited] = reason
             tracer.failure = Retrace()
             raise tracer.failure

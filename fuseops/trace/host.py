@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from fuseops.trace.tracer import Tracer
 
 FUNCTIONS = frozenset(
-    {*BINARY.values(), *COMPARISONS.values(), *UNARY.values(), *ROUNDINGS.values(), *CONVERSIONS.values()}
+    {*BINARY.values(), *COMPARISONS.values(), *UNARY.values(), *ROUNDINGS.values(), *CONVERSIONS.values(), pow}
 )
 """Pure, on numbers."""
 _TYPES = set(np.sctypeDict.values()) - {np.object_, np.datetime64}  # which can be "now"
@@ -49,6 +49,8 @@ def evaluate(tracer: Tracer, function: Function, args: tuple[Any, ...], kwargs: 
     is_constant = not any(type(value) in (Number, Watched) for value in trees.walk((args, kwargs)))
     if is_constant and all(type(part) is tuple or kinds.is_inert(part) for part in trees.walk(result)):
         return result
+    if function is operator.eq and all(isinstance(value, float | np.floating) for value in values):
+        tracer.identities.guard_nan(*args)
     if type(result) in trees.MUTABLE:  # such as `[0] * n`, which the function may go on to change
         return function(*trees.real(args), **trees.real(kwargs))
     if is_constant and tracer.home.is_device and type(result) is np.ndarray:  # it crosses once, and not on each replay
@@ -90,6 +92,8 @@ def spell(tracer: Tracer, tree: Any) -> Source:
         for step in tracer.home.steps(tree.proxy_views, tree.proxy_layout, tree.proxy_is_scalar):
             source = recorder.read(f"{source}[()]") if step is element else recorder.call(step, source)
         return source
+    if original := tracer.identities.original(tree):
+        return original.source
     if (children := trees.children(tree)) is None:
         if not kinds.is_inert(tree):
             recorder.rule_out(f"it returns a new {kind.__name__}")

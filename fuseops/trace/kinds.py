@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import enum
 import functools
 import inspect
@@ -11,7 +12,7 @@ import site
 import sys
 import sysconfig
 import types
-from collections.abc import Container
+from collections.abc import Container, Iterator
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ from fuseops.trace import trees
 NUMBERS = frozenset({int, float, *(dtype.type for dtype in DTYPES), np.longlong, np.ulonglong}) - {np.bool_}
 """Types whose values are run-time parameters. A bool is not: code tests it with `is`."""
 
-_SINGLETONS = (type(None), bool, np.bool_, type(...), type(NotImplemented), type(vars(np)["_NoValue"]))
+SINGLETONS = (type(None), bool, np.bool_, type(...), type(NotImplemented), type(vars(np)["_NoValue"]))
 _VALUES = (str, bytes, complex, range, np.dtype, np.number, np.datetime64)
 
 # These reach their arguments only through special methods, which the proxies have.
@@ -37,16 +38,26 @@ MATH = frozenset(value for value in vars(math).values() if callable(value) and n
 CONSTANT_MODULES = (math, np)
 """Their numbers, such as pi, are compiled in. They are guarded all the same."""
 
+_GENERATED = ("_fields", "_field_defaults", "_make", "_replace", "_asdict", "_abc_impl")
+"""The members that Python gives to a named tuple or an abstract class."""
+_MEMBERS_CHECKED = 32
+
+_STANDARD = sys.stdlib_module_names - {"__main__"}
 _LIBRARIES = tuple({sysconfig.get_path("stdlib"), "<frozen ", *site.getsitepackages(), site.getusersitepackages()})
+
+
+def is_transparent(value: Any) -> bool:
+    """Whether this is a builtin or a ufunc that works on proxies as it is."""
+    return id(value) in _TRANSPARENT
 
 
 def is_constant(value: Any) -> bool:
     """Whether a function may hold this very object, because using it reads nothing that can change."""
     kind = type(value)
-    if kind in _SINGLETONS or id(value) in _TRANSPARENT or issubclass(kind, ScalarOp):
+    if kind in SINGLETONS or is_transparent(value) or issubclass(kind, ScalarOp):
         return True
     if issubclass(kind, enum.Enum):
-        return (package_of(kind) == "numpy" or _adds_nothing(kind, kind.__members__)) and is_inert(value.value)
+        return (package_of(kind) == "numpy" or _is_plain_enum(kind)) and is_inert(value.value)
     if not issubclass(kind, type):
         return False
     return issubclass(value, np.generic | np.dtype) or (issubclass(value, BaseException) and _adds_nothing(value))
@@ -75,14 +86,29 @@ def is_plain_record(kind: Any) -> bool:
     return trees.is_named_tuple(kind) and _adds_nothing(kind, kind._fields)
 
 
+def _is_plain_enum(kind: enum.EnumType) -> bool:
+    """The members of an enum are made alike, so the first few stand for all in a large one."""
+    members: Iterator[Any] = itertools.islice(kind.__members__.values(), _MEMBERS_CHECKED)
+    return _adds_nothing(kind, kind.__members__) and all(name.endswith("_") for x in members for name in vars(x))
+
+
+def _own_members(kind: type) -> Iterator[tuple[str, Any]]:
+    """What a class adds to its standard bases."""
+    own = (base for base in kind.__mro__ if package_of(base) not in sys.stdlib_module_names)
+    return (item for base in own for item in vars(base).items())
+
+
+def has_special_methods(kind: type) -> bool:
+    """Whether operators and builtins run code of the user's on a class's instances."""
+    return any(name.endswith("__") and name != "__init__" and _is_users_code(x) for name, x in _own_members(kind))
+
+
 def _adds_nothing(kind: type, expected: Container[str] = ()) -> bool:
-    """Whether a class adds no public member but those `expected`, and no special method, to its standard bases."""
-    return not any(
-        name not in expected and (not name.startswith("_") or (name.endswith("__") and _is_users_code(member)))
-        for base in kind.__mro__
-        if package_of(base) not in sys.stdlib_module_names
-        for name, member in vars(base).items()
+    """Whether a class adds no special method to its standard bases, and no member but those `expected` or generated."""
+    generated = (
+        name in _GENERATED or name[0] == name[-1] == "_" for name, _ in _own_members(kind) if name not in expected
     )
+    return all(generated) and not any(name.endswith("__") and _is_users_code(x) for name, x in _own_members(kind))
 
 
 def _is_users_code(member: Any) -> bool:
@@ -95,6 +121,10 @@ def is_ours(value: Any) -> bool:
         return package_of(value) == "fuseops"
     is_wrapper = package_of(type(value)) == "fuseops" and package_of(value) == "fuseops"
     return is_wrapper and is_ours(getattr(value, "__wrapped__", None))
+
+
+def is_builtin(value: Any) -> bool:
+    return type(value) is types.BuiltinFunctionType and value.__self__ is builtins
 
 
 def is_code(value: Any) -> bool:
@@ -143,3 +173,12 @@ def package_of_code(function: types.FunctionType) -> str:
 
 def is_installed(function: types.FunctionType) -> bool:
     return function.__code__.co_filename.startswith(_LIBRARIES)
+
+
+def is_users(thing: Any) -> bool:
+    """Whether a function, a class or a module comes from neither Python, nor fuseops, nor an installed package."""
+    if type(function := getattr(thing, "__func__", thing)) is types.FunctionType:
+        return not is_installed(function) and package_of_code(function) != "fuseops"
+    name = thing.__name__ if isinstance(thing, types.ModuleType) else module_of(thing)
+    is_ours_or_pythons = name.partition(".")[0] in ("fuseops", "None") or name.partition(".")[0] in _STANDARD
+    return not is_ours_or_pythons and not str(getattr(sys.modules.get(name), "__file__", "")).startswith(_LIBRARIES)

@@ -1,4 +1,4 @@
-"""Reads from outside objects that a replay can repeat and check: attributes, items, lengths and questions of type.
+"""Reads from outside objects that a replay can repeat and check: attributes, truth and questions of type.
 
 Each function takes the tracer and the real one's arguments, and gives NotImplemented where unknown code could run.
 """
@@ -11,13 +11,12 @@ import inspect
 import operator
 import types
 import typing
-from collections import OrderedDict
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fuseops.trace import boundary, effects, host, kinds, trees, twins
+from fuseops.trace import boundary, containers, effects, host, kinds, trees, twins
+from fuseops.trace.containers import is_key
 from fuseops.trace.proxies import COMPARISONS, CONVERSIONS, PROXIES, Function, Lazy, Number, Selected, Watched
 from fuseops.trace.recorder import is_fixed
 
@@ -25,12 +24,8 @@ if TYPE_CHECKING:
     from fuseops.trace.tracer import Tracer
 
 _MISSING = object()
-_MAPPINGS = (dict, OrderedDict)
-_INDEXABLE = (enum.EnumType, type(np.s_))
-
-
-def _is_sequence(value: Any) -> bool:
-    return type(value) in (list, tuple) or trees.is_named_tuple(type(value))
+_SCOPE_READERS = ("__dict__", "__globals__", "cell_contents")
+"""Attributes that lead to variables which a traced function may have assigned."""
 
 
 def _getattr(tracer: Tracer, owner: Any, name: str, *default: Any) -> Any:
@@ -40,7 +35,7 @@ def _getattr(tracer: Tracer, owner: Any, name: str, *default: Any) -> Any:
         if type(owner) is Watched:
             return _attribute(tracer, owner, name)
         if type(owner) is not Number:
-            return getattr(owner, name)
+            return _of_plain_value(tracer, owner, name)
         value = getattr(owner.proxy_value, name)
         return value if name in ("dtype", "ndim", "shape", "size") else getattr(owner.proxy_real(), name)
     except AttributeError:
@@ -49,9 +44,17 @@ def _getattr(tracer: Tracer, owner: Any, name: str, *default: Any) -> Any:
         raise
 
 
+def _of_plain_value(tracer: Tracer, owner: Any, name: str) -> Any:
+    """An enum member, a named tuple or a class is held as it is while it has no attributes of the user's."""
+    if kinds.is_users(kind := owner if isinstance(owner, type) else type(owner)) and not hasattr(owner, name):
+        holder = tracer.recorder.constant(kind if isinstance(owner, tuple) else owner)
+        tracer.recorder.guard(f"not hasattr({holder}, {tracer.recorder.constant(name)})")
+    return getattr(owner, name)
+
+
 def holds_already(tracer: Tracer, store: Function, owner: Any, key: Any, value: Any) -> bool:
     """Whether a store puts an array back where it was read from, as that of `self.x += 1` does."""
-    if type(owner) is not Watched or type(value) is not Lazy or value.proxy_array is None or not _is_key(key):
+    if type(owner) is not Watched or type(value) is not Lazy or value.proxy_array is None or not is_key(key):
         return False
     if not effects.is_quiet_store(store, (owner.proxy_value, trees.sample(key))):
         return False
@@ -66,18 +69,9 @@ def _super(tracer: Tracer, kind: Any, instance: Any) -> Any:
     return tracer.wrap(found, tracer.recorder.call(super, host.spell(tracer, kind), host.spell(tracer, instance)))
 
 
-def _concatenate(function: Function, tracer: Tracer, *args: Any) -> Any:
-    """`+`, `+=` and `*` with a list from outside, which they only read."""
-    given = trees.sample(args)
-    if not all(type(x) in (list, int) for x in given) or (function is operator.iadd and type(args[0]) is Watched):
-        return NotImplemented
-    pinned = (trees.real(arg) if type(arg) is Number else arg for arg in args)
-    return function(*(list(arg) if type(arg) is Watched else arg for arg in pinned))
-
-
 def _hasattr(tracer: Tracer, owner: Any, name: str) -> Any:
-    if type(owner) is not Watched:
-        return hasattr(trees.sample(owner) if type(owner) in PROXIES else owner, name)
+    if type(owner) in PROXIES and type(owner) is not Watched:
+        return hasattr(trees.sample(owner), name)
     return tracer.call(getattr, (owner, name, _MISSING)) is not _MISSING
 
 
@@ -88,8 +82,12 @@ def _attribute(tracer: Tracer, owner: Watched, name: str) -> Any:
         return tracer.wrap(result := getattr(value, name), recorder.fixed(result))
     if name == "state" and kinds.module_of(kind).startswith("numpy.random"):  # a replay draws its keys last
         tracer.rule_out("it reads the state of a generator")
-    if kind in _MAPPINGS and name in _DICT_METHODS:
-        return functools.partial(_DICT_METHODS[name], tracer, owner)
+    if kind in containers.MAPPINGS and name in containers.DICT_METHODS:
+        return functools.partial(containers.DICT_METHODS[name], tracer, owner)
+    if name in _SCOPE_READERS:
+        tracer.scopes.expose(f"it reads .{name} after assigning a variable")
+    elif isinstance(value, types.ModuleType) and (stored := tracer.scopes.stored(vars(value), name)):
+        return stored[0]
     if kind is not types.ModuleType and not (isinstance(value, enum.Enum) and name in ("name", "value")):
         found = inspect.getattr_static(value, name, _MISSING)
         if type(found) is property and inspect.isfunction(found.fget) and not isinstance(value, type):
@@ -105,95 +103,23 @@ def _attribute(tracer: Tracer, owner: Watched, name: str) -> Any:
         recorder.guard(f"not hasattr({source}, {recorder.constant(name)})")
         raise
     is_constant = type(result) is float and any(value is module for module in kinds.CONSTANT_MODULES)
-    if is_constant and not tracer.scopes.compares_identity:
-        recorder.guard_identity(recorder.attribute(source, name), result)
-        return result
+    if is_constant and not (tracer.identities.are_compared or tracer.passive):
+        recorder.guard_identity(place := recorder.attribute(source, name), result)
+        return tracer.identities.number(result, result, place)
     return tracer.wrap(result, recorder.attribute(source, name))
-
-
-def _getitem(tracer: Tracer, owner: Watched, key: Any) -> Any:
-    value = owner.proxy_value
-    if not _is_key(key) or not (_is_sequence(value) or type(value) in _MAPPINGS or isinstance(value, _INDEXABLE)):
-        return NotImplemented
-    key = _settled_key(tracer, key)
-    if isinstance(value, dict | enum.EnumType) and key not in getattr(value, "__members__", value):
-        members = f"{owner.proxy_source}.__members__" if isinstance(value, type) else owner.proxy_source
-        tracer.recorder.guard(f"{tracer.recorder.constant(key)} not in {members}")
-    return tracer.wrap(value[key], tracer.recorder.read(f"{owner.proxy_source}[{tracer.recorder.constant(key)}]"))
-
-
-def _compares_by_identity(value: Any) -> bool:
-    return isinstance(value, enum.Enum) or type(value) in (type, types.ModuleType, types.FunctionType, object)
-
-
-def _is_key(key: Any) -> bool:
-    return host.is_data(key, sequences=False) or (type(key) is Watched and _compares_by_identity(key.proxy_value))
-
-
-def _settled_key(tracer: Tracer, key: Any) -> Any:
-    if type(key) is Watched:
-        tracer.recorder.guard_identity(key.proxy_source, key.proxy_value)
-    return trees.real(key)
-
-
-def _len(tracer: Tracer, owner: Watched) -> Any:
-    if not _is_sequence(owner.proxy_value) and type(owner.proxy_value) not in _MAPPINGS:
-        return NotImplemented
-    tracer.recorder.guard(f"len({owner.proxy_source}) == {len(owner.proxy_value)}")
-    tracer.varying = True
-    return len(owner.proxy_value)
-
-
-def _iter(tracer: Tracer, owner: Watched) -> Any:
-    if type(owner.proxy_value) in _MAPPINGS:
-        return iter(_keys(tracer, owner))
-
-    def items() -> Iterator[Any]:
-        index = 0
-        while index < len(owner):  # the loop's body may change the list
-            yield owner[index]
-            index += 1
-
-    return items() if _is_sequence(owner.proxy_value) else NotImplemented
-
-
-def _reversed(tracer: Tracer, owner: Watched) -> Any:
-    return reversed(list(owner)) if _len(tracer, owner) is not NotImplemented else NotImplemented
-
-
-def _contains(tracer: Tracer, owner: Watched, key: Any) -> Any:
-    value = owner.proxy_value
-    if _is_sequence(value):
-        return key in list(owner)
-    if type(value) not in (*_MAPPINGS, set, frozenset) or not _is_key(key):
-        return NotImplemented
-    key = _settled_key(tracer, key)
-    return tracer.wrap(key in value, tracer.recorder.read(f"{tracer.recorder.constant(key)} in {owner.proxy_source}"))
-
-
-def _keys(tracer: Tracer, owner: Watched) -> Any:
-    keys = tracer.wrap(tuple(owner.proxy_value), tracer.recorder.call(tuple, owner.proxy_source))
-    return dict.fromkeys(keys).keys()
-
-
-_DICT_METHODS: dict[str, Function] = {
-    "keys": _keys,
-    "copy": lambda tracer, owner: type(owner.proxy_value)((key, owner[key]) for key in owner),
-    "values": lambda tracer, owner: {key: owner[key] for key in owner}.values(),
-    "items": lambda tracer, owner: {key: owner[key] for key in owner}.items(),
-    "get": lambda tracer, owner, key, default=None: owner[key] if key in owner else default,  # noqa: SIM401
-}
 
 
 def _by_identity(function: Function, tracer: Tracer, *args: Any) -> Any:
     """Comparisons and conversions of enum members, classes and the like."""
     if function is bool:
-        if (length := _len(tracer, args[0])) is not NotImplemented:
+        if (length := containers.length(tracer, args[0])) is not NotImplemented:
             return length > 0
         if not any(hasattr(type(args[0].proxy_value), name) for name in ("__bool__", "__len__")):
             tracer.recorder.guard(args[0].proxy_source)
             return True
-    return function(*(_settled_key(tracer, arg) for arg in args)) if all(map(_is_key, args)) else NotImplemented
+    if all(map(is_key, args)):
+        return function(*(containers.settled_key(tracer, arg) for arg in args))
+    return containers.combine(function, tracer, *args) if len(args) == 2 else NotImplemented
 
 
 def _about_type(function: Function, tracer: Tracer, *args: Any) -> Any:
@@ -224,6 +150,7 @@ def _guard_membership(function: Function, tracer: Tracer, subject: Any, classes:
             recorder.guard(answer if function(sample, each.proxy_value) else f"not {answer}")
 
 
+_ON_CONTAINERS = (operator.add, operator.iadd, operator.mul, operator.sub, operator.and_, operator.or_, operator.xor)
 _OF_ANY_OBJECT = (isinstance, issubclass, callable, type, np.isscalar, np.iterable)
 _OF_ARRAYS = (np.ndim, np.shape, np.size, np.iscomplexobj, np.isrealobj)
 _OF_DTYPES = (np.result_type, np.can_cast, np.issubdtype, np.promote_types)
@@ -233,13 +160,13 @@ QUESTIONS: dict[Any, Function] = {
     hasattr: _hasattr,
     super: _super,
     typing.cast: lambda tracer, kind, value: value,
-    **{function: functools.partial(_concatenate, function) for function in (operator.add, operator.iadd, operator.mul)},
+    **{function: functools.partial(containers.combine, function) for function in _ON_CONTAINERS},
     **{function: functools.partial(_about_type, function) for function in (*_OF_ANY_OBJECT, *_OF_ARRAYS, *_OF_DTYPES)},
 }
 """These take any arguments."""
 
 READS: dict[Any, Function] = {
     **{f: functools.partial(_by_identity, f) for f in (*COMPARISONS.values(), *CONVERSIONS.values())},
-    **{operator.getitem: _getitem, operator.contains: _contains, len: _len, iter: _iter, reversed: _reversed},
+    **containers.READS,
 }
 """These take a Watched object first."""

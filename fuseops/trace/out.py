@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fuseops import faults
 from fuseops.trace import boundary, trees, writes
 from fuseops.trace.calls import call_any
 from fuseops.trace.elementwise import Unfused
@@ -19,9 +20,10 @@ if TYPE_CHECKING:
 
 
 def is_free(function: Function) -> bool:
-    """Whether a function leaves the keyword to us, by having no parameter of that name."""
+    """Whether a function leaves the keyword to us, by having neither a parameter of that name nor `**kwargs`."""
     with contextlib.suppress(ValueError):  # some builtins have no signature
-        return isinstance(function, np.ufunc) or "out" not in inspect.signature(function).parameters
+        parameters = {} if isinstance(function, np.ufunc) else inspect.signature(function).parameters
+        return not any(name == "out" or each.kind is each.VAR_KEYWORD for name, each in parameters.items())
     return True
 
 
@@ -32,7 +34,7 @@ def call(tracer: Tracer, callee: Any, /, *args: Any, out: Any = None, **kwargs: 
         return result
     pairs = _pairs(result, out)
     if not tracer.direct:
-        with contextlib.suppress(Unfused, TypeError, ValueError):
+        with faults.suppress(Unfused, TypeError, ValueError):
             results, outs = zip(*pairs, strict=True)
             writes.fill_out(tracer, outs, results, "same_kind")
             return out

@@ -2,24 +2,34 @@
 
 from __future__ import annotations
 
+import sys
 import weakref
+from collections import deque
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 
+from fuseops import faults
+from fuseops.errors import FusionError
 from fuseops.fusion.planner import Request
-from fuseops.fusion.program import Program
-from fuseops.graph.node import Node, freeze
+from fuseops.fusion.program import Launch, Program
+from fuseops.graph.node import Form, Node, freeze
 from fuseops.trace.breaks import here
 from fuseops.trace.draws import Draws
-from fuseops.trace.proxies import Function, Storage, origin_of
+from fuseops.trace.proxies import Storage, origin_of
 from fuseops.trace.recorder import Source
+from fuseops.trace.weak import WeakValues
 
 if TYPE_CHECKING:
     from fuseops.trace.tracer import Tracer
 
-MAX_SAVED_BYTES = 4 << 20
-"""Arrays up to this size are copied before they are first written, so that the call can still start again."""
+MAX_HELD_BYTES = 16 << 20
+"""Pending work keeps its operands alive. It is computed once it alone holds this much, which NumPy would have freed."""
+WATCHED_ARRAYS = 32
+"""How many of the latest arrays are watched for that. One that outlives so many others is no temporary."""
+
+_WRITE_BEFORE_BREAK = "it writes to an array before a break"
 
 
 class Pending:
@@ -29,7 +39,7 @@ class Pending:
         self._tracer = tracer
         self.programs: list[Program] = []
         self.operations = 0
-        self.changed: weakref.WeakValueDictionary[int, Storage] = weakref.WeakValueDictionary()
+        self.changed: WeakValues[int, Storage] = WeakValues()
         """The storages that are in use and not up to date, by the operation that changed them."""
         self.checks: list[Node] = []
         """Calls that can fail. They are made even if nothing uses their results."""
@@ -37,11 +47,12 @@ class Pending:
         """The arrays that a replay reads from outside. A launch checks their layouts, whether it uses them or not."""
         self.made: set[Node] = set()
         """The inputs that came from a replayed call. One check is enough for those."""
-        self.draws = Draws()
+        self.draws = Draws(tracer.journal)
         self._written: dict[Storage, None] = {}
-        self._storages: weakref.WeakValueDictionary[int, Storage] = weakref.WeakValueDictionary()
-        self._origins: weakref.WeakValueDictionary[int, Node] = weakref.WeakValueDictionary()
-        self._saved: dict[int, tuple[NDArray[Any], NDArray[Any]]] = {}
+        self._storages: WeakValues[int, Storage] = WeakValues()
+        self._origins: WeakValues[int, Node] = WeakValues()
+        self._held_bytes = 0
+        self._latest: deque[weakref.ref[Node]] = deque(maxlen=WATCHED_ARRAYS)
 
     def __bool__(self) -> bool:
         return bool(self.changed or self.checks or self.draws.are_awaited)
@@ -63,9 +74,22 @@ class Pending:
                 self._tracer.rule_out("it writes to an array that overlaps another")
                 self.flush()
             origin = origin_of(self._tracer.home, array, source)
+            self._latest.append(weakref.ref(origin))
             if source and not self._tracer.recorder.obstacle:
                 self.inputs.append(origin)
         return self._register(Storage(origin, fresh), origin)
+
+    def shed(self) -> None:
+        """Call this before a new array is made. It computes what is pending, if that frees enough memory."""
+        for reference in tuple(self._latest):
+            origin = reference()
+            if origin is None or sys.getrefcount(origin.detail[0]) <= 2:  # the node's own reference, and the argument
+                self._latest.remove(reference)
+                self._held_bytes += origin.layout.reach * origin.dtype.itemsize if origin else 0
+        if self._held_bytes > MAX_HELD_BYTES and not (self._tracer.tape or self._tracer.step):
+            self._tracer.rule_out("it makes many large arrays")
+            self.flush()
+            self._held_bytes = 0
 
     def _register(self, storage: Storage, origin: Node) -> Storage:
         storage.node = storage.origin = self._origins[id(origin.detail[0])] = origin
@@ -82,7 +106,7 @@ class Pending:
 
     def storages(self) -> list[Storage]:
         """One for each array that exists and that the trace may read."""
-        return [self.storage_of(origin.detail[0], origin.detail[1], False) for origin in list(self._origins.values())]
+        return [self.storage_of(origin.detail[0], origin.detail[1], False) for origin in self._origins.values()]
 
     def is_aliased(self, storage: Storage) -> bool:
         """Whether the trace knows some of this memory by another name too."""
@@ -107,26 +131,30 @@ class Pending:
         tracer.need_values("it needs an array's values")
         new = [storage for storage in dict.fromkeys(self.changed.values()) if storage.origin is None]
         written = list(self._written)
+        outside = [storage for storage in written if not storage.fresh]
+        if outside and not last:
+            tracer.prefer_plain(_WRITE_BEFORE_BREAK)
         outputs = [*(storage.node for storage in new + written), *self.checks]
         graph, inputs = freeze(outputs, [*(storage.origin for storage in written if storage.origin), *self.inputs])
-        request = Request(graph, len(new), len(written), tracer.any_size)
-        program, launch = self._fatal_on_gpu(tracer.home.compiler, request)
+        program, launch = self._compile(Request(graph, len(new), len(written), tracer.any_size))
         self.programs.append(program)
 
-        outside = [storage for storage in written if not storage.fresh]
-        is_final = bool(outside) and (last or not all(map(self.save, outside)))
+        is_final = bool(outside) and (last or not tracer.can_take_back(outside))
+        for storage in outside:
+            tracer.before_change(storage.array)
         before = tracer.tape.preserve(written)
-        arrays = self._fatal_on_gpu(launch, *(node.detail[0] for node in inputs))
+        arrays = self._launch(launch, inputs, bool(written))
         if arrays is None and self.checks:
             reason = "a check on values fails, such as that of an index, and the function goes on"
+            tracer.rule_out(reason)
             tracer.restart(here(reason), allowed=True)
         if arrays is None:
             raise RuntimeError("an array's shape or dtype changed while a fused function was using it")
         tracer.pure &= not is_final
         if outside and not last:
-            tracer.rule_out("it writes to an array before a break")
+            tracer.rule_out(_WRITE_BEFORE_BREAK)
 
-        or_else = self._record_draws(written, last) if self.draws.are_awaited else ""
+        or_else = self._record_draws(written, inputs, last) if self.draws.are_awaited else ""
         results = recorder.fresh(launch, *(node.detail[1] for node in inputs))
         recorder.guard(f"{results} is not None{or_else}")
         for index, (storage, array) in enumerate(zip(new, arrays, strict=True)):
@@ -135,22 +163,31 @@ class Pending:
             if storage in before:
                 self.renew(storage, storage.array, storage.source, before[storage])
             storage.node = storage.origin or storage.node
-        tracer.budget.let_go()
-        self.inputs[:] = [node for node in self.inputs if node not in self.made]
-        for done in (self.changed, self.checks, self._written, self.made):
+        if not program.scale:  # a launch that takes any size has not checked theirs
+            self.inputs[:] = [node for node in self.inputs if node not in self.made]
+            self.made.clear()
+        for done in (self.changed, self.checks, self._written):
             done.clear()
-
-    def _record_draws(self, written: list[Storage], last: bool) -> str:
-        """A launch of no kernels checks the inputs first. Gives what a replay does if the real one then fails."""
-        tracer, recorder = self._tracer, self._tracer.recorder
+        self._held_bytes = 0
         if not last:
-            tracer.rule_out("it draws random numbers before a break")
-        if not recorder.obstacle:
-            origins = [storage.origin for storage in written if storage.origin]
-            graph, inputs = freeze(origins, [*origins, *self.inputs])
-            _, check = tracer.home.compiler(Request(graph, 0, len(origins)))
+            tracer.identities.forget_dead()
+
+    def guard_inputs(self, written: Sequence[Node] = (), numbers: Sequence[Node] = ()) -> None:
+        """Have a replay check the arrays so far, and that these numbers fit their dtypes, by a launch of no kernels."""
+        recorder = self._tracer.recorder
+        if not recorder.obstacle and (self.inputs or written or numbers):
+            graph, inputs = freeze(written, [*written, *self.inputs, *numbers])
+            _, check = self._compile(Request(graph, 0, len(written)))
             recorder.guard(f"{recorder.fresh(check, *(node.detail[1] for node in inputs))} is not None")
-        return self.draws.record(recorder, may_fail=bool(self.checks))
+
+    def _record_draws(self, written: list[Storage], inputs: list[Node], last: bool) -> str:
+        """The inputs are checked before a key is drawn. Gives what a replay does if the launch fails all the same."""
+        if not last:
+            self._tracer.rule_out("it draws random numbers before a break")
+        keys = {draw.name for draw in self.draws}
+        numbers = [node for node in inputs if node.form is Form.SCALAR and node.detail[1] not in keys]
+        self.guard_inputs([storage.origin for storage in written if storage.origin], numbers)
+        return self.draws.record(self._tracer.recorder, may_fail=bool(self.checks))
 
     def settle_gaps(self) -> None:
         """An array with gaps that has been written may be anywhere in memory, until it is flushed."""
@@ -158,28 +195,26 @@ class Pending:
             self._tracer.rule_out("it needs the addresses of an array with gaps, after writing to it")
             self.flush()
 
-    def _fatal_on_gpu(self, step: Function, *args: Any) -> Any:
-        """A fault of a GPU or of its compiler ends the call, since any way around it would be on the CPU."""
+    def _compile(self, request: Request) -> tuple[Program, Launch]:
+        """A fault of the compiler is not the function's to catch. On a GPU it ends the call, which must stay there."""
         try:
-            return step(*args)
+            return self._tracer.home.compiler(request)
         except Exception as error:
             if self._tracer.home.on_gpu:
                 self._tracer.failure = error
+            elif type(error) is not FusionError and not faults.is_interruption(error):
+                self._tracer.abandon(error)
             raise
 
-    def save(self, storage: Storage) -> bool:
-        """Try to keep what an array holds, so that `undo` can put it back."""
-        array, used = storage.array, sum(copy.nbytes for _, copy in self._saved.values())
-        if id(array) not in self._saved and self._tracer.pure and used + array.nbytes <= MAX_SAVED_BYTES:
-            self._saved[id(array)] = array, self._tracer.home.snapshot(array)
-        return id(array) in self._saved
-
-    def undo(self) -> None:
-        """Put the saved arrays and the random generators back as they were before the call."""
-        for array, copy in reversed(self._saved.values()):
-            self._tracer.home.restore(array, copy)
-        self.draws.undo()
+    def _launch(self, launch: Launch, inputs: list[Node], writes: bool) -> tuple[Any, ...] | None:
+        """If a launch that writes is interrupted, the call ends: going on would launch it, and write, again."""
+        try:
+            return launch(*(node.detail[0] for node in inputs))
+        except BaseException as error:
+            if self._tracer.home.on_gpu or (writes and faults.is_interruption(error)):
+                self._tracer.failure = error
+            raise
 
     def close(self) -> None:
-        for held in (self.inputs, self.made, self._saved, self._written, self.checks, self.draws):
+        for held in (self.inputs, self.made, self._written, self.checks, self.draws):
             held.clear()

@@ -116,7 +116,14 @@ class Number(Proxy):
     def __getitem__(self, key: Any) -> Any:
         return self.proxy_tracer.call(operator.getitem, (self, key))
 
-    __iter__ = None  # or __getitem__ would make it iterable
+    def __iter__(self) -> Any:  # these three raise what Python does for the real number
+        return iter(self.proxy_value)
+
+    def __len__(self) -> int:
+        return len(self.proxy_value)
+
+    def __contains__(self, item: Any) -> bool:
+        return item in self.proxy_value
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         return np.array(self.proxy_real(), dtype)
@@ -280,6 +287,8 @@ PROXIES = (Lazy, Number, Watched, Selected)
 
 def as_loaded(tracer: Tracer, value: Any, frame: types.FrameType) -> Any:
     """A function holds ufuncs and scalar types as they are, to compare them. Only a call goes to the tracer."""
+    if value is pow and not tracer.passive and bytecode.loads_callee(frame):  # which asks no proxy but the base
+        return lambda base, exp, mod=None: base**exp if mod is None else tracer.call(pow, (base, exp, mod))
     is_type = type(value) is type and (value in (int, float) or issubclass(value, np.generic))
     if (is_type or type(value) is np.ufunc) and not tracer.passive and bytecode.loads_callee(frame):
         return lambda *args, **kwargs: tracer.call(value, args, kwargs)
@@ -316,6 +325,16 @@ def _converting(function: Function) -> Function:
     return method
 
 
+def _power(self: Proxy, exponent: Any, modulus: Any = None) -> Any:
+    function, args = (operator.pow, (self, exponent)) if modulus is None else (pow, (self, exponent, modulus))
+    return self.proxy_tracer.call(function, args)
+
+
+def is_rejected(error: BaseException | None) -> bool:
+    """Whether compiled code has raised this because it was given a proxy. Its message then names the proxy's class."""
+    return isinstance(error, TypeError | AttributeError) and any(kind.__name__ in str(error) for kind in PROXIES)
+
+
 def _forward(kinds: Iterable[type], functions: dict[str, Function], prefix: str = "") -> None:
     """Give the classes a special method for each function, which hands the call to the tracer."""
 
@@ -336,6 +355,9 @@ for _name, _function in CONVERSIONS.items():
     if _function is not bool:
         setattr(Number, f"__{_name}__", _pinning(_function))
 _forward(PROXIES, BINARY, "r")
+for _proxy, _noun in zip(PROXIES, ("array", "number", "object", "array"), strict=True):
+    _proxy.__name__ = f"traced {_noun}"
+    setattr(_proxy, "__pow__", _power)  # noqa: B010
 _forward((Lazy, Watched), IN_PLACE, "i")
 _forward((Lazy, Watched), _CONTAINER)
 _forward((Watched,), {"setattr": setattr, "delattr": delattr, "next": next, "fspath": os.fspath})

@@ -8,12 +8,16 @@ from __future__ import annotations
 
 import functools
 import re
+import textwrap
 import types
+import weakref
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+
+from fuseops import faults
 
 Source: TypeAlias = str
 """The name that holds a value in the replay function. Empty once replay is ruled out.
@@ -41,6 +45,17 @@ def is_constant(source: Source) -> bool:
     return source.startswith(("c", "("))
 
 
+class Replay(NamedTuple):
+    """A compiled replay, which `bind` makes callable."""
+
+    code: types.CodeType
+    constants: dict[str, object]
+
+    def bind(self, miss: Entry, calls: types.CellType) -> Entry:
+        """A function that calls `miss(args, kwargs)` if a guard fails or a read raises, and else counts in `calls`."""
+        return types.FunctionType(self.code, self.constants | {"miss": miss}, closure=(calls,))
+
+
 class Recorder:
     """Collects the lines of one replay. Most methods add a line, and give the name of its value."""
 
@@ -52,14 +67,28 @@ class Recorder:
         self._constants: dict[int, tuple[Source, object]] = {}
         self._attributes: dict[str, str] = {}
         self._fresh_calls = self._reserved = 0
+        self._checks: int | None = None
+        """How many lines may still miss, once the recorder is sealed."""
 
     def rule_out(self, reason: str) -> None:
         self.obstacle = self.obstacle or reason
+
+    def seal(self) -> None:
+        """From here on the replay may have had its effects, so it can no longer miss."""
+        self._checks = len(self._lines)
+
+    @property
+    def is_full(self) -> bool:
+        return not self.obstacle and len(self._lines) > MAX_LINES
 
     def constant(self, value: object) -> Source:
         if self.obstacle:
             return ""
         return self._constants.setdefault(id(value), (f"c{len(self._constants)}", value))[0]
+
+    def names(self, source: Source, value: object) -> bool:
+        """Whether the source is this very object in every replay."""
+        return is_fixed(source) or source == self._constants.get(id(value), (None,))[0]
 
     def fixed(self, value: object) -> Source:
         """A constant that is part of fuseops itself."""
@@ -74,9 +103,11 @@ class Recorder:
 
     def unpack(self, source: Source, count: int) -> list[Source]:
         """The items of a tuple, which must have `count` of them."""
+        if self.obstacle:
+            return [""] * count
         names = [f"a{len(self._lines)}_{index}" for index in range(count)]
         self._lines.append(f"[{', '.join(names)}] = {source}")
-        return [""] * count if self.obstacle else names
+        return names
 
     def attribute(self, source: Source, name: str) -> Source:
         return self.read(f"{source}.{self._attributes.setdefault(name, f'name{len(self._attributes)}')}")
@@ -100,11 +131,21 @@ class Recorder:
 
     def guard(self, condition: str) -> None:
         if not self.obstacle and condition not in self._known:
+            assert self._checks is None, "a guard comes after the replay's effects"
             self._add(condition, f"if not ({condition}): break")
 
     def guard_identity(self, source: Source, value: object) -> None:
-        if source != (constant := self.constant(value)) and not is_fixed(source):
-            self.guard(f"{source} is {constant}")
+        if not self.names(source, value):
+            self.guard(f"{source} is {self.constant(value)}")
+
+    def guard_callee(self, source: Source, value: object) -> None:
+        """Like `guard_identity`, for a callable that may hold data, which the replay must not keep alive."""
+        if isinstance(getattr(value, "__self__", None), np.ufunc):  # each read of a method makes a new object
+            self.guard(f"{source} == {self.constant(value)}")
+        elif self.names(source, value) or not type(value).__weakrefoffset__:
+            self.guard_identity(source, value)
+        else:
+            self.guard(f"{source} is {self.constant(weakref.ref(value))}()")
 
     def guard_type(self, source: Source, value: object) -> None:
         if not is_constant(source):
@@ -121,8 +162,6 @@ class Recorder:
     def _add(self, key: str, line: str) -> None:
         self._known[key] = f"v{len(self._known)}"
         self._lines.append(line)
-        if len(self._lines) > MAX_LINES:
-            self.rule_out(f"it makes more than {MAX_LINES} reads and checks")
 
     def _with_deletions(self, lines: list[str]) -> list[str]:
         """Delete each name after its last use, so that a replay of several launches frees arrays as NumPy would."""
@@ -131,30 +170,40 @@ class Recorder:
         last = {name: number for number, line in enumerate(lines) for name in _LOCAL.findall(line)}
         dying = defaultdict(list)
         for name, number in last.items():
-            dying[number].append(f"del {name}")
-        return [each for number, line in enumerate(lines) for each in (line, *dying[number])]
+            dying[number].append(name)
+        return [f"{line}\ndel {', '.join(dying[n])}" if n in dying else line for n, line in enumerate(lines)]
 
-    def finish(self, result: Source) -> Callable[[Entry], Entry]:
-        """A maker of replay functions. One calls `miss(args, kwargs)` if a guard fails or a read raises."""
-        code = _compile("\n            ".join(self._with_deletions([*self._lines, f"return {result}"])))
+    def finish(self, result: Source) -> Replay:
+        """The replay that gives this expression, of a recorder that has been sealed."""
+        lines = self._with_deletions([*self._lines, f"return {result}"])
+        code = _compile("\n".join(lines[: self._checks]), "\n".join(lines[self._checks :]))
         real_names = {placeholder: name for name, placeholder in self._attributes.items()}
         names = tuple(real_names.get(name, name) for name in code.co_names)
-        constants = dict(self._constants.values())
-        return lambda miss: types.FunctionType(code.replace(co_names=names), constants | {"miss": miss})
+        constants = dict(self._constants.values()) | {"is_interruption": faults.is_interruption}
+        return Replay(code.replace(co_names=names), constants)
 
 
 _TEMPLATE = """\
-def replay(*args, **kwargs):
-    try:
+def enclosing(calls):
+    def replay(*args, **kwargs):
+        nonlocal calls
         while True:
-            {}
-    except Exception:
-        pass
-    return miss(args, kwargs)
+            try:
+{}
+            except Exception as error:
+                if is_interruption(error):
+                    raise
+                break
+            calls += 1
+{}
+        return miss(args, kwargs)
+    return replay
 """
 
 
 @functools.lru_cache(maxsize=256)
-def _compile(body: str) -> types.CodeType:
-    module = compile(_TEMPLATE.format(body), "<fuseops replay>", "exec")
-    return next(constant for constant in module.co_consts if isinstance(constant, types.CodeType))
+def _compile(checks: str, rest: str) -> types.CodeType:
+    text = _TEMPLATE.format(textwrap.indent(checks, " " * 16), textwrap.indent(rest, " " * 12))
+    scope: dict[str, Any] = {}
+    exec(compile(text, "<fuseops replay>", "exec"), scope)
+    return scope["enclosing"](0).__code__

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import types
 import weakref
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
@@ -15,8 +16,11 @@ from fuseops.graph.node import POINT, Form, Marker, Node
 from fuseops.graph.routines import Library, Routine
 from fuseops.graph.scans import Item, Scan
 from fuseops.scalar.value import DType
+from fuseops.trace import bytecode
+from fuseops.trace.elementwise import Unfused
 from fuseops.trace.loops import Loops
 from fuseops.trace.proxies import Lazy, Storage, holding
+from fuseops.trace.snapshot import Snapshot, reachable
 
 if TYPE_CHECKING:
     from fuseops.trace.tracer import Tracer
@@ -80,6 +84,28 @@ class Step:
             self._number = self.element(build.cast(numbers, _NUMBER))
         own = holding(self._tracer, self._number)
         return own if self._outer is None else self._outer.number() * np.uint32(self.rounds) + own
+
+
+@contextlib.contextmanager
+def without_effects(function: Any) -> Iterator[None]:
+    """Around the one trace of a step, which must leave alone what the traced code has made, since no proxy shows that.
+
+    If it does not, that is put back, and the step runs in a loop.
+    """
+    before = Snapshot()
+    for value in reachable([function], {}):
+        if isinstance(value, Iterator):
+            raise NeedsValues("it may advance an iterator")
+        if type(value) is types.FunctionType and "" in bytecode.scan(value.__code__).stored:
+            raise NeedsValues("it assigns a global variable")
+        before.add(value)
+    try:
+        yield
+    except (NeedsValues, Unfused):
+        before.restore()
+        raise
+    if before.restore():
+        raise NeedsValues("it changes a variable or a container outside itself")
 
 
 def stand_in(dtype: DType, layout: Layout) -> Node:

@@ -6,20 +6,20 @@ Nothing global is patched. A copy's stores stay in its own scopes until `push` h
 from __future__ import annotations
 
 import builtins
-import contextlib
 import sys
 import types
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from fuseops.trace import bytecode
-from fuseops.trace.proxies import as_loaded
+from fuseops.trace.proxies import as_loaded, is_rejected
 from fuseops.trace.recorder import Source, is_fixed
 
 if TYPE_CHECKING:
     from fuseops.trace.tracer import Tracer
 
 _EMPTY = object()
+_PRESET = ("__builtins__", "__name__", "__warningregistry__")
 
 
 class _Globals(dict[str, Any]):
@@ -31,6 +31,10 @@ class _Globals(dict[str, Any]):
 
     def __missing__(self, name: str) -> Any:
         recorder, scope = self.tracer.recorder, self.real
+        if (error := sys.exception()) and is_rejected(error):  # an `except` clause is about to take it
+            self.tracer.abandon(error)
+        if self.tracer.direct and name not in ("super", "pow"):
+            return self.tracer.load(scope[name] if name in scope else vars(builtins)[name])
         if str(scope.get("__name__")).startswith(("fuseops.", "numpy.")):
             value = scope[name] if name in scope else vars(builtins)[name]
             return as_loaded(self.tracer, self.tracer.wrap(value, recorder.fixed(value)), sys._getframe(1))
@@ -76,9 +80,10 @@ class _Cell:
 
 
 def _contents(cell: types.CellType) -> Any:
-    with contextlib.suppress(ValueError):
+    try:
         return cell.cell_contents
-    return _EMPTY
+    except ValueError:
+        return _EMPTY
 
 
 def _fill(cell: types.CellType, value: Any) -> None:
@@ -95,7 +100,8 @@ class Scopes:
         self._globals: dict[int, _Globals] = {}
         self._cells: dict[int, _Cell] = {}
         self._stores = False
-        self.compares_identity = False
+        self.entered: dict[types.FunctionType, None] = {}
+        """The user's functions that have been traced."""
         self.literals: set[int] = set()
         """The ids of the constants in the code that has been traced."""
 
@@ -112,16 +118,16 @@ class Scopes:
     def _copy(self, function: types.FunctionType, source: Source) -> types.FunctionType:
         tracer, recorder, code = self._tracer, self._tracer.recorder, function.__code__
         facts = bytecode.scan(code)
-        self.compares_identity |= facts.compares_identity
-        self.literals.update(map(id, facts.literals))
-        if facts.stored:
-            self._stores = True
-            recorder.rule_out(f"{function.__qualname__} assigns a global or nonlocal variable")
+        tracer.identities.are_compared |= facts.compares_identity
+        if function not in self.entered:
+            self.literals.update(map(id, facts.literals))
+        if not is_fixed(source):
+            self.entered[function] = None
 
         def read(name: str) -> Source:
             return recorder.fixed(getattr(function, name)) if is_fixed(source) else recorder.attribute(source, name)
 
-        fixed = source == recorder.constant(function) or is_fixed(source)
+        fixed = recorder.names(source, function)
         recorder.guard_identity(read("__code__"), code)
         if not fixed:
             recorder.guard_identity(read("__globals__"), function.__globals__)
@@ -138,6 +144,11 @@ class Scopes:
             copy.__defaults__ = tuple(tracer.wrap(function.__defaults__, read("__defaults__")))
         if function.__kwdefaults__:
             copy.__kwdefaults__ = dict(tracer.wrap(function.__kwdefaults__, read("__kwdefaults__")))
+        if facts.stored:
+            reason = f"{function.__qualname__} assigns a global or nonlocal variable"
+            tracer.need_values(reason)
+            tracer.forgo_replay(reason)
+            self._stores = True
         return copy
 
     def _copy_cell(self, real: types.CellType, place: Source) -> types.CellType:
@@ -152,16 +163,28 @@ class Scopes:
             recorder.rule_out("a closure variable has no value yet")
         return cell.copy
 
+    def stored(self, scope: dict[str, Any], name: str) -> list[Any]:
+        """What a copy has assigned to a global and has not pushed yet, as a list of one value or none."""
+        view: dict[str, Any] = self._globals.get(id(scope), {})
+        return [view[name]] if name in view and name not in _PRESET else []
+
+    def expose(self, reason: str) -> None:
+        """Call this before the real variables may be read other than by their names."""
+        if self._stores:
+            self._tracer.need_values(reason)
+            self._tracer.commit()
+
     def push(self) -> None:
         """Make the copies' stores to globals and cells real."""
         if not self._stores:
             return
         for view in self._globals.values():
-            for name in [name for name in view if name not in ("__builtins__", "__name__", "__warningregistry__")]:
-                view.real[name] = self._tracer.store(view.pop(name))
+            for name in [name for name in view if name not in _PRESET]:
+                view.real[name] = self._tracer.store(view.real, view.pop(name))
         for cell in self._cells.values():
             if (value := _contents(cell.copy)) is not cell.given:
-                cell.given, cell.seen = value, value if value is _EMPTY else self._tracer.store(value)
+                stored = self._tracer.store(cell.real, None if value is _EMPTY else value)
+                cell.given, cell.seen = value, value if value is _EMPTY else stored
                 _fill(cell.real, cell.seen)
 
     def pull(self) -> None:

@@ -133,6 +133,11 @@ class Tape:
             self._kept += [Lazy(self._tracer, each, each.node.layout) for each in storages if not each.fresh]
         return {storage: self._tracer.home.copy(storage.array) for storage in storages if self}
 
+    def keep(self, stored: Any) -> None:
+        """Note the arrays in a value that the function has stored outside, since it may read them back."""
+        if self:
+            self._kept += [part for part in trees.walk(stored) if type(part) is Lazy]
+
     def note_array(self, lazy: Lazy) -> None:
         """An array that has come from outside is opaque if it may hold what is being differentiated."""
         if self._leak and lazy.proxy_node not in self._known:

@@ -12,24 +12,33 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
+from fuseops import faults
 from fuseops.errors import FusionError
 from fuseops.graph.node import POINT, Form, Node
 from fuseops.graph.routines import Library, Routine
-from fuseops.trace import boundary, calls, effects, errstate, kinds, masks, migration, trees
+from fuseops.trace import boundary, calls, eager, effects, errstate, kinds, masks, migration, small, trees
 from fuseops.trace.breaks import Break, here
 from fuseops.trace.budget import Budget
-from fuseops.trace.foreign import Foreign
+from fuseops.trace.foreign import Foreign, Retrace
 from fuseops.trace.home import Home
+from fuseops.trace.identity import Identities
+from fuseops.trace.journal import Journal
 from fuseops.trace.loops import MAX_UNROLLED_ROUNDS, Loops
 from fuseops.trace.pending import Pending
-from fuseops.trace.proxies import PROXIES, Lazy, Number, Selected, Storage, Watched
+from fuseops.trace.proxies import PROXIES, Lazy, Number, Selected, Storage, Watched, is_rejected
 from fuseops.trace.recorder import Recorder, Source, is_fixed
+from fuseops.trace.rehearsal import Rehearsal
 from fuseops.trace.scans import NeedsValues, Step
 from fuseops.trace.scopes import Scopes
+from fuseops.trace.shared import Shared
 from fuseops.trace.tape import Tape
+from fuseops.trace.weak import WeakValues
 
 MAX_TUPLE = 64
 """A longer tuple is guarded as it is read, and not all at once."""
+
+ROUNDS_OF_BRANCHES = 3
+"""A line that branches on values this often is in a loop, whose count is likely to differ on the next call."""
 
 LEFT_TO_DASK = "it builds a Dask graph, whose tasks run the kernels"
 
@@ -40,15 +49,25 @@ _GUARDED_ERRORS = ((id(getattr), AttributeError), (id(operator.getitem), KeyErro
 class Restart(BaseException):
     """Abandons a trace that has had no effect yet, so that the plain function can run in its place."""
 
+    def __init__(self, why: Break, allowed: bool = False, fault: faults.Fault | None = None) -> None:
+        self.why, self.allowed, self.fault = why, allowed, fault
+
 
 class Tracer:
     """Values come in through `wrap`, and whatever the function does to its proxies arrives at `call`."""
 
     def __init__(self, home: Home, strict: bool, foreign: Foreign, budget: Budget) -> None:
         self.home, self.strict, self.foreign, self.budget = home, strict, foreign, budget
+        self.journal = Journal()
         self.recorder, self.scopes, self.pending = Recorder(), Scopes(self), Pending(self)
         self.loops, self.tape = Loops(self.pending), Tape(self)
+        self.identities = Identities(self.recorder)
+        self.shared = Shared(boundary.released, self.identities)
         self.stabilize = True
+        self.may_be_plain = False
+        """Whether a small call may be left to plain NumPy."""
+        self.rehearsal: Rehearsal | None = None
+        """What takes the call's effects back, if it is only being explained."""
         self.is_own_work = False
         """Nodes are being added by a rule of ours, such as a derivative, and not by the function."""
         self.rewrites: dict[str, None] = {}
@@ -83,18 +102,17 @@ class Tracer:
         """The numbers among those that follow from shapes."""
         self.computed_constants: set[Any] = set()
         """The numbers that Python has computed and that are compiled in."""
-        self.shared: dict[int, Any] = {}
-        """The function's own containers that the outside has too."""
-        self.arrays: weakref.WeakValueDictionary[int, Lazy] = weakref.WeakValueDictionary()
+        self.arrays: WeakValues[int, Lazy] = WeakValues()
         """The proxy of each real array, by its id."""
         self.unwrapped: weakref.WeakValueDictionary[Any, NDArray[Any]] = weakref.WeakValueDictionary()
         """The arrays inside labelled objects from outside."""
-        self._objects: dict[int, Watched | Number] = {}
+        self._vetted = 0
+        """The id of the latest exception that is known to be the function's own."""
 
     def wrap(self, value: Any, source: Source = "", fresh: bool = False) -> Any:
         """What the function holds for a value from outside, with the guards under which a replay may do the same."""
         kind, recorder = type(value), self.recorder
-        if self.passive or id(value) in self.shared or (kind is np.ndarray and self.direct):
+        if self.passive or value in self.shared or (kind is np.ndarray and self.direct):
             return value
         if kind in PROXIES:
             self.rule_out("it uses a value from another trace")
@@ -102,53 +120,76 @@ class Tracer:
         if is_fixed(source) or kinds.is_ours(value):
             recorder.guard_identity(source, value)
             return self._wrap_fixed(value)
-        is_array = kind is np.ndarray or (kind not in kinds.NUMBERS and migration.meet(self, value))
-        known = self.arrays.get(id(value)) if is_array else self._objects.get(id(value))
-        if known is not None and (kind not in kinds.NUMBERS or self.scopes.compares_identity):
-            first = known.proxy_storage.source if type(known) is Lazy else known.proxy_source
-            if first != source:
-                recorder.guard(f"{source} is {first}")
-            return known
-        if is_array:
-            return self._wrap_array(value, source, fresh)
         if kind in kinds.NUMBERS:
-            recorder.guard_type(source, value)
-            if self.tape and (traced := self.tape.number(value, source)) is not None:
-                return traced
-            self.varying |= not source
-            if not source:
-                return value
-            self._objects.setdefault(id(value), number := Number(self, value, source))
-            return number
+            return self._wrap_number(value, source)
+        if kind is np.ndarray or migration.meet(self, value):
+            return self._wrap_array(value, source, fresh)
+        if self.rehearsal:
+            value = self.rehearsal.stand_in(value)
+        if (known := self.identities.find(value, source)) is not None:
+            return known
         if kinds.is_constant(value):
             recorder.guard_identity(source, value)
             return value
-        if issubclass(kind, type | types.ModuleType):
+        if issubclass(kind, type | types.ModuleType | np.ufunc) or kinds.is_builtin(value):  # some are held as they are
             recorder.guard_identity(source, value)
         else:
             recorder.guard_type(source, value)
         if kinds.is_value(value):
             recorder.guard_equal(source, value)
+            self.identities.value(value, source)
             self.varying = True
             return value
         if kinds.must_be_real(value):
             self.rule_out(f"it reads the exception {value!r}")
             return value
-        if kind is slice:
-            sources = (recorder.attribute(source, name) for name in ("start", "stop", "step"))
-            return slice(*map(self.wrap, (value.start, value.stop, value.step), sources))
-        if (kind is tuple or kinds.is_plain_record(kind)) and len(value) <= MAX_TUPLE:
-            return trees.assemble(kind, *map(self.wrap, value, recorder.unpack(source, len(value))))
+        if kind is slice or ((kind is tuple or kinds.is_plain_record(kind)) and len(value) <= MAX_TUPLE):
+            return self._wrap_items(value, source)
         if self.pure and kinds.is_chunked(value):
+            recorder.guard(recorder.call(kinds.is_chunked, source))
             self.restart(here(LEFT_TO_DASK), allowed=True)
-        self._objects[id(value)] = watched = Watched(self, value, source)
-        return watched
+        if kind is dict and "__builtins__" in value:
+            self.scopes.expose("it reads a module's variables after assigning one")
+        return self.identities.add(Watched(self, value, source))
+
+    def _wrap_number(self, value: Any, source: Source) -> Any:
+        self.recorder.guard_type(source, value)
+        if self.tape and (traced := self.tape.number(value, source)) is not None:
+            return traced
+        if value != value and self.unify():  # a container tells one NaN from another
+            self.identities.are_compared = True
+        self.varying |= not source
+        return self.identities.number(value, Number(self, value, source) if source else value, source)
+
+    def _wrap_items(self, value: Any, source: Source) -> Any:
+        """A tuple or a slice, with each item wrapped."""
+        items, recorder = trees.children(value) or [], self.recorder
+        if type(value) is slice:
+            sources = [recorder.attribute(source, name) for name in ("start", "stop", "step")]
+        else:
+            sources = recorder.unpack(source, len(items))
+        held = list(map(self.wrap, items, sources))
+        if not source and all(map(operator.is_, held, items)):
+            return value
+        return self.identities.add_tuple(value, trees.assemble(type(value), *held), source)
+
+    def unify(self) -> bool:
+        """Call this before code that compares objects by identity. It says whether each has one stand-in."""
+        if self.identities.has_split and self.pure:
+            self.identities.are_compared = True
+            self.failure = Retrace()
+            raise self.failure
+        return not self.identities.has_split
 
     def assemble(self, watched: Watched) -> None:
         """Give a Watched that stands for a pending labelled array its real object."""
         Watched.__init__(watched, self, *watched.proxy_parts.assemble(self))
         if not self.direct:
-            self._objects[id(watched.proxy_value)] = watched
+            self.identities.add(watched)
+
+    def load(self, value: Any) -> Any:
+        """`wrap`, for a global that is read once NumPy has taken over."""
+        return value if self.passive else eager.wrap(self, value)
 
     def _wrap_fixed(self, value: Any) -> Any:
         if type(value) is tuple:
@@ -158,12 +199,16 @@ class Tracer:
         return value if kinds.is_inert(value) else Watched(self, value, self.recorder.fixed(value))
 
     def _wrap_array(self, array: NDArray[Any], source: Source, fresh: bool) -> Lazy:
+        if (known := self.arrays.get(id(array))) is not None:
+            if known.proxy_storage.source != source:
+                self.recorder.guard(f"{source} is {known.proxy_storage.source}")
+            return known
         if self.home.on_gpu:
             migration.admit(self, array, source)
-        if (fresh or not source) and self.budget.holds_too_much(array):
-            self.rule_out("it makes many large arrays")
-            self.pending.flush()
+        if fresh:
+            self.pending.shed()
         storage = self.pending.storage_of(array, source, fresh)
+        self.budget.meet(storage.node.layout.size)
         if storage.source != source:
             self.recorder.guard(f"{source} is {storage.source}")
         self.arrays[id(array)] = lazy = Lazy(self, storage, storage.node.layout)
@@ -228,32 +273,69 @@ class Tracer:
         """Do what `function(*args, **kwargs)` does."""
         if self.failure:
             raise self.failure
-        if not (self.direct or self.twins or self.tape):
-            self.budget.review(self)
-        if self.passive or (self.direct and calls.needs_no_care(function, args)):
+        if self.passive:
             function, args, kwargs = trees.real((function, args, kwargs or {}))
             return function(*args, **kwargs)
+        self.review()
+        if self.direct:
+            return eager.call(self, function, args, kwargs)
         try:
             return calls.dispatch(self, function, args, kwargs or {})
         except Exception as error:
             if (id(function), type(error)) not in _GUARDED_ERRORS:
+                if id(error) != self._vetted and (is_rejected(error) or faults.is_bug(error)):
+                    self.abandon(error)
                 self.rule_out(f"it catches a {type(error).__name__}")
+            self._vetted = id(error)
             raise
+
+    def review(self) -> None:
+        """Count a step of the function's own against the budget."""
+        if not (self.direct or self.twins):
+            self.budget.review(self)
+
+    def before_change(self, value: Any) -> None:
+        """Call this before an outside array or variable is changed."""
+        if self.rehearsal:
+            self.rehearsal.keep(self.home, value)
 
     def rule_out(self, reason: str) -> None:
         """There will be no replay."""
         self.recorder.rule_out(reason)
+        self.identities.forget_guarded()
         self.pending.inputs.clear()
         self.pending.made.clear()
 
+    def forgo_replay(self, reason: str) -> None:
+        """Like `rule_out`, for a reason that the guards so far establish."""
+        self.prefer_plain(reason)
+        self.rule_out(reason)
+
+    def prefer_plain(self, reason: str, step: Any = (), is_draw: bool = False) -> None:
+        """Call this before a step that rules out a replay. It leaves a small call to plain NumPy, if it still can."""
+        if self.may_be_plain and self.pure and not (self.tape or self.home.on_gpu or self.passive):
+            if small.is_small(self, step, is_draw):
+                self.restart(here(f"{reason}, and the arrays are small, so NumPy does the whole call"))
+            self.may_be_plain = False
+
+    def has_branched_in_a_loop(self, reason: str) -> bool:
+        """Whether a break for this reason, at this line, would complete ROUNDS_OF_BRANCHES."""
+        return self.may_be_plain and self.breaks.count(here(reason)) + 1 == ROUNDS_OF_BRANCHES
+
+    def can_take_back(self, written: list[Storage]) -> bool:
+        """Try to keep what some arrays hold, before they are written."""
+        return self.pure and all(self.journal.write(self.home, storage.array) for storage in written)
+
     def commit(self) -> None:
         """From here on the call has effects."""
-        self.foreign.refuse(self, "something outside is changed")
+        if self.pure:
+            self.foreign.refuse(self, "something outside is changed")
         if self.pending.checks:
             self.pending.flush()
         self.pure = False
+        self.journal.clear()
         self.scopes.push()
-        trees.real(list(self.shared.values()), in_place=True)
+        self.shared.sweep()
 
     def interrupt(self, reason: str, allowed: bool = False) -> None:
         """Take a break: compute what is pending. `strict` lets it pass if it is `allowed`."""
@@ -289,17 +371,32 @@ class Tracer:
         self.failure = Restart(why, allowed)
         raise self.failure
 
+    def abandon(self, error: BaseException | None) -> None:
+        """Call this for an exception that the plain function would not meet, so that no `except` clause acts on it."""
+        if self.failure or not isinstance(error, Exception):
+            return
+        if self.pure:
+            fault = None if is_rejected(error) else faults.Fault(error)
+            self.failure = Restart(here(f"tracing meets a {type(error).__name__}: {error}"), fault=fault)
+            if not fault:
+                self.foreign.refuse(self, "compiled code needs real values")
+        else:
+            self.failure = error
+        raise self.failure
+
     def _note_break(self, reason: str, allowed: bool = False) -> None:
         self.breaks.append(here(reason))
         if self.strict and not allowed:
             self.failure = FusionError(f"{self.breaks[-1]}. Without strict=True, NumPy or Python does this step.")
             raise self.failure
 
-    def store(self, value: Any) -> Any:
-        """The real form of what the function assigned to a global or nonlocal variable."""
+    def store(self, scope: Any, value: Any) -> Any:
+        """The real form of what the function assigned to a variable in this dict of globals, or in this cell."""
         if any(map(effects.is_local, trees.walk(value))):
             self.give_up(f"it stores a {type(value).__name__} that it made in a global or nonlocal variable")
-        return boundary.release(self, value)
+        self.before_change(scope)
+        self.tape.keep(value)
+        return self.shared.release(value)
 
     def expose(self, lazy: Lazy, dtype: Any, copy: bool | None) -> NDArray[Any]:
         return boundary.expose(self, lazy, dtype, copy)
@@ -307,18 +404,14 @@ class Tracer:
     def pick(self, selected: Selected) -> None:
         masks.pick(self, selected)
 
-    def guard_distinct(self) -> None:
-        """For code that uses `is`: objects that were distinct must be so again."""
-        sources = [node.detail[1] for node in self.pending.inputs] + [x.proxy_source for x in self._objects.values()]
-        if self.scopes.compares_identity and len(sources := list(dict.fromkeys(sources))) > 1:
-            self.recorder.guard(f"len({{{', '.join(f'id({source})' for source in sources)}}}) == {len(sources)}")
-
     def close(self) -> None:
         """Let go of the caller's objects. A proxy that escaped goes on forwarding to its value."""
         self.direct, self.passive, self.failure, self.verdict = True, True, None, None
         self.scopes, self.recorder = Scopes(self), Recorder()
         self.recorder.rule_out("the trace has ended")
-        for held in (self._objects, self.parameters, self.shared):
-            held.clear()
+        self.identities, self.rehearsal = Identities(self.recorder), None
+        self.shared = Shared(boundary.released, self.identities)
+        self.parameters.clear()
+        self.journal.clear()
         self.pending.close()
         self.tape.close()

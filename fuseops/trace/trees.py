@@ -21,7 +21,9 @@ def children(value: Any) -> list[Any] | None:
         return [*value, *value.values()]
     if kind is slice:
         return [value.start, value.stop, value.step]
-    return list(value) if kind in (tuple, list, set, frozenset) or is_named_tuple(kind) else None
+    if kind in (tuple, list, set, frozenset):
+        return list(value)
+    return list(tuple.__iter__(value)) if is_named_tuple(kind) else None  # which may have an __iter__ of its own
 
 
 def assemble(kind: Any, *parts: Any) -> Any:

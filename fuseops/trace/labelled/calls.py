@@ -16,7 +16,7 @@ from fuseops.trace.elementwise import Unfused
 from fuseops.trace.labelled import steps
 from fuseops.trace.labelled.for_pandas import Pandas
 from fuseops.trace.labelled.for_xarray import Xarray
-from fuseops.trace.labelled.parts import Library, Parts, part_of, parts_of, values_of
+from fuseops.trace.labelled.parts import Library, Parts, parts_of, values_of
 from fuseops.trace.proxies import BINARY, COMPARISONS, IN_PLACE, UNARY, Function, Watched
 from fuseops.trace.twins import TWINS, borrowed
 from fuseops.trace.twins.registry import ARGUMENT_ERRORS, run_twin
@@ -177,7 +177,7 @@ def _read(tracer: Tracer, function: Function, x: Watched, *keys: Any) -> Any:
     """A column, a coordinate, a slice or a size of an object from outside. A replay reads it again."""
     if x.proxy_parts is None and host.is_data(keys) and not tracer.pending.has_writes:
         with faults.suppress(LookupError, AttributeError):
-            return part_of(tracer, function, x, *keys)
+            return host.evaluate(tracer, function, (x, *keys), {})
     raise Unfused
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 import numpy as np
 
 from fuseops import faults
-from fuseops.trace import host, trees
+from fuseops.trace import host
 from fuseops.trace.elementwise import Unfused
 from fuseops.trace.proxies import IN_PLACE, Function, Lazy, Watched
 from fuseops.trace.recorder import Source, is_constant
@@ -165,20 +165,6 @@ def _copy_of(options: dict[str, Any]) -> dict[str, Any]:
     if _copies.get(id(options)) != options:
         _copies[id(options)] = dict(options)
     return _copies[id(options)]
-
-
-def part_of(tracer: Tracer, read: Function, x: Watched, *keys: Any) -> Any:
-    """A column, a slice or a size of an object from outside. A replay reads it again.
-
-    pandas copies data on a write while any other object refers to it, which would part it from the arrays that view it.
-    So only the function holds such a part, and not the tracer: it dies when it would in the plain function.
-    """
-    part = read(x.proxy_value, *trees.sample(keys))
-    if type(part).__name__ not in ("Series", "DataFrame"):
-        return host.evaluate(tracer, read, (x, *keys), {})
-    source = tracer.recorder.fresh(read, *(host.spell(tracer, each) for each in (x, *keys)))
-    tracer.recorder.guard_type(source, part)
-    return Watched(tracer, part, source)
 
 
 def bare(operand: Any) -> Any:
