@@ -9,7 +9,7 @@ from numpy_calls import GENERIC, KINDS, SPECIAL, operands, public_functions
 
 import fuseops
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.breaks, pytest.mark.filterwarnings("ignore")]
 
 UNINITIALISED = ("np.empty(", "np.empty_like(")
 CRASHES = {("m.byteswap()", "StringDType"), ("np.place(v, mask, w)", "StringDType")}

@@ -19,6 +19,8 @@ from support import LARGE, agrees, peak_bytes, same, values
 
 import fuseops
 
+pytestmark = pytest.mark.breaks
+
 X = np.linspace(1, 2, 40)
 SCALE, BUSY, STEP, TOLERANCE = 2.0, False, 0, 1e-3
 

@@ -10,6 +10,8 @@ from support import LARGE, agrees_across_breaks, same, values
 
 import fuseops
 
+pytestmark = pytest.mark.breaks
+
 TOTAL = 0
 
 

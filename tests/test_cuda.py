@@ -112,6 +112,7 @@ def test_arrays_with_no_axes_no_elements_or_no_alignment():
         on_gpu(lambda x, picks: x[picks])(packed, np.array([1, 2]))
 
 
+@pytest.mark.breaks("to out=")
 def test_out_and_overlap():
     fused, x, y = on_gpu(axpy), f4(40, 600), f4(40, 600, seed=1)
     room = np.zeros((42, 603), "f4")

@@ -73,6 +73,7 @@ def test_a_negated_view(torch):
         fused(z.conj().imag)
 
 
+@pytest.mark.breaks
 def test_a_tensor_in_host_memory_is_no_device_array():
     x = pytest.importorskip("torch").ones(3)
     assert fuseops.fuse(lambda x: x * 2)(x).tolist() == [2, 2, 2]
@@ -128,6 +129,7 @@ def test_a_trace_does_not_give_up(place):
         fuseops.fuse(lambda x: list(map(np.asarray, np.broadcast(x, x).iters)), target="cuda")(place(f4(4)))
 
 
+@pytest.mark.breaks
 def test_many_small_steps_stay_on_the_device(place, monkeypatch):
     def steps(x):
         for _ in range(12):
@@ -142,6 +144,7 @@ def test_many_small_steps_stay_on_the_device(place, monkeypatch):
 
 
 @pytest.mark.defaults
+@pytest.mark.breaks
 def test_small_calls_are_never_plain():
     fused, x = fuseops.fuse(lambda held: print(end="") or held[0] * 2), f4(4)
     for _ in range(3):

@@ -120,6 +120,7 @@ def test_captured_arrays_are_read_on_each_call(upload, traces):
     assert traces == ["trace_call"]
 
 
+@pytest.mark.breaks
 def test_a_result_is_stored_over_a_numpy_array(upload):
     def remember(x):
         state.last = x * 2
@@ -146,6 +147,7 @@ def test_nn(upload):
     assert [to for to, _ in checked] == ["host"]
 
 
+@pytest.mark.breaks
 def test_gradients(upload):
     both = fuseops.value_and_grad(lambda p, x: (np.tanh(x * p["w"]) + p["b"]).mean())
     assert matches(upload, both, {"w": f4(8), "b": 0.5}, f4(3, 8), fused=both, rtol=1e-5) == []
@@ -158,6 +160,7 @@ def test_gradients(upload):
     same(download((value, *pullback(1.0))), (np.asarray((f4(8) ** 2).sum()), 2 * f4(8)), rtol=1e-6)
 
 
+@pytest.mark.breaks
 def test_python_reads_only_the_value_that_it_needs(upload):
     function = lambda x: x * x.max().item() if x.sum() > 0 else -x
     assert matches(upload, function, abs(f4(99)), strict=False) == [("host", 1), ("host", 4)]
@@ -176,6 +179,7 @@ LIBRARY_WORK = {
 
 
 @pytest.mark.parametrize("name", LIBRARY_WORK)
+@pytest.mark.breaks
 def test_the_library_does_what_does_not_fuse(upload, name):
     function, *args = LIBRARY_WORK[name]
     if has_routines(upload):

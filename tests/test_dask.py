@@ -21,6 +21,8 @@ import fuseops
 from fuseops import nn
 from fuseops.chunks import tasks
 
+pytestmark = pytest.mark.breaks("Dask graph")
+
 ROOT = Path(__file__).parent.parent
 
 
@@ -109,6 +111,7 @@ def test_a_layer_that_dask_cannot_express_computes_its_arguments():
     same(nn.conv_transpose2d(x, x), nn.conv_transpose2d(x.compute(), x.compute()), rtol=1e-12, atol=1e-12)
 
 
+@pytest.mark.breaks
 def test_chunks_of_other_kinds():
     assert groups(lazily_agrees(lambda x: (x[x > 0] * 2).sum(), chunked(20)))
     assert groups(lazily_agrees(lambda x: (x * 2).max() + (x + 1).mean(), chunked(8, chunks=((4, 0, 4),))))

@@ -85,6 +85,7 @@ def test_a_replay_checks_values_too():
         add(N.astype("u1"), 256)
 
 
+@pytest.mark.breaks
 def test_the_function_can_catch_what_numpy_raises():
     def careful(n, e, k):
         try:

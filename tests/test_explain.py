@@ -16,6 +16,8 @@ from support import LARGE, same, values
 import fuseops
 from fuseops import fuse
 
+pytestmark = pytest.mark.breaks
+
 STEPS = 0
 
 

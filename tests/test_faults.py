@@ -14,6 +14,8 @@ import fuseops
 from fuseops import faults, fuse, grad, targets
 from fuseops.graph import build
 
+pytestmark = pytest.mark.breaks
+
 X = values(7)
 
 

@@ -202,6 +202,7 @@ def test_a_new_array_has_the_byte_order_that_is_asked_for(create):
     agrees(lambda x: (create(40, dtype=swapped), x * 2), values(3))
 
 
+@pytest.mark.breaks
 def test_installed_code_is_traced_if_it_is_numpy_and_called_whole_if_not():
     x = values(50)
     does_the_same(lambda x: distance.sqeuclidean(x * 2, x) + x, x, rtol=1e-14)

@@ -123,6 +123,7 @@ def test_no_temporaries(target):
     assert peak_bytes(fused, x) < 1.15 * x.nbytes
 
 
+@pytest.mark.breaks
 def test_explain_shows_kernels_cuts_breaks_and_outputs():
     def steps(m):
         e = np.exp(m)

@@ -95,6 +95,7 @@ def test_captured_state_is_never_stale():
         (lambda x: np.floor(x) + x.astype(int) + x.argmax(), [1.5], [0]),
     ],
 )
+@pytest.mark.breaks
 def test_awkward_points(function, x, want):
     got = grad(lambda x: np.sum(function(x)))(np.array(x, float))
     np.testing.assert_allclose(got, want, rtol=1e-15)
@@ -105,6 +106,7 @@ def test_second_derivatives_at_awkward_points():
     assert grad(grad(nn.softplus))(0.0) == 0.25
 
 
+@pytest.mark.breaks
 def test_branches_and_loops_on_values_are_followed():
     def root(a):
         x = a.copy()
@@ -118,6 +120,7 @@ def test_branches_and_loops_on_values_are_followed():
         same(gradient(np.array(a)), sign * 0.5 / np.sqrt(a), rtol=1e-9)
 
 
+@pytest.mark.breaks
 def test_picked_elements_and_breaks_that_no_gradient_needs(capsys):
     def f(x):
         picked = x[x > np.median(x)]
@@ -128,6 +131,7 @@ def test_picked_elements_and_breaks_that_no_gradient_needs(capsys):
     assert capsys.readouterr().out == "7.0\n"
 
 
+@pytest.mark.breaks
 def test_an_array_that_untraced_code_refills():
     def batches(buffer):
         for value in (2, 3, 4):
@@ -234,11 +238,13 @@ def test_users_ops():
         (lambda: vjp(np.sin, np.ones(2))[1](np.ones(3)), ValueError, "shape"),
     ],
 )
+@pytest.mark.breaks
 def test_errors(call, error, words):
     with pytest.raises(error, match=words):
         call()
 
 
+@pytest.mark.breaks("errstate")
 def test_a_constant_function_and_errstate():
     same(grad(lambda x: 3.0)(np.ones(2)), np.zeros(2))
     with np.errstate(all="raise"):

@@ -210,6 +210,7 @@ def test_each_function(name):
 
 
 @pytest.mark.parametrize("name", BREAKING)
+@pytest.mark.breaks
 def test_each_function_that_is_not_replayed(name):
     function, breaks = BREAKING[name]
     check(function, False, breaks, ["random", "evenly spaced"])

@@ -15,7 +15,13 @@ from support import same, same_story, values
 
 import fuseops
 
+pytestmark = pytest.mark.breaks
+
 X = np.array([1.0, 2.0, 9.0])
+
+
+class Box:
+    pass
 
 
 def module(source):
@@ -295,6 +301,16 @@ def a_handler_sees_no_error_of_ours(wrap):
     return [wrap(attempt)(X, 3, step) for step in steps]
 
 
+def unbound_methods_after_an_effect(wrap):
+    def measure(x, n, options, box):
+        print(end="")
+        total = np.ndarray.sum(x)
+        object.__setattr__(box, "total", total)
+        return int.bit_length(n), dict.get(options, "k"), [*map(np.ndarray.max, [x, x])], str.upper("a")
+
+    return wrap(measure)(X, 5, {"k": 2}, box := Box()), box.total
+
+
 def out_belongs_to_a_function_that_takes_any_keyword(wrap):
     def accumulate(x, **options):
         options.setdefault("out", np.zeros_like(x))[...] += x
@@ -312,7 +328,7 @@ STORIES = [
     *(a_key_is_drawn_once_when_a_number_does_not_fit, identity_in_a_helper, identity_of_tuples_and_strings),
     *(identity_of_functions, nan_in_a_container, a_named_tuple_with_methods_of_its_own, views_of_a_dict_are_live),
     *(a_reversed_list_is_live, a_dict_that_grows_while_it_is_iterated, a_handler_sees_no_error_of_ours),
-    out_belongs_to_a_function_that_takes_any_keyword,
+    *(unbound_methods_after_an_effect, out_belongs_to_a_function_that_takes_any_keyword),
 ]
 
 

@@ -58,6 +58,7 @@ def test_an_index_out_of_bounds(function, bad):
     same(x, operands()[0])
 
 
+@pytest.mark.breaks
 def test_an_index_error_can_be_caught():
     def f(x, i):
         try:
@@ -204,6 +205,7 @@ def test_the_gradient_of_a_convolution_takes_few_kernels_at_any_width(mode):
         assert launches(gradient.explain(a, v, weights)) < 15
 
 
+@pytest.mark.breaks("errstate")
 def test_a_convolution_raises_no_floating_point_error():
     a, v = values(20) * 1e200, np.array([np.inf, 1e200, 2])
     with np.errstate(all="raise"):

@@ -188,6 +188,7 @@ BROKEN = {
 
 
 @pytest.mark.parametrize("name", BROKEN)
+@pytest.mark.breaks
 def test_the_library_does_what_does_not_fuse(name):
     function, *args = BROKEN[name]
     assert matches(function, *args, strict=False).explain(*args).breaks
@@ -214,6 +215,7 @@ def with_attrs(x, **attrs):
     return x
 
 
+@pytest.mark.breaks
 def test_a_replay_follows_the_labels():
     function = lambda a, b: a * 2 // b
     fused, whole = fuseops.fuse(function), series(1, dtype="i8")
@@ -267,6 +269,7 @@ def test_no_argument_outlives_the_call():
     assert not any(each() is not None for each in held)
 
 
+@pytest.mark.breaks
 def test_long_float32_series_get_the_dtype_that_pandas_gives():
     """It depends on whether numexpr is installed and allowed."""
     function, s = lambda s: s * 0.1 + s, pd.Series(np.ones(1_000_001, "f4"))
@@ -282,6 +285,7 @@ def test_gradients_take_labelled_data():
     same(fuseops.grad(loss)(np.float64(0.5), s), fuseops.grad(loss)(np.float64(0.5), s.to_numpy()), rtol=1e-12)
 
 
+@pytest.mark.breaks
 def test_masks_and_units_are_kept():
     function = lambda a, x: (a * np.exp(x) + a, (a * 2).sum())
     fused, x = fuseops.fuse(function), values(9)
@@ -307,6 +311,7 @@ def test_memory_maps_fuse(tmp_path, traces):
     assert len(traces) == 1
 
 
+@pytest.mark.breaks
 def test_a_write_to_a_memory_map_reaches_its_file(tmp_path):
     def scale(m):
         before = m + 1

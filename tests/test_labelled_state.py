@@ -18,6 +18,7 @@ def frame():
 
 @pytest.mark.skipif(not hasattr(pd.options.future, "python_scalars"), reason="pandas 3.1 added this option")
 @pytest.mark.parametrize("function", [lambda d: d.a.sum(), lambda d: d.count().max(), lambda d: (d["a"] > 1).any()])
+@pytest.mark.breaks
 def test_a_pandas_option_shows_in_the_next_call(function):
     fused = fuseops.fuse(function)
     for wants_python in (False, False, True, True, False):
@@ -35,6 +36,7 @@ def test_an_xarray_option_shows_in_the_next_call(function):
     assert not fused.explain(x).breaks
 
 
+@pytest.mark.breaks
 def test_a_replaced_method_shows_in_the_next_call(monkeypatch):
     fused, column = fuseops.fuse(lambda s: s.abs().values * 2), frame()["a"]
     for _ in range(2):
@@ -45,6 +47,7 @@ def test_a_replaced_method_shows_in_the_next_call(monkeypatch):
 
 @pytest.mark.parametrize("view", [lambda d: d["a"].values, lambda d: d.a.to_numpy(), lambda d: np.asarray(d[:2]["a"])])
 @pytest.mark.parametrize("keeps_the_column", [False, True])
+@pytest.mark.breaks
 def test_the_values_of_a_column_see_a_write_as_in_pandas(view, keeps_the_column):
     """While a Series refers to the data, pandas copies it instead."""
 

@@ -75,6 +75,7 @@ def test_records_and_foreign_byte_order():
 
 @pytest.mark.skipif(sys.platform != "linux", reason="uses mprotect")
 @pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.breaks("to out=")
 def test_nothing_is_read_past_either_end(dtype):
     page = mmap.PAGESIZE
     memory = np.frombuffer(mmap.mmap(-1, 5 * page), np.uint8)

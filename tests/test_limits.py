@@ -37,6 +37,7 @@ def increment(x):
     x += 1
 
 
+@pytest.mark.breaks
 def test_memory_maps(tmp_path):
     np.save(path := tmp_path / "x.npy", x := values(LARGE))
     fuse(increment)(np.load(path, "r+"))
@@ -139,6 +140,7 @@ FAILURES = {
 
 
 @pytest.mark.parametrize("name", CALLS | FAILURES)
+@pytest.mark.breaks
 def test_no_reference_outlives_a_call(name):
     """Not even in a cycle, since the collector does not know how large an array is."""
     expected = (IndexError, ValueError, KeyError, TypeError, fuseops.FusionError) if name in FAILURES else ()

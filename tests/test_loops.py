@@ -87,6 +87,7 @@ def lu(a):
                 a[i, j] -= a[i, k] * a[k, j]
 
 
+@pytest.mark.breaks
 def test_a_scalar_loop_starts_again_in_numpy():
     mine, theirs, fused = values(60, 60), values(60, 60), fuseops.fuse(lu)
     assert peak_bytes(fused, mine) < 5e6
@@ -96,6 +97,7 @@ def test_a_scalar_loop_starts_again_in_numpy():
     assert fused.stats() == (0, 0, 2)
 
 
+@pytest.mark.breaks
 def test_writes_before_a_break_are_taken_back_if_the_call_starts_again():
     def f(x):
         x += 1
@@ -144,6 +146,7 @@ def records_its_progress(u, i):
 
 
 @pytest.mark.parametrize("function", [shrinks, converges, permutes, records_its_progress])
+@pytest.mark.breaks
 def test_memory_does_not_grow_with_the_rounds(function):
     fused, x, i = fuseops.fuse(function), values(LARGE), np.random.default_rng(0).permutation(LARGE)
     same(fused(x, i), function(x, i))

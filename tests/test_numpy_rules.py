@@ -75,6 +75,7 @@ def test_a_list_that_holds_itself_is_refused():
         (lambda x, z: x.reshape(2, 2, order="A"), "order='A'"),
     ],
 )
+@pytest.mark.breaks
 def test_a_break_names_its_cause(function, cause):
     (reason,) = reasons(function, X, Z)
     assert cause in reason
@@ -134,6 +135,7 @@ def test_sums_of_products_of_halves_multiply_in_float32():
 
 
 @pytest.mark.parametrize(("size", "width"), [(100, 100), (5000, 300)])
+@pytest.mark.breaks
 def test_numpy_does_a_wide_convolution_of_floats(size, width):
     convolve = lambda a, v: np.convolve(a, v)
     (reason,) = reasons(convolve, values(size), values(width))
@@ -156,6 +158,7 @@ def test_a_long_product_has_numpys_bits_and_takes_no_logarithm(axis, order):
     assert not any("log2" in kernel.operations for kernel in plan.kernels)
 
 
+@pytest.mark.breaks
 def test_picking_by_a_mask_copies_nothing_first():
     x = values(200_000)
     assert launches(agrees_across_breaks(lambda x, mask: x[mask], x, x > 3)) == 0
@@ -169,6 +172,7 @@ def test_picking_by_a_mask_copies_nothing_first():
     agrees_across_breaks(changes_both, x, x > 3)
 
 
+@pytest.mark.breaks
 def test_a_pad_along_many_axes_is_left_to_numpy():
     (reason,) = reasons(lambda x: np.pad(x, 1, "edge"), values(2, 2, 2, 2, 2))
     assert "at most 4 axes" in reason

@@ -12,6 +12,7 @@ def blend(a, b):
 
 
 @pytest.mark.parametrize("target", ["cpu", "vectorize"])
+@pytest.mark.breaks("to out=")
 def test_any_overlap_in_any_order_of_calls(target):
     fused, n = fuseops.fuse(blend, strict=True, target=target), LARGE
     places = [slice(0, n), slice(1, n + 1), slice(n + 1, 2 * n + 1), slice(n - 1, None, -1), slice(0, 2 * n, 2)]
@@ -59,6 +60,7 @@ def test_in_place_allocates_nothing():
 
 
 @pytest.mark.parametrize("dtype", ["f4", ">f8", "c16", "f2"])
+@pytest.mark.breaks("to out=")
 def test_the_result_is_cast_and_broadcast(dtype):
     fused, a = fuseops.fuse(blend, strict=True), values(4)
     for _ in range(2):
@@ -83,6 +85,7 @@ def test_a_bad_out_changes_nothing():
         assert not np.any(out)
 
 
+@pytest.mark.breaks
 def test_after_a_break_and_with_none():
     fused, a, out = fuseops.fuse(lambda a: np.sort(a) * 2), values(9), np.empty(9)
     for _ in range(3):

@@ -39,6 +39,7 @@ def anchors(page):
 
 @pytest.mark.defaults
 @pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
+@pytest.mark.breaks
 def test_examples_run_and_links_resolve(page):
     text = page.read_text()
     exec("\n".join(re.findall(r"(?s)```python\n(.*?)```", text)), {"__name__": "example"})

@@ -45,6 +45,7 @@ def test_a_seed_gives_one_stream_however_it_is_computed(target, threads, traces)
     assert mine.random() == theirs.random() and not np.array_equal(results[0][2], results[1][2])
 
 
+@pytest.mark.breaks
 def test_each_call_draws_one_key_even_if_it_starts_again():
     def f(generator, x):
         y = random.uniform(generator, 3)
@@ -152,6 +153,7 @@ def scanned(generator, i):
 
 
 @pytest.mark.parametrize(("function", "keys"), [(caught, 1), (checkpointed, 1), (scanned, 2)])
+@pytest.mark.breaks
 def test_no_key_is_drawn_twice(function, keys):
     fused, mine, theirs = fuseops.fuse(function), rng(), rng()
     for index in (0, 1, 5, 1):

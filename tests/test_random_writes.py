@@ -89,6 +89,7 @@ def random_lines(seed):
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("seed", range(PROGRAMS))
+@pytest.mark.breaks("may overlap another")
 def test_random_writes(seed, monkeypatch):
     monkeypatch.setattr(pieces, "MIN_ELEMENTS_PER_PART", 1)
     monkeypatch.setattr(pieces, "MIN_ROW", 1)

@@ -128,6 +128,7 @@ def test_skipping_nan_in_a_broadcast_array_keeps_numpys_memory_order():
         assert agrees(lambda x, f: f(x, 2), x, function)(x, function).strides == function(x, 2).strides
 
 
+@pytest.mark.breaks
 def test_a_default_that_a_wrapper_passes_on():
     function = lambda x: np.sum(x, 1, keepdims=np._NoValue)
     same(fuseops.fuse(function)(whole_numbers(5, 3)), function(whole_numbers(5, 3)))

@@ -233,6 +233,7 @@ def test_returned_arguments_stay_themselves():
         assert a is x and b.base is x and c is x and d is options
 
 
+@pytest.mark.breaks
 def test_no_array_outlives_its_call():
     fused = fuseops.fuse(lambda x, box: np.sort(x + box["y"]) * 2 if box["sort"] else x + box["y"])
     gc.disable()

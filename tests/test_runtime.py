@@ -35,6 +35,7 @@ def test_bad_thread_counts():
     assert run_python("import fuseops; print(fuseops.get_num_threads())", env) == "3\n"
 
 
+@pytest.mark.breaks
 def test_many_python_threads_trace_compile_and_call():
     def work(k):
         x = values(LARGE + k % 3, dtype=["f4", "f8", "i4"][k % 3], seed=k)

@@ -98,6 +98,7 @@ def test_like_a_loop(program, rounds, width, traces):
 
 
 @pytest.mark.parametrize("program", PROGRAMS)
+@pytest.mark.breaks
 def test_gradients_like_a_loop(program):
     def loss(x, k, run):
         return sum(np.sum(np.sin(part * 1.0)) for part in leaves(program(run, x, k)))
@@ -138,6 +139,7 @@ def test_no_steps():
     same(scan(lambda c, x: (c + x, c * 2), np.ones(3), np.ones((0, 3))), (np.ones(3), np.ones((0, 3))))
 
 
+@pytest.mark.breaks
 def test_a_step_that_needs_its_values_runs_in_python():
     step = lambda c, x: (c + x if x > 0 else c, np.sort(np.stack([c, x]))[0])
     x = values(9)
@@ -147,6 +149,7 @@ def test_a_step_that_needs_its_values_runs_in_python():
         fuseops.fuse(lambda x: scan(step, np.float64(0), x), strict=True)(x)
 
 
+@pytest.mark.breaks
 def test_a_step_that_writes_outside_does_so_in_every_round():
     total = np.zeros(2)
     scan(lambda c, x: (c, np.add(total, x, out=total)[0]), None, np.ones((5, 2)))
@@ -210,6 +213,7 @@ def test_a_carry_has_the_dtype_that_a_loop_gives_it(step, init, dtype, want):
     same(fused(np.ones(300, dtype)), want)
 
 
+@pytest.mark.breaks
 def test_numpys_own_random_numbers_are_drawn_in_each_round():
     rng = np.random.default_rng(0)
     same(scan(lambda c, _: (c, rng.normal()), None, None, 3)[1], np.random.default_rng(0).normal(size=3))
@@ -279,6 +283,7 @@ def with_outside_state(run, xs, log=[], box=types.SimpleNamespace()):  # noqa: B
 @pytest.mark.parametrize(
     "story", [with_an_iterator, with_a_counter, with_containers, with_a_global, with_outside_state]
 )
+@pytest.mark.breaks
 def test_a_step_with_effects_runs_as_the_plain_loop_does(story):
     xs, fused = values(4), fuseops.fuse(lambda xs: story(scan, xs))
     want = story(in_a_loop, xs)

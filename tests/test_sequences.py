@@ -14,6 +14,8 @@ from support import same
 
 import fuseops
 
+pytestmark = pytest.mark.breaks
+
 WORLD = """
 import enum, functools, types
 import numpy as np

@@ -12,7 +12,7 @@ from support import LARGE, same, values
 import fuseops
 from fuseops import fuse
 
-pytestmark = pytest.mark.defaults
+pytestmark = [pytest.mark.defaults, pytest.mark.breaks]
 
 
 class Chaos:

@@ -102,6 +102,7 @@ def test_other_spellings(function, x, want):
     same(fuseops.fuse(function, strict=True)(x), want, rtol=1e-15)
 
 
+@pytest.mark.breaks
 def test_a_gradient_stays_stable_across_a_break():
     def loss(x):
         p = 1 / (1 + np.exp(-x))

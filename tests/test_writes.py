@@ -78,6 +78,7 @@ CASES = {
 @pytest.mark.parametrize("target", ["cpu", "vectorize"])
 @pytest.mark.parametrize("shape", [(5, 3), (700, 501)])
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.breaks("to out=")
 def test_fuses(name, shape, target):
     does_the_same(CASES[name][0], values(*shape), kernels=CASES[name][1], target=target)
 
@@ -104,6 +105,7 @@ def test_state_in_attributes_and_items_replays(traces):
     assert len(traces) == 1
 
 
+@pytest.mark.breaks("may overlap another")
 def test_overlap_is_checked_on_every_call():
     def step(p, g):
         p -= 0.5 * g
@@ -213,6 +215,7 @@ def test_the_largest_of_no_picked_elements_is_an_error():
         fused(-abs(values(9)))
 
 
+@pytest.mark.breaks
 def test_a_mask_that_changed_is_not_the_same_mask():
     def f(x):
         mask = x > 0
@@ -223,6 +226,7 @@ def test_a_mask_that_changed_is_not_the_same_mask():
     assert agrees_across_breaks(f, values(100)).breaks
 
 
+@pytest.mark.breaks
 def test_a_check_on_values_is_replayed_and_still_raises(traces):
     def f(x, y):
         if np.any(x < 0) or float(y.max()) > 100:
@@ -239,6 +243,7 @@ def test_a_check_on_values_is_replayed_and_still_raises(traces):
     same(y, np.full(99, 6.0))
 
 
+@pytest.mark.breaks
 def test_breaks_whose_results_keep_changing_stay_right():
     function = lambda x: np.unique(np.round(x, 1)) * int(x.argmax()) + (1 if x[0] > 0 else 2)
     fused = fuseops.fuse(function)
@@ -291,6 +296,7 @@ def stores_a_sum(x, dtype="i1"):
     ],
 )
 @np.errstate(all="ignore")
+@pytest.mark.breaks
 def test_each_effect_happens_once(function):
     def outcome(function, x):
         try:

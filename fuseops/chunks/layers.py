@@ -22,11 +22,11 @@ from fuseops.chunks.tasks import FusedTask, Options, Recipe, Step
 from fuseops.scalar.op import ScalarOp
 from fuseops.scalar.table import UFUNCS
 from fuseops.trace import kinds
-from fuseops.trace.twins import borrowed
-from fuseops.trace.twins.registry import ELEMENTWISE
+from fuseops.trace.twins import TWINS, borrowed
 
 _FOLDS = (np.sum, np.prod, np.any, np.all, np.nansum, np.nanprod)
-_KNOWN = frozenset(map(id, (*ELEMENTWISE, *UFUNCS, *_FOLDS)))
+_MAPS = [rule.function for rule in TWINS.values() if rule.is_elementwise]
+_KNOWN = frozenset(map(id, (*_MAPS, *UFUNCS, *_FOLDS)))
 _WRAPPERS = {
     "dask.array.chunk": ("astype",),
     "dask.array.reductions": ("chunk_min", "chunk_max", "_nanmin_skip", "_nanmax_skip", "mean_chunk", "moment_chunk"),

@@ -153,8 +153,9 @@ def _run(
         if type(error) is FusionError and stand_in is not function:
             tracer.fail(f"{why}, and {error}")
         if effects and effects.may_write_unseen and not faults.is_interruption(error):
-            tracer.passive = False
-            tracer.commit()
+            if tracer.pending.checks:  # they come first in the function, and need a call that can start again
+                tracer.pending.flush()
+            tracer.pure = False
         raise
     finally:
         tracer.passive = False

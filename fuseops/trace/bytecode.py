@@ -33,13 +33,14 @@ class Facts(NamedTuple):
     literals: tuple[Any, ...]
     names: frozenset[str]  # of the globals and attributes that it uses
     callees: frozenset[int]  # the offsets of loads whose value is called and nothing else
+    attributes: dict[int, str]  # the attribute that is next read from what the load at each offset gives
     operators: dict[int, str]  # the binary operator at each offset that has one
 
 
 @functools.lru_cache(maxsize=1024)
 def scan(code: types.CodeType) -> Facts:
     uncopyable, stored, identity, previous = None, set(), False, None
-    callees, operators = set(), {}
+    callees, attributes, operators, last = set(), {}, {}, 0
     literals: list[Any] = []
     names = set(code.co_names)
     latest: dict[tuple[int | None, int | None], dis.Instruction] = {}
@@ -56,7 +57,9 @@ def scan(code: types.CodeType) -> Facts:
         elif name == "BINARY_OP":
             operators[instruction.offset] = instruction.argrepr
         identity |= name == "IS_OP" and previous not in ("LOAD_CONST", "LOAD_COMMON_CONSTANT")
-        previous = name
+        if name in ("LOAD_ATTR", "LOAD_METHOD") and previous in _LOADS:
+            attributes[last] = argument
+        previous, last = name, instruction.offset
         # A call starts in the source where its callee does. That holds in every version, unlike the instructions.
         if where and where.col_offset is not None and name not in ("PUSH_NULL", "KW_NAMES", "EXTENDED_ARG"):
             before = latest.get((where.lineno, where.col_offset))
@@ -74,11 +77,18 @@ def scan(code: types.CodeType) -> Facts:
         else:
             literals += constant if isinstance(constant, tuple) else [constant]
     own = frozenset(stored & {"", *code.co_freevars})
-    return Facts(uncopyable, own, identity, tuple(literals), frozenset(names), frozenset(callees), operators)
+    return Facts(
+        uncopyable, own, identity, tuple(literals), frozenset(names), frozenset(callees), attributes, operators
+    )
 
 
 def loads_callee(frame: types.FrameType) -> bool:
     return frame.f_lasti in scan(frame.f_code).callees
+
+
+def attribute_after(frame: types.FrameType) -> str:
+    """The attribute that a frame will read from the value that it is loading, or ""."""
+    return scan(frame.f_code).attributes.get(frame.f_lasti, "")
 
 
 def operator_at(frame: types.FrameType) -> str:

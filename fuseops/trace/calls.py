@@ -32,7 +32,7 @@ from fuseops.trace.elementwise import Allowed, Unfused
 from fuseops.trace.proxies import IN_PLACE, PROXIES, Function, Lazy, Number, Selected, Watched
 from fuseops.trace.twins import TWINS, borrowed
 from fuseops.trace.twins.maps import op_twin
-from fuseops.trace.twins.registry import ARGUMENT_ERRORS, CREATORS, run_twin
+from fuseops.trace.twins.registry import ARGUMENT_ERRORS, run_twin
 
 if TYPE_CHECKING:
     from fuseops.trace.tracer import Tracer
@@ -123,7 +123,11 @@ def _needs_twin(function: Any, given: tuple[Any, ...]) -> bool:
         return type(given[0]) is Lazy
     if effects.is_operator(function):
         return Lazy in map(type, given)
-    return Lazy in map(type, given) or function in CREATORS or any(map(elementwise.holds_arrays, given))
+    return Lazy in map(type, given) or _creates(function) or any(map(elementwise.holds_arrays, given))
+
+
+def _creates(function: Any) -> bool:
+    return function in TWINS and TWINS[function].creates
 
 
 def name_of(function: Any) -> str:
@@ -153,7 +157,7 @@ def _record(tracer: Tracer, function: Any, twin: Function, args: tuple[Any, ...]
         if error is tracer.verdict or faults.is_interruption(error):
             raise
         fault = type(error)
-    if function in CREATORS and host.is_data((args, kwargs)):
+    if _creates(function) and host.is_data((args, kwargs)):
         return host.evaluate(tracer, function, args, kwargs)
     if fault and all(type(x) is Lazy or host.is_data(x) for x in trees.walk((args, kwargs)) if type(x) in PROXIES):
         # A twin also raises TypeError for an argument that it lacks, and the samples may then fail on their values.

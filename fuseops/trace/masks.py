@@ -15,7 +15,7 @@ from fuseops.scalar.reduction import MAX, MIN
 from fuseops.trace import boundary, elementwise, trees, writes
 from fuseops.trace.elementwise import Allowed, Unfused
 from fuseops.trace.proxies import Function, Lazy, Selected, Storage, origin_of
-from fuseops.trace.twins.registry import ARGUMENT_ERRORS, ELEMENTWISE, run_twin
+from fuseops.trace.twins.registry import ARGUMENT_ERRORS, TWINS, run_twin
 
 if TYPE_CHECKING:
     from fuseops.trace.tracer import Tracer
@@ -107,7 +107,7 @@ def _on_all_elements(function: Any, twin: Function | None, tracer: Tracer, /, *a
         return _indexed(tracer, twin, *args)
     if function in _REDUCTIONS and len(args) == 1 and not kwargs:
         return _reduced(tracer, _REDUCTIONS[function], args[0])
-    is_elementwise = function in ELEMENTWISE or isinstance(function, ScalarOp | np.ufunc)
+    is_elementwise = (function in TWINS and TWINS[function].is_elementwise) or isinstance(function, ScalarOp | np.ufunc)
     if not is_elementwise or getattr(function, "signature", None):  # matmul is a ufunc too
         raise Unfused
     return _mapped(tracer, twin, args, kwargs)

@@ -280,6 +280,7 @@ class Watched(Proxy):
         return self.proxy_tracer.call(self, args, kwargs)
 
 
+_UNBOUND = (types.MethodDescriptorType, types.WrapperDescriptorType)
 _OWN = frozenset({*Watched.__slots__, "proxy_tracer", "proxy_real", "proxy_sample", "__scalar_op__"})
 PROXIES = (Lazy, Number, Watched, Selected)
 """Test with `type(x) in PROXIES`. To `isinstance`, a proxy passes for its value."""
@@ -289,10 +290,19 @@ def as_loaded(tracer: Tracer, value: Any, frame: types.FrameType) -> Any:
     """A function holds ufuncs and scalar types as they are, to compare them. Only a call goes to the tracer."""
     if value is pow and not tracer.passive and bytecode.loads_callee(frame):  # which asks no proxy but the base
         return lambda base, exp, mod=None: base**exp if mod is None else tracer.call(pow, (base, exp, mod))
+    name = bytecode.attribute_after(frame) if type(value) is type else ""
+    if name and isinstance(method := getattr(value, name, None), _UNBOUND):
+        return types.SimpleNamespace(**{name: functools.partial(_call_unbound, method)})
     is_type = type(value) is type and (value in (int, float) or issubclass(value, np.generic))
     if (is_type or type(value) is np.ufunc) and not tracer.passive and bytecode.loads_callee(frame):
         return lambda *args, **kwargs: tracer.call(value, args, kwargs)
     return value
+
+
+def _call_unbound(method: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """A compiled class's method, as in `np.ndarray.sum(x)`, takes no proxy as its first argument."""
+    is_proxy = bool(args) and type(args[0]) in PROXIES
+    return args[0].proxy_tracer.call(method, args, kwargs) if is_proxy else method(*args, **kwargs)
 
 
 def _special(name: str) -> Function:

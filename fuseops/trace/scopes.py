@@ -33,8 +33,9 @@ class _Globals(dict[str, Any]):
         recorder, scope = self.tracer.recorder, self.real
         if (error := sys.exception()) and is_rejected(error):  # an `except` clause is about to take it
             self.tracer.abandon(error)
-        if self.tracer.direct and name not in ("super", "pow"):
-            return self.tracer.load(scope[name] if name in scope else vars(builtins)[name])
+        if self.tracer.direct and name != "super":
+            value = self.tracer.load(scope[name] if name in scope else vars(builtins)[name])
+            return as_loaded(self.tracer, value, sys._getframe(1)) if type(value) is type or value is pow else value
         if str(scope.get("__name__")).startswith(("fuseops.", "numpy.")):
             value = scope[name] if name in scope else vars(builtins)[name]
             return as_loaded(self.tracer, self.tracer.wrap(value, recorder.fixed(value)), sys._getframe(1))

@@ -359,6 +359,8 @@ class Tracer:
             self.restart(self.breaks[-1])
         self.rule_out(reason)
         self.pending.flush()
+        for storage in self.pending.storages():
+            storage.keep_geometry(self.home)
         self.direct = True
 
     def fail(self, reason: str) -> NoReturn:

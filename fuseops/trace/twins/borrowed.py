@@ -13,19 +13,20 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from fuseops.scalar import special
 from fuseops.scalar.half import is_float
 from fuseops.trace import elementwise, smooth, trees
-from fuseops.trace.elementwise import Unfused
+from fuseops.trace.elementwise import Unfused, kernel_dtype
 from fuseops.trace.proxies import Function, Lazy
 from fuseops.trace.twins import maps
-from fuseops.trace.twins.registry import ELEMENTWISE, TWINS, array, coerced, settled, twin
+from fuseops.trace.twins.registry import any_dtype, array, coerced, settled, twin
 
 if TYPE_CHECKING:
     from fuseops.trace.tracer import Tracer
 
 _MAPS = (np.nan_to_num, np.isclose, np.isposinf, np.isneginf, np.real, np.imag)
+_VIEWS = (np.atleast_1d, np.atleast_2d, np.atleast_3d, np.unstack)
 _OTHERS = (
     *(np.select, np.polyval, np.diff, np.trapezoid, np.outer, np.cross, np.tensordot),
-    *(np.stack, np.hstack, np.vstack, np.dstack, np.column_stack, np.append, np.tile, np.unstack, np.meshgrid),
-    *(np.atleast_1d, np.atleast_2d, np.atleast_3d, np.tril, np.triu, np.allclose, np.array_equal, np.ix_),
+    *(np.stack, np.hstack, np.vstack, np.dstack, np.column_stack, np.append, np.tile, np.meshgrid),
+    *(np.tril, np.triu, np.allclose, np.array_equal, np.ix_),
 )
 
 STAND_INS: dict[str, Function] = {}
@@ -37,8 +38,11 @@ def _through_source(function: Function, tracer: Tracer, /, *args: Any, **kwargs:
     return tracer.scopes.enter(source, tracer.recorder.fixed(source), *args, **kwargs)
 
 
-TWINS.update({function: functools.partial(_through_source, function) for function in (*_MAPS, *_OTHERS)})
-ELEMENTWISE.update(_MAPS)
+for _function in (*_MAPS, *_VIEWS, *_OTHERS):
+    _register = twin(
+        _function, dtypes=any_dtype if _function in _VIEWS else kernel_dtype, is_elementwise=_function in _MAPS
+    )
+    _register(functools.partial(_through_source, _function))
 
 
 @twin(np.sinc, is_elementwise=True)

@@ -80,12 +80,8 @@ class NumPyRule:
             _check_operands(kwargs.values(), self.dtypes)
 
 
-TWINS: dict[Function, Function] = {}
-"""The rule of each function. One that is no NumPyRule declares nothing, so it gets only the kernels' dtypes."""
-CREATORS: set[Function] = set()
-"""The functions whose rule `creates`."""
-ELEMENTWISE: set[Function] = set()
-"""The functions whose rule `is_elementwise`."""
+TWINS: dict[Function, NumPyRule] = {}
+"""The rule of each function."""
 
 
 def twin(
@@ -99,10 +95,6 @@ def twin(
 
     def register(trace: Traced) -> Traced:
         TWINS.update({each: NumPyRule(each, trace, dtypes, takes_out, is_elementwise, creates) for each in functions})
-        if creates:
-            CREATORS.update(functions)
-        if is_elementwise:
-            ELEMENTWISE.update(functions)
         return trace
 
     return register
