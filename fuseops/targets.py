@@ -47,7 +47,8 @@ def find(name: str) -> Target:
 
 @functools.lru_cache(maxsize=PLANS)
 def compile_graph(target: Target, request: Request) -> tuple[Program, Launch]:
-    program = plan(request._replace(any_size=request.any_size and target.scales))
+    on_cpu = target.compile_call is not None  # a device's library takes a buffer's dtype for that of its windows
+    program = plan(request._replace(any_size=request.any_size and target.scales, mixes_dtypes=on_cpu))
     if target.compile_call:
         own = routines.lowered(program)
         launch, calls = own.around_calls(target.compile, target.compile_call), own.calls

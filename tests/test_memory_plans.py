@@ -149,11 +149,10 @@ def test_independent_arrays_are_done_one_after_another():
     stays_near(each, fuseops.fuse(each), *(values(N, seed=seed) for seed in range(10)))
 
 
-def test_dtypes_share_memory_where_the_target_allows(monkeypatch):
+def test_dtypes_share_memory_where_the_target_allows():
     def two_precisions(q, k):
         return (q @ k.T).max() > 0, (q.astype("f4") @ k.astype("f4").T).max() > 0
 
-    monkeypatch.setattr(targets, "plan", lambda request: planner.plan(request._replace(mixes_dtypes=True)))
     stays_near(two_precisions, fuseops.fuse(two_precisions), values(600, 8), values(2000, 8))
 
 
@@ -206,3 +205,12 @@ def test_a_plan_in_phases_keeps_the_bits_of_a_sum_that_is_spelled_as_a_loop():
     parts = values(12, N)
     stays_near(total, fused := fuseops.fuse(total), parts)
     same(fused(parts), total(parts))
+
+
+def test_the_rounds_of_a_loop_share_the_buffers_of_their_split_reductions():
+    def centre(x):
+        for _ in range(150):
+            x = x - 0.001 * x.mean(0)
+        return x
+
+    stays_near(centre, fuseops.fuse(centre), values(6000, 200))

@@ -8,6 +8,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import itertools
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -86,15 +87,23 @@ class _Header(NamedTuple):
 
 def compile_program(program: Program) -> Launch:
     slots = list(program.buffers)
+    partials: dict[tuple[Slot, int], int] = {}
+    taken: Counter[Slot] = Counter()
 
     def new_buffer(dtype: DType, layout: Layout) -> int:
-        slots.append(Slot(dtype, layout))
-        return len(program.inputs) + len(slots) - 1
+        """Partial results die with their kernel, so the next kernel has the same buffers."""
+        taken[slot := Slot(dtype, layout)] += 1
+        if (slot, taken[slot]) not in partials:
+            partials[slot, taken[slot]] = len(program.inputs) + len(slots)
+            slots.append(slot)
+        return partials[slot, taken[slot]]
 
     steps: list[Tiling | Kernel] = []
     theirs = exposed.slots(program)
-    for kernel in (part for whole in program.kernels for part in exposed.buffered(whole, theirs, new_buffer)):
-        steps += [kernel] if kernel.routine else tilings(kernel, new_buffer)
+    for whole in program.kernels:
+        taken.clear()
+        for kernel in exposed.buffered(whole, theirs, new_buffer):
+            steps += [kernel] if kernel.routine else tilings(kernel, new_buffer)
     return prepare(program._replace(buffers=tuple(slots)), steps)
 
 
