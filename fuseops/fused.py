@@ -8,7 +8,7 @@ import operator
 import sys
 import types
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, Literal, TypeAlias, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, Literal, ParamSpec, Self, TypeAlias, TypeVar, overload
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -24,24 +24,40 @@ from fuseops.trace.entry import Outcome, Setting, call_plainly, trace_call
 from fuseops.trace.rehearsal import Rehearsal
 from fuseops.trace.tracer import Tracer
 
+Parameters = ParamSpec("Parameters")
+Rest = ParamSpec("Rest")
 Result = TypeVar("Result")
 TargetName: TypeAlias = Literal["auto", "cpu", "vectorize", "cuda"]
 _UNBOUND = (staticmethod, types.MethodType, functools.partial)
 
 
-class Fused(Inlined, Generic[Result]):
+class _Signature(Generic[Parameters, Result]):
+    """Tells type checkers that a callable takes its function's arguments, or else `out=` too."""
+
+    __slots__ = ()
+    if TYPE_CHECKING:
+
+        @overload
+        def __call__(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result: ...
+        @overload
+        def __call__(self, *args: Any, out: np.ndarray[Any, Any] | tuple[Any, ...] | None, **kwargs: Any) -> Result: ...
+        def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
+
+
+class Fused(Inlined, _Signature[Parameters, Result]):
     """A function whose array operations run as fused kernels. `fuse` makes one."""
 
     # With __call__ as a slot, a call goes straight to the current replay, through no frame of this class.
     __slots__ = ("__call__", "__dict__", "__weakref__")
-    __call__: Callable[..., Result]
     __qualname__: str
-    __wrapped__: Callable[..., Result]
+    __wrapped__: Callable[Parameters, Result]
     has_plain_form = True
     may_be_plain = True
     """Whether a small call may run as plain NumPy."""
 
-    def __init__(self, function: Callable[..., Result], target: TargetName, strict: bool, stabilize: bool) -> None:
+    def __init__(
+        self, function: Callable[Parameters, Result], target: TargetName, strict: bool, stabilize: bool
+    ) -> None:
         if not callable(function):
             raise TypeError(f"fuse takes a function, not {type(function).__name__}; its options are keywords")
         functools.update_wrapper(self, function, updated=())
@@ -87,6 +103,12 @@ class Fused(Inlined, Generic[Result]):
         """
         return ufuncs.as_ufunc(self._setting, dtypes)
 
+    @overload
+    def __get__(self, instance: None, owner: type | None = None) -> Self: ...
+    @overload
+    def __get__(
+        self: Fused[Concatenate[Any, Rest], Result], instance: object, owner: type | None = None
+    ) -> Fused[Rest, Result]: ...
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         """It binds if the plain callable would. A ufunc, a partial or a bound method does not."""
         plain = self.__wrapped__
@@ -133,7 +155,7 @@ def _run_plainly(function: Any, takes_out: bool, options: Options, args: Any, kw
     return result if type(result) is np.ndarray else chunks.fused(result, (args, kwargs), options)
 
 
-class AlwaysFused(Fused[Result]):
+class AlwaysFused(Fused[Parameters, Result]):
     """One whose plain form is only there to raise NumPy's errors, or as a last resort."""
 
     __slots__ = ()
@@ -161,12 +183,17 @@ class _Method(functools.partial[Any]):
 
 @overload
 def fuse(
-    function: Callable[..., Result], /, *, target: TargetName = "auto", strict: bool = False, stabilize: bool = True
-) -> Fused[Result]: ...
+    function: Callable[Parameters, Result],
+    /,
+    *,
+    target: TargetName = "auto",
+    strict: bool = False,
+    stabilize: bool = True,
+) -> Fused[Parameters, Result]: ...
 @overload
 def fuse(
     *, target: TargetName = "auto", strict: bool = False, stabilize: bool = True
-) -> Callable[[Callable[..., Result]], Fused[Result]]: ...
+) -> Callable[[Callable[Parameters, Result]], Fused[Parameters, Result]]: ...
 @nested.traceable
 def fuse(function: Any = None, /, *, target: TargetName = "auto", strict: bool = False, stabilize: bool = True) -> Any:
     """Compile a NumPy function into fused kernels. The result does what the function does, and also takes `out=`.

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from fuseops.fused import AlwaysFused
+from fuseops.fused import AlwaysFused, Parameters
 from fuseops.scalar.special import NDTR, NDTRI
 from fuseops.scalar.threefry import WORDS
 from fuseops.trace.primitives import draw_key, forbid, round_number
@@ -24,7 +24,7 @@ Array = NDArray[Any]
 Shape = int | tuple[int, ...]
 
 
-def _operation(function: Callable[..., Array]) -> AlwaysFused[Array]:
+def _operation(function: Callable[Parameters, Array]) -> AlwaysFused[Parameters, Array]:
     """Fused even for a few elements, so that a seed always gives the same bits."""
     return AlwaysFused(np.errstate(all="ignore")(function), "auto", False, True)
 

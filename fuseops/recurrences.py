@@ -198,7 +198,7 @@ class _Scan(Inlined):
         return _in_a_loop(step, np.stack, init, xs, rounds, axis, reverse)
 
 
-_fused: AlwaysFused[Any] = AlwaysFused(_Scan(), "auto", False, True)
+_fused: AlwaysFused[..., Any] = AlwaysFused(_Scan(), "auto", False, True)
 
 
 @inlined_as(_traced)

@@ -220,8 +220,8 @@ def identity_of_tuples_and_strings(wrap):
 
 
 def identity_of_functions(wrap):
-    pick = wrap(lambda x, f: x * (f is np.exp) + (f is abs))
-    return [pick(X, f) for f in (scipy.special.j0, np.exp, print, abs)]
+    pick = wrap(lambda x, f: x * (f is np.exp) + (f is abs) + 2 * (f is fuseops.nn.relu))
+    return [pick(X, f) for f in (scipy.special.j0, np.exp, print, abs, fuseops.nn.relu, fuseops.nn.gelu)]
 
 
 def nan_in_a_container(wrap):

@@ -102,6 +102,36 @@ def test_public_names_have_docstrings(module):
     assert [name for name, thing in public.items() if not getattr(thing, "__wrapped__", thing).__doc__] == []
 
 
+TYPED = """
+import numpy as np
+from fuseops import fuse, nn
+
+class Model:
+    @fuse(strict=True)
+    def step(self, dt: float) -> int:
+        return 1
+
+@fuse
+def scale(x: float, *, k: int = 2) -> str:
+    return ""
+
+result: str = scale(1.0, k=3) + scale(1.0, out=np.ones(1))
+count: int = Model().step(0.5) + Model.step(Model(), 0.5) + Model().step.stats().plain
+scale(1.0, k="3")  # wrong
+Model().step("soon")  # wrong
+count = scale(1.0)  # wrong
+nn.relu()  # wrong
+"""
+
+
+def test_type_checkers_see_the_functions_signature(monkeypatch, tmp_path):
+    api = pytest.importorskip("mypy.api")
+    monkeypatch.chdir(ROOT)
+    (script := tmp_path / "typed.py").write_text(TYPED)
+    found = {int(line) for line in re.findall(r"typed.py:(\d+): error", api.run([str(script)])[0])}
+    assert found == {number for number, line in enumerate(TYPED.split("\n"), 1) if "wrong" in line}
+
+
 def test_the_architecture_names_files_that_exist():
     named = re.findall(r"`([\w/]+(?:\.py|/))`", (ROOT / "docs" / "architecture.md").read_text())
     assert named and [name for name in named if not any((at / name).exists() for at in (ROOT, ROOT / "fuseops"))] == []

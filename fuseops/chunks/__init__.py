@@ -10,7 +10,7 @@ import numpy as np
 from fuseops.chunks.tasks import Options
 from fuseops.trace import kinds, trees
 from fuseops.trace.entry import Outcome, Setting, trace_call
-from fuseops.trace.tracer import LEFT_TO_DASK
+from fuseops.trace.wrapping import LEFT_TO_DASK
 
 
 def _collections(tree: Any) -> list[Any]:

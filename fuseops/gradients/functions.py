@@ -21,14 +21,14 @@ from fuseops.trace.tracer import Tracer
 from fuseops.trace.twins.registry import settled
 
 
-class _Traced(AlwaysFused[Any]):
+class _Traced(AlwaysFused[..., Any]):
     """A fused function with no plain form to fall back on."""
 
     __slots__ = ()
     has_plain_form = False
 
 
-def _fused(function: Function) -> Fused[Any]:
+def _fused(function: Function) -> Fused[..., Any]:
     return _Traced(function, "auto", False, True)
 
 
@@ -130,7 +130,7 @@ def _traced_gradient(with_value: bool, tracer: Tracer, f: Any, argnums: Any = 0)
 
 
 @inlined_as(functools.partial(_traced_gradient, False))
-def grad(f: Function, argnums: int | Sequence[int] = 0) -> Fused[Any]:
+def grad(f: Function, argnums: int | Sequence[int] = 0) -> Fused[..., Any]:
     """A fused function that gives the gradient of `f`, whose result is one float, in one argument or in several.
 
     An argument is a float, an array of floats, or a tuple, list or dict of those. Its gradient has the same form.
@@ -139,7 +139,7 @@ def grad(f: Function, argnums: int | Sequence[int] = 0) -> Fused[Any]:
 
 
 @inlined_as(functools.partial(_traced_gradient, True))
-def value_and_grad(f: Function, argnums: int | Sequence[int] = 0) -> Fused[Any]:
+def value_and_grad(f: Function, argnums: int | Sequence[int] = 0) -> Fused[..., Any]:
     """Like `grad`, but the function gives the pair of `f`'s result and the gradient."""
     return _fused(_Gradient(f, argnums, with_value=True))
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import ArrayLike, NDArray
 
-from fuseops.fused import Fused, fuse
+from fuseops.fused import Fused, Parameters, fuse
 from fuseops.scalar.half import is_float
 from fuseops.trace.primitives import forbid
 
@@ -18,7 +18,7 @@ Axes: TypeAlias = int | tuple[int, ...]
 Result = TypeVar("Result")
 
 
-def operation(function: Callable[..., Result]) -> Fused[Result]:
+def operation(function: Callable[Parameters, Result]) -> Fused[Parameters, Result]:
     """`fuse`, deaf to `np.errstate`: the formulas overflow and divide by zero in values that they discard."""
     return fuse(np.errstate(all="ignore")(function))
 

@@ -75,7 +75,7 @@ def _as_break(
 
     if (effects.is_repeatable or effects.is_draw) and effects.wrote(result):
         tracer.rule_out(reason)
-        tracer.pure = False
+        tracer.phase.commit()
         tracer.commit()
     if not all(map(_is_as_traced, effects.lazies)):
         tracer.give_up(f"{reason}, and it changes an array's shape or dtype")
@@ -146,19 +146,17 @@ def _run(
     if tracer.rehearsal and not _is_rehearsed(tracer, tracer.rehearsal, function, args, kwargs, effects, why):
         return None
     stand_in = tracer.home.stand_in(function)
-    tracer.passive = True
     try:
-        return _from_user_line()(stand_in, args, kwargs)
+        return tracer.phase.outside(_from_user_line(), stand_in, args, kwargs)
     except Exception as error:
         if type(error) is FusionError and stand_in is not function:
             tracer.fail(f"{why}, and {error}")
         if effects and effects.may_write_unseen and not faults.is_interruption(error):
             if tracer.pending.checks:  # they come first in the function, and need a call that can start again
                 tracer.pending.flush()
-            tracer.pure = False
+            tracer.phase.commit()
         raise
     finally:
-        tracer.passive = False
         tracer.scopes.pull()
 
 
@@ -177,8 +175,7 @@ def _is_rehearsed(
     if effects and effects.is_store:
         rehearsal.keep(tracer.home, args[0])
     elif not rehearsal.admits(tracer.home, function, args, kwargs):
-        tracer.failure = Unrehearsable(here(f"{reason}, and explain stops here, since it could not take that back"))
-        raise tracer.failure
+        tracer.phase.fail(Unrehearsable(here(f"{reason}, and explain stops here, since it could not take that back")))
     return True
 
 

@@ -18,12 +18,14 @@ from fuseops.fusion.program import Program
 from fuseops.trace import breaks, bytecode, errstate, host, kinds, migration, out, small, trees
 from fuseops.trace.breaks import Break
 from fuseops.trace.budget import Budget
-from fuseops.trace.foreign import Foreign, Retrace
+from fuseops.trace.foreign import Foreign
 from fuseops.trace.home import Home
+from fuseops.trace.phase import Restart, Retrace
 from fuseops.trace.proxies import PROXIES, Function, Selected, is_rejected
 from fuseops.trace.recorder import Replay
 from fuseops.trace.rehearsal import Rehearsal, Unrehearsable
-from fuseops.trace.tracer import LEFT_TO_DASK, Restart, Tracer
+from fuseops.trace.tracer import Tracer
+from fuseops.trace.wrapping import LEFT_TO_DASK
 
 
 @dataclass
@@ -86,7 +88,7 @@ def trace_call(
         tracer.strict &= not rehearsal
         tracer.rehearsal, tracer.identities.are_compared = rehearsal, are_compared
         if is_last_try:
-            tracer.pure = False
+            tracer.phase.commit()
             tracer.rule_out("the function catches an exception that depends on its values")
         try:
             ending = _attempt(tracer, setting, args, kwargs)
@@ -147,7 +149,7 @@ def _fallback_for(failure: Any, tracer: Tracer, setting: Setting, given: tuple[A
     fallback, recorder = _Fallback(failure.why, failure.allowed, failure.fault), tracer.recorder
     if recorder.obstacle or failure.fault or tracer.home.on_gpu or (setting.strict and not failure.allowed):
         return fallback
-    tracer.failure = None
+    tracer.phase.recover()
     tracer.pending.guard_inputs()
     _guard_identities(tracer)
     if any(trees.children(each) for each in (*given[0], *given[1].values())):  # it may have device arrays another time
@@ -181,7 +183,8 @@ def _fall_back(
 
 def _wind_up(tracer: Tracer, error: BaseException) -> None:
     """Leave behind what the plain function would have, as `error` ends the call."""
-    tracer.pure, tracer.direct, tracer.failure = False, True, None
+    tracer.phase.recover()
+    tracer.phase.go_eager()
     with contextlib.suppress(Restart):
         if tracer.pending.has_writes:
             tracer.pending.flush()
@@ -242,7 +245,7 @@ def _finish(tracer: Tracer, result: Any) -> Outcome:
     outcome = _outcome(tracer, None, tracer.breaks)
     outcome.replay = None if recorder.obstacle else recorder.finish(source)
     recorder.rule_out("the trace has ended")
-    tracer.direct = True
+    tracer.phase.go_eager()
     tracer.commit()
     tracer.shared.sweep(thoroughly=True)
     outcome.result = tracer.shared.release(result)

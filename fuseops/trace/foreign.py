@@ -15,16 +15,13 @@ from typing import TYPE_CHECKING, Any
 
 from fuseops import faults
 from fuseops.trace import kinds
+from fuseops.trace.phase import Retrace
 
 if TYPE_CHECKING:
     from fuseops.trace.tracer import Tracer
 
 MAX_BREAKS = 3
 """A few checks on values are usual. With more, the function is plumbing around compiled code."""
-
-
-class Retrace(BaseException):
-    """Abandons a trace that has had no effect yet, for one that knows better."""
 
 
 class Foreign:
@@ -74,8 +71,7 @@ class Foreign:
         if self._visited and tracer.pure:
             tracer.prefer_plain(f"{self._visited.co_qualname}() is not fused, because inside it {reason}")
             self._opaque[self._visited] = reason
-            tracer.failure = Retrace()
-            raise tracer.failure
+            tracer.phase.fail(Retrace())
 
 
 def _key(function: types.FunctionType) -> types.CodeType:

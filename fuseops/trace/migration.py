@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from fuseops.errors import FusionError
 from fuseops.trace import trees
-from fuseops.trace.foreign import Retrace
 from fuseops.trace.home import Home
+from fuseops.trace.phase import Retrace
 from fuseops.trace.recorder import Source
 
 if TYPE_CHECKING:
@@ -41,8 +41,7 @@ def move(tracer: Tracer, home: Home) -> None:
         tracer.fail(_MIXED.format(home.name))
     tracer.home = home
     if has_arrays:
-        tracer.failure = Retrace()
-        raise tracer.failure
+        tracer.phase.fail(Retrace())
 
 
 def admit(tracer: Tracer, array: Any, source: Source) -> None:

@@ -150,7 +150,8 @@ class Pending:
             tracer.restart(here(reason), allowed=True)
         if arrays is None:
             raise RuntimeError("an array's shape or dtype changed while a fused function was using it")
-        tracer.pure &= not is_final
+        if is_final:
+            tracer.phase.commit()
         if outside and not last:
             tracer.rule_out(_WRITE_BEFORE_BREAK)
 
@@ -201,8 +202,8 @@ class Pending:
             return self._tracer.home.compiler(request)
         except Exception as error:
             if self._tracer.home.on_gpu:
-                self._tracer.failure = error
-            elif type(error) is not FusionError and not faults.is_interruption(error):
+                self._tracer.phase.fail(error)
+            if type(error) is not FusionError and not faults.is_interruption(error):
                 self._tracer.abandon(error)
             raise
 
@@ -212,7 +213,7 @@ class Pending:
             return launch(*(node.detail[0] for node in inputs))
         except BaseException as error:
             if self._tracer.home.on_gpu or (writes and faults.is_interruption(error)):
-                self._tracer.failure = error
+                self._tracer.phase.fail(error)
             raise
 
     def close(self) -> None:

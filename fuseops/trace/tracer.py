@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import operator
-import types
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
@@ -16,17 +15,18 @@ from fuseops import faults
 from fuseops.errors import FusionError
 from fuseops.graph.node import POINT, Form, Node
 from fuseops.graph.routines import Library, Routine
-from fuseops.trace import boundary, calls, eager, effects, errstate, kinds, masks, migration, small, trees
+from fuseops.trace import boundary, calls, eager, effects, errstate, masks, migration, small, trees, wrapping
 from fuseops.trace.breaks import Break, here
 from fuseops.trace.budget import Budget
-from fuseops.trace.foreign import Foreign, Retrace
+from fuseops.trace.foreign import Foreign
 from fuseops.trace.home import Home
 from fuseops.trace.identity import Identities
 from fuseops.trace.journal import Journal
 from fuseops.trace.loops import MAX_UNROLLED_ROUNDS, Loops
 from fuseops.trace.pending import Pending
-from fuseops.trace.proxies import PROXIES, Lazy, Number, Selected, Storage, Watched, is_rejected
-from fuseops.trace.recorder import Recorder, Source, is_fixed
+from fuseops.trace.phase import Phase, Restart, Retrace
+from fuseops.trace.proxies import Lazy, Number, Selected, Storage, Watched, is_rejected
+from fuseops.trace.recorder import Recorder, Source
 from fuseops.trace.rehearsal import Rehearsal
 from fuseops.trace.scans import NeedsValues, Step
 from fuseops.trace.scopes import Scopes
@@ -34,23 +34,11 @@ from fuseops.trace.shared import Shared
 from fuseops.trace.tape import Tape
 from fuseops.trace.weak import WeakValues
 
-MAX_TUPLE = 64
-"""A longer tuple is guarded as it is read, and not all at once."""
-
 ROUNDS_OF_BRANCHES = 3
 """A line that branches on values this often is in a loop, whose count is likely to differ on the next call."""
 
-LEFT_TO_DASK = "it builds a Dask graph, whose tasks run the kernels"
-
 _GUARDED_ERRORS = ((id(getattr), AttributeError), (id(operator.getitem), KeyError))
 """The failures that a guard repeats, so that a function which catches them can still be replayed."""
-
-
-class Restart(BaseException):
-    """Abandons a trace that has had no effect yet, so that the plain function can run in its place."""
-
-    def __init__(self, why: Break, allowed: bool = False, fault: faults.Fault | None = None) -> None:
-        self.why, self.allowed, self.fault = why, allowed, fault
 
 
 class Tracer:
@@ -58,7 +46,7 @@ class Tracer:
 
     def __init__(self, home: Home, strict: bool, foreign: Foreign, budget: Budget) -> None:
         self.home, self.strict, self.foreign, self.budget = home, strict, foreign, budget
-        self.journal = Journal()
+        self.phase, self.journal = Phase(), Journal()
         self.recorder, self.scopes, self.pending = Recorder(), Scopes(self), Pending(self)
         self.loops, self.tape = Loops(self.pending), Tape(self)
         self.identities = Identities(self.recorder)
@@ -74,16 +62,8 @@ class Tracer:
         """The stable rewrites that have fired."""
         self.settings = errstate.current()
         self.breaks: list[Break] = []
-        self.failure: BaseException | None = None
-        """What ends the call, even if the function catches it."""
         self.verdict: Exception | None = None
         """An exception that a failed check has raised on a GPU. It stands, since the device's library may not check."""
-        self.pure = True
-        """Nothing outside has been changed for good, so the call can still start again."""
-        self.direct = False
-        """NumPy does the rest: nothing is pending, and new arrays get no proxy."""
-        self.passive = False
-        """Untraced code is running, or the trace has ended. Proxies only forward to their values."""
         self.varying = False
         """The function has seen a real number or size, so what it computes may differ on the next call."""
         self.any_size = True
@@ -109,76 +89,20 @@ class Tracer:
         self._vetted = 0
         """The id of the latest exception that is known to be the function's own."""
 
+    pure = property(lambda self: self.phase.is_restartable)
+    direct = property(lambda self: self.phase.is_eager)
+    passive = property(lambda self: self.phase.is_forwarding)
+    failure = property(lambda self: self.phase.failure)
+
     def wrap(self, value: Any, source: Source = "", fresh: bool = False) -> Any:
-        """What the function holds for a value from outside, with the guards under which a replay may do the same."""
-        kind, recorder = type(value), self.recorder
-        if self.passive or value in self.shared or (kind is np.ndarray and self.direct):
-            return value
-        if kind in PROXIES:
-            self.rule_out("it uses a value from another trace")
-            return self.wrap(value.proxy_real())
-        if is_fixed(source) or kinds.is_ours(value):
-            recorder.guard_identity(source, value)
-            return self._wrap_fixed(value)
-        if kind in kinds.NUMBERS:
-            return self._wrap_number(value, source)
-        if kind is np.ndarray or migration.meet(self, value):
-            return self._wrap_array(value, source, fresh)
-        if self.rehearsal:
-            value = self.rehearsal.stand_in(value)
-        if (known := self.identities.find(value, source)) is not None:
-            return known
-        if kinds.is_constant(value):
-            recorder.guard_identity(source, value)
-            return value
-        if issubclass(kind, type | types.ModuleType | np.ufunc) or kinds.is_builtin(value):  # some are held as they are
-            recorder.guard_identity(source, value)
-        else:
-            recorder.guard_type(source, value)
-        if kinds.is_value(value):
-            recorder.guard_equal(source, value)
-            self.identities.value(value, source)
-            self.varying = True
-            return value
-        if kinds.must_be_real(value):
-            self.rule_out(f"it reads the exception {value!r}")
-            return value
-        if kind is slice or ((kind is tuple or kinds.is_plain_record(kind)) and len(value) <= MAX_TUPLE):
-            return self._wrap_items(value, source)
-        if self.pure and kinds.is_chunked(value):
-            recorder.guard(recorder.call(kinds.is_chunked, source))
-            self.restart(here(LEFT_TO_DASK), allowed=True)
-        if kind is dict and "__builtins__" in value:
-            self.scopes.expose("it reads a module's variables after assigning one")
-        return self.identities.add(Watched(self, value, source))
-
-    def _wrap_number(self, value: Any, source: Source) -> Any:
-        self.recorder.guard_type(source, value)
-        if self.tape and (traced := self.tape.number(value, source)) is not None:
-            return traced
-        if value != value and self.unify():  # a container tells one NaN from another
-            self.identities.are_compared = True
-        self.varying |= not source
-        return self.identities.number(value, Number(self, value, source) if source else value, source)
-
-    def _wrap_items(self, value: Any, source: Source) -> Any:
-        """A tuple or a slice, with each item wrapped."""
-        items, recorder = trees.children(value) or [], self.recorder
-        if type(value) is slice:
-            sources = [recorder.attribute(source, name) for name in ("start", "stop", "step")]
-        else:
-            sources = recorder.unpack(source, len(items))
-        held = list(map(self.wrap, items, sources))
-        if not source and all(map(operator.is_, held, items)):
-            return value
-        return self.identities.add_tuple(value, trees.assemble(type(value), *held), source)
+        """What the function holds for a value from outside. A `fresh` array is one that nothing else refers to."""
+        return wrapping.wrap(self, value, source, fresh)
 
     def unify(self) -> bool:
         """Call this before code that compares objects by identity. It says whether each has one stand-in."""
         if self.identities.has_split and self.pure:
             self.identities.are_compared = True
-            self.failure = Retrace()
-            raise self.failure
+            self.phase.fail(Retrace())
         return not self.identities.has_split
 
     def assemble(self, watched: Watched) -> None:
@@ -190,31 +114,6 @@ class Tracer:
     def load(self, value: Any) -> Any:
         """`wrap`, for a global that is read once NumPy has taken over."""
         return value if self.passive else eager.wrap(self, value)
-
-    def _wrap_fixed(self, value: Any) -> Any:
-        if type(value) is tuple:
-            return tuple(map(self._wrap_fixed, value))
-        if type(value) is dict:
-            return {key: self._wrap_fixed(item) for key, item in value.items()}
-        return value if kinds.is_inert(value) else Watched(self, value, self.recorder.fixed(value))
-
-    def _wrap_array(self, array: NDArray[Any], source: Source, fresh: bool) -> Lazy:
-        if (known := self.arrays.get(id(array))) is not None:
-            if known.proxy_storage.source != source:
-                self.recorder.guard(f"{source} is {known.proxy_storage.source}")
-            return known
-        if self.home.on_gpu:
-            migration.admit(self, array, source)
-        if fresh:
-            self.pending.shed()
-        storage = self.pending.storage_of(array, source, fresh)
-        self.budget.meet(storage.node.layout.size)
-        if storage.source != source:
-            self.recorder.guard(f"{source} is {storage.source}")
-        self.arrays[id(array)] = lazy = Lazy(self, storage, storage.node.layout)
-        if self.tape:
-            self.tape.note_array(lazy)
-        return lazy
 
     def constant_array(self, array: NDArray[Any]) -> Lazy:
         return self.wrap(array := self.home.adopt(array), self.recorder.constant(array))
@@ -332,7 +231,7 @@ class Tracer:
             self.foreign.refuse(self, "something outside is changed")
         if self.pending.checks:
             self.pending.flush()
-        self.pure = False
+        self.phase.commit()
         self.journal.clear()
         self.scopes.push()
         self.shared.sweep()
@@ -361,36 +260,31 @@ class Tracer:
         self.pending.flush()
         for storage in self.pending.storages():
             storage.keep_geometry(self.home)
-        self.direct = True
+        self.phase.go_eager()
 
     def fail(self, reason: str) -> NoReturn:
         """End the call with a FusionError."""
-        self.failure = FusionError(f"{here(reason)}.")
-        raise self.failure
+        self.phase.fail(FusionError(f"{here(reason)}."))
 
     def restart(self, why: Break, allowed: bool = False) -> NoReturn:
         """End the trace, so that the plain function runs. `strict` lets that pass if it is `allowed`."""
-        self.failure = Restart(why, allowed)
-        raise self.failure
+        self.phase.fail(Restart(why, allowed))
 
     def abandon(self, error: BaseException | None) -> None:
         """Call this for an exception that the plain function would not meet, so that no `except` clause acts on it."""
         if self.failure or not isinstance(error, Exception):
             return
-        if self.pure:
-            fault = None if is_rejected(error) else faults.Fault(error)
-            self.failure = Restart(here(f"tracing meets a {type(error).__name__}: {error}"), fault=fault)
-            if not fault:
-                self.foreign.refuse(self, "compiled code needs real values")
-        else:
-            self.failure = error
-        raise self.failure
+        if not self.pure:
+            self.phase.fail(error)
+        if is_rejected(error):
+            self.foreign.refuse(self, "compiled code needs real values")
+        fault = None if is_rejected(error) else faults.Fault(error)
+        self.phase.fail(Restart(here(f"tracing meets a {type(error).__name__}: {error}"), fault=fault))
 
     def _note_break(self, reason: str, allowed: bool = False) -> None:
         self.breaks.append(here(reason))
         if self.strict and not allowed:
-            self.failure = FusionError(f"{self.breaks[-1]}. Without strict=True, NumPy or Python does this step.")
-            raise self.failure
+            self.phase.fail(FusionError(f"{self.breaks[-1]}. Without strict=True, NumPy or Python does this step."))
 
     def store(self, scope: Any, value: Any) -> Any:
         """The real form of what the function assigned to a variable in this dict of globals, or in this cell."""
@@ -408,7 +302,8 @@ class Tracer:
 
     def close(self) -> None:
         """Let go of the caller's objects. A proxy that escaped goes on forwarding to its value."""
-        self.direct, self.passive, self.failure, self.verdict = True, True, None, None
+        self.phase.close()
+        self.verdict = None
         self.scopes, self.recorder = Scopes(self), Recorder()
         self.recorder.rule_out("the trace has ended")
         self.identities, self.rehearsal = Identities(self.recorder), None
