@@ -105,6 +105,22 @@ def test_a_library_function_is_traced_or_not_whatever_came_before():
     assert fresh.kernels and fused.explain(x, None) == fresh
 
 
+def test_a_replay_of_large_arrays_does_not_serve_a_call_that_would_be_plain():
+    def settle(x):
+        for _ in range(1100):
+            x = np.tanh(x) + 0.5
+        return x
+
+    fused, box = fuse(settle), types.SimpleNamespace(x=values(9), data=DATA.rows)
+    fused(values(5)), fused(values(1))
+    assert fused.stats() == (0, 1, 1)
+    fused = fuse(lambda box: newton(box.x))
+    fused(box)
+    del box.data
+    fused(box)
+    assert fused.stats() == (0, 1, 1)
+
+
 def test_changing_shapes_are_always_traced():
     fused = fuse(lambda x: x - x[0])
     for n in range(400, 100, -1):

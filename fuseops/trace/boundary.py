@@ -135,7 +135,8 @@ def _may_share_arrays(tracer: Tracer, function: Function) -> bool:
     """Whether a function could read an array with a write pending, or write to one that pending work reads."""
     if not tracer.pending or tracer.pending.has_writes:
         return tracer.pending.has_writes
-    arrays = [each for each in snapshot.reachable([function], {}) if tracer.home.holds(each)]
+    if (arrays := tracer.cached_helpers.get(function)) is None:
+        arrays = tracer.cached_helpers[function] = list(filter(tracer.home.holds, snapshot.reachable([function], {})))
     return any(tracer.home.overlap(each, storage.array) for each in arrays for storage in tracer.pending.storages())
 
 

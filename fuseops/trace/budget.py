@@ -49,6 +49,10 @@ class Budget:
     def meet(self, elements: int) -> None:
         self.largest = max(self.largest, elements, 1)
 
+    def fits_any_size(self) -> bool:
+        """Whether the trace would have kept within the limits on arrays of any size, down to one element."""
+        return not self._is_tight or (self._modest + self._large <= SINGLE_OPERATIONS and self._steps <= MAX_STEPS)
+
     def review(self, tracer: Tracer) -> None:
         """Count a call or a read. Then give up, or compute what is pending, if it is time to."""
         self._steps += 1

@@ -239,6 +239,7 @@ def _finish(tracer: Tracer, result: Any) -> Outcome:
     """Run the kernels, and write the replay."""
     recorder = tracer.recorder
     _guard_identities(tracer)
+    tracer.any_size &= tracer.budget.fits_any_size()
     tracer.pending.flush(last=True)
     recorder.seal()
     source = host.spell(tracer, result)

@@ -6,18 +6,19 @@ that earlier calls did, so the same call always gives the same bits.
 
 from __future__ import annotations
 
+import functools
 import inspect
 import itertools
 import math
 import types
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fuseops.trace import bytecode, host, kinds, trees
 from fuseops.trace.proxies import Number
-from fuseops.trace.recorder import Source
+from fuseops.trace.recorder import Recorder, Source
 
 if TYPE_CHECKING:
     from fuseops.trace.tracer import Tracer
@@ -33,41 +34,47 @@ _LEAVES = frozenset({float, bool, str, type(None), types.FunctionType, types.Mod
 
 
 def is_small(tracer: Tracer, step: Any = (), is_draw: bool = False) -> bool:
-    """If it is, the guards on that are recorded. `step` holds the arguments of the step that rules out a replay.
+    """The answer, under guards. `step` holds the arguments of the step that rules out a replay.
 
-    Integers may be the sizes of arrays to come. They count as such in that step, and elsewhere if no array has been met
-    and the step draws no random numbers. Code that may need a stable rewrite is never small.
+    Integers may be the sizes of arrays to come. They count as such in a random draw, and anywhere if no array has been
+    met and the step is no draw. Code that may need a stable rewrite is never small.
     """
+    tracer.any_size = False
     if tracer.budget.largest >= ELEMENTS or tracer.rewrites:
         return False
     recorder, counts = tracer.recorder, not (tracer.budget.largest or is_draw)
-    names: set[str] = set()
+    functions = list(filter(kinds.is_users, tracer.scopes.entered))
     seen = [(x.proxy_value, x.proxy_source) for x in tracer.identities.watched.values()]
-    seen += list(_named(tracer, [value for value, _ in seen], names))
+    seen += list(_named(recorder, functions, [value for value, _ in seen]))
+    facts = [bytecode.scan(function.__code__) for function in functions]
+    if tracer.stabilize and all(any(each.names & group for each in facts) for group in (_LOGARITHMS, _EXPONENTIALS)):
+        return False
     if counts:
         seen += tracer.identities.numbers()
-        own = filter(kinds.is_users, tracer.scopes.entered)
-        seen += [(x, recorder.constant(x)) for function in own for x in bytecode.scan(function.__code__).literals]
-    seen = [(value, source) for value, source in seen if not callable(value) or hasattr(value, "__dict__")]
-    seen = [(value, source) for value, source in seen if type(value) not in _LEAVES]
-    sizes = [x for x in trees.walk(step) if type(x) is Number or type(x) is int] if is_draw else []
-    may_be_rewritten = tracer.stabilize and names & _LOGARITHMS and names & _EXPONENTIALS
-    if may_be_rewritten or not _are_small(counts, *(x for x, _ in seen)) or not _is_small_shape(*trees.sample(sizes)):
-        return False
-    if seen:
-        recorder.guard(recorder.call(_are_small, str(counts), *dict.fromkeys(source for _, source in seen)))
-    if sizes:
-        recorder.guard(recorder.call(_is_small_shape, *(host.spell(tracer, size) for size in sizes)))
-    return True
+        seen += [(x, recorder.constant(x)) for each in facts for x in each.literals if type(x) is int]
+    holders = [(x, source) for x, source in seen if type(x) not in _LEAVES and not inspect.isroutine(x)]
+    sizes = [
+        (trees.sample(x), host.spell(tracer, x))
+        for x in trees.walk(step if is_draw else ())
+        if type(x) in (Number, int)
+    ]
+    is_little = _guarded(recorder, functools.partial(_are_small, counts), holders)
+    return is_little and _guarded(recorder, _is_small_shape, sizes)
 
 
-def _named(tracer: Tracer, objects: list[Any], names: set[str]) -> Iterator[tuple[Any, Source]]:
-    """The globals that the functions so far name, and those of the helpers and methods that they name in turn."""
-    recorder, functions = tracer.recorder, list(filter(kinds.is_users, tracer.scopes.entered))
+def _guarded(recorder: Recorder, question: Callable[..., bool], given: list[tuple[Any, Source]]) -> bool:
+    """The answer for some values, which a replay must get too."""
+    answer = question(*(value for value, _ in given))
+    if given:
+        recorder.guard(f"{recorder.call(question, *(source for _, source in given))} is {answer}")
+    return answer
+
+
+def _named(recorder: Recorder, functions: list[types.FunctionType], objects: list[Any]) -> Iterator[tuple[Any, Source]]:
+    """The globals that some functions name. The helpers and the objects' methods that they name join the functions."""
     classes = [vars(base) for kind in {*map(type, objects)} if kinds.is_users(kind) for base in kind.__mro__]
     for function in functions:  # which grows
         own = bytecode.scan(function.__code__).names
-        names |= own
         places = [(scope, name) for scope in (function.__globals__, *classes) for name in sorted(own & scope.keys())]
         found = [
             (scope[key], recorder.read(f"{recorder.constant(scope)}[{recorder.constant(key)}]"))

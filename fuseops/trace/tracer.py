@@ -86,6 +86,8 @@ class Tracer:
         """The proxy of each real array, by its id."""
         self.unwrapped: weakref.WeakValueDictionary[Any, NDArray[Any]] = weakref.WeakValueDictionary()
         """The arrays inside labelled objects from outside."""
+        self.cached_helpers: dict[Callable[..., Any], list[Any]] = {}
+        """The arrays that each function under `functools.cache` can reach."""
         self._vetted = 0
         """The id of the latest exception that is known to be the function's own."""
 
@@ -309,6 +311,7 @@ class Tracer:
         self.identities, self.rehearsal = Identities(self.recorder), None
         self.shared = Shared(boundary.released, self.identities)
         self.parameters.clear()
+        self.cached_helpers.clear()
         self.journal.clear()
         self.pending.close()
         self.tape.close()
