@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fuseops import cuda
-from fuseops.cpu import jobs, launcher, library, routines, vectorize
+from fuseops.cpu import fills, jobs, launcher, library, routines, vectorize
 from fuseops.fusion.kernel import Kernel
 from fuseops.fusion.planner import Request, plan
 from fuseops.fusion.program import Call, Launch, Program, Step
@@ -50,6 +50,7 @@ def compile_graph(target: Target, request: Request) -> tuple[Program, Launch]:
     on_cpu = target.compile_call is not None  # a device's library takes a buffer's dtype for that of its windows
     program = plan(request._replace(any_size=request.any_size and target.scales, mixes_dtypes=on_cpu))
     if target.compile_call:
+        program = fills.left_to_allocation(program)
         own = routines.lowered(program)
         launch, calls = own.around_calls(target.compile, target.compile_call), own.calls
     else:

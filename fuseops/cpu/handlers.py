@@ -1,8 +1,9 @@
-"""NumPy's memory handlers (NEP 49): its own, how to make another, and one that aligns arrays to cache lines."""
+"""NumPy's memory handlers (NEP 49): its own, how to make and use another, one that aligns and one that zeroes."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from fuseops.cpu import capi
@@ -53,6 +54,18 @@ class Handler:
             code.store(field, 0, value)
 
 
+@contextmanager
+def allocating_with(code: Code, capsule: Operand, condition: Value) -> Iterator[None]:
+    """If the condition holds, the arrays that are made inside get their memory from a handler."""
+    previous = code.variable(0)
+    with code.when(condition):
+        previous.value = code.invoke(capi.SET_HANDLER, capsule)
+    yield
+    with code.when(previous.value != 0):
+        code.invoke(capi.python("Py_DecRef"), code.invoke(capi.SET_HANDLER, previous.value))
+        code.invoke(capi.python("Py_DecRef"), previous.value)
+
+
 def _hand_out(code: Code, block: Value, fill: Callable[[Value], object] = lambda address: None) -> None:
     """Return the next cache line in a block that has one to spare. The word before it points to the block."""
     with code.when(block == 0):
@@ -81,4 +94,9 @@ def _free(code: Code, context: Value, address: Value, size: Value) -> None:
     code.finish(numpy(code, "free", code.load(address, -8), size + _LINE))
 
 
+def _zeros(code: Code, context: Value, size: Value) -> None:
+    code.finish(numpy(code, "calloc", size, 1))
+
+
+ZEROED = Handler("fuseops_zeroed", malloc=_zeros)
 ALIGNED = Handler("fuseops_aligned", malloc=_malloc, calloc=_calloc, realloc=_realloc, free=_free)

@@ -19,6 +19,7 @@ from fuseops.cpu import (
     capi,
     driver,
     exposed,
+    fills,
     handlers,
     jit,
     passes,
@@ -58,6 +59,7 @@ class _Slot(NamedTuple):
     scaled: Word  # whether it has the shape of the call's first such array, in C order; its span then scales too
     low: Word
     high: Word
+    is_zeroed: Word
 
 
 class _Apart(NamedTuple):
@@ -117,9 +119,8 @@ def prepare(program: Program, steps: Sequence[Tiling | Kernel]) -> Launch:
         low, high = (0, slot.dtype.itemsize) if scaled else slot.layout.span(slot.dtype.itemsize)
         flags = capi.C_CONTIGUOUS * scaled | capi.WRITEABLE * (index in program.written)
         ndim = _NUMBER if slot.is_number else len(shape)
-        return _Slot(
-            tables.object(slot.dtype), ndim, tables.words(shape), tables.words(strides), flags, scaled, low, high
-        )
+        geometry = ndim, tables.words(shape), tables.words(strides)
+        return _Slot(tables.object(slot.dtype), *geometry, flags, scaled, low, high, isinstance(slot, fills.Zeroed))
 
     jobs: list[Job] = []
     for kind, run in itertools.groupby(steps, lambda step: isinstance(step, Tiling)):
@@ -172,6 +173,7 @@ def runtime() -> int:
         code.store(RUN_JOB, 0, code.address("run_for_ufunc"))
         buffers.POOL.install(code)
         handlers.ALIGNED.install(code)
+        handlers.ZEROED.install(code)
         code.finish(code.address("launch"))
 
     launch = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(jit.compile_function(setup, 1))(0)
@@ -314,27 +316,25 @@ def _allocate(code: Code, header: _Header, addresses: Value, shape: Value, scale
     everything = _python(code, "PyTuple_New", header.slot_count - header.input_count)
     with code.when(everything == 0):
         code.finish(0)
-    previous = code.variable(0)
     is_large = header.largest_buffer * scale >= tuning.POOLED_BYTES
-    with code.when(is_large | (header.aligns != 0)):
-        pooled, aligned = (
-            code.word(capi.address_of(each.capsule)) for each in (buffers.POOL.handler, handlers.ALIGNED)
-        )
-        previous.value = code.invoke(capi.SET_HANDLER, select(is_large, pooled, aligned))
+    pooled, aligned, zeroed = (
+        code.word(capi.address_of(each.capsule)) for each in (buffers.POOL.handler, handlers.ALIGNED, handlers.ZEROED)
+    )
     index, array = code.variable(header.input_count), code.variable(everything)
-    with code.repeat(lambda: (index.value < header.slot_count) & (array.value != 0)):
+    with (
+        handlers.allocating_with(code, select(is_large, pooled, aligned), is_large | (header.aligns != 0)),
+        code.repeat(lambda: (index.value < header.slot_count) & (array.value != 0)),
+    ):
         slot = fetch(code, _Slot, header.slots, index.value)
         scaled = slot.scaled != 0
         geometry = slot.ndim, select(scaled, shape, slot.shape), select(scaled, 0, slot.strides)
         _python(code, "Py_IncRef", slot.dtype)
-        array.value = code.invoke(capi.NEW_FROM_DESCR, capi.address_of(np.ndarray), slot.dtype, *geometry, 0, 0, 0)
+        with handlers.allocating_with(code, zeroed, slot.is_zeroed != 0):
+            array.value = code.invoke(capi.NEW_FROM_DESCR, capi.address_of(np.ndarray), slot.dtype, *geometry, 0, 0, 0)
         with code.when(array.value != 0):
             code.store(addresses, index.value * 8, _array(code, array.value).data)
             _python(code, "PyTuple_SetItem", everything, index.value - header.input_count, array.value)
         index.value += 1
-    with code.when(previous.value != 0):
-        _python(code, "Py_DecRef", code.invoke(capi.SET_HANDLER, previous.value))
-        _python(code, "Py_DecRef", previous.value)
     failed = Variable(array.value == 0)
     with code.when(is_large & ~failed.value), code.when(buffers.POOL.needs_review(code), likely=False):
         nothing = _python(code, "PyObject_CallNoArgs", capi.address_of(trimming.Trimmer(buffers.POOL).review))

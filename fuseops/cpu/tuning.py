@@ -86,6 +86,12 @@ ALIGNED_BYTES = 32 << 10
 """From this size BLAS splits a product among threads, which lose a quarter of their time if they share cache lines."""
 POOLED_BYTES = 256 << 10
 """From this size `malloc` may go to the operating system, and fresh pages cost more than the kernel that fills them."""
+UNTOUCHED_BYTES = 1 << 20
+"""From this size a result of `zeros` or `empty` may get fresh pages, which cost nothing until they are touched."""
+WRITTEN_SHARE = 1 / 16
+"""The most of such zeros that a program may write. Faulting in more pages takes longer than filling a pooled block."""
+WRITES_BEFORE_FILL = 64
+"""The most earlier writes that a fill is compared with, which keeps planning linear."""
 POOL_BLOCKS = 16
 POOL_BYTES = 1 << 30
 """The most that is kept for reuse after its arrays are freed."""
