@@ -86,6 +86,13 @@ def remainder(a: Value, b: Value) -> Value:
     return _unless_zero(b, a - floor_divide(a, b) * b)
 
 
+def wrapped(index: Value, count: Value) -> Value:
+    """The remainder for a positive `count`. It divides only if some index is more than one period away."""
+    near = select(index < 0, index + count, select(index < count, index, index - count))
+    is_far = (as_bits(near) >= as_bits(count)).any()
+    return either(is_far, lambda: remainder(index, count), lambda: near, likely=False)
+
+
 def fmod(a: Value, b: Value) -> Value:
     return _unless_zero(b, a - _truncated_quotient(a, b) * b)
 

@@ -6,6 +6,7 @@ import numpy as np
 from llvmlite import ir
 
 from fuseops.scalar.flow import Variable, either, repeat
+from fuseops.scalar.integer import wrapped
 from fuseops.scalar.op import ScalarOp
 from fuseops.scalar.slopes import TIMES
 from fuseops.scalar.value import BOOL, DType, Value, intrinsic, llvm_type, select
@@ -104,6 +105,7 @@ def _in_kernels_only(*args: object) -> None:
 
 
 GATHER = _Gather("gather", _in_kernels_only, load, 12)
+WRAP = ScalarOp("wrap", np.remainder, wrapped, 8)
 SEARCH = {
     "left": ScalarOp("search_left", _in_kernels_only, lambda *args: _search(False, *args), 150),
     "right": ScalarOp("search_right", _in_kernels_only, lambda *args: _search(True, *args), 150),

@@ -12,7 +12,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from fuseops.graph import build
 from fuseops.graph.layout import Layout
 from fuseops.graph.routines import Library
-from fuseops.scalar.memory import GATHER
+from fuseops.scalar.memory import GATHER, WRAP
 from fuseops.trace import elementwise, host, masks, migration, trees, writes
 from fuseops.trace.elementwise import Unfused
 from fuseops.trace.proxies import Lazy, method_of
@@ -124,7 +124,7 @@ def in_bounds(tracer: Tracer, index: Any, extent: int, mode: str = "raise") -> A
     index = index.astype(np.intp, copy=False)
     count, last = elementwise.parameter(tracer, "extent", extent), elementwise.parameter(tracer, "last", extent - 1)
     if mode == "wrap":
-        return index % count
+        return elementwise.apply(tracer, WRAP, (index, count))
     if mode == "clip":
         return np.minimum(np.maximum(index, False), last)
     unsigned = np.where(index < False, index + count, index).astype(np.uintp)
