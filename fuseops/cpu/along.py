@@ -5,12 +5,13 @@ from __future__ import annotations
 import functools
 import operator
 
-from fuseops.cpu import tuning
-from fuseops.cpu.nest import MAX_LANES, SLOT_BYTES, Accumulator, Lanes, Level, Tile, Values
+from fuseops.cpu import predicates, tuning
+from fuseops.cpu.nest import MAX_LANES, SLOT_BYTES, Accumulator, Lanes, Level, Skip, Tile, Values
 from fuseops.fusion.sweeps import Sweep, short_circuits
 from fuseops.scalar.flow import Variable, Variables
-from fuseops.scalar.reduction import Position, Reduction, State
-from fuseops.scalar.value import Value, select, smaller
+from fuseops.scalar.reduction import SUM, Position, Reduction, State
+from fuseops.scalar.table import CAST
+from fuseops.scalar.value import BOOL, Value, select, smaller
 
 
 def emit(tile: Tile) -> Value:
@@ -30,10 +31,7 @@ def emit(tile: Tile) -> Value:
                 at = (row - tile.top) * SLOT_BYTES
                 earlier = {position: code.load(places[position], at, dtypes[position]) for position in finished}
                 known = tile.hoist(per_tile | earlier, Level.ROW, row, tile.point)
-                if short_circuits(tile.body, tile.plan, sweep):
-                    results = _search(tile, sweep, known, row, decided)
-                else:
-                    results = (_fold if sweep.reductions else _map)(tile, sweep, known, row)
+                results = _unless_idle(tile, sweep, known, row, decided)
                 if sweep is tile.plan.sweeps[-1]:
                     known = tile.body.emit_known(code, known | results, tile.plan.per_row)
                     tile.store(tile.row_outputs(), known, row, tile.point)
@@ -42,6 +40,45 @@ def emit(tile: Tile) -> Value:
                         code.store(places[position], at, result)
             finished += sweep.reductions
     return decided.value
+
+
+def _unless_idle(tile: Tile, sweep: Sweep, known: Values, row: Value, decided: Variable) -> Values:
+    """The results of a sweep along a row, which is skipped if a mask hides all of it."""
+
+    def run() -> Values:
+        if short_circuits(tile.body, tile.plan, sweep):
+            return _search(tile, sweep, known, row, decided)
+        return (_fold if sweep.reductions else _map)(tile, sweep, known, row)
+
+    loads = enumerate(tile.nest.loads)
+    swept = [index for index, load in loads if load.level is Level.ELEMENT and not load.is_address]
+    swept += [len(tile.nest.loads) + index for index in sweep.stores]
+    keeps = any(position in tile.plan.kept and position not in sweep.recalled for position in sweep.values)
+    if keeps or not predicates.selects_rows(tile.body, sweep, known):
+        return run()
+    is_idle = predicates.is_idle_row(tile.code, tile.body, sweep, known, {i: tile.address(i, row) for i in swept})
+    if is_idle is None:
+        return run()
+    results = [Accumulator(tile, position, 1) for position in sweep.reductions]
+    with tile.code.when(~is_idle | (tile.columns < tuning.SKIPPED_ROW)):
+        found = run()
+        for each in results:
+            each.parts.state = (found[each.position],)
+    return {each.position: each.op.result(each.parts.state) for each in results}
+
+
+def _skip(tile: Tile, sweep: Sweep, known: Values, row: Value) -> Skip | None:
+    """How a sweep skips the side of a select that is most of its work, if it has one."""
+    if (arm := predicates.dominant_arm(tile.body, sweep, tile.plan.kept)) is None:
+        return None
+    beneath = tile.body.beneath([arm.condition], {*known, *sweep.recalled})
+    test = sweep._replace(values=[position for position in sweep.values if position in beneath])
+
+    def is_taken(lanes: Lanes) -> Value:
+        condition = tile.elements(test, known, row, lanes)[arm.condition]
+        return (condition if arm.taken_if else ~condition).any()
+
+    return Skip(arm, is_taken, tile.code.variable(1))
 
 
 def _map(tile: Tile, sweep: Sweep, known: Values, row: Value) -> Values:
@@ -71,7 +108,7 @@ def _map(tile: Tile, sweep: Sweep, known: Values, row: Value) -> Values:
             with cached:
                 tile.store(sweep.stores, values, row, lanes)
 
-    tile.span(step, wide, head)
+    tile.span(step, wide, head, _skip(tile, sweep, known, row))
     return {}
 
 
@@ -144,6 +181,29 @@ class _Search(Accumulator):
             self.parts.state = found, code.first_where(hits, positions)
 
 
+class _Count(Accumulator):
+    """The state of a sum of bools. It has one lane, since one instruction counts all those of a step."""
+
+    def __init__(self, tile: Tile, position: int, lanes: int, counted: int) -> None:
+        super().__init__(tile, position, 1)
+        self._lanes, self._counted = lanes, counted
+
+    def add(self, values: Values, mask: Value | None = None) -> None:
+        (total,), hits = self.parts.state, values[self._counted].splat(self._lanes)
+        count = self.tile.code.true_lanes(hits if mask is None else hits & mask)
+        self.parts.state = (total + count.astype(total.dtype),)
+
+
+def _accumulator(tile: Tile, sweep: Sweep, position: int, lanes: int) -> Accumulator:
+    body, op = tile.body, tile.body.step(position).op
+    if op is SUM and body.dtypes[position].kind in "iu":
+        for term in body.operands(position):
+            for source in body.operands(term):
+                if body.step(term).op is CAST and body.dtypes[source] == BOOL and source in sweep.values:
+                    return _Count(tile, position, lanes, source)
+    return Accumulator(tile, position, lanes)
+
+
 def _fold(tile: Tile, sweep: Sweep, known: Values, row: Value) -> Values:
     code, column, wide = tile.code, tile.code.variable(0), tile.main_lanes(sweep)
     block, last = tuning.BLOCK_STEPS * wide, tile.columns - wide
@@ -155,13 +215,12 @@ def _fold(tile: Tile, sweep: Sweep, known: Values, row: Value) -> Values:
         for accumulator in accumulators:
             accumulator.add(values, lanes.mask)
 
-    main = [Accumulator(tile, position, wide) for position in sweep.reductions]
+    main = [_accumulator(tile, sweep, position, wide) for position in sweep.reductions]
     totals = [Variables(each.op.begin(each.identity)) for each in main]
+    skip = _skip(tile, sweep, known, row)
     with code.repeat(lambda: column.value <= last):
         stop = smaller(column.value + block, last + 1)
-        with code.repeat(lambda: column.value < stop):
-            step(main, Lanes(column.value, wide))
-            column.value += wide
+        tile.whole(column, stop, wide, functools.partial(step, main), skip)
         with code.when(tile.columns > block):
             for each, total in zip(main, totals, strict=True):
                 total.state = each.op.carry(total.state, each.parts.state)
@@ -170,7 +229,7 @@ def _fold(tile: Tile, sweep: Sweep, known: Values, row: Value) -> Values:
         for each, total in zip(main, totals, strict=True):
             each.parts.state = each.op.settle(total.state)
 
-    tail = [Accumulator(tile, position, tile.lanes) for position in sweep.reductions]
+    tail = [_accumulator(tile, sweep, position, tile.lanes) for position in sweep.reductions]
     for each, whole in zip(tail, main, strict=True):
         each.parts.state = _narrowed(each.op, whole.parts.state, tile.lanes)
     tile.masked(column, tile.columns, functools.partial(step, tail))

@@ -43,6 +43,11 @@ class Code(code.Code):
         lane = self.builder.cttz(self.builder.bitcast(mask.ir, ir.IntType(mask.lanes)), ir.IntType(1)(1))
         return values.like(self.builder.extract_element(values.ir, lane))
 
+    def true_lanes(self, mask: Value) -> Value:
+        """How many lanes of a vector of bools are true, as a word."""
+        count = self.builder.ctpop(self.builder.bitcast(mask.ir, ir.IntType(mask.lanes)))
+        return Value(self, self.builder.zext(count, llvm_type(WORD)), WORD)
+
     def atomic(self, operation: str, address: Operand, operand: Operand) -> Value:
         """Apply LLVM's `add`, `max` or `xchg` to the word at `address`, and give what it held before."""
         pointer = self.pointer(address, llvm_type(WORD))

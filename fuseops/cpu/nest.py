@@ -8,10 +8,11 @@ from typing import NamedTuple, TypeAlias
 
 from fuseops.cpu import tuning
 from fuseops.cpu.code import Code
+from fuseops.cpu.predicates import Arm
 from fuseops.cpu.records import Word, fetch
 from fuseops.fusion.sweeps import RowPlan, Sweep, plan_row
 from fuseops.scalar.composite import Composite
-from fuseops.scalar.flow import Variable, Variables
+from fuseops.scalar.flow import Variable, Variables, either
 from fuseops.scalar.half import computed_in
 from fuseops.scalar.reduction import Reduction, State
 from fuseops.scalar.value import BOOL, DType, Machine, Operand, Value, select, smaller
@@ -102,6 +103,17 @@ class Lanes(NamedTuple):
     column: Value
     width: int
     mask: Value | None = None
+    skipped: tuple[int, ...] = ()
+    """The values of an arm that no lane takes."""
+
+
+class Skip(NamedTuple):
+    """How the steps along one row may skip an arm."""
+
+    arm: Arm
+    is_taken: Callable[[Lanes], Value]
+    run: Variable
+    """The full steps that follow a test."""
 
 
 class Tile:
@@ -146,7 +158,7 @@ class Tile:
     def prefetch_loads(self, row: Value, lanes: Lanes, ahead: int = 0) -> None:
         """Ask for the inputs at these columns of a row, or `ahead` bytes further on."""
         for index, (level, dtype, is_address) in enumerate(self.nest.loads):
-            if level is Level.ELEMENT and not is_address:
+            if level is Level.ELEMENT and not is_address and index not in lanes.skipped:
                 at = self.address(index, row) + lanes.column * dtype.itemsize + ahead
                 self.code.prefetch(at, lanes.width * dtype.itemsize, write=False)
 
@@ -165,7 +177,7 @@ class Tile:
 
     def load(self, index: int, row: Operand, lanes: Lanes) -> Value:
         level, dtype, is_address = self.nest.loads[index]
-        column, count, mask = lanes if level.by_column else self.point
+        column, count, mask, _ = lanes if level.by_column else self.point
         if not is_address:
             return self.code.load(self.address(index, row), column * dtype.itemsize, dtype, count, mask)
         step = self.cursors[index].column_stride
@@ -184,9 +196,11 @@ class Tile:
         """A sweep's values at one step. Those that a later sweep recalls are kept."""
         code, dtypes = self.code, self.body.dtypes
         at = lanes.column + (row - self.top) * padded(self.columns)
-        fresh = {p: self.load(p, row, lanes) for p in sweep.values if p < len(self.nest.loads)}
+        needed = [position for position in sweep.values if position not in lanes.skipped]
+        fresh = {p: self.load(p, row, lanes) for p in needed if p < len(self.nest.loads)}
+        fresh |= {p: code.constant(0, dtypes[p]) for p in lanes.skipped[-1:]}
         fresh |= {p: code.load(self._kept[p], at * dtypes[p].itemsize, dtypes[p], lanes.width) for p in sweep.recalled}
-        values = self.body.emit_known(code, known | fresh, sweep.values)
+        values = self.body.emit_known(code, known | fresh, needed)
         for position in sweep.values:
             if position in self._kept and position not in sweep.recalled:
                 code.store(self._kept[position], at * dtypes[position].itemsize, values[position].splat(lanes.width))
@@ -211,17 +225,45 @@ class Tile:
             step(Lanes(column.value, self.lanes, self.code.first_lanes(stop - column.value, self.lanes, self.width)))
             column.value = smaller(column.value + self.lanes, stop)
 
-    def span(self, step: Callable[[Lanes], None], wide: int, head: Operand = 0) -> None:
+    def span(self, step: Callable[[Lanes], None], wide: int, head: Operand = 0, skip: Skip | None = None) -> None:
         """Take all the columns in steps. The main loop, of `wide` lanes, starts at column `head`."""
         code = self.code
         column, stop = code.variable(0), code.variable(head)
         # Two rounds share one copy of the masked step: the head and the main loop, and then the tail.
         with code.repeat(lambda: column.value < self.columns):
             self.masked(column, stop.value, step)
-            with code.repeat(lambda: column.value <= self.columns - wide):
-                step(Lanes(column.value, wide))
-                column.value += wide
+            self.whole(column, self.columns - (wide - 1), wide, step, skip)
             stop.value = self.columns
+
+    def whole(
+        self, column: Variable, stop: Value, wide: int, step: Callable[[Lanes], None], skip: Skip | None = None
+    ) -> None:
+        """Take the steps of `wide` lanes that begin before `stop`.
+
+        Steps that skip an arm have a loop of their own, so the full loop has no branch. Its runs grow while no step
+        can skip, and a dense mask is hardly tested.
+        """
+
+        def loop(condition: Callable[[], Value], skipped: tuple[int, ...] = ()) -> None:
+            with self.code.repeat(condition):
+                step(Lanes(column.value, wide, None, skipped))
+                column.value += wide
+
+        if skip is None:
+            return loop(lambda: column.value < stop)
+
+        def can_skip() -> Value:
+            is_inside = column.value < stop
+            return either(is_inside, lambda: ~skip.is_taken(Lanes(column.value, wide)), lambda: is_inside, likely=False)
+
+        with self.code.repeat(lambda: column.value < stop):
+            start = column.value
+            loop(can_skip, skip.arm.values)
+            longer = smaller(skip.run.value * tuning.RUN_GROWTH, tuning.MAX_RUN)
+            skip.run.value = select(column.value == start, longer, 1)
+            end = smaller(column.value + skip.run.value * wide, stop)
+            loop(lambda: column.value < end)
+        return None
 
 
 class Accumulator:

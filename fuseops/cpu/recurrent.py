@@ -58,7 +58,7 @@ def emit(nest: Nest, code: Code, table: Value, rows: Value, columns: Value, *unu
 
     def load(index: int, row: Operand, lanes: Lanes) -> Value:
         level, dtype, is_address = nest.loads[index]
-        (_, width, mask), at = lanes if level.by_column else Lanes(lanes.column, 1), address(index, row, lanes)
+        (_, width, mask, _), at = lanes if level.by_column else Lanes(lanes.column, 1), address(index, row, lanes)
         if not is_address:
             return code.load(at, 0, dtype, width, mask)
         found = at + code.vector(range(width), at.dtype) * cursors[index].column_stride if width > 1 else at

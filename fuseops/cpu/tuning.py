@@ -35,6 +35,14 @@ BLOCK_STEPS = 16
 """Elements that an accumulator adds before it is carried into a total. NumPy's pairwise sum adds as many in a row."""
 SEARCHED_STEPS = 8
 """Steps in a row from which `any` and the like stop early. A shorter row takes less than a mispredicted branch."""
+SKIPPED_ROW = 64
+"""Elements from which a row that its mask hides is skipped. A shorter one takes less than a mispredicted branch."""
+SKIPPED_ARM = 18
+"""The cost from which a side of a select is skipped where no lane takes it: an `exp`, which outweighs such a branch."""
+ARM_SHARE = 0.7
+"""Its least share of a sweep's cost. The rest is compiled twice, and bounds what skipping can gain."""
+RUN_GROWTH, MAX_RUN = 4, 256
+"""How fast the steps between two tests of a dense mask grow, and the most: the tests then cost under 1%."""
 GROUP_ROWS, GROUP_ELEMENTS = 8, 2048
 """The most that one sweep takes before the next: enough rows to overlap, and few enough for the first-level cache."""
 SHORT_ROW_VECTORS = 2

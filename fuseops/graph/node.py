@@ -9,9 +9,10 @@ from enum import Enum
 from typing import Any, NamedTuple, TypeAlias
 
 from fuseops.graph.layout import Layout, Shape
+from fuseops.scalar.memory import EMPTY
 from fuseops.scalar.op import ScalarOp
 from fuseops.scalar.reduction import Reduction
-from fuseops.scalar.table import CAST
+from fuseops.scalar.table import CAST, WHERE
 from fuseops.scalar.value import DType
 
 POINT = Layout((), ())
@@ -146,10 +147,18 @@ def in_order(outputs: Sequence[Node], cut: Container[Node] = ()) -> list[Node]:
     return list(found)
 
 
+def without_holes(node: Node) -> Node:
+    """`x`, given `where(mask, x, empty)`, since any value will do for the holes. Otherwise the node itself."""
+    if node.detail is not WHERE:
+        return node
+    _, x, holes = node.args
+    return x if holes.detail is EMPTY and not holes.shape and x.shape == node.shape else node
+
+
 def unmarked(node: Node) -> Node:
     while node.form is Form.STORE and node.detail.is_transparent:
         (node,) = node.args
-    return node
+    return without_holes(node)
 
 
 def is_same(a: Node, b: Node) -> bool:

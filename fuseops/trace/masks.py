@@ -1,4 +1,7 @@
-"""Boolean indexing. `x[m]` keeps all of `x`, so elementwise work on it fuses, and `y[m] = f(x[m])` is a select."""
+"""Boolean indexing. `x[m]` keeps all of `x`, so elementwise work on it fuses, and `y[m] = f(x[m])` is a select.
+
+The CPU skips the long rows that a mask hides. Where it could not, NumPy does the step.
+"""
 
 from __future__ import annotations
 
@@ -9,9 +12,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fuseops.graph.node import Form, is_same
+from fuseops.graph import build
+from fuseops.graph.layout import merged
+from fuseops.graph.node import POINT, Form, is_same, without_holes
+from fuseops.scalar.half import is_float
 from fuseops.scalar.op import ScalarOp
 from fuseops.scalar.reduction import MAX, MIN
+from fuseops.scalar.table import WHERE
 from fuseops.trace import boundary, elementwise, trees, writes
 from fuseops.trace.elementwise import Allowed, Unfused
 from fuseops.trace.proxies import Function, Lazy, Selected, Storage, origin_of
@@ -19,6 +26,11 @@ from fuseops.trace.twins.registry import ARGUMENT_ERRORS, TWINS, run_twin
 
 if TYPE_CHECKING:
     from fuseops.trace.tracer import Tracer
+
+LONG_ROW = 64
+"""Elements under each entry of a mask, and entries, from which the rows that it hides can be nearly all of the work."""
+LARGE = 1 << 16
+"""Elements from which that matters. A pass over fewer takes about as long as a break."""
 
 _QUESTIONS = {getattr, hasattr, isinstance, callable, type, typing.cast}
 _QUESTIONS |= {np.isscalar, np.result_type, np.iscomplexobj, np.isrealobj}
@@ -32,6 +44,7 @@ def select(tracer: Tracer, x: Lazy, mask: Lazy) -> Selected:
     """`x[mask]`, for a mask on the first axes."""
     if mask.proxy_layout.shape != x.proxy_layout.shape[: mask.ndim]:
         raise IndexError("the mask does not fit the array")
+    refuse_scattered_rows(tracer, x, _spread(mask, x.ndim))
     return _selected(elementwise.copy(tracer, x, x.dtype, x.proxy_layout.order()), mask.copy("K"))
 
 
@@ -47,8 +60,36 @@ def assign(tracer: Tracer, target: Lazy, mask: Lazy, value: Any) -> None:
         value = elementwise.operand(tracer, value)
         fits = np.ndim(trees.sample(value)) <= len(shape) - mask.ndim
     if not fits:
-        raise Unfused("the value has an element for each that the mask picks, and was not picked by that mask")
-    writes.assign(tracer, target, value, _spread(mask, len(shape)))
+        reason = "the value has an element for each that the mask picks, and was not picked by that mask"
+        raise _mismatch(tracer, target, mask)(reason)
+    refuse_scattered_rows(tracer, target, spread := _spread(mask, len(shape)))
+    writes.assign(tracer, target, value, spread)
+
+
+def refuse_scattered_rows(tracer: Tracer, x: Lazy, mask: Lazy) -> None:
+    """Leave a step to NumPy if a mask that broadcasts to `x` has long rows that a kernel could not skip.
+
+    It skips only long runs of adjacent elements. An array that is still to be computed costs NumPy a whole pass too.
+    """
+    if x.proxy_storage.origin is None or not _has_long_rows(tracer, x, mask):
+        return
+    layout, order = x.proxy_layout, x.proxy_layout.order()
+    rows, entries = merged([each.transposed(order) for each in (layout, mask.proxy_layout.broadcast(layout.shape))])
+    is_run = rows.strides[-1] == x.dtype.itemsize and x.dtype.isnative and rows.shape[-1] >= LONG_ROW
+    if entries.strides[-1] or not is_run:
+        raise Allowed("the mask picks long rows whose elements are not adjacent, and NumPy reads only those it picks")
+
+
+def _has_long_rows(tracer: Tracer, x: Lazy, mask: Lazy) -> bool:
+    """Whether hidden rows are worth skipping. They are not on a GPU, or where there can be no break."""
+    size, entries = x.proxy_layout.size, mask.proxy_layout.size
+    is_long = size >= LARGE and LONG_ROW <= entries <= size // LONG_ROW
+    return is_long and not (tracer.home.on_gpu or tracer.tape or tracer.step)
+
+
+def _mismatch(tracer: Tracer, x: Lazy, mask: Lazy) -> type[Unfused]:
+    """The refusal of an array beside `x[mask]`. If the rows are long, NumPy may have picked it by the same mask."""
+    return Allowed if _has_long_rows(tracer, x, mask) else Unfused
 
 
 def pick(tracer: Tracer, selected: Selected, allowed: bool = False) -> None:
@@ -74,7 +115,7 @@ def pick(tracer: Tracer, selected: Selected, allowed: bool = False) -> None:
 
 def _original(tracer: Tracer, x: Lazy) -> Lazy:
     """The existing array of which `x` is a copy, if neither has changed since. Otherwise `x` itself."""
-    node = x.proxy_node
+    node = without_holes(x.proxy_node)
     if not node.is_cast or (copied := node.args[0]).form is not Form.ARRAY:
         return x
     source = tracer.arrays.get(id(copied.detail[0]))
@@ -123,7 +164,7 @@ def _mapped(tracer: Tracer, twin: Function, args: tuple[Any, ...], kwargs: dict[
     if any(type(arg) is str and arg.upper() in ("F", "A") for arg in others):  # the picked elements' memory order
         raise Unfused
     if any(np.ndim(trees.sample(arg)) > rank - mask.ndim for arg in others if not _is_out(arg)):
-        raise Unfused
+        raise _mismatch(tracer, given[0], mask)
     fulls = {id(each): _full(each) for each in given}
     args, kwargs = trees.substitute((args, kwargs), lambda proxy: fulls.get(id(proxy), proxy))
     outer, tracer.selection = tracer.selection, _spread(mask, rank)
@@ -154,6 +195,8 @@ def _indexed(tracer: Tracer, twin: Function, x: Any, key: Any, *value: Any) -> A
 def _reduced(tracer: Tracer, name: str, x: Selected) -> Any:
     full = _full(x)
     mask = _spread(x.proxy_mask, full.ndim)
+    if name == "prod" and is_float(full.dtype) and _has_long_rows(tracer, full, mask):
+        raise Allowed  # it is a scan, which skips no rows
     if name not in ("max", "min"):
         return getattr(np, name)(full, where=mask)
     if not full.size:
@@ -166,7 +209,17 @@ def _reduced(tracer: Tracer, name: str, x: Selected) -> Any:
 def _selected(full: Lazy, mask: Lazy) -> Selected:
     selected = Selected(full.proxy_tracer, full.proxy_storage, full.proxy_layout, full.proxy_views)
     selected.proxy_mask = mask
+    if _has_long_rows(full.proxy_tracer, full, mask):
+        _make_holes(full, mask)
     return selected
+
+
+def _make_holes(full: Lazy, mask: Lazy) -> None:
+    """Make the hidden rows `empty`, so that a kernel which has to store the array skips them."""
+    storage, node = full.proxy_storage, full.proxy_storage.node
+    if storage.origin is None and full.proxy_layout == node.layout:
+        args = _spread(mask, full.ndim).proxy_node, node, build.empty(node.dtype, POINT)
+        full.proxy_tracer.pending.change(storage, build.apply(WHERE, args, node.dtype, node.layout))
 
 
 def _full(selected: Selected) -> Any:

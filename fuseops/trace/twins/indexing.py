@@ -211,7 +211,9 @@ def _setitem(tracer: Tracer, x: Any, index: Any, value: Any, routine: Library = 
             or mask.shape != view.shape[key.axes[0] :][: mask.ndim]
         ):
             raise Unfused("past the first axes, a mask is fused only with a single value")
-        writes.assign(tracer, view, value, mask[(..., *[None] * (view.ndim - key.axes[0] - mask.ndim))])
+        mask = mask[(..., *[None] * (view.ndim - key.axes[0] - mask.ndim))]
+        masks.refuse_scattered_rows(tracer, view, mask)
+        writes.assign(tracer, view, value, mask)
     elif key.arrays:
         _scatter(tracer, routine, view, key, value)
     elif key.is_element and np.ndim(trees.sample(elementwise.operand(tracer, value))):
