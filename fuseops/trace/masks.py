@@ -69,9 +69,9 @@ def assign(tracer: Tracer, target: Lazy, mask: Lazy, value: Any) -> None:
 def refuse_scattered_rows(tracer: Tracer, x: Lazy, mask: Lazy) -> None:
     """Leave a step to NumPy if a mask that broadcasts to `x` has long rows that a kernel could not skip.
 
-    It skips only long runs of adjacent elements. An array that is still to be computed costs NumPy a whole pass too.
+    It skips only long runs of adjacent elements. An array with work pending stays in the kernel that does that work.
     """
-    if x.proxy_storage.origin is None or not _has_long_rows(tracer, x, mask):
+    if x.proxy_storage.node is not x.proxy_storage.origin or not _has_long_rows(tracer, x, mask):
         return
     layout, order = x.proxy_layout, x.proxy_layout.order()
     rows, entries = merged([each.transposed(order) for each in (layout, mask.proxy_layout.broadcast(layout.shape))])
