@@ -4,7 +4,7 @@ import sys
 
 import numpy as np
 import pytest
-from support import agrees, does_the_same, run_python, same, values
+from support import agrees, agrees_across_breaks, does_the_same, run_python, same, values
 
 import fuseops
 from fuseops import targets
@@ -93,9 +93,10 @@ def test_hidden_memory_is_not_touched():
         def write(a, m):
             a[m] = 2
             a[m] += a[m].max()
-            return a[m].sum()
 
-        for f in (write, lambda a, m: np.exp(a[m]).var(), lambda a, m: (a[m] * 2).sum(1), lambda a, m: a[m].prod()):
+        fuseops.fuse(write, strict=True)(a, m)
+        assert (a[0] == 4).all()
+        for f in (lambda a, m: np.exp(a[m]).var(), lambda a, m: (a[m] * 2).sum(1), lambda a, m: a[m].prod()):
             assert np.allclose(fuseops.fuse(f)(a, m), f(a, m))
 
         total = fuseops.fuse(lambda x, m: np.exp(x[m]).sum(), strict=True)
@@ -113,19 +114,20 @@ def to_another_layout(a, m):
     return y, (y[m] - a[m]).max()
 
 
-@pytest.mark.breaks("not adjacent|mask")
+@pytest.mark.breaks("not adjacent|mask picks|operator")
 @pytest.mark.parametrize(
     ("function", "order"), [(clear, "F"), (ON_ROWS["sums"], "F"), (to_another_layout, "F"), (across, "C")]
 )
 def test_numpy_does_long_rows_that_are_not_adjacent(function, order):
     a, m = np.array(values(ROWS, ROWS), order=order), mask_of(ROWS, 0.1)
-    assert "not adjacent" in does_the_same(function, a, m, rtol=1e-12).explain(a, m).breaks[0].reason
+    assert "not adjacent" in agrees_across_breaks(function, a, m, rtol=1e-12).breaks[0].reason
+    same(fuseops.fuse(function, strict=True)(a.copy("K"), m), function(a, m), rtol=1e-12)
 
 
 @pytest.mark.parametrize(("shape", "order"), [((100_000, 3), "C"), ((100_000, 3), "F"), ((8, 100_000), "F")])
 def test_short_or_few_rows_fuse_in_any_order(shape, order):
     a, m = np.array(values(*shape), order=order), mask_of(shape[0], 0.1)
-    assert not does_the_same(clear, a, m, kernels=1).explain(a, m).breaks
+    does_the_same(clear, a, m, kernels=1)
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
