@@ -86,9 +86,9 @@ def test_hidden_memory_is_not_touched():
         import fuseops
 
         page = mmap.PAGESIZE
-        a = np.frombuffer(mmap.mmap(-1, 512 * page)).reshape(512, -1)
-        assert not ctypes.CDLL(None).mprotect(ctypes.c_void_p(a.ctypes.data + page), ctypes.c_size_t(511 * page), 0)
-        m = np.arange(512) == 0
+        a = np.frombuffer(mmap.mmap(-1, 4096 * page)).reshape(4096, -1)
+        assert not ctypes.CDLL(None).mprotect(ctypes.c_void_p(a.ctypes.data + page), ctypes.c_size_t(4095 * page), 0)
+        m = np.arange(4096) == 0
 
         def write(a, m):
             a[m] = 2
@@ -119,13 +119,15 @@ def to_another_layout(a, m):
     ("function", "order"), [(clear, "F"), (ON_ROWS["sums"], "F"), (to_another_layout, "F"), (across, "C")]
 )
 def test_numpy_does_long_rows_that_are_not_adjacent(function, order):
-    a, m = np.array(values(ROWS, ROWS), order=order), mask_of(ROWS, 0.1)
+    a, m = np.array(values(1500, 1500), order=order), mask_of(1500, 0.01)
     assert "not adjacent" in agrees_across_breaks(function, a, m, rtol=1e-12).breaks[0].reason
     same(fuseops.fuse(function, strict=True)(a.copy("K"), m), function(a, m), rtol=1e-12)
 
 
-@pytest.mark.parametrize(("shape", "order"), [((100_000, 3), "C"), ((100_000, 3), "F"), ((8, 100_000), "F")])
-def test_short_or_few_rows_fuse_in_any_order(shape, order):
+@pytest.mark.parametrize(
+    ("shape", "order"), [((100_000, 3), "C"), ((100_000, 3), "F"), ((8, 300_000), "F"), ((300, 300), "F")]
+)
+def test_short_rows_few_rows_and_small_arrays_fuse_in_any_order(shape, order):
     a, m = np.array(values(*shape), order=order), mask_of(shape[0], 0.1)
     does_the_same(clear, a, m, kernels=1)
 

@@ -30,7 +30,9 @@ if TYPE_CHECKING:
 LONG_ROW = 64
 """Elements under each entry of a mask, and entries, from which the rows that it hides can be nearly all of the work."""
 LARGE = 1 << 16
-"""Elements from which that matters. A pass over fewer takes about as long as a break."""
+"""Elements from which that matters. A pass over fewer takes a few microseconds."""
+WORTH_A_BREAK = 1 << 21
+"""Elements. A break that writes, or that picks a new number of rows, needs a trace: as long as a pass over so many."""
 
 _QUESTIONS = {getattr, hasattr, isinstance, callable, type, typing.cast}
 _QUESTIONS |= {np.isscalar, np.result_type, np.iscomplexobj, np.isrealobj}
@@ -71,7 +73,7 @@ def refuse_scattered_rows(tracer: Tracer, x: Lazy, mask: Lazy) -> None:
 
     It skips only long runs of adjacent elements. An array with work pending stays in the kernel that does that work.
     """
-    if x.proxy_storage.node is not x.proxy_storage.origin or not _has_long_rows(tracer, x, mask):
+    if x.proxy_storage.node is not x.proxy_storage.origin or not _has_long_rows(tracer, x, mask, WORTH_A_BREAK):
         return
     layout, order = x.proxy_layout, x.proxy_layout.order()
     rows, entries = merged([each.transposed(order) for each in (layout, mask.proxy_layout.broadcast(layout.shape))])
@@ -80,16 +82,16 @@ def refuse_scattered_rows(tracer: Tracer, x: Lazy, mask: Lazy) -> None:
         raise Allowed("the mask picks long rows whose elements are not adjacent, and NumPy reads only those it picks")
 
 
-def _has_long_rows(tracer: Tracer, x: Lazy, mask: Lazy) -> bool:
+def _has_long_rows(tracer: Tracer, x: Lazy, mask: Lazy, least: int = LARGE) -> bool:
     """Whether hidden rows are worth skipping. They are not on a GPU, or where there can be no break."""
     size, entries = x.proxy_layout.size, mask.proxy_layout.size
-    is_long = size >= LARGE and LONG_ROW <= entries <= size // LONG_ROW
+    is_long = size >= least and LONG_ROW <= entries <= size // LONG_ROW
     return is_long and not (tracer.home.on_gpu or tracer.tape or tracer.step)
 
 
 def _mismatch(tracer: Tracer, x: Lazy, mask: Lazy) -> type[Unfused]:
     """The refusal of an array beside `x[mask]`. If the rows are long, NumPy may have picked it by the same mask."""
-    return Allowed if _has_long_rows(tracer, x, mask) else Unfused
+    return Allowed if _has_long_rows(tracer, x, mask, WORTH_A_BREAK) else Unfused
 
 
 def pick(tracer: Tracer, selected: Selected, allowed: bool = False) -> None:
@@ -195,7 +197,7 @@ def _indexed(tracer: Tracer, twin: Function, x: Any, key: Any, *value: Any) -> A
 def _reduced(tracer: Tracer, name: str, x: Selected) -> Any:
     full = _full(x)
     mask = _spread(x.proxy_mask, full.ndim)
-    if name == "prod" and is_float(full.dtype) and _has_long_rows(tracer, full, mask):
+    if name == "prod" and is_float(full.dtype) and _has_long_rows(tracer, full, mask, WORTH_A_BREAK):
         raise Allowed  # it is a scan, which skips no rows
     if name not in ("max", "min"):
         return getattr(np, name)(full, where=mask)
