@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -112,7 +112,7 @@ class OnDevice(OnHost):
             self.library.copy_to(copy := self.library.empty(*self.describe(flat), array), flat)
         return copy
 
-    def restore(self, array: Any, snapshot: Any) -> None:
+    def restore(self, array: Any, snapshot: Any, windows: Iterable[Layout] | None = None) -> None:
         with self._current():
             self.library.copy_to(self._spanned(array)[0], snapshot)
 

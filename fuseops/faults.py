@@ -14,7 +14,7 @@ from collections.abc import Iterator
 _PACKAGE = os.path.dirname(__file__) + os.sep
 _RAISE = dis.opmap["RAISE_VARARGS"]
 _ABOUT_ARGUMENTS = (TypeError, ValueError, LookupError, ArithmeticError, Warning)
-_ASYNCHRONOUS = (SystemExit, TimeoutError)
+_ASYNCHRONOUS = (KeyboardInterrupt, SystemExit, TimeoutError)
 _ABOUT_CODE = (AssertionError, AttributeError, KeyError, NameError, NotImplementedError)
 _reported: set[tuple[str, int]] = set()
 
@@ -24,7 +24,7 @@ def is_interruption(error: BaseException) -> bool:
 
     Those are Ctrl-C, a lack of memory, what a signal handler raises, and what another thread raises in this one.
     """
-    if isinstance(error, KeyboardInterrupt | MemoryError):
+    if isinstance(error, MemoryError):
         return True
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     if len(frames) > 1:

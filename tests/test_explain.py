@@ -3,6 +3,7 @@
 import collections
 import copy
 import dataclasses
+import functools
 import itertools
 import logging
 import random
@@ -11,6 +12,7 @@ import types
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.optimize
 from support import LARGE, same, values
 
 import fuseops
@@ -113,6 +115,21 @@ def test_a_generator_is_not_advanced():
     batches = (np.full(3, n) for n in range(2))
     plan = fuse(lambda x: x * 2 + next(batches)).explain(values(3))
     assert "explain stops here" in plan.breaks[-1].reason and next(batches)[0] == 0
+
+
+def test_keys_caches_shapes_and_callbacks_are_left_as_they_were():
+    rng, seen = np.random.default_rng(0), []
+    table = functools.cache(lambda n: rng.random(n))
+
+    def step(x):
+        scratch = table(len(x))
+        scratch += x + fuseops.random.normal(rng, 4)
+        x.shape = 2, 2
+        return scipy.optimize.brentq(lambda t: seen.append(t) or t - 0.5, 0, 1)
+
+    fuse(step).explain(x := values(4))
+    assert (x.shape, seen, table.cache_info().currsize) == ((4,), [], 0)
+    assert rng.random() == np.random.default_rng(0).random()
 
 
 def test_arguments_that_overlap_still_do():

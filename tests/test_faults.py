@@ -2,8 +2,11 @@
 
 import ctypes
 import functools
+import itertools
+import random
 import signal
 import threading
+import types
 import warnings
 
 import numpy as np
@@ -135,6 +138,74 @@ def test_an_interruption_while_tracing_launches_nothing(interruption, has_had_an
     with pytest.raises(kind):
         fuse(step)(x := np.zeros(5))
     assert not x.any() and len(log) == has_had_an_effect
+
+
+STEPS = 0
+
+
+@pytest.mark.parametrize("counter", ["attribute", "global"])
+@pytest.mark.parametrize("size", [5, 2 * LARGE])
+def test_an_interruption_leaves_a_loops_arrays_and_counters_in_step(counter, size, monkeypatch):
+    rounds, update = itertools.count(), build.update
+    monkeypatch.setattr(
+        build, "update", lambda *args: (next(rounds) == 9 and signal.raise_signal(signal.SIGINT)) or update(*args)
+    )
+    monkeypatch.setitem(globals(), "STEPS", 0)
+
+    def with_attribute(state):
+        for _ in range(100):
+            state.u += 1
+            state.steps += 1
+
+    def with_global(state):
+        global STEPS
+        for _ in range(100):
+            state.u += 1
+            STEPS += 1
+
+    with pytest.raises(KeyboardInterrupt):
+        fuse(locals()[f"with_{counter}"])(state := types.SimpleNamespace(u=np.zeros(size), steps=0))
+    assert 0 < state.steps + STEPS < 100 and (state.u == state.steps + STEPS).all()
+
+
+def test_a_restart_takes_back_only_its_own_part_of_what_threads_share(monkeypatch):
+    log, rng, table, others = [], np.random.default_rng(0), np.zeros(2), []
+
+    def meanwhile(*args, reduce=build.reduce):
+        others.append((log.append("other"), table.put(1, 7), rng.random()))
+        return reduce(*args)
+
+    def job(x):
+        table[0] += 1
+        log.append("mine")
+        drawn = rng.random()
+        return x.sum(), x.dtype.type(x), drawn
+
+    monkeypatch.setattr(build, "reduce", meanwhile)
+    fused = fuse(job)
+    drawn = fused(X)[2]
+    assert fused.stats().plain == 1 and log == ["other", "mine"] and table.tolist() == [1, 7]
+    assert [others[0][2], drawn] == list(np.random.default_rng(0).random(3)[1:])
+
+
+@pytest.mark.parametrize("make", [np.random.default_rng, np.random.RandomState, random.Random])
+def test_a_restart_rewinds_a_generator_that_only_the_call_used(make):
+    def job(x, rng):
+        return rng.random(), rng.uniform(0, 2), x.dtype.type(x), rng.random()
+
+    fused = fuse(job)
+    same(fused(X, make(0)), job(X, make(0)))
+    assert fused.stats().plain == 1
+
+
+def test_a_loop_of_breaks_frees_its_arrays():
+    def smooth(u):
+        for _ in range(20):
+            u = np.fft.fftshift(u * 0.9 + 1)
+        return u
+
+    fused, u = fuse(smooth), values(LARGE)
+    assert max(peak_bytes(fused, u) for _ in range(2)) < 5 * u.nbytes and fused.stats().replayed == 1
 
 
 def test_a_scan_that_cannot_allocate_its_result_is_a_memory_error():

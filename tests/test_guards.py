@@ -96,6 +96,18 @@ def a_cached_helper_that_raises(wrap):
     return calls
 
 
+def a_cached_helper_is_asked_for_no_other_size(wrap):
+    asked = []
+    grid = functools.cache(lambda n: asked.append(n) or np.ones(n))
+    scale = wrap(lambda x: x * grid(len(x)))
+    return scale(np.ones(6)), grid.cache_clear(), scale(X), asked
+
+
+def an_index_that_changes(wrap):
+    row = wrap(lambda x, i: (x[i], np.sort(x[i]), x[i] * 2))
+    return [row(values(3, 4), i) for i in (0, 1, 1, 2)], [wrap(lambda x, i: x[i])(np.eye(2), i) for i in (0, 1)]
+
+
 def a_polynomial_whose_coefficients_are_written(wrap):
     coefficients = np.ones(2)
     line = np.poly1d(coefficients)
@@ -320,6 +332,7 @@ def out_belongs_to_a_function_that_takes_any_keyword(wrap):
 
 
 STORIES = [
+    *(a_cached_helper_is_asked_for_no_other_size, an_index_that_changes),
     *(callable_arguments, callable_attributes, a_patched_numpy_function, a_redefined_cached_helper),
     *(a_cached_helper_after_a_write, a_cached_helper_that_writes, a_cached_helper_after_an_assignment),
     *(a_cached_helper_that_raises, a_polynomial_whose_coefficients_are_written, a_global_read_through_its_module),

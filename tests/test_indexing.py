@@ -182,6 +182,7 @@ def test_products_of_integers_wrap_as_numpys_do(dtype):
 
 @pytest.mark.parametrize("function", [np.convolve, np.correlate])
 @pytest.mark.parametrize("mode", ["valid", "same", "full"])
+@pytest.mark.breaks("BLAS")
 def test_convolutions(function, mode):
     for size, taps in ((1, 1), (9, 9), (100, 4), (5001, 7), (700, 300)):
         agrees(lambda a, v: function(a * 2, v, mode), values(size), values(taps, dtype="f4", seed=1), atol=1e-12)

@@ -126,9 +126,9 @@ def test_a_process_that_can_start_no_thread_keeps_a_small_pool():
 
 def test_ctrl_c_during_a_review_ends_the_call():
     run("""
-        import pytest
+        import pytest, signal
         def interrupt():
-            raise KeyboardInterrupt
+            signal.raise_signal(signal.SIGINT)
         measure, headroom.measure = headroom.measure, interrupt
         with pytest.raises(KeyboardInterrupt):
             result(64)

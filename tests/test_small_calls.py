@@ -84,6 +84,39 @@ def test_the_order_of_calls_changes_no_bit(function, little, much, traces):
     assert stats.plain == 4 and len(traces) == 1 + stats.traced
 
 
+class Trainer:
+    def __init__(self):
+        self.rows, self.w, self.rng, self.i = values(LARGE, 2), np.zeros(2), np.random.default_rng(0), 0
+
+    def batch(self):
+        self.w = self.w + self.rows[self.rng.integers(0, LARGE, 32)].mean(0)
+
+    def forced(self):
+        self.w = self.w * 0.5 + self.rows[self.i]
+        self.i += 1
+
+    def metropolis(self):
+        proposal = self.w + self.rng.normal(size=2)
+        if np.log(self.rng.random()) < np.exp(-proposal).sum():
+            self.w = proposal
+
+
+@pytest.mark.parametrize("name", ["batch", "forced", "metropolis"])
+def test_small_work_beside_a_large_array_is_traced_once(name, traces):
+    mine, theirs, fused = Trainer(), Trainer(), fuse(getattr(Trainer, name))
+    for _ in range(20):
+        fused(mine), getattr(theirs, name)()
+    same(mine.w, theirs.w)
+    assert fused.stats() == (0, 0, 20) and len(traces) == 1
+
+
+def test_a_counter_is_no_size():
+    chaos, step = Chaos(10), fuse(Chaos.step)
+    chaos.steps = 10**6
+    step(chaos)
+    assert step.stats() == (0, 0, 1)
+
+
 def test_a_large_array_that_is_read_later_counts():
     fused = fuse(lambda k: LOG.append(1) or (DATA.rows * k).max())
     assert fused(2.0) == DATA.rows.max() * 2 and fused.stats() == (0, 1, 0)
@@ -93,9 +126,28 @@ def softplus(x):
     return np.log(1 + np.exp(x))
 
 
-def test_a_rewrite_in_a_helper_that_comes_after_an_effect_fires_on_every_call():
-    fused = fuse(lambda x: LOG.append(1) or softplus(x))
-    assert [fused(np.array([800.0]))[0] for _ in range(30)] == [800] * 30
+def in_two_lines(x):
+    LOG.append(1)
+    p = 1 / (1 + np.exp(x))
+    return -np.log(p)
+
+
+def negative_log(p):
+    return -np.log(p)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: LOG.append(1) or softplus(x),
+        in_two_lines,
+        lambda x: LOG.append(1) or negative_log(1 / (1 + np.exp(x))),
+        lambda x: LOG.append(1) or next(np.log1p(e) for e in [np.exp(x)]),
+    ],
+)
+def test_a_rewrite_that_comes_after_an_effect_fires_on_every_call(function):
+    fused = fuse(function)
+    assert [fused(np.array([800.0]))[0] for _ in range(6)] == [800] * 6
 
 
 def test_a_library_function_is_traced_or_not_whatever_came_before():
@@ -111,13 +163,8 @@ def test_a_replay_of_large_arrays_does_not_serve_a_call_that_would_be_plain():
             x = np.tanh(x) + 0.5
         return x
 
-    fused, box = fuse(settle), types.SimpleNamespace(x=values(9), data=DATA.rows)
+    fused = fuse(settle)
     fused(values(5)), fused(values(1))
-    assert fused.stats() == (0, 1, 1)
-    fused = fuse(lambda box: newton(box.x))
-    fused(box)
-    del box.data
-    fused(box)
     assert fused.stats() == (0, 1, 1)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 import types
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
@@ -68,6 +69,8 @@ def _as_break(
     _prepare(tracer, function, (args, kwargs), effects, reason, allowed)
     source = _replayed(tracer, callee, args, kwargs, effects)
     args, kwargs = _values(tracer, (args, kwargs))
+    if tracer.pure and _can_be_journalled(tracer, effects) and not _journal(tracer, function, args, kwargs, effects):
+        tracer.commit()
     crossing = tracer.tape.cross(effects, here(reason)) if tracer.tape else None
     for lazy in effects.lazies:
         lazy.proxy_storage.keep_geometry(tracer.home)
@@ -97,38 +100,50 @@ def _is_among(array: NDArray[Any], effects: Effects) -> bool:
 
 def _prepare(tracer: Tracer, function: Function, given: Any, effects: Effects, reason: str, allowed: bool) -> None:
     """Bring all that the call can see up to date, and give up on what it makes impossible: a replay, or a new start."""
-    is_arithmetic = effects.is_repeatable or bool(effects.targets and tracer.can_take_back(effects.targets))
-    if not (is_arithmetic or effects.is_filter):
+    if not (effects.is_repeatable or effects.is_filter):
         tracer.need_values(reason)
     if not effects.is_repeatable:
-        tracer.prefer_plain(reason, given, effects.is_draw)
+        tracer.prefer_plain(reason, given, function if effects.is_draw else None)
     elif any(function is each for each in CONVERSIONS.values()) and tracer.has_branched_in_a_loop(reason):
         tracer.prefer_plain("a loop branches on its values")
+    are_saved = (tracer.can_take_back(each.proxy_storage, [each.proxy_layout]) for each in effects.targets)
+    is_arithmetic = effects.is_repeatable or (bool(effects.targets) and all(are_saved))
     if not is_arithmetic:
         tracer.foreign.refuse(tracer, reason)
     if effects.takes_arrays or (tracer.pending and not effects.is_quiet):
         tracer.interrupt(reason, allowed)
     elif effects.is_memo and _may_share_arrays(tracer, function):
         tracer.interrupt(f"{reason}, and may use an array that pending work does", allowed=True)
+    elif not (effects.is_repeatable or effects.is_filter) and tracer.pending.has_outside_writes:
+        tracer.pending.flush()  # an interruption drops what is pending, so no effect may run ahead of a write
     tracer.pending.shed()
     if effects.is_memo:
         tracer.scopes.expose(reason)
-    if not (is_arithmetic or (tracer.pure and _is_journalled(tracer, function, given[0], effects))):
-        tracer.commit()
+        tracer.pending.guard_inputs()  # a replay for other shapes must not fill its cache
     if not effects.is_repeatable:
         tracer.rule_out(reason)
+    if not (is_arithmetic or (tracer.pure and _can_be_journalled(tracer, effects))):
+        tracer.commit()
 
 
-def _is_journalled(tracer: Tracer, function: Function, args: tuple[Any, ...], effects: Effects) -> bool:
-    """Try to note what a draw, an append or a store is about to change. It must not be a variable of a module."""
+def _can_be_journalled(tracer: Tracer, effects: Effects) -> bool:
+    is_known = (effects.is_draw and not effects.lazies) or effects.is_append or effects.is_store
+    return is_known and not tracer.scopes.has_stores()
+
+
+def _journal(
+    tracer: Tracer, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any], effects: Effects
+) -> bool:
+    """Try to note what a draw, an append or a store on these real values is about to change."""
     if effects.is_draw:
-        return tracer.journal.draw(kinds.receiver_of(function))
+        return tracer.journal.draw(
+            kinds.receiver_of(function), operator.methodcaller(function.__name__, *args, **kwargs)
+        )
     if effects.is_append:
-        return tracer.journal.append(kinds.receiver_of(function))
-    if not effects.is_store or Lazy in map(type, args[:2]):
-        return False
-    owner, key = trees.sample(args[:2])
-    return not (type(owner) is dict and "__builtins__" in owner) and tracer.journal.store(function, owner, key)
+        return len(args) == 1 and tracer.journal.append(kinds.receiver_of(function), args[0])
+    owner, key, _ = args
+    is_special = isinstance(owner, np.ndarray) or (type(owner) is dict and "__builtins__" in owner)
+    return not is_special and tracer.journal.store(function, owner, key)
 
 
 def _may_share_arrays(tracer: Tracer, function: Function) -> bool:
@@ -185,6 +200,7 @@ def _replayed(tracer: Tracer, callee: Any, args: tuple[Any, ...], kwargs: dict[s
     recorder, function = tracer.recorder, trees.sample(callee)
     if recorder.obstacle:
         return ""
+    recorder.before_launch()
     for storage in (lazy.proxy_storage for lazy in effects.lazies):
         recorder.guard_type(storage.source, storage.array)
     stand_in, named = tracer.home.stand_in(function), host.spell(tracer, kwargs) if kwargs else "{}"

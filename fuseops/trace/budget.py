@@ -35,8 +35,8 @@ class Budget:
     def __init__(self, is_tight: bool = False) -> None:
         self._is_tight = is_tight
         self._steps = self._single = self._small = self._modest = self._large = self._flushed = 0
-        self.largest = 0
-        """The most elements of any array so far."""
+        self.largest = self.largest_operation = 0
+        """The most elements of any array so far, and of any that has been worked on."""
 
     def spend(self, elements: int) -> None:
         """Count an operation on arrays."""
@@ -44,6 +44,7 @@ class Budget:
         self._small += elements < SMALL
         self._modest += elements < LARGE
         self._large += elements >= LARGE
+        self.largest_operation = max(self.largest_operation, elements, 1)
         self.meet(elements)
 
     def meet(self, elements: int) -> None:

@@ -31,13 +31,14 @@ class Draws(list[_Draw]):
         return len(self) > self._recorded
 
     def key(self, recorder: Recorder, rng: np.random.Generator, source: Source) -> Node:
-        self._journal.draw(rng)
         self.append(_Draw(rng, _state(rng), source, recorder.reserve()))
         return Node(Form.SCALAR, (next_key(rng), self[-1].name), (), np.dtype(np.uint64), POINT)
 
     def undo(self, kept: int) -> None:
         while len(self) > kept:
-            _restore(*self.pop()[:2])
+            rng, state, *_ = self.pop()
+            _restore(rng, state)
+            self._journal.forget_draw(rng)
 
     def record(self, recorder: Recorder, may_fail: bool) -> str:
         """Have the replay draw too. Gives the end of the launch's guard, which undoes that if the launch fails."""

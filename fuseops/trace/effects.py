@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
 import operator
 import random
@@ -20,13 +19,12 @@ _QUIET_TYPES = (list, dict, set, str)
 _ASSIGNMENTS = (operator.setitem, *IN_PLACE.values())
 _IN_PLACE: tuple[Any, ...] = (np.put, np.putmask, np.place, np.copyto, np.fill_diagonal, np.put_along_axis)
 _IN_PLACE += (np.ndarray.sort, np.ndarray.partition, np.ndarray.fill, np.ndarray.put)
-_MEMOIZED = type(functools.cache(id))
 
 
 class Effects:
     """What can be told about an untraced call before it is made."""
 
-    def __init__(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def __init__(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         parts = list(trees.walk((*args, *kwargs.values())))[1:]
         self.lazies = lazies = [part for part in parts if type(part) is Lazy]
         watched = [part.proxy_value for part in parts if type(part) is Watched]
@@ -35,7 +33,7 @@ class Effects:
 
         self.is_numpy = _is_numpy(function) or (bool(lazies) and is_operator(function))
         is_store = is_quiet_store(function, trees.sample(args[:2]))
-        is_memo = type(function) is _MEMOIZED and function.cache_parameters()["maxsize"] != 0
+        is_memo = kinds.is_cached(function) and function.cache_parameters()["maxsize"] != 0
         self.is_memo = is_memo = is_memo and not (local or lazies) and all(map(kinds.is_code, watched))
         """It is a cached function, whose own code runs only if its arguments are new."""
         is_filter = {type(each) for each in watched} == {warnings.catch_warnings} and not (local or lazies)
@@ -57,7 +55,7 @@ class Effects:
         self.is_draw = _is_draw(function) and not (watched or self._outs)
         self.is_pure = is_pure or is_memo or (_makes_generator(function) and not (watched or local or lazies))
         """It reads and writes nothing but its arguments."""
-        self.targets = [out.proxy_storage for out in self._outs if is_pure and not out.proxy_storage.fresh]
+        self.targets = [out for out in self._outs if is_pure and not out.proxy_storage.fresh]
         """The outside arrays that it writes to, if it changes nothing else."""
         self.is_repeatable = self.is_pure and not self.targets
         """It changes nothing outside the call, unless `wrote` says so afterwards."""

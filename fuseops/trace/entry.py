@@ -240,6 +240,7 @@ def _finish(tracer: Tracer, result: Any) -> Outcome:
     recorder = tracer.recorder
     _guard_identities(tracer)
     tracer.any_size &= tracer.budget.fits_any_size()
+    recorder.before_launch()
     tracer.pending.flush(last=True)
     recorder.seal()
     source = host.spell(tracer, result)

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
 from fuseops.fusion.planner import Request
 from fuseops.fusion.program import Launch, Program
-from fuseops.graph.layout import Layout
+from fuseops.graph.layout import Layout, through
 from fuseops.scalar.value import DType
 
 Compiler = Callable[[Request], tuple[Program, Launch]]
@@ -63,9 +63,19 @@ class Home:
         """What `restore` needs to put the array's contents back."""
         return array.copy("K")
 
-    def restore(self, array: Any, snapshot: Any) -> None:
-        if array.flags.writeable:
+    def restore(self, array: Any, snapshot: Any, windows: Iterable[Layout] | None = None) -> None:
+        """Put back some windows on an array, or all of it."""
+        if not array.flags.writeable:
+            return
+        own, saved = (Layout(each.shape, each.strides) for each in (array, snapshot))
+        is_plain = own.is_nested(array.itemsize) and not array.dtype.hasobject
+        pairs = [(each, through(each, own, saved) if is_plain else None) for each in windows or () if each.size]
+        if windows is None or not all(there for _, there in pairs):
             array[...] = snapshot
+            return
+        for here, there in pairs:
+            assert there
+            here.at(array.ctypes.data, array.dtype)[...] = there.at(snapshot.ctypes.data, array.dtype)
 
     def fetch(self, value: Any) -> Any:
         """A value as NumPy can read it."""

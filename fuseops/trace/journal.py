@@ -1,51 +1,99 @@
-"""The changes that a trace has made outside and can take back, so that the call can still start again."""
+"""The changes that a trace has made outside and can take back, so that the call can still start again.
+
+Other threads may be using the same lists, arrays and generators, so only the call's own part of each is taken back.
+"""
 
 from __future__ import annotations
 
+import copy
 import functools
 import operator
+import pickle
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 import numpy as np
 
+from fuseops import faults
+from fuseops.graph.layout import Layout
 from fuseops.trace import kinds, snapshot
 from fuseops.trace.home import Home
 
 MAX_SAVED_BYTES = 4 << 20
 """The most that is kept of what the call has overwritten."""
 MAX_ENTRIES = 10_000
-"""The most places whose old contents are kept."""
+"""The most changes that are kept."""
 
 _ABSENT: Any = object()
+
+
+class _Written:
+    """An array's first contents, and the windows on it that the call has written."""
+
+    def __init__(self, home: Home, array: Any) -> None:
+        self._home, self._array, self._saved = home, array, home.snapshot(array)
+        self.windows: set[Layout] = set()
+
+    def __call__(self) -> None:
+        self._home.restore(self._array, self._saved, self.windows)
+
+
+class _Drawn:
+    """A copy of a generator as it first was, and the call's draws since then."""
+
+    def __init__(self, generator: Any) -> None:
+        self.generator, self._first = generator, copy.deepcopy(generator)
+        self.draws: list[Callable[[Any], object]] = []
+
+    def __call__(self) -> None:
+        """Rewind the generator, unless another thread has drawn from it too and would get its numbers twice."""
+        source, alone = _source(self.generator), copy.deepcopy(self._first)
+        for draw in self.draws:
+            with faults.suppress(Exception):  # as the real one did
+                draw(alone)
+        if pickle.dumps(_source(alone).__getstate__()) == pickle.dumps(source.__getstate__()):
+            source.__setstate__(_source(self._first).__getstate__())
+
+
+def _source(generator: Any) -> Any:
+    return getattr(generator, "bit_generator", generator)
 
 
 class Journal:
     """Each method is called before a change, and says whether `undo` will be able to take that change back."""
 
     def __init__(self) -> None:
-        self._undo: dict[Hashable, Callable[[], object]] = {}
-        """For each place, what restores its first contents. That keeps its owner alive, so ids are safe as keys."""
-        self._bytes = 0
+        self._undo: dict[Hashable, Any] = {}
+        """For each place, what restores it. That keeps its owner alive, so ids are safe as keys."""
+        self._bytes = self._entries = 0
 
-    def _add(self, place: Hashable, size: int, restorer: Callable[[], Callable[[], object]]) -> bool:
-        if place not in self._undo and self._bytes + size <= MAX_SAVED_BYTES and len(self._undo) < MAX_ENTRIES:
+    def _entry(self, place: Hashable, size: int, restorer: Callable[[], Callable[[], object]]) -> Any:
+        """What restores a place, or None if there is no room for another change."""
+        self._entries += 1
+        if place not in self._undo and self._bytes + size <= MAX_SAVED_BYTES:
             self._undo[place], self._bytes = restorer(), self._bytes + size
-        return place in self._undo
+        return self._undo.get(place) if self._entries <= MAX_ENTRIES else None
 
-    def write(self, home: Home, array: Any) -> bool:
-        return self._add(id(array), array.nbytes, lambda: functools.partial(home.restore, array, home.snapshot(array)))
+    def write(self, home: Home, array: Any, windows: Iterable[Layout]) -> bool:
+        if written := self._entry(id(array), array.nbytes, lambda: _Written(home, array)):
+            written.windows.update(windows)
+        return bool(written)
 
-    def draw(self, generator: Any) -> bool:
-        """For a generator of NumPy's or of Python's."""
-        source = getattr(generator, "bit_generator", generator)
-        if id(source) not in self._undo:
-            self._undo[id(source)] = functools.partial(source.__setstate__, source.__getstate__())
-        return True
+    def draw(self, generator: Any, draw: Callable[[Any], object]) -> bool:
+        """For a generator of NumPy's or of Python's. `draw` repeats the draw on another."""
+        drawn = self._entry(id(_source(generator)), 0, lambda: _Drawn(generator))
+        if is_kept := bool(drawn) and drawn.generator is generator:
+            drawn.draws.append(draw)
+        return is_kept
 
-    def append(self, items: list[Any]) -> bool:
-        return self._add(id(items), 0, lambda: functools.partial(operator.delitem, items, slice(len(items), None)))
+    def forget_draw(self, generator: Any) -> None:
+        """Note that the generator's last draw has been taken back already."""
+        if (drawn := self._undo.get(id(_source(generator)))) and drawn.draws:
+            drawn.draws.pop()
+
+    def append(self, items: list[Any], item: Any) -> bool:
+        return bool(self._entry(object(), 0, lambda: functools.partial(_remove_last, items, item)))
 
     def store(self, function: Callable[..., None], owner: Any, key: Any) -> bool:
         """For `setattr` or `operator.setitem`, where that runs no code of the owner's."""
@@ -59,9 +107,11 @@ class Journal:
         else:
             return False
         if old is _ABSENT:
-            return self._add((id(owner), function, key), 0, lambda: restore)
+            return bool(self._entry((id(owner), function, key), 0, lambda: restore))
         size = _own_bytes(old)
-        return size is not None and self._add((id(owner), function, key), size, lambda: functools.partial(restore, old))
+        return size is not None and bool(
+            self._entry((id(owner), function, key), size, lambda: functools.partial(restore, old))
+        )
 
     def undo(self) -> None:
         while self._undo:
@@ -70,6 +120,13 @@ class Journal:
     def clear(self) -> None:
         """Let go of the old contents, once the call can no longer start again."""
         self._undo.clear()
+
+
+def _remove_last(items: list[Any], item: Any) -> None:
+    for index in reversed(range(len(items))):
+        if items[index] is item:
+            return operator.delitem(items, index)
+    return None
 
 
 def _set_item(owner: Any, key: Any, *value: Any) -> None:

@@ -40,6 +40,7 @@ CONSTANT_MODULES = (math, np)
 
 _GENERATED = ("_fields", "_field_defaults", "_make", "_replace", "_asdict", "_abc_impl")
 """The members that Python gives to a named tuple or an abstract class."""
+_CACHED = type(functools.cache(id))
 _MEMBERS_CHECKED = 32
 
 _STANDARD = sys.stdlib_module_names - {"__main__"}
@@ -125,6 +126,11 @@ def is_ours(value: Any) -> bool:
 
 def is_builtin(value: Any) -> bool:
     return type(value) is types.BuiltinFunctionType and value.__self__ is builtins
+
+
+def is_cached(value: Any) -> bool:
+    """Whether this is a function under `functools.cache` or `functools.lru_cache`."""
+    return type(value) is _CACHED
 
 
 def is_code(value: Any) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import weakref
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
@@ -14,7 +14,9 @@ from fuseops import faults
 from fuseops.errors import FusionError
 from fuseops.fusion.planner import Request
 from fuseops.fusion.program import Launch, Program
+from fuseops.graph.layout import Layout
 from fuseops.graph.node import Form, Node, freeze
+from fuseops.graph.routines import changes
 from fuseops.trace.breaks import here
 from fuseops.trace.draws import Draws
 from fuseops.trace.proxies import Storage, origin_of
@@ -60,6 +62,10 @@ class Pending:
     @property
     def has_writes(self) -> bool:
         return bool(self._written)
+
+    @property
+    def has_outside_writes(self) -> bool:
+        return not all(storage.fresh for storage in self._written)
 
     @property
     def has_arrays(self) -> bool:
@@ -136,14 +142,14 @@ class Pending:
             tracer.prefer_plain(_WRITE_BEFORE_BREAK)
         outputs = [*(storage.node for storage in new + written), *self.checks]
         graph, inputs = freeze(outputs, [*(storage.origin for storage in written if storage.origin), *self.inputs])
-        program, launch = self._compile(Request(graph, len(new), len(written), tracer.any_size))
+        program, launch = self._compile(Request(graph, len(new), len(written), tracer.any_size and last))
         self.programs.append(program)
 
-        is_final = bool(outside) and (last or not tracer.can_take_back(outside))
+        is_final = bool(outside) and (last or not all(tracer.can_take_back(x, _windows(x)) for x in outside))
         for storage in outside:
             tracer.before_change(storage.array)
         before = tracer.tape.preserve(written)
-        arrays = self._launch(launch, inputs, bool(written))
+        arrays = self._launch(program, launch, inputs)
         if arrays is None and self.checks:
             reason = "a check on values fails, such as that of an index, and the function goes on"
             tracer.rule_out(reason)
@@ -155,6 +161,7 @@ class Pending:
         if outside and not last:
             tracer.rule_out(_WRITE_BEFORE_BREAK)
 
+        recorder.before_launch()
         or_else = self._record_draws(written, inputs, last) if self.draws.are_awaited else ""
         results = recorder.fresh(launch, *(node.detail[1] for node in inputs))
         recorder.guard(f"{results} is not None{or_else}")
@@ -164,10 +171,8 @@ class Pending:
             if storage in before:
                 self.renew(storage, storage.array, storage.source, before[storage])
             storage.node = storage.origin or storage.node
-        if not program.scale:  # a launch that takes any size has not checked theirs
-            self.inputs[:] = [node for node in self.inputs if node not in self.made]
-            self.made.clear()
-        for done in (self.changed, self.checks, self._written):
+        self.inputs[:] = [node for node in self.inputs if node not in self.made]
+        for done in (self.changed, self.checks, self._written, self.made):
             done.clear()
         self._held_bytes = 0
         if not last:
@@ -207,15 +212,27 @@ class Pending:
                 self._tracer.abandon(error)
             raise
 
-    def _launch(self, launch: Launch, inputs: list[Node], writes: bool) -> tuple[Any, ...] | None:
+    def _launch(self, program: Program, launch: Launch, inputs: list[Node]) -> tuple[Any, ...] | None:
         """If a launch that writes is interrupted, the call ends: going on would launch it, and write, again."""
         try:
             return launch(*(node.detail[0] for node in inputs))
         except BaseException as error:
-            if self._tracer.home.on_gpu or (writes and faults.is_interruption(error)):
+            has_begun = bool(program.calls) or not isinstance(error, MemoryError)  # buffers are allocated first
+            if self._tracer.home.on_gpu or (program.written and has_begun and faults.is_interruption(error)):
                 self._tracer.phase.fail(error)
             raise
 
     def close(self) -> None:
         for held in (self.inputs, self.made, self._written, self.checks, self.draws):
             held.clear()
+
+
+def _windows(storage: Storage) -> Iterator[Layout]:
+    """The parts of an array that pending work writes."""
+    node = storage.node
+    while node is not storage.origin:
+        if not (changes(node) or node.form is Form.STORE):
+            yield storage.origin.layout if storage.origin else node.layout
+            return
+        yield from changes(node)
+        node = node.args[0]

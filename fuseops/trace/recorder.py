@@ -67,6 +67,7 @@ class Recorder:
         self._constants: dict[int, tuple[Source, object]] = {}
         self._attributes: dict[str, str] = {}
         self._fresh_calls = self._reserved = 0
+        self._waiting: list[str] = []
         self._checks: int | None = None
         """How many lines may still miss, once the recorder is sealed."""
 
@@ -133,6 +134,16 @@ class Recorder:
         if not self.obstacle and condition not in self._known:
             assert self._checks is None, "a guard comes after the replay's effects"
             self._add(condition, f"if not ({condition}): break")
+
+    def guard_before_launch(self, condition: str) -> None:
+        """A guard that only work on arrays depends on. It is added by `before_launch`, if that is ever called."""
+        self._waiting.append(condition)
+
+    def before_launch(self) -> None:
+        """Call this before the replay reads an array's elements, or returns."""
+        for condition in self._waiting:
+            self.guard(condition)
+        self._waiting.clear()
 
     def guard_identity(self, source: Source, value: object) -> None:
         if not self.names(source, value):

@@ -1,13 +1,16 @@
 """Lets `explain` trace a call on the real objects, and leave them as they were.
 
-What the call may change is noted first, and put back afterwards. Labelled arrays, tensors and iterators hide their
-state, so the call gets copies of those. What would write output or use up a generator is not run.
+What the call may change is noted first, and put back afterwards. Labelled arrays, tensors, iterators and cached
+functions hide their state, so the call gets copies of those. What would write output or use up a generator is not
+run.
 """
 
 from __future__ import annotations
 
 import copy
+import functools
 import io
+import os
 import re
 import types
 from collections.abc import Iterator
@@ -18,10 +21,15 @@ import numpy as np
 from fuseops import faults
 from fuseops.trace import bytecode, kinds
 from fuseops.trace.home import Home
-from fuseops.trace.snapshot import Snapshot, assign, reachable, variables
+from fuseops.trace.snapshot import Snapshot, assign, reachable, real_globals, variables
 
-_OUTPUT = re.compile(r"p?print|save(z|z_compressed|txt|fig|mat)?|tofile|dump|write\w*|to_(csv|netcdf|parquet|hdf|zarr)")
-_LASTING = re.compile(r"open|open_memmap|input|system|unlink|rmtree|mkdir|makedirs|seed|seterr|set_printoptions")
+_OUTPUT = re.compile(
+    r"p?print|warn|save(z|z_compressed|txt|fig|mat)?|tofile|dump|write\w*|to_(csv|netcdf|parquet|hdf|zarr)"
+)
+_LASTING = re.compile(
+    r"open(_memmap)?|input|system|touch|unlink|rmtree|mkdir|makedirs|seed|spawn|resize|seterr|set_printoptions"
+)
+_LEVELS = ("debug", "info", "warning", "error", "exception", "critical", "log")
 _SYSTEM = ("io", "_io", "posix", "nt", "shutil", "socket", "_socket", "subprocess", "tempfile", "sqlite3", "_sqlite3")
 
 
@@ -52,7 +60,7 @@ class Rehearsal:
         """What the call gets for an object: a copy if the object's state could not be put back, and else itself."""
         if id(value) not in self._copies and _hides_state(value):
             with faults.suppress(Exception):  # a generator or a file has no copy
-                twin = copy.deepcopy(value)
+                twin = functools.cache(value.__wrapped__) if kinds.is_cached(value) else copy.deepcopy(value)
                 self._copies[id(value)] = self._copies[id(twin)] = value, twin
         return self._copies[id(value)][1] if id(value) in self._copies else value
 
@@ -65,16 +73,16 @@ class Rehearsal:
 
     def admits(self, home: Home, *roots: Any) -> bool:
         """Call this before untraced code runs on these objects. It says whether all its effects can be taken back."""
-        for value in reachable(list(roots), self._seen):
-            if id(value) in self._copies or _is_lasting(value):
-                if id(value) not in self._copies:
-                    return False
+        for value in reachable(list(roots), self._seen, enters_proxies=True):
+            if id(value) in self._copies:
                 continue
+            if _is_lasting(value):
+                return False
             self.keep(home, value)
             if type(value) is types.FunctionType and not kinds.is_installed(value):
-                self.keep(home, value.__globals__)
-                names = bytecode.scan(value.__code__).names & value.__globals__.keys()
-                value.__globals__.update({name: self.stand_in(value.__globals__[name]) for name in names})
+                self.keep(home, scope := real_globals(value))
+                names = bytecode.scan(value.__code__).names & scope.keys()
+                scope.update({name: self.stand_in(scope[name]) for name in names})
             elif not (kinds.is_code(value) or home.is_device):
                 self._swap_members(value)
         return True
@@ -95,11 +103,10 @@ def only_writes_output(function: Any) -> bool:
     return bool(is_output) and not kinds.is_users(function)
 
 
-_LEVELS = ("debug", "info", "warning", "error", "exception", "critical", "log")
-
-
 def _hides_state(value: Any) -> bool:
     is_foreign_array = kinds.is_array_like(value) and not isinstance(value, np.ndarray | np.generic)
+    if kinds.is_cached(value):
+        return kinds.is_users(value.__wrapped__)
     return (is_foreign_array or isinstance(value, Iterator)) and not kinds.is_users(type(value))
 
 
@@ -109,4 +116,4 @@ def _is_lasting(value: Any) -> bool:
         return any(_OUTPUT.fullmatch(x) or _LASTING.fullmatch(x) for x in bytecode.scan(value.__code__).names)
     if callable(value) and not kinds.is_users(value):
         return kinds.package_of(value) in _SYSTEM or bool(_LASTING.fullmatch(getattr(value, "__name__", "")))
-    return isinstance(value, io.IOBase) or (isinstance(value, Iterator) and _hides_state(value))
+    return isinstance(value, io.IOBase) or value is os.environ or (isinstance(value, Iterator) and _hides_state(value))

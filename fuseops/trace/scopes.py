@@ -169,9 +169,16 @@ class Scopes:
         view: dict[str, Any] = self._globals.get(id(scope), {})
         return [view[name]] if name in view and name not in _PRESET else []
 
+    def has_stores(self) -> bool:
+        """Whether a copy has assigned a variable since the last push."""
+        return self._stores and (
+            any(name not in _PRESET for view in self._globals.values() for name in view)
+            or any(_contents(cell.copy) is not cell.given for cell in self._cells.values())
+        )
+
     def expose(self, reason: str) -> None:
         """Call this before the real variables may be read other than by their names."""
-        if self._stores:
+        if self.has_stores():
             self._tracer.need_values(reason)
             self._tracer.commit()
 

@@ -1,12 +1,11 @@
 """Whether a call is too small to repay a trace, given that it would need one every time.
 
-Such a call runs as plain NumPy. The answer follows from what the call can see before its first effect, and from nothing
-that earlier calls did, so the same call always gives the same bits.
+Such a call runs as plain NumPy. The answer follows from what the call has seen before its first effect, and from
+nothing that earlier calls did, so the same call always gives the same bits.
 """
 
 from __future__ import annotations
 
-import functools
 import inspect
 import itertools
 import math
@@ -16,8 +15,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fuseops.trace import bytecode, host, kinds, trees
-from fuseops.trace.proxies import Number
+from fuseops import faults
+from fuseops.trace import bytecode, host, kinds, overflows, trees
+from fuseops.trace.proxies import Function, Lazy, Number, Watched
 from fuseops.trace.recorder import Recorder, Source
 
 if TYPE_CHECKING:
@@ -25,44 +25,48 @@ if TYPE_CHECKING:
 
 ELEMENTS = 200_000
 """Tracing an arithmetic operation takes about as long as fusing it saves on this many."""
-DEPTH, MEMBERS = 3, 32
-"""How far into objects and containers large arrays are looked for, and how many members of each are looked at."""
+DEPTH, MEMBERS = 3, 16
+"""How far into objects and containers arrays are looked for, and how many members of each are looked at."""
 
-_LOGARITHMS = frozenset({"log", "log2", "log10", "log1p", "xlogy", "xlog1py"})
-_EXPONENTIALS = frozenset({"exp", "expit", "sigmoid", "softmax"})
-_LEAVES = frozenset({float, bool, str, type(None), types.FunctionType, types.ModuleType, type, np.random.Generator})
+_LEAVES = frozenset({bool, str, type(None), types.FunctionType, types.ModuleType, type, np.random.Generator})
+_LEAVES |= kinds.NUMBERS
+
+Known = list[tuple[Any, Source]]
+"""Values, each with its name in a replay."""
 
 
-def is_small(tracer: Tracer, step: Any = (), is_draw: bool = False) -> bool:
-    """The answer, under guards. `step` holds the arguments of the step that rules out a replay.
+def is_small(tracer: Tracer, step: Any = (), draw: Function | None = None) -> bool:
+    """The answer, under guards. `step` holds the arguments of the step that rules out a replay, maybe a `draw`.
 
-    Integers may be the sizes of arrays to come. They count as such in a random draw, and anywhere if no array has been
-    met and the step is no draw. Code that may need a stable rewrite is never small.
+    The best evidence that there is decides: the work so far and that of the step, or else the arrays within reach, or
+    else the integers, which may be the sizes of arrays to come. Code that may need a stable rewrite is never small.
     """
-    tracer.any_size = False
-    if tracer.budget.largest >= ELEMENTS or tracer.rewrites:
+    recorder, parts, tracer.any_size = tracer.recorder, list(trees.walk(step)), False
+    work = max([tracer.budget.largest_operation, *(x.proxy_layout.size for x in parts if type(x) is Lazy)])
+    if work >= ELEMENTS or tracer.rewrites or any(type(x) is Watched and _is_foreign(x.proxy_value) for x in parts):
         return False
-    recorder, counts = tracer.recorder, not (tracer.budget.largest or is_draw)
     functions = list(filter(kinds.is_users, tracer.scopes.entered))
-    seen = [(x.proxy_value, x.proxy_source) for x in tracer.identities.watched.values()]
-    seen += list(_named(recorder, functions, [value for value, _ in seen]))
-    facts = [bytecode.scan(function.__code__) for function in functions]
-    if tracer.stabilize and all(any(each.names & group for each in facts) for group in (_LOGARITHMS, _EXPONENTIALS)):
+    holders = [(x.proxy_value, x.proxy_source) for x in tracer.identities.watched.values()]
+    holders += list(_named(recorder, functions, [value for value, _ in holders], with_data=not work))
+    if tracer.stabilize and overflows.may_be_rewritten([function.__code__ for function in functions]):
         return False
-    if counts:
-        seen += tracer.identities.numbers()
-        seen += [(x, recorder.constant(x)) for each in facts for x in each.literals if type(x) is int]
-    holders = [(x, source) for x, source in seen if type(x) not in _LEAVES and not inspect.isroutine(x)]
-    sizes = [
-        (trees.sample(x), host.spell(tracer, x))
-        for x in trees.walk(step if is_draw else ())
-        if type(x) in (Number, int)
-    ]
-    is_little = _guarded(recorder, functools.partial(_are_small, counts), holders)
-    return is_little and _guarded(recorder, _is_small_shape, sizes)
+    shape = trees.walk(_shape_of(draw, *step)) if draw else ()
+    sizes = [(trees.sample(x), host.spell(tracer, x)) for x in shape if type(x) in (Number, int)]
+    if not _guarded(recorder, _is_small_shape, sizes):
+        return False
+    if work or any(isinstance(size, int | np.integer) for size, _ in sizes):
+        return True
+    if tracer.budget.largest >= ELEMENTS:
+        return False
+    holders = [(x, source) for x, source in holders if type(x) not in _LEAVES and not inspect.isroutine(x)]
+    if (found := _guarded(recorder, _arrays_within, holders)) is not None or tracer.budget.largest or draw:
+        return found is not False
+    literals = (x for function in functions for x in bytecode.scan(function.__code__).literals if type(x) is int)
+    counts = [*holders, *tracer.identities.numbers(), *((x, recorder.constant(x)) for x in literals)]
+    return bool(_guarded(recorder, _has_small_counts, counts))
 
 
-def _guarded(recorder: Recorder, question: Callable[..., bool], given: list[tuple[Any, Source]]) -> bool:
+def _guarded(recorder: Recorder, question: Callable[..., bool | None], given: Known) -> bool | None:
     """The answer for some values, which a replay must get too."""
     answer = question(*(value for value, _ in given))
     if given:
@@ -70,50 +74,62 @@ def _guarded(recorder: Recorder, question: Callable[..., bool], given: list[tupl
     return answer
 
 
-def _named(recorder: Recorder, functions: list[types.FunctionType], objects: list[Any]) -> Iterator[tuple[Any, Source]]:
-    """The globals that some functions name. The helpers and the objects' methods that they name join the functions."""
+def _named(
+    recorder: Recorder, functions: list[types.FunctionType], objects: list[Any], with_data: bool
+) -> Iterator[tuple[Any, Source]]:
+    """The globals with data that some functions name. The helpers and methods that they name join the functions."""
     classes = [vars(base) for kind in {*map(type, objects)} if kinds.is_users(kind) for base in kind.__mro__]
     for function in functions:  # which grows
-        own = bytecode.scan(function.__code__).names
-        places = [(scope, name) for scope in (function.__globals__, *classes) for name in sorted(own & scope.keys())]
-        found = [
-            (scope[key], recorder.read(f"{recorder.constant(scope)}[{recorder.constant(key)}]"))
-            for scope, key in places
-        ]
-        for value, source in found:
-            helper = inspect.unwrap(value) if callable(value) else None
+        names = bytecode.scan(function.__code__).names
+        scopes = (function.__globals__, *classes)
+        for scope, name in [(each, name) for each in scopes for name in sorted(names & each.keys())]:
+            helper = inspect.unwrap(value) if callable(value := scope[name]) else None
+            read = f"{recorder.constant(scope)}[{recorder.constant(name)}]"
             if type(helper) is types.FunctionType and kinds.is_users(helper):
-                recorder.guard_identity(source, value)
+                recorder.guard_identity(recorder.read(read), value)
                 functions += [helper] if helper not in functions else []
-            elif not callable(value):
-                yield value, source
+            elif with_data and not callable(value):
+                yield value, recorder.read(read)
+
+
+def _shape_of(draw: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """The arguments that give the shape of a random draw."""
+    with faults.suppress(TypeError, ValueError):  # they are wrong, or it has no signature
+        given = inspect.signature(draw).bind(*args, **kwargs).arguments
+        return given.get("size", given.get("args", given.get("x")))  # `rand` and `permutation` have no size
+    return args
 
 
 def _is_small_shape(*extents: Any) -> bool:
     return math.prod(int(n) for n in extents if isinstance(n, int | np.integer) and n > 0) < ELEMENTS
 
 
-def _are_small(counts: bool, *values: Any, depth: int = DEPTH) -> bool:
-    """Whether these hold no large array. With `counts`, an integer stands for a square one."""
-    for value in values:
-        kind = type(value)
-        if kind is np.ndarray:
-            if value.size >= ELEMENTS:
-                return False
-        elif kind is int:
-            if counts and value * value >= ELEMENTS:
-                return False
-        elif kind not in _LEAVES and kind not in kinds.NUMBERS and not _holds_little(counts, value, depth):
-            return False
-    return True
+def _is_foreign(value: Any) -> bool:
+    """Whether this is an array of another library, which may be lazy or on a GPU."""
+    is_array = kinds.is_array_like(value) or hasattr(type(value), "__cuda_array_interface__")
+    return is_array and not isinstance(value, np.ndarray | np.generic)
 
 
-def _holds_little(counts: bool, value: Any, depth: int) -> bool:
+def _members(value: Any) -> Any:
     if type(value) in (list, tuple):
-        members = value[:MEMBERS]
-    elif kinds.is_array_like(value) or hasattr(type(value), "__cuda_array_interface__"):
-        return isinstance(value, np.ndarray | np.generic) and value.size < ELEMENTS  # others may be lazy, or on a GPU
-    else:
-        own = value if type(value) is dict else getattr(value, "__dict__", None)
-        members = itertools.islice(own.values(), MEMBERS) if type(own) is dict else ()
-    return not depth or _are_small(counts, *members, depth=depth - 1)
+        return value[:MEMBERS]
+    own = value if type(value) is dict else getattr(value, "__dict__", None)
+    return itertools.islice(own.values(), MEMBERS) if type(own) is dict else ()
+
+
+def _arrays_within(*values: Any) -> bool | None:
+    """Whether the arrays among these and their nearest members that have any are small, or None if there are none."""
+    level = list(values)
+    for _ in range(DEPTH + 1):
+        others = [x for x in level if type(x) not in _LEAVES]
+        if sizes := [x.size for x in others if isinstance(x, np.ndarray)]:
+            return max(sizes) < ELEMENTS
+        if any(type(x) not in (list, tuple, dict) and _is_foreign(x) for x in others):
+            return False
+        level = [member for x in others for member in _members(x)]
+    return None
+
+
+def _has_small_counts(*values: Any) -> bool:
+    """Whether no integer among these and their members could be the side of a large square array."""
+    return not any(type(x) is int and x * x >= ELEMENTS for value in values for x in (value, *_members(value)))

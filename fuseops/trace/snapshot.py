@@ -31,20 +31,20 @@ _LINKS = {
 """The attributes through which these refer to other objects."""
 
 
-def reachable(roots: list[Any], seen: dict[int, Any]) -> Iterator[Any]:
-    """The objects, other than those `seen`, that the roots lead to. It enters no proxy, and no code of a library."""
+def reachable(roots: list[Any], seen: dict[int, Any], enters_proxies: bool = False) -> Iterator[Any]:
+    """The objects, other than those `seen`, that the roots lead to. It enters no code of a library."""
     stack = list(roots)
     while stack:
         value = stack.pop()
+        if enters_proxies and type(value) in PROXIES:
+            value = value.proxy_real()
         if id(value) not in seen and type(value) not in PROXIES and not kinds.is_inert(value):
             seen[id(value)] = value
             yield value
-            stack += _referents(value)
+            stack += _of_function(value, enters_proxies) if type(value) is types.FunctionType else _referents(value)
 
 
 def _referents(value: Any) -> list[Any]:
-    if isinstance(value, types.FunctionType):
-        return _of_function(value)
     if isinstance(value, type):
         return [*vars(value).values(), *value.__bases__] if kinds.is_users(value) else []
     if isinstance(value, types.ModuleType):
@@ -59,19 +59,25 @@ def _referents(value: Any) -> list[Any]:
     return [*found, *variables(value).values(), type(value)]
 
 
-def _of_function(function: types.FunctionType) -> list[Any]:
+def _of_function(function: types.FunctionType, enters_proxies: bool) -> list[Any]:
     """Of its globals, and of the modules among those, it can reach only what its code names."""
     if kinds.is_installed(function) or kinds.is_ours(function):
         return [getattr(function, "__wrapped__", None)]
     cells, names = function.__closure__ or (), bytecode.scan(function.__code__).names
     found = [*(each for cell in cells for each in variables(cell).values()), *variables(function).values()]
-    found += [function.__globals__[name] for name in names & function.__globals__.keys()]
+    scope = real_globals(function) if enters_proxies else function.__globals__
+    found += [scope[name] for name in names & scope.keys()]
     modules: set[types.ModuleType] = set()
     for each in found:  # which grows
         if type(each) is types.ModuleType and each not in modules:
             modules.add(each)
             found += [vars(each)[name] for name in names & vars(each).keys()]
     return [*found, *cells, function.__defaults__, function.__kwdefaults__]
+
+
+def real_globals(function: types.FunctionType) -> dict[str, Any]:
+    """A function that traced code made has a copy's globals, which lead to the real ones."""
+    return getattr(function.__globals__, "real", function.__globals__)
 
 
 def _slots(value: Any) -> dict[str, Any]:
@@ -136,6 +142,8 @@ class Snapshot:
 
 
 def _restore_array(array: Any, saved: Any) -> bool:
+    if array.shape != saved.shape:
+        array.shape = saved.shape
     if changed := array.tobytes() != saved.tobytes():
         array[...] = saved
     return changed

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import operator
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NoReturn
 
 import numpy as np
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from fuseops import faults
 from fuseops.errors import FusionError
+from fuseops.graph.layout import Layout
 from fuseops.graph.node import POINT, Form, Node
 from fuseops.graph.routines import Library, Routine
 from fuseops.trace import boundary, calls, eager, effects, errstate, masks, migration, small, trees, wrapping
@@ -191,9 +192,12 @@ class Tracer:
             raise
 
     def review(self) -> None:
-        """Count a step of the function's own against the budget."""
+        """Call this before each step of the function's own. It counts against the budget."""
         if not (self.direct or self.twins):
             self.budget.review(self)
+            if self.scopes.has_stores() and self.pending.has_outside_writes and not self.step:
+                self.pending.flush()  # or an interruption could leave the variable and the array rounds apart
+                self.commit()
 
     def before_change(self, value: Any) -> None:
         """Call this before an outside array or variable is changed."""
@@ -212,10 +216,10 @@ class Tracer:
         self.prefer_plain(reason)
         self.rule_out(reason)
 
-    def prefer_plain(self, reason: str, step: Any = (), is_draw: bool = False) -> None:
+    def prefer_plain(self, reason: str, step: Any = (), draw: Callable[..., Any] | None = None) -> None:
         """Call this before a step that rules out a replay. It leaves a small call to plain NumPy, if it still can."""
         if self.may_be_plain and self.pure and not (self.tape or self.home.on_gpu or self.passive):
-            if small.is_small(self, step, is_draw):
+            if small.is_small(self, step, draw):
                 self.restart(here(f"{reason}, and the arrays are small, so NumPy does the whole call"))
             self.may_be_plain = False
 
@@ -223,9 +227,9 @@ class Tracer:
         """Whether a break for this reason, at this line, would complete ROUNDS_OF_BRANCHES."""
         return self.may_be_plain and self.breaks.count(here(reason)) + 1 == ROUNDS_OF_BRANCHES
 
-    def can_take_back(self, written: list[Storage]) -> bool:
-        """Try to keep what some arrays hold, before they are written."""
-        return self.pure and all(self.journal.write(self.home, storage.array) for storage in written)
+    def can_take_back(self, storage: Storage, windows: Iterable[Layout]) -> bool:
+        """Try to keep what some windows on an array hold, before they are written."""
+        return self.pure and self.journal.write(self.home, storage.array, windows)
 
     def commit(self) -> None:
         """From here on the call has effects."""

@@ -15,7 +15,7 @@ from fuseops.graph.routines import Library
 from fuseops.scalar.memory import GATHER, WRAP
 from fuseops.trace import elementwise, host, masks, migration, trees, writes
 from fuseops.trace.elementwise import Unfused
-from fuseops.trace.proxies import Lazy, method_of
+from fuseops.trace.proxies import Lazy, Number, method_of
 from fuseops.trace.twins.models import model
 from fuseops.trace.twins.registry import any_dtype, array, axis_argument, coerced, require, settled, twin
 from fuseops.trace.twins.views import basic_index
@@ -61,11 +61,21 @@ def _item(tracer: Tracer, item: Any) -> Any:
     if item is None or item is ... or type(item) is slice:
         return item if item is None or item is ... or item == _ALL else settled(tracer, item)
     if isinstance(item, int | np.integer) and type(item) not in (bool, Lazy):
-        return int(settled(tracer, item))
+        return _position(tracer, item)
     item = elementwise.operand(tracer, item)
     if type(item) is not Lazy or item.dtype.kind not in "biu" or (item.dtype.kind == "b" and not item.ndim):
         raise Unfused("this kind of index is not fused")
     return item
+
+
+def _position(tracer: Tracer, index: Any) -> int:
+    """No shape depends on an integer index, so a replay that calls the plain function needs no guard on it."""
+    if type(index) is not Number:
+        return int(settled(tracer, index))
+    tracer.recorder.guard_before_launch(f"{index.proxy_source} == {tracer.recorder.constant(index.proxy_value)}")
+    tracer.note_number(index.proxy_value)
+    tracer.any_size = False
+    return int(index.proxy_value)
 
 
 def _is_mask(item: Any) -> bool:

@@ -35,6 +35,10 @@ def _forbid(tracer: Tracer, faults: Any, complain: Function, *args: Any) -> None
 def _draw_key(tracer: Tracer, rng: Any) -> Lazy:
     if type(rng) is not Watched or type(rng.proxy_value) is not np.random.Generator:
         raise Unfused
+    tracer.before_change(rng.proxy_value.bit_generator)
+    if tracer.pure and not tracer.journal.draw(rng.proxy_value, primitives.next_key):
+        tracer.forgo_replay("it draws too many keys to take back")
+        tracer.commit()
     return tracer.lazy(
         build.copy(tracer.pending.draws.key(tracer.recorder, rng.proxy_value, rng.proxy_source), POINT), scalar=True
     )
