@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Iterator
 from enum import Enum, auto
 from typing import NamedTuple
 
+from fuseops import faults
 from fuseops.fusion import liveness, rounds, writes
 from fuseops.fusion.domain import Use
 from fuseops.fusion.group import Group
@@ -20,6 +20,7 @@ from fuseops.fusion.stages import stage_sums
 from fuseops.fusion.unroll import unroll_short
 from fuseops.graph.node import Form, Graph, Node, freeze, in_order
 from fuseops.graph.routines import Library, changes
+from fuseops.graph.verifier import verify
 from fuseops.scalar.composite import Builder, Ref
 
 MAX_RATIO = 1.25
@@ -40,11 +41,10 @@ class _Freedom(Enum):
     NONE = auto()  # and what the program computes twice or writes to memory is computed twice or written
 
 
-_merge_adjacent = functools.partial(writes.merge_writes, adjacent_only=True)
 _WRITE_REWRITES: dict[_Freedom, tuple[Callable[[list[Node]], list[Node]], ...]] = {
     _Freedom.FULL: (writes.merge_writes, writes.forward_reads, writes.merge_writes, split_at_seams),
-    _Freedom.PHASES: (_merge_adjacent, writes.forward_reads, _merge_adjacent, split_at_seams),
-    _Freedom.NONE: (_merge_adjacent,),
+    _Freedom.PHASES: (writes.merge_adjacent_writes, writes.forward_reads, writes.merge_adjacent_writes, split_at_seams),
+    _Freedom.NONE: (writes.merge_adjacent_writes,),
 }
 
 
@@ -179,18 +179,25 @@ def _add_scan(group: Group, memory: Memory, kernels: list[Kernel], calls: list[C
 
 
 def _rewritten(request: Request, freedom: _Freedom) -> _Thawed:
-    """The graph after the rewrites. Equal results that were merged are computed once, and each gets its own memory."""
-    merge = freedom is not _Freedom.NONE
-    inputs, _, outputs = _Thawed.of(request.graph, merge)
+    """The graph after the passes. Under FUSEOPS_DEBUG it is verified first, and after each pass that changes it."""
+    merge, is_debugging = freedom is not _Freedom.NONE, faults.is_debugging()
+    inputs, nodes, outputs = _Thawed.of(request.graph, merge)
+    if is_debugging:
+        verify(nodes, "before planning")
+
+    def run(graph_pass: Callable[..., list[Node]], *args: object) -> list[Node]:
+        new = graph_pass(outputs, *args)
+        if is_debugging and new != outputs:
+            verify([*inputs, *new], f"after {graph_pass.__name__}")
+        return new
+
     has_writes = any(row[0] in (Form.UPDATE, Form.STORE) for row in request.graph.rows)
     for rewrite in (*_WRITE_REWRITES[freedom] * has_writes, unroll_short, stage_sums):
-        if (new := rewrite(outputs)) != outputs:
+        if (new := run(rewrite)) != outputs:
             inputs, _, outputs = _Thawed.of(freeze(new, inputs)[0], merge)
-    outputs = writes.spell_out_stores(outputs) if has_writes else outputs
-    seen = set(inputs)
-    for position, node in enumerate(outputs[: request.results]):
-        outputs[position] = writes.stored(node, node.layout) if node in seen else node
-        seen.add(node)
+    if has_writes:
+        outputs = run(writes.spell_out_stores)
+    outputs = run(writes.separate_results, inputs, request.results)
     return _Thawed(inputs, in_order(outputs), outputs)
 
 

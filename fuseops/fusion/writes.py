@@ -65,6 +65,11 @@ def merge_writes(outputs: list[Node], adjacent_only: bool = False) -> list[Node]
     return rewrite(outputs, merge)
 
 
+def merge_adjacent_writes(outputs: list[Node]) -> list[Node]:
+    """`merge_writes`, where that delays no write past other work."""
+    return merge_writes(outputs, adjacent_only=True)
+
+
 def spell_out_stores(outputs: list[Node]) -> list[Node]:
     """Gives each piece of an UPDATE a STORE. Of a map that is updated, only the part that remains is computed."""
 
@@ -83,6 +88,15 @@ def spell_out_stores(outputs: list[Node]) -> list[Node]:
         return build.update(base, [(window, stored(value, window, times.get(node))) for window, value in pieces])
 
     return rewrite(outputs, rule)
+
+
+def separate_results(outputs: list[Node], inputs: list[Node], results: int) -> list[Node]:
+    """Gives each of the first `results` outputs its own memory, by a STORE if it is an input or an earlier result."""
+    separate, seen = [], set(inputs)
+    for node in outputs[:results]:
+        separate.append(stored(node, node.layout) if node in seen else node)
+        seen.add(node)
+    return separate + outputs[results:]
 
 
 def stored(value: Node, window: Layout, time: int | None = None) -> Node:
