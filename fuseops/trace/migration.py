@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import TYPE_CHECKING, Any
 
 from fuseops.errors import FusionError
@@ -13,6 +14,8 @@ from fuseops.trace.recorder import Source
 if TYPE_CHECKING:
     from fuseops.trace.tracer import Tracer
 
+MAX_SEARCHED = 32
+"""How many arguments and items are searched for a device array before the plain function runs."""
 _MIXED = "a NumPy array is used with {}: move it to the GPU first"
 
 
@@ -52,8 +55,8 @@ def admit(tracer: Tracer, array: Any, source: Source) -> None:
 
 
 def home_among(home: Home, tree: Any) -> Home:
-    """The home of the first device array in the tree, or else `home`."""
-    return next(filter(None, map(home.of, trees.walk(tree))), home)
+    """The home of the first device array among the tree's first parts, or else `home`."""
+    return next(filter(None, map(home.of, itertools.islice(trees.walk(tree), MAX_SEARCHED))), home)
 
 
 def fetched(tracer: Tracer, tree: Any) -> Any:
