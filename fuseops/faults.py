@@ -14,7 +14,7 @@ from collections.abc import Iterator
 _PACKAGE = os.path.dirname(__file__) + os.sep
 _RAISE = dis.opmap["RAISE_VARARGS"]
 _ABOUT_ARGUMENTS = (TypeError, ValueError, LookupError, ArithmeticError, Warning)
-_ASYNCHRONOUS = (KeyboardInterrupt, SystemExit, TimeoutError)
+_ASYNCHRONOUS = (KeyboardInterrupt, MemoryError, SystemExit, TimeoutError)
 _ABOUT_CODE = (AssertionError, AttributeError, KeyError, NameError, NotImplementedError)
 _reported: set[tuple[str, int]] = set()
 
@@ -24,8 +24,6 @@ def is_interruption(error: BaseException) -> bool:
 
     Those are Ctrl-C, a lack of memory, what a signal handler raises, and what another thread raises in this one.
     """
-    if isinstance(error, MemoryError):
-        return True
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     if len(frames) > 1:
         handlers = {getattr(signal.getsignal(number), "__code__", None) for number in signal.valid_signals()}

@@ -140,6 +140,18 @@ def test_an_interruption_while_tracing_launches_nothing(interruption, has_had_an
     assert not x.any() and len(log) == has_had_an_effect
 
 
+@pytest.mark.parametrize("kind", [KeyboardInterrupt, MemoryError, TimeoutError, SystemExit])
+def test_what_the_function_raises_itself_is_no_interruption(kind):
+    def stop(x):
+        print(end="")
+        x += 1
+        raise kind
+
+    with pytest.raises(kind):
+        fuse(stop)(x := np.zeros(2))
+    assert x.all()
+
+
 STEPS = 0
 
 
