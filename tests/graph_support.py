@@ -3,8 +3,7 @@
 import itertools
 
 import numpy as np
-from hypothesis import HealthCheck, settings
-from hypothesis import strategies as st
+from random_support import generated
 
 from fuseops import targets
 from fuseops.graph import build, regions
@@ -19,13 +18,6 @@ from fuseops.scalar.table import OPS
 I2, I4, I8, F8 = map(np.dtype, ("i2", "i4", "i8", "f8"))
 SLICES = [slice(None), slice(1, None), slice(None, -1), slice(None, None, 2), slice(None, None, -1), slice(1), -1]
 MAX_SIZE = 2000
-
-
-def repeatable(examples):
-    """Settings under which each run tries the same examples, however busy the machine is."""
-    return settings(
-        max_examples=examples, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
-    )
 
 
 def array_node(values):
@@ -75,12 +67,12 @@ class RandomGraph:
     Each step is a method that takes a node with some axes and elements, and gives a new one.
     """
 
-    def __init__(self, draw):
-        self.draw, self.nodes, self.seeds = draw, [], itertools.count()
-        self.nodes.append(self.array(tuple(draw(st.lists(st.sampled_from([4, 6, 1, 2, 5]), min_size=1, max_size=3)))))
+    def __init__(self, choices):
+        self.choices, self.nodes, self.seeds = choices, [], itertools.count()
+        self.nodes.append(self.array(tuple(self.choose(4, 6, 1, 2, 5) for _ in range(self.choose(1, 2, 3)))))
 
     def choose(self, *options):
-        return options[self.draw(st.integers(0, len(options) - 1))]
+        return self.choices.choice(options)
 
     def grow(self, step):
         usable = [node for node in reversed(self.nodes) if node.shape and 0 < node.layout.size <= MAX_SIZE]
@@ -217,17 +209,24 @@ STEPS = [
 ]
 
 
-@st.composite
-def graphs(draw, featured):
-    """A graph and its inputs' arrays. Among other steps it takes one of those `featured`, whose node is an output."""
-    graph, others = RandomGraph(draw), st.lists(st.sampled_from([*STEPS, *featured * 2]), max_size=3)
-    for step in [*draw(others), graph.choose(*featured)]:
-        graph.grow(step)
-    outputs = [graph.nodes[-1]]
-    for step in draw(others):
-        graph.grow(step)
-    outputs += [graph.nodes[-1], graph.choose(*reversed(graph.nodes))]
-    return frozen([graph.writable(node) for node in outputs])
+def graphs(featured):
+    """The strategy for a graph and its inputs' arrays. One output is the node of one of the `featured` steps."""
+
+    def make(choices):
+        graph = RandomGraph(choices)
+
+        def grow_at_random():
+            for _ in range(choices.randint(0, 3)):
+                graph.grow(choices.choice([*STEPS, *featured * 2]))
+
+        grow_at_random()
+        graph.grow(choices.choice(featured))
+        outputs = [graph.nodes[-1]]
+        grow_at_random()
+        outputs += [graph.nodes[-1], choices.choice(graph.nodes[::-1])]
+        return frozen([graph.writable(node) for node in outputs])
+
+    return generated(make)
 
 
 def recorded_launches(monkeypatch):

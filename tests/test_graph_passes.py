@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
-from graph_support import array_node, frozen, graphs, reduced, repeatable
+from graph_support import array_node, frozen, graphs, reduced
 from hypothesis import given, note
+from random_support import repeatable
 from support import same
 
 from fuseops.fusion import pieces, writes

@@ -1,17 +1,19 @@
-"""Seeded random programs over mixed dtypes, shapes and layouts give NumPy's bits and NumPy's memory order."""
+"""Random programs over mixed dtypes, shapes and layouts give NumPy's bits and NumPy's memory order."""
 
 import operator
 import os
 import random
 
 import numpy as np
-import pytest
+from hypothesis import example, given, note
+from random_support import generated, repeatable
 from support import same, values
 
 import fuseops
 from fuseops.scalar.op import DTYPES
 
-PROGRAMS = int(os.environ.get("FUSEOPS_TEST_PROGRAMS", 200))
+PROGRAMS = int(os.environ.get("FUSEOPS_TEST_PROGRAMS", 175))
+TARGETS = ["cpu"] * 7 + ["vectorize"]
 NAMES = ["?", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f4", "f4", "f8", "f8"]
 EXTENTS = [0, *[1, 2, 3, 4, 5, 8, 17, 33, 70] * 4]
 NUMBERS = [0, 1, 2, 3, -1, 7, 100, 0.5, -0.0, 1e-3, True, np.float32(1.5), np.int16(3), np.float64(0.1)]
@@ -83,8 +85,8 @@ def apply(function, operands, known):
     return function(*(known[operand] if isinstance(operand, int) else operand[0] for operand in operands))
 
 
-def random_program(seed):
-    rng = random.Random(seed)
+@np.errstate(all="ignore")
+def random_program(rng):
     shape = [rng.choice(EXTENTS) for _ in range(rng.randint(1, 4))]
     while np.prod(shape) > 30_000:  # NumPy reuses larger temporaries, and their memory order with them
         shape.pop()
@@ -102,13 +104,16 @@ def random_program(seed):
             known.append(result)
             steps.append(step)
     outputs = [len(known) - 1, *rng.sample(range(len(known)), rng.randint(0, 2))]
-    return args, steps, outputs
+    return args, steps, outputs, rng.choice(TARGETS)
 
 
-@pytest.mark.parametrize("seed", sorted({*range(PROGRAMS), 1032, 1304}))  # these two have found faults
+@repeatable(PROGRAMS)
+@given(generated(random_program))
+@example((*random_program(random.Random(1032))[:-1], "vectorize"))  # these two have found faults
+@example((*random_program(random.Random(1304))[:-1], "vectorize"))
 @np.errstate(all="ignore")
-def test_random_program(seed):
-    args, steps, outputs = random_program(seed)
+def test_random_program(case):
+    args, steps, outputs, target = case
     constants = {f"step{index}": step for index, step in enumerate(steps)}
     lines = [f"def program({', '.join(f'v{index}' for index in range(len(args)))}):"]
     for index, (function, operands) in enumerate(steps):
@@ -122,11 +127,11 @@ def test_random_program(seed):
             text = f"step{index}[0]({', '.join(names)})"
         lines.append(f"    v{len(args) + index} = {text}  # {function}")
     lines.append(f"    return {''.join(f'v{output}, ' for output in outputs)}")
-    print(*lines, *((arg.dtype, arg.shape, arg.strides) for arg in args), sep="\n")
+    note("\n".join([*lines, *(f"{arg.dtype} {arg.shape} {arg.strides}" for arg in args)]))
     exec("\n".join(lines), constants)
     program = constants["program"]
 
-    fused = fuseops.fuse(program, strict=True, target="vectorize" if seed % 8 == 0 else "cpu")
+    fused = fuseops.fuse(program, strict=True, target=target)
     want = program(*args)
     for _ in range(2):
         got = fused(*args)

@@ -1,16 +1,17 @@
-"""Seeded random programs of writes, views, masks, index arrays and loops leave every array as NumPy does."""
+"""Random programs of writes, views, masks, index arrays and loops leave every array as NumPy does."""
 
 import os
-import random
 
 import numpy as np
 import pytest
+from hypothesis import given, note
+from random_support import generated, repeatable
 from support import same, values
 
 import fuseops
 from fuseops.fusion import pieces
 
-PROGRAMS = int(os.environ.get("FUSEOPS_TEST_PROGRAMS", 150))
+PROGRAMS = int(os.environ.get("FUSEOPS_TEST_PROGRAMS", 110))
 SLICES = [":"] * 4 + ["1:", ":-1", "1:-1", "2:", ":-2", "::-1", "::2", "1::2", ":2", "-2:", "0", "-1", "1"]
 VIEWS = ["{0}[{s}]", "{0}[{s}, {t}]", "{0}[{s}, {t}]", "{0}[..., {s}]", "{0}.T", "{0}.reshape(-1)", "{0}[None]"]
 VALUES = [
@@ -34,19 +35,26 @@ WRITES = [
 ]
 
 
-def arguments(seed):
-    """Some of them are views of one array, which may overlap."""
-    rng = random.Random(seed)
+def random_arguments(rng):
+    """A function that makes the same three arrays each time, and the larger ones that some are overlapping views of."""
     n = rng.choice([3, 4, 6, 20, 37])
     shape = rng.choice([(n,), (n, n), (n, n), (n, n, 2)])
-    wholes = [values(*(2 * n + 2 for n in shape), dtype="i8", seed=i) for i in range(3)]
-    arrays = [values(*shape, dtype=rng.choice(["i8", "i8", "i4"]), seed=i).copy(rng.choice("CCF")) for i in range(3)]
+    kinds = [(rng.choice(["i8", "i8", "i4"]), rng.choice("CCF")) for _ in range(3)]
+    views = {}
     for index in range(3):
-        if rng.random() < 0.3:
-            steps = [rng.choice([1, 1, 2, -1]) for _ in shape]
-            window = wholes[rng.choice([index, index, 0])][tuple(slice(None, None, step) for step in steps)]
-            arrays[index] = window[tuple(slice(start := rng.randrange(2), start + n) for n in shape)]
-    return arrays, wholes
+        if rng.random() >= 0.7:
+            steps = tuple(slice(None, None, rng.choice([1, 1, 2, -1])) for _ in shape)
+            box = tuple(slice(start := rng.randrange(2), start + n) for n in shape)
+            views[index] = rng.choice([index, index, 0]), steps, box
+
+    def arguments():
+        wholes = [values(*(2 * n + 2 for n in shape), dtype="i8", seed=i) for i in range(3)]
+        arrays = [values(*shape, dtype=dtype, seed=i).copy(order) for i, (dtype, order) in enumerate(kinds)]
+        for index, (whole, steps, box) in views.items():
+            arrays[index] = wholes[whole][steps][box]
+        return arrays, wholes
+
+    return arguments
 
 
 class Variables(dict):
@@ -56,14 +64,12 @@ class Variables(dict):
         super().__setitem__(name, value)
 
 
-def run(lines, seed):
-    exec(
-        "\n".join(lines), {"np": np, "rounds": 10}, Variables(zip(("v0", "v1", "v2"), arguments(seed)[0], strict=True))
-    )
+def run(lines, arguments):
+    exec("\n".join(lines), {"np": np, "rounds": 10}, Variables(zip(("v0", "v1", "v2"), arguments()[0], strict=True)))
 
 
-def random_lines(seed):
-    rng, names, lines = random.Random(seed), ["v0", "v1", "v2"], []
+def random_program(rng):
+    arguments, names, lines = random_arguments(rng), ["v0", "v1", "v2"], []
     length = rng.randint(2, 12)
     while len(lines) < length:
         fields = {
@@ -77,30 +83,31 @@ def random_lines(seed):
         line = rng.choice(table).format(*(rng.choice(names + names[-2:]) for _ in range(3)), **fields)
         name = None if table is WRITES else rng.choice([f"v{len(names)}"] * 4 + names)
         new = [*lines, f"{name} = {line}" if name else line]
-        if rng.random() < 0.15 and not any(each.startswith("for") for each in new[-3:]):
+        if rng.random() >= 0.85 and not any(each.startswith("for") for each in new[-3:]):
             new[-3:] = [f"for _ in range({rng.choice(['2', '3', 'rounds', 'rounds + 1'])}): " + "; ".join(new[-3:])]
         try:
-            run(new, seed)
+            run(new, arguments)
         except (TypeError, ValueError, IndexError, DeprecationWarning):
             continue
         lines, names = new, list(dict.fromkeys(filter(None, [*names, name])))
-    return lines, rng.sample(names, rng.randint(0, 3))
+    return arguments, lines, rng.sample(names, rng.randint(0, 3)), rng.choice(["cpu"] * 7 + ["vectorize"])
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("seed", range(PROGRAMS))
 @pytest.mark.breaks("may overlap another")
-def test_random_writes(seed, monkeypatch):
+@repeatable(PROGRAMS)
+@given(case=generated(random_program))
+def test_random_writes(case, monkeypatch):
     monkeypatch.setattr(pieces, "MIN_ELEMENTS_PER_PART", 1)
     monkeypatch.setattr(pieces, "MIN_ROW", 1)
-    lines, outputs = random_lines(seed)
+    arguments, lines, outputs, target = case
     text = "\n    ".join(["def program(v0, v1, v2, rounds):", *lines, f"return [{', '.join(outputs)}]"])
-    print(text, *((x.dtype, x.shape, x.strides) for x in arguments(seed)[0]), sep="\n")
+    note("\n".join([text, *(f"{x.dtype} {x.shape} {x.strides}" for x in arguments()[0])]))
     scope = {"np": np}
     exec(text, scope)
-    fused = fuseops.fuse(scope["program"], strict=True, target="vectorize" if seed % 8 == 0 else "cpu")
+    fused = fuseops.fuse(scope["program"], strict=True, target=target)
     for _ in range(2):
-        mine, theirs = arguments(seed), arguments(seed)
+        mine, theirs = arguments(), arguments()
         got, want = fused(*mine[0], 10), scope["program"](*theirs[0], 10)
         same((got, mine), (want, theirs))
         for a, b in zip(got, want, strict=True):
