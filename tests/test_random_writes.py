@@ -94,7 +94,7 @@ def random_program(rng):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.breaks("may overlap another")
+@pytest.mark.breaks("may overlap another", "a mask picks are needed")  # which follows from an overlap
 @repeatable(PROGRAMS)
 @given(case=generated(random_program))
 def test_random_writes(case, monkeypatch):
