@@ -16,7 +16,7 @@ from bench.gpu_cases import CASES, CONTESTED, COPY
 from bench.gpu_contenders import CONTENDERS, COPIER, PEERS, REFERENCE
 from bench.programs import Call
 from fuseops import cuda, devices
-from fuseops.cuda import jit
+from fuseops.cuda.emit import jit
 
 SECONDS = 450
 CASE_SECONDS = 60
@@ -64,7 +64,7 @@ def _batch(call: Call, count: int, with_events: bool) -> float:
 
 def _figure(call: Call, nbytes: int, with_events: bool) -> Figure:
     result = call()
-    flat = np.ravel(home.fetch(result) if (home := devices.home_of(result)) else np.asarray(result))
+    flat = np.ravel(home.fetch(result) if (home := devices.backend_of(result)) else np.asarray(result))
     sample, nbytes = flat[np.linspace(0, flat.size - 1, SAMPLE).astype(int)].tolist(), nbytes + flat.nbytes
     del result, flat
     if (seconds := _batch(call, 1, with_events)) < SLOW_SECONDS:

@@ -91,7 +91,7 @@ def _copy_bandwidth() -> float:
 
 
 def _on_fresh_memory(call: Call) -> Call:
-    from fuseops.cpu import buffers
+    from fuseops.cpu.runtime import buffers
 
     def emptied() -> Any:
         buffers.empty_pool()

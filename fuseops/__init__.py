@@ -2,7 +2,7 @@
 
 from fuseops import cuda, nn, random, scalar
 from fuseops.cache import cache_info, clear_cache
-from fuseops.cpu.threads import get_num_threads, set_num_threads
+from fuseops.cpu.runtime.threads import get_num_threads, set_num_threads
 from fuseops.errors import FusionError
 from fuseops.explain import Plan
 from fuseops.fused import Fused, fuse

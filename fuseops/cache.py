@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from fuseops import targets
-from fuseops.cpu import buffers
+from fuseops.cpu.runtime import buffers
 from fuseops.native import disk, jit
 
 

@@ -1,4 +1,4 @@
-"""The homes that the tracer is handed: one for each target, and one for each library of device arrays on each GPU."""
+"""The array back ends: one for each target, and one for each library of device arrays on each GPU."""
 
 from __future__ import annotations
 
@@ -9,30 +9,30 @@ from typing import Any
 import numpy as np
 
 from fuseops import targets
-from fuseops.cuda import runtime, transfers
-from fuseops.cuda.adapter import Library
-from fuseops.cuda.libraries import library_of
+from fuseops.cuda.arrays.adapter import Library
+from fuseops.cuda.arrays.libraries import library_of
+from fuseops.cuda.runtime import discovery, transfers
 from fuseops.errors import FusionError
 from fuseops.fusion.planner import Request
 from fuseops.fusion.program import Launch, Program
 from fuseops.graph.layout import Layout
 from fuseops.scalar.op import ScalarOp
 from fuseops.scalar.value import DType
-from fuseops.trace import kinds, trees
-from fuseops.trace.home import Home, Step
-from fuseops.trace.proxies import CONVERSIONS, ROUNDINGS
+from fuseops.trace.backend import ArrayBackend, Step
+from fuseops.trace.python import kinds, trees
+from fuseops.trace.python.proxies import CONVERSIONS, ROUNDINGS
 
 _METHODS = [getattr(owner, name) for owner in (np.ndarray, np.generic) for name in ("item", "tolist", "tobytes")]
 _READS = frozenset(map(id, (*CONVERSIONS.values(), *ROUNDINGS.values(), *kinds.MATH, *_METHODS)))
 """These give Python an array's values, so they get a copy of it on the host."""
 
 
-def home_of(value: Any) -> OnDevice | None:
-    """The home of a device array. A tensor in host memory is none."""
+def backend_of(value: Any) -> OnDevice | None:
+    """The back end of a device array. A tensor in host memory is none."""
     if (library := library_of(value)) is None or not library.is_on_gpu(value):
         return None
     device = library.device(value)
-    return _HOMES.get((library, device)) or _HOMES.setdefault((library, device), OnDevice(library, device, value))
+    return _BACKENDS.get((library, device)) or _BACKENDS.setdefault((library, device), OnDevice(library, device, value))
 
 
 def kind_of(value: Any) -> Any:
@@ -41,20 +41,20 @@ def kind_of(value: Any) -> Any:
     return (library, *library.describe(value)[1:5]) if library and library.is_on_gpu(value) else type(value)
 
 
-class OnHost(Home):
+class OnHost(ArrayBackend):
     """NumPy's arrays, under the target of this name."""
 
     def __init__(self, name: str) -> None:
         self._name, self.target = name, targets.find(name)
         super().__init__(functools.partial(targets.compile_graph, self.target), name == "cuda")
 
-    def of(self, value: Any) -> Home | None:
+    def of(self, value: Any) -> ArrayBackend | None:
         if (library := library_of(value)) is None or not (self.on_gpu or library.is_on_gpu(value)):
             return None
         library.describe(value).refuse_grad()  # describing also refuses a tensor in host memory
         if self._name not in ("auto", "cuda"):
             raise FusionError(f'target="{self._name}" cannot take a {library.name} device array: use target="auto"')
-        return home_of(value)
+        return backend_of(value)
 
 
 class OnDevice(OnHost):
@@ -63,7 +63,7 @@ class OnDevice(OnHost):
     def __init__(self, library: Library, device: int, example: Any) -> None:
         super().__init__("cuda")
         self.library, self.device, self.name = library, device, f"{library.name} arrays on GPU {device}"
-        self.compiler, self._current = self._compile, functools.partial(runtime.find().use_device, device)
+        self.compiler, self._current = self._compile, functools.partial(discovery.find().use_device, device)
         with self._current():
             self._beside = library.anchor(example)
 
@@ -155,7 +155,7 @@ class OnDevice(OnHost):
             return counterpart(*args, **kwargs)
 
 
-_HOMES: dict[tuple[Library, int], OnDevice] = {}
+_BACKENDS: dict[tuple[Library, int], OnDevice] = {}
 
 
 def _mapped(function: Callable[[Any], Any], tree: Any) -> Any:

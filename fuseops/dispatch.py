@@ -17,7 +17,7 @@ import numpy as np
 
 from fuseops import devices
 from fuseops.trace.entry import Outcome
-from fuseops.trace.recorder import Entry
+from fuseops.trace.replay.recorder import Entry
 
 SIGNATURES = 256
 REPLAYS = 16

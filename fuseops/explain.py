@@ -11,16 +11,16 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from fuseops import cuda, devices
-from fuseops.cuda import runtime
-from fuseops.cuda.transfers import Transfer
+from fuseops.cuda.runtime import discovery
+from fuseops.cuda.runtime.transfers import Transfer
 from fuseops.fusion.kernel import Kernel
 from fuseops.graph.layout import Shape
 from fuseops.graph.routines import Library
 from fuseops.scalar.composite import Composite
 from fuseops.scalar.value import DType
-from fuseops.trace import kinds, trees
 from fuseops.trace.breaks import Break
 from fuseops.trace.entry import Outcome
+from fuseops.trace.python import kinds, trees
 
 
 @dataclass(frozen=True)
@@ -101,22 +101,22 @@ def _counted(items: Sized, noun: str) -> str:
     return f"1 {noun}" if len(items) == 1 else f"{len(items)} {noun}s"
 
 
-def _places(home: devices.OnHost) -> tuple[str, str | None]:
+def _places(backend: devices.OnHost) -> tuple[str, str | None]:
     """Where the kernels run, and who does the rest."""
-    if not home.on_gpu:
+    if not backend.on_gpu:
         return "CPU", None
-    found = runtime.find()
-    emulated = ", emulated on the CPU" * (found.configure is runtime.EMULATOR.configure)
-    if isinstance(home, devices.OnDevice):
-        return f"GPU {home.device}{emulated}", f"{home.library.name}, on GPU {home.device}"
+    found = discovery.find()
+    emulated = ", emulated on the CPU" * (found.configure is discovery.EMULATOR.configure)
+    if isinstance(backend, devices.OnDevice):
+        return f"GPU {backend.device}{emulated}", f"{backend.library.name}, on GPU {backend.device}"
     return f"GPU {found.current_device()}{emulated}", "NumPy, on the host"
 
 
 def describe(name: str, outcome: Outcome, transfers: list[Transfer]) -> Plan:
     """The plan of a traced call. Launches of one body count as one kernel."""
-    home = outcome.home
-    assert isinstance(home, devices.OnHost)
-    device, library = _places(home)
+    backend = outcome.backend
+    assert isinstance(backend, devices.OnHost)
+    device, library = _places(backend)
     runs: dict[Composite, list[Kernel]] = defaultdict(list)
     programs = list(outcome.programs)
     for program in programs:  # which grows by the steps of scans
@@ -129,15 +129,19 @@ def describe(name: str, outcome: Outcome, transfers: list[Transfer]) -> Plan:
         cuts = list(dict.fromkeys(cut for kernel in launches for cut in kernel.cuts))
         inputs = next(program.inputs for program in programs if largest in program.kernels)
         ptx = functools.partial(cuda.ptx, largest, inputs)
-        kernels.append(KernelPlan(*home.target.describe(largest), body.operations(), cuts, len(launches), device, ptx))
+        kernels.append(
+            KernelPlan(*backend.target.describe(largest), body.operations(), cuts, len(launches), device, ptx)
+        )
     made = (call.function for program in programs for call in program.calls)
     calls = [function.value for function in made if function is not Library.CHECK]
     outputs = []
     for part in trees.walk(outcome.result):
-        if home.holds(part):
-            dtype, layout = home.describe(part)
+        if backend.holds(part):
+            dtype, layout = backend.describe(part)
             outputs.append(Output(layout.shape, dtype))
         elif kinds.is_array_like(part) and hasattr(part, "dtype"):
             outputs.append(Output(part.shape, part.dtype))
     rewrites, is_plain = outcome.rewrites, outcome.is_plain and not kernels  # Dask's tasks have kernels all the same
-    return Plan(name, kernels, calls, rewrites, outcome.breaks, outputs, outcome.obstacle, transfers, library, is_plain)
+    return Plan(
+        name, kernels, calls, rewrites, outcome.breaks, outputs, outcome.no_replay_reason, transfers, library, is_plain
+    )

@@ -11,7 +11,8 @@ import types
 import warnings
 from collections.abc import Iterator
 
-_PACKAGE = os.path.dirname(__file__) + os.sep
+PACKAGE = os.path.dirname(__file__) + os.sep
+"""How the names of our own source files begin."""
 _RAISE = dis.opmap["RAISE_VARARGS"]
 _ABOUT_ARGUMENTS = (TypeError, ValueError, LookupError, ArithmeticError, Warning)
 _ASYNCHRONOUS = (KeyboardInterrupt, MemoryError, SystemExit, TimeoutError)
@@ -56,7 +57,7 @@ def is_from_raise(error: BaseException) -> bool:
 def is_ours(error: BaseException) -> bool:
     """Whether an exception began in the code of fuseops."""
     origin = _origin(error)
-    return origin is not None and origin.tb_frame.f_code.co_filename.startswith(_PACKAGE)
+    return origin is not None and origin.tb_frame.f_code.co_filename.startswith(PACKAGE)
 
 
 def is_bug(error: BaseException) -> bool:
@@ -89,7 +90,7 @@ class Fault:
         summary = "".join(self._error.format_exception_only()).strip()
         if is_debugging():
             raise RuntimeError(f"fuseops failed on {name}, which NumPy runs:\n{''.join(self._error.format())}")
-        place = next(frame for frame in reversed(self._error.stack) if frame.filename.startswith(_PACKAGE))
+        place = next(frame for frame in reversed(self._error.stack) if frame.filename.startswith(PACKAGE))
         if (key := (place.filename, place.lineno or 0)) not in _reported:
             _reported.add(key)
             message = f"a bug in fuseops left {name} to plain NumPy ({summary}). FUSEOPS_DEBUG=1 shows the traceback."

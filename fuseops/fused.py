@@ -15,13 +15,13 @@ from numpy.typing import DTypeLike
 
 from fuseops import chunks, devices, targets, ufuncs
 from fuseops.chunks.tasks import Options
-from fuseops.cuda import transfers
+from fuseops.cuda.runtime import transfers
 from fuseops.dispatch import Dispatcher, Stats
 from fuseops.explain import Plan, describe
 from fuseops.trace import nested, out
 from fuseops.trace.calls import Inlined
 from fuseops.trace.entry import Outcome, Setting, call_plainly, trace_call
-from fuseops.trace.rehearsal import Rehearsal
+from fuseops.trace.state.rehearsal import Rehearsal
 from fuseops.trace.tracer import Tracer
 
 Parameters = ParamSpec("Parameters")
@@ -88,7 +88,7 @@ class Fused(Inlined, _Signature[Parameters, Result]):
             outcome = trace_call(self._setting, args, kwargs, rehearsal)
             outcome = chunks.explained(outcome, (args, kwargs), self._for_tasks, self._setting)
             if outcome.is_speculative and self._dispatcher.has_stopped_speculating(args, kwargs):
-                outcome.obstacle = outcome.obstacle or "the values that it branches on keep changing"
+                outcome.no_replay_reason = outcome.no_replay_reason or "the values that it branches on keep changing"
             return describe(getattr(self, "__qualname__", repr(self.__wrapped__)), outcome, moved)
 
     def stats(self) -> Stats:

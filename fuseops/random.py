@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from fuseops.fused import AlwaysFused, Parameters
 from fuseops.scalar.special import NDTR, NDTRI
 from fuseops.scalar.threefry import WORDS
-from fuseops.trace.primitives import draw_key, forbid, round_number
+from fuseops.trace.arrays.primitives import defer_check, draw_key, round_number
 
 __all__ = ["bernoulli", "normal", "truncated_normal", "uniform"]
 
@@ -76,7 +76,7 @@ def _refuse(message: str) -> None:
 def _require(holds: Any, message: str) -> None:
     """Raise ValueError unless a bool, or every element of an array, is true."""
     if not isinstance(holds, bool):
-        forbid(~holds, _refuse, message)
+        defer_check(~holds, _refuse, message)
     elif not holds:
         _refuse(message)
 

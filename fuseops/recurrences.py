@@ -14,12 +14,13 @@ from fuseops.fused import AlwaysFused
 from fuseops.graph import build
 from fuseops.graph.node import Node
 from fuseops.scalar.table import OPS
-from fuseops.trace import elementwise, scans, structures, trees
+from fuseops.trace.arrays import elementwise, scans
+from fuseops.trace.arrays.elementwise import Unfused
 from fuseops.trace.calls import Inlined, call_any, inlined_as
-from fuseops.trace.elementwise import Unfused
-from fuseops.trace.proxies import Function, holding
+from fuseops.trace.python import structures, trees
+from fuseops.trace.python.proxies import Function, holding
+from fuseops.trace.rules.registry import coerced, settled
 from fuseops.trace.tracer import Tracer
-from fuseops.trace.twins.registry import coerced, settled
 
 
 def _rounds(shapes: list[tuple[int, ...]], length: Any, axis: int) -> int:
@@ -157,7 +158,7 @@ class _Once:
 
     def _results(self, step: scans.Step, carries: dict[Node, Node], nexts: list[Node], y: Any) -> tuple[Any, Any]:
         tracer, count, ys = self.tracer, len(carries), structures.leaves(y)
-        if step.checks and not tracer.pure:
+        if step.checks and not tracer.phase.is_restartable:
             step.take_back()
             raise scans.NeedsValues("it may fail, and the call has had effects that it could not take back")
         if step.faults:  # they are gathered in one more carry, and checked at the end
@@ -176,7 +177,7 @@ class _Once:
         tracer.pending.checks += [call] * bool(step.checks and self.rounds)
         results = [tracer.lazy(node, scalar=not node.shape) for node in (*lasts, *stacks)]
         if step.faults:
-            tracer.forbid(results[count], _complain)
+            tracer.defer_check(results[count], _raise_error)
         return structures.refilled(self.init, results[:count]), structures.refilled(y, results[len(lasts) :])
 
 
@@ -184,7 +185,7 @@ class _RoundFails(scans.NeedsValues):
     """The Python loop then raises the round's own exception."""
 
 
-def _complain() -> None:
+def _raise_error() -> None:
     raise _RoundFails("one of its rounds fails")
 
 

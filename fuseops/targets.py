@@ -9,7 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fuseops import cuda
-from fuseops.cpu import fills, jobs, launcher, library, routines, vectorize
+from fuseops.cpu import library, vectorize
+from fuseops.cpu.runtime import launcher
+from fuseops.cpu.schedule import fills, jobs, routines
 from fuseops.fusion.kernel import Kernel
 from fuseops.fusion.planner import Request, plan
 from fuseops.fusion.program import Call, Launch, Program, Step

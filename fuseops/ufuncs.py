@@ -20,11 +20,12 @@ from fuseops.scalar.half import is_half
 from fuseops.scalar.op import Constant
 from fuseops.scalar.table import CAST
 from fuseops.scalar.value import DType
-from fuseops.trace import errstate, trees
-from fuseops.trace.budget import Budget
+from fuseops.trace.backend import ArrayBackend
 from fuseops.trace.entry import Setting
-from fuseops.trace.home import Home
-from fuseops.trace.proxies import Lazy
+from fuseops.trace.python import trees
+from fuseops.trace.python.proxies import Lazy
+from fuseops.trace.replay import errstate
+from fuseops.trace.replay.budget import Budget
 
 _SHAPE = (2,)
 
@@ -92,7 +93,7 @@ def _moves_elements(graph: Graph) -> bool:
 
 
 def _body(setting: Setting, dtypes: tuple[DType, ...]) -> Composite:
-    tracer = setting._replace(home=Home(_refuse), strict=True).new_tracer(Budget())
+    tracer = setting._replace(backend=ArrayBackend(_refuse), strict=True).new_tracer(Budget())
     try:
         args = [tracer.wrap(np.ones(_SHAPE, dtype)) for dtype in dtypes]
         result = tracer.call(tracer.wrap(setting.function), tuple(args))

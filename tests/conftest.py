@@ -6,8 +6,8 @@ import pytest
 
 import fuseops
 from fuseops import fused, targets
-from fuseops.cuda import runtime
-from fuseops.trace import small
+from fuseops.cuda.runtime import discovery
+from fuseops.trace.replay import small
 
 pytest.register_assert_rewrite("support")
 
@@ -55,8 +55,8 @@ def traces(monkeypatch):
 def cuda_runtime(monkeypatch):
     """The emulator runs the CUDA target's kernels, unless FUSEOPS_TEST_GPU=1 asks for a GPU."""
     if os.environ.get("FUSEOPS_TEST_GPU") != "1":
-        monkeypatch.setattr(runtime, "find", lambda: runtime.EMULATOR)
-    yield runtime.find()
+        monkeypatch.setattr(discovery, "find", lambda: discovery.EMULATOR)
+    yield discovery.find()
     targets.compile_graph.cache_clear()  # a plan remembers the runtime, which a test may have replaced
 
 

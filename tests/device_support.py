@@ -13,9 +13,11 @@ import numpy as np
 import pytest
 
 from fuseops import cuda, devices
-from fuseops.cuda import jit, libraries, runtime
-from fuseops.cuda.libraries import library_of
-from fuseops.trace import trees
+from fuseops.cuda.arrays import libraries
+from fuseops.cuda.arrays.libraries import library_of
+from fuseops.cuda.emit import jit
+from fuseops.cuda.runtime import discovery
+from fuseops.trace.python import trees
 
 REAL_GPU = os.environ.get("FUSEOPS_TEST_GPU") == "1"
 needs_numba_cuda = pytest.mark.skipif(not jit.is_installed(), reason="needs numba-cuda, from the cu12 or cu13 extra")
@@ -37,7 +39,7 @@ def numba_on_the_host(monkeypatch):
     monkeypatch.setattr(
         driver, "driver", types.SimpleNamespace(cuMemcpyHtoD=move, cuMemcpyDtoH=move, cuMemcpyDtoD=move)
     )
-    monkeypatch.setattr(runtime, "find", lambda: runtime.EMULATOR._replace(library=libraries.Numba()))
+    monkeypatch.setattr(discovery, "find", lambda: discovery.EMULATOR._replace(library=libraries.Numba()))
 
 
 @pytest.fixture
@@ -80,4 +82,4 @@ def upload(request, cuda_runtime, monkeypatch):
 
 def download(tree):
     """The tree, whose leaves must all be device arrays, with NumPy's arrays in their place."""
-    return trees.substitute(tree, None, other=lambda array: np.asarray(devices.home_of(array).fetch(array)))
+    return trees.substitute(tree, None, other=lambda array: np.asarray(devices.backend_of(array).fetch(array)))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fuseops.graph.layout import Layout
-from fuseops.trace import trees
+from fuseops.trace.python import trees
 
 
 class MemoryPointer(NamedTuple):

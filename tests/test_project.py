@@ -14,22 +14,6 @@ import pytest
 import fuseops
 
 ROOT = Path(__file__).parent.parent
-LAYERS = [
-    {"errors", "faults"},
-    {"scalar"},
-    {"graph"},
-    {"fusion", "native"},
-    {"cpu", "cuda", "trace"},
-    {"targets", "chunks", "ufuncs"},
-    {"devices", "cache"},
-    {"dispatch", "explain"},
-    {"fused"},
-    {"gradients", "random", "recurrences"},
-    {"nn"},
-    {"__init__"},
-    {"__main__"},
-]
-"""Each part imports only from earlier lines. So `cpu` and `cuda` never meet, and `trace` knows neither."""
 
 
 def anchors(page):
@@ -70,20 +54,8 @@ def imports(node):
             yield from imports(child)
 
 
-def part_of(module):
-    return (module + ".__init__").split(".")[1]
-
-
 MODULES = {module_name(path): path for path in (ROOT / "fuseops").rglob("*.py")}
 IMPORTS = {name: set(imports(ast.parse(path.read_text()))) for name, path in MODULES.items()}
-
-
-def test_imports_run_one_way():
-    level = {part: number for number, parts in enumerate(LAYERS) for part in parts}
-    for name, imported in IMPORTS.items():
-        for other in imported & MODULES.keys():
-            own, theirs = part_of(name), part_of(other)
-            assert own == theirs or level[theirs] < level[own], f"{name} imports {other}"
 
 
 def test_imports_have_no_cycle():

@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
-FILES = [f"tests/test_cuda{part}.py" for part in ("_tracing", "_arrays", "_refusals", "_scan", "")]
+FILES = [f"tests/cuda/test_cuda{part}.py" for part in ("_tracing", "_arrays", "_refusals", "_scan", "")]
 RESULT = re.compile(r"^(\S*::.+?) (PASSED|SKIPPED|FAILED|ERROR)\b", re.MULTILINE)
 GOOD = ("PASSED", "SKIPPED")
 HANGS = ("-o", "faulthandler_timeout=90", "-o", "faulthandler_exit_on_timeout=true")

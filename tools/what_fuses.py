@@ -9,15 +9,15 @@ import numpy as np
 from fuseops.scalar import special
 from fuseops.scalar.reduction import REDUCTIONS
 from fuseops.scalar.table import UFUNCS
-from fuseops.trace.twins import TWINS, borrowed
+from fuseops.trace.rules import RULES, borrowed
 
 PAGE = Path(__file__).parent.parent / "docs" / "what-fuses.md"
 
 
 def fused_names(owner: object) -> set[str]:
     members = {name: getattr(owner, name, None) for name in dir(owner) if not name.startswith("_")}
-    twins = {id(function) for function in TWINS if not isinstance(function, np.ufunc | type)}
-    return {name for name, member in members.items() if id(member) in twins}
+    rules = {id(function) for function in RULES if not isinstance(function, np.ufunc | type)}
+    return {name for name, member in members.items() if id(member) in rules}
 
 
 def page() -> str:

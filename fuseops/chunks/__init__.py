@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from fuseops.chunks.tasks import Options
-from fuseops.trace import kinds, trees
 from fuseops.trace.entry import Outcome, Setting, trace_call
-from fuseops.trace.wrapping import LEFT_TO_DASK
+from fuseops.trace.python import kinds, trees
+from fuseops.trace.python.wrapping import LEFT_TO_DASK
 
 
 def _collections(tree: Any) -> list[Any]:

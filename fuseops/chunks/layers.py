@@ -21,11 +21,11 @@ from dask.task_spec import Task, TaskRef
 from fuseops.chunks.tasks import FusedTask, Options, Recipe, Step
 from fuseops.scalar.op import ScalarOp
 from fuseops.scalar.table import UFUNCS
-from fuseops.trace import kinds
-from fuseops.trace.twins import TWINS, borrowed
+from fuseops.trace.python import kinds
+from fuseops.trace.rules import RULES, borrowed
 
 _FOLDS = (np.sum, np.prod, np.any, np.all, np.nansum, np.nanprod)
-_MAPS = [rule.function for rule in TWINS.values() if rule.is_elementwise]
+_MAPS = [rule.function for rule in RULES.values() if rule.is_elementwise]
 _KNOWN = frozenset(map(id, (*_MAPS, *UFUNCS, *_FOLDS)))
 _WRAPPERS = {
     "dask.array.chunk": ("astype",),
@@ -117,7 +117,7 @@ def _has_twin(function: Any) -> bool:
     if isinstance(function, functools.partial):
         return _has_twin(function.func)
     is_wrapper = getattr(function, "__name__", None) in _WRAPPERS.get(kinds.module_of(function), ())
-    is_op = isinstance(function, ScalarOp) or (type(function) is np.ufunc and bool(borrowed.twin_for(function)))
+    is_op = isinstance(function, ScalarOp) or (type(function) is np.ufunc and bool(borrowed.find_rule(function)))
     return is_wrapper or is_op or id(function) in _KNOWN
 
 

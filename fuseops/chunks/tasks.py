@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fuseops.cpu.threads import get_num_threads, set_num_threads
-from fuseops.trace import kinds, trees
+from fuseops.cpu.runtime.threads import get_num_threads, set_num_threads
 from fuseops.trace.calls import Inlined
-from fuseops.trace.proxies import Function
+from fuseops.trace.python import kinds, trees
+from fuseops.trace.python.proxies import Function
 from fuseops.trace.tracer import Tracer
 
 RECIPES = 256
@@ -56,7 +56,9 @@ class Recipe(Inlined):
         """The steps read only their operands, so they take proxies as they are. A mean's count is a real array."""
 
         def traced_copy(leaf: Any) -> Any:
-            return tracer.constant_array(leaf).copy() if type(leaf) is np.ndarray and not tracer.direct else leaf
+            return (
+                tracer.constant_array(leaf).copy() if type(leaf) is np.ndarray and not tracer.phase.is_eager else leaf
+            )
 
         return trees.substitute(self(*args), lambda proxy: proxy, other=traced_copy)
 

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fuseops.cpu import capi, jit
-from fuseops.cpu.code import Code
-from fuseops.cpu.records import fetch
+from fuseops.cpu.emit import jit
+from fuseops.cpu.emit.code import Code
+from fuseops.cpu.runtime import capi
+from fuseops.cpu.runtime.records import fetch
 from fuseops.scalar.value import DType, Value
 
 Array = NDArray[Any]

@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fuseops.cpu import absorbing, launcher, routines
+from fuseops.cpu import absorbing
+from fuseops.cpu.runtime import launcher
+from fuseops.cpu.schedule import routines
 from fuseops.fusion import rounds
 from fuseops.fusion.kernel import Access
 from fuseops.fusion.program import Call, Program, Step

@@ -6,13 +6,15 @@ import functools
 import operator
 from collections.abc import Sequence
 
-from fuseops.cpu import jit, launcher, tuning
-from fuseops.cpu.code import Code
-from fuseops.cpu.driver import Frame
-from fuseops.cpu.jobs import Operand, job_on
-from fuseops.cpu.nest import Cursor
-from fuseops.cpu.records import Tables, fetch, on_stack
-from fuseops.cpu.tiling import element_ps, whole_vectors
+from fuseops.cpu.emit import jit
+from fuseops.cpu.emit.code import Code
+from fuseops.cpu.emit.nest import Cursor
+from fuseops.cpu.runtime import launcher
+from fuseops.cpu.runtime.driver import Frame
+from fuseops.cpu.runtime.records import Tables, fetch, on_stack
+from fuseops.cpu.schedule import tuning
+from fuseops.cpu.schedule.jobs import Operand, job_on
+from fuseops.cpu.schedule.tiling import element_ps, whole_vectors
 from fuseops.fusion.kernel import IOTA
 from fuseops.native.code import Address
 from fuseops.scalar.value import DType, Value, larger, smaller

@@ -8,9 +8,11 @@ import operator
 
 import numpy as np
 
-from fuseops.cpu import capi, jit, launcher, movers, ufunc_checks, ufunc_threads
-from fuseops.cpu.code import Code
+from fuseops.cpu import ufunc_checks, ufunc_threads
+from fuseops.cpu.emit import jit, movers
+from fuseops.cpu.emit.code import Code
 from fuseops.cpu.library import operand
+from fuseops.cpu.runtime import capi, launcher
 from fuseops.fusion.kernel import Kernel
 from fuseops.fusion.program import Launch, Program, Step
 from fuseops.scalar.composite import Composite

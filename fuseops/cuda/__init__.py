@@ -8,10 +8,12 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from fuseops.cuda import jit, kernels, runtime, strategy
-from fuseops.cuda.jobs import Job, Slots
-from fuseops.cuda.launcher import compile_program as compile_program
-from fuseops.cuda.libraries import library_of
+from fuseops.cuda.arrays.libraries import library_of
+from fuseops.cuda.emit import jit, kernels
+from fuseops.cuda.runtime import discovery
+from fuseops.cuda.runtime.launcher import compile_program as compile_program
+from fuseops.cuda.schedule import strategy
+from fuseops.cuda.schedule.jobs import Job, Slots
 from fuseops.errors import FusionError
 from fuseops.fusion.kernel import Kernel
 from fuseops.fusion.program import Slot
@@ -23,7 +25,7 @@ __all__ = ["empty", "is_available", "to_device", "zeros"]
 def is_available() -> bool:
     """Whether `target="cuda"` can run, on a GPU or under NUMBA_ENABLE_CUDASIM=1."""
     try:
-        runtime.find()
+        discovery.find()
     except FusionError:
         return False
     return True
@@ -39,7 +41,7 @@ def to_device(array: ArrayLike) -> Any:
         raise TypeError("an array of Python objects cannot go to a GPU")
     if not (host.flags.forc and host.dtype.isnative):
         host = host.astype(host.dtype.newbyteorder("="))
-    return runtime.find().library.from_host(host, None)
+    return discovery.find().library.from_host(host, None)
 
 
 def empty(shape: int | Sequence[int], dtype: DTypeLike = float, order: Literal["C", "F"] = "C") -> Any:
@@ -48,7 +50,7 @@ def empty(shape: int | Sequence[int], dtype: DTypeLike = float, order: Literal["
     if order not in ("C", "F"):
         raise ValueError(f"order must be 'C' or 'F', not {order!r}")
     axes = sorted(range(len(extents)), reverse=order == "F")
-    return runtime.find().library.empty(dtype, Layout.dense(extents, dtype.itemsize, axes), None)
+    return discovery.find().library.empty(dtype, Layout.dense(extents, dtype.itemsize, axes), None)
 
 
 def zeros(shape: int | Sequence[int], dtype: DTypeLike = float, order: Literal["C", "F"] = "C") -> Any:

@@ -36,7 +36,7 @@ class Domain(NamedTuple):
         return _in_memory_order(swept) == _in_memory_order(node.layout)
 
 
-Seat: TypeAlias = tuple[Domain, Layout]
+Placement: TypeAlias = tuple[Domain, Layout]
 """A domain, and the window in it through which a node is stored."""
 
 
@@ -44,14 +44,14 @@ def _in_memory_order(layout: Layout) -> Layout:
     return layout.transposed(layout.order()).squeezed()
 
 
-def plain_seat(node: Node) -> Seat:
+def plain_placement(node: Node) -> Placement:
     window = _in_memory_order(node.layout)
     return Domain(window.shape), window
 
 
-def row_seats(nodes: list[Node]) -> dict[Node, Seat]:
-    """The seat of each reduction, and of each map that takes a reduction's result in the same rows."""
-    seats: dict[Node, Seat] = {}
+def row_placements(nodes: list[Node]) -> dict[Node, Placement]:
+    """The placement of each reduction, and of each map that takes a reduction's result in the same rows."""
+    placements: dict[Node, Placement] = {}
     for node in nodes:
         if node.form is Form.REDUCE and node.layout.size:
             kept, folded = _split(node)
@@ -61,37 +61,43 @@ def row_seats(nodes: list[Node]) -> dict[Node, Seat]:
                 (abs(stride) for stride in kept.strides if stride), default=math.inf
             )
             domain = Domain(outer.shape, folded.shape, adjacent)
-            seats[node] = domain, Layout(domain.shape, outer.strides + (0,) * len(folded.shape))
+            placements[node] = domain, Layout(domain.shape, outer.strides + (0,) * len(folded.shape))
         elif node.form is Form.MAP or node.form is Form.STORE:
-            _adopt(node, seats)
-    return seats
+            _adopt(node, placements)
+    return placements
 
 
-def sibling_seats(nodes: list[Node], seats: dict[Node, Seat], is_costly: Callable[[Node], bool]) -> dict[Node, Seat]:
+def sibling_placements(
+    nodes: list[Node], placements: dict[Node, Placement], is_costly: Callable[[Node], bool]
+) -> dict[Node, Placement]:
     """Seats for the other maps that use a costly value which a reduction sweeps, as a loss's gradient does."""
-    swept: dict[Node, Seat] = {}
+    swept: dict[Node, Placement] = {}
     for node in reversed(nodes):
-        if seat := seats.get(node) if node.form is Form.REDUCE else swept.get(node):
-            for operand, window in operands(node, *seat) or ():
-                if operand.form is Form.MAP and not seat[0].is_per_row(window) and seat[0].covers(operand, window):
-                    swept.setdefault(operand, (seat[0], window))
-    found = {node: seat for node, seat in swept.items() if is_costly(node)}
+        if placement := placements.get(node) if node.form is Form.REDUCE else swept.get(node):
+            for operand, window in operands(node, *placement) or ():
+                if (
+                    operand.form is Form.MAP
+                    and not placement[0].is_per_row(window)
+                    and placement[0].covers(operand, window)
+                ):
+                    swept.setdefault(operand, (placement[0], window))
+    found = {node: placement for node, placement in swept.items() if is_costly(node)}
     for node in nodes if found else ():
         if node.form in (Form.MAP, Form.STORE) and node not in swept:
             _adopt(node, found)
     return found
 
 
-def _adopt(node: Node, seats: dict[Node, Seat]) -> None:
+def _adopt(node: Node, placements: dict[Node, Placement]) -> None:
     for arg in node.args:
-        if arg.base in seats and (seat := _inherit(node, arg, seats[arg.base])):
-            seats[node] = seat
+        if arg.base in placements and (placement := _inherit(node, arg, placements[arg.base])):
+            placements[node] = placement
             return
 
 
-def _inherit(node: Node, arg: Node, seat: Seat) -> Seat | None:
-    """The window on `node` that reads its operand just as the operand's own seat sweeps it."""
-    domain, window = seat
+def _inherit(node: Node, arg: Node, placement: Placement) -> Placement | None:
+    """The window on `node` that reads its operand just as the operand's own placement sweeps it."""
+    domain, window = placement
     seen = arg.layout.broadcast(node.shape)
     axes = [axis for axis in node.layout.order() if node.shape[axis] > 1]
     per_row = len(axes) == len(domain.outer)

@@ -14,7 +14,7 @@ from fuseops.fusion.allocator import Allocator
 from fuseops.fusion.group import Group
 from fuseops.fusion.kernel import IOTA, Access, Kernel
 from fuseops.fusion.program import Slot
-from fuseops.fusion.writes import MAX_LOOK_BACK
+from fuseops.fusion.rewrites.writes import MAX_LOOK_BACK
 from fuseops.graph import regions
 from fuseops.graph.layout import Layout, relaid, through
 from fuseops.graph.node import Form, Node

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import TypeAlias
 
-from fuseops.fusion.domain import Domain, Seat, Use, operands, plain_seat, row_seats, sibling_seats
+from fuseops.fusion.domain import Domain, Placement, Use, operands, plain_placement, row_placements, sibling_placements
 from fuseops.fusion.group import Group, share_sweeps
 from fuseops.fusion.liveness import ONE_PHASE, Phases
 from fuseops.graph.layout import Layout
@@ -45,8 +45,10 @@ def partition(nodes: list[Node], outputs: set[Node], checks_first: bool, phases:
 class _Partition:
     def __init__(self, nodes: list[Node], outputs: set[Node], checks_first: bool, phases: Phases) -> None:
         self.outputs, self.checks_first, self.phases = outputs, checks_first, phases
-        self.work, self.seats = work_beneath(nodes), row_seats(nodes)
-        self.seats = sibling_seats(nodes, self.seats, lambda node: self.work[node] > CHEAP) | self.seats
+        self.work, self.placements = work_beneath(nodes), row_placements(nodes)
+        self.placements = (
+            sibling_placements(nodes, self.placements, lambda node: self.work[node] > CHEAP) | self.placements
+        )
         self.uses: dict[Node, dict[_User, None]] = defaultdict(dict)
         self.needs: dict[Node, tuple[int, str]] = dict.fromkeys(outputs, (0, ""))
         """What must be in memory as a whole: the least depth for it, and why."""
@@ -130,7 +132,7 @@ class _Partition:
         return ""
 
     def store(self, node: Node, users: list[_User], least: int) -> Group:
-        domain, own = _user_as_seat(node, users) or self.seats.get(node) or plain_seat(node)
+        domain, own = _placement_of_user(node, users) or self.placements.get(node) or plain_placement(node)
         depth = max([least, *(group.depth + ((group.domain, window) != (domain, own)) for group, window in users)])
         while (home := self.groups.setdefault((depth, domain), self.new_group(depth, domain))).full:
             depth += 1
@@ -159,7 +161,7 @@ _MISFITS = {
 }
 
 
-def _user_as_seat(node: Node, users: list[_User]) -> Seat | None:
+def _placement_of_user(node: Node, users: list[_User]) -> Placement | None:
     """The loops of the first kernel that uses the node, if they can store it on the way."""
     if not users:
         return None

@@ -7,17 +7,18 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from fuseops import faults
-from fuseops.fusion import liveness, rounds, writes
+from fuseops.fusion import liveness, rounds
 from fuseops.fusion.domain import Use
 from fuseops.fusion.group import Group
 from fuseops.fusion.kernel import Kernel
 from fuseops.fusion.memory import Memory
 from fuseops.fusion.packing import pack
 from fuseops.fusion.partition import partition
-from fuseops.fusion.pieces import split_at_seams
 from fuseops.fusion.program import Call, Program
-from fuseops.fusion.stages import stage_sums
-from fuseops.fusion.unroll import unroll_short
+from fuseops.fusion.rewrites import writes
+from fuseops.fusion.rewrites.pieces import split_at_seams
+from fuseops.fusion.rewrites.stages import stage_sums
+from fuseops.fusion.rewrites.unroll import unroll_short
 from fuseops.graph.node import Form, Graph, Node, freeze, in_order
 from fuseops.graph.routines import Library, changes
 from fuseops.graph.verifier import verify

@@ -13,12 +13,14 @@ from fuseops.fused import AlwaysFused, Fused
 from fuseops.gradients import parameters
 from fuseops.gradients.reverse import backward
 from fuseops.graph.node import Form, Node
-from fuseops.trace import migration, structures, tape, trees
+from fuseops.trace import migration
+from fuseops.trace.arrays import tape
+from fuseops.trace.backend import ArrayBackend
 from fuseops.trace.calls import Inlined, call_any, inlined_as
-from fuseops.trace.home import Home
-from fuseops.trace.proxies import Function
+from fuseops.trace.python import structures, trees
+from fuseops.trace.python.proxies import Function
+from fuseops.trace.rules.registry import settled
 from fuseops.trace.tracer import Tracer
-from fuseops.trace.twins.registry import settled
 
 
 class _Traced(AlwaysFused[..., Any]):
@@ -56,19 +58,21 @@ def _forward(
         tracer.tape.end()
         raise
     tracer.tape.end_forward(leaves)
-    return result, _Pullback(tracer.home, tracer.tape.history, leaves, inputs, result)
+    return result, _Pullback(tracer.backend, tracer.tape.history, leaves, inputs, result)
 
 
 class _Pullback(_TraceOnly):
     """Takes a cotangent in the form of the result, and gives one for each argument."""
 
-    def __init__(self, home: Home, history: tape.History, leaves: list[Node], inputs: Any, result: Any) -> None:
-        self._home, self._history, self._leaves, self._inputs = home, history, leaves, inputs
+    def __init__(
+        self, backend: ArrayBackend, history: tape.History, leaves: list[Node], inputs: Any, result: Any
+    ) -> None:
+        self._backend, self._history, self._leaves, self._inputs = backend, history, leaves, inputs
         self._outputs, self._outline = parameters.nodes_of(result), parameters.outline(result)
 
     def traced(self, tracer: Tracer, proxy: Any, /, *args: Any, **kwargs: Any) -> Any:
-        tracer.rule_out("it calls the pullback of an earlier call")
-        migration.move(tracer, self._home)
+        tracer.disable_replay("it calls the pullback of an earlier call")
+        migration.move(tracer, self._backend)
         return self.pull(tracer, *args, **kwargs)
 
     def pull(self, tracer: Tracer, cotangent: Any) -> Any:
@@ -85,7 +89,7 @@ class _Pullback(_TraceOnly):
                 stack += [*node.args, *tape.sources(node, self._history)]
         for node in seen:
             if node.form is Form.ARRAY:
-                node.detail = self._home.copy(node.detail[0]), ""
+                node.detail = self._backend.copy(node.detail[0]), ""
 
 
 def _differentiate(tracer: Tracer, function: Any, argnums: Any, with_value: bool, /, *args: Any, **kwargs: Any) -> Any:
@@ -150,7 +154,7 @@ class _Forward(_TraceOnly):
     pullback: _Pullback
 
     def traced(self, tracer: Tracer, proxy: Any, /, *args: Any, **kwargs: Any) -> Any:
-        tracer.rule_out("it keeps its graph for a pullback")
+        tracer.disable_replay("it keeps its graph for a pullback")
         result, self.pullback = _forward(tracer, args[0], args[1:], {}, range(len(args) - 1))
         return result
 

@@ -11,9 +11,10 @@ from fuseops.graph import build
 from fuseops.graph.node import POINT, Marker, Node
 from fuseops.scalar.half import is_float, is_half
 from fuseops.scalar.op import DTYPES
-from fuseops.trace import elementwise, trees
-from fuseops.trace.proxies import Lazy
-from fuseops.trace.structures import leaves, mapped, opened
+from fuseops.trace.arrays import elementwise
+from fuseops.trace.python import trees
+from fuseops.trace.python.proxies import Lazy
+from fuseops.trace.python.structures import leaves, mapped, opened
 from fuseops.trace.tracer import Tracer
 
 

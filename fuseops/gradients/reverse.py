@@ -22,9 +22,9 @@ from fuseops.scalar.op import Constant
 from fuseops.scalar.reduction import SUM
 from fuseops.scalar.slopes import TIMES
 from fuseops.scalar.table import CAST
-from fuseops.trace import tape
-from fuseops.trace.loops import Round
-from fuseops.trace.proxies import Lazy, holding
+from fuseops.trace.arrays import tape
+from fuseops.trace.arrays.loops import Round
+from fuseops.trace.python.proxies import Lazy, holding
 from fuseops.trace.tracer import Tracer
 
 MAX_FREE_WRITES = 16
@@ -36,7 +36,7 @@ def backward(
 ) -> list[Node | None]:
     """The cotangent of each leaf, given those of some nodes. It is None where it is zero."""
     sweep = _Sweep(tracer, history, leaves)
-    order = list(tape.affected([node for node, _ in seeds], sweep.matters, history))
+    order = list(tape.affected([node for node, _ in seeds], sweep.requires_grad, history))
     with tracer.own_work(), np.errstate(all="ignore"):
         for node, seed in seeds:
             sweep.add(node, seed)
@@ -50,7 +50,7 @@ class _Sweep:
 
     def __init__(self, tracer: Tracer, history: tape.History, leaves: list[Node]) -> None:
         self.tracer, self.history = tracer, history
-        self.matters = dict.fromkeys(leaves, True)
+        self.requires_grad = dict.fromkeys(leaves, True)
         """Whether each node depends on a leaf."""
         self._whole: dict[Node, Node] = {}
         """The sum of the shares that cover a whole node."""
@@ -69,30 +69,30 @@ class _Sweep:
         """The node as an array, even if it is a constant."""
         return holding(self.tracer, build.copy(node, node.layout) if node.form is Form.CONSTANT else node)
 
-    def add(self, node: Node, share: Any) -> None:
+    def add(self, node: Node, cotangent: Any) -> None:
         """Add to a node's cotangent. The share may have a shape to which the node was broadcast."""
-        if share is None or not self.matters.get(node) or not node.layout.size:
+        if cotangent is None or not self.requires_grad.get(node) or not node.layout.size:
             return
-        share = self.value(share) if isinstance(share, Node) else share
-        extra = share.ndim - len(node.shape)
-        extents = enumerate(share.proxy_layout.shape)
+        cotangent = self.value(cotangent) if isinstance(cotangent, Node) else cotangent
+        extra = cotangent.ndim - len(node.shape)
+        extents = enumerate(cotangent.proxy_layout.shape)
         axes = tuple(axis for axis, n in extents if n != 1 and (axis < extra or node.shape[axis - extra] == 1))
-        share = share.sum(axes, keepdims=True) if axes else share
-        share = share[(0,) * extra + (...,)] if extra > 0 else share
-        share = share.astype(node.dtype.newbyteorder("="), copy=False)
+        cotangent = cotangent.sum(axes, keepdims=True) if axes else cotangent
+        cotangent = cotangent[(0,) * extra + (...,)] if extra > 0 else cotangent
+        cotangent = cotangent.astype(node.dtype.newbyteorder("="), copy=False)
         if node in self._whole:
-            share = self.value(self._whole[node]) + share
+            cotangent = self.value(self._whole[node]) + cotangent
             self._sums.add(node)
-        self._whole[node] = build.spread(share.proxy_node, node.shape)
+        self._whole[node] = build.spread(cotangent.proxy_node, node.shape)
 
     def total(self, node: Node) -> Node | None:
         """A node's cotangent, once all its users have added their shares."""
         found = self._whole.pop(node, None)
         if parts := self._parts.pop(node, None):
             found = build.copy(found or build.constant(0, parts[0][1].dtype), _dense(node))
-            for window, share in parts:
+            for window, cotangent in parts:
                 old = self.value(build.view(found, window))
-                found = build.update(found, [(window, (old + self.value(share)).proxy_node)])
+                found = build.update(found, [(window, (old + self.value(cotangent)).proxy_node)])
         return self._with_picks(node, found) if node in self._picks else found
 
     def _with_picks(self, node: Node, found: Node | None) -> Node:
@@ -101,8 +101,8 @@ class _Sweep:
         home = node.layout.compacted(dtype.itemsize)
         total = build.apply(CAST, [found or build.constant(0, dtype)], dtype, home)
         routine = Routine(Library.ADD_AT, Layout.dense((home.size,), dtype.itemsize))
-        for shares, places in self._picks.pop(node):
-            total = Node(Form.CALL, routine, (total, build.cast(shares, dtype), places), dtype, home)
+        for cotangents, places in self._picks.pop(node):
+            total = Node(Form.CALL, routine, (total, build.cast(cotangents, dtype), places), dtype, home)
         return build.cast(total, node.dtype)
 
     def step(self, node: Node) -> None:
@@ -124,7 +124,7 @@ class _Sweep:
             return self._inside(_spelled_out(node), gradient)
         operands = [holding(self.tracer, arg) for arg in node.args]
         for index, arg in enumerate(node.args):
-            if not self.matters.get(arg):
+            if not self.requires_grad.get(arg):
                 continue
             if index >= len(op.derivatives) or op.derivatives[index] is None:
                 raise FusionError(f"the op {op.name} has no derivative in operand {index}, and the gradient needs one.")
@@ -133,7 +133,7 @@ class _Sweep:
 
     def _inside(self, node: Node, gradient: Node) -> None:
         """Differentiate nodes that have just been made, down to some that the sweep has yet to reach."""
-        order = list(tape.affected([node], self.matters, self.history))
+        order = list(tape.affected([node], self.requires_grad, self.history))
         self.add(node, gradient)
         for each in reversed(order):
             self.step(each)
@@ -141,18 +141,18 @@ class _Sweep:
     def _view(self, node: Node, gradient: Node) -> None:
         base, (shape, strides, offset) = node.base, node.layout
         repeated = tuple(axis for axis, extent in enumerate(shape) if extent > 1 and not strides[axis])
-        share = self.value(gradient).sum(repeated, keepdims=True).proxy_node if repeated else gradient
-        window = Layout(share.shape, strides, offset)
+        cotangent = self.value(gradient).sum(repeated, keepdims=True).proxy_node if repeated else gradient
+        window = Layout(cotangent.shape, strides, offset)
         if not window.is_nested(1):  # sliding windows overlap, so they add one element of each at a time
-            axis = min((axis for axis, extent in enumerate(share.shape) if extent > 1), key=shape.__getitem__)
+            axis = min((axis for axis, extent in enumerate(cotangent.shape) if extent > 1), key=shape.__getitem__)
             for index in range(shape[axis]):
-                box = tuple(range(index, index + 1) if a == axis else range(n) for a, n in enumerate(share.shape))
+                box = tuple(range(index, index + 1) if a == axis else range(n) for a, n in enumerate(cotangent.shape))
                 part = Node(Form.VIEW, None, (base,), base.dtype, regions.part(window, box))
-                self._view(part, build.view(share, regions.part(share.layout, box)))
-        elif whole := through(base.layout, window.squeezed(), share.layout.squeezed()):
-            self.add(base, build.view(share, whole))
+                self._view(part, build.view(cotangent, regions.part(cotangent.layout, box)))
+        elif whole := through(base.layout, window.squeezed(), cotangent.layout.squeezed()):
+            self.add(base, build.view(cotangent, whole))
         else:
-            self._parts.setdefault(base, []).append((_in_dense(window, base), share))
+            self._parts.setdefault(base, []).append((_in_dense(window, base), cotangent))
 
     def _reduce(self, node: Node, gradient: Node) -> None:
         (operand,), (op, axes) = node.args, node.detail
@@ -169,9 +169,9 @@ class _Sweep:
             return self.add(node.args[0], self._end_round(marker, gradient) if marker.wanted else gradient)
         assert marker.function
         operands = [self.value(x) if isinstance(x, Node) else x for x in marker.operands]
-        shares = marker.function(self.value(gradient), self.value(node), *operands)
-        for operand, share in zip(marker.operands, shares, strict=False):
-            self.add(operand, share)
+        cotangents = marker.function(self.value(gradient), self.value(node), *operands)
+        for operand, cotangent in zip(marker.operands, cotangents, strict=False):
+            self.add(operand, cotangent)
         return None
 
     def _end_round(self, forward: Marker, gradient: Node) -> Node:
@@ -186,11 +186,11 @@ class _Sweep:
         whole, cleared = _laid_out(gradient, _dense(node)), []
         self._writes += 1
         for window, value in zip((_in_dense(each, node) for each in node.detail), node.args[1:], strict=True):
-            share, zero = build.view(whole, window), build.constant(0, whole.dtype)
-            if self._writes > MAX_FREE_WRITES and self.matters.get(node.args[0]):
-                share = build.marked(share, Round(self.tracer.pending.operations))
-                zero = build.apply(TIMES, [share, zero], share.dtype, share.layout)
-            self.add(value, share)
+            cotangent, zero = build.view(whole, window), build.constant(0, whole.dtype)
+            if self._writes > MAX_FREE_WRITES and self.requires_grad.get(node.args[0]):
+                cotangent = build.marked(cotangent, Round(self.tracer.pending.operations))
+                zero = build.apply(TIMES, [cotangent, zero], cotangent.dtype, cotangent.layout)
+            self.add(value, cotangent)
             cleared.append((window, zero))
         if sum(window.size for window in node.detail) < node.layout.size:
             self.add(node.args[0], build.update(whole, cleared))
@@ -215,18 +215,20 @@ class _Sweep:
         function, window, scan = node.detail
         if scan:
             inner = functools.partial(backward, self.tracer, self.history)
-            for operand, share in scans.shares(self.tracer, node, self._items.pop(node), self.matters, inner):
-                self.add(operand, share)
+            for operand, cotangent in scans.cotangents(
+                self.tracer, node, self._items.pop(node), self.requires_grad, inner
+            ):
+                self.add(operand, cotangent)
             return
         if window is None:
             operands = [self.value(x) for x in (gradient, node, *node.args)]
             for arg, rule in zip(node.args, routines.PRODUCTS[function], strict=True):
-                self.add(arg, rule(*operands) if self.matters.get(arg) else None)
+                self.add(arg, rule(*operands) if self.requires_grad.get(arg) else None)
             return
         base, value, *indices = node.args
         whole, window = _laid_out(gradient, _dense(node)), _in_dense(window, node)
         part, index = self.value(build.view(whole, window)), tuple(map(self.value, indices))
-        if self.matters.get(value):
+        if self.requires_grad.get(value):
             self.add(value, routines.scattered(self.tracer, function, part, index))
         if function is Library.ASSIGN:
             zeros = build.spread(build.copy(build.constant(0, value.dtype), Layout((), ())), value.shape)

@@ -15,10 +15,10 @@ from fuseops.graph.routines import Library, Routine
 from fuseops.scalar.memory import REDO_PRODUCT
 from fuseops.scalar.slopes import TIMES
 from fuseops.scalar.value import DType
-from fuseops.trace.tape import with_gradient
+from fuseops.trace.arrays.tape import with_gradient
+from fuseops.trace.rules.creation import counting
+from fuseops.trace.rules.searches import size_node
 from fuseops.trace.tracer import Tracer
-from fuseops.trace.twins.creation import counting
-from fuseops.trace.twins.searches import size_node
 
 
 def _as_matrices(g: Any, a: Any, b: Any) -> tuple[Any, Any, Any]:
@@ -39,7 +39,7 @@ def _product(a: Any, b: Any) -> Any:
     if plain.form is not Form.CALL or not (a.size and b.size):
         return TIMES(a[..., None, :], b.mT[..., None, :, :]).sum(-1)
     layout = Layout.dense(plain.shape, plain.dtype.itemsize)
-    if tracer.home.on_gpu:
+    if tracer.backend.on_gpu:
         node = build.apply(REDO_PRODUCT, [plain, *_factors(tracer, a, b)], plain.dtype, layout)
     else:
         node = Node(Form.CALL, Routine(Library.ABSORBING_MATMUL), plain.args, plain.dtype, layout)
@@ -71,8 +71,8 @@ def _matmul_right(g: Any, result: Any, a: Any, b: Any) -> Any:
     g, a, matrix = _as_matrices(g, a, b)
     if matrix.ndim == 2 and a.ndim > 2:  # one product sums over the whole stack
         g, a = (x.reshape(math.prod(x.shape[:-1]), x.shape[-1]) for x in (g, a))
-    share = _product(a.mT, g)
-    return share[..., 0] if b.ndim == 1 else share
+    cotangent = _product(a.mT, g)
+    return cotangent[..., 0] if b.ndim == 1 else cotangent
 
 
 def _dot_left(g: Any, result: Any, a: Any, b: Any) -> Any:
@@ -86,16 +86,16 @@ def _dot_right(g: Any, result: Any, a: Any, b: Any) -> Any:
     if b.ndim <= 2:
         return _matmul_right(g, result, a, b)
     rows = a.reshape(-1, a.shape[-1])
-    share = _product(rows.mT, g.reshape(len(rows), -1))
-    return np.moveaxis(share.reshape(b.shape[-2], *b.shape[:-2], b.shape[-1]), 0, -2)
+    cotangent = _product(rows.mT, g.reshape(len(rows), -1))
+    return np.moveaxis(cotangent.reshape(b.shape[-2], *b.shape[:-2], b.shape[-1]), 0, -2)
 
 
 def _solve_right(g: Any, x: Any, a: Any, b: Any) -> Any:
     """A column whose cotangent is all zeros gets zeros, even from a matrix that is not finite."""
     columns = g[..., None] if b.ndim == 1 else g
-    share = np.linalg.solve(a.mT, columns)
-    share = np.where(np.isnan(share) & (columns == 0).all(-2, keepdims=True), 0, share)
-    return share[..., 0] if b.ndim == 1 else share
+    cotangent = np.linalg.solve(a.mT, columns)
+    cotangent = np.where(np.isnan(cotangent) & (columns == 0).all(-2, keepdims=True), 0, cotangent)
+    return cotangent[..., 0] if b.ndim == 1 else cotangent
 
 
 def _solve_left(g: Any, x: Any, a: Any, b: Any) -> Any:
@@ -113,11 +113,11 @@ PRODUCTS: dict[Library, tuple[Callable[..., Any], ...]] = {
 
 def scattered(tracer: Tracer, function: Library, g: Any, index: tuple[Any, ...]) -> Any:
     """The share of what was scattered. Of the values assigned to one place, only the last is there."""
-    share = g[index]
+    cotangent = g[index]
     if function is Library.ADD_AT:
-        return share
+        return cotangent
     picked = np.broadcast_shapes(*(each.shape for each in index))
     turns = counting(tracer, math.prod(picked), np.dtype(np.intp)).reshape(picked)
     winners = tracer.call(np.empty, (g.shape[: len(index)], np.intp))
     winners[index] = turns
-    return np.where((winners[index] == turns)[(..., *[None] * (g.ndim - len(index)))], share, 0)
+    return np.where((winners[index] == turns)[(..., *[None] * (g.ndim - len(index)))], cotangent, 0)

@@ -8,15 +8,15 @@ from fuseops.graph import build
 from fuseops.graph.layout import Layout
 from fuseops.graph.node import Node, unmarked
 from fuseops.scalar.table import OPS
-from fuseops.trace import scans
+from fuseops.trace.arrays import scans
 from fuseops.trace.tracer import Tracer
 
 Backward = Callable[[list[Node], list[tuple[Node, Node | None]]], list[Node | None]]
 """From some leaves, and the cotangents of some nodes, to those of the leaves."""
 
 
-def shares(
-    tracer: Tracer, call: Node, gradients: Mapping[int, Node], matters: Mapping[Node, bool], backward: Backward
+def cotangents(
+    tracer: Tracer, call: Node, gradients: Mapping[int, Node], requires_grad: Mapping[Node, bool], backward: Backward
 ) -> list[tuple[Node, Node]]:
     """Each operand of the call with its cotangent, given those of the outputs. The rounds are their first axis."""
     scan = call.detail.scan
@@ -34,8 +34,8 @@ def shares(
 
     # It carries the cotangents of the float carries, and sums those of what is captured. The elements' are collected.
     states = [index for index, carry in enumerate(scan.carries) if carry.dtype.kind == "f"]
-    sums = [node for node in scan.captured if matters.get(operands[node])]
-    elements = [node for node in scan.elements if matters.get(operands[node])]
+    sums = [node for node in scan.captured if requires_grad.get(operands[node])]
+    elements = [node for node in scan.elements if requires_grad.get(operands[node])]
     carries = {scans.carry_like(scan.carries[i]): gradients.get(i) or _zero(scan.carries[i]) for i in states}
     seeds: list[tuple[Node, Node | None]] = [(scan.outputs[i], carry) for i, carry in zip(states, carries, strict=True)]
     seeds += [(scan.outputs[i], step.element(_backwards(g))) for i, g in gradients.items() if i >= count]
@@ -49,7 +49,7 @@ def shares(
     back = scans.repeated(step, carries | totals, outputs)
     found = [scans.last(back, i) for i in range(len(states) + len(sums))]
     found += [scans.collected(back, i, reverse=True) for i in range(len(found), len(leaves))]
-    return [(operands[leaf], share) for leaf, share in zip(leaves, found, strict=True)]
+    return [(operands[leaf], cotangent) for leaf, cotangent in zip(leaves, found, strict=True)]
 
 
 def _backwards(sequence: Node) -> Node:

@@ -11,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import ArrayLike
 
 from fuseops.nn.operands import Array, check_labels, operation, plain
-from fuseops.trace.primitives import positions
+from fuseops.trace.arrays.primitives import positions
 
 
 def _ranked(name: str, x: ArrayLike, axes: str) -> Array:

@@ -13,7 +13,7 @@ from fuseops.nn.softmaxes import Row, logits, probabilities, sweep
 from fuseops.scalar.half import is_float
 from fuseops.scalar.slopes import TIMES
 from fuseops.scalar.special import EXPIT, LOG1P_EXP
-from fuseops.trace.primitives import positions, with_gradient
+from fuseops.trace.arrays.primitives import positions, with_gradient
 
 _REDUCTIONS = ("none", "sum", "mean", "batchmean")
 

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from fuseops.fused import Fused, Parameters, fuse
 from fuseops.scalar.half import is_float
-from fuseops.trace.primitives import forbid
+from fuseops.trace.arrays.primitives import defer_check
 
 Array: TypeAlias = NDArray[Any]
 Axes: TypeAlias = int | tuple[int, ...]
@@ -23,7 +23,7 @@ def operation(function: Callable[Parameters, Result]) -> Fused[Parameters, Resul
     return fuse(np.errstate(all="ignore")(function))
 
 
-def _complain(labels: Array, faults: Array, classes: int) -> None:
+def _raise_error(labels: Array, faults: Array, classes: int) -> None:
     row = np.argwhere(faults)[0].tolist()
     raise IndexError(f"label {labels[tuple(row)]}, at {row}, is out of range for {classes} classes")
 
@@ -34,7 +34,7 @@ def check_labels(labels: Array, classes: int, counted: Array | None = None) -> N
         raise TypeError(f"labels must be integers, not {labels.dtype}")
     faults = (labels < 0) | (labels >= classes)
     faults = faults if counted is None else faults & counted
-    forbid(faults, _complain, labels, faults, classes)
+    defer_check(faults, _raise_error, labels, faults, classes)
 
 
 def plain(name: str, x: ArrayLike) -> Array:

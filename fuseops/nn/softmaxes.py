@@ -12,8 +12,8 @@ from numpy.typing import ArrayLike
 
 from fuseops.nn.operands import Array, Axes, along, axes_of, like, operation, real
 from fuseops.scalar.slopes import TIMES
-from fuseops.trace.primitives import held_constant, with_gradient
-from fuseops.trace.twins.borrowed import STAND_INS
+from fuseops.trace.arrays.primitives import held_constant, with_gradient
+from fuseops.trace.rules.borrowed import STAND_INS
 
 
 class Row(NamedTuple):

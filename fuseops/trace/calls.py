@@ -15,24 +15,16 @@ import numpy as np
 
 from fuseops import faults
 from fuseops.scalar.op import ScalarOp
-from fuseops.trace import (
-    boundary,
-    bytecode,
-    effects,
-    elementwise,
-    errstate,
-    host,
-    kinds,
-    labelled,
-    masks,
-    objects,
-    trees,
-)
-from fuseops.trace.elementwise import Allowed, Unfused
-from fuseops.trace.proxies import IN_PLACE, PROXIES, Function, Lazy, Number, Selected, Watched
-from fuseops.trace.twins import TWINS, borrowed
-from fuseops.trace.twins.maps import op_twin
-from fuseops.trace.twins.registry import ARGUMENT_ERRORS, run_twin
+from fuseops.trace import labelled
+from fuseops.trace.arrays import elementwise, masks
+from fuseops.trace.arrays.elementwise import Allowed, Unfused
+from fuseops.trace.python import bytecode, host, kinds, objects, trees
+from fuseops.trace.python.proxies import IN_PLACE, PROXIES, Function, Guarded, Lazy, Number, Selected
+from fuseops.trace.replay import errstate
+from fuseops.trace.rules import RULES, borrowed
+from fuseops.trace.rules.maps import op_rule
+from fuseops.trace.rules.registry import ARGUMENT_ERRORS, apply_rule
+from fuseops.trace.state import boundary, effects
 
 if TYPE_CHECKING:
     from fuseops.trace.tracer import Tracer
@@ -66,7 +58,7 @@ def inlined_as(traced: Function) -> Callable[[Decorated], Decorated]:
 MAX_DEPTH = 60
 """Calls inside calls. Each takes several frames, so deeper ones run untraced, within Python's recursion limit."""
 
-_TABLES = (TWINS, objects.QUESTIONS, objects.READS, host.FUNCTIONS, host.ON_SEQUENCES, IN_PLACE.values())
+_TABLES = (RULES, objects.QUESTIONS, objects.READS, host.FUNCTIONS, host.ON_SEQUENCES, IN_PLACE.values())
 _KNOWN = {id(function): function for table in _TABLES for function in table}
 """By id, since a callee may have no hash."""
 _NAMES: dict[Any, str] = {
@@ -79,27 +71,27 @@ _ERRSTATE_WRAPPER = np.errstate()(print).__code__
 
 def dispatch(tracer: Tracer, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """The first way that applies does the call, and the last is to run it untraced."""
-    if Watched in map(type, args) and not tracer.home.on_gpu:
+    if Guarded in map(type, args) and not tracer.backend.on_gpu:
         result = labelled.apply(tracer, function, args, kwargs)
         if result is not NotImplemented:
             return result
-    if type(function) is Watched:
+    if type(function) is Guarded:
         target = function.proxy_value
-        if id(target) not in _KNOWN and type(target) is not np.ufunc and not borrowed.twin_for(target):
+        if id(target) not in _KNOWN and type(target) is not np.ufunc and not borrowed.find_rule(target):
             return _call_object(tracer, function, args, kwargs)
         tracer.recorder.guard_callee(function.proxy_source, target)
         function = target
-    twin = _twin_of(function)
+    rule = _rule_of(function)
     if (function is math.prod or function is math.fsum) and len(args) == 1 and inspect.isgenerator(args[0]):
         args = (tuple(args[0]),)
     given = (*args, *kwargs.values())
     if any(type(arg) is Selected for arg in given):
-        result = masks.apply(tracer, function, twin, args, kwargs)
+        result = masks.apply(tracer, function, rule, args, kwargs)
         if result is not NotImplemented:
             return result
-    if twin and not tracer.direct and _needs_twin(function, given):
-        return _record(tracer, function, twin, args, kwargs)
-    if twin or id(function) in _KNOWN:
+    if rule and not tracer.phase.is_eager and _needs_rule(function, given):
+        return _record(tracer, function, rule, args, kwargs)
+    if rule or id(function) in _KNOWN:
         result = _without_arrays(tracer, function, args, kwargs)
         if result is not NotImplemented:
             return result
@@ -112,13 +104,13 @@ def call_any(tracer: Tracer, function: Any, args: Sequence[Any], kwargs: dict[st
     return function(*args, **kwargs or {}) if is_local else tracer.call(function, tuple(args), kwargs)
 
 
-def _twin_of(function: Any) -> Function | None:
+def _rule_of(function: Any) -> Function | None:
     if id(function) in _KNOWN:
-        return TWINS.get(function)
-    return op_twin(function) if issubclass(type(function), ScalarOp) else borrowed.twin_for(function)
+        return RULES.get(function)
+    return op_rule(function) if issubclass(type(function), ScalarOp) else borrowed.find_rule(function)
 
 
-def _needs_twin(function: Any, given: tuple[Any, ...]) -> bool:
+def _needs_rule(function: Any, given: tuple[Any, ...]) -> bool:
     if function is setattr or function is operator.setitem:
         return type(given[0]) is Lazy
     if effects.is_operator(function):
@@ -127,7 +119,7 @@ def _needs_twin(function: Any, given: tuple[Any, ...]) -> bool:
 
 
 def _creates(function: Any) -> bool:
-    return function in TWINS and TWINS[function].creates
+    return function in RULES and RULES[function].creates
 
 
 def name_of(function: Any) -> str:
@@ -144,13 +136,13 @@ def name_of(function: Any) -> str:
     return f"np.{name}" if package == "numpy" else f"operator.{name}" if package == "_operator" else f"{name}()"
 
 
-def _record(tracer: Tracer, function: Any, twin: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Try the function's twin. If the arguments are at fault, NumPy gets to say how."""
+def _record(tracer: Tracer, function: Any, rule: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Try the function's rule. If the arguments are at fault, NumPy gets to say how."""
     allowed, detail, fault = False, "", None
-    if tracer.tape and not tracer.twins and errstate.is_checked():
+    if tracer.tape and not tracer.rule_depth and errstate.is_checked():
         _check_floats(tracer, function, args, kwargs)
     try:
-        return run_twin(tracer, twin, args, kwargs)
+        return apply_rule(tracer, rule, args, kwargs)
     except Unfused as why:
         detail, allowed = str(why), isinstance(why, Allowed)
     except ARGUMENT_ERRORS as error:
@@ -160,7 +152,7 @@ def _record(tracer: Tracer, function: Any, twin: Function, args: tuple[Any, ...]
     if _creates(function) and host.is_data((args, kwargs)):
         return host.evaluate(tracer, function, args, kwargs)
     if fault and all(type(x) is Lazy or host.is_data(x) for x in trees.walk((args, kwargs)) if type(x) in PROXIES):
-        # A twin also raises TypeError for an argument that it lacks, and the samples may then fail on their values.
+        # A rule also raises TypeError for an argument that it lacks, and the samples may then fail on their values.
         spurious = (ValueError, IndexError) if fault is TypeError else ()
         with np.errstate(all="ignore"), faults.suppress(*spurious):
             function(*trees.sample(args), **trees.sample(kwargs))
@@ -173,9 +165,9 @@ def _check_floats(tracer: Tracer, function: Any, args: tuple[Any, ...], kwargs: 
     if not all(type(x) is Lazy or host.is_data(x) or trees.children(x) is not None for x in trees.walk((args, kwargs))):
         return
     reason = "np.errstate asks for NumPy's floating-point checks"
-    if tracer.home.is_device:
+    if tracer.backend.is_device:
         tracer.fail(f"{reason}, which a GPU does not make")
-    tracer.rule_out(reason)
+    tracer.disable_replay(reason)
     tracer.interrupt(reason, allowed=True)
     copies = trees.substitute((args, kwargs), lambda proxy: copy.copy(proxy.proxy_real()))
     function(*copies[0], **copies[1])
@@ -184,7 +176,7 @@ def _check_floats(tracer: Tracer, function: Any, args: tuple[Any, ...], kwargs: 
 def _without_arrays(tracer: Tracer, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if (function is setattr or function is operator.setitem) and objects.holds_already(tracer, function, *args):
         return None
-    if function in objects.READS and type(args[0]) is Watched:
+    if function in objects.READS and type(args[0]) is Guarded:
         return objects.READS[function](tracer, *args)
     if _runs_on_host(function, args, kwargs):
         return host.evaluate(tracer, function, args, kwargs)
@@ -196,11 +188,11 @@ def _without_arrays(tracer: Tracer, function: Any, args: tuple[Any, ...], kwargs
 def _runs_on_host(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
     if function in host.FUNCTIONS or (function is operator.getitem and type(args[0]) is Number):
         return host.is_data((args, kwargs), sequences=False)
-    is_numpy = isinstance(function, ScalarOp | np.ufunc) or (function in TWINS and not effects.is_operator(function))
+    is_numpy = isinstance(function, ScalarOp | np.ufunc) or (function in RULES and not effects.is_operator(function))
     return (is_numpy or function in host.ON_SEQUENCES) and "out" not in kwargs and host.is_data((args, kwargs))
 
 
-def _call_object(tracer: Tracer, callee: Watched, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _call_object(tracer: Tracer, callee: Guarded, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     target = callee.proxy_value
     inside = _look_inside(tracer, callee)
     if inside is not None:
@@ -211,7 +203,7 @@ def _call_object(tracer: Tracer, callee: Watched, args: tuple[Any, ...], kwargs:
     return boundary.outside(tracer, callee, args, kwargs, reason or f"{name_of(target)} is not fused")
 
 
-def _look_inside(tracer: Tracer, callee: Watched) -> Function | None:
+def _look_inside(tracer: Tracer, callee: Guarded) -> Function | None:
     """What to call so that the trace goes on inside `callee`, or None if it cannot."""
     target, kind = callee.proxy_value, type(callee.proxy_value)
     if kind is types.FunctionType and target in _STAND_INS:
@@ -247,7 +239,7 @@ def _follows(tracer: Tracer, function: Any) -> bool:
 
 def _untraceable(tracer: Tracer, function: types.FunctionType) -> str | None:
     if not tracer.foreign.admits(tracer, function):
-        why = tracer.foreign.obstacle(function)
+        why = tracer.foreign.reason_to_skip(function)
         return f"{name_of(function)} is not fused" + (f", because inside it {why}" if why else "")
     if tracer.depth >= MAX_DEPTH:
         return f"calls are nested more than {MAX_DEPTH} deep"

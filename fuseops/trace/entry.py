@@ -15,17 +15,19 @@ import numpy as np
 from fuseops import faults
 from fuseops.errors import FusionError
 from fuseops.fusion.program import Program
-from fuseops.trace import breaks, bytecode, errstate, host, kinds, migration, out, small, trees
+from fuseops.trace import breaks, migration, out
+from fuseops.trace.backend import ArrayBackend
 from fuseops.trace.breaks import Break
-from fuseops.trace.budget import Budget
 from fuseops.trace.foreign import Foreign
-from fuseops.trace.home import Home
 from fuseops.trace.phase import Restart, Retrace
-from fuseops.trace.proxies import PROXIES, Function, Selected, is_rejected
-from fuseops.trace.recorder import Replay
-from fuseops.trace.rehearsal import Rehearsal, Unrehearsable
+from fuseops.trace.python import bytecode, host, kinds, trees
+from fuseops.trace.python.proxies import PROXIES, Function, Selected, is_rejected
+from fuseops.trace.python.wrapping import LEFT_TO_DASK
+from fuseops.trace.replay import errstate, small
+from fuseops.trace.replay.budget import Budget
+from fuseops.trace.replay.recorder import Replay
+from fuseops.trace.state.rehearsal import Rehearsal, Unrehearsable
 from fuseops.trace.tracer import Tracer
-from fuseops.trace.wrapping import LEFT_TO_DASK
 
 
 @dataclass
@@ -33,9 +35,9 @@ class Outcome:
     """A call's result, and what it took."""
 
     result: Any
-    home: Home
+    backend: ArrayBackend
     breaks: list[Break]
-    obstacle: str | None
+    no_replay_reason: str | None
     """Why later calls do not replay kernels."""
     replay: Replay | None = None
     programs: list[Program] = field(default_factory=list)
@@ -52,7 +54,7 @@ class Setting(NamedTuple):
     function: Function
     plain: Callable[[tuple[Any, ...], dict[str, Any]], Any] | None
     """Makes a call untraced, if that can be done. A gradient can only be traced."""
-    home: Home
+    backend: ArrayBackend
     strict: bool
     takes_out: bool
     """Whether the `out` keyword is ours, and receives the result."""
@@ -67,7 +69,7 @@ class Setting(NamedTuple):
     def new_tracer(self, budget: Budget, opaque: dict[types.CodeType, str] | None = None) -> Tracer:
         module = getattr(inspect.unwrap(self.function), "__module__", None) or type(self.function).__module__
         tracer = Tracer(
-            self.home, self.strict, Foreign(module.partition(".")[0], {} if opaque is None else opaque), budget
+            self.backend, self.strict, Foreign(module.partition(".")[0], {} if opaque is None else opaque), budget
         )
         tracer.stabilize, tracer.may_be_plain = self.stabilize, self.may_be_plain
         return tracer
@@ -89,7 +91,7 @@ def trace_call(
         tracer.rehearsal, tracer.identities.are_compared = rehearsal, are_compared
         if is_last_try:
             tracer.phase.commit()
-            tracer.rule_out("the function catches an exception that depends on its values")
+            tracer.disable_replay("the function catches an exception that depends on its values")
         try:
             ending = _attempt(tracer, setting, args, kwargs)
             are_compared = tracer.identities.are_compared
@@ -97,8 +99,8 @@ def trace_call(
             tracer.close()
         if isinstance(ending, Outcome):
             return ending
-        setting = setting._replace(home=migration.home_among(tracer.home, (args, kwargs)))
-        if ending and setting.plain and not setting.home.on_gpu:
+        setting = setting._replace(backend=migration.backend_among(tracer.backend, (args, kwargs)))
+        if ending and setting.plain and not setting.backend.on_gpu:
             return _fall_back(setting, ending, args, kwargs, rehearsal)
         is_last_try = bool(ending)
 
@@ -122,17 +124,17 @@ def _attempt(
     try:
         return _trace(tracer, setting, args, kwargs)
     except BaseException as error:
-        failure = tracer.failure or error
+        failure = tracer.phase.failure or error
         if isinstance(failure, Unrehearsable):
             return _outcome(tracer, None, [*tracer.breaks[:-1], failure.args[0]])
         is_ours = isinstance(failure, Restart | Retrace)
         if not is_ours and faults.is_interruption(failure):
             pass  # what is pending is dropped, as if the call had got no further
-        elif not tracer.pure:
+        elif not tracer.phase.is_restartable:
             _wind_up(tracer, failure)
         else:
             tracer.journal.undo()
-            if is_ours or not (type(failure) is FusionError or tracer.failure):
+            if is_ours or not (type(failure) is FusionError or tracer.phase.failure):
                 return None if isinstance(failure, Retrace) else _fallback_for(failure, tracer, setting, (args, kwargs))
         if failure is error:
             raise
@@ -147,14 +149,14 @@ def _fallback_for(failure: Any, tracer: Tracer, setting: Setting, given: tuple[A
         is_fault = isinstance(failure, Exception) and faults.is_ours(failure) and not is_rejected(failure)
         return _Fallback(why, False, faults.Fault(failure) if is_fault else None, may_raise=True)
     fallback, recorder = _Fallback(failure.why, failure.allowed, failure.fault), tracer.recorder
-    if recorder.obstacle or failure.fault or tracer.home.on_gpu or (setting.strict and not failure.allowed):
+    if recorder.no_replay_reason or failure.fault or tracer.backend.on_gpu or (setting.strict and not failure.allowed):
         return fallback
     tracer.phase.recover()
     tracer.pending.guard_inputs()
     _guard_identities(tracer)
     if any(trees.children(each) for each in (*given[0], *given[1].values())):  # it may have device arrays another time
-        home = recorder.constant(tracer.home)
-        recorder.guard(f"{recorder.call(migration.home_among, home, '(args, kwargs)')} is {home}")
+        backend = recorder.constant(tracer.backend)
+        recorder.guard(f"{recorder.call(migration.backend_among, backend, '(args, kwargs)')} is {backend}")
     recorder.seal()
     replay = recorder.finish(f"{recorder.constant(setting.plain)}(args, kwargs)")
     return fallback._replace(replay=replay, is_speculative=_is_speculative(tracer))
@@ -170,14 +172,24 @@ def _fall_back(
         result = setting.plain(args, kwargs)
     else:
         given = [list(args), dict(kwargs)]
-        if rehearsal.admits(setting.home, setting.function, given) or fallback.may_raise or why.reason == LEFT_TO_DASK:
+        if (
+            rehearsal.admits(setting.backend, setting.function, given)
+            or fallback.may_raise
+            or why.reason == LEFT_TO_DASK
+        ):
             result = call_plainly(setting.function, setting.takes_out, tuple(given[0]), dict(given[1]))
     if fallback.fault:
         fallback.fault.report(getattr(setting.function, "__qualname__", "a function"))
     if setting.strict and not (fallback.allowed or rehearsal):
         raise FusionError(f"{why}. Without strict=True, the function runs as plain NumPy.")
     return Outcome(
-        result, setting.home, [why], why.reason, fallback.replay, is_plain=True, is_speculative=fallback.is_speculative
+        result,
+        setting.backend,
+        [why],
+        why.reason,
+        fallback.replay,
+        is_plain=True,
+        is_speculative=fallback.is_speculative,
     )
 
 
@@ -215,8 +227,8 @@ def _trace(tracer: Tracer, setting: Setting, args: tuple[Any, ...], kwargs: dict
     }
     callee = tracer.wrap(function, recorder.constant(function))
     result = out.call(tracer, callee, *given, **named) if takes_out else tracer.call(callee, tuple(given), named)
-    if tracer.failure:
-        raise tracer.failure
+    if tracer.phase.failure:
+        raise tracer.phase.failure
     _admit_result(tracer, function, result)
     return _finish(tracer, result)
 
@@ -224,13 +236,13 @@ def _trace(tracer: Tracer, setting: Setting, args: tuple[Any, ...], kwargs: dict
 def _admit_result(tracer: Tracer, function: Function, result: Any) -> None:
     """See to it that the result can be made real, and rule out a replay that could not build it again."""
     parts = list(trees.walk(result))
-    if tracer.pure and any(map(_may_hold_proxies, parts)):
+    if tracer.phase.is_restartable and any(map(_may_hold_proxies, parts)):
         tracer.restart(
             breaks.at_start_of(function, "it returns a function or an iterator, so NumPy does the whole call")
         )
     mutable = [id(part) for part in parts if type(part) in trees.MUTABLE]
     if len(set(mutable)) < len(mutable):
-        tracer.recorder.rule_out("it returns one container twice")
+        tracer.recorder.disable_replay("it returns one container twice")
     for selected in [part for part in parts if type(part) is Selected]:
         tracer.pick(selected)
 
@@ -243,10 +255,10 @@ def _finish(tracer: Tracer, result: Any) -> Outcome:
     recorder.before_launch()
     tracer.pending.flush(last=True)
     recorder.seal()
-    source = host.spell(tracer, result)
+    source = host.emit_source(tracer, result)
     outcome = _outcome(tracer, None, tracer.breaks)
-    outcome.replay = None if recorder.obstacle else recorder.finish(source)
-    recorder.rule_out("the trace has ended")
+    outcome.replay = None if recorder.no_replay_reason else recorder.finish(source)
+    recorder.disable_replay("the trace has ended")
     tracer.phase.go_eager()
     tracer.commit()
     tracer.shared.sweep(thoroughly=True)
@@ -255,8 +267,14 @@ def _finish(tracer: Tracer, result: Any) -> Outcome:
 
 
 def _outcome(tracer: Tracer, result: Any, taken: list[Break]) -> Outcome:
-    obstacle, programs, rewrites = tracer.recorder.obstacle, tracer.pending.programs, list(tracer.rewrites)
-    return Outcome(result, tracer.home, taken, obstacle, None, programs, rewrites, False, _is_speculative(tracer))
+    no_replay_reason, programs, rewrites = (
+        tracer.recorder.no_replay_reason,
+        tracer.pending.programs,
+        list(tracer.rewrites),
+    )
+    return Outcome(
+        result, tracer.backend, taken, no_replay_reason, None, programs, rewrites, False, _is_speculative(tracer)
+    )
 
 
 def _is_speculative(tracer: Tracer) -> bool:

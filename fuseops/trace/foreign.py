@@ -14,8 +14,8 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from fuseops import faults
-from fuseops.trace import kinds
 from fuseops.trace.phase import Retrace
+from fuseops.trace.python import kinds
 
 if TYPE_CHECKING:
     from fuseops.trace.tracer import Tracer
@@ -36,14 +36,18 @@ class Foreign:
         return kinds.package_of_code(function) not in (*self._own, "numpy") and kinds.is_installed(function)
 
     def admits(self, tracer: Tracer, function: types.FunctionType) -> bool:
-        """NumPy's own functions are entered only from those that the table of twins borrows."""
+        """NumPy's own functions are entered only from those that the table of rules borrows."""
         if (package := kinds.package_of_code(function)) == "numpy":
-            return tracer.twins > 0 or function.__name__ == "isMaskedArray"
+            return tracer.rule_depth > 0 or function.__name__ == "isMaskedArray"
         if not self._is_foreign(function):
             return True
-        return tracer.pure and package not in sys.stdlib_module_names and _key(function) not in self._opaque
+        return (
+            tracer.phase.is_restartable
+            and package not in sys.stdlib_module_names
+            and _key(function) not in self._opaque
+        )
 
-    def obstacle(self, function: Any) -> str | None:
+    def reason_to_skip(self, function: Any) -> str | None:
         """Why an earlier visit failed."""
         return self._opaque.get(_key(function))
 
@@ -60,7 +64,7 @@ class Foreign:
                 self.refuse(tracer, f"there are more than {MAX_BREAKS} breaks")
         except Exception as error:
             is_bad_input = isinstance(error, ValueError) and not always
-            if not (tracer.failure or is_bad_input or faults.is_interruption(error)):
+            if not (tracer.phase.failure or is_bad_input or faults.is_interruption(error)):
                 self.refuse(tracer, f"tracing meets a {type(error).__name__}")
             raise
         finally:
@@ -68,7 +72,7 @@ class Foreign:
 
     def refuse(self, tracer: Tracer, reason: str) -> None:
         """Call this before a step that a visit should not take."""
-        if self._visited and tracer.pure:
+        if self._visited and tracer.phase.is_restartable:
             tracer.prefer_plain(f"{self._visited.co_qualname}() is not fused, because inside it {reason}")
             self._opaque[self._visited] = reason
             tracer.phase.fail(Retrace())

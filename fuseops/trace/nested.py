@@ -5,8 +5,10 @@ from __future__ import annotations
 import functools
 from typing import TYPE_CHECKING, Any
 
-from fuseops.trace import effects, out, trees
+from fuseops.trace import out
 from fuseops.trace.calls import Decorated, call_any, inlined_as
+from fuseops.trace.python import trees
+from fuseops.trace.state import effects
 
 if TYPE_CHECKING:
     from fuseops.trace.tracer import Tracer

@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fuseops import faults
-from fuseops.trace import boundary, trees, writes
+from fuseops.trace.arrays import writes
+from fuseops.trace.arrays.elementwise import Unfused
 from fuseops.trace.calls import call_any
-from fuseops.trace.elementwise import Unfused
-from fuseops.trace.proxies import Function, Lazy
+from fuseops.trace.python import trees
+from fuseops.trace.python.proxies import Function, Lazy
+from fuseops.trace.state import boundary
 
 if TYPE_CHECKING:
     from fuseops.trace.tracer import Tracer
@@ -33,13 +35,13 @@ def call(tracer: Tracer, callee: Any, /, *args: Any, out: Any = None, **kwargs: 
     if out is None:
         return result
     pairs = _pairs(result, out)
-    if not tracer.direct:
+    if not tracer.phase.is_eager:
         with faults.suppress(Unfused, TypeError, ValueError):
             results, outs = zip(*pairs, strict=True)
             writes.fill_out(tracer, outs, results, "same_kind")
             return out
     results = tuple(value for value, _ in pairs)
-    if not tracer.home.is_device:
+    if not tracer.backend.is_device:
         boundary.outside(tracer, copy, (results, out), {}, "NumPy copies the result to out=", allowed=True)
         return out
     _check(trees.sample(pairs))

@@ -16,24 +16,29 @@ from fuseops.errors import FusionError
 from fuseops.graph.layout import Layout
 from fuseops.graph.node import POINT, Form, Node
 from fuseops.graph.routines import Library, Routine
-from fuseops.trace import boundary, calls, eager, effects, errstate, masks, migration, small, trees, wrapping
+from fuseops.trace import calls, migration
+from fuseops.trace.arrays import masks
+from fuseops.trace.arrays.loops import MAX_UNROLLED_ROUNDS, Loops
+from fuseops.trace.arrays.scans import NeedsValues, Step
+from fuseops.trace.arrays.tape import Tape
+from fuseops.trace.backend import ArrayBackend
 from fuseops.trace.breaks import Break, here
-from fuseops.trace.budget import Budget
 from fuseops.trace.foreign import Foreign
-from fuseops.trace.home import Home
-from fuseops.trace.identity import Identities
-from fuseops.trace.journal import Journal
-from fuseops.trace.loops import MAX_UNROLLED_ROUNDS, Loops
-from fuseops.trace.pending import Pending
 from fuseops.trace.phase import Phase, Restart, Retrace
-from fuseops.trace.proxies import Lazy, Number, Selected, Storage, Watched, is_rejected
-from fuseops.trace.recorder import Recorder, Source
-from fuseops.trace.rehearsal import Rehearsal
-from fuseops.trace.scans import NeedsValues, Step
-from fuseops.trace.scopes import Scopes
-from fuseops.trace.shared import Shared
-from fuseops.trace.tape import Tape
-from fuseops.trace.weak import WeakValues
+from fuseops.trace.python import trees, wrapping
+from fuseops.trace.python.identity import Identities
+from fuseops.trace.python.proxies import Guarded, Lazy, Number, Selected, is_rejected
+from fuseops.trace.python.scopes import Scopes
+from fuseops.trace.replay import errstate, small
+from fuseops.trace.replay.budget import Budget
+from fuseops.trace.replay.recorder import Recorder, Source
+from fuseops.trace.state import boundary, eager, effects
+from fuseops.trace.state.journal import Journal
+from fuseops.trace.state.pending import Pending
+from fuseops.trace.state.rehearsal import Rehearsal
+from fuseops.trace.state.shared import Shared
+from fuseops.trace.state.storage import Storage
+from fuseops.trace.state.weak import WeakValues
 
 ROUNDS_OF_BRANCHES = 3
 """A line that branches on values this often is in a loop, whose count is likely to differ on the next call."""
@@ -45,8 +50,8 @@ _GUARDED_ERRORS = ((id(getattr), AttributeError), (id(operator.getitem), KeyErro
 class Tracer:
     """Values come in through `wrap`, and whatever the function does to its proxies arrives at `call`."""
 
-    def __init__(self, home: Home, strict: bool, foreign: Foreign, budget: Budget) -> None:
-        self.home, self.strict, self.foreign, self.budget = home, strict, foreign, budget
+    def __init__(self, backend: ArrayBackend, strict: bool, foreign: Foreign, budget: Budget) -> None:
+        self.backend, self.strict, self.foreign, self.budget = backend, strict, foreign, budget
         self.phase, self.journal = Phase(), Journal()
         self.recorder, self.scopes, self.pending = Recorder(), Scopes(self), Pending(self)
         self.loops, self.tape = Loops(self.pending), Tape(self)
@@ -71,8 +76,8 @@ class Tracer:
         """Nothing so far depends on the arrays' shape."""
         self.depth = 0
         """How many copies of functions are running."""
-        self.twins = 0
-        """How many twins are running. At 0, an operation is one that the function itself asked for."""
+        self.rule_depth = 0
+        """How many rules are running. At 0, an operation is one that the function itself asked for."""
         self.selection: Any = True
         """The elements that a mask lets the current operation see. Faults in the others do not count."""
         self.step: Step | None = None
@@ -92,34 +97,29 @@ class Tracer:
         self._vetted = 0
         """The id of the latest exception that is known to be the function's own."""
 
-    pure = property(lambda self: self.phase.is_restartable)
-    direct = property(lambda self: self.phase.is_eager)
-    passive = property(lambda self: self.phase.is_forwarding)
-    failure = property(lambda self: self.phase.failure)
-
     def wrap(self, value: Any, source: Source = "", fresh: bool = False) -> Any:
         """What the function holds for a value from outside. A `fresh` array is one that nothing else refers to."""
         return wrapping.wrap(self, value, source, fresh)
 
     def unify(self) -> bool:
         """Call this before code that compares objects by identity. It says whether each has one stand-in."""
-        if self.identities.has_split and self.pure:
+        if self.identities.has_split and self.phase.is_restartable:
             self.identities.are_compared = True
             self.phase.fail(Retrace())
         return not self.identities.has_split
 
-    def assemble(self, watched: Watched) -> None:
-        """Give a Watched that stands for a pending labelled array its real object."""
-        Watched.__init__(watched, self, *watched.proxy_parts.assemble(self))
-        if not self.direct:
-            self.identities.add(watched)
+    def assemble(self, guarded: Guarded) -> None:
+        """Give a Guarded that stands for a pending labelled array its real object."""
+        Guarded.__init__(guarded, self, *guarded.proxy_parts.assemble(self))
+        if not self.phase.is_eager:
+            self.identities.add(guarded)
 
     def load(self, value: Any) -> Any:
         """`wrap`, for a global that is read once NumPy has taken over."""
-        return value if self.passive else eager.wrap(self, value)
+        return value if self.phase.is_forwarding else eager.wrap(self, value)
 
     def constant_array(self, array: NDArray[Any]) -> Lazy:
-        return self.wrap(array := self.home.adopt(array), self.recorder.constant(array))
+        return self.wrap(array := self.backend.adopt(array), self.recorder.constant(array))
 
     def lazy(self, node: Node, scalar: bool = False) -> Lazy:
         """A new array, which holds the node's value."""
@@ -139,11 +139,11 @@ class Tracer:
         """For rules that add nodes on their own: their numbers are constants, and their indices are in bounds."""
         outer = self.varying, self.is_own_work
         self.is_own_work = True
-        self.twins += 1
+        self.rule_depth += 1
         try:
             yield
         finally:
-            self.twins -= 1
+            self.rule_depth -= 1
             self.varying, self.is_own_work = outer
 
     def note_size(self) -> None:
@@ -155,31 +155,31 @@ class Tracer:
         self.varying = True
         self.loops.counts_rounds |= isinstance(value, int | np.integer) and int(value) > MAX_UNROLLED_ROUNDS
 
-    def forbid(self, fault: Lazy, complain: Callable[[], object]) -> None:
-        """No element of `fault` may be true, and `complain` raises if one is.
+    def defer_check(self, fault: Lazy, raise_error: Callable[[], object]) -> None:
+        """No element of `fault` may be true, and `raise_error` raises if one is.
 
         While the call can still start again, the check waits for the kernels, and the plain function does the raising.
         """
         if self.step:
             self.step.faults.append(fault.proxy_node)
-        elif self.pure:
+        elif self.phase.is_restartable:
             self.pending.checks.append(Node(Form.CALL, Routine(Library.CHECK), (fault.proxy_node,), fault.dtype, POINT))
         elif migration.fetched(self, fault).any():
             try:
-                complain()
+                raise_error()
             except Exception as error:
-                self.verdict = error if self.home.is_device or (self.home.on_gpu and self.strict) else None
+                self.verdict = error if self.backend.is_device or (self.backend.on_gpu and self.strict) else None
                 raise
 
     def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any] | None = None) -> Any:
         """Do what `function(*args, **kwargs)` does."""
-        if self.failure:
-            raise self.failure
-        if self.passive:
+        if self.phase.failure:
+            raise self.phase.failure
+        if self.phase.is_forwarding:
             function, args, kwargs = trees.real((function, args, kwargs or {}))
             return function(*args, **kwargs)
         self.review()
-        if self.direct:
+        if self.phase.is_eager:
             return eager.call(self, function, args, kwargs)
         try:
             return calls.dispatch(self, function, args, kwargs or {})
@@ -187,13 +187,13 @@ class Tracer:
             if (id(function), type(error)) not in _GUARDED_ERRORS:
                 if id(error) != self._vetted and (is_rejected(error) or faults.is_bug(error)):
                     self.abandon(error)
-                self.rule_out(f"it catches a {type(error).__name__}")
+                self.disable_replay(f"it catches a {type(error).__name__}")
             self._vetted = id(error)
             raise
 
     def review(self) -> None:
         """Call this before each step of the function's own. It counts against the budget."""
-        if not (self.direct or self.twins):
+        if not (self.phase.is_eager or self.rule_depth):
             self.budget.review(self)
             if self.scopes.has_stores() and self.pending.has_outside_writes and not self.step:
                 self.pending.flush()  # or an interruption could leave the variable and the array rounds apart
@@ -202,23 +202,27 @@ class Tracer:
     def before_change(self, value: Any) -> None:
         """Call this before an outside array or variable is changed."""
         if self.rehearsal:
-            self.rehearsal.keep(self.home, value)
+            self.rehearsal.keep(self.backend, value)
 
-    def rule_out(self, reason: str) -> None:
+    def disable_replay(self, reason: str) -> None:
         """There will be no replay."""
-        self.recorder.rule_out(reason)
+        self.recorder.disable_replay(reason)
         self.identities.forget_guarded()
         self.pending.inputs.clear()
         self.pending.made.clear()
 
     def forgo_replay(self, reason: str) -> None:
-        """Like `rule_out`, for a reason that the guards so far establish."""
+        """Like `disable_replay`, for a reason that the guards so far establish."""
         self.prefer_plain(reason)
-        self.rule_out(reason)
+        self.disable_replay(reason)
 
     def prefer_plain(self, reason: str, step: Any = (), draw: Callable[..., Any] | None = None) -> None:
         """Call this before a step that rules out a replay. It leaves a small call to plain NumPy, if it still can."""
-        if self.may_be_plain and self.pure and not (self.tape or self.home.on_gpu or self.passive):
+        if (
+            self.may_be_plain
+            and self.phase.is_restartable
+            and not (self.tape or self.backend.on_gpu or self.phase.is_forwarding)
+        ):
             if small.is_small(self, step, draw):
                 self.restart(here(f"{reason}, and the arrays are small, so NumPy does the whole call"))
             self.may_be_plain = False
@@ -229,11 +233,11 @@ class Tracer:
 
     def can_take_back(self, storage: Storage, windows: Iterable[Layout]) -> bool:
         """Try to keep what some windows on an array hold, before they are written."""
-        return self.pure and self.journal.write(self.home, storage.array, windows)
+        return self.phase.is_restartable and self.journal.write(self.backend, storage.array, windows)
 
     def commit(self) -> None:
         """From here on the call has effects."""
-        if self.pure:
+        if self.phase.is_restartable:
             self.foreign.refuse(self, "something outside is changed")
         if self.pending.checks:
             self.pending.flush()
@@ -245,27 +249,27 @@ class Tracer:
     def interrupt(self, reason: str, allowed: bool = False) -> None:
         """Take a break: compute what is pending. `strict` lets it pass if it is `allowed`."""
         self.need_values(reason)
-        if not self.direct:
+        if not self.phase.is_eager:
             self._note_break(reason, allowed)
             self.pending.flush()
 
     def give_up(self, reason: str) -> None:
         """Leave the rest of the call to NumPy, or the whole of it if it can still start again."""
-        if self.direct:
+        if self.phase.is_eager:
             return
         self.need_values(reason)
         self.foreign.refuse(self, reason)
         if self.tape:
             self.fail(f"{reason}, so the gradient would be lost")
-        if self.home.on_gpu:
+        if self.backend.on_gpu:
             self.fail(f"{reason}, so the call cannot stay on the GPU")
-        self._note_break(f"{reason}, so NumPy does the {'whole call' if self.pure else 'rest'}")
-        if self.pure:
+        self._note_break(f"{reason}, so NumPy does the {'whole call' if self.phase.is_restartable else 'rest'}")
+        if self.phase.is_restartable:
             self.restart(self.breaks[-1])
-        self.rule_out(reason)
+        self.disable_replay(reason)
         self.pending.flush()
         for storage in self.pending.storages():
-            storage.keep_geometry(self.home)
+            storage.keep_geometry(self.backend)
         self.phase.go_eager()
 
     def fail(self, reason: str) -> NoReturn:
@@ -278,9 +282,9 @@ class Tracer:
 
     def abandon(self, error: BaseException | None) -> None:
         """Call this for an exception that the plain function would not meet, so that no `except` clause acts on it."""
-        if self.failure or not isinstance(error, Exception):
+        if self.phase.failure or not isinstance(error, Exception):
             return
-        if not self.pure:
+        if not self.phase.is_restartable:
             self.phase.fail(error)
         if is_rejected(error):
             self.foreign.refuse(self, "compiled code needs real values")
@@ -311,7 +315,7 @@ class Tracer:
         self.phase.close()
         self.verdict = None
         self.scopes, self.recorder = Scopes(self), Recorder()
-        self.recorder.rule_out("the trace has ended")
+        self.recorder.disable_replay("the trace has ended")
         self.identities, self.rehearsal = Identities(self.recorder), None
         self.shared = Shared(boundary.released, self.identities)
         self.parameters.clear()

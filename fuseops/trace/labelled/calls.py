@@ -11,15 +11,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fuseops import faults
-from fuseops.trace import boundary, host, kinds, trees
-from fuseops.trace.elementwise import Unfused
+from fuseops.trace.arrays.elementwise import Unfused
 from fuseops.trace.labelled import steps
 from fuseops.trace.labelled.for_pandas import Pandas
 from fuseops.trace.labelled.for_xarray import Xarray
 from fuseops.trace.labelled.parts import Library, Parts, parts_of, values_of
-from fuseops.trace.proxies import BINARY, COMPARISONS, IN_PLACE, UNARY, Function, Watched
-from fuseops.trace.twins import TWINS, borrowed
-from fuseops.trace.twins.registry import ARGUMENT_ERRORS, run_twin
+from fuseops.trace.python import host, kinds, trees
+from fuseops.trace.python.proxies import BINARY, COMPARISONS, IN_PLACE, UNARY, Function, Guarded
+from fuseops.trace.rules import RULES, borrowed
+from fuseops.trace.rules.registry import ARGUMENT_ERRORS, apply_rule
+from fuseops.trace.state import boundary
 
 if TYPE_CHECKING:
     from fuseops.trace.tracer import Tracer
@@ -39,7 +40,7 @@ _METADATA = (*_OF_VALUES, "name", "dims")
 
 
 def _type_of(x: Any) -> Any:
-    if type(x) is not Watched:
+    if type(x) is not Guarded:
         return None
     return type(x.proxy_value if x.proxy_parts is None else x.proxy_parts.miniature.value)
 
@@ -58,7 +59,7 @@ def apply(tracer: Tracer, function: Any, args: tuple[Any, ...], kwargs: dict[str
     """Do the call, or give NotImplemented if it is none that is known for these types."""
     if not any(_key(_type_of(arg)) for arg in args):
         return NotImplemented
-    target = function.proxy_value if type(function) is Watched else function
+    target = function.proxy_value if type(function) is Guarded else function
     if (step := _step_for(target, args, kwargs)) is None:
         return NotImplemented
     if target is not function:
@@ -73,7 +74,7 @@ def apply(tracer: Tracer, function: Any, args: tuple[Any, ...], kwargs: dict[str
 def _attempt(tracer: Tracer, step: Function, real: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """If the step does not fuse, the library does it, and raises if the arguments are at fault."""
     try:
-        return run_twin(tracer, step, (real, *args), kwargs)
+        return apply_rule(tracer, step, (real, *args), kwargs)
     except (Unfused, *ARGUMENT_ERRORS) as why:
         if faults.is_interruption(why):
             raise
@@ -86,7 +87,7 @@ def _attempt(tracer: Tracer, step: Function, real: Function, args: tuple[Any, ..
 def _step_for(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Function | None:
     """Which of the functions below traces this call. Each takes the tracer, the real function, and its arguments."""
     if type(function) is np.ufunc:
-        is_known = (function in TWINS or borrowed.twin_for(function)) and not function.signature
+        is_known = (function in RULES or borrowed.find_rule(function)) and not function.signature
         return _elementwise if is_known and len(args) == function.nin and not kwargs else None
     if function is getattr(sys.modules.get("xarray"), "where", NotImplemented):
         return _select
@@ -119,15 +120,15 @@ def _elementwise(tracer: Tracer, function: Function, /, *args: Any) -> Any:
             raise Unfused
         return tracer.call(function, tuple(_bare(tracer, x) for x in args))
     library, operands = _operands(tracer, args)
-    return Watched.to_come(tracer, steps.mapped(tracer, library, function, function, operands, ()))
+    return Guarded.to_come(tracer, steps.mapped(tracer, library, function, function, operands, ()))
 
 
 def _select(tracer: Tracer, function: Function, /, *args: Any) -> Any:
     library, operands = _operands(tracer, args)
-    return Watched.to_come(tracer, steps.mapped(tracer, library, function, np.where, operands, ()))
+    return Guarded.to_come(tracer, steps.mapped(tracer, library, function, np.where, operands, ()))
 
 
-def _update(tracer: Tracer, function: Function, target: Watched, other: Any) -> Any:
+def _update(tracer: Tracer, function: Function, target: Guarded, other: Any) -> Any:
     if target.proxy_parts is None:
         raise Unfused("it changes an object that exists")
     library, operands = _operands(tracer, (target, other))
@@ -137,7 +138,7 @@ def _update(tracer: Tracer, function: Function, target: Watched, other: Any) -> 
     return target
 
 
-def _method(name: str, tracer: Tracer, real: Function, x: Watched, /, *args: Any, **kwargs: Any) -> Any:
+def _method(name: str, tracer: Tracer, real: Function, x: Guarded, /, *args: Any, **kwargs: Any) -> Any:
     if _type_of(x) is np.memmap and name in steps.FOLDS:
         return getattr(_bare(tracer, x), name)(*args, **kwargs)
     if (library := _library(x)) is None:
@@ -151,10 +152,10 @@ def _method(name: str, tracer: Tracer, real: Function, x: Watched, /, *args: Any
     if name not in library.methods:
         raise Unfused
     operands = _operands(tracer, (x, *args, *kwargs.values()))[1]
-    return Watched.to_come(tracer, steps.mapped(tracer, library, real, library.methods[name], operands, tuple(kwargs)))
+    return Guarded.to_come(tracer, steps.mapped(tracer, library, real, library.methods[name], operands, tuple(kwargs)))
 
 
-def _as_method(tracer: Tracer, function: Function, x: Watched, /, *args: Any, **kwargs: Any) -> Any:
+def _as_method(tracer: Tracer, function: Function, x: Guarded, /, *args: Any, **kwargs: Any) -> Any:
     """NumPy calls the object's own method, with NumPy's defaults."""
     if (name := _AS_METHODS[function]) in steps.FOLDS:
         if len(args) + ("axis" in kwargs) > 1 or kwargs.keys() - {"axis", "ddof"}:
@@ -164,7 +165,7 @@ def _as_method(tracer: Tracer, function: Function, x: Watched, /, *args: Any, **
     return _method(name, tracer, function, x, *args, **kwargs)
 
 
-def _converted(tracer: Tracer, function: Function, x: Watched, /, *args: Any, **kwargs: Any) -> Any:
+def _converted(tracer: Tracer, function: Function, x: Guarded, /, *args: Any, **kwargs: Any) -> Any:
     library = _library(x)
     if library is None and _type_of(x) is not np.memmap:
         raise Unfused
@@ -173,7 +174,7 @@ def _converted(tracer: Tracer, function: Function, x: Watched, /, *args: Any, **
     return tracer.call(function, (values, *args), kwargs)
 
 
-def _read(tracer: Tracer, function: Function, x: Watched, *keys: Any) -> Any:
+def _read(tracer: Tracer, function: Function, x: Guarded, *keys: Any) -> Any:
     """A column, a coordinate, a slice or a size of an object from outside. A replay reads it again."""
     if x.proxy_parts is None and host.is_data(keys) and not tracer.pending.has_writes:
         with faults.suppress(LookupError, AttributeError):
@@ -181,7 +182,7 @@ def _read(tracer: Tracer, function: Function, x: Watched, *keys: Any) -> Any:
     raise Unfused
 
 
-def _attribute(tracer: Tracer, _: Function, x: Watched, name: str) -> Any:
+def _attribute(tracer: Tracer, _: Function, x: Guarded, name: str) -> Any:
     kind, parts, library = _type_of(x), x.proxy_parts, _library(x)
     found = inspect.getattr_static(kind, name, None)
     if name == "__class__":
@@ -202,20 +203,20 @@ def _attribute(tracer: Tracer, _: Function, x: Watched, name: str) -> Any:
 
 
 def _call_method(tracer: Tracer, name: str, real: Function, /, *args: Any, **kwargs: Any) -> Any:
-    if tracer.direct or tracer.passive or tracer.failure:
+    if tracer.phase.is_eager or tracer.phase.is_forwarding or tracer.phase.failure:
         return tracer.call(real, args, kwargs)
     return _attempt(tracer, functools.partial(_method, name), real, args, kwargs)
 
 
-def _length(tracer: Tracer, function: Function, x: Watched) -> Any:
+def _length(tracer: Tracer, function: Function, x: Guarded) -> Any:
     return _read(tracer, len, x) if x.proxy_parts is None else len(x.proxy_parts.values)
 
 
-def _class(tracer: Tracer, function: Function, x: Watched) -> Any:
+def _class(tracer: Tracer, function: Function, x: Guarded) -> Any:
     return tracer.wrap(_type_of(x), tracer.recorder.constant(_type_of(x)))
 
 
-def _is_instance(tracer: Tracer, function: Function, x: Watched, classes: Any) -> Any:
+def _is_instance(tracer: Tracer, function: Function, x: Guarded, classes: Any) -> Any:
     return issubclass(_type_of(x), trees.sample(classes))
 
 

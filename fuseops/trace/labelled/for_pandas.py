@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from fuseops.trace import trees
-from fuseops.trace.elementwise import Unfused
+from fuseops.trace.arrays.elementwise import Unfused
 from fuseops.trace.labelled.parts import Known, Library, Parts, Reduction, bare, constant, derive, require
-from fuseops.trace.proxies import BINARY, COMPARISONS, IN_PLACE, Function, Lazy
+from fuseops.trace.python import trees
+from fuseops.trace.python.proxies import BINARY, COMPARISONS, IN_PLACE, Function, Lazy
 
 if TYPE_CHECKING:
     from fuseops.trace.tracer import Tracer
@@ -155,7 +155,7 @@ def _refuse_numexpr(values: Sequence[Any]) -> None:
 
 def _refuse_if(tracer: Tracer, fault: Any, reason: str) -> None:
     """For a type that depends on the values. If a kernel finds the fault, the plain function runs instead."""
-    if type(fault) is Lazy and tracer.pure:
-        tracer.forbid(fault.any(), lambda: None)
+    if type(fault) is Lazy and tracer.phase.is_restartable:
+        tracer.defer_check(fault.any(), lambda: None)
     elif type(fault) is Lazy or fault:
         raise Unfused(reason)

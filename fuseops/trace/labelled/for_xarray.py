@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from fuseops.trace.elementwise import Unfused
+from fuseops.trace.arrays.elementwise import Unfused
 from fuseops.trace.labelled.parts import Known, Library, Parts, Reduction, bare, derive, require
-from fuseops.trace.proxies import Function, Lazy
-from fuseops.trace.twins.registry import array
-from fuseops.trace.twins.views import arranged
+from fuseops.trace.python.proxies import Function, Lazy
+from fuseops.trace.rules.registry import array
+from fuseops.trace.rules.views import arranged
 
 if TYPE_CHECKING:
     from fuseops.trace.tracer import Tracer

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 import numpy as np
 
 from fuseops import faults
-from fuseops.trace import host
-from fuseops.trace.elementwise import Unfused
-from fuseops.trace.proxies import IN_PLACE, Function, Lazy, Watched
-from fuseops.trace.recorder import Source, is_constant
+from fuseops.trace.arrays.elementwise import Unfused
+from fuseops.trace.python import host
+from fuseops.trace.python.proxies import IN_PLACE, Function, Guarded, Lazy
+from fuseops.trace.replay.recorder import Source, is_constant
 
 if TYPE_CHECKING:
     from fuseops.trace.tracer import Tracer
@@ -36,8 +36,8 @@ class Parts(NamedTuple):
     """The labels of each axis, if the miniature lacks them."""
 
     def assemble(self, tracer: Tracer) -> tuple[Any, Source]:
-        """The real object, for a Watched that stood for it."""
-        values = Known(self.values.proxy_real(), host.spell(tracer, self.values))
+        """The real object, for a Guarded that stood for it."""
+        values = Known(self.values.proxy_real(), host.emit_source(tracer, self.values))
         given = (self.miniature, values, *self.axes)
         whole = self.library.assemble(*(each.value for each in given))
         return whole, tracer.recorder.fresh(self.library.assemble, *(each.source for each in given))
@@ -138,7 +138,7 @@ def _quietly(function: Function, first: Any, *others: Any) -> Any:
     return function(copy.copy(first) if function in IN_PLACE.values() else first, *others)
 
 
-def values_of(tracer: Tracer, values: Function, x: Watched) -> Any:
+def values_of(tracer: Tracer, values: Function, x: Guarded) -> Any:
     """The array inside an object from outside. It is one input, though the library makes a new view for each asker."""
     if tracer.pending.has_writes:
         raise Unfused("a write to an array is pending")
@@ -149,7 +149,7 @@ def values_of(tracer: Tracer, values: Function, x: Watched) -> Any:
     return tracer.wrap(tracer.unwrapped.setdefault(place, array), source)
 
 
-def parts_of(tracer: Tracer, library: Library, x: Watched) -> Parts:
+def parts_of(tracer: Tracer, library: Library, x: Guarded) -> Parts:
     if x.proxy_parts is not None:
         return x.proxy_parts
     values, whole = values_of(tracer, library.values, x), Known(x.proxy_value, x.proxy_source)

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fuseops.trace import host, kinds, trees
-from fuseops.trace.elementwise import Unfused
+from fuseops.trace.arrays.elementwise import Unfused
 from fuseops.trace.labelled.parts import Known, Library, Parts, ask, constant
-from fuseops.trace.proxies import IN_PLACE, PROXIES, Function, Lazy, Number, Watched
-from fuseops.trace.twins.registry import array, settled
+from fuseops.trace.python import host, kinds, trees
+from fuseops.trace.python.proxies import IN_PLACE, PROXIES, Function, Guarded, Lazy, Number
+from fuseops.trace.rules.registry import array, settled
 
 if TYPE_CHECKING:
     from fuseops.trace.tracer import Tracer
@@ -83,4 +83,4 @@ def reduced(tracer: Tracer, x: Parts, name: str, args: tuple[Any, ...], kwargs: 
     if result.dtype != dtype or (x.axes and np.ndim(answer.value) != result.ndim):
         raise Unfused(f"the library gives another shape or dtype than NumPy's {name}")
     kept = tuple(labels for axis, labels in enumerate(x.axes) if axis not in axes)
-    return result if is_scalar else Watched.to_come(tracer, Parts(x.library, array(result), answer, kept))
+    return result if is_scalar else Guarded.to_come(tracer, Parts(x.library, array(result), answer, kept))

@@ -1,0 +1,63 @@
+"""The nest that gives each lane a row of its own: for reductions down columns, and for short rows, once transposed.
+
+A tile's rows are then the steps of the reduction. They are taken a block at a time over the whole width of the tile,
+so that memory is read in long runs, and the totals wait in scratch memory.
+"""
+
+from __future__ import annotations
+
+import functools
+
+from fuseops.cpu.emit.nest import SLOT_BYTES, Accumulator, Lanes, Level, Tile, Values, padded
+from fuseops.cpu.schedule import tuning
+from fuseops.fusion.sweeps import Sweep
+from fuseops.scalar.reduction import State
+from fuseops.scalar.value import Value, smaller
+
+
+def emit(tile: Tile) -> None:
+    code, per_tile = tile.code, tile.hoist({}, Level.TILE, 0, tile.point)
+    places = {
+        p: [tile.reserve(SLOT_BYTES * padded(tile.columns)) for _ in range(2)]
+        for sweep in tile.plan.sweeps
+        for p in sweep.reductions
+    }
+    finished: list[int] = []
+
+    def recall(each: Accumulator, lanes: Lanes) -> State:
+        parts = zip(places[each.position], each.op.begin(each.identity), strict=False)
+        return tuple(code.load(at, lanes.column * part.dtype.itemsize, part.dtype, lanes.width) for at, part in parts)
+
+    def keep(each: Accumulator, lanes: Lanes, total: State) -> None:
+        for at, part in zip(places[each.position], total, strict=False):
+            code.store(at, lanes.column * part.dtype.itemsize, part)
+
+    def per_column(lanes: Lanes) -> Values:
+        done = [Accumulator(tile, position, lanes.width) for position in finished]
+        results = {each.position: each.op.result(each.op.settle(recall(each, lanes))) for each in done}
+        return tile.hoist(per_tile | results, Level.COLUMN, 0, lanes)
+
+    def step(sweep: Sweep, top: Value, lanes: Lanes) -> None:
+        known = per_column(lanes)
+        accumulators = [Accumulator(tile, position, lanes.width) for position in sweep.reductions]
+        with code.count(top, smaller(top + tuning.BLOCK_STEPS, tile.rows)) as row:
+            if sweep is tile.plan.sweeps[0]:
+                tile.prefetch_loads(row + 2 * tuning.BLOCK_STEPS, lanes)
+            values = tile.elements(sweep, known, row, lanes)
+            tile.store(sweep.stores, values, row, lanes)
+            for each in accumulators:
+                each.add(values)
+        with code.branch(top == 0) as (first, later):
+            with first:
+                for each in accumulators:
+                    keep(each, lanes, each.op.begin(each.parts.state))
+            with later:
+                for each in accumulators:
+                    keep(each, lanes, each.op.carry(recall(each, lanes), each.parts.state))
+
+    for sweep in tile.plan.sweeps:
+        with code.count(0, tile.rows, tuning.BLOCK_STEPS) as top:
+            tile.span(functools.partial(step, sweep, top), tile.main_lanes(sweep))
+        finished += sweep.reductions
+    if outputs := tile.row_outputs():
+        tile.masked(code.variable(0), tile.columns, lambda lanes: tile.store(outputs, per_column(lanes), 0, lanes))

@@ -1,0 +1,284 @@
+"""What the SIMD loop nests share. A nest computes one tile, whose elements are adjacent from column to column."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from enum import Enum
+from typing import NamedTuple, TypeAlias
+
+from fuseops.cpu.emit.code import Code
+from fuseops.cpu.emit.predicates import Arm
+from fuseops.cpu.runtime.records import Word, fetch
+from fuseops.cpu.schedule import tuning
+from fuseops.fusion.sweeps import RowPlan, Sweep, plan_row
+from fuseops.scalar.composite import Composite
+from fuseops.scalar.flow import Variable, Variables, either
+from fuseops.scalar.half import computed_in
+from fuseops.scalar.reduction import Reduction, State
+from fuseops.scalar.value import BOOL, DType, Machine, Operand, Value, select, smaller
+
+MAX_LANES = 64
+SLOT_BYTES = 8
+"""Room in row scratch for one part of a total."""
+
+Values: TypeAlias = dict[int, Value]
+
+
+class Level(Enum):
+    """Which of a tile's indices an operand changes with."""
+
+    TILE = (False, False)
+    ROW = (True, False)
+    COLUMN = (False, True)
+    ELEMENT = (True, True)
+
+    def __init__(self, by_row: bool, by_column: bool) -> None:
+        self.by_row, self.by_column = by_row, by_column
+
+
+class Load(NamedTuple):
+    level: Level
+    dtype: DType
+    is_address: bool
+
+
+class Cursor(NamedTuple):
+    """Where a kernel finds an operand. Only a load of addresses uses the column stride."""
+
+    address: Word
+    row_stride: Word
+    column_stride: Word
+
+
+class Nest(NamedTuple):
+    """All that decides a kernel's code. Reductions fold along a tile's rows, or with `across` down its columns."""
+
+    body: Composite
+    loads: tuple[Load, ...]
+    stores: tuple[Level, ...]
+    across: bool = False
+    keeps: bool = False
+    carries: tuple[tuple[int, int], ...] | None = None
+    """As in a Kernel."""
+    is_vector: bool = True
+
+    def swept(self, level: Level) -> bool:
+        return level.by_row if self.across else level.by_column
+
+    def plan(self) -> RowPlan:
+        loads, stores = [self.swept(load.level) for load in self.loads], list(map(self.swept, self.stores))
+        return plan_row(self.body, loads, stores, self.keeps)
+
+    def width(self, plan: RowPlan) -> int:
+        """The size of the widest value in the sweeps."""
+        outputs = self.body.outputs
+        swept = [
+            p for sweep in plan.sweeps for p in (*sweep.values, *sweep.reductions, *(outputs[i] for i in sweep.stores))
+        ]
+        return max(computed_in(self.body.dtypes[position]).itemsize for position in swept)
+
+    def scratch_bytes(self, plan: RowPlan, rows: int, columns: int) -> int:
+        """Room for the kept values, and for the results of the reductions."""
+        kept = sum(self.body.dtypes[position].itemsize for position in plan.kept)
+        totals = 2 * SLOT_BYTES * sum(len(sweep.reductions) for sweep in plan.sweeps)
+        if self.across:
+            return padded(columns) * (kept * rows + totals)
+        return (padded(columns) * kept + totals) * max(1, min(tuning.GROUP_ROWS, tuning.GROUP_ELEMENTS // columns))
+
+
+def padded(columns: Operand) -> Word:
+    """Columns of scratch, so that a masked step can store whole vectors there."""
+    return (columns + MAX_LANES - 1) // MAX_LANES * MAX_LANES
+
+
+def lane_counts(machine: Machine, itemsize: int) -> tuple[int, int]:
+    """The lanes of a masked step, and those of a step of the main loop."""
+    lanes = machine.vector_bytes // itemsize
+    return lanes, min(MAX_LANES, lanes * tuning.INTERLEAVE)
+
+
+class Lanes(NamedTuple):
+    """The columns of one step."""
+
+    column: Value
+    width: int
+    mask: Value | None = None
+    skipped: tuple[int, ...] = ()
+    """The values of an arm that no lane takes."""
+
+
+class Skip(NamedTuple):
+    """How the steps along one row may skip an arm."""
+
+    arm: Arm
+    is_taken: Callable[[Lanes], Value]
+    run: Variable
+    """The full steps that follow a test."""
+
+
+class Tile:
+    """The state and the steps that both nests use as they emit `kernel(cursors, rows, columns, stream, scratch)`."""
+
+    def __init__(
+        self, nest: Nest, code: Code, table: Value, rows: Value, columns: Value, stream: Value, scratch: Value
+    ):
+        self.nest, self.body, self.plan, self.code = nest, nest.body, nest.plan(), code
+        self.rows, self.columns, self.stream, self.scratch = rows, columns, stream, scratch
+        self.cursors = [fetch(code, Cursor, table, index) for index in range(len(nest.loads) + len(nest.stores))]
+        self.width = nest.width(self.plan)
+        self.lanes, self.wide = lane_counts(code.machine, self.width)
+        self.longest = max(self.plan.sweeps, key=lambda sweep: (bool(sweep.reductions), self.cost(sweep)))
+        self.point = Lanes(code.word(0), 1)
+        fitting = smaller(code.word(tuning.GROUP_ELEMENTS) // columns, tuning.GROUP_ROWS)
+        self.group = rows if nest.across else select(fitting > 0, fitting, 1)
+        """The rows that each sweep takes before the next sweep begins."""
+        self.top = code.word(0)
+        """The first row of the current group."""
+        self._kept = {
+            p: self.reserve(self.body.dtypes[p].itemsize * self.group * padded(columns)) for p in self.plan.kept
+        }
+
+    def cost(self, sweep: Sweep) -> int:
+        steps = (p for p in sweep.values if p >= len(self.nest.loads) and p not in sweep.recalled)
+        return sum(self.body.step(position).op.cost for position in steps)
+
+    def main_lanes(self, sweep: Sweep) -> int:
+        """A light reduction waits on its accumulators, and a long formula on its own chains. Both get more lanes."""
+        cost = self.cost(sweep)
+        waits = (sweep.reductions and cost <= tuning.LIGHT_SWEEP) or cost in tuning.HEAVY_SWEEP
+        lanes = min(MAX_LANES, 2 * self.wide) if waits else self.wide
+        folded = (self.body.dtypes[arg] for position in sweep.reductions for arg in self.body.operands(position))
+        # LLVM carries more bools than fit in one register from step to step a lane at a time.
+        return min(lanes, self.code.machine.vector_bytes) if BOOL in folded else lanes
+
+    def reserve(self, size: Operand) -> Value:
+        start, self.scratch = self.scratch, self.scratch + size
+        return start
+
+    def prefetch_loads(self, row: Value, lanes: Lanes, ahead: int = 0) -> None:
+        """Ask for the inputs at these columns of a row, or `ahead` bytes further on."""
+        for index, (level, dtype, is_address) in enumerate(self.nest.loads):
+            if level is Level.ELEMENT and not is_address and index not in lanes.skipped:
+                at = self.address(index, row) + lanes.column * dtype.itemsize + ahead
+                self.code.prefetch(at, lanes.width * dtype.itemsize, write=False)
+
+    def prefetch_stores(self, row: Value, lanes: Lanes, ahead: int = 0) -> None:
+        """Ask for the outputs' cache lines. Those of this step are left alone if they will bypass the caches."""
+        for index, output in enumerate(self.body.outputs):
+            if self.nest.stores[index] is Level.ELEMENT:
+                size = self.body.dtypes[output].itemsize
+                at = self.address(len(self.nest.loads) + index, row) + lanes.column * size
+                at = at + ahead if ahead else select(self.stream != 0, self.scratch, at)
+                self.code.prefetch(at, lanes.width * size, write=True)
+
+    def address(self, index: int, row: Operand) -> Value:
+        cursor = self.cursors[index]
+        return cursor.address + row * cursor.row_stride
+
+    def load(self, index: int, row: Operand, lanes: Lanes) -> Value:
+        level, dtype, is_address = self.nest.loads[index]
+        column, count, mask, _ = lanes if level.by_column else self.point
+        if not is_address:
+            return self.code.load(self.address(index, row), column * dtype.itemsize, dtype, count, mask)
+        step = self.cursors[index].column_stride
+        first = (self.address(index, row) + column * step).astype(dtype)
+        if count == 1:
+            return first
+        found = first + self.code.vector(range(count), dtype) * step.astype(dtype)
+        return found if mask is None else select(mask, found, first)  # a gather reads in every lane
+
+    def hoist(self, known: Values, level: Level, row: Operand, lanes: Lanes) -> Values:
+        """Add the loads of one level, and what follows from them without a sweep."""
+        loads = {i: self.load(i, row, lanes) for i, load in enumerate(self.nest.loads) if load.level is level}
+        return self.body.emit_known(self.code, known | loads, self.plan.per_row)
+
+    def elements(self, sweep: Sweep, known: Values, row: Value, lanes: Lanes) -> Values:
+        """A sweep's values at one step. Those that a later sweep recalls are kept."""
+        code, dtypes = self.code, self.body.dtypes
+        at = lanes.column + (row - self.top) * padded(self.columns)
+        needed = [position for position in sweep.values if position not in lanes.skipped]
+        fresh = {p: self.load(p, row, lanes) for p in needed if p < len(self.nest.loads)}
+        fresh |= {p: code.constant(0, dtypes[p]) for p in lanes.skipped[-1:]}
+        fresh |= {p: code.load(self._kept[p], at * dtypes[p].itemsize, dtypes[p], lanes.width) for p in sweep.recalled}
+        values = self.body.emit_known(code, known | fresh, needed)
+        for position in sweep.values:
+            if position in self._kept and position not in sweep.recalled:
+                code.store(self._kept[position], at * dtypes[position].itemsize, values[position].splat(lanes.width))
+        return values
+
+    def targets(
+        self, outputs: list[int], values: Values, row: Operand, lanes: Lanes
+    ) -> list[tuple[Value, Value, Value]]:
+        """The address, offset and value of each of these stores."""
+        found = [(self.address(len(self.nest.loads) + i, row), values[self.body.outputs[i]]) for i in outputs]
+        return [(address, lanes.column * value.dtype.itemsize, value.splat(lanes.width)) for address, value in found]
+
+    def store(self, outputs: list[int], values: Values, row: Operand, lanes: Lanes) -> None:
+        for target in self.targets(outputs, values, row, lanes):
+            self.code.store(*target, lanes.mask)
+
+    def row_outputs(self) -> list[int]:
+        return [index for index, level in enumerate(self.nest.stores) if not self.nest.swept(level)]
+
+    def masked(self, column: Variable, stop: Value, step: Callable[[Lanes], None]) -> None:
+        with self.code.repeat(lambda: column.value < stop):
+            step(Lanes(column.value, self.lanes, self.code.first_lanes(stop - column.value, self.lanes, self.width)))
+            column.value = smaller(column.value + self.lanes, stop)
+
+    def span(self, step: Callable[[Lanes], None], wide: int, head: Operand = 0, skip: Skip | None = None) -> None:
+        """Take all the columns in steps. The main loop, of `wide` lanes, starts at column `head`."""
+        code = self.code
+        column, stop = code.variable(0), code.variable(head)
+        # Two rounds share one copy of the masked step: the head and the main loop, and then the tail.
+        with code.repeat(lambda: column.value < self.columns):
+            self.masked(column, stop.value, step)
+            self.whole(column, self.columns - (wide - 1), wide, step, skip)
+            stop.value = self.columns
+
+    def whole(
+        self, column: Variable, stop: Value, wide: int, step: Callable[[Lanes], None], skip: Skip | None = None
+    ) -> None:
+        """Take the steps of `wide` lanes that begin before `stop`.
+
+        Steps that skip an arm have a loop of their own, so the full loop has no branch. Its runs grow while no step
+        can skip, and a dense mask is hardly tested.
+        """
+
+        def loop(condition: Callable[[], Value], skipped: tuple[int, ...] = ()) -> None:
+            with self.code.repeat(condition):
+                step(Lanes(column.value, wide, None, skipped))
+                column.value += wide
+
+        if skip is None:
+            return loop(lambda: column.value < stop)
+
+        def can_skip() -> Value:
+            is_inside = column.value < stop
+            return either(is_inside, lambda: ~skip.is_taken(Lanes(column.value, wide)), lambda: is_inside, likely=False)
+
+        with self.code.repeat(lambda: column.value < stop):
+            start = column.value
+            loop(can_skip, skip.arm.values)
+            longer = smaller(skip.run.value * tuning.RUN_GROWTH, tuning.MAX_RUN)
+            skip.run.value = select(column.value == start, longer, 1)
+            end = smaller(column.value + skip.run.value * wide, stop)
+            loop(lambda: column.value < end)
+        return None
+
+
+class Accumulator:
+    """The state of one reduction, in registers."""
+
+    def __init__(self, tile: Tile, position: int, lanes: int) -> None:
+        op, args, _ = tile.body.step(position)
+        assert isinstance(op, Reduction)
+        dtypes = [tile.body.dtypes[arg] if isinstance(arg, int) else arg.dtype for arg in args]
+        self.tile, self.position, self.op = tile, position, op
+        pairs = zip(op.identity(dtypes), dtypes, strict=True)
+        self.identity: State = tuple(tile.code.constant(number, dtype).splat(lanes) for number, dtype in pairs)
+        self.parts = Variables(self.identity)
+
+    def add(self, values: Values, mask: Value | None = None) -> None:
+        state = self.parts.state
+        new = self.op.add(state, tuple(self.tile.body.arguments(self.tile.code, self.position, values)))
+        self.parts.state = new if mask is None else tuple(select(mask, a, b) for a, b in zip(new, state, strict=True))

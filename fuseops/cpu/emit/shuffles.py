@@ -1,0 +1,82 @@
+"""Rearranges small records that lie close together, such as pixels and coordinates, a whole vector at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from enum import Enum
+from typing import NamedTuple
+
+from fuseops.cpu.emit.code import Code
+from fuseops.cpu.schedule import tuning
+from fuseops.scalar.value import BOOL, Value
+
+
+class Order(Enum):
+    """Where the fields of records go in scratch memory."""
+
+    PACKED = "one record after another"
+    ROWS = "each field in a row of the tile"
+    PLANES = "each field in a tile of its own"
+
+
+class Records(NamedTuple):
+    """The distance from each record to the next, and that of each field from the first. They count elements."""
+
+    step: int
+    fields: tuple[int, ...]
+    order: Order
+
+    @classmethod
+    def of(cls, itemsize: int, row_stride: int, column_stride: int, rows: int, columns: int) -> Records | None:
+        """Those that make up a tile, if any do. `rows` and `columns` are 0 if they change from tile to tile."""
+        (down, odd), (along, also_odd) = divmod(row_stride, itemsize), divmod(column_stride, itemsize)
+        if odd or also_odd:
+            return None
+        if 1 < columns <= tuning.MAX_RECORD and 0 < abs(down) <= tuning.MAX_RECORD and abs(along) <= abs(down):
+            return cls(down, tuple(along * column for column in range(columns)), Order.PACKED)
+        if along in (0, 1) or abs(along) > tuning.MAX_PLANES:
+            return None
+        if rows > 1 and 0 < rows * abs(down) <= along:
+            return cls(along, tuple(down * row for row in range(rows)), Order.ROWS)
+        return cls(along, (0,), Order.PLANES)
+
+    def places(self, lanes: int) -> list[int]:
+        """Where the elements of `lanes` records lie, in the order that they have in scratch memory."""
+        if self.order is Order.PACKED:
+            return [n * self.step + field for n in range(lanes) for field in self.fields]
+        return [n * self.step + field for field in self.fields for n in range(lanes)]
+
+
+def _starts(places: Sequence[int], lanes: int) -> list[int]:
+    """Where the vectors begin that cover these places. The last overlaps, since what lies beyond is not ours."""
+    low, last = min(places), max(places) + 1 - lanes
+    return [*range(low, last, lanes), last]
+
+
+def _drawn(vectors: Sequence[Value], picks: Sequence[tuple[int, int] | None]) -> Value:
+    """A vector whose lanes are each picked by a vector's number and a lane. Any value will do for None."""
+    first, *others = sorted({pick[0] for pick in picks if pick})
+    drawn = vectors[first].shuffle([pick[1] if pick and pick[0] == first else 0 for pick in picks])
+    for other in others:
+        order = [len(picks) + pick[1] if pick and pick[0] == other else lane for lane, pick in enumerate(picks)]
+        drawn = drawn.shuffle(order, vectors[other])
+    return drawn
+
+
+def read(code: Code, address: Value, itemsize: int, records: Records, lanes: int) -> list[Value]:
+    """`lanes` records, as the vectors that go to scratch memory."""
+    starts = _starts(places := records.places(lanes), lanes)
+    vectors = [code.load(address, start * itemsize, f"u{itemsize}", lanes) for start in starts]
+    picks = [(number := (place - starts[0]) // lanes, place - starts[number]) for place in places]
+    return [_drawn(vectors, picks[first : first + lanes]) for first in range(0, len(picks), lanes)]
+
+
+def write(code: Code, address: Value, records: Records, vectors: Sequence[Value]) -> None:
+    """The inverse of `read`. What lies between the fields is not touched."""
+    lanes, itemsize = vectors[0].lanes, vectors[0].dtype.itemsize
+    sources = {place: divmod(index, lanes) for index, place in enumerate(records.places(lanes))}
+    for start in _starts(list(sources), lanes):
+        picks = [sources.get(place) for place in range(start, start + lanes)]
+        mask = None if all(picks) else code.vector([pick is not None for pick in picks], BOOL)
+        if any(picks):
+            code.store(address, start * itemsize, _drawn(vectors, picks), mask)

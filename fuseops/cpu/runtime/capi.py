@@ -1,0 +1,86 @@
+"""Addresses and layouts from the C interfaces of CPython and NumPy, which native code uses as an extension would."""
+
+from __future__ import annotations
+
+import ctypes
+from typing import Any, NamedTuple
+
+from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
+
+from fuseops.cpu.runtime.records import Word
+from fuseops.native.code import Address
+from fuseops.native.lifetime import immortal
+
+_pointer, _object = ctypes.c_void_p, ctypes.py_object
+
+HEADER = object.__basicsize__
+TYPE_OFFSET = HEADER - 8
+OPERAND_FLAGS_OFFSET = HEADER + 160
+"""Where a ufunc points to its `op_flags`, which have 32 bits for each operand: see ufuncobject.h."""
+C_CONTIGUOUS, WRITEABLE = 0x1, 0x400
+_FASTCALL = 0x80
+
+
+class ArrayFields(NamedTuple):
+    """What follows the object header in an ndarray. `ndim` and `flags` are 32 bits wide."""
+
+    data: Word
+    ndim: Word
+    shape: Word
+    strides: Word
+    base: Word
+    dtype: Word
+    flags: Word
+
+
+def python(name: str) -> Address:
+    """The address of a function of CPython."""
+    return Address(ctypes.cast(ctypes.pythonapi[name], _pointer).value or 0)
+
+
+def address_of(thing: object) -> Address:
+    """The address of an object, which from now on lives as long as the process."""
+    return Address(id(immortal(thing)))
+
+
+def _function(name: str, result: Any, *parameters: Any) -> Any:
+    return ctypes.PYFUNCTYPE(result, *parameters)(python(name))
+
+
+capsule_pointer = _function("PyCapsule_GetPointer", _pointer, _object, ctypes.c_char_p)
+new_capsule = _function("PyCapsule_New", _object, _pointer, _pointer, _pointer)
+new_builtin = _function("PyCFunction_NewEx", _object, _pointer, _object, _pointer)
+_calloc = _function("PyMem_RawCalloc", _pointer, ctypes.c_size_t, ctypes.c_size_t)
+
+
+def word_at(address: int) -> ctypes.c_int64:
+    return ctypes.c_int64.from_address(address)
+
+
+def _numpy(table: object, index: int) -> Address:
+    return Address(word_at(capsule_pointer(table, None) + 8 * index).value)
+
+
+# The positions are part of NumPy's ABI: see __multiarray_api.h and __ufunc_api.h.
+PACK = _numpy(_multiarray_umath._ARRAY_API, 65)
+NEW_FROM_DESCR = _numpy(_multiarray_umath._ARRAY_API, 94)
+EQUIVALENT_TYPES = _numpy(_multiarray_umath._ARRAY_API, 182)
+SET_HANDLER = _numpy(_multiarray_umath._ARRAY_API, 304)
+DEFAULT_HANDLER = _object.from_address(_numpy(_multiarray_umath._ARRAY_API, 306)).value
+CLEAR_FLOAT_ERRORS = _numpy(_multiarray_umath._UFUNC_API, 27)
+REPLACE_LOOP = _numpy(_multiarray_umath._UFUNC_API, 30)
+
+
+def forever(size: int, text: bytes = b"") -> Address:
+    """Zeroed memory, aligned to two cache lines, that is never freed: threads and arrays can outlive this module."""
+    address = -(-_calloc(size + 128, 1) // 128) * 128
+    ctypes.memmove(address, text, len(text))
+    return Address(address)
+
+
+def method_definition(name: bytes, function: int) -> int:
+    """A PyMethodDef for `function(self, args, count)`."""
+    address = forever(32)
+    for index, word in enumerate((forever(len(name) + 1, name), function, _FASTCALL)):
+        word_at(address + 8 * index).value = word
+    return address

@@ -1,0 +1,1 @@
+"""Chooses how a kernel runs: its nest, its tiles, and the jobs that the runtime is given."""

@@ -1,0 +1,109 @@
+"""Drops the stores that allocation can do: those of a result that is `empty`, or that is nearly all zeros.
+
+Pages that nothing writes to are then never touched, as in NumPy.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from enum import Enum, auto
+
+from fuseops.cpu.schedule import tuning
+from fuseops.fusion.kernel import Access, Kernel
+from fuseops.fusion.program import Program, Slot
+from fuseops.graph import regions
+from fuseops.graph.routines import Library
+from fuseops.scalar.composite import Ref
+from fuseops.scalar.memory import EMPTY
+from fuseops.scalar.op import Constant
+from fuseops.scalar.table import CAST
+
+_Store = tuple[int, int]
+"""The index of a kernel, and that of one of its stores."""
+
+
+class _Fill(Enum):
+    EMPTY = auto()
+    ZEROS = auto()
+
+
+class Zeroed(Slot):
+    """A buffer that is allocated with `calloc`."""
+
+
+def left_to_allocation(program: Program) -> Program:
+    """The program without those stores, and with a Zeroed slot for each result that needs one."""
+    first = len(program.inputs)
+    results = range(first, first + program.results)
+    large = {slot for slot in results if program.scale or program.slots[slot].nbytes >= tuning.UNTOUCHED_BYTES}
+    if not large:
+        return program
+    dropped: set[_Store] = set()
+    zeros: dict[int, list[_Store]] = defaultdict(list)
+    others: dict[int, list[Access]] = defaultdict(list)
+    written: Counter[int] = Counter()
+    for store, access, count in _writes(program):
+        if access.slot not in large:
+            continue
+        fill = store and _fill(program.kernels[store[0]], store[1])
+        if store and fill is _Fill.EMPTY:
+            dropped.add(store)
+        elif store and fill is _Fill.ZEROS and _is_untouched(access, others[access.slot]):
+            zeros[access.slot].append(store)
+        else:
+            others[access.slot].append(access)
+            written[access.slot] += count
+    buffers = list(program.buffers)
+    for slot, stores in zeros.items():
+        if written[slot] <= tuning.WRITTEN_SHARE * program.slots[slot].layout.size:
+            buffers[slot - first] = Zeroed(*program.slots[slot])
+            dropped.update(stores)
+    return _without(program, dropped)._replace(buffers=tuple(buffers))
+
+
+def _writes(program: Program) -> Iterator[tuple[_Store | None, Access, int]]:
+    """In order, each access that may write, and how many elements it does. That of a call is no kernel's store."""
+    calls = defaultdict(list)
+    for call in program.calls:
+        calls[call.after].append(call)
+    for index in range(len(program.kernels) + 1):
+        for call in calls[index]:
+            if call.function in (Library.ASSIGN, Library.ADD_AT):
+                yield None, call.operands[-1], call.operands[0].window.size
+            else:
+                for access in call.operands if call.body else call.operands[-1:]:
+                    yield None, access, program.slots[access.slot].layout.size
+        for kernel in program.kernels[index : index + 1]:
+            yield from (((index, number), each, each.window.reach) for number, each in enumerate(kernel.stores))
+
+
+def _is_untouched(access: Access, earlier: list[Access]) -> bool:
+    if len(earlier) > tuning.WRITES_BEFORE_FILL:
+        return False
+    return not any(each.dtype != access.dtype or regions.overlaps(access.window, each.window) for each in earlier)
+
+
+def _fill(kernel: Kernel, store: int) -> _Fill | None:
+    """What a store fills its window with, if allocation could do that."""
+    body = kernel.body
+    ref: Ref = body.outputs[store]
+    while not isinstance(ref, Constant):
+        if kernel.inner or ref < len(body.inputs) or body.step(ref).op not in (CAST, EMPTY):
+            return None
+        if body.step(ref).op is EMPTY:
+            return _Fill.EMPTY
+        (ref,) = body.step(ref).args
+    return None if any(ref.raw) else _Fill.ZEROS
+
+
+def _without(program: Program, dropped: set[_Store]) -> Program:
+    kernels: list[Kernel] = []
+    ends = [0]
+    for index, kernel in enumerate(program.kernels):
+        stores = enumerate(zip(kernel.body.outputs, kernel.stores, strict=True))
+        if left := [pair for number, pair in stores if (index, number) not in dropped]:
+            kernels += [kernel] if len(left) == len(kernel.stores) else kernel.extract(left).simplified()
+        ends.append(len(kernels))
+    calls = tuple(call._replace(after=ends[call.after]) for call in program.calls)
+    return program._replace(kernels=tuple(kernels), calls=calls)

@@ -1,0 +1,1 @@
+"""The libraries of device arrays: CuPy, PyTorch and Numba."""

@@ -1,0 +1,95 @@
+"""What the CUDA target needs from a library of device arrays."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fuseops.cuda.arrays import counterparts
+from fuseops.errors import FusionError
+from fuseops.graph.layout import Layout, Shape
+from fuseops.scalar.value import DType
+
+
+class Description(NamedTuple):
+    address: int
+    dtype: DType
+    shape: Shape
+    strides: tuple[int, ...]
+    """In bytes."""
+    device: int
+    requires_grad: bool = False
+    """Whether the library would record an operation on the array, which a kernel does not."""
+
+    def refuse_grad(self) -> None:
+        if self.requires_grad:
+            raise FusionError("a tensor requires grad, which a fused kernel does not record: detach() it first")
+
+
+class Library(ABC):
+    """New arrays go on the device of `beside`, which must be the current one, and in order with its stream."""
+
+    name: str
+
+    @abstractmethod
+    def describe(self, array: Any) -> Description: ...
+
+    @abstractmethod
+    def stream(self, array: Any) -> int | None:
+        """The handle of the stream on which work on the array is queued, or None if any will do."""
+
+    @abstractmethod
+    def empty(self, dtype: DType, layout: Layout, beside: Any) -> Any:
+        """An array with a dense layout."""
+
+    @abstractmethod
+    def window(self, array: Any, layout: Layout) -> Any:
+        """A view. The layout's offset counts from the array's first element."""
+
+    @abstractmethod
+    def from_host(self, host: NDArray[Any], beside: Any) -> Any:
+        """A copy of a dense array, with the same strides."""
+
+    @abstractmethod
+    def to_host(self, array: Any) -> NDArray[Any]:
+        """A copy, once the array's stream has caught up."""
+
+    def address(self, array: Any) -> int:
+        return self.describe(array).address
+
+    def device(self, array: Any) -> int:
+        return self.describe(array).device
+
+    def is_on_gpu(self, array: Any) -> bool:
+        return True
+
+    def anchor(self, array: Any) -> Any:
+        """A tiny array to keep as `beside`, for work on this array's device and on no particular stream."""
+        return self.empty(np.dtype(np.uint8), Layout((1,), (1,)), array)
+
+    def copy_to(self, target: Any, source: Any) -> None:
+        """Both are flat and dense."""
+        target[...] = source
+
+    def counterpart(self, name: str) -> counterparts.Function | None:
+        """What the library has for an operator, or for a function of NumPy or SciPy."""
+        return None
+
+    @abstractmethod
+    def matmul(self, a: Any, b: Any, out: Any) -> None: ...
+
+    @abstractmethod
+    def solve(self, a: Any, b: Any, out: Any) -> bool:
+        """False if a matrix is singular, which it waits to learn."""
+
+    def assign(self, array: Any, index: tuple[Any, ...], value: Any) -> None:
+        array[index] = value
+
+    @abstractmethod
+    def add_at(self, array: Any, index: tuple[Any, ...], value: Any) -> None: ...
+
+    def note_write(self, array: Any) -> None:  # noqa: B027
+        """Tell the library that a kernel has stored into the array."""

@@ -1,0 +1,1 @@
+"""Writes the code of GPU kernels, and hands it to numba-cuda."""

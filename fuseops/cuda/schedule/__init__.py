@@ -1,0 +1,1 @@
+"""Chooses how a kernel is spread over blocks and threads."""

@@ -1,0 +1,1 @@
+"""The graph-to-graph passes that run before the partition."""

@@ -1,0 +1,1 @@
+"""Records work on arrays as graph nodes, for the NumPy rules."""

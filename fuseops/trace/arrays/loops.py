@@ -1,0 +1,93 @@
+"""Finds the rounds of Python loops, so that a long loop runs one kernel many times instead of a new, long one.
+
+A round begins when the function comes back to a place in its code. What the round before left is then marked, and
+the marks become stores if the loop turns out to be long. A short loop is fused as a whole.
+"""
+
+from __future__ import annotations
+
+import sys
+import types
+from typing import TYPE_CHECKING, Any
+
+from fuseops.graph import build
+from fuseops.graph.node import Form, Marker, Node
+from fuseops.graph.routines import Library
+
+if TYPE_CHECKING:
+    from fuseops.trace.state.pending import Pending
+
+MAX_UNROLLED_OPERATIONS = 200
+"""About what one kernel holds."""
+MAX_UNROLLED_ROUNDS = 8
+"""The limit where the count may come from a run-time number, since each count is then a kernel of its own."""
+
+
+class _Place:
+    """A place in the code, and the loop whose rounds begin there if there is one."""
+
+    def __init__(self, now: int) -> None:
+        self.first = self.latest = now
+        self.rounds, self.is_long = 1, False
+
+
+class Round(Marker):
+    """The end of a round of the loop that begins at `place`, or of one that is known to be long."""
+
+    def __init__(self, time: int, place: _Place | None = None) -> None:
+        self.time, self._place = time, place
+
+    @property
+    def wanted(self) -> bool:
+        return self._place is None or self._place.is_long
+
+
+class Loops:
+    """Follows the function from place to place."""
+
+    def __init__(self, pending: Pending) -> None:
+        self._pending = pending
+        self._places: dict[tuple[Any, ...], _Place] = {}
+        """Those that the current rounds of all the open loops have passed, in order."""
+        self.counts_rounds = False
+        """Python has been given a run-time integer that would make a long loop."""
+        self.is_repeating = False
+        """Some loop has begun its second round."""
+        self._checks = 0
+        """How many of the pending checks have been marked."""
+
+    def pass_place(self) -> None:
+        """Call this before each step of the function that involves arrays."""
+        key, now = _call_stack(), self._pending.operations
+        if (place := self._places.get(key)) is None:
+            self._places[key] = _Place(now)
+            return
+        while next(reversed(self._places)) != key:
+            self._places.popitem()
+        if now == place.latest:
+            return
+        place.rounds += 1
+        many_rounds = self.counts_rounds and place.rounds > MAX_UNROLLED_ROUNDS
+        place.is_long = many_rounds or now - place.first > MAX_UNROLLED_OPERATIONS
+        self.is_repeating, end = True, Round(now, place)
+        for storage in {self._pending.changed.get(operation) for operation in range(place.latest + 1, now + 1)}:
+            if storage is not None:
+                node = storage.node
+                storage.node = Node(Form.STORE, end, (node,), node.dtype, node.layout, node.time)
+        checks = self._pending.checks
+        for index in range(min(self._checks, len(checks)), len(checks)):
+            if checks[index].detail.function is Library.CHECK:
+                checks[index] = checks[index].with_args([build.marked(checks[index].args[0], end)])
+        self._checks = len(checks)
+        place.latest = now
+
+
+def _call_stack() -> tuple[Any, ...]:
+    """The code and the instruction that each traced frame is at. Only those frames have globals that are no dict."""
+    frame: types.FrameType | None = sys._getframe(2)
+    found: list[Any] = []
+    while frame and frame.f_code.co_name != "trace_call":
+        if type(frame.f_globals) is not dict:
+            found += (id(frame.f_code), frame.f_lasti)
+        frame = frame.f_back
+    return tuple(found)

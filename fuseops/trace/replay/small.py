@@ -1,0 +1,136 @@
+"""Whether a call is too small to repay a trace, given that it would need one every time.
+
+Such a call runs as plain NumPy. The answer follows from what the call has seen before its first effect, and from
+nothing that earlier calls did, so the same call always gives the same bits.
+"""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+import math
+import types
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fuseops import faults
+from fuseops.trace.python import bytecode, host, kinds, trees
+from fuseops.trace.python.proxies import Function, Guarded, Lazy, Number
+from fuseops.trace.replay import overflows
+from fuseops.trace.replay.recorder import Recorder, Source
+
+if TYPE_CHECKING:
+    from fuseops.trace.tracer import Tracer
+
+ELEMENTS = 200_000
+"""Tracing an arithmetic operation takes about as long as fusing it saves on this many."""
+DEPTH, MEMBERS = 3, 16
+"""How far into objects and containers arrays are looked for, and how many members of each are looked at."""
+
+_LEAVES = frozenset({bool, str, type(None), types.FunctionType, types.ModuleType, type, np.random.Generator})
+_LEAVES |= kinds.NUMBERS
+
+Known = list[tuple[Any, Source]]
+"""Values, each with its name in a replay."""
+
+
+def is_small(tracer: Tracer, step: Any = (), draw: Function | None = None) -> bool:
+    """The answer, under guards. `step` holds the arguments of the step that rules out a replay, maybe a `draw`.
+
+    The best evidence that there is decides: the work so far and that of the step, or else the arrays within reach, or
+    else the integers, which may be the sizes of arrays to come. Code that may need a stable rewrite is never small.
+    """
+    recorder, parts, tracer.any_size = tracer.recorder, list(trees.walk(step)), False
+    work = max([tracer.budget.largest_operation, *(x.proxy_layout.size for x in parts if type(x) is Lazy)])
+    if work >= ELEMENTS or tracer.rewrites or any(type(x) is Guarded and _is_foreign(x.proxy_value) for x in parts):
+        return False
+    functions = list(filter(kinds.is_users, tracer.scopes.entered))
+    holders = [(x.proxy_value, x.proxy_source) for x in tracer.identities.guarded.values()]
+    holders += list(_named(recorder, functions, [value for value, _ in holders], with_data=not work))
+    if tracer.stabilize and overflows.may_be_rewritten([function.__code__ for function in functions]):
+        return False
+    shape = trees.walk(_shape_of(draw, *step)) if draw else ()
+    sizes = [(trees.sample(x), host.emit_source(tracer, x)) for x in shape if type(x) in (Number, int)]
+    if not _guarded(recorder, _is_small_shape, sizes):
+        return False
+    if work or any(isinstance(size, int | np.integer) for size, _ in sizes):
+        return True
+    if tracer.budget.largest >= ELEMENTS:
+        return False
+    holders = [(x, source) for x, source in holders if type(x) not in _LEAVES and not inspect.isroutine(x)]
+    if (found := _guarded(recorder, _arrays_within, holders)) is not None or tracer.budget.largest or draw:
+        return found is not False
+    literals = (x for function in functions for x in bytecode.scan(function.__code__).literals if type(x) is int)
+    counts = [*holders, *tracer.identities.numbers(), *((x, recorder.constant(x)) for x in literals)]
+    return bool(_guarded(recorder, _has_small_counts, counts))
+
+
+def _guarded(recorder: Recorder, question: Callable[..., bool | None], given: Known) -> bool | None:
+    """The answer for some values, which a replay must get too."""
+    answer = question(*(value for value, _ in given))
+    if given:
+        recorder.guard(f"{recorder.call(question, *(source for _, source in given))} is {answer}")
+    return answer
+
+
+def _named(
+    recorder: Recorder, functions: list[types.FunctionType], objects: list[Any], with_data: bool
+) -> Iterator[tuple[Any, Source]]:
+    """The globals with data that some functions name. The helpers and methods that they name join the functions."""
+    classes = [vars(base) for kind in {*map(type, objects)} if kinds.is_users(kind) for base in kind.__mro__]
+    for function in functions:  # which grows
+        names = bytecode.scan(function.__code__).names
+        scopes = (function.__globals__, *classes)
+        for scope, name in [(each, name) for each in scopes for name in sorted(names & each.keys())]:
+            helper = inspect.unwrap(value) if callable(value := scope[name]) else None
+            read = f"{recorder.constant(scope)}[{recorder.constant(name)}]"
+            if type(helper) is types.FunctionType and kinds.is_users(helper):
+                recorder.guard_identity(recorder.read(read), value)
+                functions += [helper] if helper not in functions else []
+            elif with_data and not callable(value):
+                yield value, recorder.read(read)
+
+
+def _shape_of(draw: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """The arguments that give the shape of a random draw."""
+    with faults.suppress(TypeError, ValueError):  # they are wrong, or it has no signature
+        given = inspect.signature(draw).bind(*args, **kwargs).arguments
+        return given.get("size", given.get("args", given.get("x")))  # `rand` and `permutation` have no size
+    return args
+
+
+def _is_small_shape(*extents: Any) -> bool:
+    return math.prod(int(n) for n in extents if isinstance(n, int | np.integer) and n > 0) < ELEMENTS
+
+
+def _is_foreign(value: Any) -> bool:
+    """Whether this is an array of another library, which may be lazy or on a GPU."""
+    is_array = kinds.is_array_like(value) or hasattr(type(value), "__cuda_array_interface__")
+    return is_array and not isinstance(value, np.ndarray | np.generic)
+
+
+def _members(value: Any) -> Any:
+    if type(value) in (list, tuple):
+        return value[:MEMBERS]
+    own = value if type(value) is dict else getattr(value, "__dict__", None)
+    return itertools.islice(own.values(), MEMBERS) if type(own) is dict else ()
+
+
+def _arrays_within(*values: Any) -> bool | None:
+    """Whether the arrays among these and their nearest members that have any are small, or None if there are none."""
+    level = list(values)
+    for _ in range(DEPTH + 1):
+        others = [x for x in level if type(x) not in _LEAVES]
+        if sizes := [x.size for x in others if isinstance(x, np.ndarray)]:
+            return max(sizes) < ELEMENTS
+        if any(type(x) not in (list, tuple, dict) and _is_foreign(x) for x in others):
+            return False
+        level = [member for x in others for member in _members(x)]
+    return None
+
+
+def _has_small_counts(*values: Any) -> bool:
+    """Whether no integer among these and their members could be the side of a large square array."""
+    return not any(type(x) is int and x * x >= ELEMENTS for value in values for x in (value, *_members(value)))
