@@ -36,6 +36,9 @@ def plan_rounds(
     moving = [access for _, access in items[steps.carries :]] + list(reads[: steps.sequences])
     operands = [*((a, 0) for _, a in items[: steps.carries]), *map(first_round, moving)]
     operands += [(access, 0) for access in reads[steps.sequences :]]
+    for node, (access, _) in zip(inputs[steps.carries :], operands[len(items) :], strict=True):
+        is_as_traced = not node.layout.size or node.layout.squeezed().strides == access.window.squeezed().strides
+        assert is_as_traced, "an operand of a scan has moved to another layout"
     collected = [
         Node(Form.ARRAY, None, (), access.dtype, access.window._replace(offset=0))
         for access, _ in operands[steps.carries : len(items)]

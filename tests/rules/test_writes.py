@@ -307,3 +307,15 @@ def test_each_effect_happens_once(function):
     fused, mine, theirs = fuseops.fuse(function), np.arange(4.0), np.arange(4.0)
     for _ in range(4):
         same((outcome(fused, mine), mine), (outcome(function, theirs), theirs))
+
+
+@pytest.mark.parametrize("view", [np.s_[1:-1, 1:-1], np.s_[::2], np.s_[:, ::2]])
+@pytest.mark.parametrize("total", [lambda x: np.cumsum(x, 1), lambda x: np.cumsum(x, 0, out=x), lambda x: x.prod(0)])
+def test_a_running_total_after_an_overlapping_write_to_an_array_with_gaps(view, total):
+    def step(x):
+        x[1:] += x[:-1]
+        return total(x)
+
+    fused, mine, theirs = fuseops.fuse(step, strict=True), values(40, 600), values(40, 600)
+    for _ in range(2):
+        same((fused(mine[view]), mine), (step(theirs[view]), theirs), rtol=1e-12)

@@ -35,6 +35,8 @@ def _accumulate(ufunc: np.ufunc, tracer: Tracer, a: Any, axis: Any = 0, dtype: A
 
 def in_order(tracer: Tracer, ufunc: np.ufunc, a: Any, axis: int, dtype: DType, order: list[int]) -> Node:
     """The scan that folds `a` along an axis. Its carry is the total, with the other axes in memory as in `order`."""
+    if a.proxy_storage.origin not in (None, a.proxy_storage.node):
+        tracer.pending.settle_gaps()
     start = -0.0 if ufunc is np.add and dtype.kind == "f" else REDUCTIONS[ufunc].identity([dtype])[0]
     step = scans.Step(tracer, a.shape[axis])
     element = step.element(build.view(a.proxy_node, scans.by_rounds(a.proxy_layout, axis, False)))
