@@ -30,6 +30,8 @@ def is_interruption(error: BaseException) -> bool:
         handlers = {getattr(signal.getsignal(number), "__code__", None) for number in signal.valid_signals()}
         if any(frame.f_code in handlers for frame in frames) or any(map(_was_handed, frames, frames[1:])):
             return True
+    if isinstance(error, KeyboardInterrupt) and frames and type(frames[-1].f_globals) is dict:
+        return True  # only traced code, whose globals are no plain dict, can raise one as its own outcome
     is_builtin = type(error).__module__ == "builtins" and not isinstance(error, _ASYNCHRONOUS)
     return not (is_builtin or isinstance(error, _ABOUT_ARGUMENTS) or is_from_raise(error))
 

@@ -67,7 +67,7 @@ def main():
     parser.add_argument("--seconds", type=float, default=450)
     options = parser.parse_args()
     os.environ |= {"FUSEOPS_TEST_GPU": "1", "NUMBA_ENABLE_CUDASIM": "0"}
-    probe = "from fuseops.cuda import runtime; runtime.find()"
+    probe = "from fuseops.cuda.runtime import discovery; discovery.find()"
     if (found := subprocess.run([sys.executable, "-c", probe], cwd=ROOT, capture_output=True, text=True)).returncode:
         return found.stderr.strip().rpartition("\n")[2] or "looking for a GPU crashed"
     results = run(options.files, ROOT, options.processes, options.seconds)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import agrees, does_the_same, launches, peak_bytes, same, values
+from support import agrees, agrees_across_breaks, does_the_same, launches, peak_bytes, same, values
 
 import fuseops
 
@@ -184,8 +184,9 @@ def test_products_of_integers_wrap_as_numpys_do(dtype):
 @pytest.mark.parametrize("mode", ["valid", "same", "full"])
 @pytest.mark.breaks("BLAS")
 def test_convolutions(function, mode):
-    for size, taps in ((1, 1), (9, 9), (100, 4), (5001, 7), (700, 300)):
+    for size, taps in ((1, 1), (9, 9), (100, 4), (5001, 7)):
         agrees(lambda a, v: function(a * 2, v, mode), values(size), values(taps, dtype="f4", seed=1), atol=1e-12)
+    agrees_across_breaks(lambda a, v: function(a * 2, v, mode), values(700), values(300, dtype="f4", seed=1))
     agrees(lambda a, v: function(a[::-2], v, mode=mode), values(99, dtype="i1"), values(6, dtype="i1"))
     agrees(lambda a, v: function(a, v, mode), np.arange(1.0, 9), np.array([np.inf, 1, 2]))
     a, v = values(12), values(4, seed=1)

@@ -58,7 +58,7 @@ def test_conversions_round_once():
 
 def test_a_processor_without_conversions():
     code = """
-        import sys; sys.path.insert(0, "tests")
+        import sys; sys.path[:0] = "tests", "tests/scalar"
         import test_float16 as tests
         assert not tests.fuseops.cpu.emit.jit.host().converts_float16 or tests.os.uname().machine != "x86_64"
         tests.test_conversions_round_once()
