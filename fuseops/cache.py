@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from fuseops import targets
+from fuseops.codegen import disk, jit
 from fuseops.cpu.runtime import buffers
-from fuseops.native import disk, jit
 
 
 class CacheInfo(NamedTuple):

@@ -13,11 +13,12 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, Literal, ParamSpec,
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fuseops import chunks, devices, targets, ufuncs
-from fuseops.chunks.tasks import Options
+from fuseops import devices, targets, ufuncs
 from fuseops.cuda.runtime import transfers
 from fuseops.dispatch import Dispatcher, Stats
 from fuseops.explain import Plan, describe
+from fuseops.interop import dask
+from fuseops.interop.dask.tasks import Options
 from fuseops.trace import nested, out
 from fuseops.trace.calls import Inlined
 from fuseops.trace.entry import Outcome, Setting, call_plainly, trace_call
@@ -86,7 +87,7 @@ class Fused(Inlined, _Signature[Parameters, Result]):
         """Report the kernels and breaks of this call, and leave all as it was. The plan prints well."""
         with Rehearsal() as rehearsal, transfers.logged() as moved:
             outcome = trace_call(self._setting, args, kwargs, rehearsal)
-            outcome = chunks.explained(outcome, (args, kwargs), self._for_tasks, self._setting)
+            outcome = dask.explained(outcome, (args, kwargs), self._for_tasks, self._setting)
             if outcome.is_speculative and self._dispatcher.has_stopped_speculating(args, kwargs):
                 outcome.no_replay_reason = outcome.no_replay_reason or "the values that it branches on keep changing"
             return describe(getattr(self, "__qualname__", repr(self.__wrapped__)), outcome, moved)
@@ -146,13 +147,13 @@ class Fused(Inlined, _Signature[Parameters, Result]):
 def _trace(setting: Setting, options: Options, args: Any, kwargs: Any) -> Outcome:
     outcome = trace_call(setting, args, kwargs)
     if not outcome.is_plain:
-        outcome.result = chunks.fused(outcome.result, (args, kwargs), options)
+        outcome.result = dask.fused(outcome.result, (args, kwargs), options)
     return outcome
 
 
 def _run_plainly(function: Any, takes_out: bool, options: Options, args: Any, kwargs: Any) -> Any:
     result = call_plainly(function, takes_out, args, kwargs)
-    return result if type(result) is np.ndarray else chunks.fused(result, (args, kwargs), options)
+    return result if type(result) is np.ndarray else dask.fused(result, (args, kwargs), options)
 
 
 class AlwaysFused(Fused[Parameters, Result]):

@@ -17,12 +17,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
+from fuseops.codegen.code import Address
 from fuseops.cpu.emit import jit
 from fuseops.cpu.emit.code import Code
 from fuseops.cpu.runtime import capi
 from fuseops.cpu.runtime.records import Tables, on_stack
 from fuseops.graph.layout import Layout
-from fuseops.native.code import Address
 from fuseops.scalar.value import DType, Value, select
 
 # These are part of NumPy's ABI: see __ufunc_api.h and dtype_api.h.

@@ -6,6 +6,7 @@ import functools
 import operator
 from collections.abc import Sequence
 
+from fuseops.codegen.code import Address
 from fuseops.cpu.emit import jit
 from fuseops.cpu.emit.code import Code
 from fuseops.cpu.emit.nest import Cursor
@@ -16,7 +17,6 @@ from fuseops.cpu.schedule import tuning
 from fuseops.cpu.schedule.jobs import Operand, job_on
 from fuseops.cpu.schedule.tiling import element_ps, whole_vectors
 from fuseops.fusion.kernel import IOTA
-from fuseops.native.code import Address
 from fuseops.scalar.value import DType, Value, larger, smaller
 
 _tables = Tables()

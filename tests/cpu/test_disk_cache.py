@@ -13,13 +13,13 @@ from support import run_python, same, values
 
 import fuseops
 from fuseops import scalar
-from fuseops.native import disk, llvm
+from fuseops.codegen import disk, llvm
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs owners and modes")
 
 SESSION = """
 import sys, numpy as np, fuseops
-from fuseops.native import llvm
+from fuseops.codegen import llvm
 translate, translated = llvm.translate, []
 llvm.translate = lambda text: translated.append(text) or translate(text)
 x = np.linspace(0, 1, 360_000).reshape(600, 600)
@@ -71,7 +71,7 @@ def test_a_warm_start_compiles_nothing_at_all(folder):
 
 @pytest.mark.parametrize("change", ["os.environ['NUMBA_CPU_NAME'] = 'generic'", "llvmlite.__version__ += '+1'"])
 def test_another_processor_or_compiler_is_a_miss(change):
-    code = "import os, llvmlite; {}; from fuseops.native import llvm; print(llvm.fingerprint('').hex())"
+    code = "import os, llvmlite; {}; from fuseops.codegen import llvm; print(llvm.fingerprint('').hex())"
     env = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_CPU")}
     assert run_python(code.format(change), env) != run_python(code.format("pass"), env)
 

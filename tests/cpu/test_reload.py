@@ -31,7 +31,7 @@ names = [name for name in sys.modules if name.partition(".")[0] == "fuseops"]
 def test_each_module_of_the_runtime_in_turn():
     run_python(f"""{SESSION}
 for name in names:
-    if name.startswith(("fuseops.native", "fuseops.cpu")):
+    if name.startswith(("fuseops.codegen", "fuseops.cpu")):
         reload(name)
         check(x)
 """)

@@ -107,7 +107,7 @@ def test_threads_with_small_stacks():
 def test_importing_compiles_nothing_and_exit_is_clean():
     run_python("""
         import sys, numpy as np, fuseops
-        assert not {"numba", "psutil"} & sys.modules.keys() and not fuseops.native.llvm._linker.cache_info().currsize
+        assert not {"numba", "psutil"} & sys.modules.keys() and not fuseops.codegen.llvm._linker.cache_info().currsize
         kept = fuseops.fuse(lambda x: x + 1)(np.ones(1_000_000))
     """)
 

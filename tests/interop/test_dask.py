@@ -19,7 +19,7 @@ from support import launches, same, values
 
 import fuseops
 from fuseops import nn
-from fuseops.chunks import tasks
+from fuseops.interop.dask import tasks
 
 pytestmark = pytest.mark.breaks("Dask graph")
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from llvmlite import ir
 
-from fuseops.native import code
-from fuseops.native.code import WORD
+from fuseops.codegen import code
+from fuseops.codegen.code import WORD
 from fuseops.scalar.memory import in_memory
 from fuseops.scalar.value import Operand, Value, llvm_type, smaller
 

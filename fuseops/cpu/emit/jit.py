@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from fuseops.codegen import jit
+from fuseops.codegen.jit import Forms, counts, host, once, recent, shell
 from fuseops.cpu.emit.code import Code
-from fuseops.native import jit
-from fuseops.native.jit import Forms, counts, host, once, recent, shell
 from fuseops.scalar.composite import Composite
 from fuseops.scalar.variants import vectorisable
 

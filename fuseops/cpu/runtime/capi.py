@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
+from fuseops.codegen.code import Address
+from fuseops.codegen.lifetime import immortal
 from fuseops.cpu.runtime.records import Word
-from fuseops.native.code import Address
-from fuseops.native.lifetime import immortal
 
 _pointer, _object = ctypes.c_void_p, ctypes.py_object
 

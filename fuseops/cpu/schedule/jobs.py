@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+from fuseops.codegen.llvm import Function
 from fuseops.cpu.emit import across, along, jit, movers, recurrent
 from fuseops.cpu.emit.code import Code
 from fuseops.cpu.emit.nest import Level, Nest, Tile
@@ -14,7 +15,6 @@ from fuseops.cpu.schedule import tuning
 from fuseops.cpu.schedule.strategy import tilings
 from fuseops.cpu.schedule.tiling import Skips, Tiling
 from fuseops.fusion.kernel import Kernel
-from fuseops.native.llvm import Function
 from fuseops.scalar.value import Value
 
 

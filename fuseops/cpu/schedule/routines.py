@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fuseops.codegen.llvm import Function
 from fuseops.cpu.emit import jit
 from fuseops.cpu.emit.code import WORD, Code
 from fuseops.cpu.emit.nest import Cursor
@@ -16,7 +17,6 @@ from fuseops.fusion.kernel import IOTA, Access, Kernel
 from fuseops.fusion.program import Call, Program
 from fuseops.graph.layout import Layout, merged
 from fuseops.graph.routines import Library
-from fuseops.native.llvm import Function
 from fuseops.scalar.composite import Composite
 from fuseops.scalar.table import OPS
 from fuseops.scalar.value import DType, Value

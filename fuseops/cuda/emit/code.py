@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 from llvmlite import ir
 
-from fuseops.native.code import WORD, Code
+from fuseops.codegen.code import WORD, Code
 from fuseops.scalar.half import FLOAT16, FLOAT32
 from fuseops.scalar.memory import from_memory, in_memory, unsigned
 from fuseops.scalar.value import DType, Machine, Value, llvm_type

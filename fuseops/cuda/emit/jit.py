@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
+from fuseops.codegen import jit
+from fuseops.codegen.code import WORD
 from fuseops.cuda.emit import kernels
 from fuseops.cuda.emit.code import NvvmCode
 from fuseops.cuda.emit.nest import Nest
 from fuseops.cuda.schedule import tuning
 from fuseops.errors import FusionError
-from fuseops.native import jit
-from fuseops.native.code import WORD
 from fuseops.scalar.value import Value, llvm_type
 
 Capability = tuple[int, int]

@@ -13,14 +13,14 @@ from collections.abc import Callable
 import numpy as np
 from llvmlite import binding, ir
 
+from fuseops.codegen import jit
+from fuseops.codegen.code import WORD, Code
+from fuseops.codegen.llvm import Function
 from fuseops.cuda.emit import kernels
 from fuseops.cuda.emit.code import GPU, INT32, UINT32, ThreadCode
 from fuseops.cuda.emit.nest import Nest
 from fuseops.cuda.schedule.tuning import WARP
 from fuseops.errors import FusionError
-from fuseops.native import jit
-from fuseops.native.code import WORD, Code
-from fuseops.native.llvm import Function
 from fuseops.scalar.value import Value, llvm_type
 
 _FINISHED, _AT_BARRIER, _AT_SHUFFLE = range(3)

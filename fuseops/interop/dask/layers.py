@@ -18,7 +18,7 @@ from dask.core import toposort
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
 
-from fuseops.chunks.tasks import FusedTask, Options, Recipe, Step
+from fuseops.interop.dask.tasks import FusedTask, Options, Recipe, Step
 from fuseops.scalar.op import ScalarOp
 from fuseops.scalar.table import UFUNCS
 from fuseops.trace.python import kinds
@@ -66,7 +66,7 @@ class Layers:
             return False
         if type(task.func) is FusedTask:
             return task.func.options == self._options
-        return _has_twin(task.kwargs.get("enforce_dtype_function", task.func))
+        return _has_rule(task.kwargs.get("enforce_dtype_function", task.func))
 
     def _joins(self, layer: Any, root: str) -> bool:
         """Whether a layer can join a group. One that is broadcast over blocks would be computed again for each."""
@@ -113,9 +113,9 @@ def _is_literal(value: Any) -> bool:
     return not isinstance(value, TaskRef) and not hasattr(value, "dependencies")
 
 
-def _has_twin(function: Any) -> bool:
+def _has_rule(function: Any) -> bool:
     if isinstance(function, functools.partial):
-        return _has_twin(function.func)
+        return _has_rule(function.func)
     is_wrapper = getattr(function, "__name__", None) in _WRAPPERS.get(kinds.module_of(function), ())
     is_op = isinstance(function, ScalarOp) or (type(function) is np.ufunc and bool(borrowed.find_rule(function)))
     return is_wrapper or is_op or id(function) in _KNOWN

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import llvmlite
 from llvmlite import binding
 
-from fuseops.native.lifetime import immortal
+from fuseops.codegen.lifetime import immortal
 from fuseops.scalar.value import Machine
 
 ENTRY = "entry"

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fuseops.chunks.tasks import Options
+from fuseops.interop.dask.tasks import Options
 from fuseops.trace.entry import Outcome, Setting, trace_call
 from fuseops.trace.python import kinds, trees
 from fuseops.trace.python.wrapping import LEFT_TO_DASK
@@ -21,7 +21,7 @@ def fused(result: Any, given: Any, options: Options) -> Any:
     """The result of a call, with fused tasks in place of the steps that the call added to its Dask arrays."""
     if not kinds.dask_is_loaded() or not (results := _collections(result)):
         return result
-    from fuseops.chunks.layers import Layers  # which imports Dask
+    from fuseops.interop.dask.layers import Layers  # which imports Dask
 
     rebuilt = Layers(results, _collections(given), options).rebuilt()
     return trees.substitute(result, lambda proxy: proxy, other=lambda leaf: rebuilt.get(id(leaf), leaf))
@@ -31,7 +31,7 @@ def explained(outcome: Outcome, given: Any, options: Options, setting: Setting) 
     """The outcome of a call, with the kernels and breaks of its tasks. Each is traced on a stand-in for a chunk."""
     if not (results := _collections(outcome.result)):
         return outcome
-    from fuseops.chunks.layers import Layers
+    from fuseops.interop.dask.layers import Layers
 
     samples = Layers(results, _collections(given), options).samples()
     setting = setting._replace(stabilize=False, strict=False, may_be_plain=False)

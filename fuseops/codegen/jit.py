@@ -15,9 +15,9 @@ from typing import Any, TypeVar
 
 from llvmlite import binding, ir
 
-from fuseops.native import disk, llvm
-from fuseops.native.code import Address, Code, Module
-from fuseops.native.lifetime import immortal
+from fuseops.codegen import disk, llvm
+from fuseops.codegen.code import Address, Code, Module
+from fuseops.codegen.lifetime import immortal
 from fuseops.scalar.value import DType, Emitter, Machine, Value
 
 Result = TypeVar("Result")
