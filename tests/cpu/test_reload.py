@@ -38,7 +38,7 @@ for name in names:
 
 
 @pytest.mark.parametrize(
-    "name", ["native.jit", "native.llvm", "cpu.runtime.buffers", "cpu.runtime.launcher", "scalar.reduction"]
+    "name", ["codegen.jit", "codegen.llvm", "cpu.runtime.buffers", "cpu.runtime.launcher", "scalar.reduction"]
 )
 def test_new_kernels_after_one_module(name):
     run_python(f"{SESSION}\nreload('fuseops.{name}'); check(x); check(x[1:].astype('f4')); fuseops.clear_cache()")
