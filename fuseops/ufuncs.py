@@ -43,7 +43,15 @@ def as_ufunc(setting: Setting, dtypes: Sequence[DTypeLike | tuple[DTypeLike, ...
     with np.errstate(all="ignore"):
         bodies = [_body(setting, loop) for loop in loops]
     reference = _Reference(setting.function, tuple(_as_written(setting, loop) for loop in loops), setting)
-    return vectorize.compile_ufunc(Checks(errstate.current, reference), *bodies)
+    ufunc = vectorize.compile_ufunc(Checks(errstate.current, reference), *bodies)
+    vars(ufunc)["_fuseops_loops"] = bodies  # for Numba code that calls it
+    return ufunc
+
+
+@np.errstate(all="ignore")
+def trace_elementwise(function: Any, dtypes: tuple[DType, ...]) -> Composite:
+    """The body that `as_ufunc` would compile for a function, or for an `Inlined`, under `fuse`'s default options."""
+    return _body(Setting(function, None, ArrayBackend(_refuse), True, False, True, False), dtypes)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Compiles emitted code, or finds it on disk, and wraps it for Numba where a target needs that.
 
-Only modules named `jit` import Numba, and they do so on first use.
+Only modules named `jit` and packages named `numba` import Numba, and all do so on first use.
 """
 
 from __future__ import annotations

@@ -44,7 +44,7 @@ def relu(x: ArrayLike) -> Array:
 def leaky_relu(x: ArrayLike, slope: float = 0.01) -> Array:
     """`x` where it is positive, and `slope * x` elsewhere."""
     z = real("x", x)
-    return like(np.where(z > 0, z, z * real("slope", slope).astype(z.dtype))[()], x)
+    return like(z * np.where(z > 0, 1, real("slope", slope).astype(z.dtype)), x)
 
 
 @operation
