@@ -16,7 +16,7 @@ from bench.gpu_cases import CASES, CONTESTED, COPY
 from bench.gpu_contenders import CONTENDERS, COPIER, PEERS, REFERENCE
 from bench.programs import Call
 from fuseops import cuda, devices
-from fuseops.cuda.emit import jit
+from fuseops.cuda import toolkit
 
 SECONDS = 450
 CASE_SECONDS = 60
@@ -41,15 +41,15 @@ Results = dict[str, dict[str, Figure | str | None]]
 def device_name() -> str | None:
     if not cuda.is_available():
         return None
-    if jit.is_simulated():
+    if toolkit.is_simulated():
         return "the emulator on the CPU, so none of these figures is a GPU's"
-    name = jit.numba_cuda().get_current_device().name
+    name = toolkit.numba_cuda().get_current_device().name
     return name.decode() if isinstance(name, bytes) else name
 
 
 def _batch(call: Call, count: int, with_events: bool) -> float:
     """The events are on the default stream, which CuPy and PyTorch use too. JAX has its own, so it is awaited."""
-    start, end = (jit.numba_cuda().event(), jit.numba_cuda().event()) if with_events else (None, None)
+    start, end = (toolkit.numba_cuda().event(), toolkit.numba_cuda().event()) if with_events else (None, None)
     began = start.record() if start else time.perf_counter()
     for _ in range(count - 1):
         call()
@@ -76,7 +76,7 @@ def _figure(call: Call, nbytes: int, with_events: bool) -> Figure:
 def measure(contender: str, name: str) -> Figure | None:
     """The fastest of the contender's ways."""
     case, entry = COPY if contender == COPIER else CASES[name], CONTENDERS[contender]
-    arrays, with_events = case.arrays(), entry.on_gpu and cuda.is_available() and not jit.is_simulated()
+    arrays, with_events = case.arrays(), entry.on_gpu and cuda.is_available() and not toolkit.is_simulated()
     nbytes = sum(array.nbytes for array in arrays)
     return min((_figure(call, nbytes, with_events) for call in entry.prepare(case, arrays)), default=None)
 

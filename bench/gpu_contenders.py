@@ -29,7 +29,7 @@ def _resident(array: Any) -> Any:
     """In a library that pools its memory, if there is one."""
     import fuseops
 
-    if not fuseops.cuda.emit.jit.is_simulated():
+    if not fuseops.cuda.toolkit.is_simulated():
         if importlib.util.find_spec("cupy"):
             return importlib.import_module("cupy").asarray(array)
         if importlib.util.find_spec("torch") and (torch := importlib.import_module("torch")).cuda.is_available():

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import fuseops
-from fuseops.cpu.emit import jit
+from fuseops.codegen import jit
 
 
 def gelu(x: NDArray[np.float32]) -> NDArray[np.float32]:

@@ -13,19 +13,21 @@ import numpy as np
 import pytest
 
 from fuseops import cuda, devices
+from fuseops.cuda import toolkit
 from fuseops.cuda.arrays import libraries
 from fuseops.cuda.arrays.libraries import library_of
-from fuseops.cuda.emit import jit
 from fuseops.cuda.runtime import discovery
 from fuseops.trace.python import trees
 
 REAL_GPU = os.environ.get("FUSEOPS_TEST_GPU") == "1"
-needs_numba_cuda = pytest.mark.skipif(not jit.is_installed(), reason="needs numba-cuda, from the cu12 or cu13 extra")
+needs_numba_cuda = pytest.mark.skipif(
+    not toolkit.is_installed(), reason="needs numba-cuda, from the cu12 or cu13 extra"
+)
 
 
 def numba_on_the_host(monkeypatch):
     """Numba's real device arrays, over a driver that allocates and copies in host memory."""
-    jit.numba_cuda()
+    toolkit.numba_cuda()
     from numba.cuda.cudadrv import devices, driver
 
     def allocate(size):

@@ -9,7 +9,7 @@ import mpmath
 import numpy as np
 import pytest
 
-from fuseops.cpu.emit.jit import compile_function
+from fuseops.codegen.jit import compile_function
 
 TABLES = Path(np.__file__).parent / "_core" / "tests" / "data"
 MOST_LANES = 64

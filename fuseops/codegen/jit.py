@@ -1,6 +1,6 @@
 """Compiles emitted code, or finds it on disk, and wraps it for Numba where a target needs that.
 
-Only modules named `jit` and packages named `numba` import Numba, and all do so on first use.
+Only this module, `cuda/toolkit.py` and packages named `numba` import Numba, and all do so on first use.
 """
 
 from __future__ import annotations
@@ -9,16 +9,19 @@ import contextlib
 import functools
 import os
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+import numpy as np
 from llvmlite import binding, ir
 
 from fuseops.codegen import disk, llvm
 from fuseops.codegen.code import Address, Code, Module
 from fuseops.codegen.lifetime import immortal
+from fuseops.scalar.composite import Composite
 from fuseops.scalar.value import DType, Emitter, Machine, Value
+from fuseops.scalar.variants import vectorisable
 
 Result = TypeVar("Result")
 Forms = dict[tuple[DType, ...], tuple[DType, Callable[..., Value]]]
@@ -74,16 +77,14 @@ def host() -> Machine:
     return llvm.processor().machine
 
 
-def compile_kernel(
-    body: Callable[..., None], parameters: int, kind: type[Code] = Code, tally: Counts = counts
-) -> llvm.Function:
+def compile_kernel(body: Callable[..., None], parameters: int, tally: Counts = counts) -> llvm.Function:
     """A C function of words, as for `Code.define`.
 
     It is emitted every time, and cached under the text. So no change to an op, ours or a user's, can leave it stale.
     """
     with _compiling:
         module = Module()
-        kind.add_to(module, host(), llvm.ENTRY, body, parameters)
+        Code.add_to(module, host(), llvm.ENTRY, body, parameters)
         text = str(module)
         key = llvm.fingerprint(text)
         if code := disk.read(key):
@@ -95,9 +96,9 @@ def compile_kernel(
         return llvm.link(code, {symbol.name: base for base, symbol in module.symbols.items()})
 
 
-def compile_function(body: Callable[..., None], parameters: int, kind: type[Code] = Code) -> Address:
+def compile_function(body: Callable[..., None], parameters: int) -> Address:
     """Like `compile_kernel`, for a routine that is not counted and is never unloaded."""
-    return Address(immortal(compile_kernel(body, parameters, kind, Counts())).address)
+    return Address(immortal(compile_kernel(body, parameters, Counts())).address)
 
 
 def shell(forms: Forms) -> Callable[..., Any]:
@@ -123,3 +124,13 @@ def entry_point(work: Any, arity: int) -> Callable[..., Any]:
     """A function that passes its arguments to `work`. It names each, as Numba compiles no entry point with *args."""
     names = ", ".join(f"a{i}" for i in range(arity))
     return eval(f"lambda {names}: work({names})", {"work": work, "__name__": __name__})
+
+
+def compile_ufunc(loops: Sequence[Composite]) -> np.ufunc:
+    """Compile a `@vectorize` ufunc with one loop for each Composite. They have one output, and equal arity."""
+    from numba import from_dtype, vectorize
+
+    outputs = {body: body.dtypes[body.outputs[0]] for body in loops}
+    forms: Forms = {body.inputs: (out, functools.partial(vectorisable, body, out)) for body, out in outputs.items()}
+    signatures = [from_dtype(output)(*map(from_dtype, inputs)) for inputs, (output, _) in forms.items()]
+    return vectorize(signatures)(shell(forms)).ufunc

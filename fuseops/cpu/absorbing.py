@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fuseops.cpu.emit import jit
-from fuseops.cpu.emit.code import Code
+from fuseops.codegen import jit
+from fuseops.codegen.code import Code
 from fuseops.cpu.runtime import capi
 from fuseops.cpu.runtime.records import fetch
 from fuseops.scalar.value import DType, Value

@@ -17,9 +17,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
-from fuseops.codegen.code import Address
-from fuseops.cpu.emit import jit
-from fuseops.cpu.emit.code import Code
+from fuseops.codegen import jit
+from fuseops.codegen.code import Address, Code
 from fuseops.cpu.runtime import capi
 from fuseops.cpu.runtime.records import Tables, on_stack
 from fuseops.graph.layout import Layout

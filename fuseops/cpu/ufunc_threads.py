@@ -6,9 +6,8 @@ import functools
 import operator
 from collections.abc import Sequence
 
-from fuseops.codegen.code import Address
-from fuseops.cpu.emit import jit
-from fuseops.cpu.emit.code import Code
+from fuseops.codegen import jit
+from fuseops.codegen.code import Address, Code
 from fuseops.cpu.emit.nest import Cursor
 from fuseops.cpu.runtime import launcher
 from fuseops.cpu.runtime.driver import Frame

@@ -8,9 +8,10 @@ import operator
 
 import numpy as np
 
+from fuseops.codegen import jit
+from fuseops.codegen.code import Code
 from fuseops.cpu import ufunc_checks, ufunc_threads
-from fuseops.cpu.emit import jit, movers
-from fuseops.cpu.emit.code import Code
+from fuseops.cpu.emit import movers
 from fuseops.cpu.library import operand
 from fuseops.cpu.runtime import capi, launcher
 from fuseops.fusion.kernel import Kernel

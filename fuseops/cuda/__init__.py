@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from fuseops.cuda.arrays.libraries import library_of
-from fuseops.cuda.emit import jit, kernels
+from fuseops.cuda.emit import kernels, nvvm
 from fuseops.cuda.runtime import discovery
 from fuseops.cuda.runtime.launcher import compile_program as compile_program
 from fuseops.cuda.schedule import strategy
@@ -71,4 +71,4 @@ def source(kernel: Kernel) -> str:
 
 def ptx(kernel: Kernel, inputs: Sequence[Slot], capability: tuple[int, int] = (9, 0)) -> list[str]:
     """The PTX of each of those launches. `inputs` are the program's. It needs numba-cuda, but no GPU."""
-    return [jit.ptx(job.nest, capability) for job in _jobs(kernel, inputs)]
+    return [nvvm.ptx(job.nest, capability) for job in _jobs(kernel, inputs)]

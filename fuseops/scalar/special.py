@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math as libm
-import statistics
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -66,6 +65,8 @@ def _ndtr(x: Any) -> Any:
 
 
 def _ndtri(p: Any) -> Any:
+    import statistics  # which is slow to import, and seldom needed
+
     def inverse(value: float) -> float:
         if 0 < value < 1:
             return statistics.NormalDist().inv_cdf(value)

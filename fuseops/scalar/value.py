@@ -14,12 +14,16 @@ import numpy as np
 from llvmlite import ir
 from numpy.typing import DTypeLike
 
-from fuseops.scalar import half
 from fuseops.scalar.half import FLOAT16, FLOAT32, computed_in, is_half
 
 DType: TypeAlias = np.dtype[Any]
 Operand: TypeAlias = "Value | float"
 BOOL = np.dtype(bool)
+
+# The fields of a float16, and how they differ from those of a float32.
+_EXTRA_BITS = 13
+_REBIAS = (127 - 15) << 23
+_SMALLEST_NORMAL, _INFINITY, _NAN = 0x0400, 0x7C00, 0x7E00
 
 
 @dataclass(frozen=True)
@@ -85,14 +89,14 @@ class Emitter:
     def widen(self, x: Value) -> Value:
         """A half as a float32."""
         if x.dtype != FLOAT16 or not self.machine.converts_float16:
-            return half.widen(x)
+            return _widen(x)
         floats = self.builder.bitcast(x.ir, _half_type(x.lanes))
         return Value(self, self.builder.fpext(floats, llvm_type(FLOAT32, x.lanes)), FLOAT32)
 
     def narrow(self, x: Value, dtype: DType) -> Value:
         """A float32 as a half."""
         if dtype != FLOAT16 or not self.machine.converts_float16:
-            return half.narrow(x, dtype)
+            return _narrow(x, dtype)
         floats = self.builder.fptrunc(x.ir, _half_type(x.lanes))
         return Value(self, self.builder.bitcast(floats, llvm_type(dtype, x.lanes)), dtype)
 
@@ -193,7 +197,7 @@ class Value:
             wide = self.emitter.widen(self) if self.literal is None else self.emitter.constant(self.literal, FLOAT32)
             return wide.astype(new)
         if is_half(new):
-            return self.emitter.narrow(half.round_to_odd(self) if old == np.float64 else self.astype(FLOAT32), new)
+            return self.emitter.narrow(_round_to_odd(self) if old == np.float64 else self.astype(FLOAT32), new)
         builder, target = self.emitter.builder, llvm_type(new, self.lanes)
         if old.kind == "f" and new.kind != "f":
             raw = (builder.fptosi if new.kind == "i" else builder.fptoui)(self.ir, target)
@@ -282,3 +286,38 @@ def smaller(a: Value, b: Operand) -> Value:
 
 def larger(a: Value, b: Operand) -> Value:
     return select(a > b, a, b)
+
+
+def _widen(x: Value) -> Value:
+    """A half as a float32, for a processor with no such instruction. It is branch-free, so it vectorises."""
+    word = x.view("u2").astype("u4")
+    if x.dtype != FLOAT16:
+        return (word << 16).view(FLOAT32)
+    size = word & 0x7FFF
+    subnormal = (size.view("i4").astype(FLOAT32) * 2.0**-24).view("u4")
+    normal = (size << _EXTRA_BITS) + _REBIAS
+    wide = (size < _SMALLEST_NORMAL).choose(subnormal, (size < _INFINITY).choose(normal, normal + _REBIAS))
+    return (wide | (word ^ size) << 16).view(FLOAT32)
+
+
+def _narrow(x: Value, dtype: DType) -> Value:
+    """The same for a float32 as a half, rounded to the nearest and on a tie to the even."""
+    word = x.view("u4")
+    if dtype != FLOAT16:
+        return (x != x).choose(word >> 16 | 0x40, _rounded_shift(word, 16)).astype("u2").view(dtype)
+    size = abs(x)
+    subnormal = (size + 0.5).view("u4") & 0xFFFF  # the last place of 0.5 is the smallest subnormal
+    finite = (size < 2.0**-14).choose(subnormal, _rounded_shift(size.view("u4") - _REBIAS, _EXTRA_BITS))
+    short = (size < 2.0**16).choose(finite, (x != x).choose(word.constant(_NAN), _INFINITY))
+    return (short | word >> 16 & 0x8000).astype("u2").view(dtype)
+
+
+def _rounded_shift(word: Value, count: int) -> Value:
+    return (word + ((1 << count - 1) - 1) + (word >> count & 1)) >> count
+
+
+def _round_to_odd(x: Value) -> Value:
+    """A float32 that rounds to the same half as this float64 does: its last bit is set if any bit was lost."""
+    near = x.astype(FLOAT32)
+    back = near.astype(x.dtype)
+    return (near.view("u4") - (abs(back) > abs(x)).astype("u4") | (back != x).astype("u4")).view(FLOAT32)

@@ -223,7 +223,7 @@ def test_kernels_that_nothing_uses_are_unloaded():
     run_python("""
         import gc, numpy as np, fuseops
         from llvmlite.binding.orcjit import ResourceTracker
-        from fuseops.cpu.emit import jit
+        from fuseops.codegen import jit
         from fuseops.cpu.schedule import jobs
         jobs.compile_nest = jit.once(jobs.compile_nest.__wrapped__, limit=2)
         x, kept = np.ones(9), fuseops.fuse(lambda x: x * x, strict=True)

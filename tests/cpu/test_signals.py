@@ -163,10 +163,10 @@ def test_a_handler_that_returns_changes_no_bit_and_may_call_a_fused_function(nam
     """)
 
 
-def test_rows_in_order_give_numpys_bits_however_they_are_cut_into_passes():
+def test_rows_in_order_give_numpys_bits_however_they_are_cut_into_time_slices():
     run("""
         from fuseops.cpu.schedule import tuning
-        tuning.PS_PER_PASS, tuning.PS_PER_CHAIN_PASS, tuning.MIN_PASS_ELEMENT_PS = 100_000, 1, 700
+        tuning.PS_PER_SLICE, tuning.PS_PER_CHAIN_SLICE, tuning.MIN_SLICE_ELEMENT_PS = 100_000, 1, 700
         def scatter(x, at):
             y = np.zeros_like(x)
             y[at] = x

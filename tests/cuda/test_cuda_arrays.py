@@ -229,7 +229,7 @@ def test_what_is_missing_is_named_and_nothing_runs_on_the_cpu(missing):
         import numpy as np, pytest
         import fuseops
 
-        fuseops.cuda.emit.jit.is_installed = lambda: {missing != "needs numba-cuda"}
+        fuseops.cuda.toolkit.is_installed = lambda: {missing != "needs numba-cuda"}
         assert not fuseops.cuda.is_available()
         fused = fuseops.fuse(lambda x: x * 2, target="cuda")
         for ask in (fused, fused, fused, fused.explain, fuseops.cuda.to_device, fuseops.cuda.zeros):

@@ -15,11 +15,11 @@ from test_ops import ALL_DTYPES, fusable
 
 import fuseops
 from fuseops import cuda, scalar
-from fuseops.cuda.emit import jit
+from fuseops.cuda import toolkit
 from fuseops.scalar import special
 from fuseops.scalar.table import UFUNCS
 
-pytestmark = pytest.mark.skipif(not jit.is_installed(), reason="needs numba-cuda, from the cu12 or cu13 extra")
+pytestmark = pytest.mark.skipif(not toolkit.is_installed(), reason="needs numba-cuda, from the cu12 or cu13 extra")
 
 WHEELS = Path(sysconfig.get_path("purelib")).glob("nvidia/*/bin/ptxas")
 PTXAS = next(WHEELS, None) or shutil.which("ptxas")
@@ -184,12 +184,13 @@ def test_the_kernel_that_is_launched():
         import sys; sys.path.insert(0, "tests")
         from cuda_support import f4, program_of, softmax
         from fuseops.cuda import _jobs
-        from fuseops.cuda.emit import jit
+        from fuseops.cuda import toolkit
+        from fuseops.cuda.emit import nvvm
 
         program, _ = program_of(softmax, f4(9, 1000))
         vars(np).pop("row_stack", None)
         np.__all__ = [name for name in np.__all__ if name != "row_stack"]
-        cuda = jit.numba_cuda()
+        cuda = toolkit.numba_cuda()
         from numba.cuda import codegen, dispatcher
         (job,) = _jobs(program.kernels[0], program.inputs)
         device = types.SimpleNamespace(compute_capability=(9, 0), id=0)
@@ -201,7 +202,7 @@ def test_the_kernel_that_is_launched():
             mock.patch.object(dispatcher.driver, "_to_core_stream"),
             mock.patch.object(dispatcher, "launch") as launch,
         ):
-            jit.configure(job.nest, job.blocks, 0, 0)(1 << 40, 1 << 41, *job.words)
+            nvvm.configure(job.nest, job.blocks, 0, 0)(1 << 40, 1 << 41, *job.words)
         _, config, _, *words = launch.call_args.args
         assert (config.grid, config.block, words) == ((2, 1, 1), (256, 1, 1), [1 << 40, 1 << 41, *job.words])
         assert not hasattr(np, "row_stack")

@@ -53,7 +53,7 @@ def test_a_batch_lies_between_two_events(monkeypatch):
     event = types.SimpleNamespace(
         record=lambda: log.append("record"), synchronize=lambda: log.append("wait"), elapsed_time=lambda end: 250.0
     )
-    monkeypatch.setattr(gpu.jit, "numba_cuda", lambda: types.SimpleNamespace(event=lambda: event))
+    monkeypatch.setattr(gpu.toolkit, "numba_cuda", lambda: types.SimpleNamespace(event=lambda: event))
     assert gpu._batch(lambda: log.append("call"), 2, with_events=True) == 0.25
     assert log == ["record", "call", "call", "record", "wait"]
 

@@ -60,7 +60,7 @@ def test_a_processor_without_conversions():
     code = """
         import sys; sys.path[:0] = "tests", "tests/scalar"
         import test_float16 as tests
-        assert not tests.fuseops.cpu.emit.jit.host().converts_float16 or tests.os.uname().machine != "x86_64"
+        assert not tests.fuseops.codegen.jit.host().converts_float16 or tests.os.uname().machine != "x86_64"
         tests.test_conversions_round_once()
         tests.test_each_op_rounds()
     """

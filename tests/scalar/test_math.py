@@ -19,7 +19,7 @@ from math_support import (
 )
 
 import fuseops
-from fuseops.cpu.emit.jit import host
+from fuseops.codegen.jit import host
 from fuseops.scalar import math
 from fuseops.scalar.value import Machine
 

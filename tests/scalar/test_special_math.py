@@ -8,7 +8,7 @@ from math_support import arguments, assert_near_mpmath, assert_same, loop, speci
 from mpmath import mp
 
 import fuseops
-from fuseops.cpu.emit.jit import host
+from fuseops.codegen.jit import host
 from fuseops.scalar import ScalarOp, math
 from fuseops.scalar.value import Machine
 

@@ -11,8 +11,9 @@ import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
-from fuseops.cpu.emit import jit, shuffles
-from fuseops.cpu.emit.code import Code
+from fuseops.codegen import jit
+from fuseops.codegen.code import Code
+from fuseops.cpu.emit import shuffles
 from fuseops.cpu.emit.shuffles import Order, Records
 from fuseops.cpu.schedule import tuning
 from fuseops.scalar.value import Value, smaller

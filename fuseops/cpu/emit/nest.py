@@ -6,7 +6,7 @@ from collections.abc import Callable
 from enum import Enum
 from typing import NamedTuple, TypeAlias
 
-from fuseops.cpu.emit.code import Code
+from fuseops.codegen.code import Code
 from fuseops.cpu.emit.predicates import Arm
 from fuseops.cpu.runtime.records import Word, fetch
 from fuseops.cpu.schedule import tuning

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from functools import cached_property
 
-from fuseops.cpu.emit import jit
-from fuseops.cpu.emit.code import Code
+from fuseops.codegen import jit
+from fuseops.codegen.code import Code
 from fuseops.cpu.emit.nest import MAX_LANES, Cursor, Lanes, Nest, lane_counts
 from fuseops.cpu.runtime.records import fetch
 from fuseops.cpu.schedule import tuning
@@ -31,8 +31,8 @@ class Recurrence(Tiling):
             stores_rows = any(level.by_row for level in self.levels[len(kernel.loads) :])
             strips = max(1, self.columns * self.element_ps // tuning.PS_PER_SEAM) if stores_rows else self.columns
             columns = whole_vectors(min(max(columns, -(-self.columns // strips)) + MAX_LANES - 1, self.max_strip))
-        else:  # so that only a single series is ever cut into passes
-            columns = max(1, min(columns, tuning.PS_PER_PASS // (self.rows * self.element_ps)))
+        else:  # so that only a single series is ever cut into time slices
+            columns = max(1, min(columns, tuning.PS_PER_SLICE // (self.rows * self.element_ps)))
         self.sized(self.rows, min(columns, self.columns))
 
     @property

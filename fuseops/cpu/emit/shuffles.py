@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from enum import Enum
 from typing import NamedTuple
 
-from fuseops.cpu.emit.code import Code
+from fuseops.codegen.code import Code
 from fuseops.cpu.schedule import tuning
 from fuseops.scalar.value import BOOL, Value
 

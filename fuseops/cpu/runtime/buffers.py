@@ -9,7 +9,7 @@ from __future__ import annotations
 import ctypes
 from typing import NamedTuple
 
-from fuseops.cpu.emit.code import Code
+from fuseops.codegen.code import Code
 from fuseops.cpu.runtime import capi
 from fuseops.cpu.runtime.handlers import Handler, numpy
 from fuseops.cpu.runtime.records import Word, fetch, fields, put, size_of

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from fuseops.cpu.emit.code import Code
+from fuseops.codegen.code import Code
 from fuseops.cpu.emit.nest import Cursor
 from fuseops.cpu.runtime.records import Word, fetch, fields, size_of
 from fuseops.cpu.schedule import tuning

@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from fuseops.codegen.code import Address
-from fuseops.cpu.emit.code import Code
+from fuseops.codegen.code import Address, Code
 from fuseops.cpu.runtime import capi
 from fuseops.cpu.runtime.records import Word, fetch, fields, size_of
 from fuseops.scalar.value import Operand, Value

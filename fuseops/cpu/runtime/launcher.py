@@ -14,12 +14,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fuseops.cpu.emit import jit
-from fuseops.cpu.emit.code import Code
-from fuseops.cpu.runtime import buffers, capi, driver, handlers, signals, threads, trimming
+from fuseops.codegen import jit
+from fuseops.codegen.code import Code
+from fuseops.cpu.runtime import buffers, capi, driver, handlers, signals, threads, timeslices, trimming
 from fuseops.cpu.runtime.driver import Frame
 from fuseops.cpu.runtime.records import Tables, Word, fetch, on_stack, size_of
-from fuseops.cpu.schedule import exposed, fills, passes, routines, tuning
+from fuseops.cpu.schedule import exposed, fills, routines, tuning
 from fuseops.cpu.schedule.chains import write_jobs
 from fuseops.cpu.schedule.jobs import Job
 from fuseops.cpu.schedule.jobs import Operand as JobOperand
@@ -155,7 +155,7 @@ def runtime() -> int:
         code.define("serve", threads.serve, 1)
         code.define("run_tiles", threads.run_tiles, 2)
         code.define("run", threads.run, 2)
-        code.define("run_in_passes", passes.run, 2)
+        code.define("run_in_slices", timeslices.run, 2)
         code.define("launch", _launch, 3)
         code.define("run_for_ufunc", threads.run_unattended, 2)
         code.store(RUN_JOB, 0, code.address("run_for_ufunc"))
@@ -252,8 +252,8 @@ def _run_job(code: Code, job: Job, address: Value, frame: Value, addresses: Valu
         return select(fails, code.word(_CHECK_FAILED), 0)
 
     def run() -> Value:
-        whole, in_passes = (functools.partial(code.invoke, name, address, frame) for name in ("run", "run_in_passes"))
-        return either(long & (job.pass_rows | job.is_atomic != 0), in_passes, whole, likely=False)
+        whole, in_slices = (functools.partial(code.invoke, name, address, frame) for name in ("run", "run_in_slices"))
+        return either(long & (job.slice_rows | job.is_atomic != 0), in_slices, whole, likely=False)
 
     return either(job.kernel == 0, check, run, likely=False)
 

@@ -7,8 +7,8 @@ import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
+from fuseops.codegen.code import Code
 from fuseops.codegen.lifetime import immortal
-from fuseops.cpu.emit.code import Code
 from fuseops.scalar.value import Operand, Value
 
 Word: TypeAlias = Any

@@ -10,7 +10,7 @@ import os
 import threading
 from typing import NamedTuple
 
-from fuseops.cpu.emit.code import Code
+from fuseops.codegen.code import Code
 from fuseops.cpu.runtime import capi
 from fuseops.cpu.runtime.records import Word, fields
 from fuseops.cpu.schedule import tuning

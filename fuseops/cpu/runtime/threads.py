@@ -15,7 +15,7 @@ import os
 import platform
 from typing import NamedTuple
 
-from fuseops.cpu.emit.code import Code
+from fuseops.codegen.code import Code
 from fuseops.cpu.runtime import capi, cores, signals
 from fuseops.cpu.runtime.driver import PAUSED, SHARE_BYTES, Frame, deal, probe, run_if_simple, tile_count
 from fuseops.cpu.runtime.records import Word, fetch, fields

@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+from fuseops.codegen import jit
+from fuseops.codegen.code import Code
 from fuseops.codegen.llvm import Function
-from fuseops.cpu.emit import across, along, jit, movers, recurrent
-from fuseops.cpu.emit.code import Code
+from fuseops.cpu.emit import across, along, movers, recurrent
 from fuseops.cpu.emit.nest import Level, Nest, Tile
 from fuseops.cpu.emit.shuffles import Order
 from fuseops.cpu.runtime.records import Tables, Word
@@ -46,7 +47,7 @@ class Job(NamedTuple):
     link_count: Word = 0
     search_tiles: Word = 0  # if not 0, the tiles are in runs of so many, and a kernel that gives 1 ends its run
     tiles_per_poll: Word = tuning.MAX_CLAIM  # what a thread runs before it looks whether the job is to pause
-    pass_rows: Word = 0  # if not 0, the rows run in order, and in passes of so many
+    slice_rows: Word = 0  # if not 0, the rows run in order, and in time slices of so many
     is_atomic: Word = 0  # whether it writes to the caller's array, so that a sweep must finish once it has begun
 
 
@@ -73,10 +74,10 @@ def job_on(operands: list[Operand], tables: Tables) -> Job:
 
 def paced(job: Job, tile_ps: int, in_order: bool = False) -> Job:
     """The job, with the intervals at which it can pause. `in_order` says that a tile has all the rows, run in turn."""
-    pass_rows = max(1, tuning.PS_PER_PASS * job.rows // max(tile_ps, 1))
+    slice_rows = max(1, tuning.PS_PER_SLICE * job.rows // max(tile_ps, 1))
     return job._replace(
         tiles_per_poll=max(1, tuning.PS_PER_POLL // max(tile_ps, 1)),
-        pass_rows=pass_rows if in_order and pass_rows < job.rows else 0,
+        slice_rows=slice_rows if in_order and slice_rows < job.rows else 0,
     )
 
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fuseops.codegen import jit
+from fuseops.codegen.code import WORD, Code
 from fuseops.codegen.llvm import Function
-from fuseops.cpu.emit import jit
-from fuseops.cpu.emit.code import WORD, Code
 from fuseops.cpu.emit.nest import Cursor
 from fuseops.cpu.runtime.records import Tables, fetch
 from fuseops.cpu.schedule import exposed, tuning

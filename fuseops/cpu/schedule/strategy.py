@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 
-from fuseops.cpu.emit import jit, movers
+from fuseops.codegen import jit
+from fuseops.cpu.emit import movers
 from fuseops.cpu.emit.nest import MAX_LANES
 from fuseops.cpu.emit.recurrent import Recurrence
 from fuseops.cpu.schedule import searches, tuning

@@ -6,7 +6,8 @@ import math
 from enum import Enum, auto
 from functools import cached_property
 
-from fuseops.cpu.emit import jit, movers
+from fuseops.codegen import jit
+from fuseops.cpu.emit import movers
 from fuseops.cpu.emit.nest import MAX_LANES, Level, Load, Nest
 from fuseops.cpu.emit.shuffles import Order, Records
 from fuseops.cpu.schedule import tuning

@@ -120,12 +120,12 @@ PS_PER_POLL = 100_000_000
 """Work between looks at the clock. It hides their cost, and is still short if the estimate is 100 times too low."""
 PS_PER_JOB = 5_000
 """Starting a job or a round, which is all that the smallest take."""
-PS_PER_PASS = 500_000_000
-"""A tile's part of one pass over rows that run in order. Those wait on each other, and may take 20 times as long."""
-PS_PER_CHAIN_PASS = 60_000_000_000
-"""A thread's part of one pass of a chain that writes to the caller's array. Each pass reads the array from memory."""
-MIN_PASS_ELEMENT_PS = 4_000
-"""The least work on each element in such a pass: more than the trip to memory, and about that of a few NumPy calls."""
+PS_PER_SLICE = 500_000_000
+"""A tile's part of a time slice of rows that run in order. Those wait on each other, and may take 20 times as long."""
+PS_PER_CHAIN_SLICE = 60_000_000_000
+"""A thread's part of a time slice of a chain that writes to the caller's array. Each reads the array from memory."""
+MIN_SLICE_ELEMENT_PS = 4_000
+"""The least work on each element in such a slice: more than the trip to memory, and about that of a few NumPy calls."""
 MAX_TILE_PS = 10_000_000_000
 """The longest tile of a reduction. A launch stops only between tiles, and shorter ones need more partial results."""
 LONG_REDUCTION, LONG_ROW = 1 << 24, 64

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fuseops.cuda import toolkit
 from fuseops.cuda.arrays import counterparts
 from fuseops.cuda.arrays.adapter import Description, Library
-from fuseops.cuda.emit import jit
 from fuseops.errors import FusionError
 from fuseops.graph.layout import Layout
 from fuseops.scalar.value import DType
@@ -160,7 +160,7 @@ class Numba(Library):
 
     def _new(self, dtype: DType, layout: Layout, beside: Any, memory: Any = None) -> Any:
         stream = 0 if beside is None else beside.stream
-        return jit.numba_cuda().devicearray.DeviceNDArray(layout.shape, layout.strides, dtype, stream, memory)
+        return toolkit.numba_cuda().devicearray.DeviceNDArray(layout.shape, layout.strides, dtype, stream, memory)
 
     def empty(self, dtype: DType, layout: Layout, beside: Any) -> Any:
         return self._new(dtype, layout, beside)
@@ -169,7 +169,7 @@ class Numba(Library):
         return self._new(array.dtype, layout, array, array.gpu_data.view(layout.offset) if layout.size else None)
 
     def from_host(self, host: NDArray[Any], beside: Any) -> Any:
-        raw = jit.numba_cuda().to_device(host.ravel("K").view(np.uint8), 0 if beside is None else beside.stream)
+        raw = toolkit.numba_cuda().to_device(host.ravel("K").view(np.uint8), 0 if beside is None else beside.stream)
         return self._new(host.dtype, Layout(host.shape, host.strides), beside, raw.gpu_data)
 
     def to_host(self, array: Any) -> NDArray[Any]:
@@ -211,14 +211,14 @@ class Simulated(Numba):
         return None
 
     def empty(self, dtype: DType, layout: Layout, beside: Any) -> Any:
-        return jit.simulated_array(np.ndarray(layout.shape, dtype, strides=layout.strides))
+        return toolkit.simulated_array(np.ndarray(layout.shape, dtype, strides=layout.strides))
 
     def window(self, array: Any, layout: Layout) -> Any:
         start = np.lib.stride_tricks.as_strided(array._ary, (2,), (layout.offset,))[1:]
-        return jit.simulated_array(np.lib.stride_tricks.as_strided(start, layout.shape, layout.strides))
+        return toolkit.simulated_array(np.lib.stride_tricks.as_strided(start, layout.shape, layout.strides))
 
     def from_host(self, host: NDArray[Any], beside: Any) -> Any:
-        return jit.simulated_array(host.copy("K"))
+        return toolkit.simulated_array(host.copy("K"))
 
     def to_host(self, array: Any) -> NDArray[Any]:
         return array._ary.copy("K")

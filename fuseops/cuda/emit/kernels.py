@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from fuseops.cuda.emit import maps, recurrent, rows
-from fuseops.cuda.emit.code import ThreadCode
 from fuseops.cuda.emit.nest import Nest, Stride, Thread, Walk
+from fuseops.cuda.emit.thread_code import ThreadCode
 from fuseops.cuda.schedule.jobs import Job
 from fuseops.scalar.value import Value
 

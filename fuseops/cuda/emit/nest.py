@@ -14,7 +14,7 @@ from enum import Enum, auto
 from typing import NamedTuple, TypeAlias
 
 from fuseops.codegen.code import WORD
-from fuseops.cuda.emit.code import INT32, ThreadCode
+from fuseops.cuda.emit.thread_code import INT32, ThreadCode
 from fuseops.scalar.composite import Composite
 from fuseops.scalar.flow import Variable
 from fuseops.scalar.memory import from_memory

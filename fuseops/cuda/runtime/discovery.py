@@ -7,9 +7,10 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import NamedTuple
 
+from fuseops.cuda import toolkit
 from fuseops.cuda.arrays.adapter import Library
 from fuseops.cuda.arrays.libraries import Numba, Simulated
-from fuseops.cuda.emit import jit
+from fuseops.cuda.emit import nvvm
 from fuseops.cuda.emit.nest import Nest
 from fuseops.cuda.runtime import emulator
 from fuseops.errors import FusionError
@@ -28,9 +29,9 @@ EMULATOR = Runtime(Simulated(), lambda: 0, contextlib.nullcontext, emulator.conf
 
 def find() -> Runtime:
     """The runtime that this process has, or FusionError with what is missing."""
-    if jit.is_simulated():
+    if toolkit.is_simulated():
         return EMULATOR
-    cuda = jit.numba_cuda()
+    cuda = toolkit.numba_cuda()
     if not cuda.is_available() or not len(cuda.gpus):
         raise FusionError("the CUDA target found no NVIDIA GPU with a working driver and compiler on this machine")
-    return Runtime(Numba(), lambda: cuda.get_current_device().id, cuda.gpus.__getitem__, jit.configure)
+    return Runtime(Numba(), lambda: cuda.get_current_device().id, cuda.gpus.__getitem__, nvvm.configure)

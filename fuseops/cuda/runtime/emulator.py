@@ -17,8 +17,8 @@ from fuseops.codegen import jit
 from fuseops.codegen.code import WORD, Code
 from fuseops.codegen.llvm import Function
 from fuseops.cuda.emit import kernels
-from fuseops.cuda.emit.code import GPU, INT32, UINT32, ThreadCode
 from fuseops.cuda.emit.nest import Nest
+from fuseops.cuda.emit.thread_code import GPU, INT32, UINT32, ThreadCode
 from fuseops.cuda.schedule.tuning import WARP
 from fuseops.errors import FusionError
 from fuseops.scalar.value import Value, llvm_type

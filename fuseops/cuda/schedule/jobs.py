@@ -8,8 +8,8 @@ from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
 from fuseops.codegen.code import WORD
-from fuseops.cuda.emit.code import INT32
 from fuseops.cuda.emit.nest import Nest, Operand, Source, Stride, divider
+from fuseops.cuda.emit.thread_code import INT32
 from fuseops.cuda.schedule import tuning
 from fuseops.fusion.kernel import Access, Kernel
 from fuseops.graph.layout import Layout, Shape

@@ -1,12 +1,12 @@
-"""Runs a job in several passes over all its tiles, where stopping between two tiles would not do.
+"""Cuts a long job into time slices, between which signal handlers can run, where pausing between tiles would not do.
 
-A tile of a recurrence or of a scatter has all the rows, and may take hours. So a pass takes a range of rows. A chain
-that writes to the caller's array would leave some tiles many rounds ahead of others. So a pass takes a range of links.
+A tile of a recurrence or of a scatter has all the rows, and may take hours. So a slice takes a range of rows. A chain
+that writes to the caller's array would leave some tiles many rounds ahead of others. So a slice takes a range of links.
 """
 
 from __future__ import annotations
 
-from fuseops.cpu.emit.code import Code
+from fuseops.codegen.code import Code
 from fuseops.cpu.runtime import threads
 from fuseops.cpu.runtime.driver import Frame
 from fuseops.cpu.runtime.records import fetch, on_stack, size_of, update
@@ -16,7 +16,7 @@ from fuseops.scalar.value import Value, larger, select, smaller
 
 
 def run(code: Code, job_address: Value, frame_address: Value) -> None:
-    """Like `threads.run`, with a check for signals between passes, unless that would tear the caller's array."""
+    """Like `threads.run`, with a check for signals between slices, unless that would tear the caller's array."""
     job, frame = fetch(code, Job, job_address), fetch(code, Frame, frame_address)
     is_chain = job.link_count != 0
     own_frame = on_stack(code, frame._replace(timer=select(job.is_atomic != 0, 0, frame.timer)))
@@ -24,7 +24,7 @@ def run(code: Code, job_address: Value, frame_address: Value) -> None:
         code.finish(code.invoke("run", job_address, own_frame))
     operands = code.stack(job.operand_count * size_of(Operand))
     total = select(is_chain, job.link_count, job.rows)
-    step = select(is_chain, _links_per_pass(code, job, frame), job.pass_rows)
+    step = select(is_chain, _links_per_slice(code, job, frame), job.slice_rows)
     part = code.stack(size_of(Job))
     code.invoke("memcpy", part, job_address, size_of(Job))
     with code.count(0, total, step) as first:
@@ -46,8 +46,8 @@ def run(code: Code, job_address: Value, frame_address: Value) -> None:
     code.finish(0)
 
 
-def _links_per_pass(code: Code, job: Job, frame: Frame) -> Value:
+def _links_per_slice(code: Code, job: Job, frame: Frame) -> Value:
     """As many as fit between two checks for signals, and enough to repay reading and writing the arrays again."""
-    per_element = threads.limit(code) * tuning.PS_PER_CHAIN_PASS // larger(job.columns * frame.scale, 1)
+    per_element = threads.limit(code) * tuning.PS_PER_CHAIN_SLICE // larger(job.columns * frame.scale, 1)
     whole_chain = larger(job.picoseconds // job.columns, 1)
-    return larger(job.link_count * larger(per_element, tuning.MIN_PASS_ELEMENT_PS) // whole_chain, 1)
+    return larger(job.link_count * larger(per_element, tuning.MIN_SLICE_ELEMENT_PS) // whole_chain, 1)
