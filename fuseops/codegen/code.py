@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any
 
 import numpy as np
 from llvmlite import ir
@@ -18,6 +17,8 @@ from fuseops.scalar.memory import from_memory, in_memory
 from fuseops.scalar.value import BOOL, Emitter, Machine, Operand, Value, llvm_type, smaller, type_suffix
 
 WORD = np.dtype(np.int64)
+Block = AbstractContextManager[None]
+"""The code that is emitted inside it runs only in some cases."""
 _INT32 = ir.IntType(32)
 
 
@@ -32,7 +33,7 @@ class Address(int):
         address.base = base
         return address
 
-    def __add__(self, offset: Any) -> Any:
+    def __add__(self, offset: int) -> Address:
         return Address(self.base, self - self.base + offset) if isinstance(offset, int) else NotImplemented
 
 
@@ -74,14 +75,14 @@ class Code(Emitter):
         slot.align = 64
         return Value(self, self.builder.ptrtoint(slot, llvm_type(WORD)), WORD)
 
-    def when(self, condition: Value, likely: bool | None = None) -> AbstractContextManager[None]:
+    def when(self, condition: Value, likely: bool | None = None) -> Block:
         return self.builder.if_then(condition.ir, likely)
 
-    def branch(self, condition: Value) -> AbstractContextManager[Any]:
+    def branch(self, condition: Value) -> AbstractContextManager[tuple[Block, Block]]:
         """Gives two context managers: the block for a true condition, and the block for a false one."""
         return self.builder.if_else(condition.ir)
 
-    def repeat(self, condition: Callable[[], Value]) -> AbstractContextManager[None]:
+    def repeat(self, condition: Callable[[], Value]) -> Block:
         return repeat(self, condition)
 
     @contextmanager
@@ -102,7 +103,9 @@ class Code(Emitter):
         function.attributes.add("noinline")  # or each caller gets a copy to optimise
 
     @classmethod
-    def add_to(cls, module: Module, machine: Machine, name: str, body: Callable[..., None], parameters: int) -> Any:
+    def add_to(
+        cls, module: Module, machine: Machine, name: str, body: Callable[..., None], parameters: int
+    ) -> ir.Function:
         word = llvm_type(WORD)
         function = ir.Function(module, ir.FunctionType(word, [word] * parameters), name)
         code = cls(ir.IRBuilder(function.append_basic_block("entry")), machine)

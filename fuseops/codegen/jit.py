@@ -77,23 +77,30 @@ def host() -> Machine:
     return llvm.processor().machine
 
 
-def compile_kernel(body: Callable[..., None], parameters: int, tally: Counts = counts) -> llvm.Function:
-    """A C function of words, as for `Code.define`.
+def object_code(
+    body: Callable[..., None], parameters: int, tally: Counts, quick: bool = False
+) -> tuple[bytes, dict[str, int]]:
+    """The object file of a C function of words, as for `Code.define`, and the addresses that its symbols stand for.
 
     It is emitted every time, and cached under the text. So no change to an op, ours or a user's, can leave it stale.
     """
+    module = Module()
+    Code.add_to(module, host(), llvm.ENTRY, body, parameters)
+    text = str(module)
+    key = llvm.fingerprint(text + "; quick" * quick)
+    if code := disk.read(key):
+        tally.loaded += 1
+    else:
+        code = llvm.translate(text, quick)
+        disk.write(key, code)
+        tally.compiled += 1
+    return code, {symbol.name: base for base, symbol in module.symbols.items()}
+
+
+def compile_kernel(body: Callable[..., None], parameters: int, tally: Counts = counts) -> llvm.Function:
+    """The function of `object_code`, loaded into this process."""
     with _compiling:
-        module = Module()
-        Code.add_to(module, host(), llvm.ENTRY, body, parameters)
-        text = str(module)
-        key = llvm.fingerprint(text)
-        if code := disk.read(key):
-            tally.loaded += 1
-        else:
-            code = llvm.translate(text)
-            disk.write(key, code)
-            tally.compiled += 1
-        return llvm.link(code, {symbol.name: base for base, symbol in module.symbols.items()})
+        return llvm.link(*object_code(body, parameters, tally))
 
 
 def compile_function(body: Callable[..., None], parameters: int) -> Address:

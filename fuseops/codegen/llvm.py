@@ -8,7 +8,7 @@ import itertools
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import llvmlite
 from llvmlite import binding
@@ -63,7 +63,7 @@ def fingerprint(text: str) -> bytes:
 
 
 @functools.cache
-def _target() -> Any:
+def _target() -> binding.TargetMachine:
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     binding.initialize_native_asmparser()  # for inline assembly
@@ -71,15 +71,27 @@ def _target() -> Any:
     return binding.Target.from_triple(triple).create_target_machine(name, features, opt=3, jit=True)
 
 
-def translate(text: str) -> bytes:
-    """The optimised object file of a module."""
+def _quick_passes() -> binding.ModulePassManager:
+    passes = binding.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_instruction_combine_pass()
+    passes.add_simplify_cfg_pass()
+    return passes
+
+
+def translate(text: str, quick: bool = False) -> bytes:
+    """The optimised object file of a module.
+
+    `quick` runs only a few of LLVM's passes, in a tenth of the time. The rest gain nothing on code that mostly calls
+    functions and reads tables.
+    """
     target = _target()
     # A context keeps every constant that it has seen, so each module gets its own.
     with binding.create_context() as context, binding.parse_assembly(text, context) as module:
         module.triple, module.data_layout = target.triple, str(target.target_data)
         module.verify()
         with binding.create_pass_builder(target, binding.create_pipeline_tuning_options(speed_level=3)) as builder:
-            passes = builder.getModulePassManager()
+            passes = _quick_passes() if quick else builder.getModulePassManager()
             passes.run(module, builder)
             # Its own `close` finds an inherited `_dispose` that does nothing, and leaks 100 KiB for each module.
             binding.NewPassManager._dispose(passes)
@@ -88,7 +100,7 @@ def translate(text: str) -> bytes:
 
 
 @functools.cache
-def _linker() -> Any:
+def _linker() -> binding.LLJIT:
     return immortal(binding.create_lljit_compiler(_target(), suppress_errors=True))
 
 

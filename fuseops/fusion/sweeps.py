@@ -1,4 +1,8 @@
-"""Orders a body with reductions into sweeps along a row. A value's sweep follows those of the reductions beneath it."""
+"""Orders a kernel's body into sweeps, each of which goes once along a row.
+
+A value that needs a reduction's result cannot be computed until the whole row has been folded, so it waits for a later
+sweep. A softmax has three: the maximum, the sum, and the store.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +15,7 @@ from fuseops.scalar.reduction import Reduction
 
 
 class Sweep(NamedTuple):
-    """One pass along a row. All but `stores`, which number the outputs, are positions in the body."""
+    """One trip along a row. All but `stores`, which number the outputs, are positions in the body."""
 
     values: list[int]
     """What changes along the row and is needed, in order: loads, recalled values and steps."""
@@ -19,18 +23,31 @@ class Sweep(NamedTuple):
     """Values that an earlier sweep kept in row scratch."""
     reductions: list[int]
     stores: list[int]
+    folded: list[int]
+    """The reductions of the earlier sweeps, whose results are known."""
 
 
 class RowPlan(NamedTuple):
+    """What every target's nest does for a row: the sweeps in order, and then the `row_stores`."""
+
     sweeps: list[Sweep]
     per_row: list[int]
     """The values that do not change along a row, other than the reductions."""
     kept: list[int]
+    """The values that one sweep leaves in row scratch for a later one."""
+    reductions: list[int]
+    """Those of all the sweeps, in order."""
+    row_stores: list[int]
+    """The outputs that do not change along a row, and so are stored once for each."""
+
+    def keeps_in(self, sweep: Sweep) -> bool:
+        """Whether a sweep computes a value for a later one."""
+        return any(position in self.kept and position not in sweep.recalled for position in sweep.values)
 
 
 def short_circuits(body: Composite, plan: RowPlan, sweep: Sweep) -> bool:
     """Whether a sweep may end once each of its reductions is decided, because it does nothing else."""
-    if sweep.stores or any(position in plan.kept and position not in sweep.recalled for position in sweep.values):
+    if sweep.stores or plan.keeps_in(sweep):
         return False
     folds = [(op, args[0]) for op, args, _ in map(body.step, sweep.reductions)]
     return all(
@@ -39,7 +56,7 @@ def short_circuits(body: Composite, plan: RowPlan, sweep: Sweep) -> bool:
 
 
 def plan_row(body: Composite, loads_vary: Sequence[bool], stores_vary: Sequence[bool], keep: bool) -> RowPlan:
-    """With `keep`, an expensive value that two sweeps need is computed in the first only."""
+    """The sweeps of a body. With `keep`, an expensive value that two sweeps need is computed in the first only."""
     varies, stage, work = list(loads_vary), [0] * len(loads_vary), [0] * len(loads_vary)
     reductions = []
     for position, step in enumerate(body.steps, len(body.inputs)):
@@ -54,13 +71,16 @@ def plan_row(body: Composite, loads_vary: Sequence[bool], stores_vary: Sequence[
 
     sweeps: list[Sweep] = []
     worth_keeping: set[int] = set()
+    done: list[int] = []
     for number in range(max(stage) + 1):
         folded = [position for position in reductions if stage[position] == number + 1]
         stores = [i for i, output in enumerate(body.outputs) if stores_vary[i] and stage[output] == number]
         roots = [*(arg for position in folded for arg in body.operands(position)), *(body.outputs[i] for i in stores)]
         values = [position for position in body.beneath(roots, steady | worth_keeping) if varies[position]]
         if folded or stores:
-            sweeps.append(Sweep(values, [position for position in values if position in worth_keeping], folded, stores))
+            sweeps.append(Sweep(values, [each for each in values if each in worth_keeping], folded, stores, done))
+        done = done + folded
         worth_keeping.update(position for position in values if keep and work[position] > CHEAP)
     kept = sorted({position for sweep in sweeps for position in sweep.recalled})
-    return RowPlan(sweeps, sorted(steady.difference(reductions)), kept)
+    row_stores = [index for index, changes in enumerate(stores_vary) if not changes]
+    return RowPlan(sweeps, sorted(steady.difference(reductions)), kept, done, row_stores)

@@ -2,10 +2,12 @@
 
 import hashlib
 import os
+import shutil
 import signal
 import stat
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -21,7 +23,7 @@ SESSION = """
 import sys, numpy as np, fuseops
 from fuseops.codegen import llvm
 translate, translated = llvm.translate, []
-llvm.translate = lambda text: translated.append(text) or translate(text)
+llvm.translate = lambda *args: translated.append(args) or translate(*args)
 x = np.linspace(0, 1, 360_000).reshape(600, 600)
 assert np.allclose(fuseops.fuse(lambda x: np.sin(x.T) + x[:, ::-1], strict=True)(x), np.sin(x.T) + x[:, ::-1])
 assert np.allclose(fuseops.grad(lambda x: fuseops.nn.logsumexp(x, axis=0).sum())(x).sum(0), 1)
@@ -67,6 +69,22 @@ def test_a_warm_start_compiles_nothing_at_all(folder):
     kernels, loaded, functions = session(PYTHONHASHSEED="1")
     assert loaded == 0 and functions > kernels + 1 > 1  # the runtime, and movers
     assert session(PYTHONHASHSEED="2") == (0, kernels, 0)
+
+
+def test_the_runtime_is_emitted_again_only_if_its_source_or_a_threshold_has_changed(folder, tmp_path):
+    shutil.copytree(Path(fuseops.__file__).parent, tmp_path / "fuseops")
+    code = f"""
+        import sys; sys.path.insert(0, {str(tmp_path)!r})
+        from fuseops.cpu.runtime import launcher, threads
+        from fuseops.cpu.schedule import tuning
+        serve, threads.serve = threads.serve, lambda *args: print("emitted") or serve(*args)
+        %s
+        launcher.runtime()
+    """
+    emits = lambda change="": "emitted" in run_python(code % change)
+    assert [emits(), emits(), emits("tuning.SPINS += 1")] == [True, False, True]
+    assert emits("print('#', file=open(threads.__file__, 'a'), flush=True)")  # which must leave no entry
+    assert emits()
 
 
 @pytest.mark.parametrize("change", ["os.environ['NUMBA_CPU_NAME'] = 'generic'", "llvmlite.__version__ += '+1'"])
@@ -210,7 +228,7 @@ def test_a_time_limit_is_no_miss(monkeypatch, use):
 
 
 def test_an_interrupted_compile_leaves_no_entry(folder, entry, monkeypatch):
-    def interrupt(text):
+    def interrupt(*args):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import functools
 
-from fuseops.cpu.emit.nest import SLOT_BYTES, Accumulator, Lanes, Level, Tile, Values, padded
+from fuseops.codegen.folds import Values
+from fuseops.cpu.emit.nest import SLOT_BYTES, Accumulator, Lanes, Level, Tile, padded
 from fuseops.cpu.schedule import tuning
 from fuseops.fusion.sweeps import Sweep
 from fuseops.scalar.reduction import State
@@ -17,12 +18,7 @@ from fuseops.scalar.value import Value, smaller
 
 def emit(tile: Tile) -> None:
     code, per_tile = tile.code, tile.hoist({}, Level.TILE, 0, tile.point)
-    places = {
-        p: [tile.reserve(SLOT_BYTES * padded(tile.columns)) for _ in range(2)]
-        for sweep in tile.plan.sweeps
-        for p in sweep.reductions
-    }
-    finished: list[int] = []
+    places = {p: [tile.reserve(SLOT_BYTES * padded(tile.columns)) for _ in range(2)] for p in tile.plan.reductions}
 
     def recall(each: Accumulator, lanes: Lanes) -> State:
         parts = zip(places[each.position], each.op.begin(each.identity), strict=False)
@@ -32,13 +28,13 @@ def emit(tile: Tile) -> None:
         for at, part in zip(places[each.position], total, strict=False):
             code.store(at, lanes.column * part.dtype.itemsize, part)
 
-    def per_column(lanes: Lanes) -> Values:
-        done = [Accumulator(tile, position, lanes.width) for position in finished]
+    def per_column(folded: list[int], lanes: Lanes) -> Values:
+        done = [Accumulator(tile, position, lanes.width) for position in folded]
         results = {each.position: each.op.result(each.op.settle(recall(each, lanes))) for each in done}
         return tile.hoist(per_tile | results, Level.COLUMN, 0, lanes)
 
     def step(sweep: Sweep, top: Value, lanes: Lanes) -> None:
-        known = per_column(lanes)
+        known = per_column(sweep.folded, lanes)
         accumulators = [Accumulator(tile, position, lanes.width) for position in sweep.reductions]
         with code.count(top, smaller(top + tuning.BLOCK_STEPS, tile.rows)) as row:
             if sweep is tile.plan.sweeps[0]:
@@ -58,6 +54,9 @@ def emit(tile: Tile) -> None:
     for sweep in tile.plan.sweeps:
         with code.count(0, tile.rows, tuning.BLOCK_STEPS) as top:
             tile.span(functools.partial(step, sweep, top), tile.main_lanes(sweep))
-        finished += sweep.reductions
-    if outputs := tile.row_outputs():
-        tile.masked(code.variable(0), tile.columns, lambda lanes: tile.store(outputs, per_column(lanes), 0, lanes))
+
+    def store_results(lanes: Lanes) -> None:
+        tile.store(tile.plan.row_stores, per_column(tile.plan.reductions, lanes), 0, lanes)
+
+    if tile.plan.row_stores:
+        tile.masked(code.variable(0), tile.columns, store_results)

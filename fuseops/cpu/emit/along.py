@@ -5,11 +5,12 @@ from __future__ import annotations
 import functools
 import operator
 
+from fuseops.codegen.folds import Total, Values
 from fuseops.cpu.emit import predicates
-from fuseops.cpu.emit.nest import MAX_LANES, SLOT_BYTES, Accumulator, Lanes, Level, Skip, Tile, Values
+from fuseops.cpu.emit.nest import MAX_LANES, SLOT_BYTES, Accumulator, Lanes, Level, Skip, Tile
 from fuseops.cpu.schedule import tuning
 from fuseops.fusion.sweeps import Sweep, short_circuits
-from fuseops.scalar.flow import Variable, Variables
+from fuseops.scalar.flow import Variable
 from fuseops.scalar.reduction import SUM, Position, Reduction, State
 from fuseops.scalar.table import CAST
 from fuseops.scalar.value import BOOL, Value, select, smaller
@@ -22,24 +23,22 @@ def emit(tile: Tile) -> Value:
     """
     code, dtypes = tile.code, tile.body.dtypes
     per_tile = tile.hoist({}, Level.TILE, 0, tile.point)
-    places = {p: tile.reserve(SLOT_BYTES * tile.group) for sweep in tile.plan.sweeps for p in sweep.reductions}
-    finished: list[int] = []
+    places = {p: tile.reserve(SLOT_BYTES * tile.group) for p in tile.plan.reductions}
     decided = code.variable(0)
     with code.count(0, tile.rows, tile.group if len(tile.plan.sweeps) > 1 else tile.rows) as tile.top:
         bottom = smaller(tile.top + tile.group, tile.rows) if len(tile.plan.sweeps) > 1 else tile.rows
         for sweep in tile.plan.sweeps:
             with code.count(tile.top, bottom) as row:
                 at = (row - tile.top) * SLOT_BYTES
-                earlier = {position: code.load(places[position], at, dtypes[position]) for position in finished}
+                earlier = {position: code.load(places[position], at, dtypes[position]) for position in sweep.folded}
                 known = tile.hoist(per_tile | earlier, Level.ROW, row, tile.point)
                 results = _unless_idle(tile, sweep, known, row, decided)
                 if sweep is tile.plan.sweeps[-1]:
                     known = tile.body.emit_known(code, known | results, tile.plan.per_row)
-                    tile.store(tile.row_outputs(), known, row, tile.point)
+                    tile.store(tile.plan.row_stores, known, row, tile.point)
                 else:
                     for position, result in results.items():
                         code.store(places[position], at, result)
-            finished += sweep.reductions
     return decided.value
 
 
@@ -54,8 +53,7 @@ def _unless_idle(tile: Tile, sweep: Sweep, known: Values, row: Value, decided: V
     loads = enumerate(tile.nest.loads)
     swept = [index for index, load in loads if load.level is Level.ELEMENT and not load.is_address]
     swept += [len(tile.nest.loads) + index for index in sweep.stores]
-    keeps = any(position in tile.plan.kept and position not in sweep.recalled for position in sweep.values)
-    if keeps or not predicates.selects_rows(tile.body, sweep, known):
+    if tile.plan.keeps_in(sweep) or not predicates.selects_rows(tile.body, sweep, known):
         return run()
     is_idle = predicates.is_idle_row(tile.code, tile.body, sweep, known, {i: tile.address(i, row) for i in swept})
     if is_idle is None:
@@ -217,18 +215,18 @@ def _fold(tile: Tile, sweep: Sweep, known: Values, row: Value) -> Values:
             accumulator.add(values, lanes.mask)
 
     main = [_accumulator(tile, sweep, position, wide) for position in sweep.reductions]
-    totals = [Variables(each.op.begin(each.identity)) for each in main]
+    totals = [Total(each) for each in main]
     skip = _skip(tile, sweep, known, row)
     with code.repeat(lambda: column.value <= last):
         stop = smaller(column.value + block, last + 1)
         tile.whole(column, stop, wide, functools.partial(step, main), skip)
         with code.when(tile.columns > block):
             for each, total in zip(main, totals, strict=True):
-                total.state = each.op.carry(total.state, each.parts.state)
+                total.add(each.parts.state)
                 each.parts.state = each.identity
     with code.when(tile.columns > block):
         for each, total in zip(main, totals, strict=True):
-            each.parts.state = each.op.settle(total.state)
+            each.parts.state = total.settled()
 
     tail = [_accumulator(tile, sweep, position, tile.lanes) for position in sweep.reductions]
     for each, whole in zip(tail, main, strict=True):

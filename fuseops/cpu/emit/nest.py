@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from enum import Enum
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from fuseops.codegen.code import Code
+from fuseops.codegen.folds import Fold, Values
 from fuseops.cpu.emit.predicates import Arm
 from fuseops.cpu.runtime.records import Word, fetch
 from fuseops.cpu.schedule import tuning
@@ -14,14 +15,11 @@ from fuseops.fusion.sweeps import RowPlan, Sweep, plan_row
 from fuseops.scalar.composite import Composite
 from fuseops.scalar.flow import Variable, Variables, either
 from fuseops.scalar.half import computed_in
-from fuseops.scalar.reduction import Reduction, State
 from fuseops.scalar.value import BOOL, DType, Machine, Operand, Value, select, smaller
 
 MAX_LANES = 64
 SLOT_BYTES = 8
 """Room in row scratch for one part of a total."""
-
-Values: TypeAlias = dict[int, Value]
 
 
 class Level(Enum):
@@ -80,7 +78,7 @@ class Nest(NamedTuple):
     def scratch_bytes(self, plan: RowPlan, rows: int, columns: int) -> int:
         """Room for the kept values, and for the results of the reductions."""
         kept = sum(self.body.dtypes[position].itemsize for position in plan.kept)
-        totals = 2 * SLOT_BYTES * sum(len(sweep.reductions) for sweep in plan.sweeps)
+        totals = 2 * SLOT_BYTES * len(plan.reductions)
         if self.across:
             return padded(columns) * (kept * rows + totals)
         return (padded(columns) * kept + totals) * max(1, min(tuning.GROUP_ROWS, tuning.GROUP_ELEMENTS // columns))
@@ -217,9 +215,6 @@ class Tile:
         for target in self.targets(outputs, values, row, lanes):
             self.code.store(*target, lanes.mask)
 
-    def row_outputs(self) -> list[int]:
-        return [index for index, level in enumerate(self.nest.stores) if not self.nest.swept(level)]
-
     def masked(self, column: Variable, stop: Value, step: Callable[[Lanes], None]) -> None:
         with self.code.repeat(lambda: column.value < stop):
             step(Lanes(column.value, self.lanes, self.code.first_lanes(stop - column.value, self.lanes, self.width)))
@@ -266,19 +261,12 @@ class Tile:
         return None
 
 
-class Accumulator:
-    """The state of one reduction, in registers."""
+class Accumulator(Fold):
+    """A fold whose state is in registers."""
 
     def __init__(self, tile: Tile, position: int, lanes: int) -> None:
-        op, args, _ = tile.body.step(position)
-        assert isinstance(op, Reduction)
-        dtypes = [tile.body.dtypes[arg] if isinstance(arg, int) else arg.dtype for arg in args]
-        self.tile, self.position, self.op = tile, position, op
-        pairs = zip(op.identity(dtypes), dtypes, strict=True)
-        self.identity: State = tuple(tile.code.constant(number, dtype).splat(lanes) for number, dtype in pairs)
-        self.parts = Variables(self.identity)
+        super().__init__(tile.code, tile.body, position, lanes)
+        self.tile, self.parts = tile, Variables(self.identity)
 
     def add(self, values: Values, mask: Value | None = None) -> None:
-        state = self.parts.state
-        new = self.op.add(state, tuple(self.tile.body.arguments(self.tile.code, self.position, values)))
-        self.parts.state = new if mask is None else tuple(select(mask, a, b) for a, b in zip(new, state, strict=True))
+        self.parts.state = self.added(self.parts.state, values, mask)

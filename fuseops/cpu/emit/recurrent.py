@@ -9,13 +9,13 @@ from __future__ import annotations
 from functools import cached_property
 
 from fuseops.codegen import jit
+from fuseops.codegen.carries import Carries
 from fuseops.codegen.code import Code
 from fuseops.cpu.emit.nest import MAX_LANES, Cursor, Lanes, Nest, lane_counts
 from fuseops.cpu.runtime.records import fetch
 from fuseops.cpu.schedule import tuning
 from fuseops.cpu.schedule.tiling import Tiling, whole_vectors
 from fuseops.fusion.kernel import Kernel
-from fuseops.scalar.flow import Variable
 from fuseops.scalar.half import computed_in
 from fuseops.scalar.value import Operand, Value, select, smaller
 
@@ -50,7 +50,7 @@ def _width(nest: Nest) -> int:
 
 def emit(nest: Nest, code: Code, table: Value, rows: Value, columns: Value, *unused: Value) -> None:
     assert nest.carries is not None
-    body, count, carries = nest.body, len(nest.loads), dict(nest.carries)
+    body, count, pairs = nest.body, len(nest.loads), nest.carries
     cursors = [fetch(code, Cursor, table, index) for index in range(count + len(nest.stores))]
 
     def address(index: int, row: Operand, lanes: Lanes) -> Value:
@@ -71,20 +71,16 @@ def emit(nest: Nest, code: Code, table: Value, rows: Value, columns: Value, *unu
     def run(top: Operand, bottom: Value, lanes: Lanes) -> None:
         moving = [index for index, each in enumerate(nest.loads) if each.level.by_row]
         steady = {index: load(index, 0, lanes) for index in range(count) if index not in moving}
-        held = {index: Variable(steady.pop(index).splat(lanes.width)) for index in carries}
-        steady = body.emit_known(code, steady, range(len(body.dtypes)))
+        carries = Carries(code, body, pairs, steady, lanes.width)
         with code.count(top, bottom) as row:
             for index in moving if nest.is_vector else ():
                 code.prefetch(address(index, row + tuning.BLOCK_STEPS, lanes), lanes.width * _width(nest), write=False)
-            fresh = {index: load(index, row, lanes) for index in moving} | {i: v.value for i, v in held.items()}
-            values = body.emit_known(code, steady | fresh, range(len(body.dtypes)))
-            for index, output in enumerate(body.outputs):
-                if index not in carries.values():
-                    store(index, row, lanes, values[output])
-            for index, variable in held.items():
-                variable.value = values[body.outputs[carries[index]]]
-        for index, variable in held.items():
-            store(carries[index], 0, lanes, variable.value)
+            values = carries.advance({index: load(index, row, lanes) for index in moving})
+            for index in carries.collected:
+                store(index, row, lanes, values[body.outputs[index]])
+        last = carries.last()
+        for index in carries.carried:
+            store(index, 0, lanes, last[body.outputs[index]])
 
     if not nest.is_vector:
         with code.count(0, columns) as series:

@@ -36,8 +36,9 @@ class Pool:
     """The blocks, the native functions that take and return them, and the controls for Python."""
 
     def __init__(self) -> None:
-        self._state = fields(_State, capi.forever(size_of(_State)))
-        self._blocks = capi.forever(size_of(_Block) * (tuning.POOL_BLOCKS + 1))  # oldest first
+        self._state = fields(_State, capi.named("buffer pool", capi.forever(size_of(_State))))
+        room = size_of(_Block) * (tuning.POOL_BLOCKS + 1)
+        self._blocks = capi.named("pooled blocks", capi.forever(room))  # oldest first
         self.handler = Handler("fuseops", malloc=self._allocate, realloc=_resize, free=self._release)
         self.limit = tuning.SMALL_POOL_BYTES
 

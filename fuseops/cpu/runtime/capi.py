@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import ctypes
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
 from fuseops.codegen.code import Address
@@ -33,9 +35,19 @@ class ArrayFields(NamedTuple):
     flags: Word
 
 
+NAMED: dict[str, int] = {}
+"""The places that the native runtime refers to. `loader.py` links it by these names in a later process."""
+
+
+def named(name: str, address: Address) -> Address:
+    """The address, entered in `NAMED`. The runtime's own places must be named before it is loaded."""
+    NAMED[name] = address.base
+    return address
+
+
 def python(name: str) -> Address:
     """The address of a function of CPython."""
-    return Address(ctypes.cast(ctypes.pythonapi[name], _pointer).value or 0)
+    return named(name, Address(ctypes.cast(ctypes.pythonapi[name], _pointer).value or 0))
 
 
 def address_of(thing: object) -> Address:
@@ -43,7 +55,10 @@ def address_of(thing: object) -> Address:
     return Address(id(immortal(thing)))
 
 
-def _function(name: str, result: Any, *parameters: Any) -> Any:
+NONE, NDARRAY = named("None", address_of(None)), named("ndarray", address_of(np.ndarray))
+
+
+def _function(name: str, result: type, *parameters: type) -> Callable[..., Any]:
     return ctypes.PYFUNCTYPE(result, *parameters)(python(name))
 
 
@@ -57,18 +72,19 @@ def word_at(address: int) -> ctypes.c_int64:
     return ctypes.c_int64.from_address(address)
 
 
-def _numpy(table: object, index: int) -> Address:
-    return Address(word_at(capsule_pointer(table, None) + 8 * index).value)
+def _numpy(table: str, index: int) -> Address:
+    start = capsule_pointer(getattr(_multiarray_umath, table), None)
+    return named(f"{table}[{index}]", Address(word_at(start + 8 * index).value))
 
 
 # The positions are part of NumPy's ABI: see __multiarray_api.h and __ufunc_api.h.
-PACK = _numpy(_multiarray_umath._ARRAY_API, 65)
-NEW_FROM_DESCR = _numpy(_multiarray_umath._ARRAY_API, 94)
-EQUIVALENT_TYPES = _numpy(_multiarray_umath._ARRAY_API, 182)
-SET_HANDLER = _numpy(_multiarray_umath._ARRAY_API, 304)
-DEFAULT_HANDLER = _object.from_address(_numpy(_multiarray_umath._ARRAY_API, 306)).value
-CLEAR_FLOAT_ERRORS = _numpy(_multiarray_umath._UFUNC_API, 27)
-REPLACE_LOOP = _numpy(_multiarray_umath._UFUNC_API, 30)
+PACK = _numpy("_ARRAY_API", 65)
+NEW_FROM_DESCR = _numpy("_ARRAY_API", 94)
+EQUIVALENT_TYPES = _numpy("_ARRAY_API", 182)
+SET_HANDLER = _numpy("_ARRAY_API", 304)
+DEFAULT_HANDLER = _object.from_address(_numpy("_ARRAY_API", 306)).value
+CLEAR_FLOAT_ERRORS = _numpy("_UFUNC_API", 27)
+REPLACE_LOOP = _numpy("_UFUNC_API", 30)
 
 
 def forever(size: int, text: bytes = b"") -> Address:

@@ -24,7 +24,7 @@ class _Allocator(NamedTuple):
     free: Word
 
 
-_NUMPY = Address(capi.capsule_pointer(capi.DEFAULT_HANDLER, _CAPSULE_NAME), _NAME_BYTES)
+_NUMPY = capi.named("default handler", Address(capi.capsule_pointer(capi.DEFAULT_HANDLER, _CAPSULE_NAME), _NAME_BYTES))
 
 
 def numpy(code: Code, function: str, *args: Operand) -> Value:
@@ -34,14 +34,14 @@ def numpy(code: Code, function: str, *args: Operand) -> Value:
 
 
 class Handler:
-    """NumPy's handler with some of its functions replaced. `capsule` is usable once `install` has run."""
+    """NumPy's handler with some of its functions replaced. The object at `capsule` is usable once `install` has run."""
 
     def __init__(self, name: str, **functions: Callable[..., None]) -> None:
         self._name, self._functions = name, functions
-        self._table = capi.forever(
-            _NAME_BYTES + size_of(_Allocator), name.encode().ljust(_NAME_BYTES - 1, b"\0") + b"\1"
-        )
-        self.capsule = capi.new_capsule(self._table, capi.forever(len(_CAPSULE_NAME) + 1, _CAPSULE_NAME), None)
+        header = name.encode().ljust(_NAME_BYTES - 1, b"\0") + b"\1"
+        self._table = capi.named(f"{name} table", capi.forever(_NAME_BYTES + size_of(_Allocator), header))
+        capsule = capi.new_capsule(self._table, capi.forever(len(_CAPSULE_NAME) + 1, _CAPSULE_NAME), None)
+        self.capsule = capi.named(f"{name} capsule", capi.address_of(capsule))
 
     def install(self, code: Code) -> None:
         """Define the functions, and fill in their addresses."""

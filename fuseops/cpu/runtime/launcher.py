@@ -16,7 +16,7 @@ import numpy as np
 
 from fuseops.codegen import jit
 from fuseops.codegen.code import Code
-from fuseops.cpu.runtime import buffers, capi, driver, handlers, signals, threads, timeslices, trimming
+from fuseops.cpu.runtime import buffers, capi, driver, handlers, loader, signals, threads, timeslices, trimming
 from fuseops.cpu.runtime.driver import Frame
 from fuseops.cpu.runtime.records import Tables, Word, fetch, on_stack, size_of
 from fuseops.cpu.schedule import exposed, fills, routines, tuning
@@ -34,7 +34,8 @@ from fuseops.scalar.value import DType, Operand, Value, select
 
 _NUMBER = -1
 _CHECK_FAILED, _INTERRUPTED = -1, 1
-RUN_JOB = capi.forever(8)
+_REVIEW_POOL = capi.named("review pool", capi.address_of(trimming.Trimmer(buffers.POOL).review))
+RUN_JOB = capi.named("run job", capi.forever(8))
 """Holds the address of `threads.run_unattended`, once the runtime is compiled."""
 
 
@@ -164,7 +165,7 @@ def runtime() -> int:
         handlers.ZEROED.install(code)
         code.finish(code.address("launch"))
 
-    launch = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(jit.compile_function(setup, 1))(0)
+    launch = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(loader.load(setup))(0)
     return capi.method_definition(b"launch", launch)
 
 
@@ -178,8 +179,8 @@ def _array(code: Code, array: Value) -> capi.ArrayFields:
 
 
 def _refuse(code: Code) -> None:
-    _python(code, "Py_IncRef", capi.address_of(None))
-    code.finish(capi.address_of(None))
+    _python(code, "Py_IncRef", capi.NONE)
+    code.finish(capi.NONE)
 
 
 def _refuse_if(code: Code, condition: Value) -> None:
@@ -270,7 +271,7 @@ def _read_inputs(code: Code, header: _Header, args: Value, addresses: Value) -> 
                     code.finish(0)
                 code.store(addresses, index * 8, numbers + index * 8)
             with is_array:
-                _refuse_if(code, code.load(arg, capi.TYPE_OFFSET) != capi.address_of(np.ndarray))
+                _refuse_if(code, code.load(arg, capi.TYPE_OFFSET) != capi.NDARRAY)
                 array = _array(code, arg)
                 _refuse_if(code, (array.ndim != slot.ndim) | (array.flags & slot.flags != slot.flags))
                 with code.when(array.dtype != slot.dtype, likely=False):
@@ -306,7 +307,7 @@ def _allocate(code: Code, header: _Header, addresses: Value, shape: Value, scale
         code.finish(0)
     is_large = header.largest_buffer * scale >= tuning.POOLED_BYTES
     pooled, aligned, zeroed = (
-        code.word(capi.address_of(each.capsule)) for each in (buffers.POOL.handler, handlers.ALIGNED, handlers.ZEROED)
+        code.word(each.capsule) for each in (buffers.POOL.handler, handlers.ALIGNED, handlers.ZEROED)
     )
     index, array = code.variable(header.input_count), code.variable(everything)
     with (
@@ -318,14 +319,14 @@ def _allocate(code: Code, header: _Header, addresses: Value, shape: Value, scale
         geometry = slot.ndim, select(scaled, shape, slot.shape), select(scaled, 0, slot.strides)
         _python(code, "Py_IncRef", slot.dtype)
         with handlers.allocating_with(code, zeroed, slot.is_zeroed != 0):
-            array.value = code.invoke(capi.NEW_FROM_DESCR, capi.address_of(np.ndarray), slot.dtype, *geometry, 0, 0, 0)
+            array.value = code.invoke(capi.NEW_FROM_DESCR, capi.NDARRAY, slot.dtype, *geometry, 0, 0, 0)
         with code.when(array.value != 0):
             code.store(addresses, index.value * 8, _array(code, array.value).data)
             _python(code, "PyTuple_SetItem", everything, index.value - header.input_count, array.value)
         index.value += 1
     failed = Variable(array.value == 0)
     with code.when(is_large & ~failed.value), code.when(buffers.POOL.needs_review(code), likely=False):
-        nothing = _python(code, "PyObject_CallNoArgs", capi.address_of(trimming.Trimmer(buffers.POOL).review))
+        nothing = _python(code, "PyObject_CallNoArgs", _REVIEW_POOL)
         _python(code, "Py_DecRef", nothing)
         failed.value = nothing == 0
     with code.when(failed.value):

@@ -28,7 +28,7 @@ class Timer(NamedTuple):
     interval: Word = tuning.MIN_SIGNAL_NANOSECONDS
 
 
-_main_thread = capi.forever(8)
+_main_thread = capi.named("main thread", capi.forever(8))
 
 
 def _note_main_thread() -> None:

@@ -48,9 +48,9 @@ class _Worker(NamedTuple):
 
 
 _STATE_BYTES = SHARE_BYTES * (1 + _MAX)
-_state = capi.forever(_STATE_BYTES)
+_state = capi.named("thread pool", capi.forever(_STATE_BYTES))
 _pool, _workers = fields(_Pool, _state), _state + SHARE_BYTES
-_limit = capi.forever(8)
+_limit = capi.named("thread limit", capi.forever(8))
 if hasattr(os, "register_at_fork"):  # a child has no workers, and starts its own
     os.register_at_fork(after_in_child=lambda: ctypes.memset(_state, 0, _STATE_BYTES))
 

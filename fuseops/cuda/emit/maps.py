@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from fuseops.cuda.emit.nest import Chunk, Index, Nest, Thread, Values
+from fuseops.codegen.folds import Values
+from fuseops.cuda.emit.nest import Chunk, Index, Nest, Thread
 from fuseops.scalar.value import DType, Value
 
 

@@ -14,13 +14,13 @@ from enum import Enum, auto
 from typing import NamedTuple, TypeAlias
 
 from fuseops.codegen.code import WORD
+from fuseops.codegen.folds import Values
 from fuseops.cuda.emit.thread_code import INT32, ThreadCode
 from fuseops.scalar.composite import Composite
 from fuseops.scalar.flow import Variable
 from fuseops.scalar.memory import from_memory
 from fuseops.scalar.value import BOOL, DType, Value, select
 
-Values: TypeAlias = dict[int, Value]
 Index: TypeAlias = list[Value]
 
 

@@ -9,13 +9,12 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
-from fuseops.cuda.emit.nest import Chunk, Index, Nest, Stride, Thread, Values, Walk
+from fuseops.codegen.folds import Fold, Total, Values, state_dtypes
+from fuseops.cuda.emit.nest import Chunk, Index, Nest, Stride, Thread, Walk
 from fuseops.cuda.schedule.tuning import WARP
 from fuseops.fusion.sweeps import RowPlan, Sweep, plan_row
-from fuseops.scalar.composite import Composite
-from fuseops.scalar.flow import Variables
 from fuseops.scalar.reduction import Reduction, State
-from fuseops.scalar.value import DType, Value, select, smaller
+from fuseops.scalar.value import Value, select, smaller
 
 States = dict[int, State]
 """For the position of each reduction in a sweep."""
@@ -29,13 +28,9 @@ def plan_of(nest: Nest) -> RowPlan:
     return plan_row(nest.body, varies[: len(nest.body.inputs)], varies[len(nest.body.inputs) :], keep=False)
 
 
-def _state_dtypes(body: Composite, position: int) -> list[DType]:
-    return [body.dtypes[arg] if isinstance(arg, int) else arg.dtype for arg in body.step(position).args]
-
-
 def shared_bytes(nest: Nest) -> int:
     """Room for the states of one reduction: those of each warp, or across the rows those of each thread."""
-    parts = max(len(_state_dtypes(nest.body, p)) for sweep in plan_of(nest).sweeps for p in sweep.reductions)
+    parts = max(len(state_dtypes(nest.body, position)) for position in plan_of(nest).reductions)
     return parts * _SLOT_BYTES * (nest.threads * nest.width if nest.walk is Walk.ACROSS else WARP)
 
 
@@ -45,6 +40,7 @@ class _Rows:
     def __init__(self, thread: Thread) -> None:
         nest = thread.nest
         self.thread, self.nest, self.body, self.code, self.plan = thread, nest, nest.body, thread.code, plan_of(nest)
+        self.folds = {position: Fold(self.code, self.body, position) for position in self.plan.reductions}
         self.across, self.teams = nest.walk is Walk.ACROSS, nest.threads // nest.group
         divisor = self.teams if self.across else nest.group
         high, low = thread.number >> divisor.bit_length() - 1, thread.number & divisor - 1
@@ -65,11 +61,6 @@ class _Rows:
     def settled(self, values: Values) -> Values:
         return self.body.emit_known(self.code, values, self.plan.per_row)
 
-    def op(self, position: int) -> Reduction:
-        op = self.body.step(position).op
-        assert isinstance(op, Reduction)
-        return op
-
     def chunk(self, number: Value) -> Chunk:
         """A chunk of the row, by its number. Across the rows, it has one element of each."""
         if not self.across:
@@ -77,22 +68,17 @@ class _Rows:
         index, within = self.thread.inside([*self.outer, number], {self.nest.rank - 1: self.length})
         return self.thread.chunk(index, self.thread.limits[self.nest.axis], self.live & within)
 
-    def identity(self, position: int) -> State:
-        dtypes = _state_dtypes(self.body, position)
-        return tuple(map(self.code.constant, self.op(position).identity(dtypes), dtypes))
-
     def batch(self, sweep: Sweep, first: Value, held: Sequence[list[Values]]) -> list[States]:
         """Take a batch through a sweep, adding to what is `held` of their elements. Gives each row's states."""
         chunks = [self.chunk(first + step * self.nest.group) for step in range(len(held))]
         loads = [p for p in sweep.values if p < len(self.body.inputs) and p not in held[0][0]]
-        states = [{position: self.identity(position) for position in sweep.reductions} for _ in self.rows]
+        states = [{position: self.folds[position].identity for position in sweep.reductions} for _ in self.rows]
         for chunk, elements, fetched in zip(chunks, held, self.thread.fetch(loads, chunks), strict=True):
             for step, (values, valid) in enumerate(zip(elements, chunk.valid, strict=True)):
                 row = step if self.across else 0
                 values |= self.body.emit_known(self.code, self.known[row] | values | fetched[step], sweep.values)
                 for position, old in states[row].items():
-                    new = self.op(position).add(old, tuple(self.body.arguments(self.code, position, values)))
-                    states[row][position] = tuple(select(valid, *pair) for pair in zip(new, old, strict=True))
+                    states[row][position] = self.folds[position].added(old, values, valid)
             self.thread.put(sweep.stores, chunk, elements)
         return states
 
@@ -103,19 +89,22 @@ class _Rows:
         starts, size = range(0, len(held), self.nest.batch), self.nest.batch
         batches = [self.batch(sweep, self.lane + at * self.nest.group, held[at : at + size]) for at in starts]
         return [
-            {p: functools.reduce(self.op(p).merge, (batch[row][p] for batch in batches)) for p in sweep.reductions}
+            {
+                p: functools.reduce(self.folds[p].op.merge, (batch[row][p] for batch in batches))
+                for p in sweep.reductions
+            }
             for row in range(len(self.rows))
         ]
 
     def sweep_looped(self, sweep: Sweep) -> list[States]:
-        totals = [{p: Variables(self.op(p).begin(self.identity(p))) for p in sweep.reductions} for _ in self.rows]
+        totals = [{p: Total(self.folds[p]) for p in sweep.reductions} for _ in self.rows]
         width = 1 if self.across else self.nest.width
         count = (self.length + self.thread.skew(self.rows[0][0]) + (width - 1)) >> width.bit_length() - 1
         with self.code.count(self.lane, count, self.nest.group * self.nest.batch) as first:
             for row, states in zip(totals, self.batch(sweep, first, self.blank(self.nest.batch)), strict=True):
                 for position, total in row.items():
-                    total.state = self.op(position).carry(total.state, states[position])
-        return [{p: self.op(p).settle(total.state) for p, total in row.items()} for row in totals]
+                    total.add(states[position])
+        return [{p: total.settled() for p, total in row.items()} for row in totals]
 
     def shuffled(self, op: Reduction, state: State, start: int, stop: int) -> State:
         """Merge the states of the threads in a warp whose numbers differ by the powers of two in this range."""
@@ -159,11 +148,9 @@ def emit(thread: Thread) -> None:
     for sweep in rows.plan.sweeps:
         states = rows.sweep_held(sweep, held) if held else rows.sweep_looped(sweep)
         for position in sweep.reductions:
-            op = rows.op(position)
+            op = rows.folds[position].op
             for known, state in zip(rows.known, rows.merged(op, [row[position] for row in states]), strict=True):
                 known[position] = op.result(state)
         rows.known = list(map(rows.settled, rows.known))
-    stores = nest.operands[len(nest.body.inputs) :]
-    outputs = [output for output, store in enumerate(stores) if store.strides[-1] is Stride.ZERO]
     for (index, live), known in zip(rows.rows, rows.known, strict=True):
-        thread.store(outputs, index, known, live & (rows.lane == 0))
+        thread.store(rows.plan.row_stores, index, known, live & (rows.lane == 0))

@@ -151,7 +151,7 @@ def _grouped(nest: Nest, chunks: int, comfortable: int, largest: int) -> Nest:
     if len(plan.sweeps) == 1:
         return nest._replace(group=min(chunks // batch, largest, tuning.BLOCK_THREADS), batch=batch)
     # The largest group has the fewest rows under way at once, so a later sweep may find its row still in the cache.
-    steady = {*plan.per_row, *(position for sweep in plan.sweeps for position in sweep.reductions)}
+    steady = {*plan.per_row, *plan.reductions}
     return nest._replace(body=online(nest.body, steady), group=min(chunks // batch, largest), batch=batch)
 
 
