@@ -12,9 +12,9 @@ from support import run_python, same, values
 
 import fuseops
 from fuseops import nn, scalar
-from fuseops.cuda.emit import jit
+from fuseops.cuda import toolkit
 
-needs_cuda = pytest.mark.skipif(not jit.is_installed(), reason="needs numba-cuda, from the cu12 or cu13 extra")
+needs_cuda = pytest.mark.skipif(not toolkit.is_installed(), reason="needs numba-cuda, from the cu12 or cu13 extra")
 
 elu = scalar.ScalarOp(
     "elu", lambda x: np.where(x > 0, x, np.expm1(x)), lambda x: scalar.select(x > 0, x, scalar.expm1(x))
@@ -265,7 +265,7 @@ def test_numba_imports_fuseops_only_to_call_it():
 @needs_cuda
 def test_a_cuda_kernel_compiles_to_ptx():
     """It is compiled and not run: there may be no GPU."""
-    cuda, ufunc = jit.numba_cuda(), blend.as_ufunc("f4")
+    cuda, ufunc = toolkit.numba_cuda(), blend.as_ufunc("f4")
 
     def kernel(x, out):
         i = cuda.grid(1)

@@ -9,7 +9,7 @@ from typing import Any
 from llvmlite import ir
 
 from fuseops.codegen import llvm
-from fuseops.cuda.emit.code import NvvmCode
+from fuseops.cuda.emit.thread_code import NvvmCode
 from fuseops.scalar import variants
 from fuseops.scalar.composite import Composite
 from fuseops.scalar.value import Emitter, Value
