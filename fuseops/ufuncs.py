@@ -35,7 +35,7 @@ def as_ufunc(setting: Setting, dtypes: Sequence[DTypeLike | tuple[DTypeLike, ...
         dtypes = [dtypes]
     if not dtypes:
         raise ValueError("as_ufunc needs at least one dtype")
-    loops = [_loop(setting.function, each) for each in dtypes]
+    loops = list(dict.fromkeys(_loop(setting.function, each) for each in dtypes))
     if len({len(loop) for loop in loops}) > 1 or not loops[0]:
         raise ValueError("every loop of a ufunc must have the same number of arguments, and at least one")
     # NumPy takes the first loop that the arguments can be cast to, so the narrow ones go first.

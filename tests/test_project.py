@@ -64,7 +64,7 @@ def test_imports_have_no_cycle():
 
 def test_numba_is_imported_only_where_kernels_are_compiled():
     users = {name for name, imported in IMPORTS.items() if any(each.split(".")[0] == "numba" for each in imported)}
-    assert {name.rpartition(".")[2] for name in users if ".numba." not in name} == {"jit", "toolkit"}
+    assert {name for name in users if ".numba." not in name} == {"fuseops.cuda.toolkit"}
 
 
 @pytest.mark.parametrize("module", [fuseops, fuseops.nn, fuseops.random, fuseops.scalar, fuseops.cuda])

@@ -1,7 +1,4 @@
-"""Compiles emitted code, or finds it on disk, and wraps it for Numba where a target needs that.
-
-Only this module, `cuda/toolkit.py` and packages named `numba` import Numba, and all do so on first use.
-"""
+"""Compiles emitted code, or finds it on disk."""
 
 from __future__ import annotations
 
@@ -9,23 +6,18 @@ import contextlib
 import functools
 import os
 import threading
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-import numpy as np
-from llvmlite import binding, ir
+from llvmlite import binding
 
 from fuseops.codegen import disk, llvm
 from fuseops.codegen.code import Address, Code, Module
 from fuseops.codegen.lifetime import immortal
-from fuseops.scalar.composite import Composite
-from fuseops.scalar.value import DType, Emitter, Machine, Value
-from fuseops.scalar.variants import vectorisable
+from fuseops.scalar.value import Machine
 
 Result = TypeVar("Result")
-Forms = dict[tuple[DType, ...], tuple[DType, Callable[..., Value]]]
-"""For each tuple of input dtypes: the output's dtype, and what emits the code."""
 
 KERNELS = 2048
 """Kernels that stay loaded while no plan uses them, at some 50 KiB each. One that is dropped is read from disk."""
@@ -87,14 +79,25 @@ def object_code(
     module = Module()
     Code.add_to(module, host(), llvm.ENTRY, body, parameters)
     text = str(module)
-    key = llvm.fingerprint(text + "; quick" * quick)
+    return cached(text, lambda: text, tally, quick), {symbol.name: base for base, symbol in module.symbols.items()}
+
+
+def cached(identity: str, lower: Callable[[], str], tally: Counts, quick: bool = False) -> bytes:
+    """The object file that the disk cache has under `identity`, or else that of the text which `lower` gives."""
+    key = llvm.fingerprint(identity + "; quick" * quick)
     if code := disk.read(key):
         tally.loaded += 1
     else:
-        code = llvm.translate(text, quick)
+        code = llvm.translate(lower(), quick)
         disk.write(key, code)
         tally.compiled += 1
-    return code, {symbol.name: base for base, symbol in module.symbols.items()}
+    return code
+
+
+def load(identity: str, lower: Callable[[], str]) -> llvm.Function:
+    """The kernel of `cached`, loaded into this process. It may refer only to the C library."""
+    with _compiling:
+        return llvm.link(cached(identity, lower, counts), {})
 
 
 def compile_kernel(body: Callable[..., None], parameters: int, tally: Counts = counts) -> llvm.Function:
@@ -108,36 +111,7 @@ def compile_function(body: Callable[..., None], parameters: int) -> Address:
     return Address(immortal(compile_kernel(body, parameters, Counts())).address)
 
 
-def shell(forms: Forms) -> Callable[..., Any]:
-    """A Python function for Numba to compile, which passes its arguments to an intrinsic that emits one of `forms`."""
-    from numba import extending, from_dtype, types
-    from numba.np.numpy_support import as_dtype
-
-    def work(context: Any, *args: Any) -> Any:
-        inputs = tuple(map(as_dtype, args))
-        output, emit = forms[inputs]
-
-        def generate(context: Any, builder: ir.IRBuilder, signature: Any, packed: Any) -> ir.Value:
-            builder.function.attributes.add("alwaysinline")  # a ufunc's loop is vectorised only with its body inside
-            emitter = Emitter(builder, llvm.Processor(*context.codegen().magic_tuple()).machine)
-            return emit(*(Value(emitter, builder.extract_value(packed[0], i), d) for i, d in enumerate(inputs))).ir
-
-        return from_dtype(output)(types.StarArgTuple.from_types(args)), generate
-
-    return entry_point(extending.intrinsic(work), len(next(iter(forms))))
-
-
 def entry_point(work: Any, arity: int) -> Callable[..., Any]:
     """A function that passes its arguments to `work`. It names each, as Numba compiles no entry point with *args."""
     names = ", ".join(f"a{i}" for i in range(arity))
     return eval(f"lambda {names}: work({names})", {"work": work, "__name__": __name__})
-
-
-def compile_ufunc(loops: Sequence[Composite]) -> np.ufunc:
-    """Compile a `@vectorize` ufunc with one loop for each Composite. They have one output, and equal arity."""
-    from numba import from_dtype, vectorize
-
-    outputs = {body: body.dtypes[body.outputs[0]] for body in loops}
-    forms: Forms = {body.inputs: (out, functools.partial(vectorisable, body, out)) for body, out in outputs.items()}
-    signatures = [from_dtype(output)(*map(from_dtype, inputs)) for inputs, (output, _) in forms.items()]
-    return vectorize(signatures)(shell(forms)).ufunc

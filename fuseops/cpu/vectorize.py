@@ -5,11 +5,13 @@ from __future__ import annotations
 import ctypes
 import functools
 import operator
+import struct
 
 import numpy as np
 
-from fuseops.codegen import jit
-from fuseops.codegen.code import Code
+from fuseops.codegen import jit, njit
+from fuseops.codegen.code import Address, Code
+from fuseops.codegen.lifetime import immortal
 from fuseops.cpu import ufunc_checks, ufunc_threads
 from fuseops.cpu.emit import movers
 from fuseops.cpu.library import operand
@@ -23,28 +25,42 @@ from fuseops.scalar.value import DType, Value, select, smaller
 _CHUNK, _MIN_STAGED = 512, 32
 """Elements that are staged at once, and the fewest for which that pays."""
 
+# These are part of NumPy's ABI: `PyUFunc_FromFuncAndData`, `PyUFunc_None` and `ntypes` in ufuncobject.h.
+_NEW_UFUNC, _NO_IDENTITY, _LOOP_COUNT_OFFSET = capi._numpy("_UFUNC_API", 1), -1, capi.HEADER + 32
+
 
 @jit.once
 def compile_ufunc(checks: ufunc_checks.Checks | None, *loops: Composite) -> np.ufunc:
     """A ufunc with a loop for each Composite. It reports floating-point errors only through `checks`."""
-    ufunc = jit.compile_ufunc(loops)
-    jit.counts.compiled += 1
-    # Numba's flags for the output take the place of NumPy's own, without which `where=` fails.
-    ctypes.memset(capi.word_at(id(ufunc) + capi.OPERAND_FLAGS_OFFSET).value, 0, 4 * ufunc.nargs)
-    replace = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, *[ctypes.c_void_p] * 3)(capi.REPLACE_LOOP)
-    for signature in ufunc.types:
-        dtypes = [np.dtype(char) for char in signature.replace("->", "")]
-        original, moving = capi.forever(8), [movers.for_any_step(dtype.itemsize) for dtype in dtypes]
-        guarded = jit.compile_function(functools.partial(_guard_loop, original, dtypes, moving), 4)
-        shared = ufunc_threads.shared(guarded, dtypes, max(loop.cost for loop in loops))
-        replace(ufunc, shared, (ctypes.c_int * len(dtypes))(*(dtype.num for dtype in dtypes)), original)
-        if checks:
-            ufunc_checks.add_loop(ufunc, dtypes, shared, checks)
+    signatures = [[*loop.inputs, loop.dtypes[loop.outputs[0]]] for loop in loops]
+    functions = list(map(_compile_loop, loops, signatures))
+    ufunc = _new_ufunc(functions, signatures)
+    if checks:
+        for function, dtypes in zip(functions, signatures, strict=True):
+            ufunc_checks.add_loop(ufunc, dtypes, function, checks)
+    return ufunc
+
+
+def _compile_loop(body: Composite, dtypes: list[DType]) -> int:
+    original = Address(immortal(njit.compile_ufunc_loop(body)).address)
+    moving = [movers.for_any_step(dtype.itemsize) for dtype in dtypes]
+    guarded = jit.compile_function(functools.partial(_guard_loop, original, dtypes, moving), 4)
+    return ufunc_threads.shared(guarded, dtypes, body.cost)
+
+
+def _new_ufunc(functions: list[int], signatures: list[list[DType]]) -> np.ufunc:
+    """NumPy's ufunc of these loops. It learns their count afterwards, or it would register them before we can."""
+    table, codes = struct.pack(f"{len(functions)}P", *functions), bytes(d.num for each in signatures for d in each)
+    tables = capi.forever(len(table), table), capi.forever(len(table)), capi.forever(len(codes), codes)
+    pointer, integer = ctypes.c_void_p, ctypes.c_int
+    new = ctypes.PYFUNCTYPE(ctypes.py_object, *[pointer] * 3, *[integer] * 4, pointer, pointer, integer)(_NEW_UFUNC)
+    ufunc = new(*tables, 0, len(signatures[0]) - 1, 1, _NO_IDENTITY, capi.forever(8, b"fused"), None, 0)
+    integer.from_address(id(ufunc) + _LOOP_COUNT_OFFSET).value = len(functions)
     return ufunc
 
 
 def _guard_loop(
-    original: int,
+    loop: int,
     dtypes: list[DType],
     moving: list[tuple[int, int, int]],
     code: Code,
@@ -53,13 +69,13 @@ def _guard_loop(
     steps: Value,
     data: Value,
 ) -> None:
-    """Wraps Numba's loop, whose address is stored at `original`, to mend three things.
+    """Wraps Numba's loop, to mend three things.
 
     Numba vectorises only if every input is contiguous, and then it stores contiguously whatever the output's step.
     So other operands go through scratch memory. And branch-free math sets the processor's error flags in lanes that
     it then discards, which NumPy would turn into warnings, so they are cleared.
     """
-    loop, count, last = code.load(original), code.load(counts), len(dtypes) - 1
+    count, last = code.load(counts), len(dtypes) - 1
     starts, strides = ([code.load(table, 8 * i) for i in range(last + 1)] for table in (pointers, steps))
     unit = [stride == dtype.itemsize for stride, dtype in zip(strides, dtypes, strict=True)]
     inputs_unit = functools.reduce(operator.and_, unit[:-1])

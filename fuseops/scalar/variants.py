@@ -27,61 +27,54 @@ def vectorisable(op: ScalarOp, output: DType, *args: Value, any_loop: bool = Fal
     For `any_loop`, which does other work too, a formula of any length is inlined if it has no branch and no table.
     """
     emitter, dtypes = args[0].emitter, [arg.dtype for arg in args]
-    module, machine = emitter.builder.module, emitter.machine
-
-    def code(*operands: Value) -> Value:
-        return op.emit(list(operands), output)
-
-    blocks = _function(ir.Module(), "draft", machine, code, dtypes, output).blocks
-    opcodes = [instruction.opname for block in blocks for instruction in block.instructions]
-    if len(blocks) == 1 and (len(opcodes) <= _INLINE_INSTRUCTIONS or (any_loop and "load" not in opcodes)):
+    module, machine, code = emitter.builder.module, emitter.machine, _code_of(op, output)
+    draft, name = named_draft(op, machine, dtypes, output)
+    opcodes = [instruction.opname for block in draft.blocks for instruction in block.instructions]
+    if len(draft.blocks) == 1 and (len(opcodes) <= _INLINE_INSTRUCTIONS or (any_loop and "load" not in opcodes)):
         return code(*args)
     # The vectoriser takes a call under an `if` only if it may make that call for every lane.
     attributes = ["noinline", "readnone", "willreturn", *([] if _MAY_TRAP & set(opcodes) else ["speculatable"])]
-    scalar = define(module, machine, code, dtypes, output, *attributes)
     widest = max(dtype.itemsize for dtype in (*dtypes, output))
     sizes = {widest, 8} if any_loop else {widest}  # the widest type in the loop decides its lane count
     widths = {machine.vector_bytes, min(machine.vector_bytes, _PREFERRED_BYTES)}
-    names = ",".join(
-        f"_ZGV_LLVM_N{lanes}{'v' * len(args)}_{scalar.name}"
-        f"({define(module, machine, code, dtypes, output, *attributes, lanes=lanes).name})"
-        for lanes in sorted({width // size for width in widths for size in sizes})
+    counts = sorted({width // size for width in widths for size in sizes})
+    scalar, *vectors = (
+        define(module, f"{name}.lanes{lanes}", machine, code, dtypes, output, attributes, lanes)
+        for lanes in (1, *counts)
     )
+    pairs = zip(counts, vectors, strict=True)
+    names = ",".join(f"_ZGV_LLVM_N{lanes}{'v' * len(args)}_{scalar.name}({each.name})" for lanes, each in pairs)
     call = emitter.builder.call(scalar, [arg.ir for arg in args])
     set.add(call.attributes, f'"vector-function-abi-variant"="{names}"')  # its own `add` refuses what it does not know
     return Value(emitter, call, output)
 
 
+def named_draft(op: ScalarOp, machine: Machine, inputs: Sequence[DType], output: DType) -> tuple[ir.Function, str]:
+    """`op` on one lane in a module of its own, and a name that is a hash of it. Linking merges equal names."""
+    draft = define(ir.Module(), "draft", machine, _code_of(op, output), inputs, output)
+    return draft, f"fuseops.{hashlib.sha256(str(draft.module).encode()).hexdigest()[:24]}"
+
+
+def _code_of(op: ScalarOp, output: DType) -> Callable[..., Value]:
+    return lambda *operands: op.emit(list(operands), output)
+
+
 def define(
-    module: ir.Module,
-    machine: Machine,
-    code: Callable[..., Value],
-    inputs: Sequence[DType],
-    output: DType,
-    *attributes: str,
-    lanes: int = 1,
-) -> ir.Function:
-    """A function that is named by a hash of its code, so that the copies in modules which are linked can merge."""
-    draft = _function(ir.Module(), "draft", machine, code, inputs, output, lanes)
-    name = f"fuseops.{hashlib.sha256(str(draft.module).encode()).hexdigest()[:24]}.{attributes[0]}"
-    function = _function(module, name, machine, code, inputs, output, lanes)
-    function.linkage = "weak_odr"  # so LLVM neither drops it nor changes its signature before the vectoriser has run
-    for attribute in ("nounwind", *attributes):
-        set.add(function.attributes, attribute)
-    return function
-
-
-def _function(
     module: ir.Module,
     name: str,
     machine: Machine,
     code: Callable[..., Value],
     inputs: Sequence[DType],
     output: DType,
+    attributes: Sequence[str] = (),
     lanes: int = 1,
 ) -> ir.Function:
+    """Add a function whose body `code` emits."""
     signature = ir.FunctionType(llvm_type(output, lanes), [llvm_type(dtype, lanes) for dtype in inputs])
     function = ir.Function(module, signature, name)
+    function.linkage = "weak_odr"  # so LLVM neither drops it nor changes its signature before the vectoriser has run
+    for attribute in ("nounwind", *attributes):
+        set.add(function.attributes, attribute)
     inside = Emitter(ir.IRBuilder(function.append_basic_block()), machine)
     operands = [Value(inside, parameter, dtype) for parameter, dtype in zip(function.args, inputs, strict=True)]
     inside.builder.ret(code(*operands).splat(lanes).ir)

@@ -38,6 +38,7 @@ def _on_cpu(context: Any, builder: ir.IRBuilder, body: Composite, args: Sequence
     library, machine = context.active_code_library, llvm.Processor(*context.codegen().magic_tuple()).machine
     module, output = library.create_ir_module("fuseops"), body.dtypes[body.outputs[0]]
     code = functools.partial(variants.vectorisable, body, output, any_loop=True)
-    function = variants.define(module, machine, code, body.inputs, output, "alwaysinline")
+    _, name = variants.named_draft(body, machine, body.inputs, output)
+    function = variants.define(module, name, machine, code, body.inputs, output, ["alwaysinline"])
     library.add_ir_module(module)
     return Emitter(builder, machine).call(function.name, function.ftype.return_type, *args)
