@@ -16,14 +16,14 @@ from fuseops.errors import FusionError
 from fuseops.fusion.planner import Request
 from fuseops.fusion.program import Launch, Program
 from fuseops.graph.layout import Layout
+from fuseops.proxies import classify, trees
+from fuseops.proxies.operators import CONVERSIONS, ROUNDINGS, Function
 from fuseops.scalar.op import ScalarOp
 from fuseops.scalar.value import DType
-from fuseops.trace.backend import ArrayBackend, Step
-from fuseops.trace.python import kinds, trees
-from fuseops.trace.python.proxies import CONVERSIONS, ROUNDINGS
+from fuseops.trace.backend import ArrayBackend
 
 _METHODS = [getattr(owner, name) for owner in (np.ndarray, np.generic) for name in ("item", "tolist", "tobytes")]
-_READS = frozenset(map(id, (*CONVERSIONS.values(), *ROUNDINGS.values(), *kinds.MATH, *_METHODS)))
+_READS = frozenset(map(id, (*CONVERSIONS.values(), *ROUNDINGS.values(), *classify.MATH, *_METHODS)))
 """These give Python an array's values, so they get a copy of it on the host."""
 
 
@@ -94,7 +94,7 @@ class OnDevice(OnHost):
     def alias(self, array: Any) -> Any:
         return array  # a window does not depend on the array's shape
 
-    def steps(self, views: tuple[Step, ...], layout: Layout, scalar: bool) -> tuple[Step, ...]:
+    def steps(self, views: tuple[Function, ...], layout: Layout, scalar: bool) -> tuple[Function, ...]:
         return (functools.partial(self.library.window, layout=layout),) if views else ()
 
     def _spanned(self, array: Any) -> tuple[Any, Layout]:
@@ -137,14 +137,14 @@ class OnDevice(OnHost):
         with self._current():
             return self.library.from_host(value.astype(value.dtype.newbyteorder("=")), self._beside)
 
-    def stand_in(self, function: Step) -> Step:
+    def stand_in(self, function: Function) -> Function:
         """Code that is not NumPy's or SciPy's, such as the library's own, gets the device arrays as they are."""
         if id(function) in _READS:
             return lambda *args, **kwargs: function(*_mapped(self.fetch, args), **kwargs)
         name = _dotted(function)
         return function if name is None else functools.partial(self._perform, function, name)
 
-    def _perform(self, function: Step, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    def _perform(self, function: Function, name: str, /, *args: Any, **kwargs: Any) -> Any:
         if name.startswith("operator.") and not any(map(self.holds, args[:1] if name.endswith("item") else args)):
             return function(*args, **kwargs)  # on a container or another object
         if not any(map(self.holds, trees.walk((args, kwargs)))):
@@ -164,14 +164,14 @@ def _mapped(function: Callable[[Any], Any], tree: Any) -> Any:
 
 def _dotted(function: Any) -> str | None:
     """The public name of an operator or of a function of NumPy or SciPy, as in `numpy.linalg.inv`."""
-    receiver, name = kinds.receiver_of(function), getattr(function, "__name__", type(function).__name__)
+    receiver, name = classify.receiver_of(function), getattr(function, "__name__", type(function).__name__)
     if isinstance(function, ScalarOp):
         return _dotted(function.numpy) or f"fuseops.{function.name}"
     if isinstance(receiver, np.ufunc):
         return f"{_dotted(receiver)}.{name}"
     if getattr(function, "__objclass__", None) in (np.ndarray, np.generic):
         return f"numpy.ndarray.{name}"
-    module = kinds.module_of(function).split(".")
+    module = classify.module_of(function).split(".")
     if isinstance(function, np.ufunc) and module[0] != "numpy":
         return f"scipy.special.{name}"
     if module[0] in ("numpy", "scipy"):

@@ -15,12 +15,12 @@ from fuseops.cuda.runtime import discovery
 from fuseops.cuda.runtime.transfers import Transfer
 from fuseops.fusion.kernel import Kernel
 from fuseops.graph.layout import Shape
-from fuseops.graph.routines import Library
+from fuseops.graph.node import Check, name_of
+from fuseops.proxies import classify, trees
 from fuseops.scalar.composite import Composite
 from fuseops.scalar.value import DType
 from fuseops.trace.breaks import Break
 from fuseops.trace.entry import Outcome
-from fuseops.trace.python import kinds, trees
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ class Plan:
         lines += [f"kernel {number} {kernel}" for number, kernel in enumerate(self.kernels, 1)]
         by = f" (by {self.library})" if self.library else ""
         for name, n in Counter(self.calls).items():
-            lines.append(f"library call: {name}" + f" x{n}" * (n > 1) + by * (name != Library.SCAN.value))
+            lines.append(f"library call: {name}" + f" x{n}" * (n > 1) + by * (name != "scan"))
         lines += [f"made stable: {name}" for name in self.rewrites]
         lines += [f"break at {each}{by}" for each in self.breaks]
         lines += [f"transfer: {each}" + f", {n} times" * (n > 1) for each, n in Counter(self.transfers).items()]
@@ -132,14 +132,13 @@ def describe(name: str, outcome: Outcome, transfers: list[Transfer]) -> Plan:
         kernels.append(
             KernelPlan(*backend.target.describe(largest), body.operations(), cuts, len(launches), device, ptx)
         )
-    made = (call.function for program in programs for call in program.calls)
-    calls = [function.value for function in made if function is not Library.CHECK]
+    calls = [name_of(call.kind) for program in programs for call in program.calls if type(call.kind) is not Check]
     outputs = []
     for part in trees.walk(outcome.result):
         if backend.holds(part):
             dtype, layout = backend.describe(part)
             outputs.append(Output(layout.shape, dtype))
-        elif kinds.is_array_like(part) and hasattr(part, "dtype"):
+        elif classify.is_array_like(part) and hasattr(part, "dtype"):
             outputs.append(Output(part.shape, part.dtype))
     rewrites, is_plain = outcome.rewrites, outcome.is_plain and not kernels  # Dask's tasks have kernels all the same
     return Plan(

@@ -17,12 +17,12 @@ from fuseops import devices, targets, ufuncs
 from fuseops.cuda.runtime import transfers
 from fuseops.dispatch import Dispatcher, Stats
 from fuseops.explain import Plan, describe
-from fuseops.interop import dask
+from fuseops.interop import dask, labelled
 from fuseops.interop.dask.tasks import Options
 from fuseops.trace import nested, out
-from fuseops.trace.calls import Inlined
 from fuseops.trace.entry import Outcome, Setting, call_plainly, trace_call
-from fuseops.trace.state.rehearsal import Rehearsal
+from fuseops.trace.inlining import Inlined
+from fuseops.trace.journal.rehearsal import Rehearsal
 from fuseops.trace.tracer import Tracer
 
 Parameters = ParamSpec("Parameters")
@@ -77,6 +77,7 @@ class Fused(Inlined, _Signature[Parameters, Result]):
             self.takes_out,
             stabilize,
             self.may_be_plain and not strict,
+            (labelled.apply,),
         )
         self._dispatcher = Dispatcher(self, functools.partial(_trace, self._setting, self._for_tasks))
 

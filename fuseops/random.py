@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from fuseops.builder.intrinsics import defer_check, draw_key, round_number
 from fuseops.fused import AlwaysFused, Parameters
 from fuseops.scalar.special import NDTR, NDTRI
 from fuseops.scalar.threefry import WORDS
-from fuseops.trace.arrays.primitives import defer_check, draw_key, round_number
 
 __all__ = ["bernoulli", "normal", "truncated_normal", "uniform"]
 

@@ -10,16 +10,19 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from fuseops.builder import elementwise
+from fuseops.builder.arguments import coerced, settled
+from fuseops.builder.builder import ScanStep
+from fuseops.builder.refusals import NeedsValues, Unfused, supported
 from fuseops.fused import AlwaysFused
-from fuseops.graph import build
+from fuseops.graph import build, scans
 from fuseops.graph.node import Node
+from fuseops.proxies import structures, trees
+from fuseops.proxies.operators import Function
 from fuseops.scalar.table import OPS
-from fuseops.trace.arrays import elementwise, scans
-from fuseops.trace.arrays.elementwise import Unfused
-from fuseops.trace.calls import Inlined, call_any, inlined_as
-from fuseops.trace.python import structures, trees
-from fuseops.trace.python.proxies import Function, holding
-from fuseops.trace.rules.registry import coerced, settled
+from fuseops.trace import flushing
+from fuseops.trace.inlining import Inlined, call_any, inlined_as
+from fuseops.trace.journal.purity import without_effects
 from fuseops.trace.tracer import Tracer
 
 
@@ -74,14 +77,16 @@ def _traced(
     tracer: Tracer, step: Any, init: Any, xs: Any, length: Any = None, axis: Any = 0, reverse: Any = False
 ) -> tuple[Any, Any]:
     length, axis, reverse = settled(tracer, (length, axis, bool(reverse)))
-    init, xs = structures.opened(tracer, init), _sequences(structures.opened(tracer, xs))
+    init, xs = structures.opened(init), _sequences(structures.opened(xs))
     xs = structures.refilled(
         xs, [coerced(tracer, x.items if type(x) is _Numbers else x) for x in structures.leaves(xs)]
     )
     rounds = _rounds([x.shape for x in structures.leaves(xs)], length, axis)
+    once = _Once(tracer, step, init, xs, rounds, axis, reverse)
     try:
-        return _Once(tracer, step, init, xs, rounds, axis, reverse).record()
-    except (scans.NeedsValues, Unfused) as why:
+        return once.record()
+    except (NeedsValues, Unfused) as why:
+        once.take_back()
         reason = f"the step of a scan runs in a Python loop, because {str(why) or 'of its carries or sequences'}"
         will_raise = isinstance(why, _RoundFails)
     tracer.interrupt(reason, allowed=will_raise)
@@ -110,24 +115,29 @@ class _Once:
     def __init__(self, tracer: Tracer, function: Any, init: Any, xs: Any, rounds: int, axis: int, reverse: bool):
         self.tracer, self.function, self.init, self.xs = tracer, function, init, xs
         self.rounds, self.axis, self.reverse = rounds, axis, reverse
+        self._draws = len(tracer.journal.draws)
+
+    def take_back(self) -> None:
+        """Undo the draws of a trace of the step that is not used."""
+        self.tracer.journal.draws.undo(self._draws)
 
     def record(self) -> tuple[Any, Any]:
         tracer, sequences = self.tracer, structures.leaves(self.xs)
-        tracer.pending.settle_gaps()
-        tracer.loops.pass_place()
+        flushing.settle_gaps(tracer)
+        tracer.begin_operation()
         values = [elementwise.operand(tracer, each) for each in structures.leaves(self.init)]
         weak = {index: x for index, x in enumerate(values) if type(trees.sample(x)) in (bool, int, float)}
         firsts = [self._node(value) for value in values]
-        if weak and any(elementwise.supported(x.dtype).itemsize < 8 and x.dtype != bool for x in sequences):
+        if weak and any(supported(x.dtype).itemsize < 8 and x.dtype != bool for x in sequences):
             step, _, nexts, _ = self._trace(firsts, weak)  # only as a number does it not widen what it meets
-            step.take_back()
+            self.take_back()
             firsts = [self._like(x, nexts[i]) if i in weak else firsts[i] for i, x in enumerate(values)]
         for _ in range(2 * len(weak) + 1):  # a Python number takes the shape and dtype that the step gives it
             step, carries, nexts, y = self._trace(firsts, {})
             changed = {i for i, then in enumerate(nexts) if not _is_alike(firsts[i], then)}
             if not changed or not changed <= weak.keys():
                 break
-            step.take_back()
+            self.take_back()
             firsts = [self._like(x, nexts[i]) if i in changed else firsts[i] for i, x in enumerate(values)]
         for number, pair in enumerate(zip(carries, nexts, strict=True)):
             _check_carry(number, *pair)
@@ -136,17 +146,17 @@ class _Once:
     def _like(self, number: Any, node: Node) -> Node:
         return build.spread(elementwise.node_of(self.tracer, number, node.dtype.newbyteorder("=")), node.shape)
 
-    def _trace(self, firsts: list[Node], numbers: dict[int, Any]) -> tuple[scans.Step, list[Node], list[Node], Any]:
-        tracer, step = self.tracer, scans.Step(self.tracer, self.rounds)
+    def _trace(self, firsts: list[Node], numbers: dict[int, Any]) -> tuple[ScanStep, list[Node], list[Node], Any]:
+        tracer, step = self.tracer, ScanStep(self.rounds, self.tracer.step)
         carries = list(map(scans.carry_like, firsts))
         windows = [
             (x, scans.by_rounds(x.proxy_layout, self.axis % x.ndim, self.reverse)) for x in structures.leaves(self.xs)
         ]
         elements = [step.element(build.view(x.proxy_node, window)) for x, window in windows]
-        with step.running(), scans.without_effects(self.function):
-            given = [numbers[i] if i in numbers else step.given(node) for i, node in enumerate(carries)]
-            args = structures.refilled(self.init, given), structures.refilled(self.xs, map(step.given, elements))
-            carry, y = _pair(structures.opened(tracer, call_any(tracer, self.function, args)), self.init)
+        with tracer.running(step), without_effects(self.function):
+            given = [numbers[i] if i in numbers else tracer.given(node) for i, node in enumerate(carries)]
+            args = structures.refilled(self.init, given), structures.refilled(self.xs, map(tracer.given, elements))
+            carry, y = _pair(structures.opened(call_any(tracer, self.function, args)), self.init)
             nexts = [self._node(value, like) for value, like in zip(structures.leaves(carry), carries, strict=True)]
             return step, carries, nexts, structures.refilled(y, [self._node(each) for each in structures.leaves(y)])
 
@@ -154,34 +164,34 @@ class _Once:
         value = elementwise.operand(self.tracer, value)
         sample = trees.sample(value)
         dtype = np.result_type(sample, like.dtype) if like and type(sample) in (int, float) else np.result_type(sample)
-        return elementwise.node_of(self.tracer, value, elementwise.supported(dtype))
+        return elementwise.node_of(self.tracer, value, supported(dtype))
 
-    def _results(self, step: scans.Step, carries: dict[Node, Node], nexts: list[Node], y: Any) -> tuple[Any, Any]:
+    def _results(self, step: ScanStep, carries: dict[Node, Node], nexts: list[Node], y: Any) -> tuple[Any, Any]:
         tracer, count, ys = self.tracer, len(carries), structures.leaves(y)
         if step.checks and not tracer.phase.is_restartable:
-            step.take_back()
-            raise scans.NeedsValues("it may fail, and the call has had effects that it could not take back")
+            raise NeedsValues("it may fail, and the call has had effects that it could not take back")
         if step.faults:  # they are gathered in one more carry, and checked at the end
             clear = build.constant(False, np.dtype(bool))
             carries[flag := scans.carry_like(clear)] = clear
-            faults = [holding(tracer, node).any() for node in (flag, *step.faults)]
+            faults = [tracer.holding(node).any() for node in (flag, *step.faults)]
             nexts = [*nexts, functools.reduce(OPS["logical_or"], faults).proxy_node]
             del faults
-        call = scans.repeated(step, carries, [*nexts, *ys])
+        call = scans.scan(self.rounds, carries, step.sequences, [*nexts, *ys], step.checks)
         axes = [normalize_axis_index(self.axis, len(node.shape) + 1, "an output") for node in ys]
         stacks = [scans.collected(call, len(nexts) + i, axis, self.reverse) for i, axis in enumerate(axes)]
         lasts = [scans.last(call, index) for index in range(len(carries))]
         if not self.rounds:
             lasts = [build.copy(first, carry.layout) for carry, first in carries.items()]
             stacks = [build.empty(node.dtype, node.layout) for node in stacks]
-        tracer.pending.checks += [call] * bool(step.checks and self.rounds)
+        if step.checks and self.rounds:
+            tracer.checks.append(call)
         results = [tracer.lazy(node, scalar=not node.shape) for node in (*lasts, *stacks)]
         if step.faults:
             tracer.defer_check(results[count], _raise_error)
         return structures.refilled(self.init, results[:count]), structures.refilled(y, results[len(lasts) :])
 
 
-class _RoundFails(scans.NeedsValues):
+class _RoundFails(NeedsValues):
     """The Python loop then raises the round's own exception."""
 
 

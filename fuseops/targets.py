@@ -15,7 +15,7 @@ from fuseops.cpu.schedule import fills, jobs, routines
 from fuseops.fusion.kernel import Kernel
 from fuseops.fusion.planner import Request, plan
 from fuseops.fusion.program import Call, Launch, Program, Step
-from fuseops.graph.routines import Library
+from fuseops.graph.node import Check
 
 PLANS = 512
 """Plans that are kept. One that is dropped is planned again, from kernels that stay compiled."""
@@ -50,12 +50,14 @@ def find(name: str) -> Target:
 @functools.lru_cache(maxsize=PLANS)
 def compile_graph(target: Target, request: Request) -> tuple[Program, Launch]:
     on_cpu = target.compile_call is not None  # a device's library takes a buffer's dtype for that of its windows
-    program = plan(request._replace(any_size=request.any_size and target.scales, mixes_dtypes=on_cpu))
+    program = plan(
+        request._replace(any_size=request.any_size and target.scales, mixes_dtypes=on_cpu, on_gpu=not on_cpu)
+    )
     if target.compile_call:
         program = fills.left_to_allocation(program)
         own = routines.lowered(program)
         launch, calls = own.around_calls(target.compile, target.compile_call), own.calls
     else:
         launch, calls = target.compile(program), program.calls
-    may_warn = any(call.function is not Library.CHECK for call in calls)
+    may_warn = any(type(call.kind) is not Check for call in calls)
     return program, np.errstate(all="ignore")(launch) if may_warn else launch

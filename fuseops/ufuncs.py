@@ -14,16 +14,17 @@ from fuseops import faults
 from fuseops.cpu import vectorize
 from fuseops.cpu.ufunc_checks import Checks
 from fuseops.errors import FusionError
-from fuseops.graph.node import Form, Graph, freeze
-from fuseops.scalar.composite import Builder, Composite, Ref
+from fuseops.graph.freezing import freeze
+from fuseops.graph.node import Address, Const, Graph, Input, Map, Opaque, Store, Update, View
+from fuseops.proxies import trees
+from fuseops.proxies.proxy import Lazy
+from fuseops.scalar.composite import Composite, CompositeBuilder, Ref
 from fuseops.scalar.half import is_half
 from fuseops.scalar.op import Constant
 from fuseops.scalar.table import CAST
 from fuseops.scalar.value import DType
 from fuseops.trace.backend import ArrayBackend
 from fuseops.trace.entry import Setting
-from fuseops.trace.python import trees
-from fuseops.trace.python.proxies import Lazy
 from fuseops.trace.replay import errstate
 from fuseops.trace.replay.budget import Budget
 
@@ -97,7 +98,7 @@ def _refuse(*plan: Any) -> Any:
 
 
 def _moves_elements(graph: Graph) -> bool:
-    return any(form in (Form.VIEW, Form.UPDATE, Form.CALL, Form.ADDRESS) for form, *_ in graph.rows)
+    return any(isinstance(kind, View | Update | Address | Opaque) for kind, *_ in graph.rows)
 
 
 def _body(setting: Setting, dtypes: tuple[DType, ...]) -> Composite:
@@ -109,13 +110,14 @@ def _body(setting: Setting, dtypes: tuple[DType, ...]) -> Composite:
             raise FusionError(
                 f"as_ufunc needs a function that returns one array, not {type(trees.sample(result)).__name__}"
             )
-        if tracer.pending.checks:
+        if tracer.checks:
             raise FusionError(
                 "a ufunc cannot check an integer exponent's sign: cast it to a float or an unsigned dtype"
             )
-        if any(arg.proxy_node.form is not Form.ARRAY for arg in args):
+        if any(type(arg.proxy_node.kind) is not Input for arg in args):
             raise FusionError("as_ufunc needs a function that does not write to its arguments")
         graph, inputs = freeze([result.proxy_node], [arg.proxy_node for arg in args])
+        numbers = iter([tracer.pending.bindings[node].value for node in inputs[len(args) :]])
     finally:
         tracer.close()
     captured = [node for node in inputs[len(args) :] if node.shape]
@@ -124,15 +126,13 @@ def _body(setting: Setting, dtypes: tuple[DType, ...]) -> Composite:
     if any(map(is_half, (*dtypes, result.dtype))):
         raise FusionError("Numba's ufuncs cannot take or return float16: cast to float32, or call the fused function")
 
-    builder = Builder()
+    builder = CompositeBuilder()
     refs: list[Ref] = [builder.input(dtype) for dtype in dtypes]
-    for form, detail, operands, dtype, _ in graph.rows[len(args) :]:
-        if form is Form.STORE:
+    for kind, operands, dtype, _ in graph.rows[len(args) :]:
+        if type(kind) is Store:
             refs.append(refs[operands[0]])
-        elif form is Form.MAP:
-            refs.append(builder.step(detail, [refs[operand] for operand in operands], dtype))
+        elif type(kind) is Map:
+            refs.append(builder.step(kind.op, [refs[operand] for operand in operands], dtype))
         else:
-            refs.append(
-                detail if form is Form.CONSTANT else Constant.of(inputs[detail].detail[0], dtype.newbyteorder("="))
-            )
+            refs.append(kind.constant if type(kind) is Const else Constant.of(next(numbers), dtype.newbyteorder("=")))
     return builder.finish([builder.step(CAST, [refs[graph.outputs[0]]], result.dtype)])

@@ -7,7 +7,7 @@ import pytest
 import fuseops
 from fuseops import fused, targets
 from fuseops.cuda.runtime import discovery
-from fuseops.trace.replay import small
+from fuseops.trace.replay import budget
 
 pytest.register_assert_rewrite("support")
 
@@ -25,7 +25,7 @@ def pytest_configure(config):
 def everything_is_traced(request, monkeypatch):
     """Small arrays keep tests quick, but would leave many calls to plain NumPy. The `defaults` mark lets them."""
     if not request.node.get_closest_marker("defaults"):
-        monkeypatch.setattr(small, "ELEMENTS", 0)
+        monkeypatch.setattr(budget, "PLAIN_ELEMENTS", 0)
 
 
 @pytest.fixture(autouse=True)

@@ -17,7 +17,7 @@ from fuseops.cuda import toolkit
 from fuseops.cuda.arrays import libraries
 from fuseops.cuda.arrays.libraries import library_of
 from fuseops.cuda.runtime import discovery
-from fuseops.trace.python import trees
+from fuseops.proxies import trees
 
 REAL_GPU = os.environ.get("FUSEOPS_TEST_GPU") == "1"
 needs_numba_cuda = pytest.mark.skipif(

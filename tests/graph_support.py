@@ -1,16 +1,17 @@
 """Graphs that are built with no tracer, by hand or by Hypothesis, and a record of those that a trace launches."""
 
 import itertools
+import weakref
 
 import numpy as np
 from random_support import generated
 
 from fuseops import targets
-from fuseops.graph import build, regions
+from fuseops.graph import build, regions, scans
+from fuseops.graph.freezing import freeze
 from fuseops.graph.layout import Layout
-from fuseops.graph.node import POINT, Form, Node, freeze
-from fuseops.graph.routines import Library, Routine
-from fuseops.graph.scans import Item, Scan
+from fuseops.graph.node import INPUT, Node, Store, Update
+from fuseops.graph.primitives.products import ABSORBING_MATMUL, DOT, MATMUL
 from fuseops.scalar.memory import GATHER
 from fuseops.scalar.reduction import ARGMAX, MAX, MIN, SUM
 from fuseops.scalar.table import OPS
@@ -18,17 +19,19 @@ from fuseops.scalar.table import OPS
 I2, I4, I8, F8 = map(np.dtype, ("i2", "i4", "i8", "f8"))
 SLICES = [slice(None), slice(1, None), slice(None, -1), slice(None, None, 2), slice(None, None, -1), slice(1), -1]
 MAX_SIZE = 2000
+ARRAYS = weakref.WeakKeyDictionary()
 
 
 def array_node(values):
-    """An input, whose detail is its array."""
-    return Node(Form.ARRAY, values, (), values.dtype, Layout(values.shape, values.strides))
+    """An input, whose array is in ARRAYS."""
+    ARRAYS[node := Node(INPUT, (), values.dtype, Layout(values.shape, values.strides))] = values
+    return node
 
 
 def frozen(outputs):
     """The graph of some nodes, and the arrays for its inputs."""
     graph, inputs = freeze(outputs)
-    return graph, [node.detail for node in inputs]
+    return graph, [ARRAYS[node] for node in inputs]
 
 
 def mapped(name, *args):
@@ -53,12 +56,10 @@ def viewed(node, make_view):
 
 def running_total(sequence, first):
     """The call of a scan that adds up a sequence, its last carry, and the carries of all the rounds."""
-    carry, element = (Node(Form.ARRAY, None, (), first.dtype, first.layout) for _ in range(2))
-    scan = Scan(sequence.shape[0], [carry], [element], [mapped("add", carry, element)])
-    call = Node(Form.CALL, Routine(Library.SCAN, scan=scan), (first, sequence), F8, POINT)
-    stacked = Layout.dense(sequence.shape, first.dtype.itemsize)
-    last = Node(Form.ITEM, Item(0), (call,), first.dtype, first.layout)
-    return call, last, Node(Form.ITEM, Item(0, stacked), (call,), first.dtype, stacked)
+    carry, element = (scans.stand_in(first.dtype, first.layout) for _ in range(2))
+    loop = scans.scan(sequence.shape[0], {carry: first}, {element: sequence}, [mapped("add", carry, element)])
+    loop = loop.with_args([first, sequence])  # with no copy of the first carry
+    return loop, scans.last(loop, 0), scans.collected(loop, 0)
 
 
 class RandomGraph:
@@ -119,7 +120,7 @@ class RandomGraph:
 
     def store(self, node):
         value = self.elementwise(node)
-        return Node(Form.STORE, len(self.nodes), (value,), value.dtype, value.layout)
+        return Node(Store(len(self.nodes)), (value,), value.dtype, value.layout)
 
     def writable(self, node):
         """The node, or a copy if it is a view."""
@@ -137,7 +138,7 @@ class RandomGraph:
 
     def read_after_write(self, node):
         written = self.write(node)
-        window = written.detail[0] if written.form is Form.UPDATE else written.layout
+        window = written.changes[0] if type(written.kind) is Update else written.layout
         read = self.view(self.choose(build.view(written, window), written))
         return mapped("negative", read)
 
@@ -192,10 +193,17 @@ class RandomGraph:
 
     def scatter(self, node):
         base, shape = self.writable(node), (3, *node.shape[1:])
-        args = base, build.spread(build.cast(self.operand(shape), base.dtype), shape), self.indices(base.shape[0])
-        return Node(
-            Form.CALL, Routine(self.choose(Library.ASSIGN, Library.ADD_AT), base.layout), args, base.dtype, base.layout
-        )
+        value = build.spread(build.cast(self.operand(shape), base.dtype), shape)
+        return build.scatter(base, base.layout, value, [self.indices(base.shape[0])], self.choose(False, True))
+
+    def product(self, node):
+        """`node @ other`, or the same in which 0 absorbs, for a vector, a matrix or a stack."""
+        terms = node.shape[-1]
+        other = self.array(self.choose((terms, 3), (terms,), (terms, 70), (*node.shape[:-2], terms, 2)))
+        primitive = self.choose(MATMUL, DOT, ABSORBING_MATMUL)
+        if primitive is ABSORBING_MATMUL and min(len(node.shape), len(other.shape)) > 1:
+            return build.call(primitive, [build.cast(node, F8), build.cast(other, F8)])[0]
+        return build.call(DOT if primitive is DOT else MATMUL, [node, other])[0]
 
     def scan(self, node):
         first = build.copy(build.constant(0, node.dtype), Layout.dense(node.shape[1:], node.dtype.itemsize))
@@ -205,7 +213,7 @@ class RandomGraph:
 
 STEPS = [
     *("elementwise", "view", "write", "reduce", "flatten", "broadcast", "store", "gather", "scatter", "scan"),
-    *("write_repeatedly", "read_after_write", "roll_and_map", "pool", "nearest", "sum_beside_reduction"),
+    *("write_repeatedly", "read_after_write", "roll_and_map", "pool", "nearest", "sum_beside_reduction", "product"),
 ]
 
 

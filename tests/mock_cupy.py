@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fuseops.graph.layout import Layout
-from fuseops.trace.python import trees
+from fuseops.proxies import trees
 
 
 class MemoryPointer(NamedTuple):

@@ -8,7 +8,7 @@ from support import agrees, does_the_same, launches, peak_bytes, same, values
 
 import fuseops
 from fuseops import FusionError, grad, nn, scan
-from fuseops.trace.python.structures import leaves
+from fuseops.proxies.structures import leaves
 
 
 def in_a_loop(step, carry, xs, length=None, axis=0, reverse=False):

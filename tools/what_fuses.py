@@ -6,10 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
+from fuseops.rules.registry import RULES
 from fuseops.scalar import special
 from fuseops.scalar.reduction import REDUCTIONS
 from fuseops.scalar.table import UFUNCS
-from fuseops.trace.rules import RULES, borrowed
+from fuseops.trace.numpy import borrowed
 
 PAGE = Path(__file__).parent.parent / "docs" / "what-fuses.md"
 

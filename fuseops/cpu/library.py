@@ -5,18 +5,20 @@ from __future__ import annotations
 import itertools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, assert_never
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fuseops.cpu import absorbing
+from fuseops.cpu.finite import finite_check
 from fuseops.cpu.runtime import launcher
 from fuseops.cpu.schedule import routines
 from fuseops.fusion import rounds
 from fuseops.fusion.kernel import Access
 from fuseops.fusion.program import Call, Program, Step
-from fuseops.graph.routines import Library
+from fuseops.graph import node
+from fuseops.graph.primitives.primitive import ArrayType, Routine
+from fuseops.graph.primitives.products import ABSORBING_MATMUL, MATMUL
 
 Finder = Callable[[Sequence[Any]], NDArray[Any]]
 
@@ -33,39 +35,6 @@ def operand(program: Program, access: Access) -> Finder:
     if slot.layout.is_contiguous(dtype.itemsize):
         return lambda values: np.ndarray(window.shape, dtype, values[index], window.offset, window.strides)
     return lambda values: window.at(values[index].ctypes.data, dtype)
-
-
-def _solve(a: NDArray[Any], b: NDArray[Any], out: NDArray[Any]) -> bool:
-    try:
-        out[...] = np.linalg.solve(a, b)
-    except np.linalg.LinAlgError:
-        return False
-    return True
-
-
-_FUNCTIONS: dict[Library, Callable[..., object]] = {
-    Library.MATMUL: np.matmul,
-    Library.DOT: np.ndarray.dot,
-    Library.SOLVE: _solve,
-    Library.ASSIGN: lambda value, *rest: operator.setitem(rest[-1], rest[:-1], value),
-    Library.ADD_AT: lambda value, *rest: np.add.at(rest[-1], rest[:-1], value),
-    Library.CHECK: lambda faults: 1 not in faults.tobytes(),  # much quicker to call than any()
-}
-
-
-def _is_gemm(call: Call) -> bool:
-    """Whether `dot`, which takes a third of the time to call, hands BLAS just what `matmul` would."""
-    dtypes = {access.dtype for access in call.operands}
-    return (
-        len(dtypes) == 1
-        and dtypes < {np.dtype("f4"), np.dtype("f8")}
-        and all(
-            len(window.shape) == 2
-            and min(window.shape) > 1
-            and window == window.compacted(dtype.itemsize)._replace(offset=window.offset)
-            for _, dtype, window, _ in call.operands
-        )
-    )
 
 
 def _scan(program: Program, call: Call, body: Program) -> Step:
@@ -90,26 +59,34 @@ def _scan(program: Program, call: Call, body: Program) -> Step:
     return step
 
 
-def _absorbing(product: Callable[..., object], is_finite: Callable[[Any], bool], *operands: Finder) -> Step:
+def _routine(kind: node.Call | node.Scatter | node.Check, types: list[ArrayType]) -> Routine:
+    """What does a call on NumPy's arrays. It gives False if the call fails."""
+    match kind:
+        case node.Check():
+            return lambda faults: 1 not in faults.tobytes()  # much quicker to call than any()
+        case node.Scatter(adds=adds):
+            scatter: Routine = np.add.at if adds else operator.setitem
+            return lambda value, *rest: scatter(rest[-1], rest[:-1], value)
+        case node.Call(primitive) if primitive is ABSORBING_MATMUL:
+            return _unless_finite(primitive.on_cpu(*types), types)
+        case node.Call(primitive):
+            return primitive.reporting_failure(primitive.on_cpu(*types))
+        case _:
+            assert_never(kind)
+
+
+def _unless_finite(careful: Routine, types: list[ArrayType]) -> Routine:
     """The usual product, which is done again with care if it is not finite."""
-    first, second, third = operands
-
-    def step(values: Sequence[Any]) -> None:
-        if not is_finite(product(first(values), second(values), third(values))):
-            absorbing.matmul(first(values), second(values), third(values))
-
-    return step
+    product, is_finite = MATMUL.on_cpu(*types), finite_check(types[-1].dtype)
+    return lambda a, b, out: is_finite(product(a, b, out)) or careful(a, b, out)
 
 
 def compile_call(program: Program, call: Call) -> Step:
-    if call.body:
+    if isinstance(call.kind, node.Scan):
+        assert call.body
         return _scan(program, call, routines.lowered(call.body))
-    absorbs = call.function is Library.ABSORBING_MATMUL
-    name = Library.MATMUL if absorbs else call.function
-    function = _FUNCTIONS[Library.DOT if name is Library.MATMUL and _is_gemm(call) else name]
+    function = _routine(call.kind, [ArrayType(access.dtype, access.window) for access in call.operands])
     operands = [operand(program, access) for access in call.operands]
-    if absorbs:
-        return _absorbing(function, absorbing.finite_check(call.operands[-1].dtype), *operands)
     if len(operands) != 3:
         return lambda values: function(*[find(values) for find in operands])
     first, second, third = operands

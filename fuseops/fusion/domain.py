@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 from fuseops.graph.layout import Layout, Shape, through
-from fuseops.graph.node import Form, Node
+from fuseops.graph.node import Map, Node, Reduce, Store, folded_axes
 
 Use: TypeAlias = tuple[Node, Layout]
 """A node that is no view, and the window on it that a domain's loops sweep."""
@@ -53,7 +53,7 @@ def row_placements(nodes: list[Node]) -> dict[Node, Placement]:
     """The placement of each reduction, and of each map that takes a reduction's result in the same rows."""
     placements: dict[Node, Placement] = {}
     for node in nodes:
-        if node.form is Form.REDUCE and node.layout.size:
+        if type(node.kind) is Reduce and node.layout.size:
             kept, folded = _split(node)
             result = node.layout.squeezed()
             outer = result.transposed(result.order())
@@ -62,7 +62,7 @@ def row_placements(nodes: list[Node]) -> dict[Node, Placement]:
             )
             domain = Domain(outer.shape, folded.shape, adjacent)
             placements[node] = domain, Layout(domain.shape, outer.strides + (0,) * len(folded.shape))
-        elif node.form is Form.MAP or node.form is Form.STORE:
+        elif type(node.kind) is Map or type(node.kind) is Store:
             _adopt(node, placements)
     return placements
 
@@ -73,17 +73,17 @@ def sibling_placements(
     """Seats for the other maps that use a costly value which a reduction sweeps, as a loss's gradient does."""
     swept: dict[Node, Placement] = {}
     for node in reversed(nodes):
-        if placement := placements.get(node) if node.form is Form.REDUCE else swept.get(node):
+        if placement := placements.get(node) if type(node.kind) is Reduce else swept.get(node):
             for operand, window in operands(node, *placement) or ():
                 if (
-                    operand.form is Form.MAP
+                    type(operand.kind) is Map
                     and not placement[0].is_per_row(window)
                     and placement[0].covers(operand, window)
                 ):
                     swept.setdefault(operand, (placement[0], window))
     found = {node: placement for node, placement in swept.items() if is_costly(node)}
     for node in nodes if found else ():
-        if node.form in (Form.MAP, Form.STORE) and node not in swept:
+        if type(node.kind) in (Map, Store) and node not in swept:
             _adopt(node, found)
     return found
 
@@ -116,7 +116,7 @@ def _inherit(node: Node, arg: Node, placement: Placement) -> Placement | None:
 
 def _split(node: Node, index: int = 0) -> tuple[Layout, Layout]:
     """An operand of a reduction: its kept axes, and its folded ones in the first operand's memory order."""
-    axes, layout = node.detail.axes, node.args[index].layout
+    axes, layout = folded_axes(node), node.args[index].layout
     kept = layout.transposed([axis for axis in range(len(layout.shape)) if axis not in axes]).squeezed()
     return kept, layout.transposed([axis for axis in node.args[0].layout.order() if axis in axes])
 
@@ -125,7 +125,7 @@ def operands(node: Node, domain: Domain, window: Layout) -> list[Use] | None:
     """What the domain's loops read to compute `window` on `node`, or None if they cannot compute it."""
     found = []
     for index, arg in enumerate(node.args):
-        if node.form is Form.REDUCE:
+        if type(node.kind) is Reduce:
             kept, folded = _split(node, index)
             if folded.shape != domain.inner or not domain.is_per_row(window):
                 return None

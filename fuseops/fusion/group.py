@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from fuseops.fusion.domain import Domain, Use
 from fuseops.graph.layout import Layout, Shape
-from fuseops.graph.node import Form, Node
+from fuseops.graph.node import Address, Iota, Node, Reduce, Store
 
 MAX_COST = 1200
 """A kernel that does more than this many additions' worth of work takes over half a second to compile."""
@@ -42,12 +42,12 @@ class Group:
     @property
     def sweeps_memory(self) -> bool:
         rank = len(self.domain.outer)
-        return any(node.form is not Form.IOTA and any(window.strides[rank:]) for node, window in self.loaded)
+        return any(type(node.kind) is not Iota and any(window.strides[rank:]) for node, window in self.loaded)
 
     @property
     def awaited(self) -> list[Node]:
         """The values that must be in memory before it runs."""
-        loaded = [node.args[0] if node.form is Form.ADDRESS else node for node, _ in self.loaded]
+        loaded = [node.args[0] if type(node.kind) is Address else node for node, _ in self.loaded]
         return loaded + [version.args[0] for version in self.versions]
 
     def stores_last(self, store: Use) -> bool:
@@ -56,7 +56,7 @@ class Group:
             return True
         stages: dict[Use, int] = {}
         for use, reads in reversed(self.computed.items()):
-            stages[use] = max(stages.get(read, 0) for read in reads) + (use[0].form is Form.REDUCE)
+            stages[use] = max(stages.get(read, 0) for read in reads) + (type(use[0].kind) is Reduce)
         return not self.domain.is_per_row(store[1]) and stages[store] == max(stages.values())
 
     def joined(self, later: Group) -> Group:
@@ -103,7 +103,7 @@ def share_sweeps(groups: list[Group], outputs: set[Node]) -> list[Group]:
 def _agree(host: Group, group: Group) -> bool:
     if group.call or group.phase != host.phase:
         return False
-    if any(node.form is Form.STORE for node, _ in group.loaded):  # a loop's rounds stay apart
+    if any(type(node.kind) is Store for node, _ in group.loaded):  # a loop's rounds stay apart
         return False
     if not group.domain.inner:
         return group.cost <= MAX_ROW_COST

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from fuseops.graph.layout import Layout, Shape, merged
-from fuseops.graph.routines import Library
-from fuseops.scalar.composite import Builder, Composite, Ref
+from fuseops.graph.node import Check, Scatter
+from fuseops.scalar.composite import Composite, CompositeBuilder, Ref
 from fuseops.scalar.reduction import Reduction
 from fuseops.scalar.value import DType
 
@@ -46,7 +46,7 @@ class Kernel(NamedTuple):
     cuts: tuple[str, ...] = ()
     carries: tuple[tuple[int, int], ...] | None = None
     """If given, the one inner axis is the rounds of a scan, in order. Each pair is a load and a store of one place."""
-    routine: Library | None = None
+    routine: Check | Scatter | None = None
     """If given, a target does that library call itself, on these accesses, and there is no body."""
 
     @property
@@ -77,7 +77,7 @@ class Kernel(NamedTuple):
         """The kernel, in the same loops, that stores some values. It loads those that are `stored` already."""
         sources = {**dict(enumerate(self.loads)), **(stored or {})}
         needed = self.body.beneath([position for position, _ in stores], sources)
-        builder, loads = Builder(), [position for position in needed if position in sources]
+        builder, loads = CompositeBuilder(), [position for position in needed if position in sources]
         refs = {position: builder.input(self.body.dtypes[position]) for position in loads}
         for position in needed:
             if position not in refs:

@@ -7,8 +7,8 @@ from collections import defaultdict
 from collections.abc import Callable, Container, Mapping
 from typing import NamedTuple
 
-from fuseops.graph.node import Form, Node, in_order
-from fuseops.graph.routines import changes
+from fuseops.graph.node import Address, Map, Node, Reduce, Store, Update
+from fuseops.graph.traversal import in_order
 from fuseops.scalar.memory import EMPTY
 from fuseops.scalar.reduction import SUM
 from fuseops.scalar.table import OPS
@@ -35,7 +35,7 @@ def eager_peak(nodes: list[Node], outputs: list[Node]) -> int:
     owners: dict[Node, Node] = {}
     users: dict[Node, list[Node]] = defaultdict(list)
     for node in order:
-        is_alias = node.form is Form.STORE or (changes(node) and not _is_filled(node.args[0]))
+        is_alias = type(node.kind) is Store or (node.changes and not node.args[0].is_fill)
         owners[node] = owners.get(first := _source(node.args[0]), first) if is_alias else node
         for arg in node.args:
             users[arg.base].append(node)
@@ -44,7 +44,7 @@ def eager_peak(nodes: list[Node], outputs: list[Node]) -> int:
     peak = total = 0
     for node in order:
         size = _nbytes(node) if owners[node] is node and not _is_elided(node, users[node]) else 0
-        reuses = node.form is Form.MAP and any(live.get(each) == size for each in ends[node])
+        reuses = type(node.kind) is Map and any(live.get(each) == size for each in ends[node])
         peak = max(peak, total if reuses else total + size)
         live[node] = size
         total += size - sum(live.pop(each, 0) for each in ends[node])
@@ -103,7 +103,7 @@ def _program_order(nodes: list[Node]) -> list[Node]:
 
 def _source(node: Node) -> Node:
     """The node in whose memory an operand lies."""
-    return node.base.args[0] if node.base.form is Form.ADDRESS else node.base
+    return node.base.args[0] if type(node.base.kind) is Address else node.base
 
 
 def _ends(order: list[Node], outputs: list[Node], owner: Callable[[Node], Node]) -> dict[Node, list[Node]]:
@@ -119,22 +119,17 @@ def _ends(order: list[Node], outputs: list[Node], owner: Callable[[Node], Node])
 
 def _nbytes(node: Node) -> int:
     """The size of a node's own array. That of a scan is in its items, and an empty one is allocated by its write."""
-    if node.op is EMPTY or (node.form is Form.CALL and node.detail.scan):
+    if node.op is EMPTY or not node.has_value:
         return 0
     return node.layout.size * node.dtype.itemsize
 
 
-def _is_filled(node: Node) -> bool:
-    """Whether a node is a map of constants. Once merged, one such stands for many arrays."""
-    return node.form is Form.MAP and all(arg.form is Form.CONSTANT for arg in node.args)
-
-
 def _is_elided(node: Node, users: list[Node]) -> bool:
     """Whether NumPy may never make the array: it is the cast of a ufunc's operand, or the terms of a contraction."""
-    if _is_filled(node):
-        return all(map(changes, users)) and bool(users)
+    if node.is_fill:
+        return all(user.changes for user in users) and bool(users)
     if node.is_cast and node.args[0].dtype != node.dtype:
-        return bool(users) and all(user.form in (Form.MAP, Form.REDUCE) for user in users)
+        return bool(users) and all(type(user.kind) in (Map, Reduce) for user in users)
     is_outer = node.op is OPS["multiply"] and all(arg.layout.reach < node.layout.size for arg in node.args)
     return is_outer and bool(users) and all(user.op is SUM for user in users)
 
@@ -145,7 +140,7 @@ def _movable(order: list[Node], written: list[Node]) -> set[Node]:
     changing = set(written)
     for node in order:
         sources = map(_source, node.args)
-        if node.form is Form.MAP and all(x in found or not (x.args or x in changing) for x in sources):
+        if type(node.kind) is Map and all(x in found or not (x.args or x in changing) for x in sources):
             found.add(node)
     return found
 
@@ -155,10 +150,10 @@ def _buffer_sizes(
 ) -> dict[Node, int]:
     """The bytes that it takes to keep each value. A version of an array needs its own only if something reads it."""
     sizes = {node: _nbytes(node) if node in stored or node not in movable else 0 for node in (*written, *order)}
-    read = {_source(arg) for node in order for arg in node.args[len(changes(node)) > 0 :]}
-    for node in filter(changes, order):
+    read = {_source(arg) for node in order for arg in node.args[len(node.changes) > 0 :]}
+    for node in (each for each in order if each.changes):
         if node.args[0] not in read:
             sizes[node.args[0]] = 0
-        if node.form is Form.UPDATE:
+        if type(node.kind) is Update:
             sizes |= dict.fromkeys(node.args[1:], 0)
     return sizes

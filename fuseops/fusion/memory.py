@@ -17,8 +17,7 @@ from fuseops.fusion.program import Slot
 from fuseops.fusion.rewrites.writes import MAX_LOOK_BACK
 from fuseops.graph import regions
 from fuseops.graph.layout import Layout, relaid, through
-from fuseops.graph.node import Form, Node
-from fuseops.graph.routines import changes
+from fuseops.graph.node import Address, Iota, Node, Parameter, Update
 from fuseops.scalar.composite import Composite
 from fuseops.scalar.memory import EMPTY
 
@@ -36,7 +35,7 @@ class Memory:
         self, inputs: list[Node], groups: list[Group], results: list[Node], written: list[Node], compact: bool
     ) -> None:
         self.allocator = Allocator(
-            [Slot(each.dtype, each.layout, each.form is Form.SCALAR) for each in inputs], compact
+            [Slot(each.dtype, each.layout, type(each.kind) is Parameter) for each in inputs], compact
         )
         self._compact = compact
         self._inputs, self._groups, self._results, self._written = inputs, groups, results, written
@@ -47,19 +46,19 @@ class Memory:
         """What has to be copied before each group, and after the last."""
         self._stores = {node: (i, window) for i, group in enumerate(groups) for node, window in group.stores}
         calls = [(index, group.call) for index, group in enumerate(groups) if group.call]
-        self._last_check = max((index for index, call in calls if call.detail.function.can_fail), default=-1)
+        self._last_check = max((index for index, call in calls if call.can_fail), default=-1)
         self._reads = self._find_reads()
         self._awaited = {index: list(self._reads[node]) for index, node in enumerate(inputs)}
         """The reads of all the versions in each slot. Those that are past may have been dropped."""
         self._owners: dict[Node, int] = {}
         """The versions that lead to the last of each written input. No others may use its memory."""
         for slot, node in enumerate(written):
-            while changes(node):
+            while node.changes:
                 self._owners[node], node = slot, node.args[0]
         self._visible = set(results)
         """The results, and the versions whose memory they may take over."""
         for node in results:
-            while changes(node):
+            while node.changes:
                 self._visible.add(node := node.args[0])
         self._now = 0
 
@@ -68,7 +67,7 @@ class Memory:
         begun: set[Node] = set()
         for index, group in enumerate(self._groups):
             for node, window in group.loaded:
-                if node.form is Form.ADDRESS:  # a gather may read anywhere, and at any time
+                if type(node.kind) is Address:  # a gather may read anywhere, and at any time
                     reads[node.args[0]].append(_Read(index, node.layout, node))
                 else:
                     reads[node].append(_Read(index, window))
@@ -80,26 +79,23 @@ class Memory:
         return reads
 
     def access(self, node: Node, window: Layout) -> Access:
-        if node.form is Form.IOTA:
+        if type(node.kind) is Iota:
             return Access(IOTA, node.dtype, window, address=True)
-        if node.form is Form.ADDRESS:
+        if type(node.kind) is Address:
             return self.access(node.args[0], window)._replace(dtype=node.dtype, address=True)
         if not node.layout.size and node not in self._homes:
             self._settle(node, self._free_slot(node, node.layout, self._now), self._now)
         slot, layout = self._homes[node]
         return Access(slot, node.dtype, relaid(window, node.layout, layout))
 
-    def operands(self, call: Node) -> tuple[Access, ...]:
+    def operands(self, call: Node, results: list[Node]) -> tuple[Access, ...]:
         """What a library call reads, and then what it writes."""
-        reads = [self.access(arg.base, arg.layout) for arg in call.args[len(changes(call)) :]]
-        return (
-            *reads,
-            *(self.access(call, window) for window in changes(call) or [call.layout] * (call in self._homes)),
-        )
+        reads = [self.access(arg.base, arg.layout) for arg in call.args[len(call.changes) :]]
+        return *reads, *(self.access(each, window) for each in results for window in each.changes or [each.layout])
 
-    def start_scan(self, call: Node, items: list[Node]) -> list[Kernel]:
+    def start_scan(self, firsts: tuple[Node, ...], items: list[Node]) -> list[Kernel]:
         """The copies that give the carries their first values."""
-        pairs = zip(call.args[: call.detail.scan.carries], items, strict=False)
+        pairs = zip(firsts, items, strict=False)
         return [_copy(self.access(a, a.layout), self.access(b, b.layout)) for a, b in pairs if b.layout.size]
 
     def prepare(self, index: int) -> list[Kernel]:
@@ -168,8 +164,8 @@ class Memory:
         self.allocator.hold(slot, self._now, max([until, *(read.when for read in self._reads[node])]))
 
     def _place_version(self, version: Node, now: int) -> None:
-        base, windows = version.args[0], changes(version)
-        pieces = version.args[1:] if version.form is Form.UPDATE else (version,)
+        base, windows = version.args[0], version.changes
+        pieces = version.args[1:] if type(version.kind) is Update else (version,)
         last = max(self._stores[piece][0] for piece in pieces)
         if base.op is EMPTY and base not in self._homes:
             home = self._free_slot(version, version.layout, now)
@@ -184,7 +180,7 @@ class Memory:
         else:
             home = self._move(version, now)
         self._settle(version, home, last)
-        if version.form is Form.UPDATE:
+        if type(version.kind) is Update:
             for piece, window in zip(pieces, windows, strict=True):
                 self._homes[piece] = home[0], self.access(version, window).window
 
@@ -194,9 +190,9 @@ class Memory:
             return [len(self._groups)]
         found = [self._last_check] if slot < len(self._inputs) and now <= self._last_check else []
         self._awaited[slot] = [read for read in self._awaited[slot] if read.when >= now and read.by is not version]
-        for piece, window in zip(pieces, changes(version), strict=True):
+        for piece, window in zip(pieces, version.changes, strict=True):
             when, own = self._stores[piece]
-            in_step = version.form is Form.UPDATE and self._groups[when].stores_last((piece, own))
+            in_step = type(version.kind) is Update and self._groups[when].stores_last((piece, own))
             swept = relaid(own, piece.layout, window) if in_step else None
             for read in self._awaited[slot]:
                 harmless = read.when < when or (read.when == when and not read.by and read.window == swept)
@@ -209,13 +205,13 @@ class Memory:
 
     def _should_wait(self, version: Node, due: int, blocker: int) -> bool:
         """A small change waits, and so does the last to an input. Any other moves the array, and is not copied."""
-        is_small = 2 * sum(window.size for window in changes(version)) < version.layout.size
+        is_small = 2 * sum(window.size for window in version.changes) < version.layout.size
         is_last = due == len(self._groups) and self._homes[version.args[0]][0] == self._owners.get(version)
-        return version.form is Form.UPDATE and blocker < due and (is_small or is_last)
+        return type(version.kind) is Update and blocker < due and (is_small or is_last)
 
     def _move(self, version: Node, now: int) -> tuple[int, Layout]:
         """Another slot, brought up to date. One that still has an earlier version needs little copying."""
-        base, windows = version.args[0], changes(version) if version.form is Form.UPDATE else ()
+        base, windows = version.args[0], version.changes if type(version.kind) is Update else ()
         for earlier in _ancestors(base):
             home = self._homes.get(earlier)
             if home and self._holders[home[0]] is earlier and self._is_spare(home[0], version, now):
@@ -245,7 +241,7 @@ class Memory:
 def _ancestors(node: Node) -> list[Node]:
     """A node, and the few versions before it."""
     found = [node]
-    while changes(found[-1]) and len(found) < MAX_LOOK_BACK:
+    while found[-1].changes and len(found) < MAX_LOOK_BACK:
         found.append(found[-1].args[0])
     return found
 
@@ -254,7 +250,7 @@ def _changed_since(earlier: Node, node: Node) -> list[Layout] | None:
     versions = _ancestors(node)
     if earlier not in versions:
         return None
-    return list(dict.fromkeys(window for each in versions[: versions.index(earlier)] for window in changes(each)))
+    return list(dict.fromkeys(window for each in versions[: versions.index(earlier)] for window in each.changes))
 
 
 def _copy(source: Access, target: Access) -> Kernel:

@@ -12,10 +12,25 @@ from typing import TypeAlias
 from fuseops.fusion.domain import Domain, Placement, Use, operands, plain_placement, row_placements, sibling_placements
 from fuseops.fusion.group import Group, share_sweeps
 from fuseops.fusion.liveness import ONE_PHASE, Phases
+from fuseops.graph import build
 from fuseops.graph.layout import Layout
-from fuseops.graph.node import Form, Node
-from fuseops.graph.routines import Library, changes
-from fuseops.graph.scans import Item
+from fuseops.graph.node import (
+    Address,
+    Call,
+    Check,
+    Const,
+    Item,
+    Map,
+    Node,
+    Opaque,
+    Reduce,
+    Scan,
+    Store,
+    Update,
+    View,
+    name_of,
+    round_of,
+)
 from fuseops.scalar.memory import EMPTY
 
 CHEAP = 10
@@ -37,7 +52,7 @@ def partition(nodes: list[Node], outputs: set[Node], checks_first: bool, phases:
     """
     state = _Partition(nodes, outputs, checks_first, phases)
     for node in reversed(nodes):
-        if node.layout.size or node.form is Form.CALL:
+        if node.layout.size or isinstance(node.kind, Opaque):
             state.place(node)
     return share_sweeps([*state.groups.values(), *state.calls], outputs)
 
@@ -55,7 +70,7 @@ class _Partition:
         self.groups: dict[tuple[int, Domain], Group] = {}
         self.calls: list[Group] = []
         self.items: dict[Node, dict[int, Node]] = defaultdict(dict)
-        times = sorted({node.detail for node in nodes if node.form is Form.STORE and node.detail}, reverse=True)
+        times = sorted(set(filter(None, map(round_of, nodes))), reverse=True)
         self.floors = {time: len(nodes) * later for later, time in enumerate(times, 1)}
         """The least depth for each round of a loop. Otherwise what only the end needs would wait, and hold memory."""
         self.phase_depth = len(nodes) * (len(times) + 3)
@@ -67,22 +82,22 @@ class _Partition:
             return
         least, why = self.needs.get(node, (0, ""))
         floor = self.phase_depth * self.phases.after.get(node, 0)
-        least = max(least, floor + (self.floors.get(node.detail, 0) if node.form is Form.STORE else 0))
+        least = max(least, floor + self.floors.get(round_of(node), 0))
         before_all = max([least, *(group.depth + 1 for group, _ in users)])
-        if node.form is Form.ADDRESS:
+        if type(node.kind) is Address:
             self.need(node.args[0], before_all, "is indexed by an array")
-        elif node.form is Form.ITEM:
-            self.items[node.args[0]][node.detail.output] = node
+        elif type(node.kind) is Item:
+            self.items[node.args[0]][node.kind.output] = node
             self.need(node.args[0], before_all, "")
-        elif node.form is Form.CALL and node.detail.function is Library.CHECK:
+        elif type(node.kind) is Check:
             self.call(node, floor or (1 if self.checks_first else -1))
-        elif node.form is Form.CALL:
-            self.call(node, max(before_all, self.checks_first and node.detail.function.can_fail))
-        elif node.form is Form.UPDATE:
-            depths = {piece: max(before_all, floor + self.floors.get(piece.detail, 0)) for piece in node.args[1:]}
+        elif isinstance(node.kind, Opaque):
+            self.call(node, max(before_all, self.checks_first and node.can_fail))
+        elif type(node.kind) is Update:
+            depths = {piece: max(before_all, floor + self.floors.get(round_of(piece), 0)) for piece in node.args[1:]}
             self.begin(node, [self.store(piece, [], depths[piece]) for piece in reversed(node.args[1:])])
         elif node.op and (node in self.needs or (why := self.inline(node, users))):
-            home = self.store(node, users, before_all if node.form is Form.STORE else least)
+            home = self.store(node, users, before_all if type(node.kind) is Store else least)
             if node not in self.outputs:
                 home.cuts[node] = f"{_name(node)} is stored: it {why}"
 
@@ -101,21 +116,25 @@ class _Partition:
 
     def call(self, node: Node, depth: int) -> None:
         self.calls.append(group := self.new_group(depth, Domain(()), node))
-        results = (
-            self.results_of_scan(node) if node.detail.scan else [node] * (node.detail.function is not Library.CHECK)
-        )
-        group.stores += [(result, result.layout) for result in results]
-        for arg in node.args[len(changes(node)) :]:
+        assert isinstance(node.kind, Opaque)
+        group.stores += [(result, result.layout) for result in self.results_of(node)]
+        for arg in node.args[len(node.changes) :]:
             group.loaded[arg.base, arg.layout] = None
-            self.need(arg.base, depth + 1, f"is an operand of {node.detail.function.value}")
-        if changes(node):
+            self.need(arg.base, depth + 1, f"is an operand of {name_of(node.kind)}")
+        if node.changes:
             self.begin(node, [group])
 
-    def results_of_scan(self, call: Node) -> list[Node]:
-        """All the carries, since the rounds need them, and then what is collected."""
+    def results_of(self, call: Node) -> list[Node]:
+        """What a step stores: each result of a primitive, or each carry of a scan, and then what that collects."""
+        if call.has_value:
+            return [call]
         items = self.items.pop(call, {})
-        for index, first in enumerate(call.args[: call.detail.scan.carries]):
-            items.setdefault(index, Node(Form.ITEM, Item(index), (call,), first.dtype, first.layout))
+        if isinstance(call.kind, Scan):
+            for index, first in enumerate(call.args[: call.kind.carries]):
+                items.setdefault(index, Node(Item(index), (call,), first.dtype, first.layout))
+        elif isinstance(call.kind, Call):
+            for index, item in enumerate(build.call(call.kind.primitive, call.args)[1]):
+                items.setdefault(index, item.with_args([call]))
         return [items[index] for index in sorted(items)]
 
     def inline(self, node: Node, users: list[_User]) -> str:
@@ -126,7 +145,7 @@ class _Partition:
             return "would otherwise keep its operands in memory for longer than NumPy does"
         reads = [operands(node, group.domain, window) for group, window in users]
         if None in reads:
-            return _MISFITS[node.form]
+            return _MISFITS[type(node.kind)]
         for (group, window), each in zip(users, reads, strict=True):
             self.compute(group, node, window, each)
         return ""
@@ -144,20 +163,20 @@ class _Partition:
         assert node.op and reads is not None
         group.loaded.pop((node, window), None)
         group.computed[node, window] = reads
-        group.cost += REDUCTION_COST if node.form is Form.REDUCE else node.op.cost
+        group.cost += REDUCTION_COST if type(node.kind) is Reduce else node.op.cost
         for operand, part in reads:
-            if operand.form is not Form.CONSTANT:
+            if type(operand.kind) is not Const:
                 group.loaded[operand, part] = self.uses[operand][group, part] = None
 
 
 def _name(node: Node) -> str:
-    op = node.args[0].base.op if node.form is Form.STORE else node.op
+    op = node.args[0].base.op if type(node.kind) is Store else node.op
     return op.name if op else "a copy"
 
 
-_MISFITS = {
-    Form.MAP: "is reshaped in a way that its operands cannot be",
-    Form.REDUCE: "folds other axes than the kernel that uses it",
+_MISFITS: dict[type, str] = {
+    Map: "is reshaped in a way that its operands cannot be",
+    Reduce: "folds other axes than the kernel that uses it",
 }
 
 
@@ -183,19 +202,19 @@ def work_beneath(nodes: list[Node]) -> dict[Node, int]:
 
 
 def _is_recomputed(operand: Node) -> bool:
-    return operand.form in (Form.MAP, Form.VIEW) and 0 not in operand.layout.squeezed().strides
+    return type(operand.kind) in (Map, View) and 0 not in operand.layout.squeezed().strides
 
 
 def _reason_to_store(node: Node, users: list[_User], work: int) -> str | None:
-    if node.form is Form.STORE:
+    if type(node.kind) is Store:
         return "is carried from one round of a long loop to the next"
     if any(group.full for group, _ in users):
         return "would make the next kernel too large to compile quickly"
-    if node.form is Form.MAP and (work <= CHEAP or not node.shape):
+    if type(node.kind) is Map and (work <= CHEAP or not node.shape):
         return None
-    if (len(users) > 1 and node.form is Form.REDUCE) or sum(part.reach for _, part in users) > node.layout.size:
+    if (len(users) > 1 and type(node.kind) is Reduce) or sum(part.reach for _, part in users) > node.layout.size:
         return "is expensive, and is used at more than one place or in more than one kernel"
-    if node.form is Form.MAP and any(_repeats(group.domain, window) for group, window in users):
+    if type(node.kind) is Map and any(_repeats(group.domain, window) for group, window in users):
         return "is expensive, and a broadcast would repeat it"
     return None
 

@@ -19,10 +19,12 @@ from fuseops.fusion.rewrites import writes
 from fuseops.fusion.rewrites.pieces import split_at_seams
 from fuseops.fusion.rewrites.stages import stage_sums
 from fuseops.fusion.rewrites.unroll import unroll_short
-from fuseops.graph.node import Form, Graph, Node, freeze, in_order
-from fuseops.graph.routines import Library, changes
+from fuseops.graph.freezing import Thawed, freeze, thaw
+from fuseops.graph.node import Const, Graph, Input, Item, Map, Node, Opaque, Scan, Store, Update
+from fuseops.graph.traversal import in_order
 from fuseops.graph.verifier import verify
-from fuseops.scalar.composite import Builder, Ref
+from fuseops.passes.lower import lower_products
+from fuseops.scalar.composite import CompositeBuilder, Ref
 
 MAX_RATIO = 1.25
 """The contract's bound on a call's memory, over NumPy's peak."""
@@ -30,8 +32,6 @@ ALLOWANCE = 8 << 20
 """Bytes that a plan may take beyond that. So few stay in the cache, and fewer launches matter more."""
 MIN_SAVING = 0.85
 """Of plans that are all over the bound, a slower one must take less than this share of a faster one's memory."""
-
-_INPUTS = (Form.ARRAY, Form.SCALAR)
 
 
 class _Freedom(Enum):
@@ -63,22 +63,13 @@ class Request(NamedTuple):
     mixes_dtypes: bool = False
     """Whether the target can keep values of several dtypes in one buffer."""
 
+    in_loop: bool = False
+    """Whether it is the step of a scan."""
+    on_gpu: bool = False
+
     def kept(self, outputs: list[Node]) -> list[Node]:
         """The outputs whose values outlast the call."""
         return outputs[: self.results + self.written]
-
-
-class _Thawed(NamedTuple):
-    """A graph as nodes. `nodes` has operands first."""
-
-    inputs: list[Node]
-    nodes: list[Node]
-    outputs: list[Node]
-
-    @classmethod
-    def of(cls, graph: Graph, merge: bool) -> _Thawed:
-        nodes = graph.thaw(merge)
-        return cls([node for node in nodes if node.form in _INPUTS], nodes, [nodes[row] for row in graph.outputs])
 
 
 def plan(request: Request) -> Program:
@@ -88,7 +79,7 @@ def plan(request: Request) -> Program:
     best, _ = _program(request, graph, groups, compact=False)
     if best.buffer_bytes <= _spare_bytes(best, 0):
         return best
-    forms = (_Thawed.of(request.graph, merge) for merge in (True, False))
+    forms = (thaw(request.graph, merge) for merge in (True, False))
     peak = min(liveness.eager_peak(form.nodes, request.kept(form.outputs)) for form in forms)
 
     def fits(program: Program) -> bool:
@@ -109,14 +100,14 @@ def _spare_bytes(program: Program, peak: int) -> int:
     return int((MAX_RATIO - 1) * peak) + (0 if program.scale else ALLOWANCE)
 
 
-def _smaller_programs(request: Request, graph: _Thawed, groups: list[Group], slack: int) -> Iterator[Program]:
+def _smaller_programs(request: Request, graph: Thawed, groups: list[Group], slack: int) -> Iterator[Program]:
     """Plans that give up more and more speed for memory.
 
     The first have the same kernels in fewer buffers. The others run in phases, each with about `slack` bytes of dead
     buffers.
     """
 
-    def compacted(graph: _Thawed, groups: list[Group]) -> Iterator[Program]:
+    def compacted(graph: Thawed, groups: list[Group]) -> Iterator[Program]:
         program, lifetimes = _program(request, graph, groups, compact=True)
         yield program
         yield pack(program, lifetimes, request.mixes_dtypes)
@@ -131,11 +122,11 @@ def _smaller_programs(request: Request, graph: _Thawed, groups: list[Group], sla
         yield from compacted(graph, _partition(request, graph, phases))
 
 
-def _partition(request: Request, graph: _Thawed, phases: liveness.Phases = liveness.ONE_PHASE) -> list[Group]:
+def _partition(request: Request, graph: Thawed, phases: liveness.Phases = liveness.ONE_PHASE) -> list[Group]:
     return partition(graph.nodes, set(graph.outputs), bool(request.written), phases)
 
 
-def _program(request: Request, graph: _Thawed, groups: list[Group], compact: bool) -> tuple[Program, list[int]]:
+def _program(request: Request, graph: Thawed, groups: list[Group], compact: bool) -> tuple[Program, list[int]]:
     """The groups' kernels and calls, and the lifetime of each slot. `compact` puts memory before speed."""
     inputs, nodes, outputs = graph
     results, written = outputs[: request.results], request.kept(outputs)[request.results :]
@@ -144,12 +135,14 @@ def _program(request: Request, graph: _Thawed, groups: list[Group], compact: boo
     calls: list[Call] = []
     for index, group in enumerate(groups):
         kernels += memory.prepare(index)
-        if group.call and group.call.detail.scan:
-            _add_scan(group, memory, kernels, calls)
-        elif group.call:
-            calls.append(Call(len(kernels), group.call.detail.function, memory.operands(group.call)))
-        else:
+        stored = [node for node, _ in group.stores]
+        if group.call is None:
             kernels += _kernel(group, memory).simplified()
+        elif isinstance(group.call.kind, Scan):
+            _add_scan(request, group.call.kind, group.call.args, stored, memory, kernels, calls)
+        else:
+            assert isinstance(group.call.kind, Opaque)
+            calls.append(Call(len(kernels), group.call.kind, memory.operands(group.call, stored)))
     kernels += memory.finish()
 
     order = memory.numbering()
@@ -166,23 +159,33 @@ def _program(request: Request, graph: _Thawed, groups: list[Group], compact: boo
     return program, [memory.allocator.busy[slot] for slot in order]
 
 
-def _add_scan(group: Group, memory: Memory, kernels: list[Kernel], calls: list[Call]) -> None:
-    assert group.call
-    steps, items = group.call.detail.scan, [item for item, _ in group.stores]
-    kernels += memory.start_scan(group.call, items)
-    places = [(item.detail.output, memory.access(item, item.detail.timed or item.layout)) for item in items]
-    reads = [memory.access(arg.base, arg.layout) for arg in group.call.args[steps.carries :]]
-    body, operands = rounds.plan_rounds(steps, places, reads, lambda graph, written: plan(Request(graph, 0, written)))
+def _add_scan(
+    request: Request,
+    loop: Scan,
+    args: tuple[Node, ...],
+    items: list[Node],
+    memory: Memory,
+    kernels: list[Kernel],
+    calls: list[Call],
+) -> None:
+    kernels += memory.start_scan(args[: loop.carries], items)
+    places = [(x.kind.output, memory.access(x, x.kind.timed or x.layout)) for x in items if isinstance(x.kind, Item)]
+    reads = [memory.access(arg.base, arg.layout) for arg in args[loop.carries :]]
+
+    def plan_step(graph: Graph, written: int) -> Program:
+        return plan(Request(graph, 0, written, in_loop=True, on_gpu=request.on_gpu))
+
+    body, operands = rounds.plan_rounds(loop, places, reads, plan_step)
     if kernel := rounds.as_recurrence(body, operands):
         kernels.append(kernel)
     else:
-        calls.append(Call(len(kernels), Library.SCAN, operands, body))
+        calls.append(Call(len(kernels), loop, operands, body))
 
 
-def _rewritten(request: Request, freedom: _Freedom) -> _Thawed:
+def _rewritten(request: Request, freedom: _Freedom) -> Thawed:
     """The graph after the passes. Under FUSEOPS_DEBUG it is verified first, and after each pass that changes it."""
     merge, is_debugging = freedom is not _Freedom.NONE, faults.is_debugging()
-    inputs, nodes, outputs = _Thawed.of(request.graph, merge)
+    inputs, nodes, outputs = thaw(request.graph, merge)
     if is_debugging:
         verify(nodes, "before planning")
 
@@ -192,14 +195,16 @@ def _rewritten(request: Request, freedom: _Freedom) -> _Thawed:
             verify([*inputs, *new], f"after {graph_pass.__name__}")
         return new
 
-    has_writes = any(row[0] in (Form.UPDATE, Form.STORE) for row in request.graph.rows)
+    if (lowered := run(lower_products, request.in_loop, request.on_gpu)) != outputs:
+        inputs, _, outputs = thaw(freeze(lowered, inputs)[0], merge)
+    has_writes = any(type(node.kind) in (Update, Store) for node in nodes)
     for rewrite in (*_WRITE_REWRITES[freedom] * has_writes, unroll_short, stage_sums):
         if (new := run(rewrite)) != outputs:
-            inputs, _, outputs = _Thawed.of(freeze(new, inputs)[0], merge)
+            inputs, _, outputs = thaw(freeze(new, inputs)[0], merge)
     if has_writes:
         outputs = run(writes.spell_out_stores)
     outputs = run(writes.separate_results, inputs, request.results)
-    return _Thawed(inputs, in_order(outputs), outputs)
+    return Thawed(inputs, in_order(outputs), outputs)
 
 
 def _common_size(nodes: list[Node], kernels: list[Kernel]) -> int:
@@ -207,29 +212,29 @@ def _common_size(nodes: list[Node], kernels: list[Kernel]) -> int:
     arrays = [node for node in nodes if node.shape]
     if (
         not arrays
-        or arrays[0].form is not Form.ARRAY
+        or type(arrays[0].kind) is not Input
         or arrays[0].layout.size < 2
         or not all(kernel.shape and not kernel.inner for kernel in kernels)
     ):
         return 0
     alike = all(
-        (node.form in (Form.ARRAY, Form.MAP, Form.STORE) or (node.form, changes(node)) == (Form.UPDATE, (node.layout,)))
+        (type(node.kind) in (Input, Map, Store) or node.kind == Update((node.layout,)))
         and node.shape == arrays[0].shape
         and node.layout.is_contiguous(node.dtype.itemsize)
         for node in arrays
     )
-    return arrays[0].layout.size if alike and all(node.form is not Form.CALL for node in nodes) else 0
+    return arrays[0].layout.size if alike and not any(isinstance(node.kind, Opaque) for node in nodes) else 0
 
 
 def _kernel(group: Group, memory: Memory) -> Kernel:
-    builder = Builder()
+    builder = CompositeBuilder()
     loaded, stores = list(reversed(group.loaded)), list(reversed(group.stores))
     refs: dict[Use, Ref] = {use: builder.input(use[0].dtype.newbyteorder("=")) for use in loaded}
     computed: dict[Use, int] = {}
     for use, operands in reversed(group.computed.items()):
-        args = [node.detail if node.form is Form.CONSTANT else refs[node, window] for node, window in operands]
+        args = [node.kind.constant if type(node.kind) is Const else refs[node, window] for node, window in operands]
         assert use[0].op
-        if use[0].form is Form.STORE and isinstance(args[0], int):
+        if type(use[0].kind) is Store and isinstance(args[0], int):
             refs[use] = computed[use] = args[0]
         else:
             refs[use] = computed[use] = builder.step(use[0].op, args, use[0].dtype)

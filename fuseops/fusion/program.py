@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from fuseops.fusion.kernel import IOTA, Access, Kernel
 from fuseops.graph.layout import Layout
-from fuseops.graph.routines import Library
+from fuseops.graph.node import Opaque
 from fuseops.scalar.value import DType
 
 Launch = Callable[..., tuple[Any, ...] | None]
@@ -33,10 +33,10 @@ class Slot(NamedTuple):
 
 
 class Call(NamedTuple):
-    """A library's work, after so many kernels. If it has a result, that is the last operand."""
+    """A library's work, after so many kernels. Its results are the last operands."""
 
     after: int
-    function: Library
+    kind: Opaque
     operands: tuple[Access, ...]
     body: Program | None = None
     """For a scan, what is repeated. The operands are its inputs in the first round."""

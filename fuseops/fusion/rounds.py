@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from fuseops.fusion.kernel import IOTA, Access, Kernel
 from fuseops.fusion.program import Program
 from fuseops.graph import build
+from fuseops.graph.freezing import freeze, thaw
 from fuseops.graph.layout import Layout
-from fuseops.graph.node import Form, Graph, Node, freeze
-from fuseops.graph.scans import Steps
+from fuseops.graph.node import INPUT, Graph, Node, Scan
 
 
 def first_round(access: Access) -> tuple[Access, int]:
@@ -25,28 +25,27 @@ def all_rounds(access: Access, count: int, advance: int) -> Access:
 
 
 def plan_rounds(
-    steps: Steps, items: Sequence[tuple[int, Access]], reads: Sequence[Access], plan: Callable[[Graph, int], Program]
+    loop: Scan, items: Sequence[tuple[int, Access]], reads: Sequence[Access], plan: Callable[[Graph, int], Program]
 ) -> tuple[Program, tuple[Access, ...]]:
     """The step's program, and its inputs in the first round.
 
     `items` are the outputs that are wanted, the carries first, and where they go. `reads` are the other operands.
     """
-    nodes = steps.graph.thaw()
-    inputs, outputs = [node for node in nodes if node.form is Form.ARRAY], [nodes[row] for row in steps.graph.outputs]
-    moving = [access for _, access in items[steps.carries :]] + list(reads[: steps.sequences])
-    operands = [*((a, 0) for _, a in items[: steps.carries]), *map(first_round, moving)]
-    operands += [(access, 0) for access in reads[steps.sequences :]]
-    for node, (access, _) in zip(inputs[steps.carries :], operands[len(items) :], strict=True):
+    inputs, _, outputs = thaw(loop.body)
+    moving = [access for _, access in items[loop.carries :]] + list(reads[: loop.sequences])
+    operands = [*((a, 0) for _, a in items[: loop.carries]), *map(first_round, moving)]
+    operands += [(access, 0) for access in reads[loop.sequences :]]
+    for node, (access, _) in zip(inputs[loop.carries :], operands[len(items) :], strict=True):
         is_as_traced = not node.layout.size or node.layout.squeezed().strides == access.window.squeezed().strides
         assert is_as_traced, "an operand of a scan has moved to another layout"
     collected = [
-        Node(Form.ARRAY, None, (), access.dtype, access.window._replace(offset=0))
-        for access, _ in operands[steps.carries : len(items)]
+        Node(INPUT, (), access.dtype, access.window._replace(offset=0))
+        for access, _ in operands[loop.carries : len(items)]
     ]
-    targets = inputs[: steps.carries] + collected
+    targets = inputs[: loop.carries] + collected
     written = [build.update(to, [(to.layout, outputs[index])]) for to, (index, _) in zip(targets, items, strict=True)]
-    graph = freeze(written + outputs[len(outputs) - steps.checks :], targets + inputs[steps.carries :])[0]
-    program = plan(graph, len(written))._replace(rounds=steps.rounds, advances=tuple(step for _, step in operands))
+    graph = freeze(written + outputs[len(outputs) - loop.checks :], targets + inputs[loop.carries :])[0]
+    program = plan(graph, len(written))._replace(rounds=loop.rounds, advances=tuple(step for _, step in operands))
     return program, tuple(access for access, _ in operands)
 
 

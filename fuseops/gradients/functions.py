@@ -9,17 +9,17 @@ from typing import Any
 
 import numpy as np
 
+from fuseops.builder.arguments import settled
 from fuseops.fused import AlwaysFused, Fused
 from fuseops.gradients import parameters
-from fuseops.gradients.reverse import backward
-from fuseops.graph.node import Form, Node
+from fuseops.graph.node import Input, Node
+from fuseops.passes.dependence import sources
+from fuseops.passes.differentiate import backward
+from fuseops.proxies import structures, trees
+from fuseops.proxies.operators import Function
+from fuseops.proxies.storage import Known
 from fuseops.trace import migration
-from fuseops.trace.arrays import tape
-from fuseops.trace.backend import ArrayBackend
-from fuseops.trace.calls import Inlined, call_any, inlined_as
-from fuseops.trace.python import structures, trees
-from fuseops.trace.python.proxies import Function
-from fuseops.trace.rules.registry import settled
+from fuseops.trace.inlining import Inlined, call_any, inlined_as
 from fuseops.trace.tracer import Tracer
 
 
@@ -52,31 +52,33 @@ def _forward(
     leaves, inputs = parameters.nodes_of(wanted), parameters.outline(wanted)
     tracer.tape.begin(leaves)
     try:
-        result = structures.opened(tracer, call_any(tracer, function, args, kwargs))
+        result = structures.opened(call_any(tracer, function, args, kwargs))
     except BaseException:
         tracer.tape.end_forward(leaves)
         tracer.tape.end()
         raise
     tracer.tape.end_forward(leaves)
-    return result, _Pullback(tracer.backend, tracer.tape.history, leaves, inputs, result)
+    return result, _Pullback(tracer, leaves, inputs, result)
 
 
 class _Pullback(_TraceOnly):
     """Takes a cotangent in the form of the result, and gives one for each argument."""
 
-    def __init__(
-        self, backend: ArrayBackend, history: tape.History, leaves: list[Node], inputs: Any, result: Any
-    ) -> None:
-        self._backend, self._history, self._leaves, self._inputs = backend, history, leaves, inputs
+    def __init__(self, tracer: Tracer, leaves: list[Node], inputs: Any, result: Any) -> None:
+        self._backend, self._history, self._bindings = tracer.backend, tracer.tape.history, tracer.pending.bindings
+        self._leaves, self._inputs = leaves, inputs
+        self._kept: dict[Node, Known] = {}
         self._outputs, self._outline = parameters.nodes_of(result), parameters.outline(result)
 
     def traced(self, tracer: Tracer, proxy: Any, /, *args: Any, **kwargs: Any) -> Any:
         tracer.disable_replay("it calls the pullback of an earlier call")
         migration.move(tracer, self._backend)
+        for node, real in self._kept.items():
+            tracer.pending.bindings[node] = real
         return self.pull(tracer, *args, **kwargs)
 
     def pull(self, tracer: Tracer, cotangent: Any) -> Any:
-        seeds = parameters.cotangents(tracer, self._outline, structures.opened(tracer, cotangent))
+        seeds = parameters.cotangents(tracer, self._outline, structures.opened(cotangent))
         found = backward(tracer, self._history, self._leaves, list(zip(self._outputs, seeds, strict=True)))
         return parameters.filled(tracer, self._inputs, found)
 
@@ -86,10 +88,11 @@ class _Pullback(_TraceOnly):
         while stack:
             if (node := stack.pop()) not in seen:
                 seen.add(node)
-                stack += [*node.args, *tape.sources(node, self._history)]
+                stack += [*node.args, *sources(node, self._history)]
         for node in seen:
-            if node.form is Form.ARRAY:
-                node.detail = self._backend.copy(node.detail[0]), ""
+            if real := self._bindings.get(node):
+                self._kept[node] = Known(self._backend.copy(real.value) if type(node.kind) is Input else real.value, "")
+                self._bindings[node] = self._kept[node]  # which lets go of the caller's array
 
 
 def _differentiate(tracer: Tracer, function: Any, argnums: Any, with_value: bool, /, *args: Any, **kwargs: Any) -> Any:

@@ -7,21 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from fuseops.builder import elementwise
+from fuseops.builder.builder import Builder
 from fuseops.graph import build
-from fuseops.graph.node import POINT, Marker, Node
+from fuseops.graph.node import POINT, Alias, Node
+from fuseops.proxies import trees
+from fuseops.proxies.proxy import Lazy
+from fuseops.proxies.structures import leaves, mapped, opened
 from fuseops.scalar.half import is_float, is_half
 from fuseops.scalar.op import DTYPES
-from fuseops.trace.arrays import elementwise
-from fuseops.trace.python import trees
-from fuseops.trace.python.proxies import Lazy
-from fuseops.trace.python.structures import leaves, mapped, opened
-from fuseops.trace.tracer import Tracer
-
-
-class _Start(Marker):
-    """Marks a value that a gradient is taken in."""
-
-    is_transparent = False
 
 
 class _Leaf:
@@ -42,7 +36,7 @@ def describe(value: Any) -> str:
     return f"{value.dtype}{list(value.shape)}" if isinstance(value, np.ndarray) else type(value).__name__
 
 
-def leaves_of(tracer: Tracer, argument: Any, position: int) -> Any:
+def leaves_of(builder: Builder, argument: Any, position: int) -> Any:
     """The argument, with a node of its own for each float. So the function works on copies, which cost nothing."""
 
     def leaf(value: Any) -> Any:
@@ -51,12 +45,12 @@ def leaves_of(tracer: Tracer, argument: Any, position: int) -> Any:
         if not is_array or not is_real(sample):
             given = describe(sample)
             raise TypeError(f"a gradient is taken in floats and arrays of them, but argument {position} has {given}")
-        value = elementwise.operand(tracer, value)
-        node = elementwise.node_of(tracer, value, np.result_type(sample).newbyteorder("="))
+        value = elementwise.operand(builder, value)
+        node = elementwise.node_of(builder, value, np.result_type(sample).newbyteorder("="))
         node = node if type(value) is Lazy else build.copy(node, POINT)
-        return tracer.lazy(build.marked(node, _Start()), type(sample) is not np.ndarray)
+        return builder.lazy(build.annotated(node, Alias(is_opaque=True)), type(sample) is not np.ndarray)
 
-    return mapped(leaf, opened(tracer, argument))
+    return mapped(leaf, opened(argument))
 
 
 def nodes_of(tree: Any) -> list[Node]:
@@ -68,7 +62,7 @@ def outline(tree: Any) -> Any:
     return mapped(lambda leaf: _Leaf(leaf) if type(leaf) is Lazy else None, tree)
 
 
-def cotangents(tracer: Tracer, form: Any, given: Any) -> list[Any]:
+def cotangents(builder: Builder, form: Any, given: Any) -> list[Any]:
     """The cotangent of each array in a result's outline, or None for one of integers."""
 
     def pairs(form: Any, given: Any) -> Iterator[tuple[_Leaf, Any]]:
@@ -88,20 +82,20 @@ def cotangents(tracer: Tracer, form: Any, given: Any) -> list[Any]:
             continue
         if not is_real(leaf.dtype):
             raise TypeError(f"a pullback needs results that are real floats or integers, not {leaf.dtype}")
-        value = elementwise.operand(tracer, value)
+        value = elementwise.operand(builder, value)
         if (shape := np.shape(trees.sample(value))) != leaf.layout.shape:
             raise ValueError(f"a cotangent has shape {shape}, but the result has {leaf.layout.shape}")
-        found.append(elementwise.node_of(tracer, value, leaf.dtype))
+        found.append(elementwise.node_of(builder, value, leaf.dtype))
     return found
 
 
-def filled(tracer: Tracer, form: Any, gradients: list[Node | None]) -> Any:
+def filled(builder: Builder, form: Any, gradients: list[Node | None]) -> Any:
     """A tree of that form, with new arrays in the arguments' own dtypes and memory order."""
     rest = iter(gradients)
 
     def leaf(like: _Leaf) -> Lazy:
         node = next(rest) or build.constant(0, like.dtype)
         is_ready = node.base is node and node.args and node.layout == like.layout
-        return tracer.lazy(node if is_ready else build.copy(node, like.layout), like.is_scalar)
+        return builder.lazy(node if is_ready else build.copy(node, like.layout), like.is_scalar)
 
     return mapped(leaf, form)

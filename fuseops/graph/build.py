@@ -9,7 +9,24 @@ from typing import Any
 import numpy as np
 
 from fuseops.graph.layout import Layout, Shape, result_order
-from fuseops.graph.node import POINT, Fold, Form, Marker, Node
+from fuseops.graph.node import (
+    ADDRESS,
+    CHECK,
+    IOTA,
+    POINT,
+    VIEW,
+    Annotation,
+    Call,
+    Const,
+    Item,
+    Map,
+    Node,
+    Reduce,
+    Scatter,
+    Update,
+    View,
+)
+from fuseops.graph.primitives.primitive import ArrayType, Primitive
 from fuseops.scalar.half import is_float
 from fuseops.scalar.memory import EMPTY
 from fuseops.scalar.op import Constant, ScalarOp
@@ -17,17 +34,24 @@ from fuseops.scalar.reduction import SUM, Position, Reduction
 from fuseops.scalar.table import CAST, OPS
 from fuseops.scalar.value import DType
 
+_INT64 = np.dtype(np.int64)
+
 EXACT_POWERS = {2: OPS["square"], 1: CAST, 0.5: OPS["sqrt"], -1: OPS["reciprocal"]}
 """The scalar exponents for which NumPy itself applies another op."""
 
 
-def constant(number: Any, dtype: DType) -> Node:
-    return Node(Form.CONSTANT, Constant.of(number, dtype), (), dtype, POINT)
+def constant(number: object, dtype: DType) -> Node:
+    return Node(Const(Constant.of(number, dtype)), (), dtype, POINT)
+
+
+def number_of(node: Node) -> Any:
+    """The NumPy scalar that a Const holds, or None for any other node."""
+    return node.kind.constant.number if type(node.kind) is Const else None
 
 
 def view(node: Node, layout: Layout) -> Node:
     base = node.base
-    return base if layout == base.layout else Node(Form.VIEW, None, (base,), base.dtype, layout)
+    return base if layout == base.layout else Node(VIEW, (base,), base.dtype, layout)
 
 
 def spread(node: Node, shape: Shape) -> Node:
@@ -40,13 +64,13 @@ def cast(node: Node, dtype: DType) -> Node:
 
 def apply(op: ScalarOp, args: Sequence[Node], dtype: DType, layout: Layout) -> Node:
     """`op` on operands that have its dtypes and broadcast to `layout`, which is dense."""
-    if op is OPS["power"] and is_float(dtype) and args[1].form is Form.CONSTANT:
-        exact = EXACT_POWERS.get(args[1].detail.number)
+    if op is OPS["power"] and is_float(dtype) and type(args[1].kind) is Const:
+        exact = EXACT_POWERS.get(number_of(args[1]))
         op, args = (exact, args[:1]) if exact else (op, args)
-    if op is not CAST and all(arg.form is Form.CONSTANT for arg in args):
+    if op is not CAST and all(type(arg.kind) is Const for arg in args):
         with np.errstate(all="ignore"):
-            op, args = CAST, [constant(op.evaluate([arg.detail.number for arg in args], dtype), dtype)]
-    return Node(Form.MAP, op, tuple([spread(arg, layout.shape) if arg.shape else arg for arg in args]), dtype, layout)
+            op, args = CAST, [constant(op.evaluate(list(map(number_of, args)), dtype), dtype)]
+    return Node(Map(op), tuple([spread(arg, layout.shape) if arg.shape else arg for arg in args]), dtype, layout)
 
 
 def copy(node: Node, layout: Layout) -> Node:
@@ -54,16 +78,21 @@ def copy(node: Node, layout: Layout) -> Node:
     return apply(CAST, [node], node.dtype.newbyteorder("="), layout)
 
 
-def marked(node: Node, marker: Marker) -> Node:
-    """The same value as a node of its own, which costs nothing unless the marker is wanted."""
+def annotated(node: Node, annotation: Annotation) -> Node:
+    """The same value under an annotation, in a dense layout."""
     own = node.layout.compacted(node.dtype.itemsize)
-    if node.form is Form.VIEW or node.layout != own:
-        node = Node(Form.MAP, CAST, (node,), node.dtype.newbyteorder("="), own, node.time)
-    return Node(Form.STORE, marker, (node,), node.dtype, own, node.time)
+    if type(node.kind) is View or node.layout != own:
+        node = Node(Map(CAST), (node,), node.dtype.newbyteorder("="), own, node.time)
+    return Node(annotation, (node,), node.dtype, own, node.time)
 
 
 def empty(dtype: DType, layout: Layout) -> Node:
-    return Node(Form.MAP, EMPTY, (constant(0, dtype),), dtype, layout)
+    return Node(Map(EMPTY), (constant(0, dtype),), dtype, layout)
+
+
+def zeros_like(node: Node) -> Node:
+    dtype = node.dtype.newbyteorder("=")
+    return copy(constant(0, dtype), Layout.dense(node.shape, dtype.itemsize))
 
 
 def update(base: Node, pieces: Sequence[tuple[Layout, Node]]) -> Node:
@@ -72,16 +101,42 @@ def update(base: Node, pieces: Sequence[tuple[Layout, Node]]) -> Node:
     if not pieces:
         return base
     values = [spread(value, window.shape) for window, value in pieces]
-    return Node(Form.UPDATE, tuple(window for window, _ in pieces), (base, *values), base.dtype, base.layout)
+    return Node(Update(tuple(window for window, _ in pieces)), (base, *values), base.dtype, base.layout)
 
 
 def addresses(node: Node) -> Node:
-    return view(Node(Form.ADDRESS, None, (node.base,), np.dtype(np.int64), node.base.layout), node.layout)
+    return view(Node(ADDRESS, (node.base,), _INT64, node.base.layout), node.layout)
 
 
 def iota(shape: Shape, dtype: DType) -> Node:
     """Each element's position in C order."""
-    return Node(Form.IOTA, None, (), dtype, Layout.dense(shape, 1))
+    return Node(IOTA, (), dtype, Layout.dense(shape, 1))
+
+
+def size(number: int) -> Node:
+    """An extent or a stride, as an int64 that is not compiled in, so that a new shape needs no new kernel."""
+    magnitude = Node(VIEW, (iota((abs(number) + 1,), _INT64),), _INT64, Layout((), (), abs(number)))
+    return magnitude if number >= 0 else apply(OPS["negative"], [magnitude], _INT64, POINT)
+
+
+def call(primitive: Primitive, args: Sequence[Node], layouts: Sequence[Layout] = ()) -> tuple[Node, list[Node]]:
+    """The Call of a primitive, and the node of each result. Those are in C order, unless dense `layouts` are given."""
+    types = primitive.result_types(*(ArrayType(arg.dtype, arg.layout) for arg in args))
+    if layouts:
+        types = [ArrayType(dtype, layout) for (dtype, _), layout in zip(types, layouts, strict=True)]
+    if primitive.results == 1:
+        node = Node(Call(primitive), tuple(args), *types[0])
+        return node, [node]
+    node = Node(Call(primitive), tuple(args), np.dtype(float), POINT)
+    return node, [Node(Item(index), (node,), *each) for index, each in enumerate(types)]
+
+
+def scatter(base: Node, window: Layout, value: Node, indices: Sequence[Node], adds: bool) -> Node:
+    return Node(Scatter(window, adds), (base, value, *indices), base.dtype, base.layout)
+
+
+def check(faults: Node) -> Node:
+    return Node(CHECK, (faults,), faults.dtype, POINT)
 
 
 def reduce(op: Reduction, args: Sequence[Node], axes: tuple[int, ...], dtype: DType, layout: Layout) -> Node:
@@ -89,7 +144,7 @@ def reduce(op: Reduction, args: Sequence[Node], axes: tuple[int, ...], dtype: DT
     shape = args[0].shape
     axes = tuple(axis for axis in sorted(axes) if shape[axis] > 1)
     if axes:
-        return Node(Form.REDUCE, Fold(op, axes), tuple(args), dtype, layout)
+        return Node(Reduce(op, axes), tuple(args), dtype, layout)
     if isinstance(op, Position):
         return apply(CAST, [constant(0, dtype)], dtype, layout)
     only = view(args[0], rows_of(args[0].layout, axes, layout.shape))

@@ -8,23 +8,43 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeAlias, assert_never
+from typing import Any, NamedTuple, assert_never
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from fuseops.graph.freezing import thaw
 from fuseops.graph.layout import Layout
-from fuseops.graph.node import Fold, Form, Graph, Node
-from fuseops.graph.routines import Library
-from fuseops.graph.scans import Steps
+from fuseops.graph.node import (
+    Address,
+    Alias,
+    Call,
+    Check,
+    Const,
+    CustomGradient,
+    Graph,
+    Input,
+    Iota,
+    Item,
+    Map,
+    Node,
+    Parameter,
+    Reduce,
+    RoundEnd,
+    Scan,
+    Scatter,
+    Store,
+    Update,
+    View,
+)
+from fuseops.graph.primitives.primitive import Array, Primitive, Routine
 from fuseops.scalar.memory import GATHER, REDO_PRODUCT, SEARCH
 from fuseops.scalar.op import ScalarOp
 from fuseops.scalar.reduction import MANTISSA_PRODUCT, Position
 from fuseops.scalar.slopes import TIMES
 from fuseops.scalar.value import DType
-
-Array: TypeAlias = NDArray[Any]
 
 _POSITION_BITS = 40
 """The low bits of an address, which give the position in a buffer."""
@@ -36,12 +56,13 @@ class CheckFailedError(Exception):
 
 
 def evaluate(graph: Graph, inputs: Sequence[ArrayLike]) -> list[Array]:
-    """The value of each output, in its node's layout. A check or a scan gives 0. The inputs are left unchanged."""
-    nodes, interpreter = graph.thaw(merge=False), _Interpreter(inputs)
+    """The value of each output, in its node's layout. A node with no value gives 0. The inputs are left unchanged."""
+    given, nodes, outputs = thaw(graph, intern=False)
+    interpreter = _Interpreter(dict(zip(given, inputs, strict=True)))
     with np.errstate(all="ignore"):
-        for node in dict.fromkeys(nodes):
+        for node in nodes:
             interpreter.run(node)
-    return [interpreter.value(nodes[row]) for row in graph.outputs]
+    return list(map(interpreter.value, outputs))
 
 
 class _Buffer(NamedTuple):
@@ -55,41 +76,55 @@ class _Buffer(NamedTuple):
 class _Interpreter:
     """The values of one graph's nodes, which are run with operands first."""
 
-    def __init__(self, inputs: Sequence[ArrayLike]) -> None:
+    def __init__(self, inputs: dict[Node, ArrayLike]) -> None:
         self._inputs = inputs
         self._buffers: dict[Node, _Buffer] = {}
         self._memories: list[NDArray[np.uint8]] = []
-        self._scans: dict[Node, tuple[list[Array], list[list[Array]]]] = {}
-        """For each scan, its last carries, and the outputs of each round."""
+        self._results: dict[Node, tuple[list[Array], list[list[Array]]]] = {}
+        """For each scan, its last carries and the outputs of each round. For a call with several results, those."""
 
     def value(self, node: Node) -> Array:
         return self._window(node.base, node.layout)
 
     def run(self, node: Node) -> None:
-        form, operands = node.form, [self.value(arg) for arg in node.args]
-        match form:
-            case Form.VIEW | Form.IOTA | Form.ADDRESS:
+        kind, operands = node.kind, [self.value(arg) for arg in node.args]
+        match kind:
+            case View() | Iota() | Address():
                 pass  # they have no memory, and `_window` gives their values
-            case Form.ARRAY | Form.SCALAR:
-                self._store(node, self._inputs[node.detail])
-            case Form.CONSTANT:
-                self._store(node, node.detail.number)
-            case Form.MAP:
-                self._store(node, self._map(node.detail, operands, node.dtype))
-            case Form.REDUCE:
-                self._store(node, _reduce(node.detail, operands, node.dtype).reshape(node.shape))
-            case Form.STORE:
+            case Input() | Parameter():
+                self._store(node, self._inputs[node])
+            case Const(constant):
+                self._store(node, constant.number)
+            case Map(op):
+                self._store(node, self._map(op, operands, node.dtype))
+            case Reduce():
+                self._store(node, _reduce(kind, operands, node.dtype).reshape(node.shape))
+            case Store() | Alias() | CustomGradient() | RoundEnd():
                 self._store(node, operands[0])
-            case Form.UPDATE:
+            case Update(windows):
                 self._store(node, operands[0])
-                for window, value in zip(node.detail, operands[1:], strict=True):
+                for window, value in zip(windows, operands[1:], strict=True):
                     self._window(node, window)[...] = value
-            case Form.CALL:
-                self._call(node, operands)
-            case Form.ITEM:
-                self._item(node)
+            case Scatter(window, adds):
+                self._store(node, operands[0])
+                scatter: Routine = np.add.at if adds else operator.setitem
+                scatter(self._window(node, window), tuple(operands[2:]), operands[1])
+            case Check():
+                if operands[0].any():
+                    raise CheckFailedError("a check on values fails")
+                self._store(node, 0)
+            case Call(primitive):
+                self._call(node, primitive, operands)
+            case Scan():
+                self._results[node] = _scan(kind, operands)
+                self._store(node, 0)
+            case Item(output, timed):
+                lasts, rounds = self._results[node.args[0]]
+                self._store(node, lasts[output] if timed is None else 0)
+                for index, outputs in enumerate(rounds if timed else ()):
+                    self._window(node, timed or node.layout)[index] = outputs[output]
             case _:
-                assert_never(form)
+                assert_never(kind)
 
     def _store(self, node: Node, value: ArrayLike) -> None:
         """Give a node a new buffer that holds `value`."""
@@ -101,9 +136,9 @@ class _Interpreter:
     def _window(self, base: Node, window: Layout) -> Array:
         if not window.size:
             return np.empty(window.shape, base.dtype)
-        if base.form is Form.IOTA:
+        if type(base.kind) is Iota:
             return _offsets(window).astype(base.dtype)
-        if base.form is Form.ADDRESS:
+        if type(base.kind) is Address:
             number, _, origin = self._buffers[base.args[0]]
             return _offsets(window._replace(offset=(number << _POSITION_BITS) + origin + window.offset))
         _, memory, origin = self._buffers[base]
@@ -130,45 +165,16 @@ class _Interpreter:
         if op is REDO_PRODUCT:
             found, rows, along, columns, down, terms = operands
             factors = self._load_rows(rows, along, terms, dtype), self._load_rows(columns, down, terms, dtype)
-            return np.where(np.isnan(found), _absorbing_sum(*factors), found)
+            return np.where(np.isnan(found), TIMES.numpy(*factors).sum(-1, np.float64), found)
         return op.evaluate(operands, dtype)
 
-    def _call(self, node: Node, operands: list[Array]) -> None:
-        function: Library = node.detail.function
-        match function:
-            case Library.MATMUL:
-                self._store(node, np.matmul(*operands))
-            case Library.ABSORBING_MATMUL:
-                a, b = operands
-                self._store(node, _absorbing_sum(a[..., None, :], b.mT[..., None, :, :]))
-            case Library.DOT:
-                self._store(node, np.dot(*operands))
-            case Library.SOLVE:
-                try:
-                    self._store(node, np.linalg.solve(*operands))
-                except np.linalg.LinAlgError as error:
-                    raise CheckFailedError("a matrix is singular") from error
-            case Library.ASSIGN | Library.ADD_AT:
-                base, value, *indices = operands
-                self._store(node, base)
-                scatter: Any = np.add.at if function is Library.ADD_AT else np.ndarray.__setitem__
-                scatter(self._window(node, node.detail.window), tuple(indices), value)
-            case Library.SCAN:
-                self._scans[node] = _scan(node.detail.scan, operands)
-                self._store(node, 0)
-            case Library.CHECK:
-                if operands[0].any():
-                    raise CheckFailedError("a check on values fails")
-                self._store(node, 0)
-            case _:
-                assert_never(function)
-
-    def _item(self, node: Node) -> None:
-        (carries, rounds), (output, timed) = self._scans[node.args[0]], node.detail
-        self._store(node, carries[output] if timed is None else 0)
-        if timed is not None:
-            for index, outputs in enumerate(rounds):
-                self._window(node, timed)[index] = outputs[output]
+    def _call(self, node: Node, primitive: Primitive, operands: list[Array]) -> None:
+        results: Any = primitive.reporting_failure(primitive.numpy)(*operands)
+        if results is False:
+            raise CheckFailedError(f"{primitive.name} fails")
+        if isinstance(results, tuple):
+            self._results[node] = list(results), []
+        self._store(node, 0 if isinstance(results, tuple) else results)
 
 
 def _offsets(window: Layout) -> Array:
@@ -177,9 +183,9 @@ def _offsets(window: Layout) -> Array:
     return np.asarray(sum(moves, np.int64(window.offset)))
 
 
-def _reduce(fold: Fold, operands: list[Array], dtype: DType) -> Array:
+def _reduce(fold: Reduce, operands: list[Array], dtype: DType) -> Array:
     """The result, without the folded axes."""
-    (op, axes), shape = fold, operands[0].shape
+    op, axes, shape = fold.op, fold.axes, operands[0].shape
     length = math.prod(shape[axis] for axis in axes)
     rows = [np.moveaxis(x, axes, range(-len(axes), 0)).reshape(-1, length) for x in operands]
     if isinstance(op, Position):
@@ -189,17 +195,12 @@ def _reduce(fold: Fold, operands: list[Array], dtype: DType) -> Array:
     return op.numpy(rows[0], 1, dtype.type)
 
 
-def _absorbing_sum(a: Array, b: Array) -> Array:
-    """The sum of products along the last axis, in which 0 times anything is 0."""
-    return TIMES.numpy(a, b).sum(-1, np.float64)
-
-
-def _scan(steps: Steps, operands: list[Array]) -> tuple[list[Array], list[list[Array]]]:
+def _scan(loop: Scan, operands: list[Array]) -> tuple[list[Array], list[list[Array]]]:
     """The last carries, and the outputs of each round."""
-    carries, rest = operands[: steps.carries], operands[steps.carries :]
-    sequences, captured = rest[: steps.sequences], rest[steps.sequences :]
+    carries, rest = operands[: loop.carries], operands[loop.carries :]
+    sequences, captured = rest[: loop.sequences], rest[loop.sequences :]
     rounds = []
-    for index in range(steps.rounds):
-        rounds.append(evaluate(steps.graph, [*carries, *(each[index] for each in sequences), *captured]))
-        carries = rounds[-1][: steps.carries]
+    for index in range(loop.rounds):
+        rounds.append(evaluate(loop.body, [*carries, *(each[index] for each in sequences), *captured]))
+        carries = rounds[-1][: loop.carries]
     return carries, rounds

@@ -1,80 +1,193 @@
-"""The one node type, and the frozen form of a graph, which is the key of its plan."""
+"""The one node type, the kinds of node with their attributes, and the frozen form of a graph."""
 
 from __future__ import annotations
 
 import itertools
-import sys
-from collections.abc import Callable, Container, Sequence
-from enum import Enum
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Final, NamedTuple, TypeAlias
 
 from fuseops.graph.layout import Layout, Shape
-from fuseops.scalar.memory import EMPTY
-from fuseops.scalar.op import ScalarOp
+from fuseops.graph.primitives.primitive import Primitive
+from fuseops.scalar.op import Constant, ScalarOp
 from fuseops.scalar.reduction import Reduction
-from fuseops.scalar.table import CAST, WHERE
+from fuseops.scalar.table import CAST
 from fuseops.scalar.value import DType
 
 POINT = Layout((), ())
 """The layout of one value."""
-MAX_COMPARED = 500
-"""Pairs of nodes. Comparing whole graphs in each round of a loop would take quadratic time."""
 
-_clock = itertools.count()
-
-
-class Form(Enum):
-    """What a node is, and what its `detail` holds."""
-
-    ARRAY = "array"  # an array that exists; the caller's handle on it
-    SCALAR = "scalar"  # a number that is passed at run time; the caller's handle on it
-    CONSTANT = "constant"  # a number that is compiled in; a Constant
-    MAP = "map"  # an elementwise op, on operands that have its shape or no axes; a ScalarOp
-    IOTA = "iota"  # integers that equal their own offset in its layout; None
-    REDUCE = "reduce"  # its operands, of one shape, folded over some axes; a Fold
-    VIEW = "view"  # a window on the memory of a node that is no view; None
-    UPDATE = "update"  # its first operand, but for some disjoint windows, which hold the others; the windows
-    STORE = "store"  # a copy that no later kernel fuses with; a Marker, or once frozen its time
-    ADDRESS = "address"  # where each element of a node that is no view lies in memory, in that node's layout; None
-    CALL = "call"  # what a library computes; a Routine
-    ITEM = "item"  # one of the results of a CALL that is a scan; an Item
-
-    __hash__ = object.__hash__  # Enum's own is written in Python, and every node is hashed on every trace
+next_time = itertools.count().__next__
+"""Gives a time that is later than that of every node so far."""
 
 
-class Fold(NamedTuple):
-    """A reduction, and the axes that it removes, or leaves at length 1. Together they hold more than one element."""
+@dataclass(frozen=True)
+class Input:
+    """An array that exists already. Whoever builds the graph keeps track of which one."""
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A number that is passed at run time."""
+
+
+@dataclass(frozen=True)
+class Const:
+    """A number that is compiled in."""
+
+    constant: Constant
+
+
+@dataclass(frozen=True)
+class Iota:
+    """Integers that each equal their own offset in the node's layout."""
+
+
+@dataclass(frozen=True)
+class Map:
+    """An elementwise op, on operands that have the node's shape or no axes."""
+
+    op: ScalarOp
+
+
+@dataclass(frozen=True)
+class Reduce:
+    """Operands of one shape, folded over axes that hold more than one element. Those go, or stay at length 1."""
 
     op: Reduction
     axes: tuple[int, ...]
 
 
-class Marker:
-    """The detail of a STORE that may turn out to be needless. Freezing drops the node unless it is `wanted`."""
+@dataclass(frozen=True)
+class View:
+    """A window on the memory of its operand, which is no view."""
 
-    time = 0
-    """When it was made. A wanted STORE keeps this as its detail, and is computed before those that are later."""
-    is_transparent = True
-    """Whether a rewrite may look through it. It may not where a gradient begins or ends."""
 
-    @property
-    def wanted(self) -> bool:
-        return False
+@dataclass(frozen=True)
+class Address:
+    """Where each element of its operand, which is no view, lies in memory. It has the operand's layout."""
+
+
+@dataclass(frozen=True)
+class Update:
+    """Its first operand, but for some disjoint windows, which hold the other operands."""
+
+    windows: tuple[Layout, ...]
+
+
+@dataclass(frozen=True)
+class Store:
+    """A copy that no later kernel fuses with. One with a `round` above 0 is made before those of later rounds."""
+
+    round: int = 0
+
+
+@dataclass(frozen=True)
+class Call:
+    """What a primitive computes. If that has several results, the node has no value, and each result is an Item."""
+
+    primitive: Primitive
+
+
+@dataclass(frozen=True)
+class Scatter:
+    """Its first operand, with a value assigned or added to the elements that index arrays pick.
+
+    The other operands are the value and the indices, which are in bounds and pick along the window's first axes.
+    """
+
+    window: Layout
+    adds: bool
+
+
+@dataclass(frozen=True)
+class Check:
+    """Fails if any element of its operand is true. It has no value."""
+
+
+@dataclass(frozen=True)
+class Scan:
+    """A loop that repeats `body`, and fails if that does. It has no value, and each result is an Item.
+
+    The body's inputs go with the operands: the carries, the sequences, and then what every round reads. Its outputs are
+    the next carries, then what can be collected, and then `checks` nodes that must not fail.
+    """
+
+    body: Graph
+    rounds: int
+    carries: int
+    sequences: int
+    checks: int
+    nodes: BodyNodes | None = field(default=None, compare=False)
+    """The body before it was frozen, with the annotations that its gradient needs. A frozen graph has none."""
+
+
+@dataclass(frozen=True)
+class Item:
+    """One of the results of a Scan or a Call."""
+
+    output: int
+    timed: Layout | None = None
+    """For an output that a scan collects, the window whose first axis is the rounds, in the order in which they run."""
+
+
+@dataclass(frozen=True, eq=False)
+class Alias:
+    """Its operand's value, as a node of its own. An opaque one is where a gradient is taken, and stops a rewrite."""
+
+    is_opaque: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class CustomGradient:
+    """Its operand's value, whose cotangent goes to some other `operands`, by `rule(cotangent, value, *operands)`.
+
+    With no rule, no gradient flows.
+    """
+
+    rule: Callable[..., Sequence[object]] | None
+    operands: tuple[object, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class RoundEnd:
+    """Its operand's value at the end of a round of a Python loop. It is frozen as a Store if the loop is long."""
+
+    round: int
+    is_long: Callable[[], bool] = lambda: True
+
+
+Annotation: TypeAlias = Alias | CustomGradient | RoundEnd
+"""The kinds that only tell the passes something about their one operand. A frozen graph has none."""
+
+Opaque: TypeAlias = Call | Scatter | Check | Scan
+"""The kinds that are a step of a plan on their own, and that nothing fuses into."""
+
+NodeKind: TypeAlias = (
+    Input | Parameter | Const | Iota | Map | Reduce | View | Address | Update | Store | Item | Opaque | Annotation
+)
+
+INPUT, PARAMETER, IOTA, VIEW, ADDRESS, CHECK = Input(), Parameter(), Iota(), View(), Address(), Check()
 
 
 class Node:
-    """An array value. Nodes are never changed, and compare by identity.
+    """An array value: a kind, with its attributes, applied to operands. It is immutable, and compares by identity.
 
-    `time` gives the program order, in which NumPy would compute them. By default a node comes after all that exist.
+    `time` gives the program order, in which NumPy would compute the nodes. By default a node comes after all others.
     """
 
-    __slots__ = ("__weakref__", "args", "detail", "dtype", "form", "layout", "time")
+    __slots__ = ("__weakref__", "args", "dtype", "expression", "kind", "layout", "time")
+    expression: object
+    """The memo of `interning.expression`."""
 
     def __init__(
-        self, form: Form, detail: Any, args: tuple[Node, ...], dtype: DType, layout: Layout, time: int | None = None
+        self, kind: NodeKind, args: tuple[Node, ...], dtype: DType, layout: Layout, time: int | None = None
     ) -> None:
-        self.form, self.detail, self.args, self.dtype, self.layout = form, detail, args, dtype, layout
-        self.time = next(_clock) if time is None else time
+        self.kind: Final = kind
+        self.args: Final = args
+        self.dtype: Final = dtype
+        self.layout: Final = layout
+        self.time: Final[int] = next_time() if time is None else time
 
     @property
     def shape(self) -> Shape:
@@ -83,144 +196,89 @@ class Node:
     @property
     def op(self) -> ScalarOp | None:
         """What computes this node, if a kernel does."""
-        if self.form is Form.MAP:
-            return self.detail
-        return self.detail.op if self.form is Form.REDUCE else CAST if self.form is Form.STORE else None
-
-    @property
-    def is_cast(self) -> bool:
-        return self.detail is CAST
-
-    @property
-    def is_operation(self) -> bool:
-        """Whether it is computed from other nodes. An input, a constant or a view has no place in the program order."""
-        return bool(self.args) and self.form is not Form.VIEW and self.form is not Form.ADDRESS
+        kind = self.kind
+        if type(kind) is Map or type(kind) is Reduce:
+            return kind.op
+        return CAST if type(kind) is Store else None
 
     @property
     def base(self) -> Node:
         """The node in whose memory `layout` lies."""
-        return self.args[0] if self.form is Form.VIEW else self
+        return self.args[0] if type(self.kind) is View else self
+
+    @property
+    def changes(self) -> tuple[Layout, ...]:
+        """Where it differs from its first operand, if it is a new version of that. Otherwise, nothing."""
+        kind = self.kind
+        return kind.windows if type(kind) is Update else (kind.window,) if type(kind) is Scatter else ()
+
+    @property
+    def is_input(self) -> bool:
+        """Whether a launch is given its value."""
+        return type(self.kind) in (Input, Parameter)
+
+    @property
+    def is_cast(self) -> bool:
+        return type(self.kind) is Map and self.kind.op is CAST
+
+    @property
+    def is_fill(self) -> bool:
+        """Whether it is a map of constants, which costs less to compute again than to load."""
+        return type(self.kind) is Map and all(type(arg.kind) is Const for arg in self.args)
+
+    @property
+    def is_operation(self) -> bool:
+        """Whether it is computed from other nodes. An input, a constant or a view has no place in the program order."""
+        return bool(self.args) and type(self.kind) not in (View, Address)
+
+    @property
+    def has_value(self) -> bool:
+        kind = self.kind
+        return kind.primitive.results == 1 if type(kind) is Call else type(kind) not in (Check, Scan)
+
+    @property
+    def can_fail(self) -> bool:
+        kind = self.kind
+        return kind.primitive.fails_with is not None if type(kind) is Call else type(kind) in (Check, Scan)
 
     def with_args(self, args: Sequence[Node]) -> Node:
         if tuple(args) == self.args:
             return self
-        return Node(self.form, self.detail, tuple(args), self.dtype, self.layout, self.time)
+        return Node(self.kind, tuple(args), self.dtype, self.layout, self.time)
 
 
-Row: TypeAlias = tuple[Form, Any, tuple[int, ...], DType, Layout]
+class BodyNodes(NamedTuple):
+    """A scan's body. `inputs` has stand-ins for the carries and the sequences' elements, and then what is captured."""
+
+    inputs: list[Node]
+    outputs: list[Node]
+
+
+Row: TypeAlias = tuple[NodeKind, tuple[int, ...], DType, Layout]
+"""A frozen node, whose operands are the numbers of earlier rows."""
 
 
 class Graph(NamedTuple):
-    """Nodes as plain rows, operands first. Equal graphs share a plan, and a graph holds none of the caller's data.
-
-    An input's detail is its position among the inputs.
-    """
+    """Nodes as plain rows, operands first. Equal graphs share a plan. The inputs are passed in their rows' order."""
 
     rows: tuple[Row, ...]
     outputs: tuple[int, ...]
     times: tuple[int, ...]
     """Each row's place in the program order. They count up to -1, so that nodes which are made later come later."""
 
-    def thaw(self, merge: bool = True) -> list[Node]:
-        """The node of each row. With `merge`, common subexpressions are one node, at the time of the earliest."""
-        nodes: list[Node] = []
-        known: dict[tuple[Any, ...], Node] = {}
-        for (form, detail, args, dtype, layout), time in zip(self.rows, self.times, strict=True):
-            node = Node(form, detail, tuple([nodes[arg] for arg in args]), dtype, layout, time)
-            if merge or form is Form.ITEM:  # a call has one item for each of its results
-                node = known.setdefault((form, detail, node.args, dtype, layout), node)
-                node.time = min(node.time, time)
-            nodes.append(node)
-        return nodes
+
+def folded_axes(node: Node) -> tuple[int, ...]:
+    """The axes that a reduction folds. Any other node has none."""
+    return node.kind.axes if type(node.kind) is Reduce else ()
 
 
-def in_order(outputs: Sequence[Node], cut: Container[Node] = ()) -> list[Node]:
-    """`outputs` and all that they are computed from, operands first. Nodes in `cut` are listed but not entered."""
-    found: dict[Node, None] = {}
-    stack = list(reversed(outputs))
-    while stack:
-        node = stack.pop()
-        if node not in found and node not in cut and (waiting := [arg for arg in node.args if arg not in found]):
-            stack += [node, *reversed(waiting)]
-        else:
-            found[node] = None
-    return list(found)
+def round_of(node: Node) -> int:
+    """The round of a loop at whose end a Store is made, or 0 for any other node."""
+    return node.kind.round if type(node.kind) is Store else 0
 
 
-def without_holes(node: Node) -> Node:
-    """`x`, given `where(mask, x, empty)`, since any value will do for the holes. Otherwise the node itself."""
-    if node.detail is not WHERE:
-        return node
-    _, x, holes = node.args
-    return x if holes.detail is EMPTY and not holes.shape and x.shape == node.shape else node
-
-
-def unmarked(node: Node) -> Node:
-    while node.form is Form.STORE and node.detail.is_transparent:
-        (node,) = node.args
-    return without_holes(node)
-
-
-def is_same(a: Node, b: Node) -> bool:
-    """Whether two nodes are computed alike from the same inputs, as far as a quick look can tell."""
-    pairs = [(a, b)]
-    for _ in range(MAX_COMPARED):
-        if not pairs:
-            return True
-        left, right = map(unmarked, pairs.pop())
-        if left is not right:
-            heads = {(node.form, node.dtype, node.layout, len(node.args)) for node in (left, right)}
-            if len(heads) > 1 or left.form in (Form.ARRAY, Form.SCALAR) or left.detail != right.detail:
-                return False
-            pairs += zip(left.args, right.args, strict=True)
-    return False
-
-
-def rewrite(outputs: Sequence[Node], rule: Callable[[Node, list[Node]], Node]) -> list[Node]:
-    """The outputs, with each node replaced by `rule(node, its new operands)`, which keeps the node's layout.
-
-    The nodes that the rule makes get the time of the one that they replace.
-    """
-    new: dict[Node, Node] = {}
-    start = next(_clock)
-    for node in in_order(outputs):
-        new[node] = rule(node, [new[arg] for arg in node.args])
-        made = [new[node]]
-        while made:
-            if (each := made.pop()).time > start:
-                each.time = node.time
-                made += each.args
-    return [new[output] for output in outputs]
-
-
-def freeze(outputs: Sequence[Node], first: Sequence[Node] = (), cut: Container[Node] = ()) -> tuple[Graph, list[Node]]:
-    """The graph that computes `outputs`, and its inputs. These begin with `first`, whether those are used or not.
-
-    The nodes in `cut` count as arrays. An operation that the program repeats keeps a row for each time, since to merge
-    them may keep a large array alive.
-    """
-    rows: list[Row] = []
-    times: list[int] = []
-    shared: dict[Row, int] = {}
-    numbers: dict[Node, int] = {}
-    inputs: list[Node] = []
-    for node in in_order([*first, *outputs], cut):
-        form, detail, args = (Form.ARRAY, node.detail, ()) if node in cut else (node.form, node.detail, node.args)
-        if form is Form.ARRAY or form is Form.SCALAR:
-            detail = len(inputs)
-            inputs.append(node)
-        elif form is Form.CALL and detail.scan:
-            detail = detail._replace(scan=detail.scan.frozen)
-        elif isinstance(detail, Marker):
-            if not detail.wanted:
-                numbers[node] = numbers[node.args[0]]
-                continue
-            detail = detail.time
-        row = (form, detail, tuple([numbers[arg] for arg in args]), node.dtype, node.layout)
-        is_timed = bool(args) and node.is_operation
-        numbers[node] = len(rows) if is_timed else shared.setdefault(row, len(rows))
-        if numbers[node] == len(rows):
-            rows.append(row)
-            times.append(node.time if is_timed else -sys.maxsize)
-    ranks = {time: -rank for rank, time in enumerate(sorted(set(times), reverse=True), 1)}
-    return Graph(tuple(rows), tuple([numbers[node] for node in outputs]), tuple([ranks[t] for t in times])), inputs
+def name_of(kind: Opaque) -> str:
+    """What a plan calls a step."""
+    if isinstance(kind, Scatter):
+        return "add_at" if kind.adds else "assign"
+    return kind.primitive.name if isinstance(kind, Call) else type(kind).__name__.lower()

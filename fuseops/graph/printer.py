@@ -1,25 +1,47 @@
-"""Prints a graph as text, one node a line. An input shows only its dtype and layout, never the caller's data."""
+"""Prints a graph as text, one node a line."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import assert_never
 
+from fuseops.graph.freezing import thaw
 from fuseops.graph.layout import Layout
-from fuseops.graph.node import Form, Graph, Node
-from fuseops.graph.scans import Steps
+from fuseops.graph.node import (
+    Address,
+    Alias,
+    Call,
+    Check,
+    Const,
+    CustomGradient,
+    Graph,
+    Input,
+    Iota,
+    Item,
+    Map,
+    Node,
+    Parameter,
+    Reduce,
+    RoundEnd,
+    Scan,
+    Scatter,
+    Store,
+    Update,
+    View,
+    name_of,
+)
 
 
 def format_graph(graph: Graph) -> str:
-    """A line for each row, with the body of a scan indented under its call, and a last line for the outputs."""
-    nodes = graph.thaw(merge=False)
+    """A line for each row, with the body of a scan indented under it, and a last line for the outputs."""
+    _, nodes, outputs = thaw(graph, intern=False)
     names = node_names(nodes)
     lines = []
-    for node in names:
+    for node in nodes:
         lines.append(format_node(node, names))
-        if node.form is Form.CALL and node.detail.scan:
-            lines += [f"    {line}" for line in format_graph(node.detail.scan.frozen.graph).splitlines()]
-    return "\n".join([*lines, f"return {', '.join(names[nodes[row]] for row in graph.outputs)}".rstrip()])
+        if isinstance(node.kind, Scan):
+            lines += [f"    {line}" for line in format_graph(node.kind.body).splitlines()]
+    return "\n".join([*lines, f"return {', '.join(names[node] for node in outputs)}".rstrip()])
 
 
 def node_names(nodes: Iterable[Node]) -> dict[Node, str]:
@@ -37,31 +59,31 @@ def format_node(node: Node, names: Mapping[Node, str]) -> str:
 
 
 def _expression(node: Node, operands: Sequence[str]) -> str:
-    form, detail, listed = node.form, node.detail, f"({', '.join(operands)})" if operands else ""
-    match form:
-        case Form.ARRAY | Form.SCALAR | Form.IOTA | Form.VIEW | Form.STORE | Form.ADDRESS:
-            return form.value + listed
-        case Form.CONSTANT:
-            return f"constant {detail.number}"
-        case Form.MAP:
-            return f"map {detail.name}{listed}"
-        case Form.REDUCE:
-            axes = ", ".join(map(str, detail.axes))
-            return f"reduce {detail.op.name}{listed} over {'axis' if len(detail.axes) == 1 else 'axes'} {axes}"
-        case Form.UPDATE:
-            return f"update{listed} at {', '.join(map(_window, detail))}"
-        case Form.CALL:
-            place = f" at {_window(detail.window)}" if detail.window else ""
-            return f"call {detail.function.value}{listed}{place}{_loop(detail.scan.frozen) if detail.scan else ''}"
-        case Form.ITEM:
-            return f"item {detail.output}{listed}" + (f" stacked in {_window(detail.timed)}" if detail.timed else "")
+    kind, listed = node.kind, f"({', '.join(operands)})" if operands else ""
+    match kind:
+        case Input() | Parameter() | Iota() | View() | Store() | Address() | Check():
+            return type(kind).__name__.lower() + listed
+        case Alias() | CustomGradient() | RoundEnd():
+            return f"annotation {type(kind).__name__}{listed}"
+        case Const(constant):
+            return f"const {constant.number}"
+        case Map(op):
+            return f"map {op.name}{listed}"
+        case Reduce(op, axes):
+            return f"reduce {op.name}{listed} over {'axis' if len(axes) == 1 else 'axes'} {', '.join(map(str, axes))}"
+        case Update(windows):
+            return f"update{listed} at {', '.join(map(_window, windows))}"
+        case Scatter(window):
+            return f"scatter {name_of(kind)}{listed} at {_window(window)}"
+        case Call(primitive):
+            return f"call {primitive.name}{listed}"
+        case Scan(_, rounds, carries, sequences, checks):
+            return f"scan{listed} with {rounds=}, {carries=}, {sequences=}, {checks=}"
+        case Item(output, timed):
+            return f"item {output}{listed}" + (f" stacked in {_window(timed)}" if timed else "")
         case _:
-            assert_never(form)
+            assert_never(kind)
 
 
 def _window(window: Layout) -> str:
     return f"<shape {window.shape}, strides {window.strides}, offset {window.offset}>"
-
-
-def _loop(steps: Steps) -> str:
-    return f" with rounds={steps.rounds}, carries={steps.carries}, sequences={steps.sequences}, checks={steps.checks}"

@@ -1,68 +1,100 @@
-"""A scan: one step's graph, which a CALL repeats. Each of its results is an ITEM of that call."""
+"""Makes the nodes of a scan: the loop that repeats a body, and its results."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
 
+import numpy as np
+
+from fuseops.graph import build
+from fuseops.graph.freezing import freeze
 from fuseops.graph.layout import Layout
-from fuseops.graph.node import Form, Graph, Node, freeze, in_order
+from fuseops.graph.node import INPUT, POINT, Address, BodyNodes, Const, Iota, Item, Node, Parameter, Scan, View
+from fuseops.graph.traversal import in_order
+from fuseops.scalar.value import DType
 
 
-class Item(NamedTuple):
-    """The detail of an ITEM: which of the step's outputs it collects."""
-
-    output: int
-    timed: Layout | None = None
-    """The window on it whose first axis is the steps, in the order in which they run. A carry has none."""
+def stand_in(dtype: DType, layout: Layout) -> Node:
+    """An input of a body."""
+    return Node(INPUT, (), dtype, layout)
 
 
-class Steps(NamedTuple):
-    """A scan as a plan sees it. The graph's inputs go with the call's operands: carries, sequences, and the rest.
+def carry_like(node: Node) -> Node:
+    """The stand-in for a carry that has a node's shape and dtype."""
+    dtype = node.dtype.newbyteorder("=")
+    return stand_in(dtype, Layout.dense(node.shape, dtype.itemsize))
 
-    Its outputs are the next carries, then what can be collected, and then `checks` calls that must not fail.
+
+def element_of(sequence: Node) -> Node:
+    """The stand-in for what each round gets of a sequence, whose first axis is the rounds."""
+    shape, strides, _ = sequence.layout
+    return stand_in(sequence.dtype, Layout(shape[1:], strides[1:]))
+
+
+def scan(
+    rounds: int,
+    carries: Mapping[Node, Node],
+    sequences: Mapping[Node, Node],
+    outputs: Sequence[Node],
+    checks: Sequence[Node] = (),
+) -> Node:
+    """The loop that computes `outputs` in each round. Those begin with the next carries.
+
+    `carries` has the first value for each stand-in, and `sequences` the sequence for each element's. After the outputs,
+    the carries that each round began with can be collected too.
     """
-
-    graph: Graph
-    rounds: int
-    carries: int
-    sequences: int
-    checks: int
-
-    @property
-    def frozen(self) -> Steps:
-        return self
-
-
-class Scan:
-    """A step that was traced on stand-ins for the carries and for an element of each sequence."""
-
-    def __init__(
-        self, rounds: int, carries: list[Node], elements: list[Node], outputs: list[Node], checks: Sequence[Node] = ()
-    ) -> None:
-        self.rounds, self.carries, self.outputs = rounds, carries, outputs
-        everything, own = [*outputs, *checks], {*carries, *elements}
-        captured: dict[Node, None] = {}
-        nodes = in_order(everything)
-        for node in nodes:
-            if not own.isdisjoint(node.args) or _is_free(node):
-                own.add(node)
-        stack, seen = list(everything), set()
-        while stack:
-            if (node := stack.pop()) not in seen:
-                seen.add(node)
-                if node in own or node.form in (Form.VIEW, Form.ADDRESS, Form.CONSTANT, Form.IOTA):
-                    stack += node.args
-                else:
-                    captured[node] = None
-        self.elements = [node for node in elements if node in seen]
-        self.captured = list(captured)
-        """What the step reads that is the same in every round. It is computed once, outside."""
-        inputs = [*carries, *self.elements, *captured]
-        graph = freeze(everything, inputs, cut=captured)[0]
-        self.frozen = Steps(graph, rounds, len(carries), len(self.elements), len(checks))
+    results = [*outputs, *carries]
+    captured, used = _captured([*results, *checks], {*carries, *sequences})
+    elements = [node for node in sequences if node in used]
+    inputs = [*carries, *elements, *captured]
+    body = freeze([*results, *checks], inputs, cut=captured)[0]
+    operands = (
+        *(build.copy(first, carry.layout) for carry, first in carries.items()),
+        *(sequences[node] for node in elements),
+        *(build.copy(node, POINT) if type(node.kind) is Parameter else node for node in captured),
+    )
+    kind = Scan(body, rounds, len(carries), len(elements), len(checks), BodyNodes(inputs, results))
+    return Node(kind, operands, np.dtype(float), POINT)
 
 
-def _is_free(node: Node) -> bool:
-    """An array that is filled with a constant costs less to make again than to load."""
-    return node.form is Form.MAP and all(arg.form is Form.CONSTANT for arg in node.args)
+def _captured(outputs: list[Node], varying: set[Node]) -> tuple[dict[Node, None], set[Node]]:
+    """What a body reads that is the same in every round, and so is computed once, outside. Then all that it uses."""
+    for node in in_order(outputs):
+        if not varying.isdisjoint(node.args) or node.is_fill:
+            varying.add(node)
+    captured: dict[Node, None] = {}
+    stack, used = list(outputs), set()
+    while stack:
+        if (node := stack.pop()) not in used:
+            used.add(node)
+            if node in varying or isinstance(node.kind, View | Address | Const | Iota):
+                stack += node.args
+            else:
+                captured[node] = None
+    return captured, used
+
+
+def body_of(loop: Node) -> tuple[Scan, BodyNodes]:
+    """The attributes and the body of a scan that has not been frozen."""
+    assert isinstance(loop.kind, Scan) and loop.kind.nodes
+    return loop.kind, loop.kind.nodes
+
+
+def last(loop: Node, index: int) -> Node:
+    """A carry after the last round."""
+    carry = body_of(loop)[1].inputs[index]
+    return Node(Item(index), (loop,), carry.dtype, carry.layout)
+
+
+def collected(loop: Node, index: int, axis: int = 0, reverse: bool = False, order: list[int] | None = None) -> Node:
+    """An output of every round, stacked along `axis`."""
+    kind, body = body_of(loop)
+    shape, dtype = body.outputs[index].shape, body.outputs[index].dtype.newbyteorder("=")
+    layout = Layout.dense((*shape[:axis], kind.rounds, *shape[axis:]), dtype.itemsize, order)
+    return Node(Item(index, by_rounds(layout, axis, reverse)), (loop,), dtype, layout)
+
+
+def by_rounds(layout: Layout, axis: int, reverse: bool) -> Layout:
+    """The window whose first axis is `axis`, in the order in which the rounds run."""
+    others = (each for each in range(len(layout.shape)) if each != axis)
+    return layout.flipped([axis] if reverse else []).transposed([axis, *others])

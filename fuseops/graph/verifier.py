@@ -10,11 +10,33 @@ from typing import assert_never
 import numpy as np
 
 from fuseops.graph import regions
+from fuseops.graph.freezing import thaw
 from fuseops.graph.layout import Layout, Shape
-from fuseops.graph.node import POINT, Form, Node, in_order
+from fuseops.graph.node import (
+    POINT,
+    Address,
+    Alias,
+    Call,
+    Check,
+    Const,
+    CustomGradient,
+    Input,
+    Iota,
+    Item,
+    Map,
+    Node,
+    Parameter,
+    Reduce,
+    RoundEnd,
+    Scan,
+    Scatter,
+    Store,
+    Update,
+    View,
+)
+from fuseops.graph.primitives.primitive import ArrayType, Primitive
 from fuseops.graph.printer import format_node, node_names
-from fuseops.graph.routines import Library
-from fuseops.graph.scans import Steps
+from fuseops.graph.traversal import in_order
 from fuseops.scalar.composite import Composite
 from fuseops.scalar.memory import EMPTY, GATHER, REDO_PRODUCT, SEARCH
 from fuseops.scalar.op import ScalarOp
@@ -54,47 +76,52 @@ def _require(holds: object, invariant: str) -> None:
 
 
 def _check(node: Node, stage: str) -> None:
-    form, (shape, strides, offset) = node.form, node.layout
+    kind, (shape, strides, offset) = node.kind, node.layout
     _require(len(shape) == len(strides) and min(shape, default=0) >= 0, "each axis must have an extent and a stride")
-    _require(form is Form.VIEW or not offset, "only a view may have an offset")
-    _require(form is Form.ITEM or all(map(_has_value, node.args)), "a check or a scan has no value to be an operand")
-    match form:
-        case Form.ARRAY:
+    _require(type(kind) is View or not offset, "only a view may have an offset")
+    _require(type(kind) is Item or all(x.has_value for x in node.args), "a node that has no value cannot be an operand")
+    match kind:
+        case Input():
             _operands(node, 0)
-        case Form.SCALAR | Form.CONSTANT:
+        case Parameter() | Const():
             _operands(node, 0)
             _require(node.layout == POINT, "a number must have no axes")
-            _require(form is Form.SCALAR or node.detail.dtype == node.dtype, "a constant must have its number's dtype")
-        case Form.IOTA:
+            is_typed = isinstance(kind, Parameter) or kind.constant.dtype == node.dtype
+            _require(is_typed, "a constant must have its number's dtype")
+        case Iota():
             _operands(node, 0)
             _require(node.dtype.kind in "iu", "an iota must have an integer dtype")
-        case Form.MAP:
-            _check_map(node)
-        case Form.REDUCE:
-            _check_reduce(node)
-        case Form.VIEW:
+        case Map(op):
+            _check_map(node, op)
+        case Reduce(op, axes):
+            _check_reduce(node, op, axes)
+        case View():
             base = _memory_operand(node, *_operands(node, 1))
             _require(node.dtype == base.dtype, "a view must have its base's dtype")
-        case Form.UPDATE:
-            _check_update(node)
-        case Form.STORE:
+        case Update(windows):
+            _check_update(node, windows)
+        case Store() | Alias() | CustomGradient() | RoundEnd():
             (value,) = _operands(node, 1)
             _require(_is_like(node, value.dtype, value.shape), "a store must have its operand's dtype and shape")
             if node.layout != value.layout:
                 _check_dense(node)
-        case Form.ADDRESS:
+        case Address():
             base = _memory_operand(node, *_operands(node, 1))
             _require((node.dtype, node.layout) == (_ADDRESS, base.layout), "addresses must be int64, in their layout")
-        case Form.CALL:
-            _check_call(node, stage)
-        case Form.ITEM:
-            _check_item(node)
+        case Call(primitive):
+            types = _result_types(node, primitive)
+            if node.has_value:
+                _check_result(node, *types)
+        case Scatter(window):
+            _check_scatter(node, window)
+        case Check():
+            _require(_operands(node, 1)[0].dtype == BOOL, "a check's operand must be boolean")
+        case Scan():
+            _check_scan(node, kind, stage)
+        case Item(output, timed):
+            _check_item(node, output, timed)
         case _:
-            assert_never(form)
-
-
-def _has_value(node: Node) -> bool:
-    return node.form is not Form.CALL or node.detail.function not in (Library.CHECK, Library.SCAN)
+            assert_never(kind)
 
 
 def _operands(node: Node, count: int) -> tuple[Node, ...]:
@@ -139,16 +166,16 @@ def _is_in_bounds(window: Layout, layout: Layout) -> bool:
 
 def _memory_operand(node: Node, base: Node) -> Node:
     """The operand in whose memory the node's layout lies."""
-    _require(base.form is not Form.VIEW, "the base must not be a view")
+    _require(type(base.kind) is not View, "the base must not be a view")
     _require(_is_in_bounds(node.layout, base.layout), "a view must be in its base's bounds")
     return base
 
 
-def _check_map(node: Node) -> None:
-    _require(not isinstance(node.detail, Reduction), "a map's op must be elementwise")
+def _check_map(node: Node, op: ScalarOp) -> None:
+    _require(not isinstance(op, Reduction), "a map's op must be elementwise")
     _require(all(arg.shape in ((), node.shape) for arg in node.args), "an operand must have the map's shape or no axes")
     dtypes = tuple([_native(arg.dtype) for arg in node.args])
-    _require(dtypes and _has_signature(node.detail, dtypes, node.dtype), "the op must take and give these dtypes")
+    _require(dtypes and _has_signature(op, dtypes, node.dtype), "the op must take and give these dtypes")
     _check_dense(node)
 
 
@@ -170,8 +197,7 @@ def _has_signature(op: ScalarOp, inputs: tuple[DType, ...], output: DType) -> bo
     return len(set(inputs)) == 1 and output in (inputs[0], BOOL)  # its type rule would run the user's code
 
 
-def _check_reduce(node: Node) -> None:
-    op, axes = node.detail
+def _check_reduce(node: Node, op: Reduction, axes: tuple[int, ...]) -> None:
     operands = _operands(node, 2 if isinstance(op, Position) else 1)
     shape = operands[0].shape
     _require(operands[-1].shape == shape, "the operands must have one shape")
@@ -186,13 +212,12 @@ def _check_reduce(node: Node) -> None:
 def _check_version(node: Node, windows: Sequence[Layout]) -> None:
     """The invariants of a node that is its first operand with some windows changed."""
     base = node.args[0]
-    _require(base.form is not Form.VIEW, "the base must not be a view")
+    _require(type(base.kind) is not View, "the base must not be a view")
     _require((node.dtype, node.layout) == (base.dtype, base.layout), "a version must have its base's dtype and layout")
     _require(all(_is_in_bounds(window, base.layout) for window in windows), "a window must be in its base's bounds")
 
 
-def _check_update(node: Node) -> None:
-    windows = node.detail
+def _check_update(node: Node, windows: tuple[Layout, ...]) -> None:
     _, *values = _operands(node, 1 + len(windows))
     _require(windows and all(window.size for window in windows), "an update must have windows, and none empty")
     _check_version(node, windows)
@@ -211,37 +236,20 @@ def _are_disjoint(windows: tuple[Layout, ...]) -> bool:
     )
 
 
-def _check_call(node: Node, stage: str) -> None:
-    function: Library = node.detail.function
-    is_scatter = function in (Library.ASSIGN, Library.ADD_AT)
-    _require((node.detail.window is not None) == is_scatter, "a scatter, and no other call, must have a window")
-    _require((node.detail.scan is not None) == (function is Library.SCAN), "a scan, and no other call, has a body")
-    match function:
-        case Library.MATMUL | Library.ABSORBING_MATMUL | Library.DOT | Library.SOLVE:
-            _check_product(node, function)
-        case Library.ASSIGN | Library.ADD_AT:
-            _check_scatter(node)
-        case Library.SCAN:
-            _check_scan(node, node.detail.scan.frozen, stage)
-        case Library.CHECK:
-            _require(_operands(node, 1)[0].dtype == BOOL, "a check's operand must be boolean")
-        case _:
-            assert_never(function)
+def _result_types(call: Node, primitive: Primitive) -> list[ArrayType]:
+    operands = _operands(call, len(primitive.cotangents))
+    try:
+        return primitive.result_types(*(ArrayType(arg.dtype, arg.layout) for arg in operands))
+    except (TypeError, ValueError) as error:
+        raise _Violation(str(error)) from None
 
 
-def _check_product(node: Node, function: Library) -> None:
-    """`solve(a, b)` counts as a product, since it has the shape of `a @ b`."""
-    a, b = (arg.shape for arg in _operands(node, 2))
-    _require(a and b and a[-1] == b[-2:][0], "the contracted axes must have one extent")
-    _require(function is not Library.SOLVE or a[-2:] == (a[-1], a[-1]), "the matrix must be square")
-    rows = a[:-1] + b[:-2] if function is Library.DOT else _broadcast(a[:-2], b[:-2]) + a[-2:-1]
-    _require(node.shape == rows + b[1:][-1:], "a product must have the axes that it does not contract")
-    _require(all(np.can_cast(arg.dtype, node.dtype) for arg in node.args), "a product's dtype must hold its operands'")
+def _check_result(node: Node, result: ArrayType) -> None:
+    _require(_is_like(node, result.dtype, result.layout.shape), "a result must have the type that its primitive gives")
     _check_dense(node)
 
 
-def _check_scatter(node: Node) -> None:
-    window = node.detail.window
+def _check_scatter(node: Node, window: Layout) -> None:
     _require(1 <= len(node.args) - 2 <= len(window.shape), "a scatter must have a base, a value and 1 to ndim indices")
     _check_version(node, [window])
     _, value, *indices = node.args
@@ -250,34 +258,36 @@ def _check_scatter(node: Node) -> None:
     _require(_is_like(value, node.dtype, picked), "a value must have the dtype and shape of what the indices pick")
 
 
-def _check_scan(node: Node, steps: Steps, stage: str) -> None:
-    body = steps.graph.thaw(merge=False)
+def _check_scan(node: Node, loop: Scan, stage: str) -> None:
+    inputs, body, outputs = thaw(loop.body, intern=False)
     verify(body, f"{stage}, in the body of a scan")
-    inputs = [each for each in body if each.form in (Form.ARRAY, Form.SCALAR)]
-    outputs = [body[row] for row in steps.graph.outputs]
-    _require(steps.carries + steps.sequences <= len(inputs), "the body must have an input for each carry and sequence")
-    _require(steps.carries + steps.checks <= len(outputs), "the body must have an output for each carry and check")
+    _require(loop.carries + loop.sequences <= len(inputs), "the body must have an input for each carry and sequence")
+    _require(loop.carries + loop.checks <= len(outputs), "the body must have an output for each carry and check")
     for index, (operand, inner) in enumerate(zip(_operands(node, len(inputs)), inputs, strict=True)):
-        is_sequence = 0 <= index - steps.carries < steps.sequences
-        shape = (steps.rounds, *inner.shape) if is_sequence else inner.shape
+        is_sequence = 0 <= index - loop.carries < loop.sequences
+        shape = (loop.rounds, *inner.shape) if is_sequence else inner.shape
         _require(_is_like(operand, inner.dtype, shape), "an operand must have the dtype and shape of the body's input")
-    for carry, following in zip(inputs[: steps.carries], outputs, strict=False):
+    for carry, following in zip(inputs[: loop.carries], outputs, strict=False):
         _require(_is_like(following, carry.dtype, carry.shape), "a carry must keep its dtype and shape")
-    checks = outputs[len(outputs) - steps.checks :]
-    _require(all(x.form is Form.CALL and x.detail.function.can_fail for x in checks), "a check must be able to fail")
+    checks = outputs[len(outputs) - loop.checks :]
+    _require(all(x.can_fail for x in checks), "a check must be able to fail")
 
 
-def _check_item(node: Node) -> None:
-    (call,), (output, timed) = _operands(node, 1), node.detail
-    _require(call.form is Form.CALL and call.detail.scan, "an item's operand must be a scan")
-    steps: Steps = call.detail.scan.frozen
-    count = steps.carries if timed is None else len(steps.graph.outputs) - steps.checks
+def _check_item(node: Node, output: int, timed: Layout | None) -> None:
+    (source,) = _operands(node, 1)
+    if isinstance(source.kind, Call) and not source.has_value:
+        types = _result_types(source, source.kind.primitive)
+        _require(0 <= output < len(types) and timed is None, "an item must be one of its call's results")
+        return _check_result(node, types[output])
+    if not isinstance(loop := source.kind, Scan):
+        raise _Violation("an item's operand must be a scan, or a call with several results")
+    count = loop.carries if timed is None else len(loop.body.outputs) - loop.checks
     _require(0 <= output < count, "an item must be a carry, or stack an output of the body")
-    *_, dtype, layout = steps.graph.rows[steps.graph.outputs[output]]
+    *_, dtype, layout = loop.body.rows[loop.body.outputs[output]]
     if timed is None:
         _require(_is_like(node, dtype, layout.shape), "a carry must keep its dtype and shape")
     else:
         is_whole = timed.size == node.layout.size and _is_in_bounds(timed, node.layout)
-        _require(is_whole and timed.shape == (steps.rounds, *layout.shape), "the rounds must fill the item")
+        _require(is_whole and timed.shape == (loop.rounds, *layout.shape), "the rounds must fill the item")
         _require(node.dtype == _native(dtype), "an item must have its output's dtype")
-    _check_dense(node)
+    return _check_dense(node)

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import ArrayLike
 
+from fuseops.builder.intrinsics import positions
 from fuseops.nn.operands import Array, check_labels, operation, plain
-from fuseops.trace.arrays.primitives import positions
 
 
 def _ranked(name: str, x: ArrayLike, axes: str) -> Array:

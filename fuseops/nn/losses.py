@@ -8,12 +8,12 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fuseops.builder.intrinsics import positions, with_gradient
 from fuseops.nn.operands import Array, axes_of, check_labels, like, operation, plain, real
 from fuseops.nn.softmaxes import Row, logits, probabilities, sweep
 from fuseops.scalar.half import is_float
 from fuseops.scalar.slopes import TIMES
 from fuseops.scalar.special import EXPIT, LOG1P_EXP
-from fuseops.trace.arrays.primitives import positions, with_gradient
 
 _REDUCTIONS = ("none", "sum", "mean", "batchmean")
 

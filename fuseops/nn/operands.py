@@ -9,9 +9,9 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import ArrayLike, NDArray
 
+from fuseops.builder.intrinsics import defer_check
 from fuseops.fused import Fused, Parameters, fuse
 from fuseops.scalar.half import is_float
-from fuseops.trace.arrays.primitives import defer_check
 
 Array: TypeAlias = NDArray[Any]
 Axes: TypeAlias = int | tuple[int, ...]

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fuseops.builder.intrinsics import held_constant, with_gradient
 from fuseops.nn.operands import Array, Axes, along, axes_of, like, operation, real
 from fuseops.scalar.slopes import TIMES
-from fuseops.trace.arrays.primitives import held_constant, with_gradient
-from fuseops.trace.rules.borrowed import STAND_INS
+from fuseops.trace.numpy.borrowed import STAND_INS
 
 
 class Row(NamedTuple):

@@ -39,7 +39,7 @@ class Composite(ScalarOp):
     @classmethod
     def trace(cls, function: Callable[..., Any], *dtypes: DTypeLike) -> Composite:
         """Record `function`, which applies operators, ufuncs and scalar ops to one scalar of each dtype."""
-        builder = Builder()
+        builder = CompositeBuilder()
         result = function(*[Symbol(builder, builder.input(np.dtype(dtype)), np.dtype(dtype)) for dtype in dtypes])
         results = result if isinstance(result, tuple) else (result,)
         if not all(isinstance(symbol, Symbol) for symbol in results):
@@ -133,7 +133,7 @@ class Composite(ScalarOp):
         return "\n    ".join([f"composite({header}):", *lines])
 
 
-class Builder:
+class CompositeBuilder:
     """Collects the inputs of a Composite, and then its steps. Equal steps merge."""
 
     def __init__(self) -> None:
@@ -161,7 +161,7 @@ def _supported(dtype: DType) -> DType:
 class Symbol(NDArrayOperatorsMixin):
     """A scalar inside `Composite.trace`."""
 
-    def __init__(self, builder: Builder, ref: int, dtype: DType) -> None:
+    def __init__(self, builder: CompositeBuilder, ref: int, dtype: DType) -> None:
         self.builder, self.ref, self.dtype = builder, ref, dtype
 
     def astype(self, dtype: DTypeLike) -> Symbol:

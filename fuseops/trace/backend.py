@@ -10,10 +10,10 @@ import numpy as np
 from fuseops.fusion.planner import Request
 from fuseops.fusion.program import Launch, Program
 from fuseops.graph.layout import Layout, through
+from fuseops.proxies.operators import Function
 from fuseops.scalar.value import DType
 
 Compiler = Callable[[Request], tuple[Program, Launch]]
-Step = Callable[..., Any]
 
 
 class ArrayBackend:
@@ -46,7 +46,7 @@ class ArrayBackend:
         """The same memory, in an array whose shape nobody else can change."""
         return array.view()
 
-    def steps(self, views: tuple[Step, ...], layout: Layout, scalar: bool) -> tuple[Step, ...]:
+    def steps(self, views: tuple[Function, ...], layout: Layout, scalar: bool) -> tuple[Function, ...]:
         """The functions that take an array to a view or an element. `views` are NumPy's, and give `layout`."""
         return (*views, element) if scalar else views
 
@@ -85,7 +85,7 @@ class ArrayBackend:
         """The tree, with the NumPy arrays in it moved here."""
         return tree
 
-    def stand_in(self, function: Step) -> Step:
+    def stand_in(self, function: Function) -> Function:
         """What does a break's work on these arrays."""
         return function
 

@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from fuseops.trace.python import bytecode
+from fuseops.proxies import bytecode
 
 
 class Break(NamedTuple):

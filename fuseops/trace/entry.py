@@ -15,19 +15,22 @@ import numpy as np
 from fuseops import faults
 from fuseops.errors import FusionError
 from fuseops.fusion.program import Program
-from fuseops.trace import breaks, migration, out
+from fuseops.proxies import bytecode, classify, trees
+from fuseops.proxies.operators import Function
+from fuseops.proxies.proxy import PROXIES, Selected, is_rejected
+from fuseops.trace import breaks, flushing, host, migration, out
 from fuseops.trace.backend import ArrayBackend
 from fuseops.trace.breaks import Break
-from fuseops.trace.foreign import Foreign
-from fuseops.trace.phase import Restart, Retrace
-from fuseops.trace.python import bytecode, host, kinds, trees
-from fuseops.trace.python.proxies import PROXIES, Function, Selected, is_rejected
+from fuseops.trace.calls import Extension
+from fuseops.trace.function_tracer import FunctionTracer
+from fuseops.trace.journal.rehearsal import Rehearsal, Unrehearsable
 from fuseops.trace.python.wrapping import LEFT_TO_DASK
-from fuseops.trace.replay import errstate, small
+from fuseops.trace.replay import budget, errstate
 from fuseops.trace.replay.budget import Budget
 from fuseops.trace.replay.recorder import Replay
-from fuseops.trace.state.rehearsal import Rehearsal, Unrehearsable
-from fuseops.trace.tracer import Tracer
+from fuseops.trace.state.foreign import Foreign
+from fuseops.trace.state.phase import Restart, Retrace
+from fuseops.trace.tracer import Options, Tracer
 
 
 @dataclass
@@ -61,18 +64,19 @@ class Setting(NamedTuple):
     stabilize: bool
     may_be_plain: bool
     """Whether a small call may be left to plain NumPy."""
+    extensions: tuple[Extension, ...] = ()
 
     def calling(self, function: Function) -> Setting:
         """The same options, for another function."""
         return self._replace(function=function, plain=functools.partial(call_plainly, function, self.takes_out))
 
-    def new_tracer(self, budget: Budget, opaque: dict[types.CodeType, str] | None = None) -> Tracer:
+    def new_tracer(
+        self, limits: Budget, opaque: dict[types.CodeType, str] | None = None, rehearsal: Rehearsal | None = None
+    ) -> Tracer:
         module = getattr(inspect.unwrap(self.function), "__module__", None) or type(self.function).__module__
-        tracer = Tracer(
-            self.backend, self.strict, Foreign(module.partition(".")[0], {} if opaque is None else opaque), budget
-        )
-        tracer.stabilize, tracer.may_be_plain = self.stabilize, self.may_be_plain
-        return tracer
+        options = Options(self.strict and not rehearsal, self.stabilize, self.may_be_plain)
+        foreign = Foreign(module.partition(".")[0], {} if opaque is None else opaque)
+        return FunctionTracer(self.backend, options, foreign, limits, rehearsal, self.extensions)
 
 
 def trace_call(
@@ -86,11 +90,11 @@ def trace_call(
     opaque: dict[types.CodeType, str] = {}
     are_compared = is_last_try = False
     while True:
-        tracer = setting.new_tracer(Budget(not setting.strict), opaque)
-        tracer.strict &= not rehearsal
-        tracer.rehearsal, tracer.identities.are_compared = rehearsal, are_compared
+        tracer = setting.new_tracer(Budget(not setting.strict), opaque, rehearsal)
+        if are_compared:
+            tracer.identities.note_comparison()
         if is_last_try:
-            tracer.phase.commit()
+            tracer.mark_committed()
             tracer.disable_replay("the function catches an exception that depends on its values")
         try:
             ending = _attempt(tracer, setting, args, kwargs)
@@ -151,8 +155,8 @@ def _fallback_for(failure: Any, tracer: Tracer, setting: Setting, given: tuple[A
     fallback, recorder = _Fallback(failure.why, failure.allowed, failure.fault), tracer.recorder
     if recorder.no_replay_reason or failure.fault or tracer.backend.on_gpu or (setting.strict and not failure.allowed):
         return fallback
-    tracer.phase.recover()
-    tracer.pending.guard_inputs()
+    tracer.recover()
+    flushing.guard_inputs(tracer)
     _guard_identities(tracer)
     if any(trees.children(each) for each in (*given[0], *given[1].values())):  # it may have device arrays another time
         backend = recorder.constant(tracer.backend)
@@ -195,15 +199,15 @@ def _fall_back(
 
 def _wind_up(tracer: Tracer, error: BaseException) -> None:
     """Leave behind what the plain function would have, as `error` ends the call."""
-    tracer.phase.recover()
-    tracer.phase.go_eager()
+    tracer.recover()
+    tracer.go_eager()
     with contextlib.suppress(Restart):
         if tracer.pending.has_writes:
-            tracer.pending.flush()
+            tracer.flush()
         tracer.commit()
-        tracer.shared.sweep(thoroughly=True)
-        error.args = tracer.shared.release(error.args)
-        tracer.shared.release(vars(error))
+        tracer.journal.shared.sweep(thoroughly=True)
+        error.args = tracer.journal.shared.release(error.args)
+        tracer.journal.shared.release(vars(error))
 
 
 def call_plainly(function: Function, takes_out: bool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -219,8 +223,8 @@ def _trace(tracer: Tracer, setting: Setting, args: tuple[Any, ...], kwargs: dict
     function, takes_out, recorder = setting.function, setting.takes_out, tracer.recorder
     errstate.guard(recorder)
     recorder.guard(f"tuple(kwargs) == {recorder.constant(tuple(kwargs))}" if kwargs else "not kwargs")
-    if inspect.isfunction(inner := inspect.unwrap(function)):  # for code that uses `is`, numbers get more care
-        tracer.identities.are_compared |= bytecode.scan(inner.__code__).compares_identity
+    if inspect.isfunction(inner := inspect.unwrap(function)) and bytecode.scan(inner.__code__).compares_identity:
+        tracer.identities.note_comparison()  # before the arguments, whose numbers then get more care
     given = [tracer.wrap(arg, source) for arg, source in zip(args, recorder.unpack("args", len(args)), strict=True)]
     named = {
         name: tracer.wrap(arg, recorder.read(f"kwargs[{recorder.constant(name)}]")) for name, arg in kwargs.items()
@@ -251,18 +255,19 @@ def _finish(tracer: Tracer, result: Any) -> Outcome:
     """Run the kernels, and write the replay."""
     recorder = tracer.recorder
     _guard_identities(tracer)
-    tracer.any_size &= tracer.budget.fits_any_size()
+    if not tracer.budget.fits_any_size():
+        tracer.fix_size()
     recorder.before_launch()
-    tracer.pending.flush(last=True)
+    flushing.flush(tracer, last=True)
     recorder.seal()
     source = host.emit_source(tracer, result)
     outcome = _outcome(tracer, None, tracer.breaks)
     outcome.replay = None if recorder.no_replay_reason else recorder.finish(source)
     recorder.disable_replay("the trace has ended")
-    tracer.phase.go_eager()
+    tracer.go_eager()
     tracer.commit()
-    tracer.shared.sweep(thoroughly=True)
-    outcome.result = tracer.shared.release(result)
+    tracer.journal.shared.sweep(thoroughly=True)
+    outcome.result = tracer.journal.shared.release(result)
     return outcome
 
 
@@ -279,13 +284,13 @@ def _outcome(tracer: Tracer, result: Any, taken: list[Break]) -> Outcome:
 
 def _is_speculative(tracer: Tracer) -> bool:
     """On small arrays, work that is done in vain costs less than the trace that it would save."""
-    return bool(tracer.breaks) and tracer.budget.largest >= small.ELEMENTS
+    return bool(tracer.breaks) and tracer.budget.largest >= budget.PLAIN_ELEMENTS
 
 
 def _guard_identities(tracer: Tracer) -> None:
-    tracer.identities.guard([node.detail[1] for node in tracer.pending.inputs])
+    tracer.identities.guard([tracer.pending.bindings[node].source for node in tracer.pending.inputs])
 
 
 def _may_hold_proxies(value: Any) -> bool:
     known = type(value) in (*PROXIES, np.ndarray) or trees.children(value) is not None
-    return not known and not kinds.is_inert(value)
+    return not known and not classify.is_inert(value)

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import itertools
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fuseops.errors import FusionError
+from fuseops.proxies import trees
+from fuseops.proxies.storage import Source
 from fuseops.trace.backend import ArrayBackend
-from fuseops.trace.phase import Retrace
-from fuseops.trace.python import trees
-from fuseops.trace.replay.recorder import Source
-
-if TYPE_CHECKING:
-    from fuseops.trace.tracer import Tracer
+from fuseops.trace.tracer import Tracer
 
 MAX_SEARCHED = 32
 """How many arguments and items are searched for a device array before the plain function runs."""
@@ -42,9 +39,9 @@ def move(tracer: Tracer, backend: ArrayBackend) -> None:
     has_arrays = tracer.pending.has_arrays or tracer.phase.is_eager
     if has_arrays and not tracer.phase.is_restartable:
         tracer.fail(_MIXED.format(backend.name))
-    tracer.backend = backend
+    tracer.move_to(backend)
     if has_arrays:
-        tracer.phase.fail(Retrace())
+        tracer.retrace()
 
 
 def admit(tracer: Tracer, array: Any, source: Source) -> None:
@@ -57,8 +54,3 @@ def admit(tracer: Tracer, array: Any, source: Source) -> None:
 def backend_among(backend: ArrayBackend, tree: Any) -> ArrayBackend:
     """The back end of the first device array among the tree's first parts, or else `backend`."""
     return next(filter(None, map(backend.of, itertools.islice(trees.walk(tree), MAX_SEARCHED))), backend)
-
-
-def fetched(tracer: Tracer, tree: Any) -> Any:
-    """The real values, as NumPy can read them."""
-    return trees.substitute(tree, lambda proxy: tracer.backend.fetch(proxy.proxy_real()))

@@ -3,24 +3,18 @@
 from __future__ import annotations
 
 import functools
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from fuseops.proxies import trees
 from fuseops.trace import out
-from fuseops.trace.calls import Decorated, call_any, inlined_as
-from fuseops.trace.python import trees
-from fuseops.trace.state import effects
-
-if TYPE_CHECKING:
-    from fuseops.trace.tracer import Tracer
+from fuseops.trace.inlining import Decorated, call_any, inlined_as
+from fuseops.trace.journal import effects
+from fuseops.trace.tracer import Tracer
 
 
 def call(tracer: Tracer, function: Any, takes_out: bool, stabilize: bool, /, *args: Any, **kwargs: Any) -> Any:
-    outer = tracer.stabilize
-    tracer.stabilize = outer and stabilize
-    try:
+    with tracer.stabilizing(stabilize):
         return out.call(tracer, function, *args, **kwargs) if takes_out else call_any(tracer, function, args, kwargs)
-    finally:
-        tracer.stabilize = outer
 
 
 def traceable(fuse: Decorated) -> Decorated:

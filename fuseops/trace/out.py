@@ -5,20 +5,19 @@ from __future__ import annotations
 import contextlib
 import inspect
 import operator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from fuseops import faults
-from fuseops.trace.arrays import writes
-from fuseops.trace.arrays.elementwise import Unfused
-from fuseops.trace.calls import call_any
-from fuseops.trace.python import trees
-from fuseops.trace.python.proxies import Function, Lazy
-from fuseops.trace.state import boundary
-
-if TYPE_CHECKING:
-    from fuseops.trace.tracer import Tracer
+from fuseops.builder import writes
+from fuseops.builder.refusals import Unfused
+from fuseops.proxies import trees
+from fuseops.proxies.operators import Function
+from fuseops.proxies.proxy import Lazy
+from fuseops.trace.inlining import call_any
+from fuseops.trace.tracer import Tracer
+from fuseops.trace.untraced import boundary
 
 
 def is_free(function: Function) -> bool:

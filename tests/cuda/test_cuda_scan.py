@@ -15,9 +15,9 @@ from fuseops.cuda.schedule import tuning
 from fuseops.fusion.kernel import Access
 from fuseops.fusion.program import Call, Program, Slot
 from fuseops.graph.layout import Layout
-from fuseops.graph.routines import Library
-from fuseops.trace.python.structures import leaves
-from fuseops.trace.rules import products
+from fuseops.graph.node import Scan
+from fuseops.proxies.structures import leaves
+from fuseops.rules import products
 
 pytestmark = pytest.mark.usefixtures("cuda_runtime")
 
@@ -146,7 +146,9 @@ def test_a_call_on_the_host_writes_into_a_moving_window():
     operands = tuple(Access(index, slot.dtype, slot.layout) for index, slot in enumerate(body.inputs))
     slots = Slot(x.dtype, Layout(x.shape, x.strides)), *body.inputs[1:]
     step(want := x.copy(), picks)
-    compile_program(Program(slots, (), 0, (), 0, body.written, (Call(0, Library.SCAN, operands, body),)))(x, *others)
+    compile_program(
+        Program(slots, (), 0, (), 0, body.written, (Call(0, Scan(None, body.rounds, 0, 0, 0), operands, body),))
+    )(x, *others)
     same(x, want)
 
 

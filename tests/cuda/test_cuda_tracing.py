@@ -13,7 +13,7 @@ import fuseops
 from fuseops import nn
 from fuseops.cuda.arrays import libraries
 from fuseops.cuda.runtime import transfers
-from fuseops.trace.python import trees
+from fuseops.proxies import trees
 
 
 def moved(upload, tree):

@@ -1,5 +1,7 @@
 """The NumPy interpreter gives what a compiled plan gives, for every kind of node and library call."""
 
+import typing
+
 import numpy as np
 import pytest
 from graph_support import F8, I8, array_node, frozen, recorded_launches, viewed
@@ -9,10 +11,10 @@ import fuseops
 from fuseops.graph import build
 from fuseops.graph.interpreter import CheckFailedError, evaluate
 from fuseops.graph.layout import Layout
-from fuseops.graph.node import Form, Node
-from fuseops.graph.routines import Library, Routine
-from fuseops.graph.verifier import verify
-from fuseops.scalar.memory import GATHER, REDO_PRODUCT
+from fuseops.graph.node import Annotation, Call, NodeKind, Store
+from fuseops.graph.primitives.linalg import INVERSE, SOLVE
+from fuseops.graph.primitives.products import ABSORBING_MATMUL, DOT, MATMUL
+from fuseops.scalar.memory import GATHER
 
 X, SQUARE, PICKS = values(6, 8), values(8, 8, seed=1), np.array([3, -1, 3, 0])
 
@@ -41,6 +43,7 @@ PROGRAMS = {
     "searches": (lambda x, q: [np.searchsorted(x, q, side) for side in ("left", "right")], np.arange(9)[::2], PICKS),
     "scatters": (scatter, X, PICKS),
     "products": (lambda x, a: (x @ a, np.dot(x, a.reshape(2, 8, 4)), np.linalg.solve(a, x.T)), X, SQUARE),
+    "inverse": (np.linalg.inv, SQUARE),
     "gradient": (lambda w, x: fuseops.grad(lambda w: np.square(x @ w).sum())(w), SQUARE, X),
     "scan": (recur, X, SQUARE),
     "cumulative sum": (lambda x: x.cumsum(1), X),
@@ -67,8 +70,9 @@ def test_it_agrees_with_the_compiled_plan(name, launches):
 
 def test_the_programs_have_every_kind_of_node_and_call(launches):
     rows = [row for name in PROGRAMS for row in launch_of(name, launches)[0].graph.rows]
-    assert {form for form, *_ in rows} | {Form.STORE} == set(Form)  # random graphs have stores
-    assert {detail.function for form, detail, *_ in rows if form is Form.CALL} == set(Library)
+    kinds = [kind for kind, *_ in rows]
+    assert {*map(type, kinds), Store, *typing.get_args(Annotation)} == set(typing.get_args(NodeKind))
+    assert {kind.primitive for kind in kinds if type(kind) is Call} == {MATMUL, ABSORBING_MATMUL, DOT, SOLVE, INVERSE}
 
 
 @pytest.mark.parametrize(
@@ -82,19 +86,6 @@ def test_it_fails_where_a_launch_refuses(launches, function, args, error):
     assert outputs is None
     with pytest.raises(CheckFailedError):
         evaluate(request.graph, inputs)
-
-
-def test_zero_absorbs_infinity_in_both_targets_products():
-    a, b = array_node(np.array([[0.0, 2], [1, 1]])), array_node(np.array([[np.inf, 1], [3, 4]]))
-    plain, absorbing = (
-        Node(Form.CALL, Routine(function), (a, b), F8, a.layout)
-        for function in (Library.MATMUL, Library.ABSORBING_MATMUL)
-    )
-    rows, columns = build.addresses(viewed(a, lambda x: x[:, :1])), build.addresses(viewed(b, lambda x: x[:1]))
-    along, down, terms = (build.constant(number, I8) for number in (8, 16, 2))
-    redone = build.apply(REDO_PRODUCT, [plain, rows, along, columns, down, terms], F8, a.layout)
-    verify([absorbing, redone], "as built")
-    same(evaluate(*frozen([absorbing, redone])), [np.array([[6, 8], [np.inf, 5]])] * 2)
 
 
 @pytest.mark.parametrize("offset", [-8, X.nbytes])

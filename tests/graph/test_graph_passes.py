@@ -10,10 +10,12 @@ from support import same
 from fuseops.fusion.rewrites import pieces, writes
 from fuseops.fusion.rewrites.stages import stage_sums
 from fuseops.fusion.rewrites.unroll import unroll_short
+from fuseops.graph.freezing import freeze, thaw
 from fuseops.graph.interpreter import evaluate
-from fuseops.graph.node import Form, freeze
+from fuseops.graph.node import Input
 from fuseops.graph.printer import format_graph
 from fuseops.graph.verifier import verify
+from fuseops.passes.lower import lower_products
 from fuseops.scalar.reduction import SUM
 
 EXAMPLES = 100
@@ -22,12 +24,23 @@ MIN_SHARE = 0.3
 
 
 def separate_results(outputs):
-    separate = writes.separate_results(outputs, [node for node in outputs if node.form is Form.ARRAY], len(outputs))
-    assert len(set(separate)) == len(separate) and all(node.form is not Form.ARRAY for node in separate)
+    separate = writes.separate_results(outputs, [node for node in outputs if type(node.kind) is Input], len(outputs))
+    assert len(set(separate)) == len(separate) and all(type(node.kind) is not Input for node in separate)
     return separate
 
 
+def lower_in_a_loop(outputs):
+    return lower_products(outputs, in_loop=True)
+
+
+def lower_for_a_gpu(outputs):
+    return lower_products(outputs, on_gpu=True)
+
+
 PASSES = {
+    lower_products: ["product"],
+    lower_in_a_loop: ["product"],
+    lower_for_a_gpu: ["product"],
     writes.merge_writes: ["write_repeatedly"],
     writes.merge_adjacent_writes: ["write_repeatedly"],
     writes.forward_reads: ["read_after_write"],
@@ -42,8 +55,7 @@ PASSES = {
 
 def after(graph_pass, graph):
     """The graph that a pass gives, once verified, and whether it differs."""
-    nodes = graph.thaw()
-    inputs, outputs = [node for node in nodes if node.form is Form.ARRAY], [nodes[row] for row in graph.outputs]
+    inputs, _, outputs = thaw(graph)
     verify(outputs, "as generated")
     new = graph_pass(outputs)
     verify(new, f"after {graph_pass.__name__}")

@@ -5,11 +5,11 @@ import pytest
 from graph_support import F8, I8, array_node, frozen, mapped, reduced, running_total, viewed
 
 from fuseops.fusion import planner
-from fuseops.graph import build, regions
+from fuseops.graph import build, regions, scans
 from fuseops.graph.layout import Layout
-from fuseops.graph.node import POINT, Fold, Form, Node
-from fuseops.graph.routines import Library, Routine
-from fuseops.graph.scans import Item, Scan
+from fuseops.graph.node import PARAMETER, Call, Item, Map, Node, Reduce, Store, Update
+from fuseops.graph.primitives.linalg import SOLVE
+from fuseops.graph.primitives.products import MATMUL
 from fuseops.graph.verifier import MAX_NEIGHBOURS, InvalidGraphError, verify
 from fuseops.scalar.memory import GATHER
 from fuseops.scalar.reduction import ARGMAX, SUM
@@ -18,43 +18,43 @@ from fuseops.scalar.table import OPS
 
 def changed(node, **fields):
     """A node like another, but for some fields."""
-    return Node(**{name: getattr(node, name) for name in ("form", "detail", "args", "dtype", "layout")} | fields)
+    return Node(**{name: getattr(node, name) for name in ("kind", "args", "dtype", "layout")} | fields)
 
 
 def scan_of(step):
     """A scan over the rows of X, whose next carry is `step(carry)`."""
     carry = changed(ROW)
-    return changed(SCAN, detail=Routine(Library.SCAN, scan=Scan(4, [carry], [], [step(carry)])), args=(ROW,))
+    return scans.scan(4, {carry: ROW}, {}, [step(carry)])
 
 
 X, ROW, INTEGERS = array_node(np.ones((4, 6))), array_node(np.ones(6)), array_node(np.ones((4, 6), I8))
 TOP, SECOND, INDICES = viewed(X, lambda x: x[0]), viewed(X, lambda x: x[1]), array_node(np.zeros(4, I8))
 ADD, TOTAL = mapped("add", X, X), reduced(SUM, X, (0,))
 UPDATE = build.update(X, [(TOP.layout, ROW), (SECOND.layout, ROW)])
-PRODUCT = Node(Form.CALL, Routine(Library.MATMUL), (X, ROW), F8, Layout.dense((4,), 8))
-SCATTER = Node(Form.CALL, Routine(Library.ASSIGN, X.layout), (X, ADD, INDICES), F8, X.layout)
-CHECK = Node(Form.CALL, Routine(Library.CHECK), (array_node(np.ones(2, bool)),), np.dtype(bool), POINT)
+PRODUCT = build.call(MATMUL, [X, ROW])[0]
+SCATTER = build.scatter(X, X.layout, ADD, [INDICES], adds=False)
+CHECK = build.check(array_node(np.ones(2, bool)))
 SCAN, LAST, STACKED = running_total(X, ROW)
-STORE, ADDRESSES = Node(Form.STORE, 1, (ADD,), F8, X.layout), build.addresses(X)
+STORE, ADDRESSES = Node(Store(1), (ADD,), F8, X.layout), build.addresses(X)
 
 BROKEN = [
     (changed(X, args=(ROW,)), "number of operands must be 0"),
     (changed(X, layout=Layout((4, 6), (8,))), "an extent and a stride"),
     (changed(ADD, layout=X.layout._replace(offset=8)), "only a view may have an offset"),
     (changed(build.constant(1, F8), dtype=I8), "its number's dtype"),
-    (changed(ROW, form=Form.SCALAR), "no axes"),
+    (changed(ROW, kind=PARAMETER), "no axes"),
     (build.iota((3,), F8), "integer dtype"),
     (changed(ADD, args=(X,)), "take and give these dtypes"),
     (changed(ADD, args=(X, INTEGERS)), "take and give these dtypes"),
-    (changed(ADD, detail=OPS["less"]), "take and give these dtypes"),
-    (changed(ADD, detail=GATHER), "take and give these dtypes"),
-    (changed(ADD, detail=SUM), "must be elementwise"),
+    (changed(ADD, kind=Map(OPS["less"])), "take and give these dtypes"),
+    (changed(ADD, kind=Map(GATHER)), "take and give these dtypes"),
+    (changed(ADD, kind=Map(SUM)), "must be elementwise"),
     (changed(ADD, args=(X, ROW)), "the map's shape"),
     (changed(ADD, layout=Layout((4, 6), (96, 16))), "must be dense"),
     (changed(ADD, args=(X, SCAN)), "has no value"),
-    (changed(TOTAL, detail=Fold(SUM, (2,))), "axes must exist"),
-    (changed(TOTAL, detail=Fold(SUM, (1,))), "axes that it does not fold"),
-    (changed(TOTAL, detail=Fold(ARGMAX, (0,))), "number of operands must be 2"),
+    (changed(TOTAL, kind=Reduce(SUM, (2,))), "axes must exist"),
+    (changed(TOTAL, kind=Reduce(SUM, (1,))), "axes that it does not fold"),
+    (changed(TOTAL, kind=Reduce(ARGMAX, (0,))), "number of operands must be 2"),
     (changed(TOTAL, args=(INTEGERS,)), "last operand's dtype"),
     (changed(TOTAL, args=(viewed(X, lambda x: x[:1]),)), "more than one element"),
     (changed(TOP, layout=Layout((6,), (8,), 152)), "base's bounds"),
@@ -63,26 +63,25 @@ BROKEN = [
     (changed(TOP, args=(TOP,)), "must not be a view"),
     (changed(TOP, dtype=I8), "base's dtype"),
     (changed(UPDATE, args=(X, ROW)), "number of operands must be 3"),
-    (changed(UPDATE, detail=(TOP.layout, Layout((6,), (32,), 8))), "disjoint"),
-    (changed(UPDATE, detail=(TOP.layout, Layout((6,), (48,), 48))), "base's bounds"),
+    (changed(UPDATE, kind=Update((TOP.layout, Layout((6,), (32,), 8)))), "disjoint"),
+    (changed(UPDATE, kind=Update((TOP.layout, Layout((6,), (48,), 48)))), "base's bounds"),
     (changed(UPDATE, args=(X, ROW, X)), "window's dtype and shape"),
     (changed(UPDATE, layout=Layout((4, 6), (8, 32))), "base's dtype and layout"),
     (changed(STORE, dtype=I8), "operand's dtype and shape"),
     (changed(ADDRESSES, dtype=F8), "must be int64"),
     (changed(PRODUCT, args=(ROW, X)), "contracted axes"),
-    (changed(PRODUCT, layout=ROW.layout), "does not contract"),
-    (changed(PRODUCT, dtype=I8), "must hold its operands'"),
-    (changed(PRODUCT, detail=Routine(Library.SOLVE)), "square"),
-    (changed(SCATTER, detail=Routine(Library.ASSIGN)), "must have a window"),
+    (changed(PRODUCT, layout=ROW.layout), "the type that its primitive gives"),
+    (changed(PRODUCT, dtype=I8), "the type that its primitive gives"),
+    (changed(PRODUCT, kind=Call(SOLVE)), "square"),
     (changed(SCATTER, args=(X, ADD, PRODUCT)), "must be integers"),
     (changed(SCATTER, args=(X, INDICES, INDICES)), "what the indices pick"),
     (changed(CHECK, args=(X,)), "boolean"),
     (changed(SCAN, args=(ROW, viewed(X, lambda x: x[1:]))), "the body's input"),
     (scan_of(lambda carry: build.cast(carry, I8)), "carry must keep"),
     (scan_of(lambda carry: changed(mapped("negative", carry), dtype=I8)), "in the body of a scan, at n1"),
-    (changed(LAST, detail=Item(1)), "must be a carry"),
+    (changed(LAST, kind=Item(1)), "must be a carry"),
     (changed(LAST, args=(PRODUCT,)), "must be a scan"),
-    (changed(STACKED, detail=Item(0, Layout((3, 6), (48, 8)))), "must fill the item"),
+    (changed(STACKED, kind=Item(0, Layout((3, 6), (48, 8)))), "must fill the item"),
 ]
 
 
@@ -112,7 +111,7 @@ def test_the_error_names_the_pass_and_prints_the_node(monkeypatch):
         planner.plan(planner.Request(frozen([ADD])[0], 1))
     assert str(caught.value).splitlines() == [
         "invalid graph after drop_an_operand, at n1: the op must take and give these dtypes",
-        "    n0: float64[4, 6] = array",
+        "    n0: float64[4, 6] = input",
         "    n1: float64[4, 6] = map add(n0)",
     ]
 

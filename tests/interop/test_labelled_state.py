@@ -9,7 +9,7 @@ import xarray as xr
 from support import same
 
 import fuseops
-from fuseops.trace.labelled import parts
+from fuseops.interop.labelled import parts
 
 
 def frame():

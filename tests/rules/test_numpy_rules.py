@@ -9,9 +9,9 @@ import pytest
 from support import agrees_across_breaks, does_the_same, launches, peak_bytes, same, values
 
 import fuseops
+from fuseops.builder.refusals import Unfused
 from fuseops.graph import build
-from fuseops.trace.arrays.elementwise import Unfused
-from fuseops.trace.rules.registry import NumPyRule, any_dtype
+from fuseops.rules.registry import NumPyRule, any_dtype
 
 X, Z = values(4), values(4) + 1j
 THIRDS = [Fraction(1, 3)] * 4

@@ -239,8 +239,8 @@ def python_calls(function, *args):
     ],
 )
 def test_a_first_call_is_linear_in_its_work(function, arguments, monkeypatch):
-    monkeypatch.setattr(fuseops.trace.replay.small, "ELEMENTS", 0)
-    monkeypatch.setattr(fuseops.trace.state.shared, "FIRST_ALLOWANCE", 0)
+    monkeypatch.setattr(fuseops.trace.replay.budget, "PLAIN_ELEMENTS", 0)
+    monkeypatch.setattr(fuseops.trace.journal.shared, "FIRST_ALLOWANCE", 0)
     short, long = (python_calls(fuse(function), *arguments(n)) for n in (225, 900))
     assert long < 5 * short
 

@@ -12,8 +12,8 @@ from enum import Enum, auto
 from fuseops.cpu.schedule import tuning
 from fuseops.fusion.kernel import Access, Kernel
 from fuseops.fusion.program import Program, Slot
-from fuseops.graph import regions
-from fuseops.graph.routines import Library
+from fuseops.graph import node, regions
+from fuseops.graph.node import Scatter
 from fuseops.scalar.composite import Ref
 from fuseops.scalar.memory import EMPTY
 from fuseops.scalar.op import Constant
@@ -69,10 +69,12 @@ def _writes(program: Program) -> Iterator[tuple[_Store | None, Access, int]]:
         calls[call.after].append(call)
     for index in range(len(program.kernels) + 1):
         for call in calls[index]:
-            if call.function in (Library.ASSIGN, Library.ADD_AT):
+            if type(call.kind) is Scatter:
                 yield None, call.operands[-1], call.operands[0].window.size
             else:
-                for access in call.operands if call.body else call.operands[-1:]:
+                for access in (
+                    call.operands[-call.kind.primitive.results :] if type(call.kind) is node.Call else call.operands
+                ):
                     yield None, access, program.slots[access.slot].layout.size
         for kernel in program.kernels[index : index + 1]:
             yield from (((index, number), each, each.window.reach) for number, each in enumerate(kernel.stores))

@@ -16,7 +16,7 @@ from fuseops.cpu.schedule.jobs import Job, Operand, job_on, paced
 from fuseops.fusion.kernel import IOTA, Access, Kernel
 from fuseops.fusion.program import Call, Program
 from fuseops.graph.layout import Layout, merged
-from fuseops.graph.routines import Library
+from fuseops.graph.node import Check, Scatter
 from fuseops.scalar.composite import Composite
 from fuseops.scalar.table import OPS
 from fuseops.scalar.value import DType, Value
@@ -39,12 +39,12 @@ def lowered(program: Program) -> Program:
 
 
 def _as_kernel(call: Call) -> Kernel | None:
-    if call.function is Library.CHECK and call.operands[0].window.size == 1:
-        return Kernel((), _NO_BODY, call.operands, (), routine=call.function)
-    return _as_scatter(call) if call.function in (Library.ASSIGN, Library.ADD_AT) else None
+    if type(call.kind) is Check and call.operands[0].window.size == 1:
+        return Kernel((), _NO_BODY, call.operands, (), routine=call.kind)
+    return _as_scatter(call, call.kind) if type(call.kind) is Scatter else None
 
 
-def _as_scatter(call: Call) -> Kernel | None:
+def _as_scatter(call: Call, kind: Scatter) -> Kernel | None:
     """Its rows are the picks, in order, and its columns are what each one picks. Each must be one axis in memory."""
     value, *indices, target = call.operands
     picks, (shape, strides, start) = np.broadcast_shapes(*(x.window.shape for x in indices)), target.window
@@ -63,7 +63,7 @@ def _as_scatter(call: Call) -> Kernel | None:
     loads = [swept(value, down[0], along[0])]
     for index, step, stride in zip(indices, down[1:], strides, strict=False):
         loads += [swept(index, step, 0), Access(IOTA, WORD, Layout(extents, (0, 0), stride), address=True)]
-    return Kernel(extents, _NO_BODY, tuple(loads), (swept(target, 0, along[1]),), routine=call.function)
+    return Kernel(extents, _NO_BODY, tuple(loads), (swept(target, 0, along[1]),), routine=kind)
 
 
 class _Scatter(NamedTuple):
@@ -102,13 +102,11 @@ def _compile(scatter: _Scatter) -> Function:
 def write_job(kernel: Kernel, tables: Tables, exposed_slots: frozenset[int]) -> Job:
     """A scatter is one tile, since the last of the writes to an element must win."""
     accesses, steps = (*kernel.loads, *kernel.stores), tables.words([0, 0])
-    if kernel.routine is Library.CHECK:
+    if not isinstance(kernel.routine, Scatter):
         return job_on([Operand(accesses[0].slot, accesses[0].window.offset, steps, 0, 0, 0)], tables)
     (rows, columns), dtype = kernel.shape, kernel.stores[0].dtype
     is_vector = all(access.window.strides[1] == dtype.itemsize for access in (accesses[0], accesses[-1]))
-    function = _compile(
-        _Scatter(dtype, len(kernel.loads) // 2, kernel.routine is Library.ADD_AT, columns > 1, is_vector)
-    )
+    function = _compile(_Scatter(dtype, len(kernel.loads) // 2, kernel.routine.adds, columns > 1, is_vector))
     tables.object(function)
     operands = [Operand(slot, at.offset, steps, at.strides[0], at.strides[1], 0) for slot, _, at, _ in accesses]
     job = job_on(operands, tables)._replace(

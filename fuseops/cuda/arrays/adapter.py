@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -82,8 +83,16 @@ class Library(ABC):
     def matmul(self, a: Any, b: Any, out: Any) -> None: ...
 
     @abstractmethod
-    def solve(self, a: Any, b: Any, out: Any) -> bool:
-        """False if a matrix is singular, which it waits to learn."""
+    def solve(self, a: Any, b: Any, out: Any) -> None:
+        """Raises LinAlgError if a matrix is singular, which it waits to learn."""
+
+    def apply(self, name: str, operands: Sequence[Any], results: Sequence[Any]) -> None:
+        """Fill `results` by the counterpart of a NumPy function."""
+        if (function := self.counterpart(name)) is None:
+            raise FusionError(f"{self.name}'s device arrays do not have {name}: pass CuPy arrays or PyTorch tensors")
+        values = function(*operands)
+        for out, value in zip(results, values if len(results) > 1 else [values], strict=True):
+            out[...] = value
 
     def assign(self, array: Any, index: tuple[Any, ...], value: Any) -> None:
         array[index] = value

@@ -48,12 +48,8 @@ class CuPy(Library):
     def matmul(self, a: Any, b: Any, out: Any) -> None:
         out[...] = a @ b
 
-    def solve(self, a: Any, b: Any, out: Any) -> bool:
-        try:
-            out[...] = counterparts.solve_in_cupy(a, b)
-        except np.linalg.LinAlgError:
-            return False
-        return True
+    def solve(self, a: Any, b: Any, out: Any) -> None:
+        out[...] = counterparts.solve_in_cupy(a, b)
 
     def add_at(self, array: Any, index: tuple[Any, ...], value: Any) -> None:
         self._cupy.add.at(array, index, value)
@@ -113,10 +109,11 @@ class Torch(Library):
     def matmul(self, a: Any, b: Any, out: Any) -> None:
         out.copy_(a.to(out.dtype) @ b.to(out.dtype))
 
-    def solve(self, a: Any, b: Any, out: Any) -> bool:
+    def solve(self, a: Any, b: Any, out: Any) -> None:
         solution, faults = self._torch.linalg.solve_ex(*counterparts.as_systems(a, b, out.dtype))
         out.copy_(solution)
-        return not faults.any()
+        if faults.any():
+            raise np.linalg.LinAlgError("Singular matrix")
 
     def add_at(self, array: Any, index: tuple[Any, ...], value: Any) -> None:
         array.index_put_(index, value, accumulate=True)
@@ -187,7 +184,7 @@ class Numba(Library):
     def matmul(self, a: Any, b: Any, out: Any) -> None:
         raise _lacks("a matrix product")
 
-    def solve(self, a: Any, b: Any, out: Any) -> bool:
+    def solve(self, a: Any, b: Any, out: Any) -> None:
         raise _lacks("a linear solver")
 
     def assign(self, array: Any, index: tuple[Any, ...], value: Any) -> None:

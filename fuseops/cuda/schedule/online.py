@@ -7,7 +7,7 @@ from collections.abc import Container, Sequence
 import numpy as np
 
 from fuseops.scalar import math
-from fuseops.scalar.composite import Builder, Composite, Ref
+from fuseops.scalar.composite import Composite, CompositeBuilder, Ref
 from fuseops.scalar.math.primitives import muladd
 from fuseops.scalar.op import Constant, ScalarOp
 from fuseops.scalar.reduction import MAX, SUM, Reduction, State
@@ -37,7 +37,7 @@ def online(body: Composite, steady: Container[int]) -> Composite:
 
     `steady` holds the positions that do not change along a row.
     """
-    builder = Builder()
+    builder = CompositeBuilder()
     refs = [builder.input(dtype) for dtype in body.inputs]
     for position, (op, args, dtype) in enumerate(body.steps, len(refs)):
         if found := _match(body, position, steady):

@@ -11,8 +11,9 @@ import math
 from fuseops.fusion.rewrites import writes
 from fuseops.graph import build, regions
 from fuseops.graph.layout import Layout
-from fuseops.graph.node import Form, Node, in_order, rewrite
+from fuseops.graph.node import Map, Node, Update
 from fuseops.graph.regions import Box
+from fuseops.graph.traversal import in_order, rewrite
 from fuseops.scalar.memory import EMPTY
 
 MAX_PARTS = 27
@@ -31,7 +32,7 @@ def split_at_seams(outputs: list[Node]) -> list[Node]:
     seams: dict[Node, Seams] = {}
     roots = set(outputs)
     for node in nodes:
-        found = [seams.get(arg) or _seams_of(arg) for arg in node.args if arg.shape] if node.form is Form.MAP else []
+        found = [seams.get(arg) or _seams_of(arg) for arg in node.args if arg.shape] if type(node.kind) is Map else []
         joined = tuple(frozenset[int]().union(*cuts) for cuts in zip(*filter(None, found), strict=True))
         if joined and _is_worthwhile(node, joined):
             seams[node] = joined
@@ -60,10 +61,10 @@ def split_at_seams(outputs: list[Node]) -> list[Node]:
 def _seams_of(operand: Node) -> Seams | None:
     """Where a box of an array changes from piece to piece, if each piece is a window on memory or a constant."""
     base, window = operand.base, operand.layout
-    if base.form is not Form.UPDATE or base.args[0].op is not EMPTY or not all(map(_is_at_hand, base.args[1:])):
+    if type(base.kind) is not Update or base.args[0].op is not EMPTY or not all(map(_is_at_hand, base.args[1:])):
         return None
     own = regions.box_of(window, base.layout) if window.size and window.strides == base.layout.strides else None
-    boxes = [regions.box_of(piece, base.layout) for piece in base.detail]
+    boxes = [regions.box_of(piece, base.layout) for piece in base.changes]
     if own is None or None in boxes:
         return None
     return tuple(
@@ -78,7 +79,7 @@ def _ends(indices: range) -> tuple[int, int]:
 
 def _is_at_hand(value: Node) -> bool:
     """A piece that is computed is better stored where it belongs, unless that is for the array's other users."""
-    return value.form is not Form.MAP or not any(arg.shape for arg in value.args)
+    return type(value.kind) is not Map or not any(arg.shape for arg in value.args)
 
 
 def _is_worthwhile(node: Node, seams: Seams) -> bool:
@@ -106,5 +107,5 @@ def _restricted(maps: list[Node], box: Box) -> Node:
             for arg in node.args
         ]
         layout = Layout.dense(tuple(map(len, box)), node.dtype.itemsize, node.layout.order())
-        new[node] = Node(Form.MAP, node.detail, tuple(args), node.dtype, layout, node.time)
+        new[node] = Node(node.kind, tuple(args), node.dtype, layout, node.time)
     return new[maps[-1]]

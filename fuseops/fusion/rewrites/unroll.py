@@ -15,7 +15,8 @@ from fuseops.fusion.domain import row_placements
 from fuseops.fusion.partition import CHEAP, work_beneath
 from fuseops.graph import build
 from fuseops.graph.layout import Layout, merged
-from fuseops.graph.node import Form, Node, in_order, rewrite
+from fuseops.graph.node import Input, Node, Reduce, folded_axes
+from fuseops.graph.traversal import in_order, rewrite
 from fuseops.scalar.reduction import SUM, Position
 
 MAX_NESTED, MAX_WINDOW = 8, 16
@@ -25,7 +26,7 @@ MAX_NESTED, MAX_WINDOW = 8, 16
 def unroll_short(outputs: list[Node]) -> list[Node]:
     """The outputs, rebuilt if anything is unrolled."""
     nodes = in_order(outputs)
-    short = [node for node in nodes if node.form is Form.REDUCE and node.layout.size and _length(node) <= MAX_WINDOW]
+    short = [node for node in nodes if type(node.kind) is Reduce and node.layout.size and _length(node) <= MAX_WINDOW]
     if not short:
         return outputs
     work = work_beneath(nodes)
@@ -35,18 +36,18 @@ def unroll_short(outputs: list[Node]) -> list[Node]:
 
 
 def _is_window(node: Node) -> bool:
-    folded = node.args[0].layout.transposed(node.detail.axes)
+    folded = node.args[0].layout.transposed(folded_axes(node))
     return node.layout.size > MAX_WINDOW and len(merged([folded.transposed(folded.order())])[0].shape) > 1
 
 
 def _nested(nodes: list[Node], short: set[Node]) -> list[Node]:
     """The reductions that feed another, and are larger than any input."""
-    largest = max((node.layout.size for node in nodes if node.form is Form.ARRAY), default=0)
+    largest = max((node.layout.size for node in nodes if type(node.kind) is Input), default=0)
     placements = row_placements(nodes)
     operands = [
         placements[arg.base]
         for node in nodes
-        if node.form is Form.REDUCE
+        if type(node.kind) is Reduce
         for arg in node.args
         if arg.base in placements
     ]
@@ -56,11 +57,12 @@ def _nested(nodes: list[Node], short: set[Node]) -> list[Node]:
 
 
 def _length(node: Node) -> int:
-    return math.prod(node.args[0].shape[axis] for axis in node.detail.axes)
+    return math.prod(node.args[0].shape[axis] for axis in folded_axes(node))
 
 
 def _unrolled(node: Node, operand: Node) -> Node:
-    op, axes = node.detail
+    assert isinstance(node.kind, Reduce)
+    op, axes = node.kind.op, node.kind.axes
     folded = operand.layout.transposed(axes)
     first = build.rows_of(operand.layout, axes, node.shape)
     offsets = (first.offset + int(np.dot(index, folded.strides)) for index in np.ndindex(folded.shape))

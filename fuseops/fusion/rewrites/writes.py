@@ -6,7 +6,8 @@ from collections import Counter
 
 from fuseops.graph import build, regions
 from fuseops.graph.layout import Layout, through
-from fuseops.graph.node import Form, Node, in_order, rewrite
+from fuseops.graph.node import Map, Node, Reduce, Store, Update
+from fuseops.graph.traversal import in_order, rewrite
 from fuseops.scalar.memory import EMPTY
 
 MAX_LOOK_BACK = 8
@@ -19,9 +20,9 @@ def read(node: Node, window: Layout) -> Node:
     """A window on a node that is no view, taken from the value that was written there if there is just one."""
     source = node
     for _ in range(MAX_LOOK_BACK):
-        if source.form is not Form.UPDATE or not window.size:
+        if type(source.kind) is not Update or not window.size:
             break
-        pieces = zip(source.detail, source.args[1:], strict=True)
+        pieces = zip(source.changes, source.args[1:], strict=True)
         met = [piece for piece in pieces if regions.overlaps(piece[0], window)]
         if not met:
             source = source.args[0]
@@ -29,31 +30,31 @@ def read(node: Node, window: Layout) -> Node:
             node, source, window = met[0][1].base, met[0][1].base, inner
         else:
             break
-    return build.view(node if source.form is Form.UPDATE else source, window)
+    return build.view(node if type(source.kind) is Update else source, window)
 
 
 def forward_reads(outputs: list[Node]) -> list[Node]:
     def rule(node: Node, args: list[Node]) -> Node:
-        computes = node.form in (Form.MAP, Form.REDUCE, Form.UPDATE)
-        first = int(node.form is Form.UPDATE)
+        computes = type(node.kind) in (Map, Reduce, Update)
+        first = int(type(node.kind) is Update)
         return node.with_args(args[:first] + [read(x.base, x.layout) for x in args[first:]] if computes else args)
 
     return rewrite(outputs, rule)
 
 
 def merge_writes(outputs: list[Node], adjacent_only: bool = False) -> list[Node]:
-    """Each UPDATE takes over the one before it, if nothing else needs that, and drops what it overwrites.
+    """Each Update takes over the one before it, if nothing else needs that, and drops what it overwrites.
 
     That delays the earlier write, and keeps its value alive. With `adjacent_only`, it is not delayed past other work.
     """
     uses = Counter([*outputs, *(arg for node in in_order(outputs) for arg in node.args)])
 
     def merge(node: Node, args: list[Node]) -> Node:
-        if node.form is not Form.UPDATE or args[0].form is not Form.UPDATE or uses[node.args[0]] > 1:
+        if type(node.kind) is not Update or type(args[0].kind) is not Update or uses[node.args[0]] > 1:
             return node.with_args(args)
-        earlier, windows = args[0], node.detail
+        earlier, windows = args[0], node.changes
         kept: list[tuple[Layout, Node]] = []
-        for piece in zip(earlier.detail, earlier.args[1:], strict=True):
+        for piece in zip(earlier.changes, earlier.args[1:], strict=True):
             met = [window for window in windows if regions.overlaps(window, piece[0])]
             if len(kept) == MAX_PIECES or (met and not regions.contains(met[0], piece[0])):
                 return node.with_args(args)
@@ -71,27 +72,27 @@ def merge_adjacent_writes(outputs: list[Node]) -> list[Node]:
 
 
 def spell_out_stores(outputs: list[Node]) -> list[Node]:
-    """Gives each piece of an UPDATE a STORE. Of a map that is updated, only the part that remains is computed."""
+    """Gives each piece of an Update a Store. Of a map that is updated, only the part that remains is computed."""
 
-    times = {node.args[0]: node.detail for node in in_order(outputs) if node.form is Form.STORE}
+    rounds = {node.args[0]: node.kind.round for node in in_order(outputs) if type(node.kind) is Store}
 
     def rule(node: Node, args: list[Node]) -> Node:
-        if node.form is Form.STORE and args[0].form not in (Form.MAP, Form.REDUCE):  # it is in memory anyway
+        if type(node.kind) is Store and type(args[0].kind) not in (Map, Reduce):  # it is in memory anyway
             return args[0]
-        if node.form is not Form.UPDATE:
+        if type(node.kind) is not Update:
             return node.with_args(args)
-        base, pieces = args[0], list(zip(node.detail, args[1:], strict=True))
-        is_map = base.form is Form.MAP and base.op is not EMPTY
-        if is_map and (rest := regions.uncovered(base.layout, node.detail)) is not None:
+        base, pieces = args[0], list(zip(node.changes, args[1:], strict=True))
+        is_map = type(base.kind) is Map and base.op is not EMPTY
+        if is_map and (rest := regions.uncovered(base.layout, node.changes)) is not None:
             pieces += [(window, build.view(base, window)) for window in rest]
             base = build.empty(base.dtype, base.layout)
-        return build.update(base, [(window, stored(value, window, times.get(node))) for window, value in pieces])
+        return build.update(base, [(window, stored(value, window, rounds.get(node, 0))) for window, value in pieces])
 
     return rewrite(outputs, rule)
 
 
 def separate_results(outputs: list[Node], inputs: list[Node], results: int) -> list[Node]:
-    """Gives each of the first `results` outputs its own memory, by a STORE if it is an input or an earlier result."""
+    """Gives each of the first `results` outputs its own memory, by a Store if it is an input or an earlier result."""
     separate, seen = [], set(inputs)
     for node in outputs[:results]:
         separate.append(stored(node, node.layout) if node in seen else node)
@@ -99,5 +100,5 @@ def separate_results(outputs: list[Node], inputs: list[Node], results: int) -> l
     return separate + outputs[results:]
 
 
-def stored(value: Node, window: Layout, time: int | None = None) -> Node:
-    return Node(Form.STORE, time, (value,), value.dtype.newbyteorder("="), window.compacted(value.dtype.itemsize))
+def stored(value: Node, window: Layout, loop_round: int = 0) -> Node:
+    return Node(Store(loop_round), (value,), value.dtype.newbyteorder("="), window.compacted(value.dtype.itemsize))

@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 
 from fuseops.interop.dask.tasks import Options
+from fuseops.proxies import classify, trees
 from fuseops.trace.entry import Outcome, Setting, trace_call
-from fuseops.trace.python import kinds, trees
 from fuseops.trace.python.wrapping import LEFT_TO_DASK
 
 
 def _collections(tree: Any) -> list[Any]:
-    return [part for part in trees.walk(tree) if kinds.is_chunked(part)]
+    return [part for part in trees.walk(tree) if classify.is_chunked(part)]
 
 
 def fused(result: Any, given: Any, options: Options) -> Any:
     """The result of a call, with fused tasks in place of the steps that the call added to its Dask arrays."""
-    if not kinds.dask_is_loaded() or not (results := _collections(result)):
+    if not classify.dask_is_loaded() or not (results := _collections(result)):
         return result
     from fuseops.interop.dask.layers import Layers  # which imports Dask
 

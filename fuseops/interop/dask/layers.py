@@ -18,11 +18,12 @@ from dask.core import toposort
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
 
-from fuseops.interop.dask.tasks import FusedTask, Options, Recipe, Step
+from fuseops.interop.dask.tasks import ChunkCall, FusedTask, Options, Recipe
+from fuseops.proxies import classify
+from fuseops.rules.registry import RULES
 from fuseops.scalar.op import ScalarOp
 from fuseops.scalar.table import UFUNCS
-from fuseops.trace.python import kinds
-from fuseops.trace.rules import RULES, borrowed
+from fuseops.trace.numpy import borrowed
 
 _FOLDS = (np.sum, np.prod, np.any, np.all, np.nansum, np.nanprod)
 _MAPS = [rule.function for rule in RULES.values() if rule.is_elementwise]
@@ -33,7 +34,7 @@ _WRAPPERS = {
 }
 """Dask's own functions of a chunk that are written in NumPy. Those of a reduction give the leaves of its tree."""
 
-Input = tuple[Any, tuple[str, ...] | None]
+LayerInput = tuple[Any, tuple[str, ...] | None]
 """A layer's name and the indices of its blocks, or else a value that every task gets and None."""
 
 
@@ -116,15 +117,15 @@ def _is_literal(value: Any) -> bool:
 def _has_rule(function: Any) -> bool:
     if isinstance(function, functools.partial):
         return _has_rule(function.func)
-    is_wrapper = getattr(function, "__name__", None) in _WRAPPERS.get(kinds.module_of(function), ())
+    is_wrapper = getattr(function, "__name__", None) in _WRAPPERS.get(classify.module_of(function), ())
     is_op = isinstance(function, ScalarOp) or (type(function) is np.ufunc and bool(borrowed.find_rule(function)))
     return is_wrapper or is_op or id(function) in _KNOWN
 
 
-def _recipe(group: list[Any]) -> tuple[Recipe, list[Input]]:
+def _recipe(group: list[Any]) -> tuple[Recipe, list[LayerInput]]:
     """A group's steps, and what they read. Numbers are inputs too, so that a new value needs no new recipe."""
     axes, own = group[-1].output_indices, {layer.output for layer in group}
-    inputs: list[Input] = []
+    inputs: list[LayerInput] = []
     places: dict[Any, int] = {}
     reads = [[_read(layer, number) for number in range(len(layer.indices))] for layer in group]
     for layer, keys in zip(group, reads, strict=True):
@@ -132,12 +133,12 @@ def _recipe(group: list[Any]) -> tuple[Recipe, list[Input]]:
             if key not in own and key not in places:
                 places[key] = len(inputs)
                 inputs.append((value, indices and axes[-len(indices) :]))
-    steps: list[Step] = []
+    steps: list[ChunkCall] = []
     for layer, keys in zip(group, reads, strict=True):
         tokens = {blockwise_token(number): places[key] for number, key in enumerate(keys)}
         function = layer.task.func.recipe if type(layer.task.func) is FusedTask else layer.task.func
         places[layer.output] = len(inputs) + len(steps)
-        steps.append(Step(function, tuple(tokens[arg.key] for arg in layer.task.args), layer.task.kwargs))
+        steps.append(ChunkCall(function, tuple(tokens[arg.key] for arg in layer.task.args), layer.task.kwargs))
     return Recipe(tokenize(steps), tuple(steps)), inputs
 
 

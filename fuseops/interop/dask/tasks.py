@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fuseops.cpu.runtime.threads import get_num_threads, set_num_threads
-from fuseops.trace.calls import Inlined
-from fuseops.trace.python import kinds, trees
-from fuseops.trace.python.proxies import Function
+from fuseops.proxies import classify, trees
+from fuseops.proxies.operators import Function
+from fuseops.trace.inlining import Inlined
 from fuseops.trace.tracer import Tracer
 
 RECIPES = 256
@@ -30,7 +30,7 @@ class Options(NamedTuple):
     strict: bool
 
 
-class Step(NamedTuple):
+class ChunkCall(NamedTuple):
     function: Function
     operands: tuple[int, ...]  # positions among the recipe's inputs, which the results of its steps follow
     keywords: dict[str, Any]
@@ -41,7 +41,7 @@ class Recipe(Inlined):
     """The functions that Dask would apply to a chunk, one after another. Copies that were pickled compare equal."""
 
     token: str
-    steps: tuple[Step, ...] = field(compare=False, repr=False)
+    steps: tuple[ChunkCall, ...] = field(compare=False, repr=False)
 
     def __call__(self, *inputs: Any) -> Any:
         values = dict(enumerate(inputs))
@@ -70,7 +70,7 @@ class FusedTask:
 
     def __call__(self, *inputs: Any) -> Any:
         """Dask's functions look at a chunk's type, so a masked or a sparse one must reach them as it is."""
-        is_plain = all(type(x) is np.ndarray or kinds.is_inert(x) for x in inputs)
+        is_plain = all(type(x) is np.ndarray or classify.is_inert(x) for x in inputs)
         with _threads.given_to_dask():
             return (_fuse(self.recipe, self.options) if is_plain else self.recipe)(*inputs)
 

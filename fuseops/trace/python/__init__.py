@@ -1,1 +1,1 @@
-"""Python's side of a trace: the proxies, and the functions, objects and containers that they pass through."""
+"""Python's side of a trace: the functions, objects and containers that come from outside."""

@@ -11,16 +11,16 @@ import operator
 import types
 from collections import OrderedDict
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from fuseops.trace.python import host, kinds, trees
-from fuseops.trace.python.proxies import Function, Guarded, Number
-from fuseops.trace.replay.recorder import Source
-
-if TYPE_CHECKING:
-    from fuseops.trace.tracer import Tracer
+from fuseops.proxies import classify, trees
+from fuseops.proxies.data import is_data
+from fuseops.proxies.operators import Function
+from fuseops.proxies.proxy import Guarded, Number
+from fuseops.proxies.storage import Known
+from fuseops.trace.tracer import Tracer
 
 MAPPINGS: tuple[type[dict[Any, Any]], ...] = (dict, OrderedDict)
 _KEYS = tuple(type(kind().keys()) for kind in MAPPINGS)
@@ -30,18 +30,18 @@ _INDEXABLE = (enum.EnumType, type(np.s_))
 
 def _is_sequence(value: Any) -> bool:
     kind = type(value)
-    return kind in (list, tuple) or (trees.is_named_tuple(kind) and not kinds.has_special_methods(kind))
+    return kind in (list, tuple) or (trees.is_named_tuple(kind) and not classify.has_special_methods(kind))
 
 
 def _compares_by_identity(value: Any) -> bool:
     if isinstance(value, enum.Enum):
-        return not kinds.has_special_methods(type(value))
+        return not classify.has_special_methods(type(value))
     return type(value) in (type, types.ModuleType, types.FunctionType, object)
 
 
 def is_key(key: Any) -> bool:
     """Whether hashing and comparing a value reads nothing that can change."""
-    return host.is_data(key, sequences=False) or (type(key) is Guarded and _compares_by_identity(key.proxy_value))
+    return is_data(key, sequences=False) or (type(key) is Guarded and _compares_by_identity(key.proxy_value))
 
 
 def settled_key(tracer: Tracer, key: Any) -> Any:
@@ -55,48 +55,38 @@ def getitem(tracer: Tracer, owner: Guarded, key: Any) -> Any:
     value = owner.proxy_value
     if not is_key(key) or not (_is_sequence(value) or type(value) in MAPPINGS or isinstance(value, _INDEXABLE)):
         return NotImplemented
-    key = settled_key(tracer, key)
-    if isinstance(value, dict | enum.EnumType) and key not in getattr(value, "__members__", value):
-        members = f"{owner.proxy_source}.__members__" if isinstance(value, type) else owner.proxy_source
-        tracer.recorder.guard(f"{tracer.recorder.constant(key)} not in {members}")
-    return tracer.wrap(value[key], tracer.recorder.read(f"{owner.proxy_source}[{tracer.recorder.constant(key)}]"))
+    return tracer.wrap(*tracer.journal.item(owner.proxy_known, settled_key(tracer, key)))
 
 
 def length(tracer: Tracer, owner: Guarded) -> Any:
     if not _is_sequence(owner.proxy_value) and type(owner.proxy_value) not in (*MAPPINGS, *_VIEWS):
         return NotImplemented
-    tracer.recorder.guard(f"len({owner.proxy_source}) == {len(owner.proxy_value)}")
-    tracer.varying = True
-    return len(owner.proxy_value)
+    tracer.parameters.note_variation()
+    return tracer.journal.length(owner.proxy_known)
 
 
 def _iterate(function: Function, tracer: Tracer, owner: Guarded) -> Any:
     """`iter` or `reversed`. The real iterator does the work, so a change that the loop makes shows as it would."""
     if length(tracer, owner) is NotImplemented:
         return NotImplemented
-    recorder, source = tracer.recorder, owner.proxy_source
-    if function is reversed or not _is_sequence(owner.proxy_value):
-        source = recorder.call(tuple, recorder.fresh(reversed, source) if function is reversed else source)
-    return _wrapped(tracer, function(owner.proxy_value), source)
+    return _wrapped(tracer, tracer.journal.items(owner.proxy_known, function, _is_sequence(owner.proxy_value)))
 
 
-def _wrapped(tracer: Tracer, items: Iterator[Any], source: Source) -> Iterator[Any]:
-    for index, item in enumerate(items):
+def _wrapped(tracer: Tracer, items: Iterator[Known]) -> Iterator[Any]:
+    for item in items:
         tracer.review()
-        yield tracer.wrap(item, tracer.recorder.read(f"{source}[{index}]"))
+        yield tracer.wrap(*item)
 
 
 def _contains(tracer: Tracer, owner: Guarded, key: Any) -> Any:
     value = owner.proxy_value
     if type(value) in (*MAPPINGS, *_KEYS, set, frozenset) and is_key(key):
-        key, recorder = settled_key(tracer, key), tracer.recorder
-        return tracer.wrap(key in value, recorder.read(f"{recorder.constant(key)} in {owner.proxy_source}"))
+        return tracer.wrap(*tracer.journal.contains(owner.proxy_known, settled_key(tracer, key)))
     return key in iter(owner) if _is_sequence(value) else NotImplemented
 
 
 def _view(name: str, tracer: Tracer, owner: Guarded) -> Any:
-    method = getattr(type(owner.proxy_value), name)
-    return tracer.wrap(method(owner.proxy_value), tracer.recorder.call(method, owner.proxy_source))
+    return tracer.wrap(*tracer.journal.derive(getattr(type(owner.proxy_value), name), owner.proxy_known))
 
 
 def combine(function: Function, tracer: Tracer, *args: Any) -> Any:

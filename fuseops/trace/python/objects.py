@@ -11,19 +11,23 @@ import inspect
 import operator
 import types
 import typing
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from fuseops.trace import rules
-from fuseops.trace.python import containers, host, kinds, trees
+from fuseops.proxies import classify, trees
+from fuseops.proxies.data import is_data
+from fuseops.proxies.operators import COMPARISONS, CONVERSIONS, Function
+from fuseops.proxies.proxy import PROXIES, Guarded, Lazy, Number, Selected
+from fuseops.proxies.storage import Known
+from fuseops.trace import host
+from fuseops.trace.journal import effects
+from fuseops.trace.numpy import inspection
+from fuseops.trace.python import containers
 from fuseops.trace.python.containers import is_key
-from fuseops.trace.python.proxies import COMPARISONS, CONVERSIONS, PROXIES, Function, Guarded, Lazy, Number, Selected
 from fuseops.trace.replay.recorder import is_fixed
-from fuseops.trace.state import boundary, effects
-
-if TYPE_CHECKING:
-    from fuseops.trace.tracer import Tracer
+from fuseops.trace.tracer import Tracer
+from fuseops.trace.untraced import boundary
 
 _MISSING = object()
 _SCOPE_READERS = ("__dict__", "__globals__", "cell_contents")
@@ -33,7 +37,7 @@ _SCOPE_READERS = ("__dict__", "__globals__", "cell_contents")
 def _getattr(tracer: Tracer, owner: Any, name: str, *default: Any) -> Any:
     try:
         if type(owner) in (Lazy, Selected):
-            return rules.attribute(tracer, owner, name)
+            return inspection.attribute(tracer, owner, name)
         if type(owner) is Guarded:
             return _attribute(tracer, owner, name)
         if type(owner) is not Number:
@@ -48,7 +52,7 @@ def _getattr(tracer: Tracer, owner: Any, name: str, *default: Any) -> Any:
 
 def _of_plain_value(tracer: Tracer, owner: Any, name: str) -> Any:
     """An enum member, a named tuple or a class is held as it is while it has no attributes of the user's."""
-    if kinds.is_users(kind := owner if isinstance(owner, type) else type(owner)) and not hasattr(owner, name):
+    if classify.is_users(kind := owner if isinstance(owner, type) else type(owner)) and not hasattr(owner, name):
         holder = tracer.recorder.constant(kind if isinstance(owner, tuple) else owner)
         tracer.recorder.guard(f"not hasattr({holder}, {tracer.recorder.constant(name)})")
     return getattr(owner, name)
@@ -67,10 +71,8 @@ def holds_already(tracer: Tracer, store: Function, owner: Any, key: Any, value: 
 
 
 def _super(tracer: Tracer, kind: Any, instance: Any) -> Any:
-    found = super(*trees.real((kind, instance)))
-    return tracer.wrap(
-        found, tracer.recorder.call(super, host.emit_source(tracer, kind), host.emit_source(tracer, instance))
-    )
+    given = [Known(trees.real(each), host.emit_source(tracer, each)) for each in (kind, instance)]
+    return tracer.wrap(*tracer.journal.derive(super, *given))
 
 
 def _hasattr(tracer: Tracer, owner: Any, name: str) -> Any:
@@ -83,14 +85,14 @@ def _attribute(tracer: Tracer, owner: Guarded, name: str) -> Any:
     recorder, value, source = tracer.recorder, owner.proxy_value, owner.proxy_source
     kind: Any = type(value)
     if is_fixed(source):
-        return tracer.wrap(result := getattr(value, name), recorder.fixed(result))
-    if name == "state" and kinds.module_of(kind).startswith("numpy.random"):  # a replay draws its keys last
+        return tracer.wrap(*tracer.journal.attribute(owner.proxy_known, name))
+    if name == "state" and classify.module_of(kind).startswith("numpy.random"):  # a replay draws its keys last
         tracer.disable_replay("it reads the state of a generator")
     if kind in containers.MAPPINGS and name in containers.DICT_METHODS:
         return functools.partial(containers.DICT_METHODS[name], tracer, owner)
     if name in _SCOPE_READERS:
-        tracer.scopes.expose(f"it reads .{name} after assigning a variable")
-    elif isinstance(value, types.ModuleType) and (stored := tracer.scopes.stored(vars(value), name)):
+        tracer.expose_variables(f"it reads .{name} after assigning a variable")
+    elif isinstance(value, types.ModuleType) and (stored := tracer.journal.variables.stored(vars(value), name)):
         return stored[0]
     if kind is not types.ModuleType and not (isinstance(value, enum.Enum) and name in ("name", "value")):
         found = inspect.getattr_static(value, name, _MISSING)
@@ -98,19 +100,15 @@ def _attribute(tracer: Tracer, owner: Guarded, name: str) -> Any:
             recorder.guard_identity(recorder.attribute(recorder.constant(kind), name), found)
             return tracer.call(tracer.wrap(found.fget, recorder.constant(found.fget)), (owner,))
         hooks = kind.__getattribute__, getattr(kind, "__getattr__", None) if found is _MISSING else None
-        binds = None if kinds.package_of(type(found)) == "fuseops" else getattr(type(found), "__get__", None)
+        binds = None if classify.package_of(type(found)) == "fuseops" else getattr(type(found), "__get__", None)
         if type(found) is property or any(map(inspect.isfunction, (*hooks, binds))):
             return boundary.outside(tracer, getattr, (owner, name), {}, f"reading .{name} runs untraced code")
-    try:
-        result = getattr(value, name)
-    except AttributeError:
-        recorder.guard(f"not hasattr({source}, {recorder.constant(name)})")
-        raise
-    is_constant = type(result) is float and any(value is module for module in kinds.CONSTANT_MODULES)
+    result, place = tracer.journal.attribute(owner.proxy_known, name)
+    is_constant = type(result) is float and any(value is module for module in classify.CONSTANT_MODULES)
     if is_constant and not (tracer.identities.are_compared or tracer.phase.is_forwarding):
-        recorder.guard_identity(place := recorder.attribute(source, name), result)
+        recorder.guard_identity(place, result)
         return tracer.identities.number(result, result, place)
-    return tracer.wrap(result, recorder.attribute(source, name))
+    return tracer.wrap(result, place)
 
 
 def _by_identity(function: Function, tracer: Tracer, *args: Any) -> Any:
@@ -129,7 +127,7 @@ def _by_identity(function: Function, tracer: Tracer, *args: Any) -> Any:
 def _about_type(function: Function, tracer: Tracer, *args: Any) -> Any:
     """A question that the guards on types and dtypes already settle."""
     if function not in _OF_ANY_OBJECT:
-        if not all(type(arg) is Lazy or host.is_data(arg, sequences=False) for arg in args):
+        if not all(type(arg) is Lazy or is_data(arg, sequences=False) for arg in args):
             return NotImplemented
         if function in (np.shape, np.size):
             tracer.note_size()

@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import operator
 import types
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fuseops.trace import migration
+from fuseops.proxies import classify, trees
+from fuseops.proxies.proxy import PROXIES, Guarded, Lazy, Number
+from fuseops.proxies.storage import Known, Source, Storage
+from fuseops.trace import flushing, migration, taping
 from fuseops.trace.breaks import here
-from fuseops.trace.python import kinds, trees
-from fuseops.trace.python.proxies import PROXIES, Guarded, Lazy, Number
-from fuseops.trace.replay.recorder import Source, is_fixed
-
-if TYPE_CHECKING:
-    from fuseops.trace.tracer import Tracer
+from fuseops.trace.replay.recorder import is_fixed
+from fuseops.trace.tracer import Tracer
 
 MAX_TUPLE = 64
 """A longer tuple is guarded as it is read, and not all at once."""
@@ -27,57 +26,58 @@ LEFT_TO_DASK = "it builds a Dask graph, whose tasks run the kernels"
 def wrap(tracer: Tracer, value: Any, source: Source, fresh: bool) -> Any:
     """What the function holds for a value from outside, with the guards under which a replay may do the same."""
     kind, recorder = type(value), tracer.recorder
-    if tracer.phase.is_forwarding or value in tracer.shared or (kind is np.ndarray and tracer.phase.is_eager):
+    if tracer.phase.is_forwarding or value in tracer.journal.shared or (kind is np.ndarray and tracer.phase.is_eager):
         return value
     if kind in PROXIES:
         tracer.disable_replay("it uses a value from another trace")
         return tracer.wrap(value.proxy_real())
     if is_fixed(source):
         return _fixed(tracer, value)
-    if kinds.is_ours(value):
+    if classify.is_ours(value):
         recorder.guard_identity(source, value)
         known = tracer.identities.find(value, recorder.fixed(value))
         return tracer.identities.add(_fixed(tracer, value)) if known is None else known
-    if kind in kinds.NUMBERS:
+    if kind in classify.NUMBERS:
         return _number(tracer, value, source)
     if kind is np.ndarray or migration.meet(tracer, value):
         return _array(tracer, value, source, fresh)
-    if tracer.rehearsal:
-        value = tracer.rehearsal.stand_in(value)
+    if tracer.journal.rehearsal:
+        value = tracer.journal.rehearsal.stand_in(value)
     if (known := tracer.identities.find(value, source)) is not None:
         return known
-    if kinds.is_constant(value):
+    if classify.is_constant(value):
         recorder.guard_identity(source, value)
         return value
-    if issubclass(kind, type | types.ModuleType | np.ufunc) or kinds.is_builtin(value):  # some are held as they are
+    if issubclass(kind, type | types.ModuleType | np.ufunc) or classify.is_builtin(value):  # some are held as they are
         recorder.guard_identity(source, value)
     else:
         recorder.guard_type(source, value)
-    if kinds.is_value(value):
+    if classify.is_value(value):
         recorder.guard_equal(source, value)
         tracer.identities.value(value, source)
-        tracer.varying = True
+        tracer.parameters.note_variation()
         return value
-    if kinds.must_be_real(value):
+    if classify.must_be_real(value):
         tracer.disable_replay(f"it reads the exception {value!r}")
         return value
-    if kind is slice or ((kind is tuple or kinds.is_plain_record(kind)) and len(value) <= MAX_TUPLE):
+    if kind is slice or ((kind is tuple or classify.is_plain_record(kind)) and len(value) <= MAX_TUPLE):
         return _items(tracer, value, source)
-    if tracer.phase.is_restartable and kinds.is_chunked(value):
-        recorder.guard(recorder.call(kinds.is_chunked, source))
+    if tracer.phase.is_restartable and classify.is_chunked(value):
+        recorder.guard(recorder.call(classify.is_chunked, source))
         tracer.restart(here(LEFT_TO_DASK), allowed=True)
     if kind is dict and "__builtins__" in value:
-        tracer.scopes.expose("it reads a module's variables after assigning one")
+        tracer.expose_variables("it reads a module's variables after assigning one")
     return tracer.identities.add(Guarded(tracer, value, source))
 
 
 def _number(tracer: Tracer, value: Any, source: Source) -> Any:
     tracer.recorder.guard_type(source, value)
-    if tracer.tape and (traced := tracer.tape.number(value, source)) is not None:
+    if tracer.tape and (traced := taping.number(tracer, value, source)) is not None:
         return traced
     if value != value and tracer.unify():  # a container tells one NaN from another
-        tracer.identities.are_compared = True
-    tracer.varying |= not source
+        tracer.identities.note_comparison()
+    if not source:
+        tracer.parameters.note_variation()
     return tracer.identities.number(value, Number(tracer, value, source) if source else value, source)
 
 
@@ -99,23 +99,30 @@ def _fixed(tracer: Tracer, value: Any) -> Any:
         return tuple(_fixed(tracer, item) for item in value)
     if type(value) is dict:
         return {key: _fixed(tracer, item) for key, item in value.items()}
-    return value if kinds.is_inert(value) else Guarded(tracer, value, tracer.recorder.fixed(value))
+    return value if classify.is_inert(value) else Guarded(tracer, value, tracer.recorder.fixed(value))
 
 
 def _array(tracer: Tracer, array: NDArray[Any], source: Source, fresh: bool) -> Lazy:
-    if (known := tracer.arrays.get(id(array))) is not None:
+    if (known := tracer.identities.arrays.get(id(array))) is not None:
         if known.proxy_storage.source != source:
             tracer.recorder.guard(f"{source} is {known.proxy_storage.source}")
         return known
     if tracer.backend.on_gpu:
         migration.admit(tracer, array, source)
     if fresh:
-        tracer.pending.shed()
-    storage = tracer.pending.storage_of(array, source, fresh)
+        flushing.shed(tracer)
+    storage = tracer.pending.find(array, fresh) or _new_storage(tracer, Known(array, source), fresh)
     tracer.budget.meet(storage.node.layout.size)
     if storage.source != source:
         tracer.recorder.guard(f"{source} is {storage.source}")
-    tracer.arrays[id(array)] = lazy = Lazy(tracer, storage, storage.node.layout)
+    tracer.identities.arrays[id(array)] = lazy = Lazy(tracer, storage, storage.node.layout)
     if tracer.tape:
-        tracer.tape.note_array(lazy)
+        taping.note_array(tracer, lazy)
     return lazy
+
+
+def _new_storage(tracer: Tracer, real: Known, fresh: bool) -> Storage:
+    if any(tracer.backend.overlap(real.value, each.array) for each in tracer.pending.written):
+        tracer.disable_replay("it writes to an array that overlaps another")
+        tracer.flush()
+    return tracer.pending.add(tracer.backend, real, fresh, bool(real.source) and not tracer.recorder.no_replay_reason)

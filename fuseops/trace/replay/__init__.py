@@ -1,1 +1,1 @@
-"""Writes the replay of a trace, and decides when a call is better left to NumPy."""
+"""Writes the replay of a trace, and limits what a trace may cost."""

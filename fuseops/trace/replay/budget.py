@@ -2,16 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
-from fuseops.trace.replay import small
-from fuseops.trace.replay.recorder import MAX_LINES
-
-if TYPE_CHECKING:
-    from fuseops.trace.tracer import Tracer
-
 SMALL, LARGE = 1_000, 100_000
 """Elements. NumPy does an operation on a small array 30 times as fast as it is traced, and one on a large no faster."""
+PLAIN_ELEMENTS = 200_000
+"""Tracing an arithmetic operation takes about as long as fusing it saves on this many elements."""
+
 SINGLE_OPERATIONS = 2_000
 """The most on single elements, which is a tenth of a second of tracing. NumPy does those faster than a replay would."""
 SMALL_OPERATIONS, UNREPLAYED_OPERATIONS = 10_000, 1_000
@@ -54,27 +49,25 @@ class Budget:
         """Whether the trace would have kept within the limits on arrays of any size, down to one element."""
         return not self._is_tight or (self._modest + self._large <= SINGLE_OPERATIONS and self._steps <= MAX_STEPS)
 
-    def review(self, tracer: Tracer) -> None:
-        """Count a call or a read. Then give up, or compute what is pending, if it is time to."""
+    def count_step(self) -> None:
+        """Count a call or a read."""
         self._steps += 1
-        may_give_up = not (tracer.tape or tracer.backend.on_gpu)
-        if tracer.recorder.is_full:
-            reason = f"it makes more than {MAX_LINES} reads and checks"
-            if may_give_up and self._is_tight and self.largest < small.ELEMENTS:
-                tracer.give_up(reason)
-            tracer.disable_replay(reason)
-        if may_give_up and (reason := self._excess(tracer)):
-            tracer.give_up(reason)
-        held = self._large + (self._modest if tracer.backend.on_gpu else 0)
-        if held > self._flushed + MAX_PENDING and not tracer.tape:
-            self._flushed = held
-            tracer.disable_replay(f"there are more than {MAX_PENDING} operations")
-            tracer.pending.flush()
 
-    def _excess(self, tracer: Tracer) -> str:
+    def is_too_small_for_checks(self) -> bool:
+        """Whether the arrays are too small to repay a trace that makes more reads than a replay may hold."""
+        return self._is_tight and self.largest < PLAIN_ELEMENTS
+
+    def is_flush_due(self, on_gpu: bool) -> bool:
+        """Whether MAX_PENDING more operations have been recorded since this was last true."""
+        held = self._large + (self._modest if on_gpu else 0)
+        if is_due := held > self._flushed + MAX_PENDING:
+            self._flushed = held
+        return is_due
+
+    def excess(self, is_replayed: bool, breaks: int) -> str:
         """The limit that the trace has passed, if any."""
         if self._is_tight:
-            most = UNREPLAYED_OPERATIONS if tracer.recorder.no_replay_reason else SMALL_OPERATIONS
+            most = SMALL_OPERATIONS if is_replayed else UNREPLAYED_OPERATIONS
             if self._single > SINGLE_OPERATIONS + self._modest - self._small + self._large:
                 return f"there are more than {SINGLE_OPERATIONS} operations on single elements"
             if self._small > most + self._modest - self._small + self._large:
@@ -83,4 +76,4 @@ class Budget:
                 return f"there are more than {MAX_STEPS} steps of Python between operations on arrays"
         if self._modest > MAX_OPERATIONS + self._large:
             return f"there are more than {MAX_OPERATIONS} operations"
-        return f"there are {MAX_BREAKS} breaks" if len(tracer.breaks) >= MAX_BREAKS + self._large else ""
+        return f"there are {MAX_BREAKS} breaks" if breaks >= MAX_BREAKS + self._large else ""

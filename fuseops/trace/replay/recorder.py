@@ -2,6 +2,9 @@
 
 Its source holds only names made here. Users' values are constants in its globals, and their attribute names are put
 into the compiled code object, so no text of theirs is ever parsed.
+
+Of the names, `c3` is a constant, `(c3)` a constant that is part of fuseops, `v3` a value that is read, `a3_0` an item
+of a tuple, and `k3` a random key.
 """
 
 from __future__ import annotations
@@ -18,13 +21,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from fuseops import faults
+from fuseops.proxies.storage import Source
 
-Source: TypeAlias = str
-"""The name that holds a value in the replay function. Empty once replay is ruled out.
-
-`c3` is a constant, `(c3)` a constant that is part of fuseops, `v3` a value that is read, `a3_0` an item of a tuple,
-and `k3` a random key.
-"""
 Entry: TypeAlias = Callable[..., Any]
 """What a call of a fused function goes to, such as a replay."""
 

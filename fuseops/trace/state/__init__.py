@@ -1,1 +1,1 @@
-"""State outside the function: what untraced code may do to it, and how a change is deferred or taken back."""
+"""The parts of a tracer's state. None of them knows the tracer."""

@@ -1,0 +1,148 @@
+"""Turns an elementwise call on proxies into graph nodes, by NumPy's rules for dtypes, shapes and Python numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from fuseops.builder.builder import Builder, builder_of
+from fuseops.builder.refusals import not_an_array, storable, supported
+from fuseops.graph import build
+from fuseops.graph.layout import Layout
+from fuseops.graph.node import POINT, Node
+from fuseops.proxies import classify, trees
+from fuseops.proxies.data import is_data
+from fuseops.proxies.proxy import Guarded, Lazy, Number
+from fuseops.scalar import math
+from fuseops.scalar.half import computed_in, is_half
+from fuseops.scalar.op import Kind, ScalarOp, kind_of, ufunc_signature
+from fuseops.scalar.table import CAST, OPS
+from fuseops.scalar.value import DType
+
+MAX_UNROLLED_POWER = 16
+"""An integer exponent up to this is compiled in as a few multiplications."""
+
+_POWERS = (OPS["power"], OPS["float_power"])
+_COMPARISONS = {OPS[name] for name in ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")}
+
+
+def from_data(builder: Builder, data: Any) -> Lazy:
+    """`np.array` of a number or of a sequence of them. Raises Unfused unless kernels compute in its dtype."""
+    array = builder.evaluate(np.array, (data,), {})
+    supported(array.dtype)
+    return array
+
+
+def operand(builder: Builder, value: Any) -> Any:
+    """A Lazy, a Number or a plain number. A list of numbers becomes an array, as it would in NumPy."""
+    kind = type(value)
+    if kind is Lazy:
+        return value if value.proxy_owner is builder else operand(builder, builder.adopt(value))
+    if kind is Number or kind in classify.NUMBERS or kind in (bool, np.bool_):
+        return value
+    if issubclass(kind, np.generic) and is_half(value.dtype):
+        return value
+    if kind is np.ndarray:  # made inside the function, which could still write to it
+        return operand(builder, builder.constant_array(value.copy("K")))
+    if type(trees.sample(value)) in (list, tuple, range) and is_data(value):
+        return from_data(builder, value)
+    if not holds_arrays(value):
+        raise not_an_array(value)
+    stacked = builder.call(np.array, (value,))
+    supported(stacked.dtype)
+    return stacked
+
+
+def holds_arrays(value: Any) -> bool:
+    """Whether this is a list or a tuple with an array in it, at any depth."""
+    items = value.proxy_value if type(value) is Guarded else value
+    if type(items) not in (list, tuple):
+        return False
+    if items and items is not value and builder_of(value).is_device_array(items[0]):
+        return True
+    return any(type(item) in (Lazy, np.ndarray) or (item is not items and holds_arrays(item)) for item in items)
+
+
+def apply(builder: Builder, op: ScalarOp, args: Sequence[Any], scalar: bool = True, dtype: Any = None) -> Lazy:
+    """Record `op`. A result with no axes is a NumPy scalar, if `scalar` says so. `dtype` is a ufunc's."""
+    builder.refuse_checked()
+    args = [operand(builder, arg) for arg in args]
+    types = [_kind(arg) for arg in args]
+    if op in _COMPARISONS:
+        types = [_comparable(arg, own, other) for arg, own, other in zip(args, types, types[::-1], strict=True)]
+    if dtype is None:
+        inputs, output = op.signature(tuple(types))
+    else:
+        inputs, output = ufunc_signature(op.numpy, tuple(types), dtype=dtype)
+    for each in (*inputs, output):
+        supported(each)
+    layouts = tuple([arg.proxy_layout if type(arg) is Lazy else POINT for arg in args])
+    layout = build.result_layout(layouts, output.itemsize)
+    exponent = _exponent(builder, args[1], inputs[1], layout) if op in _POWERS else None  # which may flush
+    nodes = [node_of(builder, arg, each) for arg, each in zip(args, inputs, strict=True)]
+    if exponent:
+        nodes[1] = exponent
+    node = build.apply(op, nodes, output, layout)
+    return builder.lazy(node if builder.is_own_work else builder.stabilised(node), scalar and not layout.shape)
+
+
+def copy(builder: Builder, x: Lazy, dtype: DType, order: Sequence[int] | None, scalar: bool = False) -> Lazy:
+    """A new array with the values of `x`, and its axes in `order`."""
+    layout = Layout.dense(x.proxy_layout.shape, dtype.itemsize, order)
+    return builder.lazy(convert(x, dtype, layout), scalar)
+
+
+def counting(builder: Builder, count: int, dtype: DType) -> Any:
+    """0, 1, 2, ... Most processors convert 32-bit integers to floats much faster than wider ones."""
+    positions = build.iota((count,), np.dtype(np.int64 if count >= 2**31 or dtype == np.int64 else np.int32))
+    return builder.lazy(build.apply(CAST, [positions], dtype, Layout.dense((count,), dtype.itemsize)))
+
+
+def convert(x: Lazy, dtype: DType, layout: Layout) -> Node:
+    """The values of `x`, cast, and broadcast to a dense layout."""
+    if supported(x.dtype) != storable(dtype):
+        builder_of(x).refuse_checked()
+    return build.apply(CAST, [x.proxy_node], dtype, layout)
+
+
+def node_of(builder: Builder, value: Any, dtype: DType) -> Node:
+    """The node of what `operand` gives, in a dtype."""
+    return build.cast(value.proxy_node, dtype) if type(value) is Lazy else builder.number(value, dtype)
+
+
+def _kind(value: Any) -> Kind:
+    kind = kind_of(value.proxy_value if type(value) is Number else value)
+    return kind if isinstance(kind, type) else supported(kind)
+
+
+def _comparable(value: Any, own: Kind, other: Kind) -> Kind:
+    """NumPy compares an integer array with any Python int. One that does not fit is taken at 64 bits."""
+    if own is not int or isinstance(other, type) or other.kind not in "iu":
+        return own
+    number, info = trees.sample(value), np.iinfo(other)
+    return own if info.min <= number <= info.max else np.dtype("u8" if number >= 1 << 63 else "i8")
+
+
+def _has_own_form(exponent: float) -> bool:
+    return exponent == 0 or exponent in build.EXACT_POWERS or math.has_constant_power(float(exponent))
+
+
+def _exponent(builder: Builder, value: Any, dtype: DType, result: Layout) -> Node | None:
+    """A constant, for an exponent that has a faster form. It also sees to it that an integer one is not negative."""
+    is_float = computed_in(dtype).kind == "f"
+    if type(value) is Lazy:
+        if not is_float and value.dtype.kind == "i" and result.size:
+            defer_check_any(builder, value < False, lambda: np.power(1, -1))  # unlike 0, False is always compiled in
+        return None
+    if not is_float and value < 0:
+        raise ValueError("a negative integer exponent")
+    special = builder.evaluate(_has_own_form, (value,), {}) if is_float else value <= MAX_UNROLLED_POWER
+    return build.constant(trees.real(value), dtype) if special else None
+
+
+def defer_check_any(builder: Builder, faults: Any, raise_error: Callable[[], object]) -> None:
+    """Like `Builder.defer_check`, for the faults of an elementwise step, which a mask may hide."""
+    if not builder.is_own_work:
+        builder.defer_check((faults if builder.selection is True else faults & builder.selection).any(), raise_error)

@@ -1,0 +1,53 @@
+"""Asks NumPy for the shape, dtype and memory order of a result, by calling it on miniatures of the operands."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fuseops.builder.builder import builder_of
+from fuseops.builder.refusals import Unfused
+from fuseops.graph.layout import Layout, Shape
+from fuseops.proxies.operators import Function
+from fuseops.proxies.proxy import Lazy
+from fuseops.scalar.value import DType
+
+KEPT_EXTENT = 3
+"""Longer axes get the next lengths after this, so that those are equal that were."""
+MAX_ELEMENTS = 1 << 20
+"""Only arrays with many axes of different lengths have miniatures that large."""
+
+
+class Model(NamedTuple):
+    shape: Shape
+    """Right only if each axis of the result is one of an operand."""
+    dtype: DType
+    order: list[int]
+    is_scalar: bool
+
+    def layout(self, shape: Shape | None = None) -> Layout:
+        return Layout.dense(self.shape if shape is None else shape, self.dtype.itemsize, self.order)
+
+
+def model(function: Function, *operands: Lazy) -> Model:
+    """The miniatures hold zeros. What `function` raises, the real call would."""
+    long = dict.fromkeys(n for x in operands for n in x.proxy_layout.shape if n > KEPT_EXTENT)
+    small = {extent: index for index, extent in enumerate(long, KEPT_EXTENT + 1)}
+    if math.prod(small.values()) > MAX_ELEMENTS:
+        raise Unfused("the arrays have too many axes")
+    builder_of(operands[0]).note_size()
+    result = function(*(_miniature(x, small) for x in operands))
+    real = {index: extent for extent, index in small.items()}
+    order = Layout(result.shape, result.strides).order()
+    return Model(tuple(real.get(n, n) for n in result.shape), result.dtype, order, type(result) is not np.ndarray)
+
+
+def _miniature(x: Lazy, small: dict[int, int]) -> Any:
+    layout = x.proxy_layout
+    shape = [small.get(extent, extent) for extent in layout.shape]
+    stored = [extent if stride else min(extent, 1) for extent, stride in zip(shape, layout.strides, strict=True)]
+    order = layout.order()
+    zeros = np.zeros([stored[axis] for axis in order], x.dtype).transpose(np.argsort(order).tolist())
+    return zeros if stored == shape else np.broadcast_to(zeros, shape)

@@ -1,0 +1,39 @@
+"""The order of a graph's nodes, and the rewriter that the passes are written with."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Sequence
+
+from fuseops.graph.node import Node, next_time
+
+
+def in_order(outputs: Sequence[Node], cut: Container[Node] = ()) -> list[Node]:
+    """`outputs` and all that they are computed from, operands first. Nodes in `cut` are listed but not entered."""
+    found: dict[Node, None] = {}
+    stack = list(reversed(outputs))
+    while stack:
+        node = stack.pop()
+        if node not in found and node not in cut and (waiting := [arg for arg in node.args if arg not in found]):
+            stack += [node, *reversed(waiting)]
+        else:
+            found[node] = None
+    return list(found)
+
+
+def rewrite(outputs: Sequence[Node], rule: Callable[[Node, list[Node]], Node]) -> list[Node]:
+    """The outputs, with each node replaced by `rule(node, its new operands)`, which keeps the node's layout.
+
+    The nodes that the rule makes get the time of the one that they replace.
+    """
+    new: dict[Node, Node] = {}
+    retimed: dict[Node, Node] = {}
+    start = next_time()
+
+    def at(time: int, node: Node) -> Node:
+        if node.time > start and node not in retimed:
+            retimed[node] = Node(node.kind, tuple([at(time, arg) for arg in node.args]), node.dtype, node.layout, time)
+        return retimed.get(node, node)
+
+    for node in in_order(outputs):
+        new[node] = at(node.time, rule(node, [new[arg] for arg in node.args]))
+    return [new[output] for output in outputs]

@@ -1,0 +1,5 @@
+"""pandas and xarray objects, and memory maps. Their values fuse, and their library works out the labels."""
+
+from fuseops.interop.labelled.calls import apply
+
+__all__ = ["apply"]

@@ -1,0 +1,226 @@
+"""Decides what becomes of a call that has a labelled array or a memory map among its arguments."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import operator
+import sys
+from typing import Any
+
+import numpy as np
+
+from fuseops import faults
+from fuseops.builder.refusals import ARGUMENT_ERRORS, Unfused
+from fuseops.interop.labelled import steps
+from fuseops.interop.labelled.for_pandas import Pandas
+from fuseops.interop.labelled.for_xarray import Xarray
+from fuseops.interop.labelled.parts import Library, Parts, parts_of, values_of
+from fuseops.proxies import classify, trees
+from fuseops.proxies.data import is_data
+from fuseops.proxies.operators import BINARY, COMPARISONS, IN_PLACE, UNARY, Function
+from fuseops.proxies.proxy import Guarded
+from fuseops.rules.registry import RULES, apply_rule
+from fuseops.trace.numpy import borrowed
+from fuseops.trace.tracer import Tracer
+from fuseops.trace.untraced import boundary
+
+_PANDAS, _XARRAY = Pandas(), Xarray()
+_TYPES: dict[tuple[str, str], Library | None] = {
+    **{("pandas", name): _PANDAS for name in ("Series", "DataFrame")},
+    **{("xarray", "DataArray"): _XARRAY, ("xarray", "Dataset"): None, ("numpy", "memmap"): None},
+}
+"""Subclasses are not among them. Those with no library have no labels of their own."""
+_OPERATORS = {*(BINARY | COMPARISONS | UNARY).values()} - {operator.matmul, divmod}
+_UPDATES = set(IN_PLACE.values()) - {operator.imatmul}
+_AS_METHODS: dict[Any, str] = {getattr(np, name): name for name in (*steps.FOLDS, "clip", "round") if name != "count"}
+_AS_METHODS |= {np.amax: "max", np.amin: "min", np.around: "round"}
+_OF_VALUES = ("shape", "size", "ndim", "dtype")
+_METADATA = (*_OF_VALUES, "name", "dims")
+
+
+def _type_of(x: Any) -> Any:
+    if type(x) is not Guarded:
+        return None
+    return type(x.proxy_value if x.proxy_parts is None else x.proxy_parts.miniature.value)
+
+
+@functools.lru_cache(maxsize=256)
+def _key(kind: Any) -> tuple[str, str] | None:
+    """No library is imported for this: it is loaded already if one of its objects exists."""
+    return next((key for key in _TYPES if kind and getattr(sys.modules.get(key[0]), key[1], None) is kind), None)
+
+
+def _library(x: Any) -> Library | None:
+    return _TYPES[key] if (key := _key(_type_of(x))) else None
+
+
+def apply(tracer: Tracer, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Do the call, or give NotImplemented if it is none that is known for these types."""
+    if tracer.on_gpu or not any(_key(_type_of(arg)) for arg in args):
+        return NotImplemented
+    target = function.proxy_value if type(function) is Guarded else function
+    if (step := _step_for(target, args, kwargs)) is None:
+        return NotImplemented
+    if target is not function:
+        tracer.recorder.guard_identity(function.proxy_source, target)
+    if target is getattr and len(args) == 3:
+        with faults.suppress(AttributeError):
+            return tracer.call(getattr, args[:2])
+        return args[2]
+    return _attempt(tracer, step, target, args, kwargs)
+
+
+def _attempt(tracer: Tracer, step: Function, real: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """If the step does not fuse, the library does it, and raises if the arguments are at fault."""
+    try:
+        return apply_rule(tracer, step, (real, *args), kwargs)
+    except (Unfused, *ARGUMENT_ERRORS) as why:
+        if faults.is_interruption(why):
+            raise
+        detail = f": {why}" if isinstance(why, Unfused) and str(why) else ""
+    kind = next(kind for kind in map(_type_of, args) if _key(kind))
+    name = f".{args[1]}" if real is getattr else getattr(real, "__name__", "a step")
+    return boundary.outside(tracer, real, args, kwargs, f"{name} is not fused for this {kind.__name__}{detail}")
+
+
+def _step_for(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Function | None:
+    """Which of the functions below traces this call. Each takes the tracer, the real function, and its arguments."""
+    if type(function) is np.ufunc:
+        is_known = (function in RULES or borrowed.find_rule(function)) and not function.signature
+        return _elementwise if is_known and len(args) == function.nin and not kwargs else None
+    if function is getattr(sys.modules.get("xarray"), "where", NotImplemented):
+        return _select
+    if not inspect.isroutine(function) and function is not type:  # it may have no hash
+        return None
+    if function in _OPERATORS or function is np.where:
+        return _elementwise
+    if not _key(_type_of(args[0])):
+        return None
+    return _update if function in _UPDATES else _as_method if function in _AS_METHODS else _ON_FIRST.get(function)
+
+
+def _bare(tracer: Tracer, x: Any) -> Any:
+    """The values, by position. What NumPy computes from a memory map is a plain array too."""
+    if _type_of(x) is np.memmap:
+        return values_of(tracer, np.asarray, x)
+    return parts_of(tracer, library, x).values if (library := _library(x)) else x
+
+
+def _operands(tracer: Tracer, args: tuple[Any, ...]) -> tuple[Library, list[Any]]:
+    if len(libraries := {*filter(None, map(_library, args))}) != 1:
+        raise Unfused
+    (library,) = libraries
+    return library, [parts_of(tracer, library, x) if _library(x) else _bare(tracer, x) for x in args]
+
+
+def _elementwise(tracer: Tracer, function: Function, /, *args: Any) -> Any:
+    if function is np.where or not any(map(_library, args)):
+        if any(_key(_type_of(x)) == ("xarray", "Dataset") for x in args):
+            raise Unfused
+        return tracer.call(function, tuple(_bare(tracer, x) for x in args))
+    library, operands = _operands(tracer, args)
+    return Guarded.to_come(tracer, steps.mapped(tracer, library, function, function, operands, ()))
+
+
+def _select(tracer: Tracer, function: Function, /, *args: Any) -> Any:
+    library, operands = _operands(tracer, args)
+    return Guarded.to_come(tracer, steps.mapped(tracer, library, function, np.where, operands, ()))
+
+
+def _update(tracer: Tracer, function: Function, target: Guarded, other: Any) -> Any:
+    if target.proxy_parts is None:
+        raise Unfused("it changes an object that exists")
+    library, operands = _operands(tracer, (target, other))
+    if any(type(x) is Parts and len(x.axes) > len(operands[0].axes) for x in operands):
+        raise Unfused
+    object.__setattr__(target, "proxy_parts", steps.mapped(tracer, library, function, function, operands, ()))
+    return target
+
+
+def _method(name: str, tracer: Tracer, real: Function, x: Guarded, /, *args: Any, **kwargs: Any) -> Any:
+    if _type_of(x) is np.memmap and name in steps.FOLDS:
+        return getattr(_bare(tracer, x), name)(*args, **kwargs)
+    if (library := _library(x)) is None:
+        raise Unfused
+    if classify.package_of(real) not in (classify.package_of(_type_of(x)), "numpy"):
+        raise Unfused("the method has been replaced")
+    if name == "to_numpy" and not args and not kwargs:
+        return _converted(tracer, np.asarray, x)
+    if name in steps.FOLDS:
+        return steps.reduced(tracer, parts_of(tracer, library, x), name, args, kwargs)
+    if name not in library.methods:
+        raise Unfused
+    operands = _operands(tracer, (x, *args, *kwargs.values()))[1]
+    return Guarded.to_come(tracer, steps.mapped(tracer, library, real, library.methods[name], operands, tuple(kwargs)))
+
+
+def _as_method(tracer: Tracer, function: Function, x: Guarded, /, *args: Any, **kwargs: Any) -> Any:
+    """NumPy calls the object's own method, with NumPy's defaults."""
+    if (name := _AS_METHODS[function]) in steps.FOLDS:
+        if len(args) + ("axis" in kwargs) > 1 or kwargs.keys() - {"axis", "ddof"}:
+            raise Unfused
+        defaults = {"axis": args[0] if args else None} | ({"ddof": 0} if name in ("var", "std") else {})
+        args, kwargs = (), defaults | kwargs
+    return _method(name, tracer, function, x, *args, **kwargs)
+
+
+def _converted(tracer: Tracer, function: Function, x: Guarded, /, *args: Any, **kwargs: Any) -> Any:
+    library = _library(x)
+    if library is None and _type_of(x) is not np.memmap:
+        raise Unfused
+    is_view = library is not None and function is np.asarray
+    values = library.exposed(parts_of(tracer, library, x)) if library and is_view else _bare(tracer, x)
+    return tracer.call(function, (values, *args), kwargs)
+
+
+def _read(tracer: Tracer, function: Function, x: Guarded, *keys: Any) -> Any:
+    """A column, a coordinate, a slice or a size of an object from outside. A replay reads it again."""
+    if x.proxy_parts is None and is_data(keys) and not tracer.pending.has_writes:
+        with faults.suppress(LookupError, AttributeError):
+            return tracer.evaluate(function, (x, *keys), {})
+    raise Unfused
+
+
+def _attribute(tracer: Tracer, _: Function, x: Guarded, name: str) -> Any:
+    kind, parts, library = _type_of(x), x.proxy_parts, _library(x)
+    found = inspect.getattr_static(kind, name, None)
+    if name == "__class__":
+        return _class(tracer, type, x)
+    if inspect.isfunction(found) or (kind is np.memmap and name in steps.FOLDS):
+        tracer.recorder.guard_identity(tracer.recorder.attribute(tracer.recorder.constant(kind), name), found)
+        return functools.partial(_call_method, tracer, name, found, x)
+    if library and (name == "values" or (name == "data" and library is _XARRAY)):
+        return _converted(tracer, np.asarray, x)
+    member: Any = type(getattr(x.proxy_value, name, None) if parts is None and found is None else None)
+    if parts is None and (name in _METADATA or _key(member)):
+        return _read(tracer, getattr, x, name)
+    if parts is None and name.startswith("_"):
+        return NotImplemented
+    if parts is not None and found is not None and name in _OF_VALUES:
+        return getattr(parts.values, name)
+    raise Unfused
+
+
+def _call_method(tracer: Tracer, name: str, real: Function, /, *args: Any, **kwargs: Any) -> Any:
+    if tracer.phase.is_eager or tracer.phase.is_forwarding or tracer.phase.failure:
+        return tracer.call(real, args, kwargs)
+    return _attempt(tracer, functools.partial(_method, name), real, args, kwargs)
+
+
+def _length(tracer: Tracer, function: Function, x: Guarded) -> Any:
+    return _read(tracer, len, x) if x.proxy_parts is None else len(x.proxy_parts.values)
+
+
+def _class(tracer: Tracer, function: Function, x: Guarded) -> Any:
+    return tracer.wrap(_type_of(x), tracer.recorder.constant(_type_of(x)))
+
+
+def _is_instance(tracer: Tracer, function: Function, x: Guarded, classes: Any) -> Any:
+    return issubclass(_type_of(x), trees.sample(classes))
+
+
+_ON_FIRST: dict[Any, Function] = {
+    **dict.fromkeys((np.asarray, np.array), _converted),
+    **{getattr: _attribute, operator.getitem: _read, len: _length, type: _class, isinstance: _is_instance},
+}

@@ -1,0 +1,154 @@
+"""A labelled array taken apart: its values, which are traced, and a miniature, on which its library does each step."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from fuseops import faults
+from fuseops.builder.refusals import Unfused
+from fuseops.proxies.operators import IN_PLACE, Function
+from fuseops.proxies.proxy import Guarded, Lazy
+from fuseops.proxies.storage import Known, Source
+from fuseops.trace import host
+from fuseops.trace.replay.recorder import is_constant
+from fuseops.trace.tracer import Tracer
+
+_copies: dict[int, dict[str, Any]] = {}
+"""The latest copy of each of the libraries' dicts of options, by its id."""
+
+
+class Parts(NamedTuple):
+    library: Library
+    values: Any
+    miniature: Known
+    axes: tuple[Known, ...]
+    """The labels of each axis, if the miniature lacks them."""
+
+    def assemble(self, tracer: Tracer) -> tuple[Any, Source]:
+        """The real object, for a Guarded that stood for it."""
+        values = Known(self.values.proxy_real(), host.emit_source(tracer, self.values))
+        given = (self.miniature, values, *self.axes)
+        whole = self.library.assemble(*(each.value for each in given))
+        return whole, tracer.recorder.fresh(self.library.assemble, *(each.source for each in given))
+
+
+class Library:
+    """What sets one library apart. The methods that take no tracer are pure, and a replay calls them too."""
+
+    methods: ClassVar[Mapping[str, Function]]
+    """Its elementwise methods, as NumPy functions of the values."""
+
+    def values(self, x: Any) -> Any:
+        """The ndarray inside, or None if kernels cannot stand in for the library on it."""
+        raise NotImplementedError
+
+    def stamp(self, x: Any) -> Any:
+        """What a replay must find again, besides the layout and the dtype of the values."""
+        raise NotImplementedError
+
+    def options(self) -> Sequence[dict[str, Any]]:
+        """The library's own dicts of the global options that may change a step's result."""
+        raise NotImplementedError
+
+    def labels(self, tracer: Tracer, x: Known) -> tuple[Known, tuple[Known, ...]]:
+        """The miniature, and the axes."""
+        raise NotImplementedError
+
+    def assemble(self, miniature: Any, values: Any, *axes: Any) -> Any:
+        raise NotImplementedError
+
+    def stand_in(self, array: Lazy) -> Any:
+        """What goes with the miniatures in place of a plain array."""
+        raise NotImplementedError
+
+    def align(self, tracer: Tracer, function: Any, operands: Sequence[Any]) -> tuple[Known, ...]:
+        """The axes of an elementwise result. Raises Unfused unless the operands' labels agree."""
+        raise NotImplementedError
+
+    def compute(self, tracer: Tracer, function: Function, operands: Sequence[Any], miniature: Any) -> Any:
+        """An elementwise step's values, for which the library has given this miniature."""
+        raise NotImplementedError
+
+    def update(self, tracer: Tracer, function: Function, operands: Sequence[Any], miniature: Any) -> Any:
+        """The same, for an operator such as `+=`."""
+        raise NotImplementedError
+
+    def reduction(self, x: Parts, name: str, /, *args: Any, **kwargs: Any) -> Reduction:
+        """Read the arguments of a method such as `sum`. Those that do not fuse raise TypeError."""
+        raise NotImplementedError
+
+    def exposed(self, x: Parts) -> Any:
+        """What `np.asarray` gives."""
+        raise NotImplementedError
+
+
+class Reduction(NamedTuple):
+    values: Any
+    axes: tuple[int, ...]
+    skips_nan: bool
+    ddof: Any
+    keywords: dict[str, Any]
+    """For the miniature's method."""
+
+
+def require(tracer: Tracer, agree: Function, *given: Known) -> None:
+    answer = tracer.journal.derive(agree, *given)
+    if not answer.value:
+        raise Unfused("the operands' labels differ")
+    tracer.recorder.guard(answer.source)
+
+
+def ask(tracer: Tracer, function: Function, given: Sequence[Known]) -> Known:
+    """The library's result for miniatures. If those are the same in every replay, it is asked only once."""
+    try:
+        answer = _quietly(function, *(each.value for each in given))
+    except Exception as error:
+        if faults.is_interruption(error):
+            raise
+        raise Unfused(f"on miniatures of the operands it raises {type(error).__name__}") from None
+    if all(is_constant(each.source) for each in given):
+        return tracer.journal.constant(answer)
+    sources = (each.source for each in (tracer.journal.constant(function), *given))
+    return Known(answer, tracer.recorder.call(_quietly, *sources))
+
+
+@np.errstate(all="ignore")
+def _quietly(function: Function, first: Any, *others: Any) -> Any:
+    return function(copy.copy(first) if function in IN_PLACE.values() else first, *others)
+
+
+def values_of(tracer: Tracer, values: Function, x: Guarded) -> Any:
+    """The array inside an object from outside. It is one input, though the library makes a new view for each asker."""
+    if tracer.pending.has_writes:
+        raise Unfused("a write to an array is pending")
+    array, source = tracer.journal.derive(values, x.proxy_known)
+    if array is None:
+        raise Unfused("its dtypes are mixed or are not plain numbers, or it holds no NumPy array with elements")
+    place = source or (array.__array_interface__["data"], array.shape, array.strides, array.dtype)
+    return tracer.wrap(tracer.identities.unwrapped.setdefault(place, array), source)
+
+
+def parts_of(tracer: Tracer, library: Library, x: Guarded) -> Parts:
+    if x.proxy_parts is not None:
+        return x.proxy_parts
+    values, whole = values_of(tracer, library.values, x), x.proxy_known
+    stamp = tracer.journal.derive(library.stamp, whole)
+    tracer.recorder.guard(f"{stamp.source} == {tracer.recorder.constant(stamp.value)}")
+    for options in library.options():
+        tracer.recorder.guard(f"{tracer.recorder.constant(options)} == {tracer.recorder.constant(_copy_of(options))}")
+    return Parts(library, values, *library.labels(tracer, whole))
+
+
+def _copy_of(options: dict[str, Any]) -> dict[str, Any]:
+    """A copy that is never changed. It is one object while the options stay the same, so one guard serves."""
+    if _copies.get(id(options)) != options:
+        _copies[id(options)] = dict(options)
+    return _copies[id(options)]
+
+
+def bare(operand: Any) -> Any:
+    return operand.values if type(operand) is Parts else operand

@@ -1,0 +1,113 @@
+"""Chooses how each matrix product is computed, once the whole graph is known: by a library, or as a fused sum."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from fuseops.graph import build
+from fuseops.graph.layout import Layout
+from fuseops.graph.node import Call, Map, Node, Reduce
+from fuseops.graph.primitives.primitive import Primitive
+from fuseops.graph.primitives.products import ABSORBING_MATMUL, DOT, MATMUL
+from fuseops.graph.traversal import in_order, rewrite
+from fuseops.rules.table import GraphBuilder
+from fuseops.scalar.memory import REDO_PRODUCT
+from fuseops.scalar.slopes import TIMES
+
+MAX_PRODUCT_IN_LOOP = 16_384
+"""Multiplications in a scan's step, up to which leaving compiled code for BLAS costs more than it gains."""
+
+MAX_TERMS, MIN_RESULTS = 4, 256
+"""A product whose many results each have so few terms, such as a rotation of points, wastes BLAS's blocking."""
+
+
+def lower_products(outputs: list[Node], in_loop: bool = False, on_gpu: bool = False) -> list[Node]:
+    """The outputs, with sums for the products that are better fused. `in_loop` is true for the step of a scan."""
+    nodes = in_order(outputs)
+    if not (products := {node: primitive for node in nodes if (primitive := _product_of(node))}):
+        return outputs
+    swept = {_source(arg) for node in nodes if node.op is TIMES for arg in node.args}
+
+    def rule(node: Node, args: list[Node]) -> Node:
+        if node not in products:
+            return node.with_args(args)
+        absorbs = products[node] is ABSORBING_MATMUL
+        if _is_better_fused(node, in_loop, swept) or (absorbs and not all(arg.layout.size for arg in args)):
+            return _summed(node, args, absorbs)
+        return _absorbing(node, args, on_gpu) if absorbs else node.with_args(args)
+
+    return rewrite(outputs, rule)
+
+
+def _product_of(node: Node) -> Primitive | None:
+    """The primitive of a node that contracts as `matmul` does."""
+    primitive = node.kind.primitive if type(node.kind) is Call else None
+    is_matmul = primitive in (MATMUL, ABSORBING_MATMUL) or (primitive is DOT and len(node.args[1].shape) <= 2)
+    return primitive if is_matmul else None
+
+
+def _source(node: Node) -> Node:
+    """The array that an operand is a view or a cast of."""
+    while node.base.is_cast:
+        (node,) = node.base.args
+    return node.base
+
+
+def _is_better_fused(node: Node, in_loop: bool, swept: set[Node]) -> bool:
+    """A product with a vector waits on memory, so it joins a gradient's sweep of the same matrix if there is one."""
+    (a, b), results = node.args, node.layout.size
+    if node.dtype.kind in "iu":  # NumPy has only a plain loop for them
+        return bool(results)
+    if node.dtype.kind != "f" or node.dtype.itemsize < 4:
+        return False
+    if 0 < a.shape[-1] <= MAX_TERMS and results >= MIN_RESULTS:
+        return True
+    ranks = len(a.shape), len(b.shape)
+    is_small = a.layout.size * math.prod(b.shape[1:]) <= MAX_PRODUCT_IN_LOOP
+    is_swept = 1 in ranks and any(_source(x) in swept for x in (a, b) if len(x.shape) == max(ranks))
+    return max(ranks) <= 2 and (is_swept or (in_loop and is_small))
+
+
+def _summed(node: Node, args: list[Node], absorbs: bool) -> Node:
+    """The product as a sum. A few terms are spelled out, so that they fuse with what follows."""
+    builder = GraphBuilder()
+    with builder.own_work():
+        a, b = map(builder.holding, args)
+        if b.ndim > 1:
+            a, b = (a[..., None], b[..., None, :, :]) if a.ndim > 1 else (a[:, None], b)
+        terms = np.moveaxis(TIMES(a, b) if absorbs else a * b, -min(2, b.ndim), -1)
+        if 1 < terms.shape[-1] <= MAX_TERMS and terms.ndim > 1:
+            total: Node = functools.reduce(
+                operator.add, (terms[..., k] for k in range(terms.shape[-1])), _ZERO
+            ).proxy_node
+        else:
+            total = np.add.reduce(terms, -1, node.dtype).proxy_node
+    if total.layout.squeezed() == node.layout.squeezed() and type(total.kind) in (Map, Reduce):
+        return Node(total.kind, total.args, total.dtype, node.layout)
+    return build.copy(total, node.layout)
+
+
+_ZERO: Any = False
+"""What a sum starts from, in any dtype."""
+
+
+def _absorbing(node: Node, args: list[Node], on_gpu: bool) -> Node:
+    """The library's product. On a GPU a kernel then redoes each NaN, so that no one waits to hear of one."""
+    a, b = (build.copy(x, Layout.dense(x.shape, x.dtype.itemsize)) if _is_broadcast(x) else x for x in args)
+    if not on_gpu:
+        return node.with_args([a, b])
+    rows = build.addresses(build.view(a, a.layout._replace(shape=(*a.shape[:-1], 1))))
+    columns = build.addresses(build.view(b, b.layout._replace(shape=(*b.shape[:-2], 1, b.shape[-1]))))
+    along, down, terms = map(build.size, (a.layout.strides[-1], b.layout.strides[-2], a.shape[-1]))
+    plain, _ = build.call(MATMUL, [a, b])
+    return build.apply(REDO_PRODUCT, [plain, rows, along, columns, down, terms], node.dtype, node.layout)
+
+
+def _is_broadcast(node: Node) -> bool:
+    """BLAS takes no such operand."""
+    return node.layout.reach < node.layout.size

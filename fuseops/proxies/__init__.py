@@ -1,0 +1,1 @@
+"""What a traced function holds in place of real values, and the containers that those pass through."""

@@ -1,0 +1,107 @@
+"""What a code object does that the builder has to know beforehand, or cannot see from a proxy."""
+
+from __future__ import annotations
+
+import dis
+import functools
+import inspect
+import os
+import types
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fuseops import faults
+
+_PACKAGES = (faults.PACKAGE, os.path.dirname(np.__file__) + os.sep)
+_FRAME_READERS = frozenset({"globals", "locals", "vars", "dir", "eval", "exec", "breakpoint"})
+_UNCOPYABLE = {
+    "DELETE_GLOBAL": "deletes a global",
+    "LOAD_BUILD_CLASS": "defines a class",
+    "MATCH_CLASS": "matches a class pattern",
+    "MATCH_MAPPING": "matches a mapping pattern",
+    "MATCH_SEQUENCE": "matches a sequence pattern",
+}
+_LOADS = ("LOAD_GLOBAL", "LOAD_ATTR", "LOAD_METHOD")
+_CALLS = ("PRECALL", "CALL", "CALL_KW", "CALL_FUNCTION_EX")
+
+
+class Facts(NamedTuple):
+    """The first five cover the functions that the code defines, too."""
+
+    uncopyable: str | None  # what it does that would go wrong in a copy
+    stored: frozenset[str]  # the free variables that it assigns, and "" if it assigns a global
+    compares_identity: bool
+    literals: tuple[Any, ...]
+    names: frozenset[str]  # of the globals and attributes that it uses
+    callees: frozenset[int]  # the offsets of loads whose value is called and nothing else
+    attributes: dict[int, str]  # the attribute that is next read from what the load at each offset gives
+    operators: dict[int, str]  # the binary operator at each offset that has one
+
+
+@functools.lru_cache(maxsize=1024)
+def scan(code: types.CodeType) -> Facts:
+    uncopyable, stored, identity, previous = None, set(), False, None
+    callees, attributes, operators, last = set(), {}, {}, 0
+    literals: list[Any] = []
+    names = set(code.co_names)
+    latest: dict[tuple[int | None, int | None], dis.Instruction] = {}
+    for instruction in dis.get_instructions(code):
+        name, argument, where = instruction.opname, instruction.argval, instruction.positions
+        if name in _UNCOPYABLE:
+            uncopyable = _UNCOPYABLE[name]
+        elif name == "LOAD_GLOBAL" and argument in _FRAME_READERS:
+            uncopyable = f"uses {argument}()"
+        elif name in ("STORE_GLOBAL", "STORE_DEREF", "DELETE_DEREF"):
+            stored.add("" if name == "STORE_GLOBAL" else argument)
+        elif name == "LOAD_SMALL_INT":  # from Python 3.14 these are not among the constants
+            literals.append(argument)
+        elif name == "BINARY_OP":
+            operators[instruction.offset] = instruction.argrepr
+        identity |= name == "IS_OP" and previous not in ("LOAD_CONST", "LOAD_COMMON_CONSTANT")
+        if name in ("LOAD_ATTR", "LOAD_METHOD") and previous in _LOADS:
+            attributes[last] = argument
+        previous, last = name, instruction.offset
+        # A call starts in the source where its callee does. That holds in every version, unlike the instructions.
+        if where and where.col_offset is not None and name not in ("PUSH_NULL", "KW_NAMES", "EXTENDED_ARG"):
+            before = latest.get((where.lineno, where.col_offset))
+            if name in _CALLS and before and before.opname in _LOADS:
+                callees.add(before.offset)
+
+            latest[where.lineno, where.col_offset] = instruction
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            inner = scan(constant)
+            uncopyable, identity = uncopyable or inner.uncopyable, identity or inner.compares_identity
+            stored |= inner.stored
+            literals += inner.literals
+            names |= inner.names
+        else:
+            literals += constant if isinstance(constant, tuple) else [constant]
+    own = frozenset(stored & {"", *code.co_freevars})
+    return Facts(
+        uncopyable, own, identity, tuple(literals), frozenset(names), frozenset(callees), attributes, operators
+    )
+
+
+def loads_callee(frame: types.FrameType) -> bool:
+    return frame.f_lasti in scan(frame.f_code).callees
+
+
+def attribute_after(frame: types.FrameType) -> str:
+    """The attribute that a frame will read from the value that it is loading, or ""."""
+    return scan(frame.f_code).attributes.get(frame.f_lasti, "")
+
+
+def operator_at(frame: types.FrameType) -> str:
+    """The binary operator that a frame is applying, such as `+=`, or ""."""
+    return scan(frame.f_code).operators.get(frame.f_lasti, "")
+
+
+def user_frame() -> types.FrameType:
+    """The innermost frame that is not running the code of fuseops or of NumPy."""
+    frame = inspect.currentframe()
+    assert frame
+    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGES):
+        frame = frame.f_back
+    return frame

@@ -1,0 +1,358 @@
+"""What a traced function holds in place of real values. A proxy hands whatever is done to it to its owner."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import os
+import sys
+import types
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fuseops.graph import build
+from fuseops.graph.layout import Layout
+from fuseops.graph.node import Node
+from fuseops.proxies import bytecode
+from fuseops.proxies.operators import (
+    BINARY,
+    COMPARISONS,
+    CONTAINER,
+    CONVERSIONS,
+    IN_PLACE,
+    ROUNDINGS,
+    SYMBOLS,
+    UNARY,
+    Function,
+    method_of,
+)
+from fuseops.proxies.storage import Known, Source, Storage
+
+
+class Owner(ABC):
+    """What a proxy hands its operations to. An owner that only builds a graph has no real values to give."""
+
+    @abstractmethod
+    def call(self, function: object, args: tuple[Any, ...], kwargs: dict[str, Any] | None = None) -> Any:
+        """Do what `function(*args, **kwargs)` does."""
+
+    @property
+    def is_forwarding(self) -> bool:
+        """Whether proxies only forward to their real values."""
+        return False
+
+    def realize(self, lazy: Lazy) -> Any:
+        """The real array or scalar, which may take running the pending work."""
+        raise _no_values()
+
+    def expose(self, lazy: Lazy) -> Any:
+        """`realize`, for NumPy code that may write to the array unseen."""
+        raise _no_values()
+
+    def pick(self, selected: Selected) -> None:
+        """Turn `x[mask]` into the Lazy that holds the picked elements."""
+        raise _no_values()
+
+    def pin(self, number: Number, only_truth: bool = False) -> None:
+        """Note that what follows depends on a number's value, or on whether it is 0."""
+        raise _no_values()
+
+    def assemble(self, guarded: Guarded) -> None:
+        """Give a Guarded that stands for a pending labelled array its real object."""
+        raise _no_values()
+
+    def give_up(self, reason: str) -> None:
+        """Leave the rest of the call to NumPy."""
+        raise _no_values()
+
+
+def _no_values() -> TypeError:
+    return TypeError("the values are not known while a graph is being built")
+
+
+class Proxy:
+    """Its own attributes begin with `proxy_`, so that no code that looks for a duck type finds them."""
+
+    __slots__ = ("__weakref__", "proxy_owner")
+    proxy_owner: Owner
+
+    def proxy_real(self) -> Any:
+        """The real value. From here on the trace depends on it."""
+        raise NotImplementedError
+
+    def proxy_sample(self) -> Any:
+        """A value of the right type, dtype and shape, which costs no computation and no guard."""
+        raise NotImplementedError
+
+    def __getattr__(self, name: str) -> Any:
+        return self.proxy_owner.call(getattr, (self, name))
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        if type(self) is Guarded and (function := SYMBOLS.get(bytecode.operator_at(sys._getframe(1)))):
+            # The real object may make NumPy's operator give way to its own.
+            return self.proxy_owner.call(function, args)
+        return self.proxy_owner.call(method_of(ufunc, method), args, kwargs)
+
+    def __array_function__(self, function: Function, kinds: Any, args: Any, kwargs: Any) -> Any:
+        return self.proxy_owner.call(function, args, kwargs)
+
+    def __scalar_op__(self, op: Function, args: tuple[Any, ...]) -> Any:
+        return self.proxy_owner.call(op, args)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return operator.getitem, ((self.proxy_real(),), 0)
+
+    if TYPE_CHECKING:  # `_forward` adds these, and the other operators
+
+        def __lt__(self, other: Any) -> Any: ...
+
+
+class Number(Proxy):
+    """A Python or NumPy scalar that may differ on the next call. Arithmetic on it is replayed on the host."""
+
+    __slots__ = ("proxy_source", "proxy_value")
+
+    def __init__(self, owner: Owner, value: Any, source: Source) -> None:
+        self.proxy_owner, self.proxy_value, self.proxy_source = owner, value, source
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self.proxy_value)
+
+    def proxy_real(self) -> Any:
+        self.proxy_owner.pin(self)
+        return self.proxy_value
+
+    def proxy_sample(self) -> Any:
+        return self.proxy_value
+
+    def __bool__(self) -> bool:
+        self.proxy_owner.pin(self, only_truth=True)
+        return bool(self.proxy_value)
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.proxy_owner.call(operator.getitem, (self, key))
+
+    def __iter__(self) -> Any:  # these three raise what Python does for the real number
+        return iter(self.proxy_value)
+
+    def __len__(self) -> int:
+        return len(self.proxy_value)
+
+    def __contains__(self, item: Any) -> bool:
+        return item in self.proxy_value
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.array(self.proxy_real(), dtype)
+
+
+class Lazy(Proxy):
+    """An ndarray, or the NumPy scalar that an operation on one gives.
+
+    It is a window on a Storage. `proxy_views` are the functions that lead there from the storage's real array.
+    """
+
+    __slots__ = ("proxy_array", "proxy_is_scalar", "proxy_layout", "proxy_mask", "proxy_storage", "proxy_views")
+    proxy_mask: Lazy
+
+    def __init__(
+        self, owner: Owner, storage: Storage, layout: Layout, views: tuple[Function, ...] = (), scalar: bool = False
+    ) -> None:
+        self.proxy_owner, self.proxy_storage, self.proxy_layout = owner, storage, layout
+        self.proxy_views, self.proxy_is_scalar = views, scalar
+        self.proxy_array = None if views else storage.array
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return self.dtype.type if self.proxy_is_scalar else np.ndarray
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.proxy_array.dtype if type(self.proxy_array) is np.ndarray else self.proxy_storage.node.dtype
+
+    @property
+    def proxy_node(self) -> Node:
+        node = self.proxy_storage.node
+        return build.view(node, self.proxy_layout) if self.proxy_views else node
+
+    def proxy_real(self) -> Any:
+        return self.proxy_owner.realize(self)
+
+    def proxy_sample(self) -> Any:
+        shape = self.proxy_layout.shape
+        array = np.ndarray(shape, self.dtype, np.ones(1, self.dtype), 0, (0,) * len(shape))
+        return array[()] if self.proxy_is_scalar else array
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.array(self.proxy_owner.expose(self), dtype, copy=copy)
+
+
+class Selected(Lazy):
+    """`x[mask]`, whose length is unknown. It holds all of `x`, and turns into a Lazy when its elements are needed."""
+
+    __slots__ = ()
+
+    def proxy_real(self) -> Any:
+        self.proxy_owner.pick(self)
+        return self.proxy_real()
+
+
+class Guarded(Proxy):
+    """Any other object from outside the function. What is read from it is guarded."""
+
+    __slots__ = ("proxy_parts", "proxy_source", "proxy_value")
+    proxy_parts: Any
+    proxy_source: Source
+    proxy_value: Any
+    __iter__: Function
+    __getitem__: Function
+    __len__: Function
+
+    def __init__(self, owner: Owner, value: Any, source: Source) -> None:
+        for name, field in (("proxy_owner", owner), ("proxy_value", value), ("proxy_source", source)):
+            object.__setattr__(self, name, field)
+        object.__setattr__(self, "proxy_parts", None)
+
+    @classmethod
+    def to_come(cls, owner: Owner, parts: Any) -> Guarded:
+        """Stands for a labelled array whose values are pending. Asking for its value or its source assembles it."""
+        guarded = object.__new__(cls)
+        object.__setattr__(guarded, "proxy_owner", owner)
+        object.__setattr__(guarded, "proxy_parts", parts)
+        return guarded
+
+    def proxy_real(self) -> Any:
+        return self.proxy_value
+
+    proxy_sample = proxy_real
+
+    @property
+    def proxy_known(self) -> Known:
+        return Known(self.proxy_value, self.proxy_source)
+
+    def __getattribute__(self, name: str) -> Any:
+        if name in _OWN:
+            if name in ("proxy_value", "proxy_source") and self.proxy_parts is not None:
+                self.proxy_owner.assemble(self)
+            return object.__getattribute__(self, name)
+        if name in ("__array_struct__", "__array_interface__"):  # NumPy then asks for __array__
+            raise AttributeError(name)
+        if name == "__array__" and hasattr(self.proxy_value, name):
+            self.proxy_owner.give_up("NumPy converts an array-like object where no rule stands in")
+            return self.proxy_value.__array__
+        return as_loaded(self.proxy_owner, self.proxy_owner.call(getattr, (self, name)), sys._getframe(1))
+
+    def __getattr__(self, name: str) -> Any:  # reached when __getattribute__ has already asked, in vain
+        raise AttributeError(f"{type(self.proxy_value).__name__!r} object has no attribute {name!r}")
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.proxy_owner.call(self, args, kwargs)
+
+
+_UNBOUND = (types.MethodDescriptorType, types.WrapperDescriptorType)
+_OWN = frozenset({*Guarded.__slots__, "proxy_owner", "proxy_real", "proxy_known", "proxy_sample", "__scalar_op__"})
+PROXIES = (Lazy, Number, Guarded, Selected)
+"""Test with `type(x) in PROXIES`. To `isinstance`, a proxy passes for its value."""
+
+
+def as_loaded(owner: Owner, value: Any, frame: types.FrameType) -> Any:
+    """A function holds ufuncs and scalar types as they are, to compare them. Only a call goes to the owner."""
+    if value is pow and not owner.is_forwarding and bytecode.loads_callee(frame):  # which asks no proxy but the base
+        return lambda base, exp, mod=None: base**exp if mod is None else owner.call(pow, (base, exp, mod))
+    name = bytecode.attribute_after(frame) if type(value) is type else ""
+    if name and isinstance(method := getattr(value, name, None), _UNBOUND):
+        return types.SimpleNamespace(**{name: functools.partial(_call_unbound, method)})
+    is_type = type(value) is type and (value in (int, float) or issubclass(value, np.generic))
+    if (is_type or type(value) is np.ufunc) and not owner.is_forwarding and bytecode.loads_callee(frame):
+        return lambda *args, **kwargs: owner.call(value, args, kwargs)
+    return value
+
+
+def _call_unbound(method: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """A compiled class's method, as in `np.ndarray.sum(x)`, takes no proxy as its first argument."""
+    is_proxy = bool(args) and type(args[0]) in PROXIES
+    return args[0].proxy_owner.call(method, args, kwargs) if is_proxy else method(*args, **kwargs)
+
+
+def _special(name: str) -> Function:
+    def method(real: Any, *args: Any) -> Any:
+        if not hasattr(type(real), name):
+            raise TypeError(f"{type(real).__name__!r} object has no {name} method")
+        return getattr(real, name)(*args)
+
+    method.__name__ = method.__qualname__ = name
+    return method
+
+
+def _as_written(function: Function, left: Any) -> Function:
+    """For `items += proxy`, Python asks the proxy before it extends the list."""
+    return SYMBOLS.get(bytecode.operator_at(sys._getframe(2)), function) if type(left) in (list, set) else function
+
+
+def _pinning(function: Function) -> Function:
+    """A method that gives Python a Number's real value, which is then guarded."""
+    return lambda self, *args: function(self.proxy_real(), *args)
+
+
+def _converting(function: Function) -> Function:
+    """A method such as `__float__`, which must return a real number and no proxy."""
+
+    def method(*args: Any) -> Any:
+        result = args[0].proxy_owner.call(function, args)
+        return result.proxy_real() if type(result) is Number else result
+
+    return method
+
+
+def _power(self: Proxy, exponent: Any, modulus: Any = None) -> Any:
+    function, args = (operator.pow, (self, exponent)) if modulus is None else (pow, (self, exponent, modulus))
+    return self.proxy_owner.call(function, args)
+
+
+def is_rejected(error: BaseException | None) -> bool:
+    """Whether compiled code has raised this because it was given a proxy. Its message then names the proxy's class."""
+    return isinstance(error, TypeError | AttributeError) and any(kind.__name__ in str(error) for kind in PROXIES)
+
+
+def _forward(kinds: Iterable[type], functions: dict[str, Function], prefix: str = "") -> None:
+    """Give the classes a special method for each function, which hands the call to the owner."""
+
+    def method(function: Function) -> Function:
+        if prefix == "r":
+            return lambda self, other: self.proxy_owner.call(_as_written(function, other), (other, self))
+        return lambda *args: args[0].proxy_owner.call(function, args)
+
+    for kind in kinds:
+        for name, function in functions.items():
+            setattr(kind, f"__{prefix}{name}__", method(function))
+
+
+_forward(PROXIES, BINARY | COMPARISONS | UNARY | ROUNDINGS)
+for _name, _function in CONVERSIONS.items():
+    for _kind in (Lazy, Guarded):
+        setattr(_kind, f"__{_name}__", _converting(_function))
+    if _function is not bool:
+        setattr(Number, f"__{_name}__", _pinning(_function))
+_forward(PROXIES, BINARY, "r")
+for _proxy, _noun in zip(PROXIES, ("array", "number", "object", "array"), strict=True):
+    _proxy.__name__ = f"traced {_noun}"
+    setattr(_proxy, "__pow__", _power)  # noqa: B010
+_forward((Lazy, Guarded), IN_PLACE, "i")
+_forward((Lazy, Guarded), CONTAINER)
+_forward((Guarded,), {"setattr": setattr, "delattr": delattr, "next": next, "fspath": os.fspath})
+_forward((Guarded,), {name: _special(f"__{name}__") for name in ("enter", "exit")})
+
+
+def _settable(name: str) -> property:
+    def assign(self: Lazy, value: Any) -> None:
+        self.proxy_owner.call(setattr, (self, name, value))
+
+    return property(Lazy.__dict__[name].fget if name == "dtype" else lambda self: self.__getattr__(name), assign)
+
+
+for _name in ("shape", "dtype", "strides", "flat", "real", "imag"):
+    setattr(Lazy, _name, _settable(_name))

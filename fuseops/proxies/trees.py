@@ -1,0 +1,82 @@
+"""Walks the containers that a traced function builds around proxies."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from fuseops.proxies.proxy import PROXIES
+
+MUTABLE = (list, dict, set)
+
+
+def is_named_tuple(kind: type) -> bool:
+    return issubclass(kind, tuple) and hasattr(kind, "_fields") and kind.__bases__ == (tuple,)
+
+
+def children(value: Any) -> list[Any] | None:
+    """What a container holds, or None if the value is no container."""
+    kind = type(value)
+    if kind is dict:
+        return [*value, *value.values()]
+    if kind is slice:
+        return [value.start, value.stop, value.step]
+    if kind in (tuple, list, set, frozenset):
+        return list(value)
+    return list(tuple.__iter__(value)) if is_named_tuple(kind) else None  # which may have an __iter__ of its own
+
+
+def assemble(kind: Any, *parts: Any) -> Any:
+    """The inverse of `children`."""
+    if kind is dict:
+        return dict(zip(parts[: len(parts) // 2], parts[len(parts) // 2 :], strict=True))
+    return kind(*parts) if kind is slice or is_named_tuple(kind) else kind(parts)
+
+
+def walk(tree: Any) -> Iterator[Any]:
+    """Every container and leaf. A container that is met again is given again, but not entered."""
+    stack, entered = [tree], set()
+    while stack:
+        yield (value := stack.pop())
+        if id(value) not in entered and (parts := children(value)):
+            entered.add(id(value))
+            stack += reversed(parts)
+
+
+def substitute(
+    tree: Any,
+    replace: Callable[[Any], Any],
+    in_place: bool = False,
+    other: Callable[[Any], Any] | None = None,
+    done: dict[int, Any] | None = None,
+) -> Any:
+    """The tree with each proxy replaced, and each other leaf too if there is a function for it.
+
+    Mutable containers are copied, or else changed, which keeps who they are.
+    """
+    kind, done = type(tree), {} if done is None else done
+    if kind in PROXIES:
+        return replace(tree)
+    if id(tree) in done:
+        return done[id(tree)]
+    if (parts := children(tree)) is None:
+        return other(tree) if other else tree
+    done[id(tree)] = tree
+    new = [substitute(part, replace, in_place, other, done) for part in parts]
+    if any(a is not b for a, b in zip(new, parts, strict=True)):
+        if in_place and kind in MUTABLE:
+            tree.clear()
+            (tree.extend if kind is list else tree.update)(assemble(kind, *new))
+        else:
+            done[id(tree)] = assemble(kind, *new)
+    return done[id(tree)]
+
+
+def real(tree: Any, in_place: bool = False) -> Any:
+    """The tree with real values for its proxies, which may take a flush or a guard."""
+    return substitute(tree, lambda proxy: proxy.proxy_real(), in_place)
+
+
+def sample(tree: Any) -> Any:
+    """The tree with values of the right types and shapes for its proxies, which costs nothing."""
+    return substitute(tree, lambda proxy: proxy.proxy_sample())

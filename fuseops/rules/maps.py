@@ -1,0 +1,187 @@
+"""Rules for operators, ufuncs and the other elementwise functions."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import operator
+from typing import Any
+
+import numpy as np
+
+from fuseops.builder import elementwise, library, writes
+from fuseops.builder.arguments import UNSET, coerced, memory_order, require
+from fuseops.builder.builder import Builder
+from fuseops.builder.refusals import Unfused, not_an_array
+from fuseops.graph.primitives.primitive import Primitive
+from fuseops.proxies import trees
+from fuseops.proxies.operators import BINARY, COMPARISONS, IN_PLACE, UNARY, Function, method_of
+from fuseops.proxies.proxy import Lazy
+from fuseops.rules.registry import RULES, rule_for
+from fuseops.scalar.op import ScalarOp
+from fuseops.scalar.table import CAST, CLIP, CLIP_BY_ELEMENT, OPS, UFUNCS, WHERE
+
+_UFUNC_NAMES = {
+    **{"add": "add", "sub": "subtract", "mul": "multiply", "truediv": "divide", "floordiv": "floor_divide"},
+    **{"mod": "remainder", "divmod": "divmod", "lshift": "left_shift", "rshift": "right_shift"},
+    **{"and": "bitwise_and", "or": "bitwise_or", "xor": "bitwise_xor"},
+    **{"lt": "less", "le": "less_equal", "eq": "equal", "ne": "not_equal", "gt": "greater", "ge": "greater_equal"},
+    **{"neg": "negative", "pos": "positive", "abs": "absolute", "invert": "invert"},
+}
+_ROUND_KEEPS_INTEGERS = not np.arange(2)[:].round().flags.owndata
+_SQUARES_BOOLS = (np.ones(1, bool) ** 2).dtype == np.int8
+"""Both differ between versions of NumPy."""
+_UNMASKED = contextlib.nullcontext()
+_CASTINGS = ("same_kind", "unsafe")
+
+
+def apply_ufunc(
+    function: np.ufunc,
+    ops: tuple[ScalarOp, ...],
+    builder: Builder,
+    /,
+    *args: Any,
+    out: Any = None,
+    where: Any = True,
+    dtype: Any = None,
+    casting: Any = "same_kind",
+) -> Any:
+    if not function.nin <= len(args) <= function.nargs or (out is not None and len(args) > function.nin):
+        raise TypeError("the number of arguments is wrong")
+    args, outs = args[: function.nin], args[function.nin :] or (out if type(out) is tuple else (out,))
+    has_out = any(each is not None and each is not ... for each in outs)
+    if where is not True and not has_out:
+        raise Unfused("its where= argument is fused only with out=")
+    if dtype is not None and len(ops) > 1:
+        raise Unfused("its dtype= argument is not fused")
+    require("casting", casting, _CASTINGS)
+    scope: contextlib.AbstractContextManager[None] = _UNMASKED
+    if where is not True:
+        where = writes.as_mask(builder, where, writes.claim(builder, outs[0]).proxy_layout.shape)
+        scope = builder.selecting(where if builder.selection is True else builder.selection & where)
+    with scope:
+        results = tuple([elementwise.apply(builder, op, args, out is not ..., dtype) for op in ops])
+    if has_out:
+        writes.fill_out(builder, outs, results, casting, where)
+        results = outs
+    return results[0] if len(results) == 1 else results
+
+
+def op_rule(op: ScalarOp | Primitive) -> Function | None:
+    """The rule for a call of one of our own operations."""
+    if isinstance(op, Primitive):
+        return lambda builder, *args: library.call(builder, op, [coerced(builder, arg) for arg in args])
+    return None if op is CAST else lambda builder, *args: elementwise.apply(builder, op, args, scalar=op is not WHERE)
+
+
+_APPLY: dict[np.ufunc, Function] = {ufunc: functools.partial(apply_ufunc, ufunc, ops) for ufunc, ops in UFUNCS.items()}
+for _ufunc, _apply in _APPLY.items():
+    rule_for(_ufunc, is_elementwise=True)(_apply)
+for _name, _to in _UFUNC_NAMES.items():
+    rule_for((BINARY | COMPARISONS | UNARY)[_name], is_elementwise=True)(_APPLY[getattr(np, _to)])
+
+
+@rule_for(operator.pow, is_elementwise=True)
+def _power(builder: Builder, base: Any, exponent: Any) -> Lazy:
+    is_array = type(base) is Lazy and not base.proxy_is_scalar
+    if _SQUARES_BOOLS and is_array and base.dtype.kind == "b" and type(trees.sample(exponent)) is int and exponent == 2:
+        return elementwise.apply(builder, OPS["square"], (base,))  # which has another dtype than the power
+    return elementwise.apply(builder, OPS["power"], (base, exponent))
+
+
+@rule_for(operator.mul, is_elementwise=True)
+def _multiply(builder: Builder, *args: Any) -> Lazy:
+    is_count = any(type(arg) is Lazy and arg.proxy_is_scalar for arg in args)
+    if is_count and any(type(trees.sample(arg)) in (list, tuple) for arg in args):
+        raise Unfused("a scalar repeats a sequence")
+    return _APPLY[np.multiply](builder, *args)
+
+
+def _in_place(function: Function, builder: Builder, target: Any, other: Any) -> Lazy:
+    result = RULES[function](builder, target, other)
+    if isinstance(target, int | float | np.generic):
+        return result
+    if result.proxy_layout.shape != np.shape(trees.sample(target)):
+        raise ValueError("the result does not fit the array that it updates")
+    writes.fill_out(builder, (target,), (result,), "same_kind")
+    return target
+
+
+for _name, _operator in IN_PLACE.items():
+    rule_for(_operator, is_elementwise=_name != "matmul")(functools.partial(_in_place, BINARY[_name]))
+
+
+@rule_for(np.where, is_elementwise=True)
+def _where(builder: Builder, *args: Any) -> Lazy:
+    if len(args) != 3:
+        raise Unfused("it is fused only with three arguments")
+    return elementwise.apply(builder, WHERE, args, scalar=False)
+
+
+@rule_for(np.clip, is_elementwise=True, takes_out=True)
+def _clip_function(
+    builder: Builder, a: Any, a_min: Any = UNSET, a_max: Any = UNSET, *, min: Any = UNSET, max: Any = UNSET
+) -> Lazy:
+    if a_min is UNSET and a_max is UNSET:
+        return _clip(builder, a, None if min is UNSET else min, None if max is UNSET else max)
+    if a_min is UNSET or a_max is UNSET:
+        raise TypeError("one of a_min and a_max is missing")
+    if min is not UNSET or max is not UNSET:
+        raise ValueError("a bound is given twice")
+    return _clip(builder, a, a_min, a_max)
+
+
+@rule_for(np.ndarray.clip, np.generic.clip, is_elementwise=True, takes_out=True)
+def _clip(builder: Builder, a: Any, min: Any = None, max: Any = None) -> Lazy:
+    a, low, high = coerced(builder, a) if type(a) is not Lazy else a, min, max
+    if a.dtype.kind in "iu":  # NumPy drops a Python int that no element can pass
+        low = None if type(trees.sample(low)) is int and low <= np.iinfo(a.dtype).min else low
+        high = None if type(trees.sample(high)) is int and high >= np.iinfo(a.dtype).max else high
+    if low is None or high is None:
+        name, bounds = (
+            ("maximum", [low]) if low is not None else ("positive", []) if high is None else ("minimum", [high])
+        )
+        return elementwise.apply(builder, OPS[name], (a, *bounds))
+    bounds = [elementwise.operand(builder, bound) for bound in (low, high)]
+    by_element = any(type(bound) is Lazy and bound.proxy_layout.size > 1 for bound in bounds)
+    return elementwise.apply(builder, CLIP_BY_ELEMENT if by_element else CLIP, (a, *bounds))
+
+
+@rule_for(np.round, np.around, np.ndarray.round, np.generic.round, is_elementwise=True, takes_out=True)
+def _round(builder: Builder, a: Any, decimals: Any = 0) -> Lazy:
+    decimals = operator.index(decimals)
+    if type(a) is Lazy and a.dtype.kind in "iu" and decimals >= 0:
+        return a if _ROUND_KEEPS_INTEGERS else elementwise.copy(builder, a, a.dtype, memory_order(a, "K"), not a.ndim)
+    if type(a) is not Lazy:
+        raise not_an_array(a)
+    if a.dtype.kind != "f" or not a.dtype.isnative or abs(decimals) > 22:  # 1e22 is exact
+        raise Unfused(f"decimals={decimals} is not fused for {a.dtype}")
+    if not decimals:
+        return elementwise.apply(builder, OPS["rint"], (a,))
+    there, back = (OPS["multiply"], OPS["divide"])[:: 1 if decimals > 0 else -1]
+    scale = 10.0 ** abs(decimals)
+    whole = elementwise.apply(builder, OPS["rint"], (elementwise.apply(builder, there, (a, scale)),))
+    rounded = elementwise.apply(builder, back, (whole, scale))
+    return elementwise.copy(builder, rounded, a.dtype, memory_order(a, "A"), rounded.proxy_is_scalar)
+
+
+def _outer(
+    ufunc: np.ufunc,
+    builder: Builder,
+    a: Any,
+    b: Any,
+    /,
+    *,
+    out: Any = None,
+    where: Any = True,
+    dtype: Any = None,
+    casting: Any = "same_kind",
+) -> Any:
+    a, b = coerced(builder, a), coerced(builder, b)
+    column = a[(..., *[None] * b.ndim)]
+    return _APPLY[ufunc](builder, column, b, out=out, where=where, dtype=dtype, casting=casting)
+
+
+for _ufunc in UFUNCS:
+    if _ufunc.nin == 2:
+        rule_for(method_of(_ufunc, "outer"))(functools.partial(_outer, _ufunc))

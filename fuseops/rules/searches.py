@@ -1,0 +1,78 @@
+"""Rules for the functions that search a sorted table."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from fuseops.builder import elementwise
+from fuseops.builder.arguments import coerced
+from fuseops.builder.builder import Builder
+from fuseops.builder.refusals import Unfused, supported
+from fuseops.builder.smooth import with_slopes_of
+from fuseops.graph import build
+from fuseops.graph.layout import Layout
+from fuseops.graph.node import Node
+from fuseops.proxies.proxy import Lazy
+from fuseops.rules.indexing import gather
+from fuseops.rules.registry import rule_for
+from fuseops.scalar.half import is_half
+from fuseops.scalar.memory import SEARCH
+
+_INTP = np.dtype(np.intp)
+
+
+def _size_node(builder: Builder, role: str, number: int) -> Node:
+    """An extent or a stride, as an operand that a kernel gets at run time."""
+    return elementwise.node_of(builder, builder.size(role, number), _INTP)
+
+
+def _table(builder: Builder, values: Any, dtype: Any) -> Any:
+    """A table in the dtype that it is searched in. One that has that dtype is read where it lies, at any stride."""
+    table = coerced(builder, values)
+    if table.ndim != 1 or not table.size or not np.can_cast(table.dtype, dtype):
+        raise Unfused
+    builder.settle(table.proxy_storage)
+    return table.astype(dtype, copy=False)
+
+
+@rule_for(np.searchsorted, np.ndarray.searchsorted)
+def _searchsorted(builder: Builder, a: Any, v: Any, side: str = "left") -> Lazy:
+    v = coerced(builder, v)
+    dtype = supported(np.result_type(coerced(builder, a), v))
+    if side not in SEARCH or is_half(dtype):
+        raise Unfused
+    table = _table(builder, a, dtype)
+    (count,), (stride,), offset = table.proxy_layout
+    start = build.addresses(build.view(table.proxy_node, Layout((), (), offset)))
+    step = build.constant(stride, _INTP) if stride == dtype.itemsize else _size_node(builder, "stride", stride)
+    args = [start, step, _size_node(builder, "extent", count), elementwise.node_of(builder, v, dtype)]
+    return builder.lazy(build.apply(SEARCH[side], args, _INTP, Layout.dense(v.shape, _INTP.itemsize)), not v.ndim)
+
+
+@rule_for(np.interp)
+def _interp(builder: Builder, x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
+    """NumPy's formula, and its answers where that gives NaN. It reads only the entries that the queries need."""
+    x, xp, fp = coerced(builder, x), _table(builder, xp, float), _table(builder, fp, float)
+    if xp.size != fp.size or xp.size < 2 or not np.can_cast(x.dtype, float) or np.ndim(left) or np.ndim(right):
+        raise Unfused
+    x, layout = x.astype(float, copy=False), Layout.dense(x.shape, 8)
+    last = builder.size("last", xp.size - 1)
+    index = np.minimum(np.maximum(np.searchsorted(xp, x, "right"), 1), last) - 1
+
+    def entries(table: Any) -> Any:
+        _, (stride,), offset = table.proxy_layout
+        return gather(builder, table, Layout((), (), offset), [(index, 0, stride)], layout, mode=None)
+
+    x0, x1, y0, y1 = map(entries, (xp, xp[1:], fp, fp[1:]))
+    slope = (y1 - y0) / (x1 - x0)
+    line = slope * (x - x0) + y0
+    y = np.where(line == line, line, slope * (x - x1) + y1)
+    y = np.where((x == x0) | ((y != y) & (y0 == y1)), y0, y)
+    y = np.where(x < xp[-1], y, fp[-1])
+    if builder.is_differentiating:  # on a knot the value is the table's own, but the slope is still that of the segment
+        y = with_slopes_of(builder, y, np.where(np.isfinite(line) & (x <= xp[-1]), line, y))
+    y = y if right is None else np.where(x <= xp[-1], y, right)
+    y = np.where(x != x, x, np.where(x < xp[0], fp[0] if left is None else left, y))
+    return elementwise.copy(builder, y, np.dtype(float), None, scalar=not x.ndim)

@@ -1,0 +1,147 @@
+"""Rules for the means, variances and norms, which are written in NumPy on top of the reductions."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from fuseops.builder import elementwise
+from fuseops.builder.arguments import coerced, dtype_argument, settled
+from fuseops.builder.builder import Builder
+from fuseops.builder.refusals import Unfused
+from fuseops.proxies.operators import Function
+from fuseops.rules.reductions import count_along, named, reduced_axes, reduction, rounded, widened
+from fuseops.rules.registry import rule_for
+from fuseops.scalar.half import computed_in, is_float
+
+
+class _Sample:
+    """The elements that a mean or a variance is taken over."""
+
+    def __init__(self, builder: Builder, a: Any, axis: Any, dtype: Any, out: Any, where: Any, skips_nan: bool) -> None:
+        self.axes = reduced_axes(builder, a, axis)
+        self.dtype = dtype_argument(dtype, a.dtype.type if is_float(a.dtype) else float)
+        if out is not None:
+            raise Unfused("its out= argument is fused only as a keyword")
+        if not is_float(self.dtype) or (skips_nan and dtype is not None and self.dtype.kind != "f"):
+            raise Unfused(f"dtype={self.dtype} is not fused")  # the nan forms do not take bfloat16 for a float
+        if where is not True:
+            where = np.broadcast_to(elementwise.operand(builder, where), a.shape)
+        if skips_nan and is_float(a.dtype):
+            a = a.astype(a.dtype.type)
+            where = a == a if where is True else where & (a == a)
+        self.values, self._where, self.is_masked = widened(a), where, where is not True
+
+    def count(self, keepdims: Any) -> Any:
+        if not self.is_masked:
+            return float(count_along(self.values, self.axes))
+        return np.count_nonzero(self._where, self.axes, keepdims=keepdims).astype(computed_in(self.dtype))
+
+    def sum(self, values: Any, keepdims: Any) -> Any:
+        return np.add.reduce(values, self.axes, computed_in(self.dtype), keepdims=keepdims, where=self._where)
+
+
+def _mean(
+    skips_nan: bool,
+    builder: Builder,
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    *,
+    where: Any = True,
+) -> Any:
+    sample = _Sample(builder, a, axis, dtype, out, where, skips_nan)
+    return rounded(sample.sum(sample.values, keepdims) / sample.count(keepdims), sample.dtype)
+
+
+def _spread(
+    root: bool,
+    skips_nan: bool,
+    builder: Builder,
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    ddof: Any = 0,
+    keepdims: Any = False,
+    *,
+    where: Any = True,
+    mean: Any = None,
+    correction: Any = None,
+) -> Any:
+    if correction is not None and ddof != 0:
+        raise ValueError("both ddof and correction are given")
+    sample = _Sample(builder, a, axis, dtype, out, where, skips_nan)
+    deviation = sample.values - (sample.sum(sample.values, True) / sample.count(True) if mean is None else mean)
+    freedom: Any = sample.count(keepdims) - builder.call(float, (ddof if correction is None else correction,))
+    if sample.is_masked:
+        freedom = np.where(freedom > 0, freedom, np.nan if skips_nan and is_float(a.dtype) else 0)[()]
+    elif freedom < 0:
+        freedom = 0.0
+    variance = sample.sum(deviation * deviation, keepdims) / freedom
+    return rounded(np.sqrt(variance) if root else variance, sample.dtype)
+
+
+def _as_method(statistic: Function, builder: Builder, /, *args: Any, **kwargs: Any) -> Any:
+    if "correction" in kwargs:
+        raise TypeError("only the functions take a correction")
+    return statistic(False, builder, *args, **kwargs)
+
+
+_variance, _deviation = functools.partial(_spread, False), functools.partial(_spread, True)
+for _name, _statistic in (("mean", _mean), ("var", _variance), ("std", _deviation)):
+    _function, *_methods = named(_name)
+    reduction(_function)(functools.partial(_statistic, False))
+    reduction(*_methods)(functools.partial(_as_method, _statistic))
+    reduction(getattr(np, f"nan{_name}"))(functools.partial(_statistic, True))
+
+
+def _norm(builder: Builder, x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
+    axes, ord = reduced_axes(builder, x, axis), settled(builder, ord)
+    if x.dtype.type is np.float16:  # NumPy takes the norm of bfloat16 in float64
+        return rounded(_norm(builder, widened(x), ord, axis, keepdims), x.dtype)
+    x = x if x.dtype.kind == "f" else x.astype(float)
+    if len(axes) not in (1, 2) and not (axis is None and ord is None):
+        raise ValueError("a norm is taken over one axis or two")
+    if ord is None or (ord == 2 and len(axes) == 1) or (ord in ("f", "fro") and len(axes) == 2):
+        return np.sqrt(np.sum(x * x, axes, keepdims=keepdims))
+    size = abs(x)
+    if len(axes) == 2:
+        if ord not in (1, -1, np.inf, -np.inf):
+            raise Unfused("this norm needs singular values")
+        size = size.sum(axes[abs(ord) != 1], keepdims=True)
+    elif ord == 0:
+        return np.sum((x != 0).astype(x.dtype.type), axes, keepdims=keepdims)
+    elif abs(ord) != np.inf:
+        return np.sum(size ** float(ord), axes, keepdims=keepdims) ** (1 / float(ord))
+    return size.max(axes, keepdims=keepdims, initial=False) if ord > 0 else size.min(axes, keepdims=keepdims)
+
+
+reduction(np.linalg.norm)(_norm)
+
+
+@rule_for(np.average)
+def _average(
+    builder: Builder, a: Any, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: Any = False
+) -> Any:
+    a = coerced(builder, a)
+    if weights is None:
+        mean = a.mean(axis, keepdims=keepdims)
+        total = mean.dtype.type(a.size / mean.size)
+    else:
+        weights = coerced(builder, weights)
+        if weights.shape != a.shape:
+            if weights.shape != (a.shape[axis],):
+                raise Unfused
+            weights = weights.reshape([-1 if each == axis % a.ndim else 1 for each in range(a.ndim)])
+        dtype = np.result_type(a.dtype, weights.dtype, *[float] * (not is_float(a.dtype)))
+        total = weights.sum(axis, dtype, keepdims=keepdims)
+        builder.defer_check(total == 0, lambda: np.average([1], weights=[0]))
+        mean = np.multiply(a, weights, dtype=dtype).sum(axis, keepdims=keepdims) / total
+    if returned and np.shape(total) != mean.shape:
+        total = builder.call(np.full, (mean.shape, total))
+    return (mean, total) if returned else mean

@@ -1,0 +1,75 @@
+"""Finds the rule of a function, and has a builder that knows nothing but the rules."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from fuseops.builder.builder import Builder
+from fuseops.builder.refusals import Unfused
+from fuseops.graph.layout import Layout
+from fuseops.graph.node import INPUT, Node
+from fuseops.graph.primitives.primitive import Array, Primitive
+from fuseops.proxies import trees
+from fuseops.proxies.data import is_data
+from fuseops.proxies.operators import Function
+from fuseops.proxies.proxy import Lazy, Selected
+from fuseops.proxies.storage import Known, Storage
+from fuseops.rules import (  # noqa: F401 - importing each one registers its rules
+    copies,
+    correlations,
+    creation,
+    cumulative,
+    indexing,
+    intrinsics,
+    joins,
+    linalg,
+    maps,
+    products,
+    reductions,
+    searches,
+    statistics,
+    views,
+)
+from fuseops.rules.attributes import attribute
+from fuseops.rules.registry import RULES, NumPyRule, apply_rule
+from fuseops.rules.selected import on_all_elements
+from fuseops.scalar.op import ScalarOp
+
+
+def rule_of(function: Any) -> Function | None:
+    """The rule of a NumPy function, a scalar op or a primitive."""
+    return maps.op_rule(function) if isinstance(function, ScalarOp | Primitive) else RULES.get(function)
+
+
+class GraphBuilder(Builder):
+    """Builds a graph from NumPy code, with no tracer. What has no rule raises Unfused."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.arrays: dict[Node, Array] = {}
+        """The value of each Input that `constant_array` has made."""
+
+    def constant_array(self, array: Array) -> Lazy:
+        self.arrays[node := Node(INPUT, (), array.dtype, Layout(array.shape, array.strides))] = array
+        return Lazy(self, Storage(node).hold(node, Known(array, "")), node.layout)
+
+    def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any] | None = None) -> Any:
+        rule, kwargs = rule_of(function), kwargs or {}
+        if function is getattr:
+            result = attribute(self, *args)
+        elif any(type(arg) is Selected for arg in (*args, *kwargs.values())):
+            result = apply_rule(self, functools.partial(on_all_elements, function, rule), args, kwargs)
+        elif function in _QUESTIONS or (is_data((args, kwargs)) and not (isinstance(rule, NumPyRule) and rule.creates)):
+            result = self.evaluate(function, *trees.sample((args, kwargs)))
+        else:
+            result = apply_rule(self, rule, args, kwargs) if rule else NotImplemented
+        if result is NotImplemented:
+            raise Unfused(f"{function!r} has no rule for these arguments")
+        return result
+
+
+_QUESTIONS = (np.ndim, np.shape, np.size, np.result_type, np.can_cast)
+"""These look only at shapes and dtypes."""

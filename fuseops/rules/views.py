@@ -1,0 +1,169 @@
+"""Rules for the functions that give views."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+from numpy.lib.stride_tricks import sliding_window_view
+
+from fuseops.builder import elementwise
+from fuseops.builder.arguments import array, coerced, memory_order, require, settled
+from fuseops.builder.builder import Builder
+from fuseops.builder.refusals import Unfused, supported
+from fuseops.graph.layout import Layout
+from fuseops.proxies.operators import Function
+from fuseops.proxies.proxy import Lazy
+from fuseops.rules.copies import copy_of
+from fuseops.rules.registry import any_dtype, rule_for
+
+
+def _view(builder: Builder, x: Lazy, make_view: Function) -> Lazy:
+    """`make_view` must read no element. It is applied to the real array once there is one."""
+    return Lazy(builder, x.proxy_storage, x.proxy_layout.viewed(make_view), (*x.proxy_views, make_view))
+
+
+def _of_view(function: Function, builder: Builder, x: Any, /, *args: Any, **kwargs: Any) -> Lazy:
+    args, kwargs = settled(builder, (args, kwargs))
+    if type(x) is Lazy and not x.proxy_layout.shape:
+        sample = x.proxy_sample()
+        if isinstance(function(sample, *args, **kwargs), np.generic):  # NumPy gives a scalar, and no view
+            return elementwise.copy(builder, x, supported(x.dtype), None, scalar=True)
+    return _view(builder, array(x), lambda real: function(real, *args, **kwargs))
+
+
+_VIEWS: tuple[Function, ...] = (
+    np.transpose,
+    np.swapaxes,
+    np.moveaxis,
+    np.squeeze,
+    np.expand_dims,
+    np.flip,
+    np.broadcast_to,
+)
+_VIEWS += (np.fliplr, np.flipud, np.rot90, np.rollaxis, np.diagonal, np.ndarray.diagonal)
+_VIEWS += (np.matrix_transpose, np.ndarray.transpose, np.ndarray.swapaxes, np.ndarray.squeeze)
+_VIEWS += (np.generic.transpose, np.generic.squeeze)
+for _function in _VIEWS:
+    rule_for(_function, dtypes=any_dtype)(functools.partial(_of_view, _function))
+
+
+@rule_for(sliding_window_view, dtypes=any_dtype)
+def _sliding_window_view(builder: Builder, x: Any, window_shape: Any, axis: Any = None) -> Lazy:
+    return _of_view(sliding_window_view, builder, coerced(builder, x), window_shape, axis)
+
+
+@rule_for(np.ndarray.reshape, np.generic.reshape, dtypes=any_dtype)
+def reshape(builder: Builder, x: Lazy, *shape: Any, order: str = "C") -> Lazy:
+    shape = settled(builder, shape)
+    require("order", order, ("C", "F"))
+    if type(x) is Lazy and x.proxy_is_scalar and not np.ones(()).reshape(*shape).shape:
+        return x
+
+    def reshaped(real: Any) -> Any:
+        return real.reshape(*shape, order=order, copy=False)
+
+    try:
+        return _view(builder, array(x), reshaped)
+    except ValueError:
+        return _view(builder, copy_of(builder, x, order), reshaped)
+
+
+@rule_for(np.reshape, dtypes=any_dtype)
+def _reshape(builder: Builder, a: Any, /, shape: Any, order: str = "C") -> Lazy:
+    return reshape(builder, a, shape, order=order)
+
+
+@rule_for(np.ndarray.flatten, np.generic.flatten)
+def _flatten(builder: Builder, x: Lazy, order: str = "C") -> Lazy:
+    return reshape(builder, copy_of(builder, array(x), order), -1, order=order)
+
+
+@rule_for(np.ravel, np.ndarray.ravel, np.generic.ravel, dtypes=any_dtype)
+def _ravel(builder: Builder, a: Any, order: str = "C") -> Lazy:
+    require("order", order, ("C", "F"))
+    layout: Layout = array(a).proxy_layout
+    in_place = layout.transposed(memory_order(a, order)).is_contiguous(a.dtype.itemsize)
+    return reshape(builder, a, -1, order=order) if in_place else _flatten(builder, a, order)
+
+
+def basic_index(builder: Builder, x: Lazy, key: tuple[Any, ...]) -> Any:
+    """The view that integers, slices, None and `...` give. A single element has no axes."""
+    builder.fix_size()
+    return _view(builder, x, operator.itemgetter(key if ... in key else (*key, ...)))
+
+
+def arranged(x: Any, own: Sequence[Any], labels: Sequence[Any]) -> Any:
+    """The axes in the order of `labels`, with one of length 1 for each that `x` lacks."""
+    x = x.transpose([own.index(label) for label in labels if label in own])
+    return x[(*(slice(None) if label in own else None for label in labels), ...)]
+
+
+@rule_for(np.broadcast_arrays, dtypes=any_dtype)
+def _broadcast_arrays(builder: Builder, *args: Any, subok: bool = False) -> tuple[Lazy, ...]:
+    arrays = [coerced(builder, arg) for arg in args]
+    other = np.broadcast_to(False, np.broadcast_shapes(*(x.shape for x in arrays)))
+    return tuple(
+        x if x.shape == other.shape else _view(builder, x, lambda real: np.broadcast_arrays(real, other)[0])
+        for x in arrays
+    )
+
+
+@rule_for(setattr, dtypes=any_dtype)
+def _set_shape(builder: Builder, x: Any, name: str, shape: Any) -> None:
+    if type(x) is not Lazy or name != "shape" or x.proxy_array is not None or not x.proxy_views:
+        raise Unfused
+    view = reshape(builder, x, shape)
+    if view.proxy_storage is not x.proxy_storage:
+        raise Unfused
+    x.proxy_layout, x.proxy_views = view.proxy_layout, view.proxy_views
+
+
+def _pieces(function: Function, builder: Builder, ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[Lazy]:
+    """The slices of a split. NumPy finds their ends by splitting a row of bytes, whose addresses are the indices."""
+    x, (where, axis) = array(ary), settled(builder, (indices_or_sections, axis))
+    axis = normalize_axis_index(axis, x.ndim)
+    row = Layout((x.shape[axis],), (1,)).phantom()
+    spans = [(piece.ctypes.data - row.ctypes.data, len(piece)) for piece in function(row, where)]
+    return [basic_index(builder, x, (*[slice(None)] * axis, slice(start, start + n))) for start, n in spans]
+
+
+rule_for(np.split, dtypes=any_dtype)(functools.partial(_pieces, np.split))
+rule_for(np.array_split, dtypes=any_dtype)(functools.partial(_pieces, np.array_split))
+
+
+@rule_for(np.hsplit, dtypes=any_dtype)
+def _hsplit(builder: Builder, ary: Any, indices_or_sections: Any) -> list[Lazy]:
+    return _pieces(np.split, builder, ary, indices_or_sections, int(array(ary).ndim > 1))
+
+
+@rule_for(np.vsplit, dtypes=any_dtype)
+def _vsplit(builder: Builder, ary: Any, indices_or_sections: Any) -> list[Lazy]:
+    if array(ary).ndim < 2:
+        raise ValueError("the array has no rows")
+    return _pieces(np.split, builder, ary, indices_or_sections)
+
+
+@rule_for(np.trace, np.ndarray.trace)
+def _trace(builder: Builder, a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1, dtype: Any = None) -> Any:
+    return np.diagonal(array(a), offset, axis1, axis2).sum(-1, dtype)
+
+
+@rule_for(len, dtypes=any_dtype)
+def _len(builder: Builder, x: Lazy) -> int:
+    builder.note_size()
+    return len(x.proxy_sample())
+
+
+@rule_for(iter, dtypes=any_dtype)
+def _iter(builder: Builder, x: Lazy) -> Iterator[Any]:
+    return map(x.__getitem__, range(_len(builder, x)))
+
+
+@rule_for(reversed, dtypes=any_dtype)
+def _reversed(builder: Builder, x: Lazy) -> Iterator[Any]:
+    return map(x.__getitem__, range(_len(builder, x))[::-1])

@@ -1,1 +1,0 @@
-"""Records work on arrays as graph nodes, for the NumPy rules."""

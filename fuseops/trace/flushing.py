@@ -1,0 +1,151 @@
+"""Runs the pending work: freezes it as a graph, has that planned and launched, and has a replay do the same."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from fuseops import faults
+from fuseops.errors import FusionError
+from fuseops.fusion.planner import Request
+from fuseops.fusion.program import Launch, Program
+from fuseops.graph.freezing import freeze
+from fuseops.graph.layout import Layout
+from fuseops.graph.node import Annotation, Node, Parameter
+from fuseops.graph.primitives.primitive import Array
+from fuseops.proxies.storage import Known, Source, Storage
+from fuseops.trace import taping
+from fuseops.trace.breaks import here
+from fuseops.trace.tracer import Tracer
+
+MAX_HELD_BYTES = 16 << 20
+"""Pending work keeps its operands alive. It is computed once it alone holds this much, which NumPy would have freed."""
+
+_WRITE_BEFORE_BREAK = "it writes to an array before a break"
+
+
+def flush(tracer: Tracer, last: bool = False) -> None:
+    """Compute every pending array that is still in use, and make the pending writes. `last` ends the trace."""
+    pending = tracer.pending
+    if not (tracer.has_pending_work or (last and pending.inputs)):
+        return
+    tracer.need_values("it needs an array's values")
+    new = [storage for storage in dict.fromkeys(pending.changed.values()) if storage.origin is None]
+    written = list(pending.written)
+    outside = [storage for storage in written if not storage.fresh]
+    if outside and not last:
+        tracer.prefer_plain(_WRITE_BEFORE_BREAK)
+
+    origins = [storage.origin for storage in written if storage.origin]
+    graph, inputs = freeze([*(storage.node for storage in new + written), *tracer.checks], [*origins, *pending.inputs])
+    program, launch = _compile(tracer, Request(graph, len(new), len(written), tracer.any_size and last))
+    pending.programs.append(program)
+
+    is_final = bool(outside) and (last or not all(tracer.can_take_back(x, _windows(x)) for x in outside))
+    before = taping.preserve(tracer, written)
+    arrays = _launch(tracer, program, launch, inputs, outside)
+    if is_final:
+        tracer.mark_committed()
+    if outside and not last:
+        tracer.disable_replay(_WRITE_BEFORE_BREAK)
+    results = _record_launch(tracer, launch, inputs, origins, last)
+
+    for index, (storage, array) in enumerate(zip(new, arrays, strict=True)):
+        _renew(tracer, storage, Known(array, results and f"{results}[{index}]"))
+    for storage in written:
+        if storage in before:
+            _renew(tracer, storage, storage.real, before[storage])
+        storage.node = storage.origin or storage.node
+    pending.finish()
+    tracer.checks.clear()
+    if not last:
+        tracer.identities.forget_dead()
+
+
+def shed(tracer: Tracer) -> None:
+    """Call this before a new array is made. It computes what is pending, if that frees enough memory."""
+    if tracer.pending.held_bytes() > MAX_HELD_BYTES and not (tracer.tape or tracer.step):
+        tracer.disable_replay("it makes many large arrays")
+        flush(tracer)
+        tracer.pending.forget_held()
+
+
+def settle_gaps(tracer: Tracer) -> None:
+    """Call this before the addresses of arrays with pending writes may be taken."""
+    if tracer.pending.has_gaps:
+        tracer.disable_replay("it needs the addresses of an array with gaps, after writing to it")
+        flush(tracer)
+
+
+def guard_inputs(tracer: Tracer, written: Sequence[Node] = (), numbers: Sequence[Node] = ()) -> None:
+    """Have a replay check the arrays so far, and that these numbers fit their dtypes, by a launch of no kernels."""
+    recorder, pending = tracer.recorder, tracer.pending
+    if not recorder.no_replay_reason and (pending.inputs or written or numbers):
+        graph, inputs = freeze(written, [*written, *pending.inputs, *numbers])
+        _, check = _compile(tracer, Request(graph, 0, len(written)))
+        recorder.guard(f"{recorder.fresh(check, *(pending.bindings[node].source for node in inputs))} is not None")
+
+
+def _renew(tracer: Tracer, storage: Storage, real: Known, former: Array | None = None) -> None:
+    past = storage.node
+    tracer.tape.link(tracer.pending.renew(tracer.backend, storage, real, former), past)
+
+
+def _compile(tracer: Tracer, request: Request) -> tuple[Program, Launch]:
+    """A fault of the compiler is not the function's to catch. On a GPU it ends the call, which must stay there."""
+    try:
+        return tracer.backend.compiler(request)
+    except Exception as error:
+        if tracer.on_gpu:
+            tracer.abort(error)
+        if type(error) is not FusionError and not faults.is_interruption(error):
+            tracer.abandon(error)
+        raise
+
+
+def _launch(
+    tracer: Tracer, program: Program, launch: Launch, inputs: list[Node], outside: list[Storage]
+) -> tuple[Array, ...]:
+    """The results. If a launch that writes is interrupted, the call ends: going on would write again."""
+    values = [tracer.pending.bindings[node].value for node in inputs]
+    try:
+        arrays = tracer.journal.launch(tracer.backend, launch, values, [storage.array for storage in outside])
+    except BaseException as error:
+        has_begun = bool(program.calls) or not isinstance(error, MemoryError)  # buffers are allocated first
+        if tracer.on_gpu or (program.written and has_begun and faults.is_interruption(error)):
+            tracer.abort(error)
+        raise
+    if arrays is None and tracer.checks:
+        reason = "a check on values fails, such as that of an index, and the function goes on"
+        tracer.disable_replay(reason)
+        tracer.restart(here(reason), allowed=True)
+    if arrays is None:
+        raise RuntimeError("an array's shape or dtype changed while a fused function was using it")
+    return arrays
+
+
+def _record_launch(tracer: Tracer, launch: Launch, inputs: list[Node], written: list[Node], last: bool) -> Source:
+    """Have a replay make the launch. It checks the inputs before it draws a key, and undoes that if a check fails."""
+    recorder, draws, or_else = tracer.recorder, tracer.journal.draws, ""
+    sources = [tracer.pending.bindings[node].source for node in inputs]
+    recorder.before_launch()
+    if draws.are_awaited:
+        if not last:
+            tracer.disable_replay("it draws random numbers before a break")
+        keys = {draw.name for draw in draws}
+        numbers = [x for x, name in zip(inputs, sources, strict=True) if type(x.kind) is Parameter and name not in keys]
+        guard_inputs(tracer, written, numbers)
+        or_else = draws.record(recorder, may_fail=bool(tracer.checks))
+    results = recorder.fresh(launch, *sources)
+    recorder.guard(f"{results} is not None{or_else}")
+    return results
+
+
+def _windows(storage: Storage) -> Iterator[Layout]:
+    """The parts of an array that pending work writes."""
+    node = storage.node
+    while node is not storage.origin:
+        if not (node.changes or isinstance(node.kind, Annotation)):
+            yield storage.origin.layout if storage.origin else node.layout
+            return
+        yield from node.changes
+        node = node.args[0]

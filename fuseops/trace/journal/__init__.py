@@ -1,0 +1,1 @@
+"""The journal, through which a trace reads and changes what is outside the call, and its parts."""

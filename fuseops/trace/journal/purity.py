@@ -1,0 +1,34 @@
+"""Watches the one trace of a scan's step for effects, which every round would have to repeat."""
+
+from __future__ import annotations
+
+import contextlib
+import types
+from collections.abc import Iterator
+from typing import Any
+
+from fuseops.builder.refusals import NeedsValues, Unfused
+from fuseops.proxies import bytecode
+from fuseops.trace.journal.snapshot import Snapshot, reachable
+
+
+@contextlib.contextmanager
+def without_effects(function: Any) -> Iterator[None]:
+    """Around the one trace of a step, which must leave alone what the traced code has made, since no proxy shows that.
+
+    If it does not, that is put back, and the step runs in a loop.
+    """
+    before = Snapshot()
+    for value in reachable([function], {}):
+        if isinstance(value, Iterator):
+            raise NeedsValues("it may advance an iterator")
+        if type(value) is types.FunctionType and "" in bytecode.scan(value.__code__).stored:
+            raise NeedsValues("it assigns a global variable")
+        before.add(value)
+    try:
+        yield
+    except (NeedsValues, Unfused):
+        before.restore()
+        raise
+    if before.restore():
+        raise NeedsValues("it changes a variable or a container outside itself")

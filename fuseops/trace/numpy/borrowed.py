@@ -1,0 +1,115 @@
+"""The functions that are traced through NumPy's own Python code, and those of SciPy that have a stand-in."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import sys
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from fuseops.builder import smooth
+from fuseops.builder.arguments import array, coerced, settled
+from fuseops.builder.refusals import Unfused, kernel_dtype
+from fuseops.proxies import trees
+from fuseops.proxies.operators import Function
+from fuseops.proxies.proxy import Lazy
+from fuseops.rules import maps
+from fuseops.rules.registry import any_dtype, rule_for
+from fuseops.scalar import special
+from fuseops.scalar.half import is_float
+from fuseops.trace.python import scopes
+from fuseops.trace.python.scopes import visiting
+from fuseops.trace.tracer import Tracer
+
+_MAPS = (np.nan_to_num, np.isclose, np.isposinf, np.isneginf, np.real, np.imag)
+_VIEWS = (np.atleast_1d, np.atleast_2d, np.atleast_3d, np.unstack)
+_OTHERS = (
+    *(np.select, np.polyval, np.diff, np.trapezoid, np.outer, np.cross, np.tensordot),
+    *(np.stack, np.hstack, np.vstack, np.dstack, np.column_stack, np.append, np.tile, np.meshgrid),
+    *(np.tril, np.triu, np.allclose, np.array_equal, np.ix_),
+)
+
+STAND_INS: dict[str, Function] = {}
+"""By its name in `scipy.special`, the fused function that does another's work. `nn` adds them."""
+
+
+def _through_source(function: Function, tracer: Tracer, /, *args: Any, **kwargs: Any) -> Any:
+    source = inspect.unwrap(function)
+    return scopes.enter(tracer, source, tracer.recorder.fixed(source), *args, **kwargs)
+
+
+for _function in (*_MAPS, *_VIEWS, *_OTHERS):
+    _register = rule_for(
+        _function, dtypes=any_dtype if _function in _VIEWS else kernel_dtype, is_elementwise=_function in _MAPS
+    )
+    _register(functools.partial(_through_source, _function))
+
+
+@rule_for(np.sinc, is_elementwise=True)
+def _sinc(tracer: Tracer, x: Any) -> Any:
+    """NumPy's formula swaps a zero for a tiny number, and its derivatives cancel near there."""
+    y = _through_source(np.sinc, tracer, x)
+    return smooth.with_sinc_slopes(tracer, y, coerced(tracer, x)) if tracer.tape else y
+
+
+@rule_for(np.gradient)
+def _gradient(tracer: Tracer, f: Any, *spacings: Any, axis: Any = None, edge_order: Any = 1) -> Any:
+    """If coordinates are evenly spaced, NumPy reads only the first two. The result depends on them all."""
+    found = _through_source(np.gradient, tracer, f, *spacings, axis=axis, edge_order=edge_order)
+    if not tracer.tape or not any(np.ndim(trees.sample(each)) for each in spacings):
+        return found
+    f, results = coerced(tracer, f), list(found) if type(found) is tuple else [found]
+    axes = range(f.ndim) if axis is None else normalize_axis_tuple(settled(tracer, axis), f.ndim)
+    for index, (spacing, along) in enumerate(zip(spacings, axes, strict=True)):
+        if (x := coerced(tracer, spacing)).ndim and is_float(x.dtype):
+            general = smooth.uneven_gradient(f, x, along, edge_order == 1)
+            results[index] = smooth.with_slopes_of(tracer, results[index], general)
+    return tuple(results) if type(found) is tuple else results[0]
+
+
+@rule_for(np.piecewise)
+def _piecewise(tracer: Tracer, x: Any, condlist: Any, funclist: Any, *args: Any, **kwargs: Any) -> Any:
+    x = array(x)
+    conditions: list[Any] = [condlist] if type(condlist) is Lazy and condlist.ndim == x.ndim else list(condlist)
+    if not x.ndim or any(type(each) is not Lazy or each.shape != x.shape for each in conditions):
+        raise Unfused
+    conditions = [each.astype(bool) for each in conditions]
+    if len(funclist) == len(conditions) + 1:
+        conditions.append(~functools.reduce(np.logical_or, conditions))
+    y, pairs, source = np.zeros_like(x), list(zip(conditions, funclist, strict=True)), inspect.unwrap(np.piecewise)
+    if any(map(callable, trees.sample(list(funclist)))) and (
+        not tracer.phase.is_restartable or tracer.foreign.reason_to_skip(source)
+    ):
+        raise Unfused("NumPy skips a piece that has no elements, which matters if pieces can have effects")
+    with visiting(tracer, source, always=True):
+        for condition, piece in pairs:
+            y[condition] = piece(x[condition], *args, **kwargs) if callable(trees.sample(piece)) else piece
+    return y
+
+
+def find_rule(function: Any) -> Function | None:
+    """The rule for one of SciPy's functions, which cannot be in the table since SciPy need not be installed."""
+    if type(function) is np.ufunc:
+        op = special.op_for(function)
+        return op and functools.partial(maps.apply_ufunc, function, (op,))
+    module = sys.modules.get("scipy.special")
+    name = next((name for name in STAND_INS if getattr(module, name, find_rule) is function), None)
+    return functools.partial(_row_function, name) if name else None
+
+
+def _row_function(
+    name: str, tracer: Tracer, x: Any = None, axis: Any = None, *, a: Any = None, keepdims: bool = False
+) -> Any:
+    x = array(a if x is None and name == "logsumexp" else x)
+    if not x.size or not x.ndim or (keepdims and name != "logsumexp") or (not is_float(x.dtype) and x.itemsize < 8):
+        raise Unfused
+    tracer.refuse_checked()
+    ours, axis = STAND_INS[name], tuple(range(x.ndim)) if axis is None else axis
+    options = {"keepdims": keepdims} if name == "logsumexp" else {}
+    result = tracer.call(tracer.wrap(ours, tracer.recorder.fixed(ours)), (x, axis), options)
+    if name == "log_softmax":  # beside an infinity, SciPy's other results are not NaN
+        return np.where((x.max(axis, keepdims=True) == np.inf) & (x < np.inf), -np.inf, result)
+    return result

@@ -1,0 +1,82 @@
+"""Has NumPy pick the elements of `x[mask]`, where no rule can do without them."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import typing
+from typing import Any
+
+import numpy as np
+
+from fuseops.builder import masks
+from fuseops.builder.refusals import ARGUMENT_ERRORS, Allowed, Unfused
+from fuseops.graph.interning import without_holes
+from fuseops.graph.node import Input
+from fuseops.proxies.operators import Function
+from fuseops.proxies.proxy import Lazy, Selected
+from fuseops.rules.registry import apply_rule
+from fuseops.rules.selected import on_all_elements
+from fuseops.trace.tracer import Tracer
+from fuseops.trace.untraced import boundary
+
+_QUESTIONS = {getattr, hasattr, isinstance, callable, type, typing.cast}
+_QUESTIONS |= {np.isscalar, np.result_type, np.iscomplexobj, np.isrealobj}
+"""These do not depend on how many elements a mask picks."""
+
+
+def apply(tracer: Tracer, function: Any, rule: Function | None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Do a call that has a Selected argument. Or else make them all Lazy, and give NotImplemented."""
+    if any(function is question for question in _QUESTIONS):
+        return NotImplemented
+    try:
+        tracer.refuse_checked()
+        return apply_rule(tracer, functools.partial(on_all_elements, function, rule), args, kwargs)
+    except (Unfused, *ARGUMENT_ERRORS) as why:
+        if why is tracer.verdict:
+            raise
+        allowed = isinstance(why, Allowed)
+    for arg in (*args, *kwargs.values()):
+        if type(arg) is Selected:
+            pick(tracer, arg, allowed)
+    return NotImplemented
+
+
+def pick(tracer: Tracer, selected: Selected, allowed: bool = False) -> None:
+    """Have NumPy pick the elements, and make `selected` the Lazy that holds them."""
+    if not (tracer.phase.is_forwarding or tracer.tape):  # a copy that nothing holds is never made
+        selected.proxy_mask = _original(tracer, selected.proxy_mask)
+        if (source := _original(tracer, selected)) is not selected:
+            Lazy.__init__(selected, tracer, source.proxy_storage, source.proxy_layout)
+    args, reason = (
+        (masks.whole(selected), selected.proxy_mask),
+        "the elements that a mask picks are needed on their own",
+    )
+    if tracer.phase.is_forwarding:
+        picked = operator.getitem(*args)
+    elif tracer.tape:  # a gather has a gradient
+        picked = args[0][boundary.outside(tracer, np.nonzero, args[1:], {}, reason, allowed)]
+    else:
+        picked = boundary.outside(tracer, operator.getitem, args, {}, reason, allowed)
+    storage = picked.proxy_storage if type(picked) is Lazy else tracer.pending.detached_storage(tracer.backend, picked)
+    del selected.proxy_mask
+    object.__dict__["__class__"].__set__(selected, Lazy)  # its true class, which a proxy's `__class__` hides
+    Lazy.__init__(selected, tracer, storage, storage.node.layout)
+    if storage.origin:
+        tracer.identities.arrays[id(storage.array)] = selected
+
+
+def _original(tracer: Tracer, x: Lazy) -> Lazy:
+    """The existing array of which `x` is a copy, if neither has changed since. Otherwise `x` itself."""
+    node = without_holes(x.proxy_node)
+    if not node.is_cast or type((copied := node.args[0]).kind) is not Input:
+        return x
+    real = tracer.pending.bindings.get(copied)
+    source = real and tracer.identities.arrays.get(id(real.value))
+    if (
+        type(source) is not Lazy
+        or source.proxy_node is not copied
+        or (copied.dtype, copied.shape) != (node.dtype, node.shape)
+    ):
+        return x
+    return source

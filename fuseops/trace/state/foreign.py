@@ -1,0 +1,57 @@
+"""Whether a trace goes into the functions of other installed packages.
+
+It tries while the call can still start again. If such a function does anything but NumPy's pure work, or breaks too
+often, the trace starts again and calls it as a whole.
+"""
+
+from __future__ import annotations
+
+import inspect
+import sys
+import types
+
+from fuseops.proxies import classify
+
+
+class Foreign:
+    """`package` is the fused function's own, which is never foreign. `opaque` is shared by a call's attempts."""
+
+    def __init__(self, package: str, opaque: dict[types.CodeType, str]) -> None:
+        self._own, self._opaque = (package, "fuseops"), opaque
+        self.visited: types.CodeType | None = None
+        """The outermost foreign function that is being traced."""
+
+    def _is_foreign(self, function: types.FunctionType) -> bool:
+        return classify.package_of_code(function) not in (*self._own, "numpy") and classify.is_installed(function)
+
+    def admits(self, function: types.FunctionType, in_rule: bool, is_restartable: bool) -> bool:
+        """NumPy's own functions are entered only from those that the table of rules borrows."""
+        if (package := classify.package_of_code(function)) == "numpy":
+            return in_rule or function.__name__ == "isMaskedArray"
+        if not self._is_foreign(function):
+            return True
+        return is_restartable and package not in sys.stdlib_module_names and _key(function) not in self._opaque
+
+    def reason_to_skip(self, function: types.FunctionType) -> str | None:
+        """Why an earlier visit failed."""
+        return self._opaque.get(_key(function))
+
+    def begin_visit(self, function: types.FunctionType, always: bool) -> bool:
+        """Whether entering a function begins a visit. With `always`, it counts as foreign whoever wrote it."""
+        if self.visited or not (always or self._is_foreign(function)):
+            return False
+        self.visited = _key(function)
+        return True
+
+    def end_visit(self) -> None:
+        self.visited = None
+
+    def skip_from_now_on(self, reason: str) -> None:
+        """Have later attempts call the visited function as a whole."""
+        assert self.visited
+        self._opaque[self.visited] = reason
+
+
+def _key(function: types.FunctionType) -> types.CodeType:
+    """Decorated functions share their wrapper's code, so it is the innermost that counts."""
+    return getattr(inspect.unwrap(function), "__code__", function.__code__)

@@ -1,0 +1,64 @@
+"""Decides which of a function's numbers are compiled in, and which are passed to the kernels at run time."""
+
+from __future__ import annotations
+
+import contextlib
+import typing
+from collections.abc import Iterator
+
+import numpy as np
+
+from fuseops.graph import build
+from fuseops.graph.node import PARAMETER, POINT, Node
+from fuseops.proxies.proxy import Number
+from fuseops.proxies.storage import Known, Source
+from fuseops.scalar.value import DType
+from fuseops.trace.replay.recorder import Recorder
+from fuseops.trace.state.bindings import Bindings
+
+
+class Parameters:
+    """A number that Python computed is compiled in, unless it may differ between calls or between a loop's rounds."""
+
+    def __init__(self, recorder: Recorder, bindings: Bindings) -> None:
+        self._recorder, self._bindings = recorder, bindings
+        self._nodes: dict[tuple[Source, int, DType], Node] = {}
+        self._computed: set[float] = set()
+        """The numbers that Python has computed and that are compiled in."""
+        self._varies = False
+        self.literals: set[int] = set()
+        """The ids of the constants in the code that has been traced."""
+        self.sizes: dict[tuple[str, int], Number] = {}
+        """The numbers that follow from shapes, by their roles and values."""
+
+    def note_variation(self) -> None:
+        """The function has seen a real number or size, so what it computes may differ on the next call."""
+        self._varies = True
+
+    @contextlib.contextmanager
+    def unseen(self) -> Iterator[None]:
+        """Around a pass, whose looking at sizes tells the function nothing."""
+        outer = self._varies
+        try:
+            yield
+        finally:
+            self._varies = outer
+
+    def node(self, value: Number | float, dtype: DType, is_own_work: bool, is_in_loop: bool) -> Node:
+        """A Const or a Parameter."""
+        if type(value) is Number:
+            number, source = value.proxy_value, value.proxy_source
+        elif type(value) in (bool, np.bool_) or is_own_work or id(value) in self.literals:
+            return build.constant(value, dtype)
+        elif not self._varies and (value in self._computed or not is_in_loop):
+            self._computed.add(typing.cast(float, value))
+            return build.constant(value, dtype)
+        else:
+            number, source = value, self._recorder.constant(value)
+        key = (source, id(number), dtype)
+        if key not in self._nodes:
+            if dtype.kind in "iu":
+                np.array(number, dtype)  # raises if it does not fit
+            self._nodes[key] = Node(PARAMETER, (), dtype, POINT)
+            self._bindings[self._nodes[key]] = Known(number, source)
+        return self._nodes[key]
