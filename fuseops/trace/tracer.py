@@ -25,7 +25,7 @@ from fuseops.trace.journal.journal import Journal
 from fuseops.trace.journal.rehearsal import Rehearsal
 from fuseops.trace.loops.rounds import Loops
 from fuseops.trace.replay import errstate
-from fuseops.trace.replay.budget import MAX_PENDING, Budget
+from fuseops.trace.replay.budget import Budget
 from fuseops.trace.replay.recorder import MAX_LINES, Recorder
 from fuseops.trace.state.foreign import Foreign
 from fuseops.trace.state.identity import Identities
@@ -163,8 +163,8 @@ class Tracer(Builder):
             self.disable_replay(reason)
         if may_give_up and (reason := budget.excess(not self.recorder.no_replay_reason, len(self.breaks))):
             self.give_up(reason)
-        if not self.tape and budget.is_flush_due(self.backend.on_gpu):
-            self.disable_replay(f"there are more than {MAX_PENDING} operations")
+        if not self.tape and (reason := budget.reason_to_flush(self.backend.on_gpu)):
+            self.disable_replay(reason)
             self.flush()
         if self.journal.variables.has_stores() and self.pending.has_outside_writes and not self.step:
             self.flush()  # or an interruption could leave the variable and the array rounds apart

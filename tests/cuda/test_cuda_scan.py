@@ -16,8 +16,8 @@ from fuseops.fusion.kernel import Access
 from fuseops.fusion.program import Call, Program, Slot
 from fuseops.graph.layout import Layout
 from fuseops.graph.node import Scan
+from fuseops.passes import lower
 from fuseops.proxies.structures import leaves
-from fuseops.rules import products
 
 pytestmark = pytest.mark.usefixtures("cuda_runtime")
 
@@ -25,7 +25,7 @@ pytestmark = pytest.mark.usefixtures("cuda_runtime")
 @pytest.fixture(autouse=True)
 def library_products(monkeypatch):
     """Even the small products here are library calls, as a step's large ones are."""
-    monkeypatch.setattr(products, "MAX_FUSED_PRODUCT", 0)
+    monkeypatch.setattr(lower, "MAX_PRODUCT_IN_LOOP", 0)
 
 
 def like_the_cpu(function, *args, upload=None, tolerance=0):
@@ -84,7 +84,7 @@ def test_gradients(program):
 
 
 def test_a_small_product_is_part_of_the_steps_kernels(monkeypatch):
-    monkeypatch.setattr(products, "MAX_FUSED_PRODUCT", 1000)
+    monkeypatch.setattr(lower, "MAX_PRODUCT_IN_LOOP", 1000)
     args = values(11, 7), values(7, 7, seed=1)
     assert not like_the_cpu(with_scan(steps.recurrent_layer), *args, upload=fuseops.cuda.to_device, tolerance=1e-11)
 

@@ -9,12 +9,12 @@ import numpy as np
 
 from fuseops import ufuncs
 from fuseops.errors import FusionError
+from fuseops.proxies import trees
 from fuseops.scalar.composite import Composite, Step
 from fuseops.scalar.op import Constant, Kind, ScalarOp, Signature, kind_of
 from fuseops.scalar.table import CAST
 from fuseops.scalar.value import BOOL, DType
-from fuseops.trace.calls import Inlined
-from fuseops.trace.python import trees
+from fuseops.trace.inlining import Inlined
 from fuseops.trace.tracer import Tracer
 
 

@@ -57,12 +57,13 @@ class Budget:
         """Whether the arrays are too small to repay a trace that makes more reads than a replay may hold."""
         return self._is_tight and self.largest < PLAIN_ELEMENTS
 
-    def is_flush_due(self, on_gpu: bool) -> bool:
-        """Whether MAX_PENDING more operations have been recorded since this was last true."""
+    def reason_to_flush(self, on_gpu: bool) -> str:
+        """Why pending work must be computed now, if it must. That is once in every MAX_PENDING operations."""
         held = self._large + (self._modest if on_gpu else 0)
-        if is_due := held > self._flushed + MAX_PENDING:
-            self._flushed = held
-        return is_due
+        if held <= self._flushed + MAX_PENDING:
+            return ""
+        self._flushed = held
+        return f"there are more than {MAX_PENDING} operations"
 
     def excess(self, is_replayed: bool, breaks: int) -> str:
         """The limit that the trace has passed, if any."""
