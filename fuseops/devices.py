@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fuseops import targets
-from fuseops.cuda.arrays.adapter import Library
+from fuseops.cuda.arrays.adapter import ArrayAdapter
 from fuseops.cuda.arrays.libraries import library_of
 from fuseops.cuda.runtime import discovery, transfers
 from fuseops.errors import FusionError
@@ -60,7 +60,7 @@ class OnHost(ArrayBackend):
 class OnDevice(OnHost):
     is_device = True
 
-    def __init__(self, library: Library, device: int, example: Any) -> None:
+    def __init__(self, library: ArrayAdapter, device: int, example: Any) -> None:
         super().__init__("cuda")
         self.library, self.device, self.name = library, device, f"{library.name} arrays on GPU {device}"
         self.compiler, self._current = self._compile, functools.partial(discovery.find().use_device, device)
@@ -155,7 +155,7 @@ class OnDevice(OnHost):
             return counterpart(*args, **kwargs)
 
 
-_BACKENDS: dict[tuple[Library, int], OnDevice] = {}
+_BACKENDS: dict[tuple[ArrayAdapter, int], OnDevice] = {}
 
 
 def _mapped(function: Callable[[Any], Any], tree: Any) -> Any:

@@ -8,14 +8,25 @@ import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sized
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, assert_never
 
-from fuseops import cuda, devices
+from fuseops import devices, targets
 from fuseops.cuda.runtime import discovery
 from fuseops.cuda.runtime.transfers import Transfer
-from fuseops.fusion.kernel import Kernel
+from fuseops.fusion.program import (
+    CallStep,
+    CheckStep,
+    KernelStep,
+    LoopStep,
+    MapStep,
+    Program,
+    ProgramStep,
+    RecurrenceStep,
+    ReduceStep,
+    ScatterStep,
+)
 from fuseops.graph.layout import Shape
-from fuseops.graph.node import Check, name_of
+from fuseops.graph.node import Scatter, name_of
 from fuseops.proxies import classify, trees
 from fuseops.scalar.composite import Composite
 from fuseops.scalar.value import DType
@@ -112,27 +123,44 @@ def _places(backend: devices.OnHost) -> tuple[str, str | None]:
     return f"GPU {found.current_device()}{emulated}", "NumPy, on the host"
 
 
+def _kernels(programs: list[Program], target: targets.Target, device: str) -> list[KernelPlan]:
+    """A plan for each body, which shows the largest of its launches."""
+    runs: dict[Composite, list[tuple[KernelStep, Program]]] = defaultdict(list)
+    for program in programs:
+        for step in program.kernel_steps:
+            runs[step.kernel.body].append((step, program))
+    kernels = []
+    for body, launches in runs.items():
+        largest, program = max(launches, key=lambda launch: math.prod(launch[0].kernel.shape))
+        cuts = list(dict.fromkeys(cut for step, _ in launches for cut in step.kernel.cuts))
+        ptx = functools.partial(targets.ptx, largest, program.inputs)
+        kernels.append(KernelPlan(*target.describe(largest), body.operations(), cuts, len(launches), device, ptx))
+    return kernels
+
+
+def _call_name(step: ProgramStep) -> str | None:
+    """What a plan's `calls` say of a step, if they list it."""
+    match step:
+        case MapStep() | ReduceStep() | RecurrenceStep() | CheckStep():
+            return None
+        case ScatterStep():
+            return name_of(Scatter(step.target.window, step.adds))
+        case CallStep():
+            return step.primitive.name
+        case LoopStep():
+            return "scan"
+        case _:
+            assert_never(step)
+
+
 def describe(name: str, outcome: Outcome, transfers: list[Transfer]) -> Plan:
     """The plan of a traced call. Launches of one body count as one kernel."""
     backend = outcome.backend
     assert isinstance(backend, devices.OnHost)
     device, library = _places(backend)
-    runs: dict[Composite, list[Kernel]] = defaultdict(list)
-    programs = list(outcome.programs)
-    for program in programs:  # which grows by the steps of scans
-        programs += [call.body for call in program.calls if call.body]
-        for kernel in program.kernels:
-            runs[kernel.body].append(kernel)
-    kernels = []
-    for body, launches in runs.items():
-        largest = max(launches, key=lambda kernel: math.prod(kernel.shape))
-        cuts = list(dict.fromkeys(cut for kernel in launches for cut in kernel.cuts))
-        inputs = next(program.inputs for program in programs if largest in program.kernels)
-        ptx = functools.partial(cuda.ptx, largest, inputs)
-        kernels.append(
-            KernelPlan(*backend.target.describe(largest), body.operations(), cuts, len(launches), device, ptx)
-        )
-    calls = [name_of(call.kind) for program in programs for call in program.calls if type(call.kind) is not Check]
+    programs = [each for program in outcome.programs for each in program.with_bodies()]
+    kernels = _kernels(programs, backend.target, device)
+    calls = [name for program in programs for name in map(_call_name, program.steps) if name]
     outputs = []
     for part in trees.walk(outcome.result):
         if backend.holds(part):

@@ -3,61 +3,79 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
-from fuseops import cuda
-from fuseops.cpu import library, vectorize
-from fuseops.cpu.runtime import launcher
-from fuseops.cpu.schedule import fills, jobs, routines
-from fuseops.fusion.kernel import Kernel
+from fuseops.cpu import compiler, library, listing, vectorize
+from fuseops.cpu.schedule import fills
 from fuseops.fusion.planner import Request, plan
-from fuseops.fusion.program import Call, Launch, Program, Step
-from fuseops.graph.node import Check
+from fuseops.fusion.program import KernelStep, Launch, Program, Slot
 
 PLANS = 512
 """Plans that are kept. One that is dropped is planned again, from kernels that stay compiled."""
 
 
 class Target(NamedTuple):
-    name: str
+    """A way to run programs."""
+
     compile: Callable[[Program], Launch]
-    scales: bool  # whether one launch can serve every size
-    compile_call: Callable[[Program, Call], Step] | None = library.compile_call  # None if `compile` takes the calls too
-
-    def describe(self, kernel: Kernel) -> tuple[str, str]:
-        """The name of the target that runs the kernel, and its source there."""
-        if self.name == "vectorize" and vectorize.takes(kernel):
-            return self.name, vectorize.source(kernel)
-        if self.name == "cuda":
-            return self.name, cuda.source(kernel)
-        return "cpu", jobs.source(kernel)
+    describe: Callable[[KernelStep], tuple[str, str]]
+    """Gives the name of the target that runs a step, and its source there."""
+    on_cpu: bool = True
+    scales: bool = False
+    """Whether one launch can serve every size."""
 
 
-_CPU = Target("cpu", launcher.compile_program, True)
-_TARGETS = {"auto": _CPU, "cpu": _CPU, "vectorize": Target("vectorize", vectorize.compile_program, False)}
-_TARGETS["cuda"] = Target("cuda", functools.partial(cuda.compile_program, on_host=library.compile_call), False, None)
+def _describe_cpu(step: KernelStep) -> tuple[str, str]:
+    return "cpu", listing.source(step)
+
+
+def _describe_vectorize(step: KernelStep) -> tuple[str, str]:
+    return ("vectorize", vectorize.source(step.kernel)) if vectorize.takes(step) else _describe_cpu(step)
+
+
+_CPU = Target(compiler.compile_program, _describe_cpu, scales=True)
+_VECTORIZE = Target(
+    functools.partial(compiler.compile_program, compile_group=vectorize.compile_group), _describe_vectorize
+)
+
+
+@functools.cache
+def _cuda() -> Target:
+    """It is imported on first use, which spares a program that runs on the CPU the time."""
+    from fuseops.cuda.listing import source
+    from fuseops.cuda.runtime.launcher import compile_program
+
+    compile_for_gpu = functools.partial(compile_program, on_host=library.compile_step)
+    return Target(compile_for_gpu, lambda step: ("cuda", source(step)), on_cpu=False)
+
+
+def ptx(step: KernelStep, inputs: Sequence[Slot]) -> list[str]:
+    """The PTX of each launch in which the CUDA target would run a step."""
+    from fuseops.cuda.listing import ptx
+
+    return ptx(step, inputs)
+
+
+_TARGETS: dict[str, Callable[[], Target]] = {
+    "auto": lambda: _CPU,
+    "cpu": lambda: _CPU,
+    "vectorize": lambda: _VECTORIZE,
+    "cuda": _cuda,
+}
 
 
 def find(name: str) -> Target:
     if name not in _TARGETS:
         raise ValueError(f"target must be one of {', '.join(map(repr, _TARGETS))}, not {name!r}")
-    return _TARGETS[name]
+    return _TARGETS[name]()
 
 
 @functools.lru_cache(maxsize=PLANS)
 def compile_graph(target: Target, request: Request) -> tuple[Program, Launch]:
-    on_cpu = target.compile_call is not None  # a device's library takes a buffer's dtype for that of its windows
-    program = plan(
-        request._replace(any_size=request.any_size and target.scales, mixes_dtypes=on_cpu, on_gpu=not on_cpu)
-    )
-    if target.compile_call:
+    any_size, on_cpu = request.any_size and target.scales, target.on_cpu
+    # A GPU's library takes a buffer's dtype for that of its windows.
+    program = plan(request._replace(any_size=any_size, mixes_dtypes=on_cpu, on_gpu=not on_cpu))
+    if on_cpu:
         program = fills.left_to_allocation(program)
-        own = routines.lowered(program)
-        launch, calls = own.around_calls(target.compile, target.compile_call), own.calls
-    else:
-        launch, calls = target.compile(program), program.calls
-    may_warn = any(type(call.kind) is not Check for call in calls)
-    return program, np.errstate(all="ignore")(launch) if may_warn else launch
+    return program, target.compile(program)

@@ -108,10 +108,12 @@ def program_of(function, *args, **kwargs):
     calls, cpu = [], targets.find("cpu")
 
     def compile_and_record(program):
-        launch = program.around_calls(cpu.compile, cpu.compile_call)
+        launch = cpu.compile(program)
         return lambda *inputs: calls.append((program, inputs)) or launch(*inputs)
 
-    with mock.patch.object(targets, "find", lambda name: targets.Target("cpu", compile_and_record, False, None)):
+    with mock.patch.object(
+        targets, "find", lambda name: targets.Target(compile_and_record, cpu.describe, on_cpu=False)
+    ):
         fused = fuseops.fuse(function, strict=True)
     with np.errstate(all="ignore"):
         fused(*args, **kwargs)
@@ -129,5 +131,5 @@ def retyped(program, old, new):
         body = Composite(list(map(swap, k.body.inputs)), steps, k.body.outputs)
         return k._replace(body=body, loads=each(k.loads), stores=each(k.stores))
 
-    kernels = tuple(map(kernel, program.kernels))
-    return program._replace(inputs=each(program.inputs), buffers=each(program.buffers), kernels=kernels)
+    steps = tuple(step._replace(kernel=kernel(step.kernel)) for step in program.steps)
+    return program._replace(inputs=each(program.inputs), buffers=each(program.buffers), steps=steps)

@@ -6,6 +6,7 @@ import ctypes
 import functools
 import operator
 import struct
+from typing import TypeGuard
 
 import numpy as np
 
@@ -13,11 +14,13 @@ from fuseops.codegen import jit, njit
 from fuseops.codegen.code import Address, Code
 from fuseops.codegen.lifetime import immortal
 from fuseops.cpu import ufunc_checks, ufunc_threads
+from fuseops.cpu.compiler import CpuCompiler, in_sequence
 from fuseops.cpu.emit import movers
-from fuseops.cpu.library import operand
+from fuseops.cpu.library import SlotValues, operand
 from fuseops.cpu.runtime import capi, launcher
 from fuseops.fusion.kernel import Kernel
-from fuseops.fusion.program import Launch, Program, Step
+from fuseops.fusion.lowering import Thunk
+from fuseops.fusion.program import Launch, MapStep, Program, ProgramStep
 from fuseops.scalar.composite import Composite
 from fuseops.scalar.half import is_half
 from fuseops.scalar.value import DType, Value, select, smaller
@@ -101,21 +104,25 @@ def _guard_loop(
     code.finish(code.invoke(capi.CLEAR_FLOAT_ERRORS))
 
 
-def takes(kernel: Kernel) -> bool:
-    """Whether a kernel is a map in Numba's types whose outputs may be stored in turn. Any other is a loop nest."""
-    if kernel.routine or any(access.address or is_half(access.dtype) for access in (*kernel.loads, *kernel.stores)):
+def takes(step: ProgramStep) -> TypeGuard[MapStep]:
+    """Whether a step is a map in Numba's types whose outputs may be stored in turn. Any other runs as on `cpu`."""
+    if not isinstance(step, MapStep):
         return False
-    return bool(kernel.loads) and not kernel.inner and not (kernel.in_place and len(kernel.stores) > 1)
+    kernel = step.kernel
+    if any(access.address or is_half(access.dtype) for access in kernel.accesses):
+        return False
+    return bool(kernel.loads) and not (kernel.in_place and len(kernel.stores) > 1)
 
 
-def compile_program(program: Program) -> Launch:
-    allocate = launcher.prepare(program._replace(results=len(program.buffers)), ())
-    return program.in_steps(allocate, [_step(program, kernel) for kernel in program.kernels])
+def compile_group(program: Program) -> Launch:
+    """The launch of a program that is one launch group."""
+    allocate = launcher.compile_group(program._replace(results=len(program.buffers), steps=()))
+    nests = CpuCompiler(program)
+    thunks = [_ufuncs(program, step.kernel) if takes(step) else nests.launch_group([step]) for step in program.steps]
+    return in_sequence(allocate, thunks, program.results)
 
 
-def _step(program: Program, kernel: Kernel) -> Step:
-    if not takes(kernel):
-        return program.step_of([kernel], launcher.compile_program)
+def _ufuncs(program: Program, kernel: Kernel) -> Thunk[SlotValues]:
     calls = [
         (compile_ufunc(None, kernel.body.only(index)), [operand(program, access) for access in (*kernel.loads, store)])
         for index, store in enumerate(kernel.stores)

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from fuseops.graph.layout import Layout, Shape, merged
-from fuseops.graph.node import Check, Scatter
 from fuseops.scalar.composite import Composite, CompositeBuilder, Ref
 from fuseops.scalar.reduction import Reduction
 from fuseops.scalar.value import DType
@@ -32,9 +31,8 @@ class Access(NamedTuple):
 class Kernel(NamedTuple):
     """For each index in `shape`, `body` takes an element of each load, and gives one for each store.
 
-    A Reduction in the body folds over the last `inner` axes. A store that has no stride along those is made once for
-    each row. With a `block`, the one inner axis is folded in pieces of that length, each as a row of its own, and a
-    reduction's store has its stride from piece to piece.
+    The last `inner` axes run along a *row*, and the others number the rows. A Reduction in the body folds a row. A
+    store that has no stride along the inner axes is made once for each row.
     """
 
     shape: Shape
@@ -42,23 +40,18 @@ class Kernel(NamedTuple):
     loads: tuple[Access, ...]
     stores: tuple[Access, ...]
     inner: int = 0
-    block: int = 0
     cuts: tuple[str, ...] = ()
-    carries: tuple[tuple[int, int], ...] | None = None
-    """If given, the one inner axis is the rounds of a scan, in order. Each pair is a load and a store of one place."""
-    routine: Check | Scatter | None = None
-    """If given, a target does that library call itself, on these accesses, and there is no body."""
+    """For `explain`: why each value that it stores for a later kernel was not fused into that one."""
+
+    @property
+    def accesses(self) -> tuple[Access, ...]:
+        return self.loads + self.stores
 
     @property
     def reductions(self) -> list[int]:
+        """Their positions in the body."""
         steps = enumerate(self.body.steps, len(self.body.inputs))
         return [position for position, step in steps if isinstance(step.op, Reduction)]
-
-    @property
-    def partials(self) -> list[int]:
-        """The stores that hold a result for each piece of a row, by their places among the loads and the stores."""
-        reductions = self.reductions if self.block else []
-        return [index for index, output in enumerate(self.body.outputs, len(self.loads)) if output in reductions]
 
     @property
     def in_place(self) -> bool:
@@ -69,12 +62,8 @@ class Kernel(NamedTuple):
         """Whether an access changes along a row."""
         return any(access.window.strides[len(self.shape) - self.inner :])
 
-    def renumbered(self, slots: Mapping[int, int]) -> Kernel:
-        loads, stores = (tuple(a._replace(slot=slots[a.slot]) for a in each) for each in (self.loads, self.stores))
-        return self._replace(loads=loads, stores=stores)
-
     def extract(self, stores: Sequence[tuple[int, Access]], stored: Mapping[int, Access] | None = None) -> Kernel:
-        """The kernel, in the same loops, that stores some values. It loads those that are `stored` already."""
+        """A kernel in the same loops that stores only these positions. It loads those that are `stored` already."""
         sources = {**dict(enumerate(self.loads)), **(stored or {})}
         needed = self.body.beneath([position for position, _ in stores], sources)
         builder, loads = CompositeBuilder(), [position for position in needed if position in sources]
@@ -89,7 +78,7 @@ class Kernel(NamedTuple):
 
     def with_axes(self, outer: Sequence[int], inner: Sequence[int] = ()) -> Kernel:
         """The kernel over these axes, with neighbours joined where every access allows it."""
-        accesses = (*self.loads, *self.stores)
+        accesses = self.accesses
         rows, along = (merged([access.window.transposed(axes) for access in accesses]) for axes in (outer, inner))
         joined = [
             access._replace(window=Layout(a.shape + b.shape, a.strides + b.strides, a.offset))
@@ -110,7 +99,11 @@ class Kernel(NamedTuple):
         return self._replace(shape=stores[0].window.shape, loads=loads, stores=stores, inner=self.inner + 1)
 
     def simplified(self) -> list[Kernel]:
-        """With the fewest axes. Without a reduction it is a map in its stores' order, or one for each kind of store."""
+        """The same work with the fewest axes.
+
+        A kernel with no reduction becomes a map that runs in its stores' memory order. It becomes two if some stores
+        are made once for each row and others for each element.
+        """
         rank = len(self.shape) - self.inner
         if self.reductions:
             return [self.with_axes(range(rank), range(rank, len(self.shape)))]

@@ -1,10 +1,10 @@
-"""From a graph to a Program: the rewrites, the partition, and a kernel or a call for each group."""
+"""From a graph to a Program: the rewrites, the partition, and the steps for each group."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from enum import Enum, auto
-from typing import NamedTuple
+from typing import NamedTuple, assert_never
 
 from fuseops import faults
 from fuseops.fusion import liveness, rounds
@@ -14,13 +14,13 @@ from fuseops.fusion.kernel import Kernel
 from fuseops.fusion.memory import Memory
 from fuseops.fusion.packing import pack
 from fuseops.fusion.partition import partition
-from fuseops.fusion.program import Call, Program
+from fuseops.fusion.program import CallStep, CheckStep, MapStep, Program, ProgramStep, ScatterStep, steps_for
 from fuseops.fusion.rewrites import writes
 from fuseops.fusion.rewrites.pieces import split_at_seams
 from fuseops.fusion.rewrites.stages import stage_sums
 from fuseops.fusion.rewrites.unroll import unroll_short
 from fuseops.graph.freezing import Thawed, freeze, thaw
-from fuseops.graph.node import Const, Graph, Input, Item, Map, Node, Opaque, Scan, Store, Update
+from fuseops.graph.node import Call, Check, Const, Graph, Input, Item, Map, Node, Opaque, Scan, Scatter, Store, Update
 from fuseops.graph.traversal import in_order
 from fuseops.graph.verifier import verify
 from fuseops.passes.lower import lower_products
@@ -127,23 +127,15 @@ def _partition(request: Request, graph: Thawed, phases: liveness.Phases = livene
 
 
 def _program(request: Request, graph: Thawed, groups: list[Group], compact: bool) -> tuple[Program, list[int]]:
-    """The groups' kernels and calls, and the lifetime of each slot. `compact` puts memory before speed."""
+    """The groups' steps, and the lifetime of each slot. `compact` puts memory before speed."""
     inputs, nodes, outputs = graph
     results, written = outputs[: request.results], request.kept(outputs)[request.results :]
     memory = Memory(inputs, groups, results, written, compact)
-    kernels: list[Kernel] = []
-    calls: list[Call] = []
+    steps: list[ProgramStep] = []
     for index, group in enumerate(groups):
-        kernels += memory.prepare(index)
-        stored = [node for node, _ in group.stores]
-        if group.call is None:
-            kernels += _kernel(group, memory).simplified()
-        elif isinstance(group.call.kind, Scan):
-            _add_scan(request, group.call.kind, group.call.args, stored, memory, kernels, calls)
-        else:
-            assert isinstance(group.call.kind, Opaque)
-            calls.append(Call(len(kernels), group.call.kind, memory.operands(group.call, stored)))
-    kernels += memory.finish()
+        steps += map(MapStep, memory.prepare(index))
+        steps += _opaque_steps(request, group.call, group, memory) if group.call else steps_for(_kernel(group, memory))
+    steps += map(MapStep, memory.finish())
 
     order = memory.numbering()
     slots = tuple(memory.allocator.slots[slot] for slot in order)
@@ -151,35 +143,43 @@ def _program(request: Request, graph: Thawed, groups: list[Group], compact: bool
         inputs=slots[: len(inputs)],
         buffers=slots[len(inputs) :],
         results=request.results,
-        kernels=tuple(kernels),
-        scale=_common_size([*inputs, *nodes], kernels) if request.any_size else 0,
+        steps=tuple(steps),
+        scale=_common_size([*inputs, *nodes], steps) if request.any_size else 0,
         written=frozenset(range(request.written)),
-        calls=tuple(calls),
     ).relocated({slot: (index, 0) for index, slot in enumerate(order)})
     return program, [memory.allocator.busy[slot] for slot in order]
 
 
-def _add_scan(
-    request: Request,
-    loop: Scan,
-    args: tuple[Node, ...],
-    items: list[Node],
-    memory: Memory,
-    kernels: list[Kernel],
-    calls: list[Call],
-) -> None:
-    kernels += memory.start_scan(args[: loop.carries], items)
+def _opaque_steps(request: Request, node: Node, group: Group, memory: Memory) -> list[ProgramStep]:
+    """The steps of a node that nothing fuses into."""
+    kind, stored = node.kind, [each for each, _ in group.stores]
+    assert isinstance(kind, Opaque)
+    match kind:
+        case Call(primitive):
+            operands = memory.operands(node, stored)
+            return [CallStep(primitive, operands[: len(node.args)], operands[len(node.args) :])]
+        case Scatter(adds=adds):
+            value, *indices, target = memory.operands(node, stored)
+            return [ScatterStep(value, tuple(indices), target, adds)]
+        case Check():
+            return [CheckStep(memory.operands(node, stored)[0])]
+        case Scan():
+            return _scan_steps(request, kind, node.args, stored, memory)
+        case _:
+            assert_never(kind)
+
+
+def _scan_steps(
+    request: Request, loop: Scan, args: tuple[Node, ...], items: list[Node], memory: Memory
+) -> list[ProgramStep]:
+    copies = map(MapStep, memory.start_scan(args[: loop.carries], items))
     places = [(x.kind.output, memory.access(x, x.kind.timed or x.layout)) for x in items if isinstance(x.kind, Item)]
     reads = [memory.access(arg.base, arg.layout) for arg in args[loop.carries :]]
 
-    def plan_step(graph: Graph, written: int) -> Program:
+    def plan_body(graph: Graph, written: int) -> Program:
         return plan(Request(graph, 0, written, in_loop=True, on_gpu=request.on_gpu))
 
-    body, operands = rounds.plan_rounds(loop, places, reads, plan_step)
-    if kernel := rounds.as_recurrence(body, operands):
-        kernels.append(kernel)
-    else:
-        calls.append(Call(len(kernels), loop, operands, body))
+    return [*copies, rounds.plan_rounds(loop, places, reads, plan_body)]
 
 
 def _rewritten(request: Request, freedom: _Freedom) -> Thawed:
@@ -207,14 +207,14 @@ def _rewritten(request: Request, freedom: _Freedom) -> Thawed:
     return Thawed(inputs, in_order(outputs), outputs)
 
 
-def _common_size(nodes: list[Node], kernels: list[Kernel]) -> int:
+def _common_size(nodes: list[Node], steps: list[ProgramStep]) -> int:
     """The size of all the arrays, if they have one shape in C order and every kernel is one flat loop over it."""
     arrays = [node for node in nodes if node.shape]
     if (
         not arrays
         or type(arrays[0].kind) is not Input
         or arrays[0].layout.size < 2
-        or not all(kernel.shape and not kernel.inner for kernel in kernels)
+        or not all(isinstance(step, MapStep) and step.kernel.shape for step in steps)
     ):
         return 0
     alike = all(

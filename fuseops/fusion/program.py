@@ -1,23 +1,27 @@
-"""What every target runs: kernels and library calls over numbered slots, which are the inputs and then the buffers."""
+"""What every target runs: an ordered list of steps over numbered slots, which are the inputs and then the buffers.
+
+Each kind of step is a type of its own, and code that tells them apart ends its `match` in `assert_never`. So after a
+new kind is added to `ProgramStep`, mypy lists the places that need a case for it.
+"""
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple, TypeAlias, assert_never
 
 from fuseops.fusion.kernel import IOTA, Access, Kernel
 from fuseops.graph.layout import Layout
-from fuseops.graph.node import Opaque
+from fuseops.graph.primitives.primitive import Primitive
 from fuseops.scalar.value import DType
 
-Launch = Callable[..., tuple[Any, ...] | None]
+SlotValue: TypeAlias = Any
+"""What a slot holds during a launch: a Python or NumPy number, an ndarray, or an array of some GPU library."""
+
+Launch: TypeAlias = Callable[..., tuple[SlotValue, ...] | None]
 """Takes a program's inputs, and gives its results.
 
-It gives None, and has written no input, if an array is not laid out as it was for the plan or if a call fails.
+It gives None, and has written no input, if an array is not laid out as it was for the plan or if a step fails.
 """
-Step = Callable[[Sequence[Any]], object]
-"""Takes the value of every slot, and does a part of a program. It gives False if that fails."""
 
 
 class Slot(NamedTuple):
@@ -32,31 +36,142 @@ class Slot(NamedTuple):
         return self.layout.size * self.dtype.itemsize
 
 
-class Call(NamedTuple):
-    """A library's work, after so many kernels. Its results are the last operands."""
+class MapStep(NamedTuple):
+    """A kernel with no inner axes, whose elements may be computed in any order."""
 
-    after: int
-    kind: Opaque
+    kernel: Kernel
+
+
+class ReduceStep(NamedTuple):
+    """A kernel whose reductions fold its inner axes."""
+
+    kernel: Kernel
+    piece: int = 0
+    """If not 0, the one inner axis is folded in pieces of this length, each as a row of its own. See `split.py`."""
+
+    @property
+    def partials(self) -> list[int]:
+        """The stores that hold a result for each piece, by their places in `kernel.accesses`.
+
+        Their stride along the inner axis is that from piece to piece.
+        """
+        kernel = self.kernel
+        reductions = kernel.reductions if self.piece else []
+        return [index for index, output in enumerate(kernel.body.outputs, len(kernel.loads)) if output in reductions]
+
+
+class RecurrenceStep(NamedTuple):
+    """A kernel whose one inner axis is the rounds of a scan, which run in order. Each row is a series of its own."""
+
+    kernel: Kernel
+    carries: tuple[tuple[int, int], ...]
+    """The numbers of a load and of a store of one place. What a round stores there, the next one loads."""
+
+
+class ScatterStep(NamedTuple):
+    """`target[indices] = value`, or with `adds`, `np.add.at(target, indices, value)`. The indices are in bounds."""
+
+    value: Access
+    indices: tuple[Access, ...]
+    target: Access
+    adds: bool
+
+
+class CheckStep(NamedTuple):
+    """Fails the launch if any element of `faults` is true."""
+
+    faults: Access
+
+
+class CallStep(NamedTuple):
+    """A primitive, which a library computes. It may fail, as a solver does for a singular matrix."""
+
+    primitive: Primitive
     operands: tuple[Access, ...]
-    body: Program | None = None
-    """For a scan, what is repeated. The operands are its inputs in the first round."""
+    results: tuple[Access, ...]
+
+
+class LoopStep(NamedTuple):
+    """A program that runs `rounds` times, on windows that move. It has no results, and writes to its inputs."""
+
+    body: Program
+    rounds: int
+    operands: tuple[Access, ...]
+    """The body's inputs in the first round."""
+    advances: tuple[int, ...]
+    """The bytes by which each of them moves from one round to the next."""
+
+    def all_rounds(self) -> list[Access]:
+        """Each operand, with the rounds as a new first axis."""
+        return [
+            Access(slot, dtype, Layout((self.rounds, *window.shape), (advance, *window.strides), window.offset))
+            for (slot, dtype, window, _), advance in zip(self.operands, self.advances, strict=True)
+        ]
+
+
+KernelStep: TypeAlias = MapStep | ReduceStep | RecurrenceStep
+"""The steps for which a target generates a loop nest."""
+LibraryStep: TypeAlias = ScatterStep | CheckStep | CallStep
+"""The steps that an array library can do."""
+ProgramStep: TypeAlias = KernelStep | LibraryStep | LoopStep
+
+
+def steps_for(kernel: Kernel) -> list[MapStep | ReduceStep]:
+    """The steps that compute a kernel, each with the fewest axes."""
+    return [ReduceStep(each) if each.inner else MapStep(each) for each in kernel.simplified()]
+
+
+def loads_and_stores(step: ProgramStep) -> tuple[tuple[Access, ...], tuple[Access, ...]]:
+    """What a step only reads, and what it writes. For a loop, these are the windows of its first round."""
+    match step:
+        case MapStep() | ReduceStep() | RecurrenceStep():
+            return step.kernel.loads, step.kernel.stores
+        case ScatterStep():
+            return (step.value, *step.indices), (step.target,)
+        case CheckStep():
+            return (step.faults,), ()
+        case CallStep():
+            return step.operands, step.results
+        case LoopStep():
+            read = tuple(each for index, each in enumerate(step.operands) if index not in step.body.written)
+            return read, tuple(step.operands[index] for index in sorted(step.body.written))
+        case _:
+            assert_never(step)
+
+
+def relocated(step: ProgramStep, places: Mapping[int, tuple[int, int]]) -> ProgramStep:
+    """The same step, with each slot's contents in another slot, at an offset in bytes."""
+
+    def moved(*accesses: Access) -> tuple[Access, ...]:
+        return tuple([each if each.slot == IOTA else each.moved(*places[each.slot]) for each in accesses])
+
+    match step:
+        case MapStep(kernel) | ReduceStep(kernel) | RecurrenceStep(kernel):
+            return step._replace(kernel=kernel._replace(loads=moved(*kernel.loads), stores=moved(*kernel.stores)))
+        case ScatterStep():
+            value, target = moved(step.value, step.target)
+            return ScatterStep(value, moved(*step.indices), target, step.adds)
+        case CheckStep():
+            return CheckStep(*moved(step.faults))
+        case CallStep():
+            return CallStep(step.primitive, moved(*step.operands), moved(*step.results))
+        case LoopStep():
+            return step._replace(operands=moved(*step.operands))
+        case _:
+            assert_never(step)
 
 
 class Program(NamedTuple):
-    """Kernels in the order in which they run. The first `results` buffers are handed to the caller."""
+    """Steps in the order in which they run. The first `results` buffers are handed to the caller."""
 
     inputs: tuple[Slot, ...]
     buffers: tuple[Slot, ...]
     results: int
-    kernels: tuple[Kernel, ...]
+    steps: tuple[ProgramStep, ...]
     scale: int = 0
     """If not 0, the size of each array that has axes. They share a shape, and the program runs at any other too."""
     written: frozenset[int] = frozenset()
     """The inputs that are stored into."""
-    calls: tuple[Call, ...] = ()
-    rounds: int = 1
-    advances: tuple[int, ...] = ()
-    """For the step of a scan, the bytes by which each input moves from one round to the next."""
 
     @property
     def slots(self) -> tuple[Slot, ...]:
@@ -64,61 +179,25 @@ class Program(NamedTuple):
 
     @property
     def buffer_bytes(self) -> int:
-        """What a launch allocates, all of it before the first kernel."""
+        """What a launch allocates, all of it before the first step."""
         return sum(slot.nbytes for slot in self.buffers)
+
+    @property
+    def kernel_steps(self) -> list[KernelStep]:
+        return [step for step in self.steps if isinstance(step, KernelStep)]
+
+    def with_bodies(self) -> Iterator[Program]:
+        """This program, and then the body of each loop in it, at any depth."""
+        programs = [self]
+        for program in programs:
+            yield program
+            programs += [step.body for step in program.steps if isinstance(step, LoopStep)]
 
     def relocated(self, places: Mapping[int, tuple[int, int]]) -> Program:
         """The same steps, with each slot's contents in another slot, at an offset in bytes."""
-
-        def moved(accesses: tuple[Access, ...]) -> tuple[Access, ...]:
-            return tuple([each if each.slot == IOTA else each.moved(*places[each.slot]) for each in accesses])
-
-        kernels = tuple(each._replace(loads=moved(each.loads), stores=moved(each.stores)) for each in self.kernels)
-        return self._replace(kernels=kernels, calls=tuple(c._replace(operands=moved(c.operands)) for c in self.calls))
+        return self._replace(steps=tuple([relocated(step, places) for step in self.steps]))
 
     def hazards(self) -> list[tuple[int, int]]:
         """The pairs of inputs that must not overlap, because one of them is written."""
         arrays = [index for index, slot in enumerate(self.inputs) if not slot.is_number and slot.layout.size]
         return [(a, b) for a in arrays if a in self.written for b in arrays if b < a or b not in self.written]
-
-    def step_of(self, kernels: Sequence[Kernel], compile_program: Callable[[Program], Launch]) -> Step:
-        """Runs some of the kernels, as a program whose inputs are the slots that they use."""
-        used = sorted({access.slot for kernel in kernels for access in (*kernel.loads, *kernel.stores)} - {IOTA})
-        numbers, slots = {IOTA: IOTA} | {slot: index for index, slot in enumerate(used)}, self.slots
-        written = frozenset(numbers[store.slot] for kernel in kernels for store in kernel.stores)
-        own = tuple(kernel.renumbered(numbers) for kernel in kernels)
-        launch = compile_program(Program(tuple(slots[slot] for slot in used), (), 0, own, self.scale, written))
-
-        own_values = operator.itemgetter(*used) if len(used) > 1 else lambda values: [values[used[0]]]
-
-        return lambda values: launch(*own_values(values)) is not None  # only a check can fail: the rest was checked
-
-    def in_steps(self, begin: Launch, steps: Sequence[Step]) -> Launch:
-        """`begin` checks the inputs, and gives all the buffers."""
-        results = self.results
-
-        def launch(*inputs: Any) -> tuple[Any, ...] | None:
-            if (buffers := begin(*inputs)) is None:
-                return None
-            values = inputs + buffers
-            for step in steps:
-                if step(values) is False:
-                    return None
-            return buffers[:results]
-
-        return launch
-
-    def around_calls(
-        self, compile_program: Callable[[Program], Launch], compile_call: Callable[[Program, Call], Step]
-    ) -> Launch:
-        """The whole program, from a target's launches of the kernels between the calls."""
-        if not self.calls:
-            return compile_program(self)
-        ends = [*(call.after for call in self.calls), len(self.kernels)]
-        first = self._replace(results=len(self.buffers), kernels=self.kernels[: ends[0]], calls=())
-        steps = []
-        for call, end in zip(self.calls, ends[1:], strict=True):
-            steps.append(compile_call(self, call))
-            if end > call.after:
-                steps.append(self.step_of(self.kernels[call.after : end], compile_program))
-        return self.in_steps(compile_program(first), steps)

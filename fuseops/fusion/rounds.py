@@ -1,39 +1,33 @@
-"""Plans a scan. An elementwise step becomes one kernel that loops over the rounds; any other is a program repeated."""
+"""Plans a scan. An elementwise body becomes a RecurrenceStep, which is one kernel. Any other becomes a LoopStep."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from fuseops.fusion.kernel import IOTA, Access, Kernel
-from fuseops.fusion.program import Program
+from fuseops.fusion.kernel import IOTA, Access
+from fuseops.fusion.program import LoopStep, MapStep, Program, RecurrenceStep
 from fuseops.graph import build
 from fuseops.graph.freezing import freeze, thaw
 from fuseops.graph.layout import Layout
 from fuseops.graph.node import INPUT, Graph, Node, Scan
 
 
-def first_round(access: Access) -> tuple[Access, int]:
+def _first_round(access: Access) -> tuple[Access, int]:
     """What the first round sees of a window whose first axis is the rounds, and the bytes from one to the next."""
     shape, strides, offset = access.window
     return access._replace(window=Layout(shape[1:], strides[1:], offset)), strides[0]
 
 
-def all_rounds(access: Access, count: int, advance: int) -> Access:
-    """The inverse of `first_round`."""
-    shape, strides, offset = access.window
-    return access._replace(window=Layout((count, *shape), (advance, *strides), offset))
-
-
 def plan_rounds(
     loop: Scan, items: Sequence[tuple[int, Access]], reads: Sequence[Access], plan: Callable[[Graph, int], Program]
-) -> tuple[Program, tuple[Access, ...]]:
-    """The step's program, and its inputs in the first round.
+) -> LoopStep | RecurrenceStep:
+    """The step that runs a scan.
 
     `items` are the outputs that are wanted, the carries first, and where they go. `reads` are the other operands.
     """
     inputs, _, outputs = thaw(loop.body)
     moving = [access for _, access in items[loop.carries :]] + list(reads[: loop.sequences])
-    operands = [*((a, 0) for _, a in items[: loop.carries]), *map(first_round, moving)]
+    operands = [*((a, 0) for _, a in items[: loop.carries]), *map(_first_round, moving)]
     operands += [(access, 0) for access in reads[loop.sequences :]]
     for node, (access, _) in zip(inputs[loop.carries :], operands[len(items) :], strict=True):
         is_as_traced = not node.layout.size or node.layout.squeezed().strides == access.window.squeezed().strides
@@ -45,15 +39,17 @@ def plan_rounds(
     targets = inputs[: loop.carries] + collected
     written = [build.update(to, [(to.layout, outputs[index])]) for to, (index, _) in zip(targets, items, strict=True)]
     graph = freeze(written + outputs[len(outputs) - loop.checks :], targets + inputs[loop.carries :])[0]
-    program = plan(graph, len(written))._replace(rounds=loop.rounds, advances=tuple(step for _, step in operands))
-    return program, tuple(access for access, _ in operands)
+    firsts, advances = tuple(access for access, _ in operands), tuple(advance for _, advance in operands)
+    step = LoopStep(plan(graph, len(written)), loop.rounds, firsts, advances)
+    return _as_recurrence(step) or step
 
 
-def as_recurrence(program: Program, operands: Sequence[Access]) -> Kernel | None:
-    """The whole scan as one kernel on the caller's slots, if no element of a round needs another element."""
-    if program.calls or program.buffers or len(program.kernels) != 1 or program.kernels[0].inner:
+def _as_recurrence(loop: LoopStep) -> RecurrenceStep | None:
+    """The whole loop as one kernel on the caller's slots, if no element of a round needs another element."""
+    body, rounds, operands, advances = loop
+    if body.buffers or len(body.steps) != 1 or not isinstance(body.steps[0], MapStep):
         return None
-    (kernel,) = program.kernels
+    kernel = body.steps[0].kernel
     stores = {store.slot: index for index, store in enumerate(kernel.stores)}
     carries = tuple((index, stores[load.slot]) for index, load in enumerate(kernel.loads) if load.slot in stores)
     if len(stores) < len(kernel.stores) or any(kernel.loads[a] != kernel.stores[b] for a, b in carries):
@@ -62,8 +58,8 @@ def as_recurrence(program: Program, operands: Sequence[Access]) -> Kernel | None
     def timed(access: Access) -> Access:
         (shape, strides, offset), slot, advance = access.window, access.slot, 0
         if slot != IOTA:
-            slot, offset, advance = operands[slot].slot, offset + operands[slot].window.offset, program.advances[slot]
-        return access._replace(slot=slot, window=Layout((*shape, program.rounds), (*strides, advance), offset))
+            slot, offset, advance = operands[slot].slot, offset + operands[slot].window.offset, advances[slot]
+        return access._replace(slot=slot, window=Layout((*shape, rounds), (*strides, advance), offset))
 
     loads, results = tuple(map(timed, kernel.loads)), tuple(map(timed, kernel.stores))
-    return kernel._replace(shape=results[0].window.shape, loads=loads, stores=results, inner=1, carries=carries)
+    return RecurrenceStep(kernel._replace(shape=results[0].window.shape, loads=loads, stores=results, inner=1), carries)

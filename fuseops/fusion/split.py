@@ -1,41 +1,76 @@
-"""Rewrites a kernel whose rows are too long or too few into phases that fold pieces of rows independently.
+"""Splits a reduction whose rows are too long or too few, so that threads can fold pieces of one row independently.
 
 The pieces depend on the shape alone, so a result does not depend on how many threads or blocks compute them.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections import Counter, defaultdict
+from typing import NamedTuple
 
 from fuseops.fusion.kernel import Access, Kernel
+from fuseops.fusion.program import MapStep, ReduceStep, Slot, steps_for
 from fuseops.fusion.sweeps import plan_row
 from fuseops.graph.layout import Layout
 from fuseops.scalar.composite import Composite, Step
 from fuseops.scalar.reduction import Position
 from fuseops.scalar.value import DType
 
-NewBuffer = Callable[[DType, Layout], int]
+
+class Temporaries:
+    """The buffers that a target adds to a program, numbered from `first`. Each dies with the step that takes it."""
+
+    def __init__(self, first: int) -> None:
+        self.slots: list[Slot] = []
+        self._first = first
+        self._numbers: dict[Slot, list[int]] = defaultdict(list)
+        self._taken: Counter[Slot] = Counter()
+
+    @classmethod
+    def beside(cls, kernel: Kernel, inputs: int = 0) -> Temporaries:
+        """For a kernel that is looked at apart from its program, which has so many inputs."""
+        return cls(max(inputs, *(access.slot + 1 for access in kernel.accesses)))
+
+    def take(self, dtype: DType, layout: Layout) -> int:
+        slot = Slot(dtype, layout)
+        if self._taken[slot] == len(self._numbers[slot]):
+            self._numbers[slot].append(self._first + len(self.slots))
+            self.slots.append(slot)
+        self._taken[slot] += 1
+        return self._numbers[slot][self._taken[slot] - 1]
+
+    def release(self) -> None:
+        """End a step, so that the next may take the same buffers."""
+        self._taken.clear()
 
 
-def split(kernel: Kernel, axis: int, block: int, rows_first: bool, new_buffer: NewBuffer) -> list[Kernel]:
-    """For each sweep, a kernel that folds pieces of inner `axis`, and kernels that fold those partial results.
+class Split(NamedTuple):
+    """A target's choice to fold a kernel's inner `axis` in pieces of length `piece`."""
 
-    `rows_first` puts the outer axes of the partial results outermost in memory. Maps then store what is left.
-    """
+    kernel: Kernel
+    axis: int
+    piece: int
+    rows_first: bool
+    """Whether the partial results have the rows outermost in memory, or else the pieces."""
+
+
+def split(choice: Split, temporaries: Temporaries) -> list[MapStep | ReduceStep]:
+    """For each sweep, a step that folds the pieces and steps that fold their results. Maps then store what is left."""
+    kernel, axis, piece, rows_first = choice
     body, shape, rank = kernel.body, kernel.shape, len(kernel.shape) - kernel.inner
     outer, inner = list(range(rank)), list(range(rank, len(shape)))
     others = [each for each in inner if each != axis]
-    pieces = tuple(-(-extent // block) if each == axis else extent for each, extent in enumerate(shape))
+    pieces = tuple(-(-extent // piece) if each == axis else extent for each, extent in enumerate(shape))
     rows = [*outer, *others] if rows_first else [*others, *outer]
     order = [*rows, axis] if rows_first else [axis, *rows]
 
     def buffer(dtype: DType, extents: tuple[int, ...]) -> Access:
         layout = Layout.dense(extents, dtype.itemsize, order)
-        return Access(new_buffer(dtype, layout), dtype, layout.broadcast(shape))
+        return Access(temporaries.take(dtype, layout), dtype, layout.broadcast(shape))
 
     left = list(zip(body.outputs, kernel.stores, strict=True))
     results: dict[int, Access] = {}
-    phases: list[Kernel] = []
+    phases: list[MapStep | ReduceStep] = []
     loads_vary, stores_vary = (list(map(kernel.varies, accesses)) for accesses in (kernel.loads, kernel.stores))
     for sweep in plan_row(body, loads_vary, stores_vary, keep=False).sweeps:
         if not sweep.reductions:
@@ -57,13 +92,16 @@ def split(kernel: Kernel, axis: int, block: int, rows_first: bool, new_buffer: N
             finals.append(_final(Step(op, tuple(range(len(parts))), dtype), partials, results[position], pieces, rank))
         widened = kernel._replace(body=Composite(body.inputs, steps, body.outputs))
         partial = widened.extract(stores, earlier).with_axes(rows, [axis])
-        phases += [partial._replace(block=block), *(each for final in finals for each in final)]
-    return phases + (kernel.extract(left, results).simplified() if left else [])
+        phases += [ReduceStep(partial, piece), *(each for final in finals for each in final)]
+    return phases + (steps_for(kernel.extract(left, results)) if left else [])
 
 
-def _final(step: Step, partials: list[Access], result: Access, pieces: tuple[int, ...], rank: int) -> list[Kernel]:
+def _final(
+    step: Step, partials: list[Access], result: Access, pieces: tuple[int, ...], rank: int
+) -> list[MapStep | ReduceStep]:
+    """What folds the partial results of one reduction."""
     accesses = [access._replace(window=access.window._replace(shape=pieces)) for access in (*partials, result)]
     dtypes = [partial.dtype for partial in partials]
     alone = all(extent == 1 for extent in pieces[rank:])
     body = Composite(dtypes, [], [len(dtypes) - 1]) if alone else Composite(dtypes, [step], [len(dtypes)])
-    return Kernel(pieces, body, tuple(accesses[:-1]), (accesses[-1],), len(pieces) - rank).simplified()
+    return steps_for(Kernel(pieces, body, tuple(accesses[:-1]), (accesses[-1],), len(pieces) - rank))

@@ -110,7 +110,9 @@ def _launch(
     try:
         arrays = tracer.journal.launch(tracer.backend, launch, values, [storage.array for storage in outside])
     except BaseException as error:
-        has_begun = bool(program.calls) or not isinstance(error, MemoryError)  # buffers are allocated first
+        has_begun = len(program.kernel_steps) < len(program.steps) or not isinstance(
+            error, MemoryError
+        )  # buffers are allocated first
         if tracer.on_gpu or (program.written and has_begun and faults.is_interruption(error)):
             tracer.abort(error)
         raise

@@ -15,12 +15,12 @@ from fuseops import fuse, scan
 from fuseops.cpu.runtime import launcher
 fuseops.set_num_threads(3)
 
-def prepare(*args, real=launcher.prepare):
+def compile_group(*args, real=launcher.compile_group):
     launch = real(*args)
     def launching(*inputs):
         return launch(*inputs)
     return launching
-launcher.prepare = prepare
+launcher.compile_group = compile_group
 
 @contextlib.contextmanager
 def during_launches(action):

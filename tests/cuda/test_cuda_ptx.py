@@ -14,8 +14,9 @@ from support import run_python, values
 from test_ops import ALL_DTYPES, fusable
 
 import fuseops
-from fuseops import cuda, scalar
-from fuseops.cuda import toolkit
+from fuseops import scalar
+from fuseops.cuda import listing, toolkit
+from fuseops.fusion.program import MapStep
 from fuseops.scalar import special
 from fuseops.scalar.table import UFUNCS
 
@@ -27,8 +28,10 @@ FLOAT64 = re.compile(r"\.f64\b")
 
 
 def ptx_of(program, capability=(9, 0)):
-    steps = [text for call in program.calls if call.body for text in ptx_of(call.body, capability)]
-    return [text for kernel in program.kernels for text in cuda.ptx(kernel, program.inputs, capability)] + steps
+    bodies = program.with_bodies()
+    return [
+        text for each in bodies for step in each.kernel_steps for text in listing.ptx(step, each.inputs, capability)
+    ]
 
 
 def compiled(function, *args):
@@ -51,10 +54,10 @@ def test_every_kind_of_kernel(name):
     function, args, _ = CASES[name]
     program, _ = program_of(function, *args)
     texts = ptx_of(program)
-    headers = re.findall(r"(?m)^in .*", "\n".join(map(cuda.source, program.kernels)))
+    headers = re.findall(r"(?m)^in .*", "\n".join(map(listing.source, program.kernel_steps)))
     for header, text in zip(headers, texts, strict=True):
         assert not re.search(r"x [48] elements.* x\d", header) or "ld.global.v" in text
-    if all(np.float64 not in kernel.body.dtypes for kernel in program.kernels):
+    if all(np.float64 not in step.kernel.body.dtypes for step in program.kernel_steps):
         assert not FLOAT64.search("".join(texts))
     for text in texts:
         assert not re.search(r"\b(atom|red)\.", text), "atomics would make a sum differ from run to run"
@@ -114,10 +117,10 @@ def test_nothing_is_contracted_or_approximated(dtype):
 def test_indices_are_32_bits_until_they_cannot_be():
     program, _ = program_of(axpy, f4(7, 64), f4(7, 1))
     assert not re.search(r"setp\.\w+\.[su]64|div\.", ptx_of(program)[0])
-    (kernel,) = program.kernels
+    ((kernel,),) = program.steps
     grown = lambda access: access._replace(window=access.window._replace(shape=(1 << 26, 64)))
     loads, stores = tuple(map(grown, kernel.loads)), tuple(map(grown, kernel.stores))
-    (text,) = cuda.ptx(kernel._replace(shape=(1 << 26, 64), loads=loads, stores=stores), program.inputs)
+    (text,) = listing.ptx(MapStep(kernel._replace(shape=(1 << 26, 64), loads=loads, stores=stores)), program.inputs)
     assert re.search(r"setp\.\w+\.[su]64", text)
     assemble(text)
 
@@ -183,8 +186,7 @@ def test_the_kernel_that_is_launched():
         import numpy as np
         import sys; sys.path.insert(0, "tests")
         from cuda_support import f4, program_of, softmax
-        from fuseops.cuda import _jobs
-        from fuseops.cuda import toolkit
+        from fuseops.cuda import listing, toolkit
         from fuseops.cuda.emit import nvvm
 
         program, _ = program_of(softmax, f4(9, 1000))
@@ -192,7 +194,7 @@ def test_the_kernel_that_is_launched():
         np.__all__ = [name for name in np.__all__ if name != "row_stack"]
         cuda = toolkit.numba_cuda()
         from numba.cuda import codegen, dispatcher
-        (job,) = _jobs(program.kernels[0], program.inputs)
+        (job,) = listing.jobs(program.steps[0], program.inputs)
         device = types.SimpleNamespace(compute_capability=(9, 0), id=0)
         with (
             mock.patch.object(cuda, "gpus", [device]),

@@ -13,9 +13,8 @@ from fuseops import FusionError, grad, nn, scan
 from fuseops.cuda.runtime import transfers
 from fuseops.cuda.schedule import tuning
 from fuseops.fusion.kernel import Access
-from fuseops.fusion.program import Call, Program, Slot
+from fuseops.fusion.program import LoopStep, Program, Slot
 from fuseops.graph.layout import Layout
-from fuseops.graph.node import Scan
 from fuseops.passes import lower
 from fuseops.proxies.structures import leaves
 
@@ -141,14 +140,12 @@ def test_a_call_on_the_host_writes_into_a_moving_window():
 
     x, picks = values(5, 3), np.array([4, 1])
     body, (_, *others) = program_of(step, x.copy()[:, 0], picks)
-    assert {body.calls[-1].operands[-1].slot} == body.written == {0}
-    body = body._replace(rounds=3, advances=(x.itemsize, *[0] * len(others)))
+    assert {body.steps[-1].target.slot} == body.written == {0}
     operands = tuple(Access(index, slot.dtype, slot.layout) for index, slot in enumerate(body.inputs))
     slots = Slot(x.dtype, Layout(x.shape, x.strides)), *body.inputs[1:]
     step(want := x.copy(), picks)
-    compile_program(
-        Program(slots, (), 0, (), 0, body.written, (Call(0, Scan(None, body.rounds, 0, 0, 0), operands, body),))
-    )(x, *others)
+    loop = LoopStep(body, 3, operands, (x.itemsize, *[0] * len(others)))
+    compile_program(Program(slots, (), 0, (loop,), 0, body.written))(x, *others)
     same(x, want)
 
 

@@ -8,6 +8,7 @@ from support import agrees, agrees_across_breaks, does_the_same, run_python, sam
 
 import fuseops
 from fuseops import targets
+from fuseops.cpu.schedule import exposed
 
 ROWS = 300
 
@@ -169,11 +170,11 @@ def stored_elements(function, *args):
     """How much the kernels of a call on the CPU store."""
     programs = []
     with pytest.MonkeyPatch.context() as patch:
-        real = targets.routines.lowered
-        patch.setattr(targets.routines, "lowered", lambda program: programs.append(program) or real(program))
+        real = exposed.marked
+        patch.setattr(exposed, "marked", lambda program: programs.append(program) or real(program))
         targets.compile_graph.cache_clear()
         fuseops.fuse(function, strict=True)(*args)
-    return sum(store.window.size for each in programs for kernel in each.kernels for store in kernel.stores)
+    return sum(store.window.size for each in programs for step in each.kernel_steps for store in step.kernel.stores)
 
 
 def test_large_zeros_are_not_written():

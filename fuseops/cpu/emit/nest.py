@@ -57,8 +57,13 @@ class Nest(NamedTuple):
     across: bool = False
     keeps: bool = False
     carries: tuple[tuple[int, int], ...] | None = None
-    """As in a Kernel."""
+    """As in a RecurrenceStep, or None for any other kernel."""
     is_vector: bool = True
+
+    @property
+    def widest(self) -> int:
+        """The size of the widest value in the body."""
+        return max(computed_in(dtype).itemsize for dtype in self.body.dtypes)
 
     def swept(self, level: Level) -> bool:
         return level.by_row if self.across else level.by_column

@@ -6,46 +6,12 @@ Any others run one at a time, with scalar code.
 
 from __future__ import annotations
 
-from functools import cached_property
-
-from fuseops.codegen import jit
 from fuseops.codegen.carries import Carries
 from fuseops.codegen.code import Code
 from fuseops.cpu.emit.nest import MAX_LANES, Cursor, Lanes, Nest, lane_counts
 from fuseops.cpu.runtime.records import fetch
 from fuseops.cpu.schedule import tuning
-from fuseops.cpu.schedule.tiling import Tiling, whole_vectors
-from fuseops.fusion.kernel import Kernel
-from fuseops.scalar.half import computed_in
 from fuseops.scalar.value import Operand, Value, select, smaller
-
-
-class Recurrence(Tiling):
-    def __init__(self, kernel: Kernel) -> None:
-        rounds = len(kernel.shape) - 1
-        super().__init__(kernel, rounds, rounds - 1 if rounds else 1, across=True)
-        self.is_vector, self.staged = self.columns > 1 and not self.staged, []
-        tiles = tuning.FEW_TILES if self.is_vector else tuning.ENOUGH_TILES
-        columns = max(-(-self.columns // tiles), tuning.PS_PER_TILE // (self.rows * self.element_ps))
-        if self.is_vector:
-            stores_rows = any(level.by_row for level in self.levels[len(kernel.loads) :])
-            strips = max(1, self.columns * self.element_ps // tuning.PS_PER_SEAM) if stores_rows else self.columns
-            columns = whole_vectors(min(max(columns, -(-self.columns // strips)) + MAX_LANES - 1, self.max_strip))
-        else:  # so that only a single series is ever cut into time slices
-            columns = max(1, min(columns, tuning.PS_PER_SLICE // (self.rows * self.element_ps)))
-        self.sized(self.rows, min(columns, self.columns))
-
-    @property
-    def nest(self) -> Nest:
-        return super().nest._replace(carries=self.kernel.carries, is_vector=self.is_vector)
-
-    @cached_property
-    def lanes(self) -> int:
-        return jit.host().vector_bytes // _width(self.nest) if self.is_vector else 1
-
-
-def _width(nest: Nest) -> int:
-    return max(computed_in(dtype).itemsize for dtype in nest.body.dtypes)
 
 
 def emit(nest: Nest, code: Code, table: Value, rows: Value, columns: Value, *unused: Value) -> None:
@@ -74,7 +40,7 @@ def emit(nest: Nest, code: Code, table: Value, rows: Value, columns: Value, *unu
         carries = Carries(code, body, pairs, steady, lanes.width)
         with code.count(top, bottom) as row:
             for index in moving if nest.is_vector else ():
-                code.prefetch(address(index, row + tuning.BLOCK_STEPS, lanes), lanes.width * _width(nest), write=False)
+                code.prefetch(address(index, row + tuning.BLOCK_STEPS, lanes), lanes.width * nest.widest, write=False)
             values = carries.advance({index: load(index, row, lanes) for index in moving})
             for index in carries.collected:
                 store(index, row, lanes, values[body.outputs[index]])
@@ -86,14 +52,14 @@ def emit(nest: Nest, code: Code, table: Value, rows: Value, columns: Value, *unu
         with code.count(0, columns) as series:
             run(0, rows, Lanes(series, 1))
         return
-    narrow, wide = lane_counts(code.machine, _width(nest))
+    narrow, wide = lane_counts(code.machine, nest.widest)
     wide = min(2 * wide, MAX_LANES)  # each lane waits for its own last result
     with code.count(0, rows, tuning.BLOCK_STEPS) as top:
         bottom, column = smaller(top + tuning.BLOCK_STEPS, rows), code.variable(0)
 
         def steps(lanes: int, least: int) -> None:
             with code.repeat(lambda: columns - column.value >= least):
-                mask = code.first_lanes(columns - column.value, lanes, _width(nest)) if least < lanes else None
+                mask = code.first_lanes(columns - column.value, lanes, nest.widest) if least < lanes else None
                 run(top, bottom, Lanes(column.value, lanes, mask))
                 column.value += lanes
 

@@ -1,4 +1,4 @@
-"""Runs a Program in one native call: check the inputs, allocate the buffers, and run the jobs.
+"""Runs a launch group in one native call: check the inputs, allocate the buffers, and run the jobs.
 
 One routine serves every program, from tables. It is a Python builtin, so a call costs what a C extension's does.
 """
@@ -7,10 +7,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import itertools
-from collections import Counter
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,18 +16,14 @@ from fuseops.codegen.code import Code
 from fuseops.cpu.runtime import buffers, capi, driver, handlers, loader, signals, threads, timeslices, trimming
 from fuseops.cpu.runtime.driver import Frame
 from fuseops.cpu.runtime.records import Tables, Word, fetch, on_stack, size_of
-from fuseops.cpu.schedule import exposed, fills, routines, tuning
-from fuseops.cpu.schedule.chains import write_jobs
+from fuseops.cpu.schedule import fills, group, tuning
 from fuseops.cpu.schedule.jobs import Job
 from fuseops.cpu.schedule.jobs import Operand as JobOperand
-from fuseops.cpu.schedule.strategy import tilings
-from fuseops.cpu.schedule.tiling import Tiling
-from fuseops.fusion.kernel import IOTA, Kernel
-from fuseops.fusion.program import Launch, Program, Slot
-from fuseops.graph.layout import Layout
+from fuseops.fusion.kernel import IOTA
+from fuseops.fusion.program import Launch, LoopStep, Program, Slot
 from fuseops.graph.node import POINT
 from fuseops.scalar.flow import Variable, either
-from fuseops.scalar.value import DType, Operand, Value, select
+from fuseops.scalar.value import Operand, Value, select
 
 _NUMBER = -1
 _CHECK_FAILED, _INTERRUPTED = -1, 1
@@ -40,6 +33,8 @@ RUN_JOB = capi.named("run job", capi.forever(8))
 
 
 class _Slot(NamedTuple):
+    """What an input must be, or what a buffer is allocated as."""
+
     dtype: Word
     ndim: Word  # or _NUMBER
     shape: Word
@@ -59,6 +54,8 @@ class _Apart(NamedTuple):
 
 
 class _Header(NamedTuple):
+    """The record from which the launcher finds all of a program's tables."""
+
     slots: Word
     input_count: Word
     slot_count: Word
@@ -76,31 +73,11 @@ class _Header(NamedTuple):
     advance_count: Word
 
 
-def compile_program(program: Program) -> Launch:
-    slots = list(program.buffers)
-    partials: dict[tuple[Slot, int], int] = {}
-    taken: Counter[Slot] = Counter()
-
-    def new_buffer(dtype: DType, layout: Layout) -> int:
-        """Partial results die with their kernel, so the next kernel has the same buffers."""
-        taken[slot := Slot(dtype, layout)] += 1
-        if (slot, taken[slot]) not in partials:
-            partials[slot, taken[slot]] = len(program.inputs) + len(slots)
-            slots.append(slot)
-        return partials[slot, taken[slot]]
-
-    steps: list[Tiling | Kernel] = []
-    theirs = exposed.slots(program)
-    for whole in program.kernels:
-        taken.clear()
-        for kernel in exposed.buffered(whole, theirs, new_buffer):
-            steps += [kernel] if kernel.routine else tilings(kernel, new_buffer)
-    return prepare(program._replace(buffers=tuple(slots)), steps)
-
-
-def prepare(program: Program, steps: Sequence[Tiling | Kernel]) -> Launch:
-    """A function that checks and allocates for `program`, and runs `steps`."""
-    tables, scale, theirs = Tables(temporary=True), program.scale or 1, exposed.slots(program)
+def compile_group(program: Program, loop: LoopStep | None = None) -> Launch:
+    """The launch of a program that is one launch group. If that is the body of a `loop`, it runs all the rounds."""
+    tables = Tables(temporary=True)
+    jobs, temporaries = group.write_jobs(program, tables)
+    rounds, advances = (loop.rounds, loop.advances) if loop else (1, ())
 
     def describe(index: int, slot: Slot) -> _Slot:
         shape, strides, _ = slot.layout
@@ -111,18 +88,11 @@ def prepare(program: Program, steps: Sequence[Tiling | Kernel]) -> Launch:
         geometry = ndim, tables.words(shape), tables.words(strides)
         return _Slot(tables.object(slot.dtype), *geometry, flags, scaled, low, high, isinstance(slot, fills.Zeroed))
 
-    jobs: list[Job] = []
-    for kind, run in itertools.groupby(steps, lambda step: isinstance(step, Tiling)):
-        alike: list[Any] = list(run)
-        if kind:
-            jobs += write_jobs(alike, tables, scale, theirs)
-        else:
-            jobs += [routines.write_job(each, tables, theirs) for each in alike]
     scratch = max((job.scratch_bytes for job in jobs), default=0)
     on_heap = [Slot(np.dtype(f"V{scratch}"), POINT)] if scratch > tuning.STACK_BYTES else []
-    slots = [describe(index, slot) for index, slot in enumerate((*program.inputs, *program.buffers, *on_heap))]
+    slots = [describe(index, slot) for index, slot in enumerate((*program.slots, *temporaries, *on_heap))]
     apart = program.hazards()
-    stored = {store.slot for step in steps if isinstance(step, Tiling) for store in step.kernel.stores}
+    stored = {store.slot for step in program.kernel_steps for store in step.kernel.stores}
     for_libraries = [slots[index] for index in range(len(program.inputs), len(program.slots)) if index not in stored]
     header = _Header(
         slots=tables.records(slots),
@@ -134,12 +104,12 @@ def prepare(program: Program, steps: Sequence[Tiling | Kernel]) -> Launch:
         jobs=tables.records(jobs),
         job_count=len(jobs),
         stack_bytes=0 if on_heap else scratch,
-        picoseconds=min(max(1, sum(job.picoseconds for job in jobs)) * program.rounds, tuning.MAX_PS),
+        picoseconds=min(max(1, sum(job.picoseconds for job in jobs)) * rounds, tuning.MAX_PS),
         largest_buffer=max((slot.high for slot in slots[len(program.inputs) :]), default=0),
         aligns=any(slot.high >= tuning.ALIGNED_BYTES for slot in for_libraries),
-        rounds=program.rounds,
-        advances=tables.words(program.advances),
-        advance_count=len(program.advances),
+        rounds=rounds,
+        advances=tables.words(advances),
+        advance_count=len(advances),
     )
     return capi.new_builtin(runtime(), (np.array(header, np.int64), tables), None)
 

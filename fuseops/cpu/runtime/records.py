@@ -5,14 +5,15 @@ from __future__ import annotations
 import array
 import itertools
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from fuseops.codegen.code import Code
 from fuseops.codegen.lifetime import immortal
 from fuseops.scalar.value import Operand, Value
 
 Word: TypeAlias = Any
-Record = TypeVar("Record")
+"""A field: an int where Python writes a record, a Value where emitted code reads it, or the address of either."""
+Record = TypeVar("Record", bound=NamedTuple)
 
 
 class Tables:
@@ -38,19 +39,19 @@ class Tables:
         return id(thing)
 
 
-def size_of(kind: Any) -> int:
+def size_of(kind: type[NamedTuple]) -> int:
     return 8 * len(kind._fields)
 
 
 def fetch(code: Code, kind: type[Record], table: Operand, index: Operand = 0) -> Record:
     """Load a record. LLVM drops the fields that are not used."""
     start = code.word(table) + index * size_of(kind)
-    return kind(*(code.load(start, offset) for offset in range(0, size_of(kind), 8)))
+    return kind._make(code.load(start, offset) for offset in range(0, size_of(kind), 8))
 
 
 def fields(kind: type[Record], address: Operand) -> Record:
     """The address of each field of the record at `address`."""
-    return kind(*(address + offset for offset in range(0, size_of(kind), 8)))
+    return kind._make(address + offset for offset in range(0, size_of(kind), 8))
 
 
 def put(code: Code, address: Operand, record: Sequence[Operand]) -> None:
@@ -59,7 +60,7 @@ def put(code: Code, address: Operand, record: Sequence[Operand]) -> None:
         code.store(address, 8 * index, value)
 
 
-def update(code: Code, kind: Any, address: Operand, **values: Operand) -> None:
+def update(code: Code, kind: type[NamedTuple], address: Operand, **values: Operand) -> None:
     """Store some fields of a record."""
     for name, value in values.items():
         code.store(address, 8 * kind._fields.index(name), value)

@@ -6,19 +6,19 @@ import math
 
 from fuseops.cpu.schedule import tuning
 from fuseops.fusion.kernel import Access, Kernel
-from fuseops.fusion.program import Program, Slot
-from fuseops.fusion.split import NewBuffer
+from fuseops.fusion.program import KernelStep, Program, ReduceStep, Slot, steps_for
+from fuseops.fusion.split import Temporaries
 from fuseops.graph.layout import Layout
 from fuseops.scalar.composite import Composite
 
 
 class _Exposed(Slot):
-    """A slot whose array is the caller's. It stays one in the programs that run between library calls."""
+    """A slot whose array is the caller's. It stays one in the program of each launch group."""
 
 
 def marked(program: Program) -> Program:
-    """The program, with the inputs that it writes marked as the caller's. Those of a scan's step are not."""
-    written = frozenset() if program.advances else program.written
+    """The program, with the inputs that it writes marked as the caller's."""
+    written = program.written
     return program._replace(inputs=tuple(_Exposed(*x) if i in written else x for i, x in enumerate(program.inputs)))
 
 
@@ -27,20 +27,23 @@ def slots(program: Program) -> frozenset[int]:
     return frozenset(index for index, slot in enumerate(program.inputs) if isinstance(slot, _Exposed))
 
 
-def buffered(kernel: Kernel, exposed: frozenset[int], new_buffer: NewBuffer) -> list[Kernel]:
-    """The kernel, or for a long reduction into the caller's array, one into a buffer and then a copy.
+def buffered(step: KernelStep, exposed: frozenset[int], temporaries: Temporaries) -> list[KernelStep]:
+    """The step, or for a long reduction into the caller's array, one into a buffer and then a copy.
 
     Its time is not bounded by the size of any array, so it has to be free to stop.
     """
+    if not isinstance(step, ReduceStep):
+        return [step]
+    kernel = step.kernel
     rank = len(kernel.shape) - kernel.inner
     is_long = math.prod(kernel.shape) >= tuning.LONG_REDUCTION and math.prod(kernel.shape[rank:]) >= tuning.LONG_ROW
-    if not is_long or kernel.carries is not None or any(kernel.varies(a) for a in kernel.stores if a.slot in exposed):
-        return [kernel]
+    if not is_long or any(kernel.varies(a) for a in kernel.stores if a.slot in exposed):
+        return [step]
     stores, copies = list(kernel.stores), []
     for index, store in enumerate(kernel.stores):
         if store.slot in exposed:
             layout = Layout.dense(kernel.shape[:rank] + (1,) * kernel.inner, store.dtype.itemsize)
-            stores[index] = Access(new_buffer(store.dtype, layout), store.dtype, layout.broadcast(kernel.shape))
+            stores[index] = Access(temporaries.take(store.dtype, layout), store.dtype, layout.broadcast(kernel.shape))
             copy = Kernel(kernel.shape, Composite([store.dtype], [], [0]), (stores[index],), (store,), kernel.inner)
-            copies += copy.simplified()
-    return [kernel._replace(stores=tuple(stores)), *copies]
+            copies += steps_for(copy)
+    return [ReduceStep(kernel._replace(stores=tuple(stores))), *copies]

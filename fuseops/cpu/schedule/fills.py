@@ -10,17 +10,25 @@ from collections.abc import Iterator
 from enum import Enum, auto
 
 from fuseops.cpu.schedule import tuning
-from fuseops.fusion.kernel import Access, Kernel
-from fuseops.fusion.program import Program, Slot
-from fuseops.graph import node, regions
-from fuseops.graph.node import Scatter
+from fuseops.fusion.kernel import Access
+from fuseops.fusion.program import (
+    KernelStep,
+    MapStep,
+    Program,
+    ProgramStep,
+    ScatterStep,
+    Slot,
+    loads_and_stores,
+    steps_for,
+)
+from fuseops.graph import regions
 from fuseops.scalar.composite import Ref
 from fuseops.scalar.memory import EMPTY
 from fuseops.scalar.op import Constant
 from fuseops.scalar.table import CAST
 
 _Store = tuple[int, int]
-"""The index of a kernel, and that of one of its stores."""
+"""The index of a step, and that of one of its stores."""
 
 
 class _Fill(Enum):
@@ -46,7 +54,7 @@ def left_to_allocation(program: Program) -> Program:
     for store, access, count in _writes(program):
         if access.slot not in large:
             continue
-        fill = store and _fill(program.kernels[store[0]], store[1])
+        fill = store and _fill(program.steps[store[0]], store[1])
         if store and fill is _Fill.EMPTY:
             dropped.add(store)
         elif store and fill is _Fill.ZEROS and _is_untouched(access, others[access.slot]):
@@ -63,21 +71,15 @@ def left_to_allocation(program: Program) -> Program:
 
 
 def _writes(program: Program) -> Iterator[tuple[_Store | None, Access, int]]:
-    """In order, each access that may write, and how many elements it does. That of a call is no kernel's store."""
-    calls = defaultdict(list)
-    for call in program.calls:
-        calls[call.after].append(call)
-    for index in range(len(program.kernels) + 1):
-        for call in calls[index]:
-            if type(call.kind) is Scatter:
-                yield None, call.operands[-1], call.operands[0].window.size
+    """In order, each access that writes, and the most elements that it does. Only a kernel's comes with a _Store."""
+    for index, step in enumerate(program.steps):
+        for number, access in enumerate(loads_and_stores(step)[1]):
+            if isinstance(step, KernelStep):
+                yield (index, number), access, access.window.reach
+            elif isinstance(step, ScatterStep):
+                yield None, access, step.value.window.size
             else:
-                for access in (
-                    call.operands[-call.kind.primitive.results :] if type(call.kind) is node.Call else call.operands
-                ):
-                    yield None, access, program.slots[access.slot].layout.size
-        for kernel in program.kernels[index : index + 1]:
-            yield from (((index, number), each, each.window.reach) for number, each in enumerate(kernel.stores))
+                yield None, access, program.slots[access.slot].layout.size
 
 
 def _is_untouched(access: Access, earlier: list[Access]) -> bool:
@@ -86,12 +88,14 @@ def _is_untouched(access: Access, earlier: list[Access]) -> bool:
     return not any(each.dtype != access.dtype or regions.overlaps(access.window, each.window) for each in earlier)
 
 
-def _fill(kernel: Kernel, store: int) -> _Fill | None:
+def _fill(step: ProgramStep, store: int) -> _Fill | None:
     """What a store fills its window with, if allocation could do that."""
-    body = kernel.body
+    if not isinstance(step, MapStep):
+        return None
+    body = step.kernel.body
     ref: Ref = body.outputs[store]
     while not isinstance(ref, Constant):
-        if kernel.inner or ref < len(body.inputs) or body.step(ref).op not in (CAST, EMPTY):
+        if ref < len(body.inputs) or body.step(ref).op not in (CAST, EMPTY):
             return None
         if body.step(ref).op is EMPTY:
             return _Fill.EMPTY
@@ -100,12 +104,13 @@ def _fill(kernel: Kernel, store: int) -> _Fill | None:
 
 
 def _without(program: Program, dropped: set[_Store]) -> Program:
-    kernels: list[Kernel] = []
-    ends = [0]
-    for index, kernel in enumerate(program.kernels):
-        stores = enumerate(zip(kernel.body.outputs, kernel.stores, strict=True))
+    steps: list[ProgramStep] = []
+    changed = {index for index, _ in dropped}
+    for index, step in enumerate(program.steps):
+        if index not in changed or not isinstance(step, MapStep):
+            steps.append(step)
+            continue
+        stores = enumerate(zip(step.kernel.body.outputs, step.kernel.stores, strict=True))
         if left := [pair for number, pair in stores if (index, number) not in dropped]:
-            kernels += [kernel] if len(left) == len(kernel.stores) else kernel.extract(left).simplified()
-        ends.append(len(kernels))
-    calls = tuple(call._replace(after=ends[call.after]) for call in program.calls)
-    return program._replace(kernels=tuple(kernels), calls=calls)
+            steps += steps_for(step.kernel.extract(left))
+    return program._replace(steps=tuple(steps))

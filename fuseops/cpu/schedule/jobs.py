@@ -13,14 +13,16 @@ from fuseops.cpu.emit.nest import Level, Nest, Tile
 from fuseops.cpu.emit.shuffles import Order
 from fuseops.cpu.runtime.records import Tables, Word
 from fuseops.cpu.schedule import tuning
-from fuseops.cpu.schedule.strategy import tilings
 from fuseops.cpu.schedule.tiling import Skips, Tiling
-from fuseops.fusion.kernel import Kernel
+from fuseops.fusion.program import CheckStep, RecurrenceStep
 from fuseops.scalar.value import Value
 
 
 class Job(NamedTuple):
-    """A kernel and its tiles. `columns`, `picoseconds` and `stored_bytes` are multiplied by the call's scale."""
+    """A native function and its tiles. `columns`, `picoseconds` and `stored_bytes` are multiplied by the call's scale.
+
+    The driver calls `kernel(cursors, rows, columns, stream, scratch)` for each tile, with a Cursor for each operand.
+    """
 
     operands: Word
     kernel: Word = 0  # or 0 for a check, which ends the call if its one operand is true
@@ -52,6 +54,8 @@ class Job(NamedTuple):
 
 
 class Operand(NamedTuple):
+    """Where an access lies in each tile of a job, and how it is copied to or from scratch memory if it has to be."""
+
     slot: Word
     offset: Word
     steps: Word  # bytes from one tile to the next along each of the job's axes
@@ -70,6 +74,12 @@ def job_on(operands: list[Operand], tables: Tables) -> Job:
     count = len(operands)
     scattered = next((index for index, operand in enumerate(operands) if operand.scatter), count)
     return Job(tables.records(operands), operand_count=count, first_scattered=scattered, most_operands=count)
+
+
+def write_check(step: CheckStep, tables: Tables) -> Job:
+    """The job for a check of one element. It has no kernel: the launcher reads the element itself."""
+    slot, _, window, _ = step.faults
+    return job_on([Operand(slot, window.offset, tables.words([0, 0]), 0, 0, 0)], tables)
 
 
 def paced(job: Job, tile_ps: int, in_order: bool = False) -> Job:
@@ -108,7 +118,9 @@ def write_job(tiling: Tiling, tables: Tables, scale: int) -> Job:
     for index, (access, strides) in enumerate(zip(tiling.accesses, tiling.strides, strict=True)):
         jumps = lengths | ({len(kernel.shape) - 1: 1} if index in tiling.partials else {})
         steps = tables.words(strides[axis] * jumps[axis] for axis in axes)
-        operands.append(Operand(access.slot, access.window.offset, steps, *tiling.steps[index], strides[axes[-1]]))
+        operands.append(
+            Operand(access.slot, access.window.offset, steps, *tiling.tile_strides[index], strides[axes[-1]])
+        )
     scratch = _stage(tiling, operands)
     size = math.prod(kernel.shape) // scale
     written = [] if kernel.in_place else zip(kernel.stores, tiling.levels[len(kernel.loads) :], strict=True)
@@ -135,7 +147,7 @@ def write_job(tiling: Tiling, tables: Tables, scale: int) -> Job:
         stored_bytes=size * sum(store.dtype.itemsize for store, level in written if level is Level.ELEMENT),
     )
     tile_ps = rows * max(columns, tiling.lanes) * job.tile_layers * tiling.element_ps
-    return paced(job, tile_ps, in_order=kernel.carries is not None)
+    return paced(job, tile_ps, in_order=isinstance(tiling.step, RecurrenceStep))
 
 
 def _search_tiles(tiling: Tiling, extents: dict[int, int]) -> int:
@@ -151,13 +163,13 @@ def _stage(tiling: Tiling, operands: list[Operand]) -> int:
     start, columns = 0, tiling.tile_columns
     for members, records in tiling.moved_together():
         first = members[0]
-        size, steps, outward = tiling.sizes[first], tiling.steps[first], first >= len(tiling.kernel.loads)
-        rows = tiling.tile_rows if steps[0] or tiling.packed else 1
+        size, strides, outward = tiling.sizes[first], tiling.tile_strides[first], first >= len(tiling.kernel.loads)
+        rows = tiling.tile_rows if strides[0] or tiling.packed else 1
         pitch, plane = columns * size if rows > 1 else 0, -(-columns * size * rows // 64) * 64 + 64
         if records:
             mover = movers.shuffler(size, records, rows if records.order is Order.PACKED else columns, outward)
         else:
-            mover = (movers.scatter if outward else movers.gather)(size, *steps, rows, columns)
+            mover = (movers.scatter if outward else movers.gather)(size, *strides, rows, columns)
         for index in members:
             own = mover if index == first else movers.idle()
             operand = operands[index]._replace(scratch=start, pitch=pitch, plane=plane)
@@ -181,25 +193,3 @@ def _tile_order(tiling: Tiling) -> list[int]:
     }
     # Innermost goes an axis along which the gathered operands stay the same, and never one that has a single tile.
     return sorted(axes, key=lambda axis: (not whole.get(axis), not any(strides[axis] for strides in tiling.gathered)))
-
-
-def source(kernel: Kernel) -> str:
-    """The loop nests, for people to read."""
-    return "\n".join(map(_source, tilings(kernel, lambda dtype, layout: 0)))
-
-
-def _source(tiling: Tiling) -> str:
-    kernel, count = tiling.kernel, len(tiling.kernel.loads)
-    index = {Level.TILE: "", Level.ROW: "[i]", Level.COLUMN: "[j]", Level.ELEMENT: "[i, j]"}
-    names = kernel.body.operand_names()
-    places = [name + index[level] for name, level in zip(names, tiling.levels, strict=True)]
-    notes = [f"{tiling.lanes} lanes along j"] + ["rows joined"] * tiling.packed
-    if kernel.carries is not None:
-        notes.append("in order of i")
-    elif kernel.inner:
-        sweeps = len(tiling.plan.sweeps)
-        notes.append(f"{sweeps} sweep{'s' * (sweeps > 1)} over {'i' if tiling.across else 'j'}")
-    if tiling.staged:
-        notes.append(f"{' '.join(names[k] for k in tiling.staged)} through scratch")
-    header = f"for i, j in tiles of {tiling.tile_rows} x {tiling.tile_columns} in {kernel.shape}:  # {', '.join(notes)}"
-    return "\n    ".join([header, *kernel.body.source(places[:count], places[count:])])

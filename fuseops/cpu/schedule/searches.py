@@ -6,6 +6,7 @@ import math
 
 from fuseops.cpu.schedule.tiling import Skips, Tiling, for_map
 from fuseops.fusion.kernel import Access, Kernel
+from fuseops.fusion.program import MapStep
 from fuseops.fusion.sweeps import short_circuits
 from fuseops.graph.layout import Layout
 from fuseops.scalar.composite import Composite, Step
@@ -15,8 +16,8 @@ from fuseops.scalar.table import CAST
 from fuseops.scalar.value import BOOL
 
 
-def skipping(whole: Kernel, tiling: Tiling) -> list[Tiling]:
-    """The steps that take the place of `tiling`, which folds the pieces of the split kernel `whole`.
+def skipping(whole: Kernel, tiling: Tiling, piece: int) -> list[Tiling]:
+    """The tilings that take the place of `tiling`, which folds the pieces of the split kernel `whole`.
 
     A piece that is skipped stores nothing, so its partial results are first set to the identity. Its position can
     stay unset, because the piece that decided has the better value.
@@ -32,7 +33,7 @@ def skipping(whole: Kernel, tiling: Tiling) -> list[Tiling]:
         tiling.sized(1, tiling.tile_columns).skips = Skips.ROW
     else:
         return [tiling]
-    pieces = (*kernel.shape[:-1], -(-kernel.shape[-1] // kernel.block))
+    pieces = (*kernel.shape[:-1], -(-kernel.shape[-1] // piece))
     fills = [
         _fill(store._replace(window=store.window._replace(shape=pieces)), op.identity([BOOL])[0])
         for op, store in zip(ops, kernel.stores, strict=True)
@@ -45,4 +46,4 @@ def _fill(store: Access, value: float) -> Tiling:
     """The map that sets a whole buffer of bools."""
     flat = store._replace(window=Layout.dense((store.window.size,), 1))
     body = Composite([], [Step(CAST, (Constant.of(value, BOOL),), BOOL)], [0])
-    return for_map(Kernel(flat.window.shape, body, (), (flat,)))
+    return for_map(MapStep(Kernel(flat.window.shape, body, (), (flat,))))

@@ -1,4 +1,4 @@
-"""Chooses how a reduction runs: along its rows or across them, whole or split."""
+"""Chooses the tiles of each kind of kernel. A reduction runs along its rows or across them, whole or split."""
 
 from __future__ import annotations
 
@@ -7,40 +7,48 @@ import math
 from fuseops.codegen import jit
 from fuseops.cpu.emit import movers
 from fuseops.cpu.emit.nest import MAX_LANES
-from fuseops.cpu.emit.recurrent import Recurrence
 from fuseops.cpu.schedule import searches, tuning
-from fuseops.cpu.schedule.tiling import Tiling, best_row_axis, for_map, whole_vectors
+from fuseops.cpu.schedule.tiling import RecurrenceTiling, Tiling, best_row_axis, for_map, whole_vectors
 from fuseops.fusion.kernel import Kernel
-from fuseops.fusion.split import NewBuffer, split
+from fuseops.fusion.lowering import schedule
+from fuseops.fusion.program import KernelStep, MapStep, RecurrenceStep, ReduceStep
+from fuseops.fusion.split import Split, Temporaries
 
 
-def tilings(kernel: Kernel, new_buffer: NewBuffer) -> list[Tiling]:
-    """The steps in which a kernel runs. There are several if its rows have to be split."""
-    if kernel.carries is not None:
-        return [Recurrence(kernel)]
-    if not kernel.inner:
-        return [for_map(kernel)]
-    tiling = _for_reduction(kernel)
-    if kernel.block or (kernel.inner == 1 and _keeps_rows_whole(tiling)):
-        return [_size_reduction(tiling)]
-    axis = tiling.row_axis if tiling.across else tiling.column_axis
-    count = _rows_to_join(tiling)
-    wider, piece = kernel, _piece(tiling)
-    if count > 1:
-        wider, piece = kernel.regrouped(count), max(piece // count, tuning.JOINED_PIECE)
-    phases = split(wider, axis, piece, not tiling.across, new_buffer)
-    steps = []
-    for phase in phases:
-        own = tilings(phase, new_buffer)
-        steps += searches.skipping(kernel, own[0]) if phase.block else own
-    return steps
+class CpuScheduler:
+    """The CPU's Scheduler."""
+
+    def map(self, step: MapStep) -> Tiling:
+        return for_map(step)
+
+    def recurrence(self, step: RecurrenceStep) -> Tiling:
+        return RecurrenceTiling(step)
+
+    def reduce(self, step: ReduceStep) -> Tiling | Split:
+        kernel, tiling = step.kernel, _for_reduction(step)
+        if kernel.inner == 1 and _keeps_rows_whole(tiling):
+            return _size_reduction(tiling, kernel.shape[-1])
+        axis = tiling.row_axis if tiling.across else tiling.column_axis
+        count, piece = _rows_to_join(tiling), _piece(tiling)
+        if count > 1:
+            kernel, piece = kernel.regrouped(count), max(piece // count, tuning.JOINED_PIECE)
+        return Split(kernel, axis, piece, rows_first=not tiling.across)
+
+    def reduce_pieces(self, step: ReduceStep, whole: Kernel) -> list[Tiling]:
+        tiling = _size_reduction(_for_reduction(step), min(step.kernel.shape[-1], step.piece))
+        return searches.skipping(whole, tiling, step.piece)
+
+
+def tilings(step: KernelStep, temporaries: Temporaries) -> list[Tiling]:
+    """The tiled kernels in which a step runs."""
+    return schedule(step, CpuScheduler(), temporaries)
 
 
 def _rows_to_join(tiling: Tiling) -> int:
     """Some rows of a tall, narrow table can pass for one wide row, which fills its vectors. They must divide it."""
     dense = all(
-        steps in ((0, 0), (size * tiling.columns, size))
-        for steps, size in zip(tiling.steps, tiling.sizes[: len(tiling.kernel.loads)], strict=False)
+        strides in ((0, 0), (size * tiling.columns, size))
+        for strides, size in zip(tiling.tile_strides, tiling.sizes[: len(tiling.kernel.loads)], strict=False)
     )
     is_table = (
         tiling.across and (len(tiling.kernel.shape), tiling.kernel.inner) == (2, 1) and len(tiling.plan.sweeps) == 1
@@ -59,18 +67,19 @@ def _adjacent_bytes(kernel: Kernel, axis: int) -> int:
     )
 
 
-def _for_reduction(kernel: Kernel) -> Tiling:
+def _for_reduction(step: ReduceStep) -> Tiling:
     """The nest and the axes. Of several inner axes, one is picked, and a split makes the others outer ones."""
+    kernel = step.kernel
     shape, rank = kernel.shape, len(kernel.shape) - kernel.inner
     inner = range(rank, len(shape))
     axis = max(inner, key=lambda a: (shape[a] >= MAX_LANES and _adjacent_bytes(kernel, a), shape[a]))
-    along = Tiling(kernel, best_row_axis(kernel, range(rank), axis)[0], axis)
+    along = Tiling(step, best_row_axis(kernel, range(rank), axis)[0], axis)
     others = [other for other in range(len(shape)) if other != axis and 2 * shape[other] > along.lanes]
     adjacent = max(others, key=lambda other: _adjacent_bytes(kernel, other), default=axis)
     if _adjacent_bytes(kernel, adjacent) > _adjacent_bytes(kernel, axis):
-        return Tiling(kernel, axis, adjacent, across=True)
+        return Tiling(step, axis, adjacent, across=True)
     if wide := [other for other in others if other < rank]:
-        turned = Tiling(kernel, axis, max(wide, key=lambda outer: _fitness(kernel, outer)), across=True)
+        turned = Tiling(step, axis, max(wide, key=lambda outer: _fitness(kernel, outer)), across=True)
         if shape[axis] <= tuning.SHORT_ROW_VECTORS * along.lanes or _transposes_once(turned):
             return turned
     return along
@@ -116,7 +125,7 @@ def _longest_row(tiling: Tiling) -> int:
 
 def _thrashes(tiling: Tiling) -> bool:
     """Whether a strip's rows fall into too few cache sets, in an array that is cheap to read again as a whole."""
-    aliased = any(row and row % tuning.ALIASED_STRIDE == 0 for row, _ in tiling.steps)
+    aliased = any(row and row % tuning.ALIASED_STRIDE == 0 for row, _ in tiling.tile_strides)
     return aliased and math.prod(tiling.shape) * tiling.swept_bytes < tuning.STREAM_BYTES
 
 
@@ -141,8 +150,8 @@ def _piece(tiling: Tiling) -> int:
     return whole_vectors(min(tuning.PIECE_BYTES // tiling.swept_bytes, tiling.tile_elements))
 
 
-def _size_reduction(tiling: Tiling) -> Tiling:
-    length = min(tiling.kernel.shape[-1], tiling.kernel.block or tiling.kernel.shape[-1])
+def _size_reduction(tiling: Tiling, length: int) -> Tiling:
+    """Choose the size of a tile that folds `length` elements of each row."""
     side_by_side = _min_strip(tiling) if tiling.across else 1
     if length * side_by_side * (tiling.kept_bytes + tiling.staged_bytes) > tuning.ROW_SCRATCH_BYTES:
         tiling.keeps = False

@@ -1,4 +1,4 @@
-"""How a kernel runs: the two axes of a tile, its size, and what passes through scratch. Also the choice for a map."""
+"""How a kernel is cut into tiles: their two axes, their size, and what goes through scratch. Chooses that for maps."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from fuseops.cpu.emit.nest import MAX_LANES, Level, Load, Nest
 from fuseops.cpu.emit.shuffles import Order, Records
 from fuseops.cpu.schedule import tuning
 from fuseops.fusion.kernel import Kernel
+from fuseops.fusion.program import KernelStep, MapStep, RecurrenceStep, ReduceStep
 from fuseops.fusion.sweeps import RowPlan
 
 
@@ -26,20 +27,20 @@ class Skips(Enum):
 class Tiling:
     """A kernel with one axis as a tile's rows and another as its columns. An axis of length 1 stands in for none."""
 
-    def __init__(self, kernel: Kernel, row_axis: int, column_axis: int, across: bool = False, packed: bool = False):
-        self.kernel, self.accesses = kernel, (*kernel.loads, *kernel.stores)
-        self.shape = (*kernel.shape, 1, 1)
+    def __init__(self, step: KernelStep, row_axis: int, column_axis: int, across: bool = False, packed: bool = False):
+        self.step, self.kernel, self.accesses = step, step.kernel, step.kernel.accesses
+        self.shape = (*step.kernel.shape, 1, 1)
         self.strides = [(*access.window.strides, 0, 0) for access in self.accesses]
         self.sizes = [access.dtype.itemsize for access in self.accesses]
         self.row_axis, self.column_axis, self.across, self.packed = row_axis, column_axis, across, packed
         self.rows, self.columns = self.tile_rows, self.tile_columns = self.shape[row_axis], self.shape[column_axis]
         self.keeps, self.skips = True, Skips.NONE
-        self.partials = kernel.partials
-        self.steps = [self._steps(index) for index in range(len(self.accesses))]
+        self.partials = step.partials if isinstance(step, ReduceStep) else []
+        self.tile_strides = [self._tile_strides(index) for index in range(len(self.accesses))]
         self.levels = [self._level(index) for index in range(len(self.accesses))]
         self.staged = [index for index in range(len(self.accesses)) if self._needs_staging(index)]
 
-    def _steps(self, index: int) -> tuple[int, int]:
+    def _tile_strides(self, index: int) -> tuple[int, int]:
         """An operand's strides from row to row and from column to column inside a tile."""
         strides = list(self.strides[index])
         if index in self.partials:
@@ -47,7 +48,7 @@ class Tiling:
         return strides[self.row_axis], strides[self.column_axis]
 
     def _level(self, index: int) -> Level:
-        by_row, by_column = map(bool, self.steps[index])
+        by_row, by_column = map(bool, self.tile_strides[index])
         if index >= len(self.kernel.loads) and not self.kernel.inner:
             return Level.ELEMENT
         if not self.across and (by_column or (by_row and self.packed)):
@@ -59,14 +60,14 @@ class Tiling:
         if not self.levels[index].by_column or self.accesses[index].address:
             return False
         if self.packed:
-            return self.steps[index] != (size * self.columns, size)
-        return self.steps[index][1] != size and self.columns > 1
+            return self.tile_strides[index] != (size * self.columns, size)
+        return self.tile_strides[index][1] != size and self.columns > 1
 
     def records(self, index: int) -> Records | None:
         """How shuffles can move a staged operand, if they can. An axis that is cut into tiles holds no record."""
         rows = self.rows * (self.tile_rows >= self.rows)
         columns = self.columns * (self.tile_columns == self.columns)
-        return Records.of(self.sizes[index], *self.steps[index], rows, columns)
+        return Records.of(self.sizes[index], *self.tile_strides[index], rows, columns)
 
     def moved_together(self) -> list[tuple[list[int], Records | None]]:
         """The staged operands, in groups that one mover takes. Those that are fields of the same records are one."""
@@ -135,6 +136,33 @@ class Tiling:
         return self
 
 
+class RecurrenceTiling(Tiling):
+    """A tile has all the rounds as its rows, and some series as its columns."""
+
+    def __init__(self, step: RecurrenceStep) -> None:
+        kernel, self._carries = step
+        rounds = len(kernel.shape) - 1
+        super().__init__(step, rounds, rounds - 1 if rounds else 1, across=True)
+        self.is_vector, self.staged = self.columns > 1 and not self.staged, []
+        tiles = tuning.FEW_TILES if self.is_vector else tuning.ENOUGH_TILES
+        columns = max(-(-self.columns // tiles), tuning.PS_PER_TILE // (self.rows * self.element_ps))
+        if self.is_vector:
+            stores_rows = any(level.by_row for level in self.levels[len(kernel.loads) :])
+            strips = max(1, self.columns * self.element_ps // tuning.PS_PER_SEAM) if stores_rows else self.columns
+            columns = whole_vectors(min(max(columns, -(-self.columns // strips)) + MAX_LANES - 1, self.max_strip))
+        else:  # so that only a single series is ever cut into time slices
+            columns = max(1, min(columns, tuning.PS_PER_SLICE // (self.rows * self.element_ps)))
+        self.sized(self.rows, min(columns, self.columns))
+
+    @property
+    def nest(self) -> Nest:
+        return super().nest._replace(carries=self._carries, is_vector=self.is_vector)
+
+    @cached_property
+    def lanes(self) -> int:
+        return jit.host().vector_bytes // self.nest.widest if self.is_vector else 1
+
+
 def element_ps(cost: int, lanes: int, moved_bytes: int) -> int:
     return cost * tuning.PS_PER_VECTOR_OP // lanes + moved_bytes * tuning.PS_PER_BYTE
 
@@ -163,11 +191,11 @@ def _move_cost(tiling: Tiling, index: int, length: int) -> float:
     vectors = length * size / jit.host().vector_bytes
     if records:
         return vectors * (tuning.MOVE_COST + abs(records.step) * (records.order is not Order.PACKED))
-    if not tiling.steps[index][0] and tiling.packed:  # it is the same in every tile
+    if not tiling.tile_strides[index][0] and tiling.packed:  # it is the same in every tile
         return 0
-    if tiling.steps[index][1] in (0, size):
+    if tiling.tile_strides[index][1] in (0, size):
         return tuning.MOVE_COST * math.ceil(vectors)
-    return tuning.MOVE_COST * (2 * math.ceil(vectors) if tiling.steps[index][0] == size else length / 2)
+    return tuning.MOVE_COST * (2 * math.ceil(vectors) if tiling.tile_strides[index][0] == size else length / 2)
 
 
 def _row_cost(tiling: Tiling, length: int) -> float:
@@ -183,19 +211,20 @@ def _for_short_rows(plain: Tiling) -> Tiling:
     """As they are, joined end to end, or turned so that vectors run across them."""
     kernel, options = plain.kernel, [plain]
     if not any(load.address for load in kernel.loads):  # addresses are evenly spaced only along one axis
-        packed = Tiling(kernel, plain.row_axis, plain.column_axis, packed=True)
+        packed = Tiling(plain.step, plain.row_axis, plain.column_axis, packed=True)
         options.append(packed.sized(packed.tile_elements // packed.columns, packed.columns))
     if plain.columns <= movers.MAX_BLOCK and plain.rows >= MAX_LANES:
-        turned = Tiling(kernel, plain.column_axis, plain.row_axis)
+        turned = Tiling(plain.step, plain.column_axis, plain.row_axis)
         columns = min(turned.columns, whole_vectors(turned.tile_elements // turned.rows))
         options.append(turned.sized(turned.rows, columns))
     return min(options, key=lambda option: _row_cost(option, plain.columns))
 
 
-def for_map(kernel: Kernel) -> Tiling:
+def for_map(step: MapStep) -> Tiling:
+    kernel = step.kernel
     column_axis = max(0, len(kernel.shape) - 1)
     row_axis, transposes = best_row_axis(kernel, range(column_axis), column_axis)
-    plain = Tiling(kernel, row_axis, column_axis)
+    plain = Tiling(step, row_axis, column_axis)
     is_short = plain.rows > 1 and plain.columns <= tuning.PACKED_ROW_VECTORS * plain.lanes
     if is_short and (best := _for_short_rows(plain)) is not plain:
         return best

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fuseops.cuda.arrays.adapter import Library
+from fuseops.cuda.arrays.adapter import ArrayAdapter, DeviceArray
 from fuseops.cuda.runtime import transfers
 from fuseops.cuda.schedule.tuning import WIDE_BYTES
 from fuseops.fusion.kernel import Access
-from fuseops.fusion.program import Slot
+from fuseops.fusion.program import Slot, SlotValue
 from fuseops.graph.layout import Layout
 
 _BYTE = np.dtype(np.uint8)
@@ -21,8 +21,8 @@ _BYTE = np.dtype(np.uint8)
 class Site(NamedTuple):
     """Where a call runs. `beside` is one of its device arrays, if it has any."""
 
-    library: Library
-    beside: Any
+    library: ArrayAdapter
+    beside: DeviceArray
     device: int
     stream: int | None
 
@@ -36,14 +36,14 @@ class Frame:
     def __init__(
         self,
         slots: Sequence[Slot],
-        inputs: Sequence[Any],
+        inputs: Sequence[SlotValue],
         words: list[int],
         residues: Sequence[int],
         hosts: list[int],
         site: Site,
     ) -> None:
         self.slots, self.inputs, self.site, self._residues = slots, inputs, site, residues
-        self._uploads: dict[Access, Any] = {}
+        self._uploads: dict[Access, DeviceArray] = {}
         self.words = words + [0] * (len(slots) - len(inputs) + 1)  # the last is IOTA's
         self.host = {index: inputs[index] for index in hosts}
         self.device = {index: value for index, value in enumerate(inputs) if index not in self.host}
@@ -52,7 +52,7 @@ class Frame:
         """An address in a slot modulo the size of a wide access, which is known before the slot is on the device."""
         return (offset + (self._residues[index] if index < len(self.inputs) else 0)) % WIDE_BYTES
 
-    def on_device(self, index: int, needed: bool) -> Any:
+    def on_device(self, index: int, needed: bool) -> DeviceArray:
         """If its contents are not `needed`, the slot only gets memory there."""
         if index not in self.device:
             (dtype, layout, _), (library, beside, _, _) = self.slots[index], self.site
@@ -76,7 +76,7 @@ class Frame:
             self.host[index] = array
         return self.host[index]
 
-    def _uploaded(self, index: int) -> Any:
+    def _uploaded(self, index: int) -> DeviceArray:
         """A copy on the device of the host's bytes, from a slot's lowest address to its highest."""
         dtype, layout, _ = self.slots[index]
         low, high = layout.span(dtype.itemsize)
@@ -84,7 +84,7 @@ class Frame:
         raw = Layout((high - low,), (1,)).at(self.host[index].ctypes.data + low, _BYTE)
         return self.site.library.from_host(raw, self.site.beside)
 
-    def _downloaded(self, index: int, span: Any) -> NDArray[Any]:
+    def _downloaded(self, index: int, span: DeviceArray) -> NDArray[Any]:
         """A new array for a slot, with the device's bytes from its lowest address to its highest if there are any."""
         (dtype, layout, _), raw = self.slots[index], None
         if span is not None:
@@ -92,7 +92,7 @@ class Frame:
             transfers.note("host", dtype, layout.shape, raw.nbytes)
         return np.ndarray(layout.shape, dtype, raw, -layout.span(dtype.itemsize)[0], layout.strides)
 
-    def operand(self, access: Access) -> Any:
+    def operand(self, access: Access) -> DeviceArray:
         """A window, as an array of the library of the caller's device arrays."""
         (library, beside, _, _), index = self.site, access.slot
         value = self.inputs[index] if index < len(self.inputs) else self.on_device(index, needed=False)
@@ -133,7 +133,7 @@ class Round(Frame):
                 if len(places) <= index < len(slots) and slots[index] == previous.slots[index]:
                     self.device[index], self.words[index] = array, previous.words[index]
 
-    def on_device(self, index: int, needed: bool) -> Any:
+    def on_device(self, index: int, needed: bool) -> DeviceArray:
         """For an input it is the array that the window lies in."""
         if index < len(self.inputs) and index not in self.device:
             slot, offset = self._places[index]
@@ -152,7 +152,7 @@ class Round(Frame):
                 self.host[index] = layout.at(self._outer.on_host(slot).ctypes.data + offset, dtype)
         return super().on_host(index)
 
-    def operand(self, access: Access) -> Any:
+    def operand(self, access: Access) -> DeviceArray:
         if access.slot >= len(self.inputs):
             return super().operand(access)
         slot, offset = self._places[access.slot]
@@ -165,7 +165,7 @@ class Round(Frame):
             self.on_device(index, needed=True)
             self._outer.host.pop(self._places[index][0], None)
 
-    def _span(self, index: int) -> Any:
+    def _span(self, index: int) -> DeviceArray:
         """The device's bytes from an input's lowest address to its highest."""
         (dtype, layout, _), library, array = self.slots[index], self.site.library, self.device[index]
         low, high = layout.span(dtype.itemsize)

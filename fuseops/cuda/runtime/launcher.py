@@ -2,27 +2,28 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
+from fuseops.cuda.arrays.adapter import DeviceArray
 from fuseops.cuda.arrays.libraries import library_of
 from fuseops.cuda.runtime import discovery
 from fuseops.cuda.runtime.frame import Frame, Site
-from fuseops.cuda.runtime.runner import OnHost, Runner
+from fuseops.cuda.runtime.runner import HostCompiler, Runner
 from fuseops.cuda.schedule.tuning import WIDE_BYTES
 from fuseops.errors import FusionError
-from fuseops.fusion.program import Launch, Program
+from fuseops.fusion.lowering import without_warnings
+from fuseops.fusion.program import KernelStep, Launch, Program, SlotValue, loads_and_stores
 
 
 class _Launcher:
-    def __init__(self, program: Program, on_host: OnHost) -> None:
+    def __init__(self, program: Program, on_host: HostCompiler) -> None:
         self._program, self._runtime, self._hazards = program, discovery.find(), program.hazards()
-        self._runner = Runner(program, self._runtime, on_host)
-        self._written_operands = program.written & {access.slot for call in program.calls for access in call.operands}
+        self.runner = Runner(program, self._runtime, on_host)
+        others = (loads_and_stores(step) for step in program.steps if not isinstance(step, KernelStep))
+        self._written_operands = program.written & {each.slot for loads, stores in others for each in loads + stores}
         self._spans = [slot.layout.span(slot.dtype.itemsize) for slot in program.inputs]
 
-    def __call__(self, *inputs: Any, beside: Any = None) -> tuple[Any, ...] | None:
+    def __call__(self, *inputs: SlotValue, beside: DeviceArray | None = None) -> tuple[SlotValue, ...] | None:
         """For a program that takes no arrays, `beside` is a device array that says where its results go."""
         slots, written = self._program.inputs, self._program.written
         if len(inputs) != len(slots):
@@ -56,15 +57,15 @@ class _Launcher:
             site = Site(library, beside, library.device(beside), library.stream(beside))
         site = site or Site(self._runtime.library, None, self._runtime.current_device(), None)
         with self._runtime.use_device(site.device):
-            everything, groups = self._runner.schedule(residues, site)
+            everything, groups = self.runner.schedule(residues, site)
             frame = Frame(everything, inputs, words, residues, hosts, site)
-            return self._results(frame) if self._runner.run(groups, frame) else None
+            return self._results(frame) if self.runner.run(groups, frame) else None
 
     def _overlap(self, words: list[int], first: int, second: int) -> bool:
         (low, high), (other_low, other_high) = self._spans[first], self._spans[second]
         return low - other_high < words[second] - words[first] < high - other_low
 
-    def _results(self, frame: Frame) -> tuple[Any, ...]:
+    def _results(self, frame: Frame) -> tuple[SlotValue, ...]:
         """The written inputs are brought up to date too."""
         for index in self._program.written:
             if owner := library_of(frame.inputs[index]):
@@ -77,14 +78,14 @@ class _Launcher:
         return tuple([frame.on_device(index, needed=False) for index in results])
 
 
-def compile_program(program: Program, on_host: OnHost) -> Launch:
+def compile_program(program: Program, on_host: HostCompiler) -> Launch:
     """With any device array among its inputs, the launch gives arrays of that library, and does not wait for them.
 
-    It takes the library calls too, so that NumPy's arrays need not come back between kernels. `on_host` compiles one
-    for such arrays.
+    With NumPy's arrays, it copies them to the device and back, and `on_host` compiles the steps that NumPy does.
     """
     assert not program.scale, "a CUDA plan is for one size, although its kernels serve any"
-    return _Launcher(program, on_host)
+    launcher = _Launcher(program, on_host)
+    return without_warnings(launcher, program.steps, launcher.runner)
 
 
 def _joined(site: Site | None, other: Site) -> Site:

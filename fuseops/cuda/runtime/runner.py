@@ -1,22 +1,31 @@
-"""Queues a program's kernels and makes its calls, in order. A scan's step has a runner of its own."""
+"""Queues a program's kernels on a GPU, and does its other steps, in order. A loop's body has a runner of its own."""
 
 from __future__ import annotations
 
 import functools
-import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from fuseops.cuda.runtime import calls
+from fuseops.cuda.runtime import library
 from fuseops.cuda.runtime.discovery import Runtime
 from fuseops.cuda.runtime.frame import Frame, Round, Site
 from fuseops.cuda.schedule import strategy
 from fuseops.cuda.schedule.jobs import Job, Slots
 from fuseops.errors import FusionError
-from fuseops.fusion.kernel import IOTA, Kernel
-from fuseops.fusion.program import Call, Program, Slot, Step
-from fuseops.graph.layout import Layout
-from fuseops.scalar.value import DType
+from fuseops.fusion.kernel import IOTA
+from fuseops.fusion.lowering import Thunk, compile_steps
+from fuseops.fusion.program import (
+    CheckStep,
+    KernelStep,
+    LibraryStep,
+    LoopStep,
+    Program,
+    ProgramStep,
+    ScatterStep,
+    Slot,
+    SlotValue,
+)
+from fuseops.fusion.split import Temporaries
 
 SCHEDULES = 16
 """Those that a program keeps, each for one device, one stream and one alignment of its inputs.
@@ -24,12 +33,12 @@ SCHEDULES = 16
 The alignments in a scan recur after at most as many rounds.
 """
 
-OnHost = Callable[[Program, Call], Step]
-"""Compiles a library call for NumPy arrays."""
+HostCompiler = Callable[[Program, LibraryStep], Thunk[Sequence[SlotValue]]]
+"""Compiles a library step for NumPy's arrays."""
 
 
 class LaunchGroup(NamedTuple):
-    """The launches between two library calls."""
+    """The launches of consecutive kernels."""
 
     launches: list[tuple[Callable[..., None], Job]]
     needed: dict[int, bool]
@@ -37,50 +46,64 @@ class LaunchGroup(NamedTuple):
     stored: set[int]
 
 
+class Run(NamedTuple):
+    """One run of a program: where its slots are, and the launch groups that suit those addresses."""
+
+    frame: Frame
+    groups: list[LaunchGroup]
+
+
 class Runner:
-    def __init__(self, program: Program, runtime: Runtime, on_host: OnHost) -> None:
-        _check_gathers(program)
-        self._program, self._runtime = program, runtime
-        self._calls = [self._compile_call(call, on_host) for call in program.calls]
+    """The GPU's StepCompiler. A kernel's code depends on its arrays' alignment, so `schedule` picks it for each run."""
+
+    def __init__(self, program: Program, runtime: Runtime, on_host: HostCompiler, advances: Sequence[int] = ()) -> None:
+        """`advances` are those of the loop whose body the program is."""
+        _check_gathers(program, advances)
+        self._program, self._runtime, self._on_host = program, runtime, on_host
+        self._groups: list[list[KernelStep]] = []
+        self._thunks = compile_steps(program.steps, self)
         self._schedule = functools.lru_cache(SCHEDULES)(self._new_schedule)
 
-    def _compile_call(self, call: Call, on_host: OnHost) -> Callable[[Frame], bool]:
-        if call.body is None:
-            return functools.partial(calls.run, call, on_host(self._program, call))
-        numbers = (self._program.slots[access.slot].is_number for access in call.operands)
-        inputs = tuple(slot._replace(is_number=each) for slot, each in zip(call.body.inputs, numbers, strict=True))
-        return functools.partial(Runner(call.body._replace(inputs=inputs), self._runtime, on_host).repeat, call)
+    def is_native(self, step: ScatterStep | CheckStep) -> bool:
+        return False
+
+    def launch_group(self, steps: Sequence[ProgramStep]) -> Thunk[Run]:
+        number, kernels = len(self._groups), [step for step in steps if isinstance(step, KernelStep)]
+        assert len(kernels) == len(steps)
+        self._groups.append(kernels)
+        return lambda run: _queue(run.groups[number], run.frame)
+
+    def library(self, step: LibraryStep) -> Thunk[Run]:
+        on_host = self._on_host(self._program, step)
+        return lambda run: library.run(step, on_host, run.frame)
+
+    def loop(self, step: LoopStep) -> Thunk[Run]:
+        numbers = (self._program.slots[access.slot].is_number for access in step.operands)
+        inputs = tuple(slot._replace(is_number=each) for slot, each in zip(step.body.inputs, numbers, strict=True))
+        body = Runner(step.body._replace(inputs=inputs), self._runtime, self._on_host, step.advances)
+        return lambda run: body.repeat(step, run.frame)
 
     def schedule(self, residues: Sequence[int], site: Site) -> tuple[list[Slot], list[LaunchGroup]]:
         """All the slots, with those that split kernels add, and the launches."""
         return self._schedule(tuple(residues), site.device, site.stream or 0)
 
     def run(self, groups: list[LaunchGroup], frame: Frame) -> bool:
-        """Whether every call succeeded.
+        """Whether every step succeeded.
 
         A buffer may be dropped while its kernels are still queued, since each library frees in stream order.
         """
-        words = frame.words
-        for (launches, needed, stored), call in itertools.zip_longest(groups, self._calls):
-            for index, matters in needed.items():
-                frame.on_device(index, matters)
-            for launch, job in launches:
-                launch(*[words[slot] + offset for slot, offset in job.places], *job.words)
-            for index in stored:
-                frame.host.pop(index, None)
-            if call and not call(frame):
-                return False
-        return True
+        run = Run(frame, groups)
+        return all(thunk(run) is not False for thunk in self._thunks)
 
-    def repeat(self, call: Call, outer: Frame) -> bool:
-        """Run the program as the step of a scan, on windows that move over the slots of `outer`."""
-        body, frame = self._program, None
-        moves = [(a.slot, a.window.offset, advance) for a, advance in zip(call.operands, body.advances, strict=True)]
-        for number in range(body.rounds):
+    def repeat(self, loop: LoopStep, outer: Frame) -> bool:
+        """Run the program as a loop's body, on windows that move over the slots of `outer`."""
+        frame = None
+        moves = [(a.slot, a.window.offset, advance) for a, advance in zip(loop.operands, loop.advances, strict=True)]
+        for number in range(loop.rounds):
             places = [(slot, offset + number * advance) for slot, offset, advance in moves]
             residues = [outer.residue(slot, offset) for slot, offset in places]
             slots, groups = self.schedule(residues, outer.site)
-            frame = Round(slots, outer, places, residues, body.written, frame)
+            frame = Round(slots, outer, places, residues, loop.body.written, frame)
             if not self.run(groups, frame):
                 return False
             frame.finish()
@@ -89,31 +112,37 @@ class Runner:
     def _new_schedule(
         self, residues: tuple[int, ...], device: int, stream: int
     ) -> tuple[list[Slot], list[LaunchGroup]]:
-        program, slots = self._program, list(self._program.slots)
+        slots = self._program.slots
         known = Slots({index for index, slot in enumerate(slots) if slot.is_number}, dict(enumerate(residues)))
+        temporaries = Temporaries(len(slots))
 
-        def new_buffer(dtype: DType, layout: Layout) -> int:
-            slots.append(Slot(dtype, layout))
-            return len(slots) - 1
-
-        def group(kernels: Sequence[Kernel]) -> LaunchGroup:
-            jobs = [job for kernel in kernels for job in strategy.jobs(kernel, known, new_buffer)]
+        def group(steps: list[KernelStep]) -> LaunchGroup:
+            jobs = [job for step in steps for job in strategy.jobs(step, known, temporaries)]
             launches = [(self._runtime.configure(job.nest, job.blocks, device, stream), job) for job in jobs]
             used = {slot for job in jobs for slot, _ in job.places} - {IOTA}
-            stores = [store for kernel in kernels for store in kernel.stores]
-            needed = {load.slot for kernel in kernels for load in kernel.loads}
+            stores = [store for step in steps for store in step.kernel.stores]
+            needed = {load.slot for step in steps for load in step.kernel.loads}
             needed |= {store.slot for store in stores if store.window.reach < slots[store.slot].layout.size}
             return LaunchGroup(
                 launches, {slot: slot in needed for slot in used}, used & {store.slot for store in stores}
             )
 
-        cuts = [0, *(call.after for call in program.calls), len(program.kernels)]
-        return slots, [group(program.kernels[start:stop]) for start, stop in itertools.pairwise(cuts)]
+        groups = list(map(group, self._groups))
+        return [*slots, *temporaries.slots], groups
 
 
-def _check_gathers(program: Program) -> None:
-    advances = dict(enumerate(program.advances))
-    for index in {load.slot for kernel in program.kernels for load in kernel.loads if load.address} - {IOTA}:
+def _queue(group: LaunchGroup, frame: Frame) -> None:
+    for index, is_needed in group.needed.items():
+        frame.on_device(index, is_needed)
+    words = frame.words
+    for launch, job in group.launches:
+        launch(*[words[slot] + offset for slot, offset in job.places], *job.words)
+    for index in group.stored:
+        frame.host.pop(index, None)
+
+
+def _check_gathers(program: Program, advances: Sequence[int]) -> None:
+    for index in {load.slot for step in program.kernel_steps for load in step.kernel.loads if load.address} - {IOTA}:
         dtype, layout, _ = program.slots[index]
-        if any(stride % dtype.itemsize for stride in (*layout.strides, advances.get(index, 0))):
+        if any(stride % dtype.itemsize for stride in (*layout.strides, *advances[index : index + 1])):
             raise FusionError("a GPU cannot index an array whose elements are not aligned: copy the array first")

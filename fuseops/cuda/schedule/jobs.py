@@ -12,6 +12,7 @@ from fuseops.cuda.emit.nest import Nest, Operand, Source, Stride, divider
 from fuseops.cuda.emit.thread_code import INT32
 from fuseops.cuda.schedule import tuning
 from fuseops.fusion.kernel import Access, Kernel
+from fuseops.fusion.program import ReduceStep
 from fuseops.graph.layout import Layout, Shape
 from fuseops.scalar.composite import Composite
 from fuseops.scalar.value import DType
@@ -44,25 +45,24 @@ class Space(NamedTuple):
 
     @classmethod
     def of_map(cls, kernel: Kernel, slots: Slots) -> Space:
-        accesses = (*kernel.loads, *kernel.stores)
-        return cls(
-            kernel.body, tuple(a._replace(window=a.window.broadcast(kernel.shape or (1,))) for a in accesses), slots
-        )
+        shape = kernel.shape or (1,)
+        return cls(kernel.body, tuple(a._replace(window=a.window.broadcast(shape)) for a in kernel.accesses), slots)
 
     @classmethod
-    def of_rows(cls, kernel: Kernel, slots: Slots, axis: int, beside: int | None) -> Space:
+    def of_rows(cls, step: ReduceStep, slots: Slots, axis: int, beside: int | None) -> Space:
         """The axes are the pieces of `axis`, the others with `beside` last, and one piece."""
+        kernel, partials = step.kernel, step.partials
         length = kernel.shape[axis]
-        piece = kernel.block or length
+        piece = step.piece or length
         order = [*sorted((each for each in range(len(kernel.shape)) if each != axis), key=lambda a: a == beside), axis]
-        partials = kernel.partials
 
         def pieces(index: int, access: Access) -> Access:
             (*shape, _), (*strides, stride), offset = access.window.transposed(order)
-            jump, step = (stride, 0) if index in partials else (stride * kernel.block, stride)
-            return access._replace(window=Layout((-(-length // piece), *shape, piece), (jump, *strides, step), offset))
+            jump, along = (stride, 0) if index in partials else (stride * step.piece, stride)
+            window = Layout((-(-length // piece), *shape, piece), (jump, *strides, along), offset)
+            return access._replace(window=window)
 
-        accesses = itertools.starmap(pieces, enumerate((*kernel.loads, *kernel.stores)))
+        accesses = itertools.starmap(pieces, enumerate(kernel.accesses))
         return cls(kernel.body, tuple(accesses), slots, length)
 
     @classmethod

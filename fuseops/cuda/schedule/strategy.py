@@ -10,35 +10,53 @@ from fuseops.cuda.schedule import tuning
 from fuseops.cuda.schedule.jobs import Job, Slots, Space
 from fuseops.cuda.schedule.online import online
 from fuseops.fusion.kernel import Kernel
-from fuseops.fusion.split import NewBuffer, split
+from fuseops.fusion.lowering import schedule
+from fuseops.fusion.program import KernelStep, MapStep, RecurrenceStep, ReduceStep
+from fuseops.fusion.split import Split, Temporaries
 from fuseops.fusion.sweeps import RowPlan
 from fuseops.scalar.composite import Composite
 
 
-def jobs(kernel: Kernel, slots: Slots, new_buffer: NewBuffer) -> list[Job]:
-    """The launches in which a kernel runs. There are several if its rows have to be split."""
-    if not math.prod(kernel.shape):
-        return []
-    if kernel.carries is not None:
-        return [_scan(Space.of_series(kernel, slots), kernel.carries)]
-    if not kernel.inner:
-        space = Space.of_map(kernel, slots)
-        return [_tiled(space) or _flat(space)]
-    rank, axes = len(kernel.shape) - kernel.inner, Space.of_map(kernel, slots)
-    axis = max(range(rank, len(kernel.shape)), key=lambda each: (axes.adjacent_bytes(each), kernel.shape[each]))
-    beside = max(range(rank), key=axes.adjacent_bytes, default=None)
-    if beside is not None and axes.adjacent_bytes(beside) <= axes.adjacent_bytes(axis):
-        beside = None
-    space = Space.of_rows(kernel, slots, axis, beside)
-    job = _along(space) if beside is None else _across(space)
-    piece = _piece(job, kernel.shape[axis], len(kernel.reductions))
-    if kernel.block or (kernel.inner == 1 and piece == kernel.shape[axis]):
-        return [job]
-    return [
-        each
-        for phase in split(kernel, axis, piece, beside is None, new_buffer)
-        for each in jobs(phase, slots, new_buffer)
-    ]
+class CudaScheduler:
+    """The GPU's Scheduler."""
+
+    def __init__(self, slots: Slots) -> None:
+        self._slots = slots
+
+    def map(self, step: MapStep) -> Job:
+        space = Space.of_map(step.kernel, self._slots)
+        return _tiled(space) or _flat(space)
+
+    def recurrence(self, step: RecurrenceStep) -> Job:
+        return _scan(Space.of_series(step.kernel, self._slots), step.carries)
+
+    def reduce(self, step: ReduceStep) -> Job | Split:
+        kernel, (job, axis) = step.kernel, self._fold(step)
+        piece = _piece(job, kernel.shape[axis], len(kernel.reductions))
+        if kernel.inner == 1 and piece == kernel.shape[axis]:
+            return job
+        return Split(kernel, axis, piece, rows_first=job.nest.walk is Walk.ALONG)
+
+    def reduce_pieces(self, step: ReduceStep, whole: Kernel) -> list[Job]:
+        return [self._fold(step)[0]]
+
+    def _fold(self, step: ReduceStep) -> tuple[Job, int]:
+        """The job that folds the inner axis along which the most is adjacent, and that axis."""
+        shape, axes = step.kernel.shape, Space.of_map(step.kernel, self._slots)
+        rank = len(shape) - step.kernel.inner
+        axis = max(range(rank, len(shape)), key=lambda each: (axes.adjacent_bytes(each), shape[each]))
+        beside = max(range(rank), key=axes.adjacent_bytes, default=None)
+        if beside is not None and axes.adjacent_bytes(beside) <= axes.adjacent_bytes(axis):
+            beside = None
+        space = Space.of_rows(step, self._slots, axis, beside)
+        return _along(space) if beside is None else _across(space), axis
+
+
+def jobs(step: KernelStep, slots: Slots, temporaries: Temporaries) -> list[Job]:
+    """The launches in which a step runs. A grid cannot be empty, so a step with no elements has none."""
+    found = schedule(step, CudaScheduler(slots), temporaries) if math.prod(step.kernel.shape) else []
+    temporaries.release()
+    return found
 
 
 def _ceil(a: int, b: int) -> int:

@@ -1,0 +1,51 @@
+"""Turns the steps of a launch group into the jobs that the native launcher runs, in order."""
+
+from __future__ import annotations
+
+from typing import assert_never
+
+from fuseops.cpu.runtime.records import Tables
+from fuseops.cpu.schedule import chains, exposed, scatters
+from fuseops.cpu.schedule.jobs import Job, write_check
+from fuseops.cpu.schedule.strategy import tilings
+from fuseops.cpu.schedule.tiling import Tiling
+from fuseops.fusion.program import (
+    CallStep,
+    CheckStep,
+    LoopStep,
+    MapStep,
+    Program,
+    RecurrenceStep,
+    ReduceStep,
+    ScatterStep,
+    Slot,
+)
+from fuseops.fusion.split import Temporaries
+
+
+def write_jobs(program: Program, tables: Tables) -> tuple[list[Job], list[Slot]]:
+    """The jobs, and the temporaries that they need after the program's own slots."""
+    jobs: list[Job] = []
+    waiting: list[Tiling] = []  # consecutive tilings are written together, since maps may form a chain
+    temporaries, theirs = Temporaries(len(program.slots)), exposed.slots(program)
+
+    def add(*others: Job) -> None:
+        jobs.extend([*chains.write_jobs(waiting, tables, program.scale or 1, theirs), *others])
+        waiting.clear()
+
+    for step in program.steps:
+        match step:
+            case MapStep() | ReduceStep() | RecurrenceStep():
+                for part in exposed.buffered(step, theirs, temporaries):
+                    waiting += tilings(part, temporaries)
+                temporaries.release()
+            case ScatterStep():
+                add(scatters.write_job(step, tables, theirs))
+            case CheckStep():
+                add(write_check(step, tables))
+            case CallStep() | LoopStep():
+                raise AssertionError(f"a {type(step).__name__} is in no launch group")
+            case _:
+                assert_never(step)
+    add()
+    return jobs, temporaries.slots
