@@ -142,6 +142,12 @@ class Code(Emitter):
         name, zero = f"llvm.masked.load.{type_suffix(dtype, lanes)}.p0", self.constant(0, dtype).splat(lanes)
         return zero.like(self.call(name, kind, pointer, _INT32(1), mask.ir, zero.ir))
 
+    def load_words(self, address: Value, count: int) -> list[Value]:
+        """Adjacent words. It emits half as much as a `load` for each, which shortens a first call."""
+        builder, word = self.builder, llvm_type(WORD)
+        start = builder.inttoptr(address.ir, word.as_pointer())
+        return [Value(self, builder.load(builder.gep(start, [word(index)]), align=1), WORD) for index in range(count)]
+
     def store(self, address: Operand, offset: Operand, value: Operand, mask: Value | None = None) -> None:
         value = in_memory(self.word(value))
         pointer = self.pointer(address, value.ir.type, offset)

@@ -11,7 +11,6 @@ from fuseops.cpu.library import SlotValues
 from fuseops.cpu.runtime import launcher
 from fuseops.cpu.schedule import exposed, scatters
 from fuseops.fusion.kernel import IOTA
-from fuseops.fusion.lowering import Thunk, compile_steps, in_launch_group, without_warnings
 from fuseops.fusion.program import (
     CheckStep,
     Launch,
@@ -24,6 +23,7 @@ from fuseops.fusion.program import (
     loads_and_stores,
     relocated,
 )
+from fuseops.fusion.protocol import Thunk, compile_steps, in_launch_group, without_warnings
 
 GroupCompiler = Callable[[Program], Launch]
 """Compiles a program that is one launch group."""

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from fuseops.cpu.finite import finite_check
 from fuseops.fusion.kernel import Access
-from fuseops.fusion.lowering import Thunk
 from fuseops.fusion.program import CallStep, CheckStep, LibraryStep, Program, ScatterStep, SlotValue, loads_and_stores
+from fuseops.fusion.protocol import Thunk
 from fuseops.graph.primitives.primitive import ArrayType, Routine
 from fuseops.graph.primitives.products import ABSORBING_MATMUL, MATMUL
 

@@ -13,7 +13,7 @@ from fuseops.cpu.runtime import launcher
 from fuseops.cpu.runtime.driver import Frame
 from fuseops.cpu.runtime.records import Tables, fetch, on_stack
 from fuseops.cpu.schedule import tuning
-from fuseops.cpu.schedule.jobs import Operand, job_on
+from fuseops.cpu.schedule.jobs import JobOperand, job_on
 from fuseops.cpu.schedule.tiling import element_ps, whole_vectors
 from fuseops.fusion.kernel import IOTA
 from fuseops.scalar.value import DType, Value, larger, smaller
@@ -29,7 +29,10 @@ def shared(loop: int, dtypes: Sequence[DType], cost: int) -> int:
     each = element_ps(cost, jit.host().vector_bytes // max(sizes), sum(sizes))
     tile, still = whole_vectors(tuning.PS_PER_UFUNC_TILE // each), _tables.words([0, 0])
     # The operands give the index of a tile's first element, and NumPy's tables of addresses and of steps.
-    operands = [Operand(IOTA, 0, _tables.words([tile, 0]), 0, 0, 0), *(Operand(i, 0, still, 0, 0, 0) for i in (0, 1))]
+    operands = [
+        JobOperand(IOTA, 0, _tables.words([tile, 0]), 0, 0, 0),
+        *(JobOperand(i, 0, still, 0, 0, 0) for i in (0, 1)),
+    ]
     job = job_on(operands, _tables)._replace(
         kernel=jit.compile_function(functools.partial(_tile, loop, len(sizes)), 5),
         extents=_tables.words([1, 1]),

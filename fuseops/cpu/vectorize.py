@@ -19,8 +19,8 @@ from fuseops.cpu.emit import movers
 from fuseops.cpu.library import SlotValues, operand
 from fuseops.cpu.runtime import capi, launcher
 from fuseops.fusion.kernel import Kernel
-from fuseops.fusion.lowering import Thunk
 from fuseops.fusion.program import Launch, MapStep, Program, ProgramStep
+from fuseops.fusion.protocol import Thunk
 from fuseops.scalar.composite import Composite
 from fuseops.scalar.half import is_half
 from fuseops.scalar.value import DType, Value, select, smaller

@@ -27,7 +27,7 @@ llvm.translate = lambda *args: translated.append(args) or translate(*args)
 x = np.linspace(0, 1, 360_000).reshape(600, 600)
 assert np.allclose(fuseops.fuse(lambda x: np.sin(x.T) + x[:, ::-1], strict=True)(x), np.sin(x.T) + x[:, ::-1])
 assert np.allclose(fuseops.grad(lambda x: fuseops.nn.logsumexp(x, axis=0).sum())(x).sum(0), 1)
-assert "numba" not in sys.modules
+assert not {"numba", "fuseops.cuda.emit"} & sys.modules.keys()
 print(*fuseops.cache_info()[:2], len(translated))
 """
 

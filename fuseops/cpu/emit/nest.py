@@ -1,4 +1,8 @@
-"""What the SIMD loop nests share. A nest computes one tile, whose elements are adjacent from column to column."""
+"""What the CPU's loop nests share.
+
+A nest is a native function that computes one *tile*: a rectangle of rows and columns, whose elements are adjacent from
+column to column. It takes the columns a vector at a time, and masks the lanes that fall past the end.
+"""
 
 from __future__ import annotations
 
@@ -35,6 +39,8 @@ class Level(Enum):
 
 
 class Load(NamedTuple):
+    """How a nest reads one of its body's inputs. With `is_address`, it gets where each element is."""
+
     level: Level
     dtype: DType
     is_address: bool

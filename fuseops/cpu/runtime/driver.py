@@ -9,10 +9,9 @@ from fuseops.codegen.code import Code
 from fuseops.cpu.emit.nest import Cursor
 from fuseops.cpu.runtime.records import Word, fetch, fields, size_of
 from fuseops.cpu.schedule import tuning
-from fuseops.cpu.schedule.jobs import Job, Operand
+from fuseops.cpu.schedule.jobs import Job, JobOperand
 from fuseops.scalar.flow import Variable
-from fuseops.scalar.value import Operand as Number
-from fuseops.scalar.value import Value, select, smaller
+from fuseops.scalar.value import Operand, Value, select, smaller
 
 SHARE_BYTES = 128
 """A share has two cache lines to itself, because processors fetch lines in pairs."""
@@ -47,7 +46,7 @@ def tile_count(job: Job, frame: Frame) -> Value:
     return job.bands * ((job.columns * frame.scale + job.tile_columns - 1) // job.tile_columns)
 
 
-def deal(code: Code, first: Value, end: Value, shares: Value, threads: Number) -> None:
+def deal(code: Code, first: Value, end: Value, shares: Value, threads: Operand) -> None:
     """Divide a range of tiles evenly."""
     with code.count(0, threads) as thread:
         share = fields(Share, shares + thread * SHARE_BYTES)
@@ -69,10 +68,10 @@ def probe(code: Code, job: Job, frame: Frame, shares: Value, work_alone: Callabl
     return tile.value
 
 
-def _run_in_place(code: Code, job: Job, frame: Frame, left: Number, shape: tuple[Number, Number], at: Value) -> None:
+def _run_in_place(code: Code, job: Job, frame: Frame, left: Operand, shape: tuple[Operand, Operand], at: Value) -> None:
     """Call a kernel whose operands need no scratch, from column `left`. `at` has room for the cursors."""
     with code.count(0, job.operand_count) as index:
-        operand, cursor = fetch(code, Operand, job.operands, index), fields(Cursor, at + index * size_of(Cursor))
+        operand, cursor = fetch(code, JobOperand, job.operands, index), fields(Cursor, at + index * size_of(Cursor))
         start = code.load(frame.slots, operand.slot * 8) + operand.offset
         code.store(cursor.address, 0, start + operand.column_stride * left)
         code.store(cursor.row_stride, 0, operand.row_stride)
@@ -112,7 +111,10 @@ def work(
     staged = code.stack(job.operand_count * size_of(_Staged))
     addresses = code.stack(job.operand_count * 8)
     with code.count(0, job.operand_count) as index:
-        operand, cursor = fetch(code, Operand, job.operands, index), fields(Cursor, cursors + index * size_of(Cursor))
+        operand, cursor = (
+            fetch(code, JobOperand, job.operands, index),
+            fields(Cursor, cursors + index * size_of(Cursor)),
+        )
         code.store(cursor.address, 0, scratch + operand.scratch)
         is_direct = operand.gather | operand.scatter == 0
         code.store(cursor.row_stride, 0, select(is_direct, operand.row_stride, operand.pitch))
@@ -133,12 +135,12 @@ def work(
         rows = smaller(job.tile_rows, job.rows - top * job.tile_rows)
         columns = smaller(job.tile_columns, job.columns * frame.scale - left * job.tile_columns)
 
-        def move(mover: Value, operand: Operand, address: Value) -> None:
+        def move(mover: Value, operand: JobOperand, address: Value) -> None:
             geometry = operand.row_stride, operand.column_stride, select(operand.pitch == 0, 1, rows), columns
             code.invoke(mover, scratch + operand.scratch, operand.pitch, address, *geometry, operand.plane)
 
         with code.count(0, job.operand_count) as index:
-            operand = fetch(code, Operand, job.operands, index)
+            operand = fetch(code, JobOperand, job.operands, index)
             address = code.variable(code.load(frame.slots, operand.slot * 8) + operand.offset)
             with code.count(0, job.axis_count) as axis:
                 address.value += code.load(position, axis * 8) * code.load(operand.steps, axis * 8)
@@ -149,7 +151,7 @@ def work(
         layers = smaller(job.tile_layers, job.layers - code.load(position, job.axis_count * 8 - 8) * job.tile_layers)
         with code.count(0, select(job.tile_layers > 1, layers, 1)) as layer:
             with code.count(0, job.operand_count) as index:
-                operand = fetch(code, Operand, job.operands, index)
+                operand = fetch(code, JobOperand, job.operands, index)
                 here = code.load(addresses, index * 8) + layer * operand.layer_stride
                 held = fields(_Staged, staged + index * size_of(_Staged))
                 with code.branch(operand.gather | operand.scatter == 0) as (direct, through_scratch):
@@ -164,7 +166,7 @@ def work(
                         code.store(held.extent, 0, extent)
             result.value |= code.invoke(job.kernel, cursors, *shape, stream, scratch + job.staged_bytes)
             with code.count(job.first_scattered, job.operand_count) as index:
-                operand = fetch(code, Operand, job.operands, index)
+                operand = fetch(code, JobOperand, job.operands, index)
                 with code.when(operand.scatter != 0):
                     move(operand.scatter, operand, fetch(code, _Staged, staged, index).address)
         return result.value

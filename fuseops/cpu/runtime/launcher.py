@@ -16,9 +16,8 @@ from fuseops.codegen.code import Code
 from fuseops.cpu.runtime import buffers, capi, driver, handlers, loader, signals, threads, timeslices, trimming
 from fuseops.cpu.runtime.driver import Frame
 from fuseops.cpu.runtime.records import Tables, Word, fetch, on_stack, size_of
-from fuseops.cpu.schedule import fills, group, tuning
-from fuseops.cpu.schedule.jobs import Job
-from fuseops.cpu.schedule.jobs import Operand as JobOperand
+from fuseops.cpu.schedule import fills, launch_groups, tuning
+from fuseops.cpu.schedule.jobs import Job, JobOperand
 from fuseops.fusion.kernel import IOTA
 from fuseops.fusion.program import Launch, LoopStep, Program, Slot
 from fuseops.graph.node import POINT
@@ -76,7 +75,7 @@ class _Header(NamedTuple):
 def compile_group(program: Program, loop: LoopStep | None = None) -> Launch:
     """The launch of a program that is one launch group. If that is the body of a `loop`, it runs all the rounds."""
     tables = Tables(temporary=True)
-    jobs, temporaries = group.write_jobs(program, tables)
+    jobs, temporaries = launch_groups.write_jobs(program, tables)
     rounds, advances = (loop.rounds, loop.advances) if loop else (1, ())
 
     def describe(index: int, slot: Slot) -> _Slot:

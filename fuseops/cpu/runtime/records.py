@@ -46,7 +46,7 @@ def size_of(kind: type[NamedTuple]) -> int:
 def fetch(code: Code, kind: type[Record], table: Operand, index: Operand = 0) -> Record:
     """Load a record. LLVM drops the fields that are not used."""
     start = code.word(table) + index * size_of(kind)
-    return kind._make(code.load(start, offset) for offset in range(0, size_of(kind), 8))
+    return kind._make(code.load_words(start, len(kind._fields)))
 
 
 def fields(kind: type[Record], address: Operand) -> Record:

@@ -11,7 +11,7 @@ from fuseops.cpu.runtime import threads
 from fuseops.cpu.runtime.driver import Frame
 from fuseops.cpu.runtime.records import fetch, on_stack, size_of, update
 from fuseops.cpu.schedule import tuning
-from fuseops.cpu.schedule.jobs import Job, Operand
+from fuseops.cpu.schedule.jobs import Job, JobOperand
 from fuseops.scalar.value import Value, larger, select, smaller
 
 
@@ -22,7 +22,7 @@ def run(code: Code, job_address: Value, frame_address: Value) -> None:
     own_frame = on_stack(code, frame._replace(timer=select(job.is_atomic != 0, 0, frame.timer)))
     with code.when((job.is_atomic != 0) & ~is_chain):
         code.finish(code.invoke("run", job_address, own_frame))
-    operands = code.stack(job.operand_count * size_of(Operand))
+    operands = code.stack(job.operand_count * size_of(JobOperand))
     total = select(is_chain, job.link_count, job.rows)
     step = select(is_chain, _links_per_slice(code, job, frame), job.slice_rows)
     part = code.stack(size_of(Job))
@@ -36,10 +36,10 @@ def run(code: Code, job_address: Value, frame_address: Value) -> None:
             with of_links:
                 update(code, Job, part, links=job.links + first * size_of(Job), link_count=count)
             with of_rows:
-                code.invoke("memcpy", operands, job.operands, job.operand_count * size_of(Operand))
+                code.invoke("memcpy", operands, job.operands, job.operand_count * size_of(JobOperand))
                 with code.count(0, job.operand_count) as index:
-                    operand = fetch(code, Operand, moved := operands + index * size_of(Operand))
-                    update(code, Operand, moved, offset=operand.offset + first * operand.row_stride)
+                    operand = fetch(code, JobOperand, moved := operands + index * size_of(JobOperand))
+                    update(code, JobOperand, moved, offset=operand.offset + first * operand.row_stride)
                 update(code, Job, part, operands=operands, rows=count, tile_rows=count)
         with code.when(code.invoke("run", part, own_frame) != 0):
             code.finish(1)

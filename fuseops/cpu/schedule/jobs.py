@@ -53,7 +53,7 @@ class Job(NamedTuple):
     is_atomic: Word = 0  # whether it writes to the caller's array, so that a sweep must finish once it has begun
 
 
-class Operand(NamedTuple):
+class JobOperand(NamedTuple):
     """Where an access lies in each tile of a job, and how it is copied to or from scratch memory if it has to be."""
 
     slot: Word
@@ -69,7 +69,7 @@ class Operand(NamedTuple):
     plane: Word = 0
 
 
-def job_on(operands: list[Operand], tables: Tables) -> Job:
+def job_on(operands: list[JobOperand], tables: Tables) -> Job:
     """A job with the fields that follow from its operands."""
     count = len(operands)
     scattered = next((index for index, operand in enumerate(operands) if operand.scatter), count)
@@ -79,7 +79,7 @@ def job_on(operands: list[Operand], tables: Tables) -> Job:
 def write_check(step: CheckStep, tables: Tables) -> Job:
     """The job for a check of one element. It has no kernel: the launcher reads the element itself."""
     slot, _, window, _ = step.faults
-    return job_on([Operand(slot, window.offset, tables.words([0, 0]), 0, 0, 0)], tables)
+    return job_on([JobOperand(slot, window.offset, tables.words([0, 0]), 0, 0, 0)], tables)
 
 
 def paced(job: Job, tile_ps: int, in_order: bool = False) -> Job:
@@ -119,7 +119,7 @@ def write_job(tiling: Tiling, tables: Tables, scale: int) -> Job:
         jumps = lengths | ({len(kernel.shape) - 1: 1} if index in tiling.partials else {})
         steps = tables.words(strides[axis] * jumps[axis] for axis in axes)
         operands.append(
-            Operand(access.slot, access.window.offset, steps, *tiling.tile_strides[index], strides[axes[-1]])
+            JobOperand(access.slot, access.window.offset, steps, *tiling.tile_strides[index], strides[axes[-1]])
         )
     scratch = _stage(tiling, operands)
     size = math.prod(kernel.shape) // scale
@@ -158,7 +158,7 @@ def _search_tiles(tiling: Tiling, extents: dict[int, int]) -> int:
     return extents[tiling.column_axis] if tiling.skips is Skips.ROW and is_innermost else 0
 
 
-def _stage(tiling: Tiling, operands: list[Operand]) -> int:
+def _stage(tiling: Tiling, operands: list[JobOperand]) -> int:
     """Give each staged operand its mover and its place in scratch memory, and say how much of that they take."""
     start, columns = 0, tiling.tile_columns
     for members, records in tiling.moved_together():

@@ -13,7 +13,7 @@ from fuseops.codegen.llvm import Function
 from fuseops.cpu.emit.nest import Cursor
 from fuseops.cpu.runtime.records import Tables, fetch
 from fuseops.cpu.schedule import tuning
-from fuseops.cpu.schedule.jobs import Job, Operand, job_on, paced
+from fuseops.cpu.schedule.jobs import Job, JobOperand, job_on, paced
 from fuseops.fusion.kernel import IOTA
 from fuseops.fusion.program import ScatterStep
 from fuseops.graph.layout import Layout, merged
@@ -98,11 +98,11 @@ def write_job(step: ScatterStep, tables: Tables, exposed: frozenset[int]) -> Job
     is_vector = tile.value_strides[1] == tile.target_stride == dtype.itemsize
     function = _compile(_Scatter(dtype, len(indices), adds, columns > 1, is_vector))
     tables.object(function)
-    operands = [Operand(value.slot, value.window.offset, still, *tile.value_strides, 0)]
+    operands = [JobOperand(value.slot, value.window.offset, still, *tile.value_strides, 0)]
     for index, row_stride, stride in zip(indices, tile.index_strides, target.window.strides, strict=False):
-        operands.append(Operand(index.slot, index.window.offset, still, row_stride, 0, 0))
-        operands.append(Operand(IOTA, stride, still, 0, 0, 0))  # whose address is the stride of the indexed axis
-    operands.append(Operand(target.slot, target.window.offset, still, 0, tile.target_stride, 0))
+        operands.append(JobOperand(index.slot, index.window.offset, still, row_stride, 0, 0))
+        operands.append(JobOperand(IOTA, stride, still, 0, 0, 0))  # whose address is the stride of the indexed axis
+    operands.append(JobOperand(target.slot, target.window.offset, still, 0, tile.target_stride, 0))
     job = job_on(operands, tables)._replace(
         kernel=function.address,
         extents=tables.words([1, 1]),

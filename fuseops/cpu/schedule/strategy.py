@@ -10,8 +10,8 @@ from fuseops.cpu.emit.nest import MAX_LANES
 from fuseops.cpu.schedule import searches, tuning
 from fuseops.cpu.schedule.tiling import RecurrenceTiling, Tiling, best_row_axis, for_map, whole_vectors
 from fuseops.fusion.kernel import Kernel
-from fuseops.fusion.lowering import schedule
 from fuseops.fusion.program import KernelStep, MapStep, RecurrenceStep, ReduceStep
+from fuseops.fusion.protocol import schedule
 from fuseops.fusion.split import Split, Temporaries
 
 

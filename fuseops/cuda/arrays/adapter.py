@@ -83,7 +83,7 @@ class ArrayAdapter(ABC):
         """Both are flat and dense."""
         target[...] = source
 
-    def counterpart(self, name: str) -> counterparts.Function | None:
+    def counterpart(self, name: str) -> counterparts.Counterpart | None:
         """What the library has for an operator, or for a function of NumPy or SciPy."""
         return None
 

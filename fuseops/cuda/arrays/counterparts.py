@@ -13,10 +13,10 @@ import numpy as np
 
 from fuseops.errors import FusionError
 
-Function = Callable[..., Any]
+Counterpart = Callable[..., Any]
 
 
-def of_cupy(name: str) -> Function | None:
+def of_cupy(name: str) -> Counterpart | None:
     import cupyx
 
     package, _, rest = name.partition(".")
@@ -48,20 +48,20 @@ def solve_in_cupy(a: Any, b: Any) -> Any:
         return cupy.linalg.solve(a, b)
 
 
-def _along(method: str) -> Function:
+def _along(method: str) -> Counterpart:
     return lambda a, axis=None: getattr(a.flatten() if axis is None else a, method)(axis or 0)
 
 
-def _sorted(part: int) -> Function:
+def _sorted(part: int) -> Counterpart:
     return lambda a, axis=-1: (a.flatten() if axis is None else a).sort(dim=axis or 0, stable=True)[part]
 
 
-def of_torch(torch: Any, name: str) -> Function | None:
+def of_torch(torch: Any, name: str) -> Counterpart | None:
     """PyTorch's functions of the same names often mean something else, so only these few are used."""
     package, _, rest = name.replace(".ndarray.sort", "").replace(".ndarray.", ".").partition(".")
     if package == "operator":
         return getattr(operator, rest, None)
-    table: dict[str, Function] = {
+    table: dict[str, Counterpart] = {
         "sort": _sorted(0),
         "argsort": _sorted(1),
         "cumsum": _along("cumsum"),

@@ -54,7 +54,7 @@ class CuPy(ArrayAdapter):
     def add_at(self, array: DeviceArray, index: tuple[DeviceArray, ...], value: DeviceArray) -> None:
         self._cupy.add.at(array, index, value)
 
-    def counterpart(self, name: str) -> counterparts.Function | None:
+    def counterpart(self, name: str) -> counterparts.Counterpart | None:
         return counterparts.of_cupy(name)
 
 
@@ -118,7 +118,7 @@ class Torch(ArrayAdapter):
     def add_at(self, array: DeviceArray, index: tuple[DeviceArray, ...], value: DeviceArray) -> None:
         array.index_put_(index, value, accumulate=True)
 
-    def counterpart(self, name: str) -> counterparts.Function | None:
+    def counterpart(self, name: str) -> counterparts.Counterpart | None:
         return counterparts.of_torch(self._torch, name)
 
     def note_write(self, array: DeviceArray) -> None:

@@ -25,6 +25,8 @@ Index: TypeAlias = list[Value]
 
 
 class Walk(Enum):
+    """How a nest assigns elements to threads. The value is what `explain` says."""
+
     MAP = "a map"
     TILED = "a map through shared memory"
     ALONG = "threads along each row"
@@ -32,7 +34,7 @@ class Walk(Enum):
     SCAN = "a thread for each series"
 
 
-class Source(Enum):
+class OperandKind(Enum):
     """What an operand's word holds: an address to load from, the value's bits, or the start of a count."""
 
     MEMORY = auto()
@@ -41,15 +43,17 @@ class Source(Enum):
 
 
 class Stride(Enum):
-    """Only an OTHER stride is a parameter."""
+    """What the code knows of a stride: it is 0, the size of an element, or a parameter of the kernel."""
 
     ZERO = auto()
     UNIT = auto()
     OTHER = auto()
 
 
-class Operand(NamedTuple):
-    source: Source
+class NestOperand(NamedTuple):
+    """What a kernel's code assumes of one of its loads or stores."""
+
+    kind: OperandKind
     dtype: DType
     strides: tuple[Stride, ...]
     aligned: bool  # whether each element is
@@ -58,11 +62,14 @@ class Operand(NamedTuple):
 
 
 class Nest(NamedTuple):
-    """A kernel's parameters are words: one for each operand, the OTHER strides, the `limits`, and the dividers."""
+    """All that decides a kernel's code.
+
+    Its parameters are words: one for each operand, the OTHER strides, the `limits`, and the dividers.
+    """
 
     walk: Walk
     body: Composite
-    operands: tuple[Operand, ...]
+    operands: tuple[NestOperand, ...]
     integer: DType
     """The type of indices and offsets."""
     threads: int
@@ -109,7 +116,10 @@ def divider(count: int) -> tuple[int, int]:
 
 
 class Chunk(NamedTuple):
-    """`start` is the index of the first element. Along the chunk's axis it may be out of bounds, but along no other."""
+    """A few elements in a line, and which of them are inside the arrays.
+
+    `start` is the index of the first. Along the chunk's axis it may be out of bounds, but along no other.
+    """
 
     start: Index
     valid: list[Value]
@@ -186,11 +196,11 @@ class Thread:
         return Chunk(self.moved(index, first), valid, safe, safe + width > extent)
 
     def load(self, operand: int, index: Index) -> Value:
-        source, dtype, _, aligned, *_ = self.nest.operands[operand]
-        if source is Source.NUMBER:
+        kind, dtype, _, aligned, *_ = self.nest.operands[operand]
+        if kind is OperandKind.NUMBER:
             return from_memory(self._words[operand].astype(f"u{dtype.itemsize}"), dtype)
         address = self.address(operand, index)
-        return address.astype(dtype) if source is Source.COUNT else self.code.read(address, dtype, 1, aligned)[0]
+        return address.astype(dtype) if kind is OperandKind.COUNT else self.code.read(address, dtype, 1, aligned)[0]
 
     def steady(self, axes: Sequence[int]) -> list[int]:
         """The loads that stay the same along all these axes."""

@@ -28,8 +28,9 @@ class Site(NamedTuple):
 
 
 class Frame:
-    """`host` and `device` hold the copies that are up to date, and `words` what a kernel is passed for each slot.
+    """The slots of one launch.
 
+    `host` and `device` hold the copies that are up to date, and `words` what a kernel is passed for each slot.
     The device's copy of a NumPy array is the bytes from its lowest address to its highest, which keep its strides.
     """
 

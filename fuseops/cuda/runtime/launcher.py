@@ -11,8 +11,8 @@ from fuseops.cuda.runtime.frame import Frame, Site
 from fuseops.cuda.runtime.runner import HostCompiler, Runner
 from fuseops.cuda.schedule.tuning import WIDE_BYTES
 from fuseops.errors import FusionError
-from fuseops.fusion.lowering import without_warnings
 from fuseops.fusion.program import KernelStep, Launch, Program, SlotValue, loads_and_stores
+from fuseops.fusion.protocol import without_warnings
 
 
 class _Launcher:

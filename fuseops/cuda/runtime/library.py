@@ -7,8 +7,8 @@ from typing import assert_never
 
 from fuseops.cuda.runtime import transfers
 from fuseops.cuda.runtime.frame import Frame
-from fuseops.fusion.lowering import Thunk
 from fuseops.fusion.program import CallStep, CheckStep, LibraryStep, ScatterStep, SlotValue, loads_and_stores
+from fuseops.fusion.protocol import Thunk
 
 
 def run(step: LibraryStep, on_host: Thunk[Sequence[SlotValue]], frame: Frame) -> bool:

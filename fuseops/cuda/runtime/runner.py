@@ -13,7 +13,6 @@ from fuseops.cuda.schedule import strategy
 from fuseops.cuda.schedule.jobs import Job, Slots
 from fuseops.errors import FusionError
 from fuseops.fusion.kernel import IOTA
-from fuseops.fusion.lowering import Thunk, compile_steps
 from fuseops.fusion.program import (
     CheckStep,
     KernelStep,
@@ -25,6 +24,7 @@ from fuseops.fusion.program import (
     Slot,
     SlotValue,
 )
+from fuseops.fusion.protocol import Thunk, compile_steps
 from fuseops.fusion.split import Temporaries
 
 SCHEDULES = 16

@@ -8,7 +8,7 @@ from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
 from fuseops.codegen.code import WORD
-from fuseops.cuda.emit.nest import Nest, Operand, Source, Stride, divider
+from fuseops.cuda.emit.nest import Nest, NestOperand, OperandKind, Stride, divider
 from fuseops.cuda.emit.thread_code import INT32
 from fuseops.cuda.schedule import tuning
 from fuseops.fusion.kernel import Access, Kernel
@@ -36,7 +36,10 @@ class Job(NamedTuple):
 
 
 class Space(NamedTuple):
-    """The loads and then the stores. `row` is the length of a whole row, in a kernel that folds pieces of one."""
+    """A kernel's iteration space: its loads and then its stores, on the axes that a nest sweeps.
+
+    `row` is the length of a whole row, in a kernel that folds pieces of one.
+    """
 
     body: Composite
     accesses: tuple[Access, ...]
@@ -85,13 +88,15 @@ class Space(NamedTuple):
     def reordered(self, axes: Sequence[int]) -> Space:
         return self._replace(accesses=tuple(a._replace(window=a.window.transposed(axes)) for a in self.accesses))
 
-    def source(self, access: Access) -> Source:
+    def kind(self, access: Access) -> OperandKind:
         if access.address:
-            return Source.COUNT
-        return Source.NUMBER if access.slot in self.slots.numbers else Source.MEMORY
+            return OperandKind.COUNT
+        return OperandKind.NUMBER if access.slot in self.slots.numbers else OperandKind.MEMORY
 
     def _arrays(self) -> dict[int, Access]:
-        return {number: access for number, access in enumerate(self.accesses) if self.source(access) is Source.MEMORY}
+        return {
+            number: access for number, access in enumerate(self.accesses) if self.kind(access) is OperandKind.MEMORY
+        }
 
     def _adjacent(self, axis: int) -> dict[int, Access]:
         """The arrays that lie element after element along an axis. Of a fold, only those that its sweeps touch."""
@@ -148,14 +153,14 @@ class Space(NamedTuple):
             width //= 2
         return 1, None
 
-    def operands(self, wide: Container[int] = (), staged: Container[int] = ()) -> tuple[Operand, ...]:
-        def operand(number: int, access: Access) -> Operand:
-            source, dtype = self.source(access), access.dtype
-            is_memory = source is Source.MEMORY
+    def operands(self, wide: Container[int] = (), staged: Container[int] = ()) -> tuple[NestOperand, ...]:
+        def operand(number: int, access: Access) -> NestOperand:
+            kind, dtype = self.kind(access), access.dtype
+            is_memory = kind is OperandKind.MEMORY
             kinds = {0: Stride.ZERO, dtype.itemsize: Stride.UNIT if is_memory else Stride.OTHER}
             strides = tuple(kinds.get(stride, Stride.OTHER) for stride in access.window.strides)
-            return Operand(
-                source, dtype, strides, is_memory and self._is_aligned(access), number in wide, number in staged
+            return NestOperand(
+                kind, dtype, strides, is_memory and self._is_aligned(access), number in wide, number in staged
             )
 
         return tuple(operand(number, access) for number, access in enumerate(self.accesses))

@@ -10,8 +10,8 @@ from fuseops.cuda.schedule import tuning
 from fuseops.cuda.schedule.jobs import Job, Slots, Space
 from fuseops.cuda.schedule.online import online
 from fuseops.fusion.kernel import Kernel
-from fuseops.fusion.lowering import schedule
 from fuseops.fusion.program import KernelStep, MapStep, RecurrenceStep, ReduceStep
+from fuseops.fusion.protocol import schedule
 from fuseops.fusion.split import Split, Temporaries
 from fuseops.fusion.sweeps import RowPlan
 from fuseops.scalar.composite import Composite

@@ -26,32 +26,32 @@ from fuseops.fusion.program import (
 )
 from fuseops.fusion.split import Split, Temporaries, split
 
-State = TypeVar("State", contravariant=True)
+Context = TypeVar("Context", contravariant=True)
 """How a target holds the slots' values during one launch."""
 Job = TypeVar("Job")
 """A kernel with its tiles chosen, in a target's own form."""
 
-Thunk: TypeAlias = Callable[[State], object]
+Thunk: TypeAlias = Callable[[Context], object]
 """Does some of a program's steps. It gives False if one of them fails."""
 
 
-class StepCompiler(Protocol[State]):
+class StepCompiler(Protocol[Context]):
     """How a target runs the steps of one program."""
 
     def is_native(self, step: ScatterStep | CheckStep, /) -> bool:
         """Whether the target has code of its own for a step that a library could do."""
 
-    def launch_group(self, steps: Sequence[ProgramStep], /) -> Thunk[State]:
+    def launch_group(self, steps: Sequence[ProgramStep], /) -> Thunk[Context]:
         """Compile consecutive steps of which `in_launch_group` holds."""
 
-    def library(self, step: LibraryStep, /) -> Thunk[State]:
+    def library(self, step: LibraryStep, /) -> Thunk[Context]:
         """Compile a step that is handed to the array library."""
 
-    def loop(self, step: LoopStep, /) -> Thunk[State]:
+    def loop(self, step: LoopStep, /) -> Thunk[Context]:
         """Compile a loop. Its body is a program, which goes through `compile_steps` in turn."""
 
 
-def in_launch_group(step: ProgramStep, compiler: StepCompiler[State]) -> bool:
+def in_launch_group(step: ProgramStep, compiler: StepCompiler[Context]) -> bool:
     """Whether a step runs as the target's own code, so that it and its neighbours can be launched together."""
     match step:
         case MapStep() | ReduceStep() | RecurrenceStep():
@@ -64,9 +64,9 @@ def in_launch_group(step: ProgramStep, compiler: StepCompiler[State]) -> bool:
             assert_never(step)
 
 
-def compile_steps(steps: Iterable[ProgramStep], compiler: StepCompiler[State]) -> list[Thunk[State]]:
+def compile_steps(steps: Iterable[ProgramStep], compiler: StepCompiler[Context]) -> list[Thunk[Context]]:
     """A thunk for each launch group, and for each step between two of them."""
-    thunks: list[Thunk[State]] = []
+    thunks: list[Thunk[Context]] = []
     group: list[ProgramStep] = []
     for step in steps:
         if isinstance(step, KernelStep) or in_launch_group(step, compiler):
@@ -79,7 +79,7 @@ def compile_steps(steps: Iterable[ProgramStep], compiler: StepCompiler[State]) -
     return [*thunks, compiler.launch_group(group)] if group else thunks
 
 
-def without_warnings(launch: Launch, steps: Iterable[ProgramStep], compiler: StepCompiler[State]) -> Launch:
+def without_warnings(launch: Launch, steps: Iterable[ProgramStep], compiler: StepCompiler[Context]) -> Launch:
     """The launch, with NumPy's floating-point warnings turned off if a library does any of its arithmetic."""
     is_quiet = all(isinstance(step, CheckStep) or in_launch_group(step, compiler) for step in steps)
     return launch if is_quiet else np.errstate(all="ignore")(launch)
