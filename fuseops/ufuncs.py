@@ -15,13 +15,12 @@ from fuseops.cpu import vectorize
 from fuseops.cpu.ufunc_checks import Checks
 from fuseops.errors import FusionError
 from fuseops.graph.freezing import freeze
-from fuseops.graph.node import Address, Const, Graph, Input, Map, Opaque, Store, Update, View
+from fuseops.graph.node import Address, Graph, Input, Opaque, Update, View
 from fuseops.proxies import trees
 from fuseops.proxies.proxy import Lazy
-from fuseops.scalar.composite import Composite, CompositeBuilder, Ref
+from fuseops.rules.composites import composite_of
+from fuseops.scalar.composite import Composite
 from fuseops.scalar.half import is_half
-from fuseops.scalar.op import Constant
-from fuseops.scalar.table import CAST
 from fuseops.scalar.value import DType
 from fuseops.trace.backend import ArrayBackend
 from fuseops.trace.entry import Setting
@@ -117,7 +116,7 @@ def _body(setting: Setting, dtypes: tuple[DType, ...]) -> Composite:
         if any(type(arg.proxy_node.kind) is not Input for arg in args):
             raise FusionError("as_ufunc needs a function that does not write to its arguments")
         graph, inputs = freeze([result.proxy_node], [arg.proxy_node for arg in args])
-        numbers = iter([tracer.pending.bindings[node].value for node in inputs[len(args) :]])
+        numbers = [tracer.pending.bindings[node].value for node in inputs[len(args) :]]
     finally:
         tracer.close()
     captured = [node for node in inputs[len(args) :] if node.shape]
@@ -126,13 +125,4 @@ def _body(setting: Setting, dtypes: tuple[DType, ...]) -> Composite:
     if any(map(is_half, (*dtypes, result.dtype))):
         raise FusionError("Numba's ufuncs cannot take or return float16: cast to float32, or call the fused function")
 
-    builder = CompositeBuilder()
-    refs: list[Ref] = [builder.input(dtype) for dtype in dtypes]
-    for kind, operands, dtype, _ in graph.rows[len(args) :]:
-        if type(kind) is Store:
-            refs.append(refs[operands[0]])
-        elif type(kind) is Map:
-            refs.append(builder.step(kind.op, [refs[operand] for operand in operands], dtype))
-        else:
-            refs.append(kind.constant if type(kind) is Const else Constant.of(next(numbers), dtype.newbyteorder("=")))
-    return builder.finish([builder.step(CAST, [refs[graph.outputs[0]]], result.dtype)])
+    return composite_of(graph, len(args), numbers)

@@ -9,9 +9,11 @@ from random_support import generated
 from fuseops import targets
 from fuseops.graph import build, regions, scans
 from fuseops.graph.freezing import freeze
+from fuseops.graph.interpreter import evaluate
 from fuseops.graph.layout import Layout
 from fuseops.graph.node import INPUT, Node, Store, Update
 from fuseops.graph.primitives.products import ABSORBING_MATMUL, DOT, MATMUL
+from fuseops.graph.verifier import verify
 from fuseops.scalar.memory import GATHER
 from fuseops.scalar.reduction import ARGMAX, MAX, MIN, SUM
 from fuseops.scalar.table import OPS
@@ -258,3 +260,11 @@ def recorded_launches(monkeypatch):
     compile_recorded.cache_clear = compile_graph.cache_clear
     monkeypatch.setattr(targets, "compile_graph", compile_recorded)
     return launches
+
+
+def evaluated(builder, nodes):
+    """The values of nodes that a GraphBuilder has made, once they are verified. A check that fails raises."""
+    outputs = [*nodes, *builder.checks]
+    verify(outputs, "as built")
+    graph, inputs = freeze(outputs)
+    return evaluate(graph, [builder.arrays[node] for node in inputs])[: len(nodes)]

@@ -1,6 +1,5 @@
 """The manual's examples, the demo, the benchmark, the order of imports, and the docstrings."""
 
-import ast
 import graphlib
 import json
 import re
@@ -9,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import grimp
 import pytest
 
 import fuseops
@@ -37,33 +37,17 @@ def test_the_list_of_what_fuses_is_current():
     assert tool["PAGE"].read_text() == tool["page"](), "run python tools/what_fuses.py"
 
 
-def module_name(path):
-    return ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
-
-
-def imports(node):
-    """The modules that code imports when it runs, inside functions too."""
-    if isinstance(node, ast.Import):
-        yield from (alias.name for alias in node.names)
-    elif isinstance(node, ast.ImportFrom):
-        assert not node.level, "imports are absolute"
-        names = (f"{node.module}.{alias.name}" for alias in node.names)
-        yield from (name if name in MODULES else node.module for name in names)
-    elif not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
-        for child in ast.iter_child_nodes(node):
-            yield from imports(child)
-
-
-MODULES = {module_name(path): path for path in (ROOT / "fuseops").rglob("*.py")}
-IMPORTS = {name: set(imports(ast.parse(path.read_text()))) for name, path in MODULES.items()}
+IMPORTS = grimp.build_graph("fuseops", include_external_packages=True, cache_dir=None)
+"""It counts the imports for typing, and those inside functions."""
 
 
 def test_imports_have_no_cycle():
-    assert set(graphlib.TopologicalSorter(IMPORTS).static_order()) >= MODULES.keys()
+    edges = {name: IMPORTS.find_modules_directly_imported_by(name) for name in IMPORTS.modules}
+    assert "fuseops.trace.tracer" in graphlib.TopologicalSorter(edges).static_order()
 
 
 def test_numba_is_imported_only_where_kernels_are_compiled():
-    users = {name for name, imported in IMPORTS.items() if any(each.split(".")[0] == "numba" for each in imported)}
+    users = IMPORTS.find_modules_that_directly_import("numba")
     assert {name for name in users if ".numba." not in name} == {"fuseops.cuda.toolkit"}
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import assert_never
 
 import numpy as np
@@ -58,14 +59,25 @@ class _Violation(Exception):
     """The invariant that one node breaks."""
 
 
-def verify(outputs: Sequence[Node], stage: str) -> None:
-    """Raise InvalidGraphError at the first invalid node. `stage` says when this is, as in "after merge_writes"."""
-    nodes = in_order(outputs)
+@dataclass
+class _Before:
+    time: int
+
+    def __contains__(self, node: object) -> bool:
+        return isinstance(node, Node) and node.time < self.time
+
+
+def verify(outputs: Sequence[Node], stage: str, since: int | None = None) -> None:
+    """Raise InvalidGraphError at the first invalid node. `stage` says when this is, as in "after merge_writes".
+
+    With `since`, it looks no deeper than the nodes that were made before that time.
+    """
+    nodes = in_order(outputs, () if since is None else _Before(since))
     for node in nodes:
         try:
             _check(node, stage)
         except _Violation as violation:
-            names = node_names(nodes)
+            names = node_names([*nodes, *node.args])
             lines = "".join(f"\n    {format_node(each, names)}" for each in dict.fromkeys([*node.args, node]))
             raise InvalidGraphError(f"invalid graph {stage}, at {names[node]}: {violation}{lines}") from None
 

@@ -10,6 +10,7 @@ from typing import Any, assert_never
 
 import numpy as np
 
+from fuseops import faults
 from fuseops.builder.builder import Builder
 from fuseops.builder.elementwise import counting
 from fuseops.errors import FusionError
@@ -39,10 +40,14 @@ from fuseops.graph.node import (
     Store,
     Update,
     View,
+    next_time,
 )
 from fuseops.graph.primitives.primitive import Array, Primitive
+from fuseops.graph.verifier import verify
 from fuseops.passes.dependence import History, Untraced, affected
+from fuseops.passes.formulas import builtin_name
 from fuseops.passes.reverse_scan import reverse_scan
+from fuseops.proxies import classify
 from fuseops.proxies.proxy import Lazy
 from fuseops.scalar.composite import Composite
 from fuseops.scalar.half import computed_in
@@ -62,14 +67,17 @@ def backward(
     builder: Builder, history: History, leaves: list[Node], seeds: Sequence[tuple[Node, Node | None]]
 ) -> list[Node | None]:
     """The cotangent of each leaf, given those of some nodes. It is None where it is zero."""
-    sweep = _Sweep(builder, history, leaves)
+    sweep, start = _Sweep(builder, history, leaves), next_time()
     order = list(affected([node for node, _ in seeds], sweep.requires_grad, history))
     with builder.own_work(), np.errstate(all="ignore"):
         for node, seed in seeds:
             sweep.add(node, seed)
         for node in reversed(order):
             sweep.step(node)
-        return [sweep.total(leaf) for leaf in leaves]
+        found = [sweep.total(leaf) for leaf in leaves]
+    if faults.is_debugging():
+        verify([node for node in found if node], "after backward", since=start)
+    return found
 
 
 class _Sweep:
@@ -177,7 +185,8 @@ class _Sweep:
         g = self.value(gradient)
         if isinstance(op, Composite):
             return self._inside(_spelled_out(node, op), gradient)
-        operands = [self.builder.holding(arg) for arg in node.args]
+        is_users = not builtin_name(node) and any(classify.package_of(each) != "fuseops" for each in op.derivatives)
+        operands = [self._for_user(arg) if is_users else self.builder.holding(arg) for arg in node.args]
         for index, arg in enumerate(node.args):
             if not self.requires_grad.get(arg):
                 continue
@@ -185,6 +194,14 @@ class _Sweep:
                 raise FusionError(f"the op {op.name} has no derivative in operand {index}, and the gradient needs one.")
             self.add(arg, _times(g, derivative(*operands)))
         return None
+
+    def _for_user(self, node: Node) -> Lazy | np.generic:
+        """An operand for a user's derivative, which may take a break, and so need the values."""
+        return (
+            self.builder.holding(node)
+            if type(node.kind) is Const
+            else self.builder.lazy(build.copy(node, _dense(node)))
+        )
 
     def _inside(self, node: Node, gradient: Node) -> None:
         """Differentiate nodes that have just been made, down to some that the sweep has yet to reach."""

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from fuseops import faults
 from fuseops.builder.builder import Builder
 from fuseops.builder.gradients import held_constant
 from fuseops.builder.smooth import with_slopes_of
@@ -19,6 +20,7 @@ from fuseops.graph import build
 from fuseops.graph.interning import is_same
 from fuseops.graph.layout import Layout, through
 from fuseops.graph.node import Node, View, folded_axes
+from fuseops.graph.verifier import verify
 from fuseops.passes.dependence import History
 from fuseops.passes.formulas import Formulas, builtin_name
 from fuseops.scalar.half import computed_in
@@ -51,7 +53,10 @@ def stabilise(builder: Builder, history: History, node: Node) -> tuple[Node, lis
         if name.startswith("x"):
             result = _weighted(builder.holding(node.args[0]), result, builder.holding(argument))
         result = result * _SCALES[name] if _SCALES.get(name, 1) != 1 else result
-    return build.apply(CAST, [result.proxy_node], node.dtype, node.layout), rules.fired
+    stable = build.apply(CAST, [result.proxy_node], node.dtype, node.layout)
+    if faults.is_debugging():
+        verify([stable], "after stabilise", since=node.time)
+    return stable, rules.fired
 
 
 def _weighted(weight: Any, logarithm: Any, argument: Any) -> Any:

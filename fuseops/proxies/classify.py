@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+from fuseops.graph.primitives.primitive import Primitive
 from fuseops.proxies import trees
 from fuseops.scalar.op import DTYPES, ScalarOp
 from fuseops.scalar.table import UFUNCS
@@ -55,7 +56,7 @@ def is_transparent(value: Any) -> bool:
 def is_constant(value: Any) -> bool:
     """Whether a function may hold this very object, because using it reads nothing that can change."""
     kind = type(value)
-    if kind in SINGLETONS or is_transparent(value) or issubclass(kind, ScalarOp):
+    if kind in SINGLETONS or is_transparent(value) or issubclass(kind, ScalarOp | Primitive):
         return True
     if issubclass(kind, enum.Enum):
         return (package_of(kind) == "numpy" or _is_plain_enum(kind)) and is_inert(value.value)

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
-from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import DTypeLike
 
 from fuseops.scalar.half import is_half
 from fuseops.scalar.op import DTYPES, Constant, Kind, ScalarOp, Signature, kind_of
-from fuseops.scalar.table import CAST, CLIP, UFUNCS, WHERE
 from fuseops.scalar.value import DType, Emitter, Value
 
 Ref: TypeAlias = int | Constant
@@ -28,6 +26,8 @@ class Composite(ScalarOp):
     """Steps over inputs of fixed dtypes. Equal programs compare equal, so they share a compiled kernel."""
 
     takes_halves = True
+    tracer: ClassVar[Callable[[Callable[..., Any], list[DType]], Composite]]
+    """What does the work of `trace`. `rules/composites.py` sets it, since it needs the NumPy rules."""
 
     def __init__(self, inputs: Sequence[DType], steps: Sequence[Step], outputs: Sequence[int]) -> None:
         self.inputs, self.steps, self.outputs = tuple(inputs), tuple(steps), tuple(outputs)
@@ -39,12 +39,7 @@ class Composite(ScalarOp):
     @classmethod
     def trace(cls, function: Callable[..., Any], *dtypes: DTypeLike) -> Composite:
         """Record `function`, which applies operators, ufuncs and scalar ops to one scalar of each dtype."""
-        builder = CompositeBuilder()
-        result = function(*[Symbol(builder, builder.input(np.dtype(dtype)), np.dtype(dtype)) for dtype in dtypes])
-        results = result if isinstance(result, tuple) else (result,)
-        if not all(isinstance(symbol, Symbol) for symbol in results):
-            raise TypeError("a Composite's function must return values that it computed from its arguments")
-        return builder.finish([symbol.ref for symbol in results])
+        return cls.tracer(function, [_supported(np.dtype(dtype)) for dtype in dtypes])
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Composite) and self._key == other._key
@@ -156,37 +151,3 @@ def _supported(dtype: DType) -> DType:
     if dtype not in DTYPES and not is_half(dtype):
         raise TypeError(f"kernels do not compute in {dtype}")
     return dtype
-
-
-class Symbol(NDArrayOperatorsMixin):
-    """A scalar inside `Composite.trace`."""
-
-    def __init__(self, builder: CompositeBuilder, ref: int, dtype: DType) -> None:
-        self.builder, self.ref, self.dtype = builder, ref, dtype
-
-    def astype(self, dtype: DTypeLike) -> Symbol:
-        dtype = np.dtype(dtype)
-        return self if dtype == self.dtype else Symbol(self.builder, self.builder.step(CAST, [self.ref], dtype), dtype)
-
-    def __bool__(self) -> bool:
-        raise TypeError("a Composite cannot branch on its values: use where(condition, a, b), not `if`")
-
-    def __scalar_op__(self, op: ScalarOp, args: Sequence[Any]) -> Symbol:
-        inputs, output = op.signature(tuple(map(kind_of, args)))
-        refs: list[Ref] = [
-            arg.astype(dtype).ref if isinstance(arg, Symbol) else Constant.of(arg, dtype)
-            for arg, dtype in zip(args, inputs, strict=True)
-        ]
-        return Symbol(self.builder, self.builder.step(op, refs, output), output)
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
-        if method != "__call__" or ufunc not in UFUNCS or kwargs.keys() - {"out"}:
-            return NotImplemented
-        results = tuple(self.__scalar_op__(op, args) for op in UFUNCS[ufunc])
-        if "out" in kwargs:  # `x += y` gives a new value, as it does for any scalar
-            return results[0].astype(kwargs["out"][0].dtype)
-        return results if ufunc.nout > 1 else results[0]
-
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        ops = [op for op in (WHERE, CLIP) if op.numpy is function and len(args) == 3 and not kwargs]
-        return self.__scalar_op__(ops[0], args) if ops else NotImplemented

@@ -1,13 +1,15 @@
 """Tracing: runs a function on proxies, which record a graph, and the guards under which it can be replayed.
 
-A call runs through these in order:
+Each part imports only those below it:
 
-    entry      begins the trace, and falls back on the plain function if it fails
-    tracer     holds its state, and `phase` how far it has got
-    python/    copies the function, so that what it reads from outside comes as proxies, and guards those reads
-    calls      decides what becomes of each operation on a proxy, which is one of these:
-      rules/     NumPy's functions add nodes to the graph, through arrays/
-      labelled/  pandas and xarray objects are taken apart
-      state/     anything else runs untraced, once the pending work has been planned and run
-    replay/    writes the replay
+    entry            begins a trace, and falls back on the plain function if it fails
+    function_tracer  joins the parts below to the tracer
+    calls            decides what becomes of each operation on a proxy: a rule, a copied function, or a break
+    python/, numpy/  functions, objects and containers from outside; NumPy's own Python code
+    untraced/        the steps that NumPy or Python does itself
+    host, flushing   work on numbers alone; planning and running the pending work on arrays
+    tracer           the state of a trace, and the transitions between its phases
+    journal/         every read of outside state, and every effect on it
+    state/, loops/   the other parts of that state
+    replay/          writes the replay
 """

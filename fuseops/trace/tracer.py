@@ -204,7 +204,7 @@ class Tracer(Builder):
 
     def can_take_back(self, storage: Storage, windows: Iterable[Layout]) -> bool:
         """Try to keep what some windows on an array hold, before they are written."""
-        return self._phase.is_restartable and self.journal.undo_log.write(self.backend, storage.array, windows)
+        return self._phase.is_restartable and self.journal.note_write(self.backend, storage.array, windows)
 
     def expose_variables(self, reason: str) -> None:
         """Call this before the real global and closure variables may be read other than by their names."""

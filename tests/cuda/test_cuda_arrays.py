@@ -92,11 +92,12 @@ def scatter(x, rows, value):
 ROUTINES = [
     (lambda a, b: np.tanh((a + 1) @ b).dot(b[0]), values(4, 4), values(4, 2).astype("f4")),
     (lambda a, b: np.linalg.solve(a * 2, b) + 1, values(3, 3, 3), values(3, 3, seed=1)),
+    (lambda a: np.linalg.inv(a * 2) + 1, values(2, 3, 3, dtype="i1")),
     (scatter, values(4, 3), np.array([2, -4]), values(2, 3, seed=1)),
 ]
 
 
-@pytest.mark.parametrize("case", ROUTINES, ids=["matmul", "solve", "scatter"])
+@pytest.mark.parametrize("case", ROUTINES, ids=["matmul", "solve", "inv", "scatter"])
 def test_calls_go_to_the_arrays_own_library(upload, case):
     function, *args = case
     launch, originals = launcher(function, *(traced := copy.deepcopy(args)))

@@ -337,3 +337,13 @@ def test_the_options_of_a_function_that_is_fused_inside_a_trace():
     assert fused(x) == 800 and fused(x, stabilize=False) == np.inf
     with pytest.raises(ValueError, match="target must be"):
         fused(x, target="tpu")
+
+
+@pytest.mark.breaks("j0")
+def test_a_users_derivative_may_take_a_break():
+    j0 = pytest.importorskip("scipy.special").j0
+    op = scalar.ScalarOp("op", np.multiply, lambda a, b: a * b, 1, [lambda a, b: j0(a) + j0(b), None])
+    x, c = np.linspace(1, 2, 6).reshape(2, 3), np.arange(3.0)
+    gradient = grad(lambda x: op(np.sin(x), c).sum())
+    for each in (x, x + 1):
+        np.testing.assert_allclose(gradient(each), (j0(np.sin(each)) + j0(c)) * np.cos(each), 1e-12)

@@ -11,13 +11,14 @@ import enum
 import operator
 import sys
 import types
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from fuseops.builder.intrinsics import next_key
 from fuseops.fusion.program import Launch
+from fuseops.graph.layout import Layout
 from fuseops.graph.primitives.primitive import Array
 from fuseops.proxies import classify
 from fuseops.proxies.operators import Function
@@ -42,8 +43,8 @@ class Journal:
 
     def __init__(self, recorder: Recorder, identities: Identities, rehearsal: Rehearsal | None = None) -> None:
         self._recorder, self.rehearsal = recorder, rehearsal
-        self.undo_log, self.variables, self.shared = UndoLog(), Variables(), Shared(identities)
-        self.draws = Draws(self.undo_log)
+        self._undo_log, self.variables, self.shared = UndoLog(), Variables(), Shared(identities)
+        self.draws = Draws(self._undo_log)
         self._reachable: dict[Function, list[object]] = {}
 
     # Reads
@@ -149,9 +150,13 @@ class Journal:
             self._before_change(backend, array)
         return launch(*inputs)
 
+    def note_write(self, backend: ArrayBackend, array: Array, windows: Iterable[Layout]) -> bool:
+        """Call this before some windows on an array are written. It says whether that can be taken back."""
+        return self._undo_log.write(backend, array, windows)
+
     def note_draw(self, rng: np.random.Generator) -> bool:
         """Call this before `draw_key`. It says whether that draw can be taken back."""
-        return self.undo_log.draw(rng, next_key)
+        return self._undo_log.draw(rng, next_key)
 
     def draw_key(self, backend: ArrayBackend, rng: Known) -> Known:
         """A key for `fuseops.random`. A replay draws its own just before the launch."""
@@ -162,12 +167,12 @@ class Journal:
         """Try to note what a draw, an append or a store on these real values is about to change."""
         if effects.is_draw:
             draw = operator.methodcaller(function.__name__, *args, **kwargs)
-            return self.undo_log.draw(classify.receiver_of(function), draw)
+            return self._undo_log.draw(classify.receiver_of(function), draw)
         if effects.is_append:
-            return len(args) == 1 and self.undo_log.append(classify.receiver_of(function), args[0])
+            return len(args) == 1 and self._undo_log.append(classify.receiver_of(function), args[0])
         owner, key, _ = args
         is_special = isinstance(owner, np.ndarray) or (type(owner) is dict and "__builtins__" in owner)
-        return not is_special and self.undo_log.store(function, owner, key)
+        return not is_special and self._undo_log.store(function, owner, key)
 
     def commit(self, backend: ArrayBackend, check: Callable[[object], None]) -> None:
         """Make the deferred effects, and forget how to take any back. `check` sees each value before it is stored."""
@@ -177,13 +182,13 @@ class Journal:
             self._before_change(backend, scope)
             return self.shared.release(value)
 
-        self.undo_log.clear()
+        self._undo_log.clear()
         self.variables.push(store)
         self.shared.sweep()
 
     def undo(self) -> None:
         """Take back all that the call has changed."""
-        self.undo_log.undo()
+        self._undo_log.undo()
 
     def _before_change(self, backend: ArrayBackend, value: object) -> None:
         if self.rehearsal:

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from fuseops.graph.primitives.primitive import Primitive
 from fuseops.proxies import classify
 from fuseops.proxies.operators import BINARY, COMPARISONS, IN_PLACE, UNARY
 from fuseops.proxies.proxy import PROXIES, Guarded, Lazy, Number
@@ -74,6 +75,7 @@ def _is_ordinary(kind: type) -> bool:
         enum.Enum,
         BaseException,
         ScalarOp,
+        Primitive,
         tuple,
         slice,
         bytes,

@@ -1,0 +1,128 @@
+"""Each primitive's record agrees with itself and with NumPy. A new record is all that a new operation needs."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+from support import agrees, same, values
+
+import fuseops
+from fuseops.graph.layout import Layout
+from fuseops.graph.primitives import linalg, products
+from fuseops.graph.primitives.primitive import ArrayType, Primitive, copying, in_library
+
+PAIRS = [((3, 4), (4, 2)), ((2, 3, 4), (4, 2)), ((3, 4), (2, 4, 5)), ((3, 1), (1, 2))]
+WITH_VECTORS = [*PAIRS, ((4,), (4,)), ((3, 4), (4,)), ((4,), (4, 2)), ((2, 3, 4), (4,)), ((4,), (2, 4, 3))]
+SHAPES = {
+    products.MATMUL: WITH_VECTORS,
+    products.DOT: WITH_VECTORS,
+    products.ABSORBING_MATMUL: PAIRS,
+    linalg.SOLVE: [((3, 3), (3,)), ((2, 3, 3), (3,)), ((3, 3), (2, 3, 4))],
+    linalg.INVERSE: [((3, 3),), ((2, 3, 3),), ((1, 1),)],
+}
+each_case = pytest.mark.parametrize(("primitive", "shapes"), [(p, each) for p in SHAPES for each in SHAPES[p]], ids=str)
+
+
+def operands(shapes, *batch):
+    return [values(*batch, *shape, seed=seed) for seed, shape in enumerate(shapes)]
+
+
+def type_of(x):
+    return ArrayType(x.dtype, Layout(x.shape, x.strides))
+
+
+def test_every_primitive_has_cases():
+    assert {x for module in (linalg, products) for x in vars(module).values() if type(x) is Primitive} == set(SHAPES)
+
+
+@each_case
+def test_the_result_rule_and_the_cpu_routine(primitive, shapes):
+    args = operands(shapes)
+    want = np.asarray(primitive(*args))
+    (result,) = primitive.result_types(*map(type_of, args))
+    out = np.empty(result.layout.shape, result.dtype)
+    primitive.on_cpu(*map(type_of, args), result)(*args, out)
+    same(out, want, rtol=1e-12)
+
+
+@each_case
+def test_the_batching_rule_is_a_loop(primitive, shapes):
+    args = operands(shapes, 5)
+    np.testing.assert_allclose(primitive.batched(*args), list(map(primitive, *args)), rtol=1e-9, strict=True)
+
+
+@each_case
+def test_the_cotangents_on_plain_arrays_match_finite_differences(primitive, shapes):
+    args = operands(shapes)
+    result = np.asarray(primitive(*args))
+    g = np.random.default_rng(7).standard_normal(result.shape)
+    for index, rule in enumerate(primitive.cotangents):
+        step = 1e-6 * values(*shapes[index], seed=9)
+        ahead, behind = ([*args[:index], args[index] + each, *args[index + 1 :]] for each in (step, -step))
+        change = (g * (primitive(*ahead) - primitive(*behind))).sum() / 2
+        np.testing.assert_allclose((rule(g, result, *args) * step).sum(), change, rtol=1e-5)
+
+
+def test_no_part_of_a_record_is_optional():
+    assert [f.name for f in dataclasses.fields(Primitive) if f.default is not dataclasses.MISSING] == ["results"]
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def target(request):
+    if request.param == "cuda":
+        request.getfixturevalue("cuda_runtime")
+    return request.param
+
+
+@pytest.mark.parametrize("a", [values(4, 4), values(2, 3, 3, dtype="f4").mT, values(3, 3, dtype="i2"), np.ones((0, 0))])
+def test_inv_is_planned(a, target):
+    fused = agrees(lambda a: np.linalg.inv(a[..., ::-1]) * 2, a, target=target)
+    assert fused.explain(a).calls == ["inv"]
+
+
+def test_the_gradient_of_inv(target):
+    a, weights = values(2, 4, 4), values(4, 4, seed=1)
+    gradient = fuseops.fuse(fuseops.grad(lambda a: (np.linalg.inv(a) * weights).sum()), target=target, strict=True)
+    inverse = np.linalg.inv(a).mT
+    np.testing.assert_allclose(gradient(a), -inverse @ weights @ inverse, rtol=1e-9)
+    np.testing.assert_allclose(gradient(a * 2), -inverse @ weights @ inverse / 4, rtol=1e-9)
+    assert gradient.stats() == (1, 1, 0)
+
+
+@pytest.mark.breaks
+def test_a_singular_matrix_raises_before_any_write():
+    def invert_into(out, a):
+        unused = np.linalg.inv(a)  # noqa: F841
+        out += 1
+
+    fused, out = fuseops.fuse(invert_into), np.zeros(3)
+    fused(out, np.eye(3))
+    with pytest.raises(np.linalg.LinAlgError, match="Singular"):
+        fused(out, np.ones((3, 3)))
+    same(out, np.ones(3))
+
+
+def slogdet(a):
+    return tuple(np.linalg.slogdet(a))
+
+
+SLOGDET = Primitive(
+    name="slogdet",
+    numpy=slogdet,
+    shapes=lambda a: (a[:-2], a[:-2]),
+    fails_with=None,
+    cotangents=(lambda g, results, a: g[1][..., None, None] * linalg.INVERSE(a).mT,),
+    batched=slogdet,
+    on_cpu=copying(slogdet, 2),
+    on_gpu=in_library("numpy.linalg.slogdet", 2),
+    results=2,
+)
+
+
+def test_a_primitive_with_two_results(target):
+    a = values(5, 3, 3)
+    agrees(lambda a: np.multiply(*SLOGDET(a * 2)), a, target=target)
+    agrees(lambda a: SLOGDET(a)[1] + 1, a[0], target=target)
+    gradient = fuseops.fuse(fuseops.grad(lambda a: (SLOGDET(a)[1] ** 2).sum()), target=target, strict=True)
+    np.testing.assert_allclose(gradient(a), 2 * slogdet(a)[1][:, None, None] * np.linalg.inv(a).mT, rtol=1e-9)
+    assert sorted(gradient.explain(a).calls) == ["inv", "slogdet"]
