@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,7 +18,7 @@ from fuseops.proxies.data import is_data
 from fuseops.proxies.proxy import Guarded, Lazy, Number
 from fuseops.scalar import math
 from fuseops.scalar.half import computed_in, is_half
-from fuseops.scalar.op import Kind, ScalarOp, kind_of, ufunc_signature
+from fuseops.scalar.op import Kind, ScalarOp, Signature, kind_of, ufunc_signature
 from fuseops.scalar.table import CAST, OPS
 from fuseops.scalar.value import DType
 
@@ -68,20 +69,18 @@ def holds_arrays(value: Any) -> bool:
 def apply(builder: Builder, op: ScalarOp, args: Sequence[Any], scalar: bool = True, dtype: Any = None) -> Lazy:
     """Record `op`. A result with no axes is a NumPy scalar, if `scalar` says so. `dtype` is a ufunc's."""
     builder.refuse_checked()
-    args = [operand(builder, arg) for arg in args]
-    types = [_kind(arg) for arg in args]
+    operands, layouts = [], []
+    types: list[Kind] = []
+    for arg in args:
+        operands.append(arg := arg if type(arg) is Lazy and arg.proxy_owner is builder else operand(builder, arg))
+        types.append(arg.dtype if type(arg) is Lazy else kind_of(arg.proxy_value if type(arg) is Number else arg))
+        layouts.append(arg.proxy_layout if type(arg) is Lazy else POINT)
     if op in _COMPARISONS:
-        types = [_comparable(arg, own, other) for arg, own, other in zip(args, types, types[::-1], strict=True)]
-    if dtype is None:
-        inputs, output = op.signature(tuple(types))
-    else:
-        inputs, output = ufunc_signature(op.numpy, tuple(types), dtype=dtype)
-    for each in (*inputs, output):
-        supported(each)
-    layouts = tuple([arg.proxy_layout if type(arg) is Lazy else POINT for arg in args])
-    layout = build.result_layout(layouts, output.itemsize)
-    exponent = _exponent(builder, args[1], inputs[1], layout) if op in _POWERS else None  # which may flush
-    nodes = [node_of(builder, arg, each) for arg, each in zip(args, inputs, strict=True)]
+        types = [_comparable(arg, own, other) for arg, own, other in zip(operands, types, types[::-1], strict=True)]
+    inputs, output = _known_signature(op, None, *types) if dtype is None else _signature(op, dtype, *types)
+    layout = build.result_layout(tuple(layouts), output.itemsize)
+    exponent = _exponent(builder, operands[1], inputs[1], layout) if op in _POWERS else None  # which may flush
+    nodes = [node_of(builder, arg, each) for arg, each in zip(operands, inputs, strict=True)]
     if exponent:
         nodes[1] = exponent
     node = build.apply(op, nodes, output, layout)
@@ -112,9 +111,17 @@ def node_of(builder: Builder, value: Any, dtype: DType) -> Node:
     return build.cast(value.proxy_node, dtype) if type(value) is Lazy else builder.number(value, dtype)
 
 
-def _kind(value: Any) -> Kind:
-    kind = kind_of(value.proxy_value if type(value) is Number else value)
-    return kind if isinstance(kind, type) else supported(kind)
+def _signature(op: ScalarOp, dtype: Any, *given: Kind) -> Signature:
+    """The op's dtypes, all of which kernels compute in."""
+    types = tuple([each if isinstance(each, type) else supported(each) for each in given])
+    signature = op.signature(types) if dtype is None else ufunc_signature(op.numpy, types, dtype=dtype)
+    for each in (*signature.inputs, signature.output):
+        supported(each)
+    return signature
+
+
+_known_signature: Callable[..., Signature] = functools.lru_cache(4096, typed=True)(_signature)
+"""It is typed, because a float64 dtype equals `float`."""
 
 
 def _comparable(value: Any, own: Kind, other: Kind) -> Kind:

@@ -67,10 +67,13 @@ def apply(op: ScalarOp, args: Sequence[Node], dtype: DType, layout: Layout) -> N
     if op is OPS["power"] and is_float(dtype) and type(args[1].kind) is Const:
         exact = EXACT_POWERS.get(number_of(args[1]))
         op, args = (exact, args[:1]) if exact else (op, args)
-    if op is not CAST and all(type(arg.kind) is Const for arg in args):
+    if op is not CAST and type(args[0].kind) is Const and all(type(arg.kind) is Const for arg in args):
         with np.errstate(all="ignore"):
             op, args = CAST, [constant(op.evaluate(list(map(number_of, args)), dtype), dtype)]
-    return Node(Map(op), tuple([spread(arg, layout.shape) if arg.shape else arg for arg in args]), dtype, layout)
+    shape = layout.shape
+    return Node(
+        Map(op), tuple([arg if arg.layout.shape in (shape, ()) else spread(arg, shape) for arg in args]), dtype, layout
+    )
 
 
 def copy(node: Node, layout: Layout) -> Node:

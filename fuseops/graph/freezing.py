@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import sys
+import typing
 from collections.abc import Container, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from fuseops.graph.node import INPUT, Annotation, Graph, Input, Item, Node, Parameter, RoundEnd, Row, Scan, Store
 from fuseops.graph.traversal import in_order
+
+_ANNOTATIONS = frozenset(typing.get_args(Annotation))
 
 
 class Thawed(NamedTuple):
@@ -34,7 +37,7 @@ def freeze(outputs: Sequence[Node], first: Sequence[Node] = (), cut: Container[N
         kind, args = (INPUT, ()) if node in cut else (node.kind, node.args)
         if type(kind) is RoundEnd and kind.is_long():
             kind = Store(kind.round)
-        elif isinstance(kind, Annotation):
+        elif type(kind) in _ANNOTATIONS:
             numbers[node] = numbers[args[0]]
             continue
         elif type(kind) is Scan:

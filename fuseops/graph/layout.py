@@ -6,6 +6,7 @@ window on that memory, exactly as it is in NumPy, and `through` turns the window
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Iterable, Sequence
 from types import SimpleNamespace
@@ -136,6 +137,7 @@ def result_order(operands: Iterable[Layout], rank: int) -> list[int]:
     return order
 
 
+@functools.lru_cache(maxsize=1024)
 def through(window: Layout, result: Layout, operand: Layout) -> Layout | None:
     """The window on `operand` from which an elementwise op computes `window` on its `result`, which is nested.
 

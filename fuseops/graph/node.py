@@ -21,49 +21,41 @@ next_time = itertools.count().__next__
 """Gives a time that is later than that of every node so far."""
 
 
-@dataclass(frozen=True)
 class Input:
     """An array that exists already. Whoever builds the graph keeps track of which one."""
 
 
-@dataclass(frozen=True)
 class Parameter:
     """A number that is passed at run time."""
 
 
-@dataclass(frozen=True)
-class Const:
+class Const(NamedTuple):
     """A number that is compiled in."""
 
     constant: Constant
 
 
-@dataclass(frozen=True)
 class Iota:
     """Integers that each equal their own offset in the node's layout."""
 
 
-@dataclass(frozen=True)
-class Map:
+class Map(NamedTuple):
     """An elementwise op, on operands that have the node's shape or no axes."""
 
     op: ScalarOp
 
 
-@dataclass(frozen=True)
-class Reduce:
+class Reduce(NamedTuple):
     """Operands of one shape, folded over axes that hold more than one element. Those go, or stay at length 1."""
 
     op: Reduction
     axes: tuple[int, ...]
 
 
-@dataclass(frozen=True)
 class View:
     """A window on the memory of its operand, which is no view."""
 
 
-@dataclass(frozen=True)
 class Address:
     """Where each element of its operand, which is no view, lies in memory. It has the operand's layout."""
 
@@ -100,7 +92,6 @@ class Scatter:
     adds: bool
 
 
-@dataclass(frozen=True)
 class Check:
     """Fails if any element of its operand is true. It has no value."""
 
@@ -168,6 +159,7 @@ NodeKind: TypeAlias = (
 )
 
 INPUT, PARAMETER, IOTA, VIEW, ADDRESS, CHECK = Input(), Parameter(), Iota(), View(), Address(), Check()
+"""The one instance of each kind that has no attributes."""
 
 
 class Node:

@@ -10,13 +10,17 @@ from fuseops.graph.node import Node, next_time
 def in_order(outputs: Sequence[Node], cut: Container[Node] = ()) -> list[Node]:
     """`outputs` and all that they are computed from, operands first. Nodes in `cut` are listed but not entered."""
     found: dict[Node, None] = {}
-    stack = list(reversed(outputs))
+    stack: list[Node | None] = list(reversed(outputs))
+    entered: list[Node] = []
     while stack:
         node = stack.pop()
-        if node not in found and node not in cut and (waiting := [arg for arg in node.args if arg not in found]):
-            stack += [node, *reversed(waiting)]
-        else:
-            found[node] = None
+        if node is None:  # the operands of the latest one that was entered are done
+            found[entered.pop()] = None
+        elif node not in found:
+            entered.append(node)
+            stack.append(None)
+            if node not in cut:
+                stack += reversed(node.args)
     return list(found)
 
 

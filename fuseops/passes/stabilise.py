@@ -19,7 +19,7 @@ from fuseops.builder.smooth import with_slopes_of
 from fuseops.graph import build
 from fuseops.graph.interning import is_same
 from fuseops.graph.layout import Layout, through
-from fuseops.graph.node import Node, View, folded_axes
+from fuseops.graph.node import Map, Node, View, folded_axes
 from fuseops.graph.verifier import verify
 from fuseops.passes.dependence import History
 from fuseops.passes.formulas import Formulas, builtin_name
@@ -40,11 +40,16 @@ _SCALES = {"log": 1, "log2": 1 / math.log(2), "log10": 1 / math.log(10)}
 _LOGARITHMS = {*_SCALES, "log1p", "xlogy", "xlog1py"}
 
 
+def is_logarithm(node: Node) -> bool:
+    """Whether a node is one that `stabilise` looks at."""
+    return type(node.kind) is Map and node.kind.op.name in _LOGARITHMS and bool(builtin_name(node))
+
+
 def stabilise(builder: Builder, history: History, node: Node) -> tuple[Node, list[str]]:
     """A node or a stable form of it, and the names of the rewrites that gave that."""
-    name = builtin_name(node) or ""
-    if name not in _LOGARITHMS or not node.layout.size:
+    if not (is_logarithm(node) and node.layout.size):
         return node, []
+    name = builtin_name(node) or ""
     rules, argument = _Rules(builder, Formulas(history, node.dtype)), node.args[-1]
     with builder.own_work(), np.errstate(all="ignore"):
         result = rules.through_views(rules.log1p if "1p" in name else rules.log, argument)

@@ -25,6 +25,9 @@ from fuseops.scalar.table import UFUNCS
 NUMBERS = frozenset({int, float, *(dtype.type for dtype in DTYPES), np.longlong, np.ulonglong}) - {np.bool_}
 """Types whose values are run-time parameters. A bool is not: code tests it with `is`."""
 
+OPERATIONS = (ScalarOp, Primitive)
+"""The classes of our own operations, which record themselves when they are called on proxies."""
+
 SINGLETONS = (type(None), bool, np.bool_, type(...), type(NotImplemented), type(vars(np)["_NoValue"]))
 _VALUES = (str, bytes, complex, range, np.dtype, np.number, np.datetime64)
 
@@ -56,13 +59,13 @@ def is_transparent(value: Any) -> bool:
 def is_constant(value: Any) -> bool:
     """Whether a function may hold this very object, because using it reads nothing that can change."""
     kind = type(value)
-    if kind in SINGLETONS or is_transparent(value) or issubclass(kind, ScalarOp | Primitive):
+    if id(value) in _TRANSPARENT or kind in SINGLETONS or issubclass(kind, OPERATIONS):
         return True
     if issubclass(kind, enum.Enum):
         return (package_of(kind) == "numpy" or _is_plain_enum(kind)) and is_inert(value.value)
     if not issubclass(kind, type):
         return False
-    return issubclass(value, np.generic | np.dtype) or (issubclass(value, BaseException) and _adds_nothing(value))
+    return issubclass(value, (np.generic, np.dtype)) or (issubclass(value, BaseException) and _adds_nothing(value))
 
 
 def is_value(value: Any) -> bool:
@@ -121,7 +124,7 @@ def is_ours(value: Any) -> bool:
     """Whether this is a function of fuseops, such as those of `nn`, which reads nothing that can change."""
     if type(value) is types.FunctionType:
         return package_of(value) == "fuseops"
-    is_wrapper = package_of(type(value)) == "fuseops" and package_of(value) == "fuseops"
+    is_wrapper = str(type(value).__module__).startswith("fuseops.") and package_of(value) == "fuseops"
     return is_wrapper and is_ours(getattr(value, "__wrapped__", None))
 
 

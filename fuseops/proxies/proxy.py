@@ -213,16 +213,17 @@ class Guarded(Proxy):
     __len__: Function
 
     def __init__(self, owner: Owner, value: Any, source: Source) -> None:
-        for name, field in (("proxy_owner", owner), ("proxy_value", value), ("proxy_source", source)):
-            object.__setattr__(self, name, field)
-        object.__setattr__(self, "proxy_parts", None)
+        _set_own(self, "proxy_owner", owner)
+        _set_own(self, "proxy_value", value)
+        _set_own(self, "proxy_source", source)
+        _set_own(self, "proxy_parts", None)
 
     @classmethod
     def to_come(cls, owner: Owner, parts: Any) -> Guarded:
         """Stands for a labelled array whose values are pending. Asking for its value or its source assembles it."""
         guarded = object.__new__(cls)
-        object.__setattr__(guarded, "proxy_owner", owner)
-        object.__setattr__(guarded, "proxy_parts", parts)
+        _set_own(guarded, "proxy_owner", owner)
+        _set_own(guarded, "proxy_parts", parts)
         return guarded
 
     def proxy_real(self) -> Any:
@@ -236,15 +237,19 @@ class Guarded(Proxy):
 
     def __getattribute__(self, name: str) -> Any:
         if name in _OWN:
-            if name in ("proxy_value", "proxy_source") and self.proxy_parts is not None:
-                self.proxy_owner.assemble(self)
-            return object.__getattribute__(self, name)
+            try:
+                return _own_attribute(self, name)
+            except AttributeError:  # the value and the source are still to come
+                pass
+            self.proxy_owner.assemble(self)
+            return _own_attribute(self, name)
         if name in ("__array_struct__", "__array_interface__"):  # NumPy then asks for __array__
             raise AttributeError(name)
         if name == "__array__" and hasattr(self.proxy_value, name):
             self.proxy_owner.give_up("NumPy converts an array-like object where no rule stands in")
             return self.proxy_value.__array__
-        return as_loaded(self.proxy_owner, self.proxy_owner.call(getattr, (self, name)), sys._getframe(1))
+        owner = _own_attribute(self, "proxy_owner")
+        return as_loaded(owner, owner.call(getattr, (self, name)), sys._getframe(1))
 
     def __getattr__(self, name: str) -> Any:  # reached when __getattribute__ has already asked, in vain
         raise AttributeError(f"{type(self.proxy_value).__name__!r} object has no attribute {name!r}")
@@ -253,7 +258,9 @@ class Guarded(Proxy):
         return self.proxy_owner.call(self, args, kwargs)
 
 
+_own_attribute, _set_own = object.__getattribute__, object.__setattr__
 _UNBOUND = (types.MethodDescriptorType, types.WrapperDescriptorType)
+_HELD_AS_THEY_ARE = (type, np.ufunc, type(pow))
 _OWN = frozenset({*Guarded.__slots__, "proxy_owner", "proxy_real", "proxy_known", "proxy_sample", "__scalar_op__"})
 PROXIES = (Lazy, Number, Guarded, Selected)
 """Test with `type(x) in PROXIES`. To `isinstance`, a proxy passes for its value."""
@@ -261,6 +268,8 @@ PROXIES = (Lazy, Number, Guarded, Selected)
 
 def as_loaded(owner: Owner, value: Any, frame: types.FrameType) -> Any:
     """A function holds ufuncs and scalar types as they are, to compare them. Only a call goes to the owner."""
+    if type(value) not in _HELD_AS_THEY_ARE:
+        return value
     if value is pow and not owner.is_forwarding and bytecode.loads_callee(frame):  # which asks no proxy but the base
         return lambda base, exp, mod=None: base**exp if mod is None else owner.call(pow, (base, exp, mod))
     name = bytecode.attribute_after(frame) if type(value) is type else ""

@@ -23,6 +23,8 @@ def children(value: Any) -> list[Any] | None:
         return [value.start, value.stop, value.step]
     if kind in (tuple, list, set, frozenset):
         return list(value)
+    if not issubclass(kind, tuple):
+        return None
     return list(tuple.__iter__(value)) if is_named_tuple(kind) else None  # which may have an __iter__ of its own
 
 

@@ -28,6 +28,10 @@ def attribute(builder: Builder, x: Lazy, name: str) -> Any:
     if name == "imag" and computed_in(x.dtype).kind in "biuf":
         zeros = np.zeros_like(x)
         return zeros[()] if x.proxy_is_scalar else np.broadcast_to(zeros, zeros.shape)
+    if name == "dtype" and not x.proxy_is_scalar:  # these are asked for too often to make a sample each time
+        return x.dtype
+    if name in ("shape", "ndim"):
+        return x.proxy_layout.shape if name == "shape" else len(x.proxy_layout.shape)
     if name in _METADATA or name in _SIZES:
         return getattr(x.proxy_sample(), name)
     if (name == "real" and computed_in(x.dtype).kind in "biuf") or (name == "T" and x.proxy_is_scalar):

@@ -31,8 +31,8 @@ _UFUNC_NAMES = {
 _ROUND_KEEPS_INTEGERS = not np.arange(2)[:].round().flags.owndata
 _SQUARES_BOOLS = (np.ones(1, bool) ** 2).dtype == np.int8
 """Both differ between versions of NumPy."""
-_UNMASKED = contextlib.nullcontext()
-_CASTINGS = ("same_kind", "unsafe")
+_SAME_KIND = "same_kind"
+_CASTINGS = (_SAME_KIND, "unsafe")
 
 
 def apply_ufunc(
@@ -44,8 +44,10 @@ def apply_ufunc(
     out: Any = None,
     where: Any = True,
     dtype: Any = None,
-    casting: Any = "same_kind",
+    casting: Any = _SAME_KIND,
 ) -> Any:
+    if len(args) == function.nin and len(ops) == 1 and out is dtype is None and where is True and casting is _SAME_KIND:
+        return elementwise.apply(builder, ops[0], args)
     if not function.nin <= len(args) <= function.nargs or (out is not None and len(args) > function.nin):
         raise TypeError("the number of arguments is wrong")
     args, outs = args[: function.nin], args[function.nin :] or (out if type(out) is tuple else (out,))
@@ -55,7 +57,7 @@ def apply_ufunc(
     if dtype is not None and len(ops) > 1:
         raise Unfused("its dtype= argument is not fused")
     require("casting", casting, _CASTINGS)
-    scope: contextlib.AbstractContextManager[None] = _UNMASKED
+    scope: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
     if where is not True:
         where = writes.as_mask(builder, where, writes.claim(builder, outs[0]).proxy_layout.shape)
         scope = builder.selecting(where if builder.selection is True else builder.selection & where)
@@ -91,9 +93,9 @@ def _power(builder: Builder, base: Any, exponent: Any) -> Lazy:
 
 @rule_for(operator.mul, is_elementwise=True)
 def _multiply(builder: Builder, *args: Any) -> Lazy:
-    is_count = any(type(arg) is Lazy and arg.proxy_is_scalar for arg in args)
-    if is_count and any(type(trees.sample(arg)) in (list, tuple) for arg in args):
-        raise Unfused("a scalar repeats a sequence")
+    for count, other in (args, args[::-1]) if len(args) == 2 else ():
+        if type(count) is Lazy and count.proxy_is_scalar and type(trees.sample(other)) in (list, tuple):
+            raise Unfused("a scalar repeats a sequence")
     return _APPLY[np.multiply](builder, *args)
 
 

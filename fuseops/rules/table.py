@@ -11,8 +11,8 @@ from fuseops.builder.builder import Builder
 from fuseops.builder.refusals import Unfused
 from fuseops.graph.layout import Layout
 from fuseops.graph.node import INPUT, Node
-from fuseops.graph.primitives.primitive import Array, Primitive
-from fuseops.proxies import trees
+from fuseops.graph.primitives.primitive import Array
+from fuseops.proxies import classify, trees
 from fuseops.proxies.data import is_data
 from fuseops.proxies.operators import Function
 from fuseops.proxies.proxy import Lazy, Selected
@@ -36,12 +36,11 @@ from fuseops.rules import (  # noqa: F401 - importing each one registers its rul
 from fuseops.rules.attributes import attribute
 from fuseops.rules.registry import RULES, NumPyRule, apply_rule
 from fuseops.rules.selected import on_all_elements
-from fuseops.scalar.op import ScalarOp
 
 
 def rule_of(function: Any) -> Function | None:
     """The rule of a NumPy function, a scalar op or a primitive."""
-    return maps.op_rule(function) if isinstance(function, ScalarOp | Primitive) else RULES.get(function)
+    return maps.op_rule(function) if isinstance(function, classify.OPERATIONS) else RULES.get(function)
 
 
 class GraphBuilder(Builder):

@@ -16,7 +16,6 @@ import numpy as np
 from fuseops import faults
 from fuseops.builder import elementwise
 from fuseops.builder.refusals import ARGUMENT_ERRORS, Allowed, Unfused
-from fuseops.graph.primitives.primitive import Primitive
 from fuseops.proxies import bytecode, classify, trees
 from fuseops.proxies.data import is_data
 from fuseops.proxies.operators import IN_PLACE, Function
@@ -54,6 +53,8 @@ def dispatch(
     tracer: Tracer, extensions: Sequence[Extension], function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
     """The first way that applies does the call, and the last is to run it untraced."""
+    if function is getattr and _is_array_or_module(args[0]):  # the commonest step, which is never a rule's
+        return objects.QUESTIONS[getattr](tracer, *args)
     for extension in extensions if Guarded in map(type, args) else ():
         if (result := extension(tracer, function, args, kwargs)) is not NotImplemented:
             return result
@@ -67,11 +68,13 @@ def dispatch(
     if (function is math.prod or function is math.fsum) and len(args) == 1 and inspect.isgenerator(args[0]):
         args = (tuple(args[0]),)
     given = (*args, *kwargs.values())
-    if Selected in map(type, given):
+    has_array = Lazy in (types_given := [*map(type, given)])
+    if Selected in types_given:
         result = picking.apply(tracer, function, rule, args, kwargs)
         if result is not NotImplemented:
             return result
-    if rule and not tracer.phase.is_eager and _needs_rule(function, given):
+        has_array = Lazy in map(type, given)
+    if rule and not tracer.phase.is_eager and _needs_rule(function, given, has_array):
         return _record(tracer, function, rule, args, kwargs)
     if rule or id(function) in _KNOWN:
         result = _without_arrays(tracer, function, args, kwargs)
@@ -80,18 +83,24 @@ def dispatch(
     return boundary.outside(tracer, function, args, kwargs, f"{callee_name(function)} is not fused")
 
 
+def _is_array_or_module(value: object) -> bool:
+    if type(value) is Guarded:
+        return value.proxy_parts is None and type(value.proxy_value) is types.ModuleType
+    return type(value) is Lazy
+
+
 def _rule_of(function: Any) -> Function | None:
     if id(function) in _KNOWN:
         return RULES.get(function)
-    return table.rule_of(function) if issubclass(type(function), ScalarOp | Primitive) else borrowed.find_rule(function)
+    return table.rule_of(function) if issubclass(type(function), classify.OPERATIONS) else borrowed.find_rule(function)
 
 
-def _needs_rule(function: Any, given: tuple[Any, ...]) -> bool:
+def _needs_rule(function: Any, given: tuple[Any, ...], has_array: bool) -> bool:
     if function is setattr or function is operator.setitem:
         return type(given[0]) is Lazy
-    if effects.is_operator(function):
-        return Lazy in map(type, given)
-    return Lazy in map(type, given) or _creates(function) or any(map(elementwise.holds_arrays, given))
+    if has_array or effects.is_operator(function):
+        return has_array
+    return _creates(function) or any(map(elementwise.holds_arrays, given))
 
 
 def _creates(function: Any) -> bool:
@@ -104,7 +113,7 @@ def callee_name(function: Any) -> str:
     if isinstance(owner, np.ufunc):
         return f"np.{owner.__name__}.{function.__name__}"
     name = getattr(function, "__qualname__", None) or getattr(function, "__name__", None) or type(function).__name__
-    if isinstance(function, ScalarOp | Primitive):
+    if isinstance(function, classify.OPERATIONS):
         return function.name
     if isinstance(function, types.BuiltinFunctionType) and function in _NAMES:
         return _NAMES[function]
@@ -115,7 +124,7 @@ def callee_name(function: Any) -> str:
 def _record(tracer: Tracer, function: Any, rule: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Try the function's rule. If the arguments are at fault, NumPy gets to say how."""
     allowed, detail, fault = False, "", None
-    if tracer.tape and not tracer.rule_depth and errstate.is_checked():
+    if not tracer.rule_depth and tracer.tape and errstate.is_checked():
         _check_floats(tracer, function, args, kwargs)
     try:
         return apply_rule(tracer, rule, args, kwargs)

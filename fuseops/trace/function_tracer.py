@@ -12,7 +12,7 @@ from fuseops.builder.builder import ScanStep
 from fuseops.builder.refusals import Allowed, Unfused
 from fuseops.graph.node import Node
 from fuseops.graph.primitives.primitive import Array
-from fuseops.passes.stabilise import stabilise
+from fuseops.passes.stabilise import is_logarithm, stabilise
 from fuseops.proxies import trees
 from fuseops.proxies.operators import Function
 from fuseops.proxies.proxy import Guarded, Lazy, Number, Selected, is_rejected
@@ -166,11 +166,10 @@ class FunctionTracer(Tracer):
             flushing.settle_gaps(self)
 
     def stabilised(self, node: Node) -> Node:
-        if not self.options.stabilize:
+        if not (self.options.stabilize and is_logarithm(node)):
             return node
         node, fired = stabilise(self, self.tape.history, node)
-        if fired:
-            self.rewrites.update(dict.fromkeys(fired))
+        self.rewrites.update(dict.fromkeys(fired))
         return node
 
     def number(self, value: Number | float, dtype: DType) -> Node:
@@ -220,7 +219,7 @@ class FunctionTracer(Tracer):
         return trees.substitute(tree, lambda proxy: self.backend.fetch(proxy.proxy_real()))
 
     def begin_operation(self) -> None:
-        self.loops.pass_place(self.operations, self.pending.changed, self.checks)
+        self.loops.pass_place(self.operations, self.pending.changed, self.checks, self.code.outermost)
 
     @contextlib.contextmanager
     def own_work(self) -> Iterator[None]:

@@ -57,6 +57,8 @@ class TracedCode:
     """Those that are not our own."""
     depth: int = 0
     """How many are running."""
+    outermost: types.FrameType | None = None
+    """The frame that called the first of those."""
 
 
 class Tracer(Builder):
@@ -154,8 +156,14 @@ class Tracer(Builder):
         """Call this before each step of the function's own. It gives up or flushes if the budget says so."""
         if self._phase.is_eager or self.rule_depth:
             return
+        if self.budget.count_step() or self.breaks or self.recorder.is_full:
+            self._keep_to_budget()
+        if self.journal.variables.has_stores() and self.pending.has_outside_writes and not self.step:
+            self.flush()  # or an interruption could leave the variable and the array rounds apart
+            self.commit()
+
+    def _keep_to_budget(self) -> None:
         budget, may_give_up = self.budget, not (self.tape or self.backend.on_gpu)
-        budget.count_step()
         if self.recorder.is_full:
             reason = f"it makes more than {MAX_LINES} reads and checks"
             if may_give_up and budget.is_too_small_for_checks():
@@ -166,9 +174,6 @@ class Tracer(Builder):
         if not self.tape and (reason := budget.reason_to_flush(self.backend.on_gpu)):
             self.disable_replay(reason)
             self.flush()
-        if self.journal.variables.has_stores() and self.pending.has_outside_writes and not self.step:
-            self.flush()  # or an interruption could leave the variable and the array rounds apart
-            self.commit()
 
     # Breaks and effects
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import sys
 import types
-from typing import Any
 
 import numpy as np
 
@@ -23,6 +22,10 @@ MAX_UNROLLED_ROUNDS = 8
 """The limit where the count may come from a run-time number, since each count is then a kernel of its own."""
 
 
+_OWN_FRAMES = 5
+"""So many frames at least lie between `_call_stack` and traced code. Looking at a frame is not cheap."""
+
+
 class _Place:
     """A place in the code, and the loop whose rounds begin there if there is one."""
 
@@ -35,7 +38,7 @@ class Loops:
     """Follows the function from place to place."""
 
     def __init__(self) -> None:
-        self._places: dict[tuple[Any, ...], _Place] = {}
+        self._places: dict[tuple[int, ...], _Place] = {}
         """Those that the current rounds of all the open loops have passed, in order."""
         self._counts_rounds = False
         """Python has been given a run-time integer that would make a long loop."""
@@ -48,9 +51,14 @@ class Loops:
         """Call this when Python is given the value of a run-time number."""
         self._counts_rounds |= isinstance(value, int | np.integer) and int(value) > MAX_UNROLLED_ROUNDS
 
-    def pass_place(self, now: int, changed: WeakValues[int, Storage], checks: list[Node]) -> None:
-        """Call this before each step of the function that involves arrays. `now` counts the operations so far."""
-        key = _call_stack()
+    def pass_place(
+        self, now: int, changed: WeakValues[int, Storage], checks: list[Node], outermost: types.FrameType | None
+    ) -> None:
+        """Call this before each step of the function that involves arrays. `now` counts the operations so far.
+
+        No traced code runs outside the `outermost` frame.
+        """
+        key = _call_stack(outermost)
         if (place := self._places.get(key)) is None:
             self._places[key] = _Place(now)
             return
@@ -73,11 +81,11 @@ class Loops:
         place.latest = now
 
 
-def _call_stack() -> tuple[Any, ...]:
+def _call_stack(outermost: types.FrameType | None) -> tuple[int, ...]:
     """The code and the instruction that each traced frame is at. Only those frames have globals that are no dict."""
-    frame: types.FrameType | None = sys._getframe(2)
-    found: list[Any] = []
-    while frame and frame.f_code.co_name != "trace_call":
+    frame: types.FrameType | None = sys._getframe(_OWN_FRAMES)
+    found: list[int] = []
+    while frame and frame is not outermost:
         if type(frame.f_globals) is not dict:
             found += (id(frame.f_code), frame.f_lasti)
         frame = frame.f_back

@@ -22,6 +22,9 @@ MAX_BREAKS_IN_VISIT = 3
 """In a foreign function, a few checks on values are usual. With more, it is plumbing around compiled code."""
 
 
+_AT_HOME = contextlib.nullcontext()
+
+
 class _Globals(Globals):
     """A read of what the copy has not assigned is a miss, and goes through the journal."""
 
@@ -54,18 +57,23 @@ class _Globals(Globals):
 
 def enter(tracer: Tracer, function: types.FunctionType, source: Source, /, *args: Any, **kwargs: Any) -> Any:
     """Call a copy of the function."""
-    tracer.code.depth += 1
+    code = tracer.code
+    code.depth += 1
+    if code.depth == 1:
+        code.outermost = sys._getframe()
     try:
-        with visiting(tracer, function):
+        with visiting(tracer, function) if tracer.foreign.is_foreign(function) else _AT_HOME:
             return _copy(tracer, function, source)(*args, **kwargs)
     finally:
-        tracer.code.depth -= 1
+        code.depth -= 1
+        if not code.depth:
+            code.outermost = None
 
 
 @contextlib.contextmanager
 def visiting(tracer: Tracer, function: types.FunctionType, always: bool = False) -> Iterator[None]:
-    """Around the trace of a function, which is given up if the function is foreign and does not trace well."""
-    if not tracer.foreign.begin_visit(function, always):
+    """Around the trace of a foreign function, which is given up if that goes badly. With `always`, on any error."""
+    if not tracer.foreign.begin_visit(function):
         yield
         return
     known = len(tracer.breaks)

@@ -29,6 +29,8 @@ class Budget:
 
     def __init__(self, is_tight: bool = False) -> None:
         self._is_tight = is_tight
+        limits = SINGLE_OPERATIONS, SMALL_OPERATIONS, UNREPLAYED_OPERATIONS, MAX_OPERATIONS, MAX_STEPS, MAX_PENDING
+        self._lowest_limit = min(limits)
         self._steps = self._single = self._small = self._modest = self._large = self._flushed = 0
         self.largest = self.largest_operation = 0
         """The most elements of any array so far, and of any that has been worked on."""
@@ -39,8 +41,9 @@ class Budget:
         self._small += elements < SMALL
         self._modest += elements < LARGE
         self._large += elements >= LARGE
-        self.largest_operation = max(self.largest_operation, elements, 1)
-        self.meet(elements)
+        if elements >= self.largest_operation:
+            self.largest_operation = elements or 1
+            self.meet(elements)
 
     def meet(self, elements: int) -> None:
         self.largest = max(self.largest, elements, 1)
@@ -49,9 +52,10 @@ class Budget:
         """Whether the trace would have kept within the limits on arrays of any size, down to one element."""
         return not self._is_tight or (self._modest + self._large <= SINGLE_OPERATIONS and self._steps <= MAX_STEPS)
 
-    def count_step(self) -> None:
-        """Count a call or a read."""
+    def count_step(self) -> bool:
+        """Count a call or a read. It says whether the steps or the operations may have reached a limit."""
         self._steps += 1
+        return self._steps + self._modest + self._large > self._lowest_limit
 
     def is_too_small_for_checks(self) -> bool:
         """Whether the arrays are too small to repay a trace that makes more reads than a replay may hold."""

@@ -83,7 +83,9 @@ class Recorder:
     def constant(self, value: object) -> Source:
         if self.no_replay_reason:
             return ""
-        return self._constants.setdefault(id(value), (f"c{len(self._constants)}", value))[0]
+        if (known := self._constants.get(id(value))) is None:
+            known = self._constants[id(value)] = f"c{len(self._constants)}", value
+        return known[0]
 
     def names(self, source: Source, value: object) -> bool:
         """Whether the source is this very object in every replay."""

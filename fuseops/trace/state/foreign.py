@@ -21,14 +21,14 @@ class Foreign:
         self.visited: types.CodeType | None = None
         """The outermost foreign function that is being traced."""
 
-    def _is_foreign(self, function: types.FunctionType) -> bool:
+    def is_foreign(self, function: types.FunctionType) -> bool:
         return classify.package_of_code(function) not in (*self._own, "numpy") and classify.is_installed(function)
 
     def admits(self, function: types.FunctionType, in_rule: bool, is_restartable: bool) -> bool:
         """NumPy's own functions are entered only from those that the table of rules borrows."""
         if (package := classify.package_of_code(function)) == "numpy":
             return in_rule or function.__name__ == "isMaskedArray"
-        if not self._is_foreign(function):
+        if not self.is_foreign(function):
             return True
         return is_restartable and package not in sys.stdlib_module_names and _key(function) not in self._opaque
 
@@ -36,9 +36,9 @@ class Foreign:
         """Why an earlier visit failed."""
         return self._opaque.get(_key(function))
 
-    def begin_visit(self, function: types.FunctionType, always: bool) -> bool:
-        """Whether entering a function begins a visit. With `always`, it counts as foreign whoever wrote it."""
-        if self.visited or not (always or self._is_foreign(function)):
+    def begin_visit(self, function: types.FunctionType) -> bool:
+        """Note that a foreign function is entered, and say whether it is the outermost."""
+        if self.visited:
             return False
         self.visited = _key(function)
         return True

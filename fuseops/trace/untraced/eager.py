@@ -13,11 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from fuseops.graph.primitives.primitive import Primitive
 from fuseops.proxies import classify
 from fuseops.proxies.operators import BINARY, COMPARISONS, IN_PLACE, UNARY
 from fuseops.proxies.proxy import PROXIES, Guarded, Lazy, Number
-from fuseops.scalar.op import ScalarOp
 from fuseops.trace.tracer import Tracer
 from fuseops.trace.untraced import boundary
 
@@ -74,8 +72,7 @@ def _is_ordinary(kind: type) -> bool:
         type,
         enum.Enum,
         BaseException,
-        ScalarOp,
-        Primitive,
+        *classify.OPERATIONS,
         tuple,
         slice,
         bytes,
