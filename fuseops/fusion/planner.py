@@ -20,7 +20,22 @@ from fuseops.fusion.rewrites.pieces import split_at_seams
 from fuseops.fusion.rewrites.stages import stage_sums
 from fuseops.fusion.rewrites.unroll import unroll_short
 from fuseops.graph.freezing import Thawed, freeze, thaw
-from fuseops.graph.node import Call, Check, Const, Graph, Input, Item, Map, Node, Opaque, Scan, Scatter, Store, Update
+from fuseops.graph.node import (
+    Call,
+    Check,
+    Const,
+    Graph,
+    Input,
+    Item,
+    Map,
+    Node,
+    Opaque,
+    Reduce,
+    Scan,
+    Scatter,
+    Store,
+    Update,
+)
 from fuseops.graph.traversal import in_order
 from fuseops.graph.verifier import verify
 from fuseops.passes.lower import lower_products
@@ -62,7 +77,6 @@ class Request(NamedTuple):
     """Whether the graph would have been the same for arrays of another shape."""
     mixes_dtypes: bool = False
     """Whether the target can keep values of several dtypes in one buffer."""
-
     in_loop: bool = False
     """Whether it is the step of a scan."""
     on_gpu: bool = False
@@ -77,7 +91,7 @@ def plan(request: Request) -> Program:
     graph = _rewritten(request, _Freedom.FULL)
     groups = _partition(request, graph)
     best, _ = _program(request, graph, groups, compact=False)
-    if best.buffer_bytes <= _spare_bytes(best, 0):
+    if len(best.buffers) == best.results or best.buffer_bytes <= _spare_bytes(best, 0):
         return best
     forms = (thaw(request.graph, merge) for merge in (True, False))
     peak = min(liveness.eager_peak(form.nodes, request.kept(form.outputs)) for form in forms)
@@ -195,10 +209,14 @@ def _rewritten(request: Request, freedom: _Freedom) -> Thawed:
             verify([*inputs, *new], f"after {graph_pass.__name__}")
         return new
 
-    if (lowered := run(lower_products, request.in_loop, request.on_gpu)) != outputs:
+    kinds = {type(node.kind) for node in nodes}
+    if Call in kinds and (lowered := run(lower_products, request.in_loop, request.on_gpu)) != outputs:
         inputs, _, outputs = thaw(freeze(lowered, inputs)[0], merge)
-    has_writes = any(type(node.kind) in (Update, Store) for node in nodes)
-    for rewrite in (*_WRITE_REWRITES[freedom] * has_writes, unroll_short, stage_sums):
+    has_writes = Update in kinds or Store in kinds
+    rewrites = list(_WRITE_REWRITES[freedom]) if has_writes else []
+    if Reduce in kinds or Call in kinds:
+        rewrites += [unroll_short, stage_sums]
+    for rewrite in rewrites:
         if (new := run(rewrite)) != outputs:
             inputs, _, outputs = thaw(freeze(new, inputs)[0], merge)
     if has_writes:

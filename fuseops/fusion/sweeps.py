@@ -6,6 +6,7 @@ sweep. A softmax has three: the maximum, the sum, and the store.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -57,6 +58,11 @@ def short_circuits(body: Composite, plan: RowPlan, sweep: Sweep) -> bool:
 
 def plan_row(body: Composite, loads_vary: Sequence[bool], stores_vary: Sequence[bool], keep: bool) -> RowPlan:
     """The sweeps of a body. With `keep`, an expensive value that two sweeps need is computed in the first only."""
+    return _plan_row(body, tuple(loads_vary), tuple(stores_vary), keep)
+
+
+@functools.lru_cache(maxsize=256)  # a new shape has the same bodies
+def _plan_row(body: Composite, loads_vary: tuple[bool, ...], stores_vary: tuple[bool, ...], keep: bool) -> RowPlan:
     varies, stage, work = list(loads_vary), [0] * len(loads_vary), [0] * len(loads_vary)
     reductions = []
     for position, step in enumerate(body.steps, len(body.inputs)):

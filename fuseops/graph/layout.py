@@ -49,6 +49,8 @@ class Layout(NamedTuple):
         return sorted(range(len(self.shape)), key=lambda axis: -abs(self.strides[axis]))
 
     def squeezed(self) -> Layout:
+        if 1 not in self.shape:
+            return self
         return self.transposed([axis for axis, extent in enumerate(self.shape) if extent != 1])
 
     def is_contiguous(self, itemsize: int) -> bool:

@@ -108,7 +108,7 @@ def test_the_error_names_the_pass_and_prints_the_node(monkeypatch):
 
     monkeypatch.setattr(planner, "stage_sums", drop_an_operand)
     with pytest.raises(InvalidGraphError) as caught:
-        planner.plan(planner.Request(frozen([ADD])[0], 1))
+        planner.plan(planner.Request(frozen([ADD, TOTAL])[0], 2))
     assert str(caught.value).splitlines() == [
         "invalid graph after drop_an_operand, at n1: the op must take and give these dtypes",
         "    n0: float64[4, 6] = input",
