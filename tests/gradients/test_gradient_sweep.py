@@ -118,6 +118,7 @@ WITH_RULES = {
     "powers": lambda x, y: (x**0, x**1, x**2, x**3, y**-1, y**0.5, y**2.5, 2**x, np.ldexp(y, 3)),
     "products": lambda x, y: (np.prod(x[:2], 1), x[2].prod(), np.nanprod(y, 0)),
     "solve": lambda x, y: (np.linalg.solve(x[:, 1:] + EYE, y) ** 2, np.linalg.solve(y[:, :3] + EYE, x[:, 0])),
+    "inv": lambda x, y: np.linalg.inv(x[:, 1:] + EYE) * y[:, :3],
     "convolutions": lambda x, y: (np.convolve(x[0], y[0, :3]), np.correlate(x[1], y[1, :2], "same")),
     "stable ratios": lambda x, y: (np.log((1 + np.exp(x)) / y / y[0]), sp.xlogy(y, nn.sigmoid(x))),
     "softmax": lambda x, y: (nn.softmax(x, bias=y[0]), nn.log_softmax(y, 0), nn.logsumexp(x, 1)),
