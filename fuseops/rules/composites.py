@@ -47,7 +47,8 @@ class _ScalarBuilder(GraphBuilder):
             raise TypeError(f"a Composite cannot hold this step: {why}") from None
 
 
-def _trace(function: Function, dtypes: Sequence[DType]) -> Composite:
+def _build(function: Function, dtypes: Sequence[DType]) -> Composite:
+    """The Composite of a function of scalars with these dtypes."""
     builder, inputs = _ScalarBuilder(), [Node(INPUT, (), dtype, POINT) for dtype in dtypes]
     result = function(*map(builder.given, inputs))
     results = result if isinstance(result, tuple) else (result,)
@@ -59,4 +60,4 @@ def _trace(function: Function, dtypes: Sequence[DType]) -> Composite:
     return composite_of(graph, len(inputs), [builder.arrays[node] for node in used[len(inputs) :]])
 
 
-Composite.tracer = staticmethod(_trace)
+Composite.build = staticmethod(_build)

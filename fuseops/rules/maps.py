@@ -18,6 +18,7 @@ from fuseops.proxies import trees
 from fuseops.proxies.operators import BINARY, COMPARISONS, IN_PLACE, UNARY, Function, method_of
 from fuseops.proxies.proxy import Lazy
 from fuseops.rules.registry import RULES, rule_for
+from fuseops.scalar import special
 from fuseops.scalar.op import ScalarOp
 from fuseops.scalar.table import CAST, CLIP, CLIP_BY_ELEMENT, OPS, UFUNCS, WHERE
 
@@ -67,6 +68,12 @@ def apply_ufunc(
         writes.fill_out(builder, outs, results, casting, where)
         results = outs
     return results[0] if len(results) == 1 else results
+
+
+def special_rule(function: np.ufunc) -> Function | None:
+    """The rule for a ufunc of `scipy.special` that has an op. RULES lacks these, since SciPy need not be installed."""
+    op = special.op_for(function)
+    return op and functools.partial(apply_ufunc, function, (op,))
 
 
 def op_rule(op: ScalarOp | Primitive) -> Function | None:

@@ -17,7 +17,7 @@ from fuseops.proxies.operators import Function
 from fuseops.proxies.proxy import Guarded, Lazy, Number, Selected
 from fuseops.scalar.value import DType
 
-Traced = TypeVar("Traced", bound=Function)
+Rule = TypeVar("Rule", bound=Function)
 
 MAX_NESTING = 64
 """Lists inside lists. NumPy's arrays have no more axes, and a list that holds itself has no end."""
@@ -33,34 +33,36 @@ def any_dtype(dtype: DType) -> bool:
 
 @dataclass(frozen=True)
 class NumPyRule:
-    """How one function is traced, and what that accepts. Calling it with anything else raises Unfused, for a break."""
+    """What one function adds to the graph, and the arguments that fuse. Any others raise Unfused, for a break."""
 
     function: Function
-    trace: Function
+    build: Function
     """Takes the builder and the function's arguments. The keywords that fuse are those in its signature."""
     dtypes: Callable[[DType], bool] = kernel_dtype
     """Whether an operand may have a dtype."""
     takes_out: bool = False
-    """Whether the result may go to an `out=` of its own shape and dtype, which `trace` does not see."""
+    """Whether the result may go to an `out=` of its own shape and dtype, which `build` does not see."""
     is_elementwise: bool = False
     """Whether it may also be applied to the elements that a mask did not pick."""
     creates: bool = False
     """Whether it is used even with no array among the arguments."""
+    needs_tracer: bool = False
+    """Whether the builder must be a Tracer, as it must to run NumPy's own Python code or to read outside state."""
 
     def __call__(self, builder: Builder, /, *args: Any, **kwargs: Any) -> Any:
         if self.dtypes is not any_dtype:
             _check_operands(args, self.dtypes)
         if not kwargs:
-            return self.trace(builder, *args)
+            return self.build(builder, *args)
         self._check_keywords(kwargs)
         out = kwargs.pop("out", None) if self.takes_out else None
-        result = self.trace(builder, *args, **kwargs)
+        result = self.build(builder, *args, **kwargs)
         return result if out is None else into_out(builder, out, result)
 
     @functools.cached_property
     def _keywords(self) -> tuple[set[str] | None, set[str] | None]:
         """Those that the function takes, and those that the rule does. Reading signatures would slow the import."""
-        own = _keywords_of(self.trace)
+        own = _keywords_of(self.build)
         return _keywords_of(self.function), own | {"out"} if self.takes_out and own is not None else own
 
     def _check_keywords(self, kwargs: dict[str, Any]) -> None:
@@ -83,25 +85,27 @@ def rule_for(
     takes_out: bool = False,
     is_elementwise: bool = False,
     creates: bool = False,
-) -> Callable[[Traced], Traced]:
+    needs_tracer: bool = False,
+) -> Callable[[Rule], Rule]:
     """A decorator that registers the rule of some functions. The options are the fields of NumPyRule."""
 
-    def register(trace: Traced) -> Traced:
-        RULES.update({each: NumPyRule(each, trace, dtypes, takes_out, is_elementwise, creates) for each in functions})
-        return trace
+    def register(build: Rule) -> Rule:
+        for function in functions:
+            RULES[function] = NumPyRule(function, build, dtypes, takes_out, is_elementwise, creates, needs_tracer)
+        return build
 
     return register
 
 
-def apply_rule(builder: Builder, traced: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def apply_rule(builder: Builder, rule: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Apply a rule to a call's arguments."""
-    if type(traced) is not NumPyRule:
+    if type(rule) is not NumPyRule:
         _check_operands((*args, *kwargs.values()), kernel_dtype)
     if not builder.rule_depth:
         builder.begin_operation()
     builder.rule_depth += 1
     try:
-        return traced(builder, *args, **kwargs)
+        return rule(builder, *args, **kwargs)
     finally:
         builder.rule_depth -= 1
 

@@ -1,4 +1,4 @@
-"""Finds the rule of a function, and has a builder that knows nothing but the rules."""
+"""Loads every rule, finds the one for a function, and defines the builder that needs no tracer."""
 
 from __future__ import annotations
 
@@ -39,8 +39,10 @@ from fuseops.rules.selected import on_all_elements
 
 
 def rule_of(function: Any) -> Function | None:
-    """The rule of a NumPy function, a scalar op or a primitive."""
-    return maps.op_rule(function) if isinstance(function, classify.OPERATIONS) else RULES.get(function)
+    """The rule of a NumPy function, a ufunc of SciPy's, a scalar op or a primitive."""
+    if isinstance(function, classify.OPERATIONS):
+        return maps.op_rule(function)
+    return RULES.get(function) or (maps.special_rule(function) if type(function) is np.ufunc else None)
 
 
 class GraphBuilder(Builder):
@@ -57,6 +59,8 @@ class GraphBuilder(Builder):
 
     def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any] | None = None) -> Any:
         rule, kwargs = rule_of(function), kwargs or {}
+        if isinstance(rule, NumPyRule) and rule.needs_tracer:
+            raise Unfused(f"{function.__name__} is fused only inside a fused function")
         if function is getattr:
             result = attribute(self, *args)
         elif any(type(arg) is Selected for arg in (*args, *kwargs.values())):

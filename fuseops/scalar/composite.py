@@ -26,7 +26,7 @@ class Composite(ScalarOp):
     """Steps over inputs of fixed dtypes. Equal programs compare equal, so they share a compiled kernel."""
 
     takes_halves = True
-    tracer: ClassVar[Callable[[Callable[..., Any], list[DType]], Composite]]
+    build: ClassVar[Callable[[Callable[..., Any], list[DType]], Composite]]
     """What does the work of `trace`. `rules/composites.py` sets it, since it needs the NumPy rules."""
 
     def __init__(self, inputs: Sequence[DType], steps: Sequence[Step], outputs: Sequence[int]) -> None:
@@ -39,7 +39,7 @@ class Composite(ScalarOp):
     @classmethod
     def trace(cls, function: Callable[..., Any], *dtypes: DTypeLike) -> Composite:
         """Record `function`, which applies operators, ufuncs and scalar ops to one scalar of each dtype."""
-        return cls.tracer(function, [_supported(np.dtype(dtype)) for dtype in dtypes])
+        return cls.build(function, [_supported(np.dtype(dtype)) for dtype in dtypes])
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Composite) and self._key == other._key

@@ -63,6 +63,13 @@ def test_the_cotangents_on_plain_arrays_match_finite_differences(primitive, shap
         np.testing.assert_allclose((rule(g, result, *args) * step).sum(), change, rtol=1e-5)
 
 
+@pytest.mark.parametrize("product", [np.matmul, np.dot])
+@pytest.mark.parametrize("shapes", [((3, 0), (2, 0, 4)), ((0,), (2, 0, 4)), ((0, 3), (2, 3, 4)), ((5, 3), (2, 3, 0))])
+def test_the_gradient_of_a_product_of_empty_stacks(product, shapes):
+    a, b = operands(shapes)
+    same(fuseops.grad(lambda a, b: product(a, b).sum(), (0, 1))(a, b), (np.zeros_like(a), np.zeros_like(b)))
+
+
 def test_no_part_of_a_record_is_optional():
     assert [f.name for f in dataclasses.fields(Primitive) if f.default is not dataclasses.MISSING] == ["results"]
 

@@ -64,6 +64,26 @@ def test_misuse_of_a_composite():
         Composite.trace(lambda x: x, "c8")
 
 
+@pytest.mark.parametrize("function", [np.nan_to_num, np.sinc, np.real, lambda x: np.isclose(x, 1)])
+def test_a_composite_names_a_function_that_it_cannot_hold(function):
+    with pytest.raises(TypeError, match=r"cannot hold this step: \w+ is fused only inside"):
+        Composite.trace(function, "f4")
+
+
+@pytest.mark.breaks("no values")
+@pytest.mark.parametrize("strict", [False, True])
+def test_a_composite_holds_the_steps_of_a_fused_function(strict):
+    double, x = fuseops.fuse(lambda x: x + x, strict=strict), values(5, dtype="f4")
+    assert Composite.trace(lambda x: double(x) * x, "f4") == Composite.trace(lambda x: (x + x) * x, "f4")
+    same(double(x), x + x)
+    assert double.stats().traced == 1
+
+
+def test_a_composite_holds_a_ufunc_of_scipy():
+    special = pytest.importorskip("scipy.special")
+    same(Composite.trace(special.erf, "f8")(values(5)), special.erf(values(5)), rtol=1e-14)
+
+
 def test_as_ufunc():
     gain = 2.0
     function = lambda a, b, shift=1: np.maximum(a * gain, b) + shift

@@ -42,6 +42,11 @@ def _as_matrices(g: Array, a: Array, b: Array) -> tuple[Array, Array, Array]:
     return g, a, b
 
 
+def _as_rows(x: Array) -> Array:
+    """A matrix with a row for each vector along the last axis. An extent of -1 would fail on an empty array."""
+    return x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
+
+
 def _matmul_left(g: Array, result: Array, a: Array, b: Array) -> Array:
     if (a.ndim, b.ndim) == (1, 2):  # as a sum, it shares its sweep of the matrix with the rest of the gradient
         return TIMES(g, b).sum(1)
@@ -58,7 +63,7 @@ def _matmul_right(g: Array, result: Array, a: Array, b: Array) -> Array:
         return TIMES(g, a)
     g, a, matrix = _as_matrices(g, a, b)
     if matrix.ndim == 2 and a.ndim > 2:  # one product sums over the whole stack
-        g, a = (x.reshape(math.prod(x.shape[:-1]), x.shape[-1]) for x in (g, a))
+        g, a = _as_rows(g), _as_rows(a)
     cotangent = chain_product(a.mT, g)
     return cotangent[..., 0] if b.ndim == 1 else cotangent
 
@@ -66,15 +71,15 @@ def _matmul_right(g: Array, result: Array, a: Array, b: Array) -> Array:
 def _dot_left(g: Array, result: Array, a: Array, b: Array) -> Array:
     if b.ndim <= 2:
         return _matmul_left(g, result, a, b)
-    columns = np.moveaxis(b, -2, -1).reshape(-1, b.shape[-2])
-    return chain_product(g.reshape(-1, len(columns)), columns).reshape(a.shape)
+    columns = _as_rows(np.moveaxis(b, -2, -1))
+    return chain_product(g.reshape(math.prod(a.shape[:-1]), len(columns)), columns).reshape(a.shape)
 
 
 def _dot_right(g: Array, result: Array, a: Array, b: Array) -> Array:
     if b.ndim <= 2:
         return _matmul_right(g, result, a, b)
-    rows = a.reshape(-1, a.shape[-1])
-    cotangent = chain_product(rows.mT, g.reshape(len(rows), -1))
+    rows = _as_rows(a)
+    cotangent = chain_product(rows.mT, g.reshape(len(rows), math.prod(b.shape[:-2]) * b.shape[-1]))
     return np.moveaxis(cotangent.reshape(b.shape[-2], *b.shape[:-2], b.shape[-1]), 0, -2)
 
 

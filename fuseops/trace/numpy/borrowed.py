@@ -1,4 +1,4 @@
-"""The functions that are traced through NumPy's own Python code, and those of SciPy that have a stand-in."""
+"""The functions that are traced through NumPy's own Python code, and those of SciPy whose work `nn` can do."""
 
 from __future__ import annotations
 
@@ -18,7 +18,6 @@ from fuseops.proxies.operators import Function
 from fuseops.proxies.proxy import Lazy
 from fuseops.rules import maps
 from fuseops.rules.registry import any_dtype, rule_for
-from fuseops.scalar import special
 from fuseops.scalar.half import is_float
 from fuseops.trace.python import scopes
 from fuseops.trace.python.scopes import visiting
@@ -42,20 +41,19 @@ def _through_source(function: Function, tracer: Tracer, /, *args: Any, **kwargs:
 
 
 for _function in (*_MAPS, *_VIEWS, *_OTHERS):
-    _register = rule_for(
-        _function, dtypes=any_dtype if _function in _VIEWS else kernel_dtype, is_elementwise=_function in _MAPS
-    )
+    _dtypes = any_dtype if _function in _VIEWS else kernel_dtype
+    _register = rule_for(_function, dtypes=_dtypes, is_elementwise=_function in _MAPS, needs_tracer=True)
     _register(functools.partial(_through_source, _function))
 
 
-@rule_for(np.sinc, is_elementwise=True)
+@rule_for(np.sinc, is_elementwise=True, needs_tracer=True)
 def _sinc(tracer: Tracer, x: Any) -> Any:
     """NumPy's formula swaps a zero for a tiny number, and its derivatives cancel near there."""
     y = _through_source(np.sinc, tracer, x)
     return smooth.with_sinc_slopes(tracer, y, coerced(tracer, x)) if tracer.tape else y
 
 
-@rule_for(np.gradient)
+@rule_for(np.gradient, needs_tracer=True)
 def _gradient(tracer: Tracer, f: Any, *spacings: Any, axis: Any = None, edge_order: Any = 1) -> Any:
     """If coordinates are evenly spaced, NumPy reads only the first two. The result depends on them all."""
     found = _through_source(np.gradient, tracer, f, *spacings, axis=axis, edge_order=edge_order)
@@ -70,7 +68,7 @@ def _gradient(tracer: Tracer, f: Any, *spacings: Any, axis: Any = None, edge_ord
     return tuple(results) if type(found) is tuple else results[0]
 
 
-@rule_for(np.piecewise)
+@rule_for(np.piecewise, needs_tracer=True)
 def _piecewise(tracer: Tracer, x: Any, condlist: Any, funclist: Any, *args: Any, **kwargs: Any) -> Any:
     x = array(x)
     conditions: list[Any] = [condlist] if type(condlist) is Lazy and condlist.ndim == x.ndim else list(condlist)
@@ -93,8 +91,7 @@ def _piecewise(tracer: Tracer, x: Any, condlist: Any, funclist: Any, *args: Any,
 def find_rule(function: Any) -> Function | None:
     """The rule for one of SciPy's functions, which cannot be in the table since SciPy need not be installed."""
     if type(function) is np.ufunc:
-        op = special.op_for(function)
-        return op and functools.partial(maps.apply_ufunc, function, (op,))
+        return maps.special_rule(function)
     module = sys.modules.get("scipy.special")
     name = next((name for name in STAND_INS if getattr(module, name, find_rule) is function), None)
     return functools.partial(_row_function, name) if name else None

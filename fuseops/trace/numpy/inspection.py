@@ -80,4 +80,4 @@ class _Broadcast:
         return self.iters
 
 
-rule_for(np.broadcast, dtypes=any_dtype)(_Broadcast)
+rule_for(np.broadcast, dtypes=any_dtype, needs_tracer=True)(_Broadcast)

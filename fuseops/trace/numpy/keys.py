@@ -15,7 +15,7 @@ from fuseops.rules.registry import rule_for
 from fuseops.trace.tracer import Tracer
 
 
-@rule_for(intrinsics.draw_key, creates=True)
+@rule_for(intrinsics.draw_key, creates=True, needs_tracer=True)
 def _draw_key(tracer: Tracer, rng: Any) -> Lazy:
     if type(rng) is not Guarded or type(rng.proxy_value) is not np.random.Generator:
         raise Unfused

@@ -30,6 +30,8 @@ def wrap(tracer: Tracer, value: Any, source: Source, fresh: bool) -> Any:
         return value
     if kind in PROXIES:
         tracer.disable_replay("it uses a value from another trace")
+        if tracer.phase.is_restartable and not isinstance(value.proxy_owner, Tracer):  # as in `Composite.trace`
+            tracer.restart(here("it is part of a graph that is being built with no values"), allowed=True)
         return tracer.wrap(value.proxy_real())
     if is_fixed(source):
         return _fixed(tracer, value)
