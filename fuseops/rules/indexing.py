@@ -97,7 +97,7 @@ def getitem(builder: Builder, x: Any, index: Any) -> Any:
     if not key.is_element and all(each.proxy_is_scalar for each in key.arrays) and not builder.step:
         items = index if type(index) is tuple else (index,)  # they give a view, so their values have to be known
         return x[tuple(operator.index(item) if type(item) is Lazy else item for item in items)]
-    shaped = model(functools.partial(_rehearse, key), view, *key.arrays)
+    shaped = model(functools.partial(_indexed, key), view, *key.arrays)
     rest = [axis for axis in range(view.ndim) if axis not in key.axes]
     (shape, strides, offset), after = view.proxy_layout, len(rest) - key.place
     steps = [strides[axis] for axis in rest]
@@ -110,7 +110,7 @@ def getitem(builder: Builder, x: Any, index: Any) -> Any:
     return gather(builder, view, Layout(shaped.shape, tuple(steps), offset), picks, shaped.layout(), is_scalar)
 
 
-def _rehearse(key: _Key, view: Any, *arrays: Any) -> Any:
+def _indexed(key: _Key, view: Any, *arrays: Any) -> Any:
     """Index the basic view as the whole key would. An integer between the arrays' axes and the rest parts them."""
     picked = dict(zip(key.axes, arrays, strict=True))
     items = tuple(picked.get(axis, _ALL) for axis in range(view.ndim))
@@ -159,7 +159,8 @@ def gather(
         for index, extent, stride in picks
     ]
     offset = functools.reduce(operator.add, moves)
-    starts = build.addresses(build.view(storage.node, window if any(window.strides) else Layout((), (), window.offset)))
+    has_one_start = window.size and not any(window.strides)
+    starts = build.addresses(build.view(storage.node, Layout((), (), window.offset) if has_one_start else window))
     return builder.lazy(build.apply(GATHER, [starts, offset.proxy_node], dtype, layout), scalar)
 
 

@@ -236,3 +236,10 @@ def test_sliding_windows():
     counts = np.zeros(x.shape)
     np.add.at(counts.ravel(), windows(np.arange(x.size).reshape(x.shape), (3, 2))[::2, 1:], 1)
     same(fuseops.grad(lambda x: pooled(x).sum())(x), 2 * counts * np.exp(2 * x), 1e-13)
+
+
+@pytest.mark.parametrize("shape", [(2, 0), (2, 0, 3), (2, 3, 0)])
+def test_picking_rows_that_are_empty(shape):
+    x, rows = np.ones(shape), np.array([1, 0, 1])
+    agrees(lambda x, rows: (x[rows], np.take(x, rows, 0)), x, rows)
+    same(fuseops.grad(lambda x: x[rows].sum())(x), x)
