@@ -1,4 +1,4 @@
-"""`scan`."""
+"""`scan`: a loop whose step is traced once, or else runs in Python if it needs its values."""
 
 from __future__ import annotations
 
@@ -27,6 +27,7 @@ from fuseops.trace.tracer import Tracer
 
 
 def _rounds(shapes: list[tuple[int, ...]], length: Any, axis: int) -> int:
+    """The number of rounds, on which the sequences and `length` must agree."""
     counts = {shape[normalize_axis_index(axis, len(shape), "xs")] for shape in shapes}
     counts |= {operator.index(length)} if length is not None else set()
     if len(counts) != 1 or min(counts) < 0:
@@ -36,6 +37,7 @@ def _rounds(shapes: list[tuple[int, ...]], length: Any, axis: int) -> int:
 
 
 def _pair(result: Any, init: Any) -> tuple[Any, Any]:
+    """The carry and the output that a step returned, with the carry's dicts in the order of `init`'s."""
     if type(result) not in (tuple, list) or len(result) != 2:
         raise TypeError("the step must return a pair: the next carry, and an output or None")
     if structures.skeleton(carry := structures.in_order_of(init, result[0])) != structures.skeleton(init):
@@ -58,7 +60,7 @@ def _copied(tree: Any) -> Any:
 
 
 def _in_a_loop(run: Function, stack: Function, init: Any, xs: Any, rounds: int, axis: int, reverse: bool) -> Any:
-    """For a step that needs its values."""
+    """The scan as a Python loop, for a step that needs its values."""
     carry, outputs = _copied(init), []
     for index in range(rounds)[:: -1 if reverse else 1]:
         element = structures.refilled(xs, [np.moveaxis(x, axis, 0)[index].copy() for x in structures.leaves(xs)])
@@ -76,6 +78,7 @@ def _in_a_loop(run: Function, stack: Function, init: Any, xs: Any, rounds: int, 
 def _traced(
     tracer: Tracer, step: Any, init: Any, xs: Any, length: Any = None, axis: Any = 0, reverse: Any = False
 ) -> tuple[Any, Any]:
+    """`scan` inside a trace."""
     length, axis, reverse = settled(tracer, (length, axis, bool(reverse)))
     init, xs = structures.opened(init), _sequences(structures.opened(xs))
     xs = structures.refilled(
@@ -95,13 +98,14 @@ def _traced(
 
 
 class _Numbers:
-    """A list of numbers is one sequence, and no tree of them."""
+    """A list of numbers in `xs`, which is one sequence, and no tree of them."""
 
     def __init__(self, items: list[Any]) -> None:
         self.items = items
 
 
 def _sequences(xs: Any) -> Any:
+    """`xs`, with each list of numbers made a leaf."""
     if type(xs) is list and all(np.isscalar(trees.sample(x)) for x in xs):
         return _Numbers(xs)
     if type(xs) is dict:
@@ -110,7 +114,7 @@ def _sequences(xs: Any) -> Any:
 
 
 class _Once:
-    """Traces the step on stand-ins."""
+    """Traces the step on stand-ins, and makes the Scan node."""
 
     def __init__(self, tracer: Tracer, function: Any, init: Any, xs: Any, rounds: int, axis: int, reverse: bool):
         self.tracer, self.function, self.init, self.xs = tracer, function, init, xs
@@ -122,6 +126,7 @@ class _Once:
         self.tracer.journal.draws.undo(self._draws)
 
     def record(self) -> tuple[Any, Any]:
+        """The last carry and the stacked outputs. It raises NeedsValues or Unfused if the step must run in a loop."""
         tracer, sequences = self.tracer, structures.leaves(self.xs)
         flushing.settle_gaps(tracer)
         tracer.begin_operation()
@@ -192,7 +197,7 @@ class _Once:
 
 
 class _RoundFails(NeedsValues):
-    """The Python loop then raises the round's own exception."""
+    """Sends a scan whose check has failed to the Python loop, which raises the round's own exception."""
 
 
 def _raise_error() -> None:
@@ -200,6 +205,8 @@ def _raise_error() -> None:
 
 
 class _Scan(Inlined):
+    """What `scan` fuses when it is called outside a trace."""
+
     def traced(self, tracer: Tracer, proxy: Any, /, *args: Any, **kwargs: Any) -> Any:
         return _traced(tracer, *args, **kwargs)
 

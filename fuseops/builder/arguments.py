@@ -79,7 +79,7 @@ def memory_order(x: Lazy, order: Any) -> list[int]:
 
 
 def settled(builder: Builder, arguments: Any) -> Any:
-    """Axes, shapes or indices as plain values."""
+    """Axes, shapes or indices as plain values, which a replay then guards."""
     if not is_data(arguments):
         raise Unfused("only numbers are fused as indices, axes and shapes")
     builder.fix_size()

@@ -105,13 +105,14 @@ class Builder(Owner):
         return self.constant_array(lazy.proxy_real())
 
     def is_device_array(self, value: object) -> bool:
+        """Whether a real value is an array on a GPU."""
         return False
 
     def claim(self, storage: Storage) -> None:
         """Raise Unfused unless a kernel may write to an array."""
 
     def settle(self, storage: Storage) -> None:
-        """Call this before taking the addresses of an array's elements."""
+        """Make an array's pending writes, if they could move its elements. Call this before taking their addresses."""
 
     def stabilised(self, node: Node) -> Node:
         """A map that the function asked for, or a form of it that does not overflow."""
@@ -194,13 +195,14 @@ class Builder(Owner):
             step.checks, self.checks[known:] = self.checks[known:], []
 
     def given(self, stand_in: Node) -> Lazy:
-        """What a function gets for an Input that it must not change: a copy, which costs nothing."""
+        """The proxy that a function gets for an Input that it must not change: a copy, which costs nothing."""
         dtype = stand_in.dtype
         native = stand_in if dtype.isnative else build.copy(stand_in, stand_in.layout.compacted(dtype.itemsize))
         return self.lazy(build.annotated(native, Alias()), scalar=not stand_in.shape)
 
 
 def builder_of(proxy: Proxy) -> Builder:
+    """The builder that made a proxy."""
     return typing.cast(Builder, proxy.proxy_owner)
 
 

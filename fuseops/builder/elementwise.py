@@ -94,7 +94,10 @@ def copy(builder: Builder, x: Lazy, dtype: DType, order: Sequence[int] | None, s
 
 
 def counting(builder: Builder, count: int, dtype: DType) -> Any:
-    """0, 1, 2, ... Most processors convert 32-bit integers to floats much faster than wider ones."""
+    """The array `np.arange(count, dtype=dtype)`.
+
+    It counts in 32 bits where it can, since most processors convert those to floats much faster.
+    """
     positions = build.iota((count,), np.dtype(np.int64 if count >= 2**31 or dtype == np.int64 else np.int32))
     return builder.lazy(build.apply(CAST, [positions], dtype, Layout.dense((count,), dtype.itemsize)))
 
@@ -125,7 +128,7 @@ _known_signature: Callable[..., Signature] = functools.lru_cache(4096, typed=Tru
 
 
 def _comparable(value: Any, own: Kind, other: Kind) -> Kind:
-    """NumPy compares an integer array with any Python int. One that does not fit is taken at 64 bits."""
+    """The type in which an operand is compared. A Python int that does not fit the other's dtype gets 64 bits."""
     if own is not int or isinstance(other, type) or other.kind not in "iu":
         return own
     number, info = trees.sample(value), np.iinfo(other)

@@ -21,11 +21,14 @@ from fuseops.proxies.proxy import Lazy, Selected
 from fuseops.scalar.table import WHERE
 
 LONG_ROW = 64
-"""Elements under each entry of a mask, and entries, from which the rows that it hides can be nearly all of the work."""
+"""The fewest elements in a row, and the fewest rows, at which those that a mask hides can be nearly all of the work."""
 LARGE = 1 << 16
-"""Elements from which that matters. A pass over fewer takes a few microseconds."""
+"""The fewest elements in an array whose hidden rows are skipped. A pass over fewer takes a few microseconds."""
 WORTH_A_BREAK = 1 << 21
-"""Elements. A break that writes, or that picks a new number of rows, needs a trace: as long as a pass over so many."""
+"""The fewest elements in an array whose rows NumPy is left to pick.
+
+Such a break often needs a new trace, which takes as long as a pass over so many.
+"""
 
 
 def select(builder: Builder, x: Lazy, mask: Lazy) -> Selected:
@@ -69,18 +72,22 @@ def refuse_scattered_rows(builder: Builder, x: Lazy, mask: Lazy) -> None:
 
 
 def has_long_rows(builder: Builder, x: Lazy, mask: Lazy, least: int = LARGE) -> bool:
-    """Whether hidden rows are worth skipping. They are not on a GPU, or where there can be no break."""
+    """Whether the rows that a mask hides are worth skipping. They are not on a GPU, or where there can be no break."""
     size, entries = x.proxy_layout.size, mask.proxy_layout.size
     is_long = size >= least and LONG_ROW <= entries <= size // LONG_ROW
     return is_long and not (builder.on_gpu or builder.is_differentiating or builder.step)
 
 
 def mismatch(builder: Builder, x: Lazy, mask: Lazy) -> type[Unfused]:
-    """The refusal of an array beside `x[mask]`. If the rows are long, NumPy may have picked it by the same mask."""
+    """The exception that refuses an array beside `x[mask]`.
+
+    `strict` allows it if the rows are long, since an earlier break may have picked the array by the same mask.
+    """
     return Allowed if has_long_rows(builder, x, mask, WORTH_A_BREAK) else Unfused
 
 
 def as_selected(full: Lazy, mask: Lazy) -> Selected:
+    """The proxy of `full[mask]`."""
     selected = Selected(full.proxy_owner, full.proxy_storage, full.proxy_layout, full.proxy_views)
     selected.proxy_mask = mask
     if has_long_rows(builder_of(full), full, mask):
@@ -102,9 +109,10 @@ def whole(selected: Selected) -> Any:
 
 
 def broadcastable(mask: Any, rank: int) -> Any:
+    """A mask on the first axes, with axes of length 1 added so that it broadcasts to an array of this rank."""
     return mask[(..., *[None] * (rank - mask.ndim))] if rank > mask.ndim else mask
 
 
 def are_same(a: Lazy, b: Lazy) -> bool:
-    """The two `~m` of `y[~m] = x[~m]` are the same mask."""
+    """Whether two masks are computed alike, as the two `~m` of `y[~m] = x[~m]` are."""
     return is_same(a.proxy_node, b.proxy_node)

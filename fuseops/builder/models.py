@@ -15,12 +15,14 @@ from fuseops.proxies.proxy import Lazy
 from fuseops.scalar.value import DType
 
 KEPT_EXTENT = 3
-"""Longer axes get the next lengths after this, so that those are equal that were."""
+"""The longest axis that a miniature keeps. Longer ones become 4, 5, 6 and so on, and equal extents stay equal."""
 MAX_ELEMENTS = 1 << 20
-"""Only arrays with many axes of different lengths have miniatures that large."""
+"""The most elements in a miniature. Only an array with many axes of different lengths has more."""
 
 
 class Model(NamedTuple):
+    """What NumPy's result on miniatures shows of the real one."""
+
     shape: Shape
     """Right only if each axis of the result is one of an operand."""
     dtype: DType
@@ -32,7 +34,7 @@ class Model(NamedTuple):
 
 
 def model(function: Function, *operands: Lazy) -> Model:
-    """The miniatures hold zeros. What `function` raises, the real call would."""
+    """The Model of `function(*operands)`, from miniatures that hold zeros. It raises what the real call would."""
     long = dict.fromkeys(n for x in operands for n in x.proxy_layout.shape if n > KEPT_EXTENT)
     small = {extent: index for index, extent in enumerate(long, KEPT_EXTENT + 1)}
     if math.prod(small.values()) > MAX_ELEMENTS:

@@ -102,6 +102,7 @@ def assign(builder: Builder, target: Lazy, value: Any, where: Any = True) -> Laz
 
 
 def as_mask(builder: Builder, where: Any, shape: tuple[int, ...]) -> Any:
+    """A `where=` argument as a boolean operand that broadcasts to `shape`."""
     mask = elementwise.operand(builder, where)
     sample = trees.sample(mask)
     if type(mask) is Number or np.result_type(sample) != np.bool_:

@@ -45,6 +45,7 @@ def _in_memory_order(layout: Layout) -> Layout:
 
 
 def plain_placement(node: Node) -> Placement:
+    """The placement of a node that is stored by one loop nest over its own memory, with nothing folded."""
     window = _in_memory_order(node.layout)
     return Domain(window.shape), window
 
@@ -70,7 +71,7 @@ def row_placements(nodes: list[Node]) -> dict[Node, Placement]:
 def sibling_placements(
     nodes: list[Node], placements: dict[Node, Placement], is_costly: Callable[[Node], bool]
 ) -> dict[Node, Placement]:
-    """Seats for the other maps that use a costly value which a reduction sweeps, as a loss's gradient does."""
+    """Placements for the other maps that use a costly value which a reduction sweeps, as a loss's gradient does."""
     swept: dict[Node, Placement] = {}
     for node in reversed(nodes):
         if placement := placements.get(node) if type(node.kind) is Reduce else swept.get(node):

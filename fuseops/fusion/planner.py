@@ -65,8 +65,9 @@ _WRITE_REWRITES: dict[_Freedom, tuple[Callable[[list[Node]], list[Node]], ...]] 
 
 
 class Request(NamedTuple):
-    """A graph, and what becomes of its outputs: the first are results, the next are written, and the rest are calls
-    that must not fail.
+    """What the planner is asked for: a graph, and what becomes of its outputs.
+
+    The first are new arrays, the next are written into inputs, and the rest are nodes that must not fail.
     """
 
     graph: Graph

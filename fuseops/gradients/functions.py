@@ -44,7 +44,7 @@ class _TraceOnly(Inlined):
 def _forward(
     tracer: Tracer, function: Any, args: Sequence[Any], kwargs: Any, positions: Sequence[int]
 ) -> tuple[Any, _Pullback]:
-    """Run the function on copies of some arguments. The caller ends the tape."""
+    """The function's result on copies of some arguments, and its pullback. The caller ends the tape."""
     args = list(args)
     for position in positions:
         args[position] = parameters.leaves_of(tracer, args[position], position)
@@ -163,7 +163,7 @@ class _Forward(_TraceOnly):
 
 
 def _traced_vjp(tracer: Tracer, f: Any, /, *args: Any) -> tuple[Any, Function]:
-    """The tape stays on, since the pullback may be called at any time."""
+    """`vjp` inside a trace. The tape stays on, since the pullback may be called at any time."""
     result, pullback = _forward(tracer, f, args, {}, range(len(args)))
     return result, functools.partial(pullback.pull, tracer)
 

@@ -33,6 +33,7 @@ def is_real(value: Any) -> bool:
 
 
 def describe(value: Any) -> str:
+    """What an error message calls a value's type."""
     return f"{value.dtype}{list(value.shape)}" if isinstance(value, np.ndarray) else type(value).__name__
 
 
@@ -54,6 +55,7 @@ def leaves_of(builder: Builder, argument: Any, position: int) -> Any:
 
 
 def nodes_of(tree: Any) -> list[Node]:
+    """The node of each array in a tree."""
     return [leaf.proxy_node for leaf in leaves(tree) if type(leaf) is Lazy]
 
 

@@ -41,6 +41,7 @@ EXACT_POWERS = {2: OPS["square"], 1: CAST, 0.5: OPS["sqrt"], -1: OPS["reciprocal
 
 
 def constant(number: object, dtype: DType) -> Node:
+    """A number that is compiled in."""
     return Node(Const(Constant.of(number, dtype)), (), dtype, POINT)
 
 
@@ -50,15 +51,18 @@ def number_of(node: Node) -> Any:
 
 
 def view(node: Node, layout: Layout) -> Node:
+    """A window on the memory that a node lies in. It is the base itself if the window is all of that."""
     base = node.base
     return base if layout == base.layout else Node(VIEW, (base,), base.dtype, layout)
 
 
 def spread(node: Node, shape: Shape) -> Node:
+    """The node, broadcast to a shape."""
     return node if node.shape == shape else view(node, node.layout.broadcast(shape))
 
 
 def cast(node: Node, dtype: DType) -> Node:
+    """The node's values in a dtype, laid out as a ufunc would."""
     return node if node.dtype == dtype else apply(CAST, [node], dtype, result_layout((node.layout,), dtype.itemsize))
 
 
@@ -90,10 +94,12 @@ def annotated(node: Node, annotation: Annotation) -> Node:
 
 
 def empty(dtype: DType, layout: Layout) -> Node:
+    """An array whose values do not matter."""
     return Node(Map(EMPTY), (constant(0, dtype),), dtype, layout)
 
 
 def zeros_like(node: Node) -> Node:
+    """Zeros of a node's shape and dtype, in C order."""
     dtype = node.dtype.newbyteorder("=")
     return copy(constant(0, dtype), Layout.dense(node.shape, dtype.itemsize))
 
@@ -108,6 +114,7 @@ def update(base: Node, pieces: Sequence[tuple[Layout, Node]]) -> Node:
 
 
 def addresses(node: Node) -> Node:
+    """Where each element of a node lies in memory, for a gather to start from."""
     return view(Node(ADDRESS, (node.base,), _INT64, node.base.layout), node.layout)
 
 
@@ -135,10 +142,12 @@ def call(primitive: Primitive, args: Sequence[Node], layouts: Sequence[Layout] =
 
 
 def scatter(base: Node, window: Layout, value: Node, indices: Sequence[Node], adds: bool) -> Node:
+    """`base` after `window[indices] = value`, or after `np.add.at` if `adds`."""
     return Node(Scatter(window, adds), (base, value, *indices), base.dtype, base.layout)
 
 
 def check(faults: Node) -> Node:
+    """A node that makes the launch refuse if any of `faults` is true."""
     return Node(CHECK, (faults,), faults.dtype, POINT)
 
 
@@ -157,7 +166,7 @@ def reduce(op: Reduction, args: Sequence[Node], axes: tuple[int, ...], dtype: DT
 
 
 def rows_of(operand: Layout, axes: tuple[int, ...], shape: Shape) -> Layout:
-    """The first element of each row that is folded over `axes`, in the `shape` of the result."""
+    """The window on the first element of each row that is folded over `axes`, in the `shape` of the result."""
     kept = iter(operand.transposed([axis for axis in range(len(operand.shape)) if axis not in axes]).squeezed().strides)
     return Layout(shape, tuple(0 if extent == 1 else next(kept) for extent in shape), operand.offset)
 

@@ -124,7 +124,10 @@ class Item:
 
 @dataclass(frozen=True, eq=False)
 class Alias:
-    """Its operand's value, as a node of its own. An opaque one is where a gradient is taken, and stops a rewrite."""
+    """Its operand's value, as a node of its own.
+
+    No rewrite looks through one that `is_opaque`, which marks an argument that a gradient is taken in.
+    """
 
     is_opaque: bool = False
 
@@ -234,6 +237,7 @@ class Node:
         return kind.primitive.fails_with is not None if type(kind) is Call else type(kind) in (Check, Scan)
 
     def with_args(self, args: Sequence[Node]) -> Node:
+        """The same operation, at the same time, on other operands."""
         if tuple(args) == self.args:
             return self
         return Node(self.kind, tuple(args), self.dtype, self.layout, self.time)

@@ -30,10 +30,12 @@ def overlaps(a: Layout, b: Layout) -> bool:
 
 
 def contains(outer: Layout, window: Layout) -> bool:
+    """Whether a window can be expressed as a view of `outer`."""
     return through(window, outer, outer) is not None
 
 
 def part(layout: Layout, box: Box) -> Layout:
+    """The window on a range of indices along each axis of a layout."""
     start = sum(indices.start * stride for indices, stride in zip(box, layout.strides, strict=True))
     return Layout(tuple(map(len, box)), layout.strides, layout.offset + start)
 

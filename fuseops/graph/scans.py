@@ -58,7 +58,10 @@ def scan(
 
 
 def _captured(outputs: list[Node], varying: set[Node]) -> tuple[dict[Node, None], set[Node]]:
-    """What a body reads that is the same in every round, and so is computed once, outside. Then all that it uses."""
+    """The nodes that a body reads and that are the same in every round, and the set of all that it uses.
+
+    The first are computed once, outside the loop.
+    """
     for node in in_order(outputs):
         if not varying.isdisjoint(node.args) or node.is_fill:
             varying.add(node)

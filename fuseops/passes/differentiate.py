@@ -60,7 +60,10 @@ from fuseops.scalar.table import CAST
 _EXTREMES = [REDUCTIONS[ufunc] for ufunc in (np.maximum, np.minimum, np.fmax, np.fmin)]
 
 MAX_FREE_WRITES = 16
-"""Past this many, each write's cotangent is stored before its place is cleared, or all versions would be kept."""
+"""The most writes whose cotangents stay views of the array's.
+
+Each later one is stored before its place is cleared, or every version of the array's cotangent would be kept.
+"""
 
 
 def backward(
@@ -81,7 +84,7 @@ def backward(
 
 
 class _Sweep:
-    """A cotangent is a node of its value's shape and dtype, in any layout."""
+    """One backward pass. A cotangent is a node of its value's shape and dtype, in any layout."""
 
     def __init__(self, builder: Builder, history: History, leaves: list[Node]) -> None:
         self.builder, self.history = builder, history
@@ -94,7 +97,7 @@ class _Sweep:
         self._picks: dict[Node, list[list[Node]]] = defaultdict(list)
         """The terms from gathers, each with the places that were read."""
         self._items: dict[Node, dict[int, Node]] = defaultdict(dict)
-        """The cotangents of a scan's outputs."""
+        """The cotangents of the results of each Scan, and of each Call that has several."""
         self._sums: set[Node] = set()
         """The nodes that have got a further term in the current round of a loop."""
         self._rounds: dict[RoundEnd, RoundEnd] = {}
@@ -232,7 +235,7 @@ class _Sweep:
         (operand,) = node.args
         kept = [1 if axis in axes else extent for axis, extent in enumerate(operand.shape)]
         g = self.value(gradient).reshape(kept)
-        if op is not SUM:  # the extreme elements share it
+        if op is not SUM:  # it is split evenly among the extreme elements
             is_extreme = self.value(operand) == self.value(node).reshape(kept)
             g = _times(g / is_extreme.sum(axes, keepdims=True).astype(g.dtype), is_extreme)
         self.add(operand, g)
@@ -247,11 +250,11 @@ class _Sweep:
 
     def _end_round(self, forward: RoundEnd, gradient: Node) -> Node:
         """The rounds of a long loop stay apart on the way back too, and so do the sums that run through them."""
-        marker = self._rounds.setdefault(forward, RoundEnd(self.builder.operations))
+        annotation = self._rounds.setdefault(forward, RoundEnd(self.builder.operations))
         for node in self._sums & self._whole.keys():
-            self._whole[node] = build.annotated(self._whole[node], marker)
+            self._whole[node] = build.annotated(self._whole[node], annotation)
         self._sums.clear()
-        return build.annotated(gradient, marker)
+        return build.annotated(gradient, annotation)
 
     def _update(self, node: Node, windows: tuple[Layout, ...], gradient: Node) -> None:
         whole, cleared = _laid_out(gradient, _dense(node)), []

@@ -17,7 +17,7 @@ from fuseops.scalar.table import OPS
 from fuseops.scalar.value import DType
 
 _SHIFT_DEPTH = 4
-"""How far beneath a subtraction a maximum is looked for. `logsumexp` puts a select and a marker on it."""
+"""How far beneath a subtraction a maximum is looked for. `logsumexp` puts a select and an annotation on it."""
 _WIDENING_DEPTH = 8
 """How far beneath a cast to a half the cast from one is looked for. A softmax with a bias lies between them."""
 

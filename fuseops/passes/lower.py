@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import functools
 import math
-import operator
 from typing import Any
 
 import numpy as np
@@ -20,7 +18,7 @@ from fuseops.scalar.memory import REDO_PRODUCT
 from fuseops.scalar.slopes import TIMES
 
 MAX_PRODUCT_IN_LOOP = 16_384
-"""Multiplications in a scan's step, up to which leaving compiled code for BLAS costs more than it gains."""
+"""The most multiplications in a product that a scan's step fuses. Below this, calling BLAS costs more than it gains."""
 
 MAX_TERMS, MIN_RESULTS = 4, 256
 """A product whose many results each have so few terms, such as a rotation of points, wastes BLAS's blocking."""
@@ -59,7 +57,10 @@ def _source(node: Node) -> Node:
 
 
 def _is_better_fused(node: Node, in_loop: bool, swept: set[Node]) -> bool:
-    """A product with a vector waits on memory, so it joins a gradient's sweep of the same matrix if there is one."""
+    """Whether a product is faster as a sum in a kernel. `swept` has the arrays that a gradient's kernels read.
+
+    A product with a vector waits on memory, so it joins such a kernel if that reads the same matrix.
+    """
     (a, b), results = node.args, node.layout.size
     if node.dtype.kind in "iu":  # NumPy has only a plain loop for them
         return bool(results)
@@ -82,22 +83,20 @@ def _summed(node: Node, args: list[Node], absorbs: bool) -> Node:
             a, b = (a[..., None], b[..., None, :, :]) if a.ndim > 1 else (a[:, None], b)
         terms = np.moveaxis(TIMES(a, b) if absorbs else a * b, -min(2, b.ndim), -1)
         if 1 < terms.shape[-1] <= MAX_TERMS and terms.ndim > 1:
-            total: Node = functools.reduce(
-                operator.add, (terms[..., k] for k in range(terms.shape[-1])), _ZERO
-            ).proxy_node
+            summed: Any = sum((terms[..., k] for k in range(terms.shape[-1])), False)  # a 0 that widens no dtype
         else:
-            total = np.add.reduce(terms, -1, node.dtype).proxy_node
+            summed = np.add.reduce(terms, -1, node.dtype)
+    total: Node = summed.proxy_node
     if total.layout.squeezed() == node.layout.squeezed() and type(total.kind) in (Map, Reduce):
         return Node(total.kind, total.args, total.dtype, node.layout)
     return build.copy(total, node.layout)
 
 
-_ZERO: Any = False
-"""What a sum starts from, in any dtype."""
-
-
 def _absorbing(node: Node, args: list[Node], on_gpu: bool) -> Node:
-    """The library's product. On a GPU a kernel then redoes each NaN, so that no one waits to hear of one."""
+    """The library call for a product in which 0 absorbs NaN.
+
+    On a GPU that is the usual product, and a kernel that redoes each NaN, so the host never waits to look for one.
+    """
     a, b = (build.copy(x, Layout.dense(x.shape, x.dtype.itemsize)) if _is_broadcast(x) else x for x in args)
     if not on_gpu:
         return node.with_args([a, b])
@@ -109,5 +108,5 @@ def _absorbing(node: Node, args: list[Node], on_gpu: bool) -> Node:
 
 
 def _is_broadcast(node: Node) -> bool:
-    """BLAS takes no such operand."""
+    """Whether an operand repeats elements, which BLAS does not take."""
     return node.layout.reach < node.layout.size

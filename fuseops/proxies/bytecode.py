@@ -27,7 +27,7 @@ _CALLS = ("PRECALL", "CALL", "CALL_KW", "CALL_FUNCTION_EX")
 
 
 class Facts(NamedTuple):
-    """The first five cover the functions that the code defines, too."""
+    """What a function's bytecode tells the tracer. The first five fields cover the functions that it defines, too."""
 
     uncopyable: str | None  # what it does that would go wrong in a copy
     stored: frozenset[str]  # the free variables that it assigns, and "" if it assigns a global
@@ -41,6 +41,7 @@ class Facts(NamedTuple):
 
 @functools.lru_cache(maxsize=1024)
 def scan(code: types.CodeType) -> Facts:
+    """The facts about a code object, from one pass over its instructions."""
     uncopyable, stored, identity, previous = None, set(), False, None
     callees, attributes, operators, last = set(), {}, {}, 0
     literals: list[Any] = []
@@ -85,6 +86,7 @@ def scan(code: types.CodeType) -> Facts:
 
 
 def loads_callee(frame: types.FrameType) -> bool:
+    """Whether the value that a frame is loading will be called, and used for nothing else."""
     return frame.f_lasti in scan(frame.f_code).callees
 
 

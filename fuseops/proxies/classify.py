@@ -129,6 +129,7 @@ def is_ours(value: Any) -> bool:
 
 
 def is_builtin(value: Any) -> bool:
+    """Whether this is a function of the `builtins` module."""
     return type(value) is types.BuiltinFunctionType and value.__self__ is builtins
 
 
@@ -138,10 +139,12 @@ def is_cached(value: Any) -> bool:
 
 
 def is_code(value: Any) -> bool:
+    """Whether this is a class, a module or a Python function."""
     return isinstance(value, type | types.ModuleType | types.FunctionType)
 
 
 def is_array_like(value: Any) -> bool:
+    """Whether this has one of the protocols by which NumPy takes an object for an array."""
     return any(hasattr(type(value), name) for name in ("__array__", "__array_ufunc__", "__array_namespace__"))
 
 
@@ -182,6 +185,7 @@ def package_of_code(function: types.FunctionType) -> str:
 
 
 def is_installed(function: types.FunctionType) -> bool:
+    """Whether a function's source is in the standard library or in an installed package."""
     return function.__code__.co_filename.startswith(_LIBRARIES)
 
 

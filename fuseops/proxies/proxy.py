@@ -75,7 +75,10 @@ def _no_values() -> TypeError:
 
 
 class Proxy:
-    """Its own attributes begin with `proxy_`, so that no code that looks for a duck type finds them."""
+    """What a traced function holds in place of a real value.
+
+    Its own attributes begin with `proxy_`, so that no code that looks for a duck type finds them.
+    """
 
     __slots__ = ("__weakref__", "proxy_owner")
     proxy_owner: Owner
@@ -267,7 +270,11 @@ PROXIES = (Lazy, Number, Guarded, Selected)
 
 
 def as_loaded(owner: Owner, value: Any, frame: types.FrameType) -> Any:
-    """A function holds ufuncs and scalar types as they are, to compare them. Only a call goes to the owner."""
+    """What a function gets for a global or an attribute that `frame` is loading.
+
+    A ufunc or a scalar type stays itself, so that it can be compared, unless it is about to be called: then it is
+    wrapped, so that the call goes to the owner.
+    """
     if type(value) not in _HELD_AS_THEY_ARE:
         return value
     if value is pow and not owner.is_forwarding and bytecode.loads_callee(frame):  # which asks no proxy but the base
@@ -288,6 +295,8 @@ def _call_unbound(method: Function, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _special(name: str) -> Function:
+    """A function that calls a special method, such as `__enter__`, on a real value."""
+
     def method(real: Any, *args: Any) -> Any:
         if not hasattr(type(real), name):
             raise TypeError(f"{type(real).__name__!r} object has no {name} method")
@@ -298,7 +307,7 @@ def _special(name: str) -> Function:
 
 
 def _as_written(function: Function, left: Any) -> Function:
-    """For `items += proxy`, Python asks the proxy before it extends the list."""
+    """The operator that the source spells. For `items += proxy`, Python asks the proxy for `+` first."""
     return SYMBOLS.get(bytecode.operator_at(sys._getframe(2)), function) if type(left) in (list, set) else function
 
 

@@ -21,6 +21,7 @@ def mapped(function: Callable[[Any], Any], tree: Any) -> Any:
 
 
 def leaves(tree: Any) -> list[Any]:
+    """The leaves of a tree, in order."""
     found: list[Any] = []
     mapped(found.append, tree)
     return found

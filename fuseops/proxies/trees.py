@@ -11,6 +11,7 @@ MUTABLE = (list, dict, set)
 
 
 def is_named_tuple(kind: type) -> bool:
+    """Whether this class is a named tuple itself, and no subclass of one."""
     return issubclass(kind, tuple) and hasattr(kind, "_fields") and kind.__bases__ == (tuple,)
 
 

@@ -54,6 +54,7 @@ def _astype_function(builder: Builder, x: Lazy, dtype: Any, /, *, copy: bool = T
 
 @rule_for(np.ndarray.copy, np.generic.copy, is_elementwise=True)
 def copy_of(builder: Builder, x: Lazy, order: str = "C") -> Lazy:
+    """`x.copy(order)`."""
     return _astype(builder, x, x.dtype, order)
 
 

@@ -28,6 +28,7 @@ MIN_COMPUTED_EYE = 1024
 
 
 def new(builder: Builder, shape: Shape, dtype: DType, order: list[int] | None = None) -> Lazy:
+    """An array like `np.empty`'s, with its axes in `order`."""
     return builder.lazy(build.empty(storable(dtype), Layout.dense(shape, dtype.itemsize, order)))
 
 

@@ -47,6 +47,7 @@ def apply_ufunc(
     dtype: Any = None,
     casting: Any = _SAME_KIND,
 ) -> Any:
+    """The rule of a ufunc, given the op for each of its results."""
     if len(args) == function.nin and len(ops) == 1 and out is dtype is None and where is True and casting is _SAME_KIND:
         return elementwise.apply(builder, ops[0], args)
     if not function.nin <= len(args) <= function.nargs or (out is not None and len(args) > function.nin):

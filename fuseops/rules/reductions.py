@@ -35,6 +35,7 @@ MIN_COLUMNS = 64
 
 
 def reduced_axes(builder: Builder, a: Any, axis: Any) -> tuple[int, ...]:
+    """The axes, counted from 0, that a reduction's `axis` argument names."""
     if type(a) is not Lazy:
         raise not_an_array(a)
     builder.note_size()
@@ -47,6 +48,7 @@ def reduced_axes(builder: Builder, a: Any, axis: Any) -> tuple[int, ...]:
 
 
 def count_along(a: Lazy, axes: tuple[int, ...]) -> int:
+    """How many elements are folded into each result."""
     return math.prod(a.proxy_layout.shape[axis] for axis in axes)
 
 
@@ -56,6 +58,7 @@ def widened(a: Any) -> Any:
 
 
 def rounded(result: Any, dtype: DType) -> Any:
+    """A result in `dtype` if that is a half, which was computed in float32. Any other is as it was."""
     return result.astype(dtype.type) if is_half(dtype) else result
 
 
@@ -161,14 +164,14 @@ def _scaled_product(builder: Builder, a: Any, axes: tuple[int, ...], keepdims: A
 
 
 def _product_gradient(gradient: Any, product: Any, a: Any, axes: tuple[int, ...]) -> tuple[Any]:
-    """The product of those before each element, times that of those after it. Nothing is divided."""
+    """The cotangent of `a`. An element's slope is the product of those before it and after it, with no division."""
     last = tuple(range(-len(axes), 0))
     moved = np.moveaxis(a, axes, last)
     rows = moved.reshape(*moved.shape[: a.ndim - len(axes)], count_along(a, axes))
     before, after = np.ones_like(rows), np.ones_like(rows)
     before[..., 1:], after[..., :-1] = rows[..., :-1].cumprod(-1), rows[..., :0:-1].cumprod(-1)[..., ::-1]
-    share = TIMES(gradient.reshape(*rows.shape[:-1], 1), before * after)
-    return (np.moveaxis(share.reshape(moved.shape), last, axes),)
+    cotangent = TIMES(gradient.reshape(*rows.shape[:-1], 1), before * after)
+    return (np.moveaxis(cotangent.reshape(moved.shape), last, axes),)
 
 
 def _sum_fits_int32(dtype: DType, count: int) -> bool:

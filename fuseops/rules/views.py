@@ -59,6 +59,7 @@ def _sliding_window_view(builder: Builder, x: Any, window_shape: Any, axis: Any 
 
 @rule_for(np.ndarray.reshape, np.generic.reshape, dtypes=any_dtype)
 def reshape(builder: Builder, x: Lazy, *shape: Any, order: str = "C") -> Lazy:
+    """`x.reshape`, which gives a view where NumPy's does."""
     shape = settled(builder, shape)
     require("order", order, ("C", "F"))
     if type(x) is Lazy and x.proxy_is_scalar and not np.ones(()).reshape(*shape).shape:

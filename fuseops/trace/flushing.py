@@ -86,12 +86,16 @@ def guard_inputs(tracer: Tracer, written: Sequence[Node] = (), numbers: Sequence
 
 
 def _renew(tracer: Tracer, storage: Storage, real: Known, former: Array | None = None) -> None:
+    """Note that an array now holds a storage's value, and tell the tape what that was computed from."""
     past = storage.node
     tracer.tape.link(tracer.pending.renew(tracer.backend, storage, real, former), past)
 
 
 def _compile(tracer: Tracer, request: Request) -> tuple[Program, Launch]:
-    """A fault of the compiler is not the function's to catch. On a GPU it ends the call, which must stay there."""
+    """The program for a graph, and its launch.
+
+    A fault of the compiler is not the function's to catch. On a GPU it ends the call, which must stay there.
+    """
     try:
         return tracer.backend.compiler(request)
     except Exception as error:
@@ -105,14 +109,16 @@ def _compile(tracer: Tracer, request: Request) -> tuple[Program, Launch]:
 def _launch(
     tracer: Tracer, program: Program, launch: Launch, inputs: list[Node], outside: list[Storage]
 ) -> tuple[Array, ...]:
-    """The results. If a launch that writes is interrupted, the call ends: going on would write again."""
+    """Run a program, and give its new arrays.
+
+    If a launch that writes is interrupted, the call ends, since going on would write again.
+    """
     values = [tracer.pending.bindings[node].value for node in inputs]
     try:
         arrays = tracer.journal.launch(tracer.backend, launch, values, [storage.array for storage in outside])
     except BaseException as error:
-        has_begun = len(program.kernel_steps) < len(program.steps) or not isinstance(
-            error, MemoryError
-        )  # buffers are allocated first
+        # Kernels get all their buffers before the first runs. A library may run out of memory later.
+        has_begun = len(program.kernel_steps) < len(program.steps) or not isinstance(error, MemoryError)
         if tracer.on_gpu or (program.written and has_begun and faults.is_interruption(error)):
             tracer.abort(error)
         raise

@@ -291,7 +291,7 @@ class Tracer(Builder):
             self.retrace()
 
     def unify(self) -> bool:
-        """Call this before code that compares objects by identity. It says whether each has one stand-in."""
+        """Call this before code that compares objects by identity. It says whether each has one proxy."""
         if self.identities.has_split and self._phase.is_restartable:
             self.identities.note_comparison()
             self.retrace()

@@ -28,6 +28,7 @@ Seams = tuple[frozenset[int], ...]
 
 
 def split_at_seams(outputs: list[Node]) -> list[Node]:
+    """The outputs, with a map for each piece wherever splitting one is worthwhile."""
     nodes = in_order(outputs)
     seams: dict[Node, Seams] = {}
     roots = set(outputs)

@@ -18,6 +18,7 @@ MIN_FOLDED = 4
 
 
 def stage_sums(outputs: list[Node]) -> list[Node]:
+    """The outputs, with a sum in two stages wherever another reduction folds some of the same axes."""
     folds: dict[Shape, set[tuple[int, ...]]] = defaultdict(set)
     for node in in_order(outputs):
         if type(node.kind) is Reduce and node.args[0].layout.size >= MIN_FOLDED * node.layout.size > 0:

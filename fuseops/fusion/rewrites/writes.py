@@ -34,6 +34,8 @@ def read(node: Node, window: Layout) -> Node:
 
 
 def forward_reads(outputs: list[Node]) -> list[Node]:
+    """The outputs, with each read of an updated array taking the value that was written there, where it can."""
+
     def rule(node: Node, args: list[Node]) -> Node:
         computes = type(node.kind) in (Map, Reduce, Update)
         first = int(type(node.kind) is Update)
@@ -101,4 +103,5 @@ def separate_results(outputs: list[Node], inputs: list[Node], results: int) -> l
 
 
 def stored(value: Node, window: Layout, loop_round: int = 0) -> Node:
+    """A Store of the value that is written to a window, in that window's memory order."""
     return Node(Store(loop_round), (value,), value.dtype.newbyteorder("="), window.compacted(value.dtype.itemsize))

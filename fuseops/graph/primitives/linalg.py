@@ -17,7 +17,7 @@ def _square(a: Shape) -> Shape:
 
 
 def _solve_right(g: Array, x: Array, a: Array, b: Array) -> Array:
-    """A column whose cotangent is all zeros gets zeros, even from a matrix that is not finite."""
+    """The cotangent of `b`. A column of zeros in `g` gives zeros, even with a matrix that is not finite."""
     columns = g[..., None] if b.ndim == 1 else g
     cotangent = SOLVE(a.mT, columns)
     cotangent = np.where(np.isnan(cotangent) & (columns == 0).all(-2, keepdims=True), 0, cotangent)

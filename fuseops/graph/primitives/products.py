@@ -19,6 +19,7 @@ def _require_contracted(a: Shape, b: Shape) -> None:
 
 
 def matmul_shapes(a: Shape, b: Shape) -> tuple[Shape]:
+    """The `shapes` of a primitive whose result has the shape of `a @ b`."""
     _require_contracted(a, b)
     return (np.broadcast_shapes(a[:-2], b[:-2]) + a[-2:-1] + b[1:][-1:],)
 
@@ -37,6 +38,7 @@ def chain_product(a: Array, b: Array) -> Array:
 
 
 def _as_matrices(g: Array, a: Array, b: Array) -> tuple[Array, Array, Array]:
+    """The cotangent and the operands of `a @ b`, with the axes of length 1 that `matmul` gives to vectors."""
     g, b = (g[..., None], b[:, None]) if b.ndim == 1 else (g, b)
     g, a = (g[..., None, :], a[None]) if a.ndim == 1 else (g, a)
     return g, a, b
@@ -99,7 +101,10 @@ def _batched_dot(a: Array, b: Array) -> Array:
 
 
 def _blas(*types: ArrayType) -> Routine:
-    """`dot` takes a third of the time to call, so it is used where it hands BLAS just what `matmul` would."""
+    """The NumPy function that fills a product of these types.
+
+    `dot` takes a third of the time to call, so it is used where it hands BLAS just what `matmul` would.
+    """
     dtypes = {dtype for dtype, _ in types}
     are_matrices = all(
         len(layout.shape) == 2

@@ -39,7 +39,10 @@ _TRUSTED = ("fuseops.", "numpy.")
 
 
 class Journal:
-    """Under a `rehearsal`, it also keeps whatever is changed for good, so that `explain` can put that back."""
+    """The reads and the effects of one trace.
+
+    Under a `rehearsal`, it also keeps whatever is changed for good, so that `explain` can put that back.
+    """
 
     def __init__(self, recorder: Recorder, identities: Identities, rehearsal: Rehearsal | None = None) -> None:
         self._recorder, self.rehearsal = recorder, rehearsal

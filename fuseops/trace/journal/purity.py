@@ -14,9 +14,9 @@ from fuseops.trace.journal.snapshot import Snapshot, reachable
 
 @contextlib.contextmanager
 def without_effects(function: Any) -> Iterator[None]:
-    """Around the one trace of a step, which must leave alone what the traced code has made, since no proxy shows that.
+    """Around the one trace of a scan's step: raises NeedsValues if the step changes anything outside itself.
 
-    If it does not, that is put back, and the step runs in a loop.
+    No proxy shows a change to what the traced code made, so that is compared with a snapshot, and put back.
     """
     before = Snapshot()
     for value in reachable([function], {}):

@@ -62,7 +62,10 @@ def _source(generator: Any) -> Any:
 
 
 class UndoLog:
-    """Each method is called before a change, and says whether `undo` will be able to take that change back."""
+    """What restores each place that the call has changed.
+
+    Each method is called before a change, and says whether `undo` will be able to take that change back.
+    """
 
     def __init__(self) -> None:
         self._undo: dict[Hashable, Any] = {}

@@ -16,7 +16,7 @@ _PRESET = ("__builtins__", "__name__", "__warningregistry__")
 
 
 class Globals(dict[str, Any]):
-    """Holds only what a copy has assigned. The other globals are in `real`."""
+    """The globals of a copied function: only what it has assigned. The others are in `real`."""
 
     real: dict[str, Any]
 

@@ -14,6 +14,7 @@ current = _extobj_contextvar.get
 
 
 def is_checked() -> bool:
+    """Whether `np.errstate` now asks for floating-point checks, which kernels do not make."""
     return _is_checked(current())
 
 

@@ -70,6 +70,7 @@ class Recorder:
         """How many lines may still miss, once the recorder is sealed."""
 
     def disable_replay(self, reason: str) -> None:
+        """Stop recording. The first reason is the one that is kept."""
         self.no_replay_reason = self.no_replay_reason or reason
 
     def seal(self) -> None:
@@ -81,6 +82,7 @@ class Recorder:
         return not self.no_replay_reason and len(self._lines) > MAX_LINES
 
     def constant(self, value: object) -> Source:
+        """The name by which a replay gets this very object."""
         if self.no_replay_reason:
             return ""
         if (known := self._constants.get(id(value))) is None:
@@ -131,6 +133,7 @@ class Recorder:
         self._lines.append(f"{name} = {self.constant(function)}({', '.join(sources)})")
 
     def guard(self, condition: str) -> None:
+        """Have the replay miss unless a condition holds."""
         if not self.no_replay_reason and condition not in self._known:
             assert self._checks is None, "a guard comes after the replay's effects"
             self._add(condition, f"if not ({condition}): break")
@@ -163,7 +166,10 @@ class Recorder:
             self.guard(f"type({source}) is {self.constant(type(value))}")
 
     def guard_equal(self, source: Source, value: Any) -> None:
-        """The type is guarded already. `==` is wrong for NaN, zeros and units of time, so those compare by `repr`."""
+        """Guard a value whose type is guarded already.
+
+        `==` is wrong for NaN, zeros and units of time, so those compare by `repr`.
+        """
         is_whole = isinstance(value, int | np.integer) and not isinstance(value, np.timedelta64)
         if is_whole or isinstance(value, str | bytes | np.dtype) or (isinstance(value, float) and abs(value) > 0):
             self.guard(f"{source} == {self.constant(value)}")

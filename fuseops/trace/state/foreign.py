@@ -14,7 +14,11 @@ from fuseops.proxies import classify
 
 
 class Foreign:
-    """`package` is the fused function's own, which is never foreign. `opaque` is shared by a call's attempts."""
+    """Which functions of other packages a trace may enter, and the one that it is in.
+
+    `package` is the fused function's own, which is never foreign. `opaque` has the functions that an earlier attempt
+    at this call failed in, each with the reason.
+    """
 
     def __init__(self, package: str, opaque: dict[types.CodeType, str]) -> None:
         self._own, self._opaque = (package, "fuseops"), opaque
@@ -25,7 +29,7 @@ class Foreign:
         return classify.package_of_code(function) not in (*self._own, "numpy") and classify.is_installed(function)
 
     def admits(self, function: types.FunctionType, in_rule: bool, is_restartable: bool) -> bool:
-        """NumPy's own functions are entered only from those that the table of rules borrows."""
+        """Whether to trace into a function. NumPy's own are entered only from a rule that borrows its source."""
         if (package := classify.package_of_code(function)) == "numpy":
             return in_rule or function.__name__ == "isMaskedArray"
         if not self.is_foreign(function):

@@ -1,4 +1,4 @@
-"""Keeps `is` true to the real objects: each gets one stand-in, and a replay checks which of them are the same."""
+"""Keeps `is` true to the real objects: each gets one proxy, and a replay checks which of them are the same."""
 
 from __future__ import annotations
 
@@ -24,9 +24,9 @@ class Met(NamedTuple):
 
 
 class Identities:
-    """The objects that a trace has met, and their stand-ins.
+    """The objects that a trace has met, and their proxies.
 
-    One number that is read from two places gets two stand-ins, since it is mostly chance that they agree. That stops
+    One number that is read from two places gets two proxies, since it is mostly chance that they agree. That stops
     once code is met that could tell.
     """
 
@@ -35,7 +35,7 @@ class Identities:
         self.are_compared = are_compared
         """Whether the traced code can tell equal objects apart."""
         self.has_split = False
-        """Whether some number has two stand-ins."""
+        """Whether some number has two proxies."""
         self.guarded: WeakValues[int, Guarded] = WeakValues()
         self.arrays: WeakValues[int, Lazy] = WeakValues()
         """The proxy of each real array, by its id."""
@@ -71,7 +71,7 @@ class Identities:
         return guarded
 
     def add_tuple(self, real: Any, held: Any, source: Source) -> Any:
-        """Note a tuple or a slice that has been rebuilt from the stand-ins of its items."""
+        """Note a tuple or a slice that has been rebuilt from the proxies of its items."""
         self._tuples[id(real)] = self._originals[id(held)] = Met(real, held, source)
         return held
 
@@ -85,7 +85,7 @@ class Identities:
         return {id(met.held): met.real for met in found if met}
 
     def number(self, value: Any, held: Any, source: Source) -> Any:
-        """What the function is to hold for a number. That is `held`, unless it must be an earlier stand-in."""
+        """What the function is to hold for a number. That is `held`, unless it must be an earlier proxy."""
         met = self._values.setdefault(id(value), Met(value, held, source))
         if met.held is held or met.source == source or not source:
             return met.held

@@ -18,7 +18,10 @@ from fuseops.trace.state.bindings import Bindings
 
 
 class Parameters:
-    """A number that Python computed is compiled in, unless it may differ between calls or between a loop's rounds."""
+    """Makes the nodes of a trace's numbers.
+
+    A number that Python computed is compiled in, unless it may differ between calls or between a loop's rounds.
+    """
 
     def __init__(self, recorder: Recorder, bindings: Bindings) -> None:
         self._recorder, self._bindings = recorder, bindings

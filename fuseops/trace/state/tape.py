@@ -16,7 +16,7 @@ from fuseops.proxies.storage import Storage
 
 
 class Tape:
-    """It is true while a gradient is being taken."""
+    """The history of the gradients that are being taken. It is true while there is one."""
 
     def __init__(self) -> None:
         self.history: History = {}
@@ -33,15 +33,18 @@ class Tape:
         return self._users > 0
 
     def begin(self, leaves: list[Node]) -> None:
+        """Start a forward pass, which is differentiated in `leaves`."""
         self._users += 1
         self._open += leaves
         self._known = dict.fromkeys(self._open, True)
 
     def end_forward(self, leaves: list[Node]) -> None:
+        """Note that the innermost forward pass has returned."""
         del self._open[len(self._open) - len(leaves) :]
         self._known = dict.fromkeys(self._open, True)
 
     def end(self) -> None:
+        """Note that a backward pass is done. After the last, the history is dropped."""
         self._users -= 1
         if not self._users:
             self.close()
@@ -50,6 +53,7 @@ class Tape:
         self.history, self._known, self._users, self._open, self.kept, self.leak = {}, {}, 0, [], [], None
 
     def depends(self, node: Node) -> bool:
+        """Whether a node depends on what a running function is differentiated in."""
         for _ in affected([node], self._known, self.history):
             pass
         return self._known[node]

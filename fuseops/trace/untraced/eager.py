@@ -26,6 +26,7 @@ _SILENT = frozenset(map(id, (*_OPERATORS, getattr, setattr, next)))
 
 
 def call(tracer: Tracer, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> Any:
+    """Do one step at once, on real values, and give what the function holds for its result."""
     if id(function) not in _SILENT or tracer.journal.rehearsal:
         return wrap(tracer, boundary.at_once(tracer, function, args, kwargs or {}, "NumPy does the rest"))
     values = [x if type(x) in _PLAIN else _real(tracer, x) for x in args]
