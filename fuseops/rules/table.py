@@ -17,23 +17,18 @@ from fuseops.proxies.data import is_data
 from fuseops.proxies.operators import Function
 from fuseops.proxies.proxy import Lazy, Selected
 from fuseops.proxies.storage import Known, Storage
-from fuseops.rules import (  # noqa: F401 - importing each one registers its rules
-    copies,
+from fuseops.rules import intrinsics, maps  # noqa: F401 - importing a module registers its rules
+from fuseops.rules.arrays import copies, creation, indexing, joins, views  # noqa: F401
+from fuseops.rules.arrays.attributes import attribute
+from fuseops.rules.numerics import (  # noqa: F401
     correlations,
-    creation,
     cumulative,
-    indexing,
-    intrinsics,
-    joins,
     linalg,
-    maps,
     products,
     reductions,
     searches,
     statistics,
-    views,
 )
-from fuseops.rules.attributes import attribute
 from fuseops.rules.registry import RULES, NumPyRule, apply_rule
 from fuseops.rules.selected import on_all_elements
 

@@ -14,7 +14,7 @@ from fuseops.interop.labelled.parts import Library, Parts, Reduction, bare, requ
 from fuseops.proxies.operators import Function
 from fuseops.proxies.proxy import Lazy
 from fuseops.proxies.storage import Known
-from fuseops.rules.views import arranged
+from fuseops.rules.arrays.views import arranged
 from fuseops.trace.tracer import Tracer
 
 _EMPTY_AXIS = "fuseops_empty_axis"

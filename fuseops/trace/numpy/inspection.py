@@ -11,7 +11,7 @@ from fuseops.builder import writes
 from fuseops.builder.arguments import coerced
 from fuseops.builder.refusals import Unfused
 from fuseops.proxies.proxy import Lazy
-from fuseops.rules import attributes
+from fuseops.rules.arrays import attributes
 from fuseops.rules.registry import any_dtype, rule_for
 from fuseops.trace.tracer import Tracer
 from fuseops.trace.untraced import boundary

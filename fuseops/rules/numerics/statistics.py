@@ -12,7 +12,7 @@ from fuseops.builder.arguments import coerced, dtype_argument, settled
 from fuseops.builder.builder import Builder
 from fuseops.builder.refusals import Unfused
 from fuseops.proxies.operators import Function
-from fuseops.rules.reductions import count_along, named, reduced_axes, reduction, rounded, widened
+from fuseops.rules.numerics.reductions import count_along, named, reduced_axes, reduction, rounded, widened
 from fuseops.rules.registry import rule_for
 from fuseops.scalar.half import computed_in, is_float
 

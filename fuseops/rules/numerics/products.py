@@ -18,8 +18,8 @@ from fuseops.builder.refusals import Unfused
 from fuseops.graph.primitives.primitive import Primitive
 from fuseops.graph.primitives.products import DOT, MATMUL
 from fuseops.proxies.proxy import Lazy
+from fuseops.rules.arrays.views import arranged
 from fuseops.rules.registry import rule_for
-from fuseops.rules.views import arranged
 from fuseops.scalar.half import computed_in
 from fuseops.scalar.value import DType
 

@@ -18,7 +18,7 @@ from fuseops.builder.refusals import Unfused, supported
 from fuseops.graph.layout import Layout
 from fuseops.proxies.operators import Function
 from fuseops.proxies.proxy import Lazy
-from fuseops.rules.copies import copy_of
+from fuseops.rules.arrays.copies import copy_of
 from fuseops.rules.registry import any_dtype, rule_for
 
 

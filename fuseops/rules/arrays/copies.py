@@ -15,7 +15,7 @@ from fuseops.builder.builder import Builder
 from fuseops.builder.refusals import Unfused, not_an_array
 from fuseops.proxies.data import is_data
 from fuseops.proxies.proxy import Lazy
-from fuseops.rules import joins
+from fuseops.rules.arrays import joins
 from fuseops.rules.registry import any_dtype, rule_for
 from fuseops.scalar.op import DTYPES
 

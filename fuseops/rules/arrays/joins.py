@@ -17,7 +17,7 @@ from fuseops.builder.refusals import Unfused
 from fuseops.proxies import trees
 from fuseops.proxies.data import is_data
 from fuseops.proxies.proxy import Lazy
-from fuseops.rules.creation import new
+from fuseops.rules.arrays.creation import new
 from fuseops.rules.registry import rule_for
 
 MAX_PADDED_AXES = 4

@@ -21,7 +21,7 @@ from fuseops.graph.layout import Layout, result_order
 from fuseops.proxies import trees
 from fuseops.proxies.operators import Function, method_of
 from fuseops.proxies.proxy import Lazy
-from fuseops.rules.cumulative import running_total
+from fuseops.rules.numerics.cumulative import running_total
 from fuseops.rules.registry import rule_for
 from fuseops.scalar.half import computed_in, is_float, is_half
 from fuseops.scalar.reduction import ARGMAX, ARGMIN, MANTISSA_PRODUCT, PROD, REDUCTIONS, SUM, Position, Reduction

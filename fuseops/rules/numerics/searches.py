@@ -15,7 +15,7 @@ from fuseops.graph import build
 from fuseops.graph.layout import Layout
 from fuseops.graph.node import Node
 from fuseops.proxies.proxy import Lazy
-from fuseops.rules.indexing import gather
+from fuseops.rules.arrays.indexing import gather
 from fuseops.rules.registry import rule_for
 from fuseops.scalar.half import is_half
 from fuseops.scalar.memory import SEARCH

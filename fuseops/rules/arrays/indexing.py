@@ -19,8 +19,8 @@ from fuseops.graph.layout import Layout
 from fuseops.proxies import trees
 from fuseops.proxies.operators import method_of
 from fuseops.proxies.proxy import Lazy, Number
+from fuseops.rules.arrays.views import basic_index
 from fuseops.rules.registry import any_dtype, rule_for
-from fuseops.rules.views import basic_index
 from fuseops.scalar.memory import GATHER, WRAP
 
 _ALL = slice(None)

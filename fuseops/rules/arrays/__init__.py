@@ -1,0 +1,1 @@
+"""Rules that make arrays, view them, and move their elements."""
