@@ -55,11 +55,11 @@ def _check_carry(number: int, first: Any, then: Any) -> None:
         raise TypeError(f"carry {number} begins as {a}, but the step makes it {b}: they must agree")
 
 
-def _copied(tree: Any) -> Any:
+def _copied(tree: object) -> Any:
     return structures.mapped(lambda x: x.copy() if isinstance(x, np.ndarray) else x, tree)
 
 
-def _in_a_loop(run: Function, stack: Function, init: Any, xs: Any, rounds: int, axis: int, reverse: bool) -> Any:
+def _in_a_loop(run: Function, stack: Function, init: object, xs: object, rounds: int, axis: int, reverse: bool) -> Any:
     """The scan as a Python loop, for a step that needs its values."""
     carry, outputs = _copied(init), []
     for index in range(rounds)[:: -1 if reverse else 1]:
@@ -76,7 +76,13 @@ def _in_a_loop(run: Function, stack: Function, init: Any, xs: Any, rounds: int, 
 
 
 def _traced(
-    tracer: Tracer, step: Any, init: Any, xs: Any, length: Any = None, axis: Any = 0, reverse: Any = False
+    tracer: Tracer,
+    step: object,
+    init: object,
+    xs: object,
+    length: object = None,
+    axis: object = 0,
+    reverse: object = False,
 ) -> tuple[Any, Any]:
     """`scan` inside a trace."""
     length, axis, reverse = settled(tracer, (length, axis, bool(reverse)))
@@ -116,7 +122,9 @@ def _sequences(xs: Any) -> Any:
 class _Once:
     """Traces the step on stand-ins, and makes the Scan node."""
 
-    def __init__(self, tracer: Tracer, function: Any, init: Any, xs: Any, rounds: int, axis: int, reverse: bool):
+    def __init__(
+        self, tracer: Tracer, function: object, init: object, xs: object, rounds: int, axis: int, reverse: bool
+    ):
         self.tracer, self.function, self.init, self.xs = tracer, function, init, xs
         self.rounds, self.axis, self.reverse = rounds, axis, reverse
         self._draws = len(tracer.journal.draws)
@@ -148,7 +156,7 @@ class _Once:
             _check_carry(number, *pair)
         return self._results(step, dict(zip(carries, firsts, strict=True)), nexts, y)
 
-    def _like(self, number: Any, node: Node) -> Node:
+    def _like(self, number: object, node: Node) -> Node:
         return build.spread(elementwise.node_of(self.tracer, number, node.dtype.newbyteorder("=")), node.shape)
 
     def _trace(self, firsts: list[Node], numbers: dict[int, Any]) -> tuple[ScanStep, list[Node], list[Node], Any]:
@@ -165,13 +173,13 @@ class _Once:
             nexts = [self._node(value, like) for value, like in zip(structures.leaves(carry), carries, strict=True)]
             return step, carries, nexts, structures.refilled(y, [self._node(each) for each in structures.leaves(y)])
 
-    def _node(self, value: Any, like: Node | None = None) -> Node:
+    def _node(self, value: object, like: Node | None = None) -> Node:
         value = elementwise.operand(self.tracer, value)
         sample = trees.sample(value)
         dtype = np.result_type(sample, like.dtype) if like and type(sample) in (int, float) else np.result_type(sample)
         return elementwise.node_of(self.tracer, value, supported(dtype))
 
-    def _results(self, step: ScanStep, carries: dict[Node, Node], nexts: list[Node], y: Any) -> tuple[Any, Any]:
+    def _results(self, step: ScanStep, carries: dict[Node, Node], nexts: list[Node], y: object) -> tuple[Any, Any]:
         tracer, count, ys = self.tracer, len(carries), structures.leaves(y)
         if step.checks and not tracer.phase.is_restartable:
             raise NeedsValues("it may fail, and the call has had effects that it could not take back")
@@ -207,10 +215,10 @@ def _raise_error() -> None:
 class _Scan(Inlined):
     """What `scan` fuses when it is called outside a trace."""
 
-    def traced(self, tracer: Tracer, proxy: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def traced(self, tracer: Tracer, proxy: object, /, *args: object, **kwargs: object) -> Any:
         return _traced(tracer, *args, **kwargs)
 
-    def __call__(self, step: Function, init: Any, xs: Any, length: int | None, axis: int, reverse: bool) -> Any:
+    def __call__(self, step: Function, init: object, xs: object, length: int | None, axis: int, reverse: bool) -> Any:
         xs = structures.mapped(lambda x: np.asarray(x.items if type(x) is _Numbers else x), _sequences(xs))
         rounds = _rounds([x.shape for x in structures.leaves(xs)], length, axis)
         return _in_a_loop(step, np.stack, init, xs, rounds, axis, reverse)
@@ -222,8 +230,8 @@ _fused: AlwaysFused[..., Any] = AlwaysFused(_Scan(), "auto", False, True)
 @inlined_as(_traced)
 def scan(
     step: Callable[[Any, Any], tuple[Any, Any]],
-    init: Any,
-    xs: Any,
+    init: object,
+    xs: object,
     length: int | None = None,
     axis: int = 0,
     reverse: bool = False,

@@ -29,7 +29,7 @@ def into_out(builder: Builder, out: Any, result: Any) -> Lazy:
     return writes.assign(builder, out, result)
 
 
-def require(name: str, value: Any, fused: tuple[Any, ...]) -> None:
+def require(name: str, value: object, fused: tuple[Any, ...]) -> None:
     """Raises Unfused, naming the keyword, unless its value is one of those that fuse."""
     if value is not None and type(value) not in (str, bool):
         raise Unfused(f"its {name}= argument is not fused")
@@ -37,7 +37,7 @@ def require(name: str, value: Any, fused: tuple[Any, ...]) -> None:
         raise Unfused(f"{name}={value!r} is not fused")
 
 
-def axis_argument(builder: Builder, axis: Any, ndim: int) -> int:
+def axis_argument(builder: Builder, axis: object, ndim: int) -> int:
     """The axis, counted from 0, that an argument of one of NumPy's C functions names. They refuse a bool."""
     if type(axis := settled(builder, axis)) is bool:
         raise TypeError("an axis is a bool")
@@ -51,20 +51,20 @@ def dtype_argument(dtype: Any, default: Any = None) -> DType:
     return storable(np.dtype(default if dtype is None else dtype))
 
 
-def array(x: Any) -> Any:
+def array(x: object) -> Any:
     """The argument as an array. That of a scalar is a copy, as in NumPy."""
     if type(x) is not Lazy:
         raise not_an_array(x)
     return elementwise.copy(builder_of(x), x, x.dtype, None) if x.proxy_is_scalar else x
 
 
-def coerced(builder: Builder, x: Any) -> Any:
+def coerced(builder: Builder, x: object) -> Any:
     """`np.asarray(x)`, for a number or a sequence too."""
     x = elementwise.operand(builder, x)
     return array(x if type(x) is Lazy else elementwise.from_data(builder, x))
 
 
-def memory_order(x: Lazy, order: Any) -> list[int]:
+def memory_order(x: Lazy, order: object) -> list[int]:
     """The order of a copy's axes in memory."""
     layout, size = x.proxy_layout, x.dtype.itemsize
     in_c = list(range(len(layout.shape)))
@@ -78,7 +78,7 @@ def memory_order(x: Lazy, order: Any) -> list[int]:
     return layout.order() if order == "K" else in_c
 
 
-def settled(builder: Builder, arguments: Any) -> Any:
+def settled(builder: Builder, arguments: object) -> Any:
     """Axes, shapes or indices as plain values, which a replay then guards."""
     if not is_data(arguments):
         raise Unfused("only numbers are fused as indices, axes and shapes")

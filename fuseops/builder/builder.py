@@ -155,7 +155,7 @@ class Builder(Owner):
         else:
             self.checks.append(build.check(fault.proxy_node))
 
-    def fetch(self, tree: Any) -> Any:
+    def fetch(self, tree: object) -> Any:
         """The real values in a tree, as NumPy can read them. It is for raising an error."""
         return trees.real(tree)
 

@@ -29,7 +29,7 @@ _POWERS = (OPS["power"], OPS["float_power"])
 _COMPARISONS = {OPS[name] for name in ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")}
 
 
-def from_data(builder: Builder, data: Any) -> Lazy:
+def from_data(builder: Builder, data: object) -> Lazy:
     """`np.array` of a number or of a sequence of them. Raises Unfused unless kernels compute in its dtype."""
     array = builder.evaluate(np.array, (data,), {})
     supported(array.dtype)
@@ -66,7 +66,7 @@ def holds_arrays(value: Any) -> bool:
     return any(type(item) in (Lazy, np.ndarray) or (item is not items and holds_arrays(item)) for item in items)
 
 
-def apply(builder: Builder, op: ScalarOp, args: Sequence[Any], scalar: bool = True, dtype: Any = None) -> Lazy:
+def apply(builder: Builder, op: ScalarOp, args: Sequence[Any], scalar: bool = True, dtype: object = None) -> Lazy:
     """Record `op`. A result with no axes is a NumPy scalar, if `scalar` says so. `dtype` is a ufunc's."""
     builder.refuse_checked()
     operands, layouts = [], []
@@ -114,7 +114,7 @@ def node_of(builder: Builder, value: Any, dtype: DType) -> Node:
     return build.cast(value.proxy_node, dtype) if type(value) is Lazy else builder.number(value, dtype)
 
 
-def _signature(op: ScalarOp, dtype: Any, *given: Kind) -> Signature:
+def _signature(op: ScalarOp, dtype: object, *given: Kind) -> Signature:
     """The op's dtypes, all of which kernels compute in."""
     types = tuple([each if isinstance(each, type) else supported(each) for each in given])
     signature = op.signature(types) if dtype is None else ufunc_signature(op.numpy, types, dtype=dtype)
@@ -127,7 +127,7 @@ _known_signature: Callable[..., Signature] = functools.lru_cache(4096, typed=Tru
 """It is typed, because a float64 dtype equals `float`."""
 
 
-def _comparable(value: Any, own: Kind, other: Kind) -> Kind:
+def _comparable(value: object, own: Kind, other: Kind) -> Kind:
     """The type in which an operand is compared. A Python int that does not fit the other's dtype gets 64 bits."""
     if own is not int or isinstance(other, type) or other.kind not in "iu":
         return own

@@ -36,7 +36,7 @@ def held_constant(x: NDArray[Any]) -> NDArray[Any]:
     return x
 
 
-def with_gradient(rule: Callable[..., tuple[Any, ...]], value: NDArray[Any], *operands: Any) -> NDArray[Any]:
+def with_gradient(rule: Callable[..., tuple[Any, ...]], value: NDArray[Any], *operands: object) -> NDArray[Any]:
     """`value`, whose gradient is not derived from how it was computed.
 
     `rule(gradient, value, *operands)` gives those of the first operands. The others must follow from these, or be
@@ -45,7 +45,7 @@ def with_gradient(rule: Callable[..., tuple[Any, ...]], value: NDArray[Any], *op
     return value
 
 
-def defer_check(faults: NDArray[np.bool_], raise_error: Callable[..., object], *args: Any) -> None:
+def defer_check(faults: NDArray[np.bool_], raise_error: Callable[..., object], *args: object) -> None:
     """Call `raise_error(*args)`, which raises, if any of `faults` is true. In a trace this is no break."""
     if np.any(faults):
         raise_error(*args)

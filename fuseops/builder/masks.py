@@ -39,7 +39,7 @@ def select(builder: Builder, x: Lazy, mask: Lazy) -> Selected:
     return as_selected(elementwise.copy(builder, x, x.dtype, x.proxy_layout.order()), mask.copy("K"))
 
 
-def assign(builder: Builder, target: Lazy, mask: Lazy, value: Any) -> None:
+def assign(builder: Builder, target: Lazy, mask: Lazy, value: object) -> None:
     """`target[mask] = value`."""
     shape = writes.claim(builder, target).proxy_layout.shape
     if mask.proxy_layout.shape != shape[: mask.ndim]:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from fuseops.proxies import classify, trees
@@ -39,7 +37,7 @@ def unsupported(dtype: DType) -> Unfused:
     return Unfused(f"kernels do not compute in {dtype}")
 
 
-def not_an_array(value: Any) -> Unfused:
+def not_an_array(value: object) -> Unfused:
     """The refusal of an operand. For a sequence, it names the first item that is no number and no array."""
     if type(value) is Selected:
         return Unfused("the elements that a mask picks are needed on their own")

@@ -24,7 +24,7 @@ def with_slopes_of(builder: Builder, value: Any, formula: Any) -> Any:
     return with_gradient(builder, _passed_on, value, formula)
 
 
-def _passed_on(cotangent: Any, value: Any, formula: Any) -> tuple[Any]:
+def _passed_on(cotangent: object, value: object, formula: object) -> tuple[Any]:
     return (cotangent,)
 
 
@@ -47,7 +47,7 @@ def with_sinc_slopes(builder: Builder, value: Any, x: Any) -> Any:
         return with_gradient(builder, _sinc_gradient, value, np.pi * x.astype(computed_in(value.dtype)), 0)
 
 
-def _sinc_gradient(cotangent: Any, value: Any, angle: Any, order: int) -> tuple[Any]:
+def _sinc_gradient(cotangent: Any, value: object, angle: Any, order: int) -> tuple[Any]:
     slope = _sinc_derivative(angle, order + 1)
     return (TIMES(cotangent, with_gradient(builder_of(angle), _sinc_gradient, slope, angle, order + 1)),)
 

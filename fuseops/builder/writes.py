@@ -26,7 +26,7 @@ def is_writeable_view(x: Lazy) -> bool:
     return window.flags.writeable
 
 
-def claim(builder: Builder, target: Any) -> Lazy:
+def claim(builder: Builder, target: object) -> Lazy:
     """Raises unless a kernel can write to the target."""
     if type(target) is not Lazy or target.proxy_is_scalar:
         raise Unfused("what it writes to is not a traced array")
@@ -43,7 +43,7 @@ def claim(builder: Builder, target: Any) -> Lazy:
     return target
 
 
-def assignable(builder: Builder, value: Any, target: Lazy, shape: tuple[int, ...]) -> Any:
+def assignable(builder: Builder, value: object, target: Lazy, shape: tuple[int, ...]) -> Any:
     """A value as item assignment takes it, for a part of `target` that has this shape."""
     if type(trees.sample(value)) in (list, tuple, range) and is_data(value):
         value = builder.evaluate(np.array, (value, target.dtype), {})
@@ -64,7 +64,7 @@ def assignable(builder: Builder, value: Any, target: Lazy, shape: tuple[int, ...
 def check_scalar(builder: Builder, value: Any, dtype: DType) -> None:
     """Assignment refuses a scalar that an integer dtype cannot hold, where it would cast an array."""
 
-    def try_it(number: Any) -> None:
+    def try_it(number: object) -> None:
         np.empty((), dtype)[()] = number
 
     if dtype.kind not in "iu" or not isinstance(trees.sample(value), np.number) or np.can_cast(value.dtype, dtype):
@@ -82,7 +82,7 @@ def _range(dtype: DType) -> tuple[int, int]:
     return (np.iinfo(dtype).min, np.iinfo(dtype).max) if dtype.kind in "iu" else (-(2**63), 2**63 - 1024)
 
 
-def assign(builder: Builder, target: Lazy, value: Any, where: Any = True) -> Lazy:
+def assign(builder: Builder, target: Lazy, value: object, where: object = True) -> Lazy:
     """`np.copyto(target, value, "unsafe", where)`, for a target that has been claimed."""
     storage, window, dtype = target.proxy_storage, target.proxy_layout, target.dtype
     value = assignable(builder, value, target, window.shape)
@@ -101,7 +101,7 @@ def assign(builder: Builder, target: Lazy, value: Any, where: Any = True) -> Laz
     return target
 
 
-def as_mask(builder: Builder, where: Any, shape: tuple[int, ...]) -> Any:
+def as_mask(builder: Builder, where: object, shape: tuple[int, ...]) -> Any:
     """A `where=` argument as a boolean operand that broadcasts to `shape`."""
     mask = elementwise.operand(builder, where)
     sample = trees.sample(mask)
@@ -119,7 +119,7 @@ def scatter(builder: Builder, target: Lazy, value: Lazy, indices: list[Lazy], ad
 
 
 def fill_out(
-    builder: Builder, outs: tuple[Any, ...], results: tuple[Any, ...], casting: Any, where: Any = True
+    builder: Builder, outs: tuple[Any, ...], results: tuple[Any, ...], casting: Any, where: object = True
 ) -> None:
     """Store results as a ufunc does. Nothing is written unless all of them can be."""
     if len(outs) != len(results):

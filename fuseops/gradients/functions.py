@@ -37,7 +37,7 @@ def _fused(function: Function) -> Fused[..., Any]:
 class _TraceOnly(Inlined):
     """A callable that can only be traced, and so fuses itself if it is called outside a trace."""
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: object, **kwargs: object) -> Any:
         return _fused(self)(*args, **kwargs)
 
 
@@ -64,20 +64,20 @@ def _forward(
 class _Pullback(_TraceOnly):
     """Takes a cotangent in the form of the result, and gives one for each argument."""
 
-    def __init__(self, tracer: Tracer, leaves: list[Node], inputs: Any, result: Any) -> None:
+    def __init__(self, tracer: Tracer, leaves: list[Node], inputs: object, result: object) -> None:
         self._backend, self._history, self._bindings = tracer.backend, tracer.tape.history, tracer.pending.bindings
         self._leaves, self._inputs = leaves, inputs
         self._kept: dict[Node, Known] = {}
         self._outputs, self._outline = parameters.nodes_of(result), parameters.outline(result)
 
-    def traced(self, tracer: Tracer, proxy: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def traced(self, tracer: Tracer, proxy: object, /, *args: object, **kwargs: object) -> Any:
         tracer.disable_replay("it calls the pullback of an earlier call")
         migration.move(tracer, self._backend)
         for node, real in self._kept.items():
             tracer.pending.bindings[node] = real
         return self.pull(tracer, *args, **kwargs)
 
-    def pull(self, tracer: Tracer, cotangent: Any) -> Any:
+    def pull(self, tracer: Tracer, cotangent: object) -> Any:
         seeds = parameters.cotangents(tracer, self._outline, structures.opened(cotangent))
         found = backward(tracer, self._history, self._leaves, list(zip(self._outputs, seeds, strict=True)))
         return parameters.filled(tracer, self._inputs, found)
@@ -95,7 +95,9 @@ class _Pullback(_TraceOnly):
                 self._bindings[node] = self._kept[node]  # which lets go of the caller's array
 
 
-def _differentiate(tracer: Tracer, function: Any, argnums: Any, with_value: bool, /, *args: Any, **kwargs: Any) -> Any:
+def _differentiate(
+    tracer: Tracer, function: object, argnums: object, with_value: bool, /, *args: object, **kwargs: object
+) -> Any:
     numbers = _numbers(argnums)
     if not all(-len(args) <= number < len(args) for number in numbers):
         raise TypeError(f"argnums is {argnums}, but the call has {len(args)} positional arguments")
@@ -132,7 +134,7 @@ class _Gradient(_TraceOnly):
         return _differentiate(tracer, proxy.__wrapped__, *self._options, *args, **kwargs)
 
 
-def _traced_gradient(with_value: bool, tracer: Tracer, f: Any, argnums: Any = 0) -> Function:
+def _traced_gradient(with_value: bool, tracer: Tracer, f: object, argnums: object = 0) -> Function:
     return functools.partial(_differentiate, tracer, f, settled(tracer, argnums), with_value)
 
 
@@ -156,20 +158,20 @@ class _Forward(_TraceOnly):
 
     pullback: _Pullback
 
-    def traced(self, tracer: Tracer, proxy: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def traced(self, tracer: Tracer, proxy: object, /, *args: object, **kwargs: object) -> Any:
         tracer.disable_replay("it keeps its graph for a pullback")
         result, self.pullback = _forward(tracer, args[0], args[1:], {}, range(len(args) - 1))
         return result
 
 
-def _traced_vjp(tracer: Tracer, f: Any, /, *args: Any) -> tuple[Any, Function]:
+def _traced_vjp(tracer: Tracer, f: object, /, *args: object) -> tuple[Any, Function]:
     """`vjp` inside a trace. The tape stays on, since the pullback may be called at any time."""
     result, pullback = _forward(tracer, f, args, {}, range(len(args)))
     return result, functools.partial(pullback.pull, tracer)
 
 
 @inlined_as(_traced_vjp)
-def vjp(f: Function, /, *args: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
+def vjp(f: Function, /, *args: object) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
     """`f(*args)`, and a function that takes a cotangent of that result and gives one for each argument."""
     forward = _Forward()
     result = forward(f, *args)

@@ -32,15 +32,15 @@ def is_real(value: Any) -> bool:
     return is_half(dtype) or (is_float(dtype) and dtype in DTYPES)
 
 
-def describe(value: Any) -> str:
+def describe(value: object) -> str:
     """What an error message calls a value's type."""
     return f"{value.dtype}{list(value.shape)}" if isinstance(value, np.ndarray) else type(value).__name__
 
 
-def leaves_of(builder: Builder, argument: Any, position: int) -> Any:
+def leaves_of(builder: Builder, argument: object, position: int) -> Any:
     """The argument, with a node of its own for each float. So the function works on copies, which cost nothing."""
 
-    def leaf(value: Any) -> Any:
+    def leaf(value: object) -> Any:
         sample = trees.sample(value)
         is_array = type(sample) is np.ndarray or isinstance(sample, float | np.generic)
         if not is_array or not is_real(sample):
@@ -54,12 +54,12 @@ def leaves_of(builder: Builder, argument: Any, position: int) -> Any:
     return mapped(leaf, opened(argument))
 
 
-def nodes_of(tree: Any) -> list[Node]:
+def nodes_of(tree: object) -> list[Node]:
     """The node of each array in a tree."""
     return [leaf.proxy_node for leaf in leaves(tree) if type(leaf) is Lazy]
 
 
-def outline(tree: Any) -> Any:
+def outline(tree: object) -> Any:
     """The form of a tree, which keeps no array alive."""
     return mapped(lambda leaf: _Leaf(leaf) if type(leaf) is Lazy else None, tree)
 
@@ -91,7 +91,7 @@ def cotangents(builder: Builder, form: Any, given: Any) -> list[Any]:
     return found
 
 
-def filled(builder: Builder, form: Any, gradients: list[Node | None]) -> Any:
+def filled(builder: Builder, form: object, gradients: list[Node | None]) -> Any:
     """A tree of that form, with new arrays in the arguments' own dtypes and memory order."""
     rest = iter(gradients)
 

@@ -81,7 +81,7 @@ class _Rules:
         value = self._builder.holding(node)
         return value.astype(computed_in(value.dtype), copy=False)
 
-    def _fired(self, name: str, result: Any) -> Any:
+    def _fired(self, name: str, result: object) -> Any:
         self.fired.append(name)
         return result
 

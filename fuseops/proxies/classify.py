@@ -51,7 +51,7 @@ _STANDARD = sys.stdlib_module_names - {"__main__"}
 _LIBRARIES = tuple({sysconfig.get_path("stdlib"), "<frozen ", *site.getsitepackages(), site.getusersitepackages()})
 
 
-def is_transparent(value: Any) -> bool:
+def is_transparent(value: object) -> bool:
     """Whether this is a builtin or a ufunc that works on proxies as it is."""
     return id(value) in _TRANSPARENT
 
@@ -68,7 +68,7 @@ def is_constant(value: Any) -> bool:
     return issubclass(value, (np.generic, np.dtype)) or (issubclass(value, BaseException) and _adds_nothing(value))
 
 
-def is_value(value: Any) -> bool:
+def is_value(value: object) -> bool:
     """Whether a function may hold any object that equals this one."""
     kind = type(value)
     if kind in _VALUES or not issubclass(kind, _VALUES):
@@ -76,12 +76,12 @@ def is_value(value: Any) -> bool:
     return package_of(kind) == "numpy" or issubclass(kind, np.dtype)
 
 
-def must_be_real(value: Any) -> bool:
+def must_be_real(value: object) -> bool:
     """`raise` and `except` take no proxy."""
     return isinstance(value, BaseException) or (isinstance(value, type) and issubclass(value, BaseException))
 
 
-def is_inert(value: Any) -> bool:
+def is_inert(value: object) -> bool:
     """Whether a value can neither change nor hold a proxy."""
     return type(value) in NUMBERS or is_constant(value) or is_value(value)
 
@@ -116,11 +116,11 @@ def _adds_nothing(kind: type, expected: Container[str] = ()) -> bool:
     return all(generated) and not any(name.endswith("__") and _is_users_code(x) for name, x in _own_members(kind))
 
 
-def _is_users_code(member: Any) -> bool:
+def _is_users_code(member: object) -> bool:
     return inspect.isfunction(member) and package_of(member) not in sys.stdlib_module_names
 
 
-def is_ours(value: Any) -> bool:
+def is_ours(value: object) -> bool:
     """Whether this is a function of fuseops, such as those of `nn`, which reads nothing that can change."""
     if type(value) is types.FunctionType:
         return package_of(value) == "fuseops"
@@ -128,22 +128,22 @@ def is_ours(value: Any) -> bool:
     return is_wrapper and is_ours(getattr(value, "__wrapped__", None))
 
 
-def is_builtin(value: Any) -> bool:
+def is_builtin(value: object) -> bool:
     """Whether this is a function of the `builtins` module."""
     return type(value) is types.BuiltinFunctionType and value.__self__ is builtins
 
 
-def is_cached(value: Any) -> bool:
+def is_cached(value: object) -> bool:
     """Whether this is a function under `functools.cache` or `functools.lru_cache`."""
     return type(value) is _CACHED
 
 
-def is_code(value: Any) -> bool:
+def is_code(value: object) -> bool:
     """Whether this is a class, a module or a Python function."""
     return isinstance(value, type | types.ModuleType | types.FunctionType)
 
 
-def is_array_like(value: Any) -> bool:
+def is_array_like(value: object) -> bool:
     """Whether this has one of the protocols by which NumPy takes an object for an array."""
     return any(hasattr(type(value), name) for name in ("__array__", "__array_ufunc__", "__array_namespace__"))
 
@@ -152,20 +152,20 @@ def dask_is_loaded() -> bool:
     return "dask.array" in sys.modules
 
 
-def is_chunked(value: Any) -> bool:
+def is_chunked(value: object) -> bool:
     """Whether this is a Dask array, or an object of xarray's that holds one."""
     if not dask_is_loaded() or package_of(kind := type(value)) not in ("dask", "xarray") or not hasattr(kind, "chunks"):
         return False
     return hasattr(value, "__dask_graph__") and hasattr(value.__dask_graph__(), "layers")
 
 
-def receiver_of(function: Any) -> Any:
+def receiver_of(function: object) -> Any:
     """The object that a method is bound to, or None."""
     receiver = getattr(function, "__self__", None)
     return None if isinstance(receiver, types.ModuleType) else receiver
 
 
-def module_of(thing: Any) -> str:
+def module_of(thing: object) -> str:
     """The module that defines a function, a class, or the class of a method."""
     receiver = receiver_of(thing)
     owner = getattr(thing, "__objclass__", thing) if receiver is None else type(receiver)
@@ -189,7 +189,7 @@ def is_installed(function: types.FunctionType) -> bool:
     return function.__code__.co_filename.startswith(_LIBRARIES)
 
 
-def is_users(thing: Any) -> bool:
+def is_users(thing: object) -> bool:
     """Whether a function, a class or a module comes from neither Python, nor fuseops, nor an installed package."""
     if type(function := getattr(thing, "__func__", thing)) is types.FunctionType:
         return not is_installed(function) and package_of_code(function) != "fuseops"

@@ -8,7 +8,7 @@ from fuseops.proxies import classify, trees
 from fuseops.proxies.proxy import Guarded, Number
 
 
-def is_data(tree: Any, sequences: bool = True) -> bool:
+def is_data(tree: object, sequences: bool = True) -> bool:
     """Whether the tree holds only numbers and constants, or also lists and tuples of them from outside."""
     for value in trees.walk(tree):
         if type(value) is Guarded:

@@ -94,24 +94,24 @@ class Proxy:
     def __getattr__(self, name: str) -> Any:
         return self.proxy_owner.call(getattr, (self, name))
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: object, **kwargs: object) -> Any:
         if type(self) is Guarded and (function := SYMBOLS.get(bytecode.operator_at(sys._getframe(1)))):
             # The real object may make NumPy's operator give way to its own.
             return self.proxy_owner.call(function, args)
         return self.proxy_owner.call(method_of(ufunc, method), args, kwargs)
 
-    def __array_function__(self, function: Function, kinds: Any, args: Any, kwargs: Any) -> Any:
+    def __array_function__(self, function: Function, kinds: object, args: Any, kwargs: Any) -> Any:
         return self.proxy_owner.call(function, args, kwargs)
 
     def __scalar_op__(self, op: Function, args: tuple[Any, ...]) -> Any:
         return self.proxy_owner.call(op, args)
 
-    def __reduce_ex__(self, protocol: Any) -> Any:
+    def __reduce_ex__(self, protocol: object) -> Any:
         return operator.getitem, ((self.proxy_real(),), 0)
 
     if TYPE_CHECKING:  # `_forward` adds these, and the other operators
 
-        def __lt__(self, other: Any) -> Any: ...
+        def __lt__(self, other: object) -> Any: ...
 
 
 class Number(Proxy):
@@ -137,7 +137,7 @@ class Number(Proxy):
         self.proxy_owner.pin(self, only_truth=True)
         return bool(self.proxy_value)
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: object) -> Any:
         return self.proxy_owner.call(operator.getitem, (self, key))
 
     def __iter__(self) -> Any:  # these three raise what Python does for the real number
@@ -215,14 +215,14 @@ class Guarded(Proxy):
     __getitem__: Function
     __len__: Function
 
-    def __init__(self, owner: Owner, value: Any, source: Source) -> None:
+    def __init__(self, owner: Owner, value: object, source: Source) -> None:
         _set_own(self, "proxy_owner", owner)
         _set_own(self, "proxy_value", value)
         _set_own(self, "proxy_source", source)
         _set_own(self, "proxy_parts", None)
 
     @classmethod
-    def to_come(cls, owner: Owner, parts: Any) -> Guarded:
+    def to_come(cls, owner: Owner, parts: object) -> Guarded:
         """Stands for a labelled array whose values are pending. Asking for its value or its source assembles it."""
         guarded = object.__new__(cls)
         _set_own(guarded, "proxy_owner", owner)
@@ -257,7 +257,7 @@ class Guarded(Proxy):
     def __getattr__(self, name: str) -> Any:  # reached when __getattribute__ has already asked, in vain
         raise AttributeError(f"{type(self.proxy_value).__name__!r} object has no attribute {name!r}")
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: object, **kwargs: object) -> Any:
         return self.proxy_owner.call(self, args, kwargs)
 
 
@@ -269,7 +269,7 @@ PROXIES = (Lazy, Number, Guarded, Selected)
 """Test with `type(x) in PROXIES`. To `isinstance`, a proxy passes for its value."""
 
 
-def as_loaded(owner: Owner, value: Any, frame: types.FrameType) -> Any:
+def as_loaded(owner: Owner, value: object, frame: types.FrameType) -> Any:
     """What a function gets for a global or an attribute that `frame` is loading.
 
     A ufunc or a scalar type stays itself, so that it can be compared, unless it is about to be called: then it is
@@ -297,7 +297,7 @@ def _call_unbound(method: Function, /, *args: Any, **kwargs: Any) -> Any:
 def _special(name: str) -> Function:
     """A function that calls a special method, such as `__enter__`, on a real value."""
 
-    def method(real: Any, *args: Any) -> Any:
+    def method(real: object, *args: object) -> Any:
         if not hasattr(type(real), name):
             raise TypeError(f"{type(real).__name__!r} object has no {name} method")
         return getattr(real, name)(*args)
@@ -306,7 +306,7 @@ def _special(name: str) -> Function:
     return method
 
 
-def _as_written(function: Function, left: Any) -> Function:
+def _as_written(function: Function, left: object) -> Function:
     """The operator that the source spells. For `items += proxy`, Python asks the proxy for `+` first."""
     return SYMBOLS.get(bytecode.operator_at(sys._getframe(2)), function) if type(left) in (list, set) else function
 
@@ -326,7 +326,7 @@ def _converting(function: Function) -> Function:
     return method
 
 
-def _power(self: Proxy, exponent: Any, modulus: Any = None) -> Any:
+def _power(self: Proxy, exponent: object, modulus: object = None) -> Any:
     function, args = (operator.pow, (self, exponent)) if modulus is None else (pow, (self, exponent, modulus))
     return self.proxy_owner.call(function, args)
 
@@ -366,7 +366,7 @@ _forward((Guarded,), {name: _special(f"__{name}__") for name in ("enter", "exit"
 
 
 def _settable(name: str) -> property:
-    def assign(self: Lazy, value: Any) -> None:
+    def assign(self: Lazy, value: object) -> None:
         self.proxy_owner.call(setattr, (self, name, value))
 
     return property(Lazy.__dict__[name].fget if name == "dtype" else lambda self: self.__getattr__(name), assign)

@@ -20,14 +20,14 @@ def mapped(function: Callable[[Any], Any], tree: Any) -> Any:
     return None if tree is None else function(tree)
 
 
-def leaves(tree: Any) -> list[Any]:
+def leaves(tree: object) -> list[Any]:
     """The leaves of a tree, in order."""
     found: list[Any] = []
     mapped(found.append, tree)
     return found
 
 
-def refilled(tree: Any, values: Iterable[Any]) -> Any:
+def refilled(tree: object, values: Iterable[Any]) -> Any:
     """The tree, with these values in place of its leaves."""
     rest = iter(values)
     return mapped(lambda leaf: next(rest), tree)
@@ -42,15 +42,15 @@ def in_order_of(like: Any, tree: Any) -> Any:
     return tree
 
 
-def skeleton(tree: Any) -> str:
+def skeleton(tree: object) -> str:
     """Equal for trees whose leaves pair up in order."""
     return repr(mapped(lambda leaf: 0, tree))
 
 
-def opened(tree: Any) -> Any:
+def opened(tree: object) -> Any:
     """The tree in containers of its own, with the elements that masks pick as arrays."""
 
-    def leaf(value: Any) -> Any:
+    def leaf(value: object) -> Any:
         if type(value) is Selected:
             value.proxy_owner.pick(value)
         return value

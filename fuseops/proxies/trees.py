@@ -36,7 +36,7 @@ def assemble(kind: Any, *parts: Any) -> Any:
     return kind(*parts) if kind is slice or is_named_tuple(kind) else kind(parts)
 
 
-def walk(tree: Any) -> Iterator[Any]:
+def walk(tree: object) -> Iterator[Any]:
     """Every container and leaf. A container that is met again is given again, but not entered."""
     stack, entered = [tree], set()
     while stack:
@@ -75,11 +75,11 @@ def substitute(
     return done[id(tree)]
 
 
-def real(tree: Any, in_place: bool = False) -> Any:
+def real(tree: object, in_place: bool = False) -> Any:
     """The tree with real values for its proxies, which may take a flush or a guard."""
     return substitute(tree, lambda proxy: proxy.proxy_real(), in_place)
 
 
-def sample(tree: Any) -> Any:
+def sample(tree: object) -> Any:
     """The tree with values of the right types and shapes for its proxies, which costs nothing."""
     return substitute(tree, lambda proxy: proxy.proxy_sample())

@@ -38,7 +38,7 @@ def composite_of(graph: Graph, arity: int, numbers: Sequence[object] = ()) -> Co
 
 
 class _ScalarBuilder(GraphBuilder):
-    def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any] | None = None) -> Any:
+    def call(self, function: object, args: tuple[Any, ...], kwargs: dict[str, Any] | None = None) -> Any:
         if function is bool:
             raise TypeError("a Composite cannot branch on its values: use where(condition, a, b), not `if`")
         try:

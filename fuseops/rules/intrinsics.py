@@ -19,13 +19,13 @@ from fuseops.rules.registry import any_dtype, rule_for
 
 
 @rule_for(intrinsics.positions, dtypes=any_dtype)
-def _positions(builder: Builder, like: Lazy, axis: int, dtype: Any) -> Lazy:
+def _positions(builder: Builder, like: Lazy, axis: int, dtype: object) -> Lazy:
     shape, axis = array(like).shape, settled(builder, axis)
     return counting(builder, shape[axis], dtype_argument(dtype))[(..., *[None] * (len(shape) - 1 - axis % len(shape)))]
 
 
 @rule_for(intrinsics.defer_check)
-def _defer_check(builder: Builder, faults: Any, raise_error: Function, *args: Any) -> None:
+def _defer_check(builder: Builder, faults: object, raise_error: Function, *args: object) -> None:
     if type(faults) is not Lazy:
         raise Unfused
     builder.defer_check(faults, lambda: trees.real(raise_error)(*builder.fetch(args)))

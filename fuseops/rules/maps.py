@@ -100,14 +100,14 @@ def _power(builder: Builder, base: Any, exponent: Any) -> Lazy:
 
 
 @rule_for(operator.mul, is_elementwise=True)
-def _multiply(builder: Builder, *args: Any) -> Lazy:
+def _multiply(builder: Builder, *args: object) -> Lazy:
     for count, other in (args, args[::-1]) if len(args) == 2 else ():
         if type(count) is Lazy and count.proxy_is_scalar and type(trees.sample(other)) in (list, tuple):
             raise Unfused("a scalar repeats a sequence")
     return _APPLY[np.multiply](builder, *args)
 
 
-def _in_place(function: Function, builder: Builder, target: Any, other: Any) -> Lazy:
+def _in_place(function: Function, builder: Builder, target: Any, other: object) -> Lazy:
     result = RULES[function](builder, target, other)
     if isinstance(target, int | float | np.generic):
         return result
@@ -122,7 +122,7 @@ for _name, _operator in IN_PLACE.items():
 
 
 @rule_for(np.where, is_elementwise=True)
-def _where(builder: Builder, *args: Any) -> Lazy:
+def _where(builder: Builder, *args: object) -> Lazy:
     if len(args) != 3:
         raise Unfused("it is fused only with three arguments")
     return elementwise.apply(builder, WHERE, args, scalar=False)
@@ -130,7 +130,13 @@ def _where(builder: Builder, *args: Any) -> Lazy:
 
 @rule_for(np.clip, is_elementwise=True, takes_out=True)
 def _clip_function(
-    builder: Builder, a: Any, a_min: Any = UNSET, a_max: Any = UNSET, *, min: Any = UNSET, max: Any = UNSET
+    builder: Builder,
+    a: object,
+    a_min: object = UNSET,
+    a_max: object = UNSET,
+    *,
+    min: object = UNSET,
+    max: object = UNSET,
 ) -> Lazy:
     if a_min is UNSET and a_max is UNSET:
         return _clip(builder, a, None if min is UNSET else min, None if max is UNSET else max)
@@ -158,7 +164,7 @@ def _clip(builder: Builder, a: Any, min: Any = None, max: Any = None) -> Lazy:
 
 
 @rule_for(np.round, np.around, np.ndarray.round, np.generic.round, is_elementwise=True, takes_out=True)
-def _round(builder: Builder, a: Any, decimals: Any = 0) -> Lazy:
+def _round(builder: Builder, a: object, decimals: Any = 0) -> Lazy:
     decimals = operator.index(decimals)
     if type(a) is Lazy and a.dtype.kind in "iu" and decimals >= 0:
         return a if _ROUND_KEEPS_INTEGERS else elementwise.copy(builder, a, a.dtype, memory_order(a, "K"), not a.ndim)
@@ -178,14 +184,14 @@ def _round(builder: Builder, a: Any, decimals: Any = 0) -> Lazy:
 def _outer(
     ufunc: np.ufunc,
     builder: Builder,
-    a: Any,
-    b: Any,
+    a: object,
+    b: object,
     /,
     *,
-    out: Any = None,
-    where: Any = True,
-    dtype: Any = None,
-    casting: Any = "same_kind",
+    out: object = None,
+    where: object = True,
+    dtype: object = None,
+    casting: object = "same_kind",
 ) -> Any:
     a, b = coerced(builder, a), coerced(builder, b)
     column = a[(..., *[None] * b.ndim)]

@@ -49,7 +49,7 @@ class NumPyRule:
     needs_tracer: bool = False
     """Whether the builder must be a Tracer, as it must to run NumPy's own Python code or to read outside state."""
 
-    def __call__(self, builder: Builder, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, builder: Builder, /, *args: object, **kwargs: object) -> Any:
         if self.dtypes is not any_dtype:
             _check_operands(args, self.dtypes)
         if not kwargs:

@@ -23,7 +23,7 @@ _REDUCTIONS = {getattr(owner, name): name for owner in (np, np.ndarray) for name
 _REDUCTIONS |= {np.amax: "max", np.amin: "min"}
 
 
-def on_all_elements(function: Any, rule: Function | None, builder: Builder, /, *args: Any, **kwargs: Any) -> Any:
+def on_all_elements(function: Any, rule: Function | None, builder: Builder, /, *args: Any, **kwargs: object) -> Any:
     """Do a call that has a Selected argument on all the elements, given the function's own rule. Or raise Unfused."""
     if rule is None:
         raise Unfused
@@ -58,7 +58,7 @@ def _mapped(builder: Builder, rule: Function, args: tuple[Any, ...], kwargs: dic
     )
 
 
-def _is_out(arg: Any) -> bool:
+def _is_out(arg: object) -> bool:
     return type(arg) is tuple and all(type(each) is Selected for each in arg)
 
 

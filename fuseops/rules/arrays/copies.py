@@ -47,7 +47,7 @@ def _has_order(x: Lazy, order: str) -> bool:
 
 
 @rule_for(np.astype, dtypes=any_dtype, is_elementwise=True)
-def _astype_function(builder: Builder, x: Lazy, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Lazy:
+def _astype_function(builder: Builder, x: Lazy, dtype: object, /, *, copy: bool = True, device: object = None) -> Lazy:
     require("device", device, ON_HOST)
     return _astype(builder, x, dtype, copy=copy)
 
@@ -59,7 +59,7 @@ def copy_of(builder: Builder, x: Lazy, order: str = "C") -> Lazy:
 
 
 @rule_for(copy.copy, copy.deepcopy, is_elementwise=True)
-def _python_copy(builder: Builder, x: Any) -> Lazy:
+def _python_copy(builder: Builder, x: object) -> Lazy:
     if type(x) is not Lazy:
         raise not_an_array(x)
     return copy_of(builder, x, "K")
@@ -95,19 +95,25 @@ def _array(
 
 
 @rule_for(np.copy, is_elementwise=True)
-def _copy(builder: Builder, a: Any, order: str = "K", subok: bool = False) -> Lazy:
+def _copy(builder: Builder, a: object, order: str = "K", subok: bool = False) -> Lazy:
     return _array(builder, a, order=order)
 
 
 @rule_for(np.asarray, np.asanyarray, dtypes=any_dtype, is_elementwise=True)
 def _asarray(
-    builder: Builder, a: Any, dtype: Any = None, order: Any = None, *, device: Any = None, copy: Any = None
+    builder: Builder,
+    a: object,
+    dtype: object = None,
+    order: object = None,
+    *,
+    device: object = None,
+    copy: object = None,
 ) -> Lazy:
     require("device", device, ON_HOST)
     return _array(builder, a, dtype, copy=copy, order=order)
 
 
-def _contiguous(order: str, builder: Builder, a: Any, dtype: Any = None) -> Lazy:
+def _contiguous(order: str, builder: Builder, a: object, dtype: object = None) -> Lazy:
     return _array(builder, a, dtype, copy=None, order=order, ndmin=1)
 
 

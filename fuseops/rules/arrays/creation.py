@@ -32,12 +32,12 @@ def new(builder: Builder, shape: Shape, dtype: DType, order: list[int] | None = 
     return builder.lazy(build.empty(storable(dtype), Layout.dense(shape, dtype.itemsize, order)))
 
 
-def _shape(builder: Builder, shape: Any) -> Shape:
+def _shape(builder: Builder, shape: object) -> Shape:
     return np.broadcast_to(False, settled(builder, shape)).shape
 
 
 @rule_for(np.empty, creates=True)
-def _empty(builder: Builder, shape: Any, dtype: Any = None, order: str = "C", *, device: Any = None) -> Lazy:
+def _empty(builder: Builder, shape: object, dtype: object = None, order: str = "C", *, device: object = None) -> Lazy:
     require("order", order, ("C", "F"))
     require("device", device, ON_HOST)
     shape = _shape(builder, shape)
@@ -47,13 +47,13 @@ def _empty(builder: Builder, shape: Any, dtype: Any = None, order: str = "C", *,
 @rule_for(np.empty_like, dtypes=any_dtype, is_elementwise=True)
 def _empty_like(
     builder: Builder,
-    a: Any,
-    dtype: Any = None,
+    a: object,
+    dtype: object = None,
     order: str = "K",
     subok: bool = True,
-    shape: Any = None,
+    shape: object = None,
     *,
-    device: Any = None,
+    device: object = None,
 ) -> Lazy:
     a = coerced(builder, a)
     require("device", device, ON_HOST)
@@ -77,7 +77,13 @@ for _value, _function, _like in ((False, np.zeros, np.zeros_like), (True, np.one
 
 @rule_for(np.full, creates=True)
 def _full(
-    builder: Builder, shape: Any, fill_value: Any, dtype: Any = None, order: str = "C", *, device: Any = None
+    builder: Builder,
+    shape: object,
+    fill_value: object,
+    dtype: object = None,
+    order: str = "C",
+    *,
+    device: object = None,
 ) -> Lazy:
     fill = elementwise.operand(builder, fill_value)
     dtype = np.asarray(trees.sample(fill)).dtype if dtype is None else dtype
@@ -90,7 +96,7 @@ def _full_like(builder: Builder, a: Any, fill_value: Any, *args: Any, **kwargs: 
 
 
 @rule_for(np.eye, creates=True)
-def _eye(builder: Builder, N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Any:
+def _eye(builder: Builder, N: object, M: object = None, k: object = 0, dtype: object = float) -> Any:
     rows, columns = _shape(builder, (N, N if M is None else M))
     if rows * columns < MIN_COMPUTED_EYE or type(k := settled(builder, k)) is not int or abs(k) >= rows + columns:
         raise Unfused("it is small, or has no ones")
@@ -110,7 +116,13 @@ def _first_step(start: Any, step: Any, dtype: DType) -> Any:
 
 @rule_for(np.arange, creates=True)
 def _arange(
-    builder: Builder, start: Any, /, stop: Any = None, step: Any = 1, dtype: Any = None, device: Any = None
+    builder: Builder,
+    start: object,
+    /,
+    stop: object = None,
+    step: object = 1,
+    dtype: object = None,
+    device: object = None,
 ) -> Any:
     start, stop = (0, start) if stop is None else (start, stop)
     if not is_data((start, stop, step)):
@@ -132,9 +144,9 @@ def _arange(
 @rule_for(np.linspace, creates=True)
 def _linspace(
     builder: Builder,
-    start: Any,
-    stop: Any,
-    num: Any = 50,
+    start: object,
+    stop: object,
+    num: object = 50,
     endpoint: bool = True,
     retstep: bool = False,
     dtype: Any = None,

@@ -39,7 +39,7 @@ class _Key(NamedTuple):
     is_element: bool
 
 
-def _parse(builder: Builder, x: Any, key: Any) -> _Key:
+def _parse(builder: Builder, x: Any, key: object) -> _Key:
     items = [_item(builder, item) for item in (key if type(key) is tuple else (key,))]
     widths = [item.ndim if _is_mask(item) else int(item is not None and item is not ...) for item in items]
     basic: list[Any] = []
@@ -57,7 +57,7 @@ def _parse(builder: Builder, x: Any, key: Any) -> _Key:
     return _Key(tuple(basic), arrays, axes, advanced[min(advanced)] if adjacent else 0, is_element)
 
 
-def _item(builder: Builder, item: Any) -> Any:
+def _item(builder: Builder, item: object) -> Any:
     if item is None or item is ... or type(item) is slice:
         return item if item is None or item is ... or item == _ALL else settled(builder, item)
     if type(item) is Number and isinstance(item.proxy_value, int | np.integer):
@@ -70,7 +70,7 @@ def _item(builder: Builder, item: Any) -> Any:
     return item
 
 
-def _is_mask(item: Any) -> bool:
+def _is_mask(item: object) -> bool:
     return type(item) is Lazy and item.dtype.kind == "b"
 
 
@@ -81,7 +81,7 @@ def _only_mask(key: _Key) -> Any:
 
 
 @rule_for(operator.getitem, dtypes=any_dtype)
-def getitem(builder: Builder, x: Any, index: Any) -> Any:
+def getitem(builder: Builder, x: object, index: object) -> Any:
     """A view may have any dtype. Elements are copied or gathered only by a kernel."""
     if type(x) is Lazy and x.proxy_is_scalar and type(index) is tuple and not index:
         return x
@@ -110,7 +110,7 @@ def getitem(builder: Builder, x: Any, index: Any) -> Any:
     return gather(builder, view, Layout(shaped.shape, tuple(steps), offset), picks, shaped.layout(), is_scalar)
 
 
-def _indexed(key: _Key, view: Any, *arrays: Any) -> Any:
+def _indexed(key: _Key, view: Any, *arrays: object) -> Any:
     """Index the basic view as the whole key would. An integer between the arrays' axes and the rest parts them."""
     picked = dict(zip(key.axes, arrays, strict=True))
     items = tuple(picked.get(axis, _ALL) for axis in range(view.ndim))
@@ -164,7 +164,7 @@ def gather(
     return builder.lazy(build.apply(GATHER, [starts, offset.proxy_node], dtype, layout), scalar)
 
 
-def _as_indices(builder: Builder, indices: Any) -> Any:
+def _as_indices(builder: Builder, indices: object) -> Any:
     indices = coerced(builder, indices)
     if indices.dtype.kind not in "iu":
         raise Unfused(f"{indices.dtype} indices are not fused")
@@ -172,7 +172,7 @@ def _as_indices(builder: Builder, indices: Any) -> Any:
 
 
 @rule_for(np.take, np.ndarray.take, np.generic.take, takes_out=True)
-def _take(builder: Builder, a: Any, indices: Any, axis: Any = None, *, mode: str = "raise") -> Lazy:
+def _take(builder: Builder, a: object, indices: object, axis: object = None, *, mode: str = "raise") -> Lazy:
     a, indices = coerced(builder, a), _as_indices(builder, indices)
     require("mode", mode, ("raise", "wrap", "clip"))
     if indices.dtype == np.uint64:
@@ -186,7 +186,7 @@ def _take(builder: Builder, a: Any, indices: Any, axis: Any = None, *, mode: str
 
 
 @rule_for(np.take_along_axis)
-def _take_along_axis(builder: Builder, arr: Any, indices: Any, axis: Any = -1) -> Lazy:
+def _take_along_axis(builder: Builder, arr: object, indices: object, axis: object = -1) -> Lazy:
     arr, indices, axis = array(arr), array(indices), settled(builder, axis)
     shaped = model(functools.partial(np.take_along_axis, axis=axis), arr, indices)
     arr, axis = (arr.reshape(-1), 0) if axis is None else (arr, normalize_axis_index(axis, arr.ndim))
@@ -196,7 +196,7 @@ def _take_along_axis(builder: Builder, arr: Any, indices: Any, axis: Any = -1) -
 
 
 @rule_for(operator.setitem)
-def _setitem(builder: Builder, x: Any, index: Any, value: Any, adds: bool = False) -> None:
+def _setitem(builder: Builder, x: Any, index: object, value: Any, adds: bool = False) -> None:
     key = _parse(builder, writes.claim(builder, x), index)
     if not key.arrays:
         writes.check_scalar(builder, value, x.dtype)
@@ -241,7 +241,7 @@ def _scatter(builder: Builder, adds: bool, view: Any, key: _Key, value: Any) -> 
 
 
 @rule_for(method_of(np.add, "at"))
-def _add_at(builder: Builder, a: Any, indices: Any, b: Any) -> None:
+def _add_at(builder: Builder, a: Any, indices: object, b: Any) -> None:
     if np.result_type(array(a).dtype, trees.sample(elementwise.operand(builder, b))) != a.dtype:
         raise Unfused("the sum has another dtype than the array")
     builder.refuse_checked()

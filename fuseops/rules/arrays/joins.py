@@ -68,7 +68,7 @@ def nested(builder: Builder, items: Any, dtype: Any) -> Lazy:
 
 
 @rule_for(np.roll)
-def _roll(builder: Builder, a: Any, shift: Any, axis: Any = None) -> Any:
+def _roll(builder: Builder, a: object, shift: object, axis: object = None) -> Any:
     a, (shift, axis) = coerced(builder, a), settled(builder, (shift, axis))
     if axis is None:
         return _roll(builder, a.ravel(), shift, 0).reshape(a.shape)
@@ -100,7 +100,7 @@ def _sides(mode: str, extent: int, before: int, after: int) -> tuple[slice, slic
 
 
 @rule_for(np.pad)
-def _pad(builder: Builder, array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> Any:
+def _pad(builder: Builder, array: object, pad_width: object, mode: Any = "constant", **options: object) -> Any:
     a, widths = coerced(builder, array), np.asarray(settled(builder, pad_width))
     require("mode", mode, ("constant", "edge", "wrap", "reflect", "symmetric"))
     values = options.pop("constant_values", 0) if mode == "constant" else None
@@ -137,7 +137,7 @@ def _pad(builder: Builder, array: Any, pad_width: Any, mode: Any = "constant", *
 
 
 @rule_for(np.repeat, np.ndarray.repeat, np.generic.repeat)
-def _repeat(builder: Builder, a: Any, repeats: Any, axis: Any = None) -> Any:
+def _repeat(builder: Builder, a: object, repeats: object, axis: object = None) -> Any:
     a, (repeats, axis) = coerced(builder, a), settled(builder, (repeats, axis))
     a, axis = (a.ravel(), 0) if axis is None else (a, axis_argument(builder, axis, a.ndim))
     before, extent, after = a.shape[:axis], a.shape[axis], a.shape[axis + 1 :]

@@ -27,7 +27,7 @@ def _view(builder: Builder, x: Lazy, make_view: Function) -> Lazy:
     return Lazy(builder, x.proxy_storage, x.proxy_layout.viewed(make_view), (*x.proxy_views, make_view))
 
 
-def _of_view(function: Function, builder: Builder, x: Any, /, *args: Any, **kwargs: Any) -> Lazy:
+def _of_view(function: Function, builder: Builder, x: object, /, *args: object, **kwargs: object) -> Lazy:
     args, kwargs = settled(builder, (args, kwargs))
     if type(x) is Lazy and not x.proxy_layout.shape:
         sample = x.proxy_sample()
@@ -53,7 +53,7 @@ for _function in _VIEWS:
 
 
 @rule_for(sliding_window_view, dtypes=any_dtype)
-def _sliding_window_view(builder: Builder, x: Any, window_shape: Any, axis: Any = None) -> Lazy:
+def _sliding_window_view(builder: Builder, x: object, window_shape: object, axis: object = None) -> Lazy:
     return _of_view(sliding_window_view, builder, coerced(builder, x), window_shape, axis)
 
 
@@ -105,7 +105,7 @@ def arranged(x: Any, own: Sequence[Any], labels: Sequence[Any]) -> Any:
 
 
 @rule_for(np.broadcast_arrays, dtypes=any_dtype)
-def _broadcast_arrays(builder: Builder, *args: Any, subok: bool = False) -> tuple[Lazy, ...]:
+def _broadcast_arrays(builder: Builder, *args: object, subok: bool = False) -> tuple[Lazy, ...]:
     arrays = [coerced(builder, arg) for arg in args]
     other = np.broadcast_to(False, np.broadcast_shapes(*(x.shape for x in arrays)))
     return tuple(
@@ -115,7 +115,7 @@ def _broadcast_arrays(builder: Builder, *args: Any, subok: bool = False) -> tupl
 
 
 @rule_for(setattr, dtypes=any_dtype)
-def _set_shape(builder: Builder, x: Any, name: str, shape: Any) -> None:
+def _set_shape(builder: Builder, x: object, name: str, shape: object) -> None:
     if type(x) is not Lazy or name != "shape" or x.proxy_array is not None or not x.proxy_views:
         raise Unfused
     view = reshape(builder, x, shape)
@@ -124,7 +124,9 @@ def _set_shape(builder: Builder, x: Any, name: str, shape: Any) -> None:
     x.proxy_layout, x.proxy_views = view.proxy_layout, view.proxy_views
 
 
-def _pieces(function: Function, builder: Builder, ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[Lazy]:
+def _pieces(
+    function: Function, builder: Builder, ary: object, indices_or_sections: object, axis: object = 0
+) -> list[Lazy]:
     """The slices of a split. NumPy finds their ends by splitting a row of bytes, whose addresses are the indices."""
     x, (where, axis) = array(ary), settled(builder, (indices_or_sections, axis))
     axis = normalize_axis_index(axis, x.ndim)
@@ -138,12 +140,12 @@ rule_for(np.array_split, dtypes=any_dtype)(functools.partial(_pieces, np.array_s
 
 
 @rule_for(np.hsplit, dtypes=any_dtype)
-def _hsplit(builder: Builder, ary: Any, indices_or_sections: Any) -> list[Lazy]:
+def _hsplit(builder: Builder, ary: object, indices_or_sections: object) -> list[Lazy]:
     return _pieces(np.split, builder, ary, indices_or_sections, int(array(ary).ndim > 1))
 
 
 @rule_for(np.vsplit, dtypes=any_dtype)
-def _vsplit(builder: Builder, ary: Any, indices_or_sections: Any) -> list[Lazy]:
+def _vsplit(builder: Builder, ary: object, indices_or_sections: object) -> list[Lazy]:
     if array(ary).ndim < 2:
         raise ValueError("the array has no rows")
     return _pieces(np.split, builder, ary, indices_or_sections)

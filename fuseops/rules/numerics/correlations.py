@@ -23,7 +23,7 @@ The second holds if many windows reach past the ends, where a kernel multiplies 
 """
 
 
-def _correlation(reverses: bool, builder: Builder, a: Any, v: Any, mode: Any) -> Any:
+def _correlation(reverses: bool, builder: Builder, a: object, v: object, mode: object) -> Any:
     """A sum over a sliding window. NumPy skips what lies past the ends, so a zero there must not meet an infinity."""
     builder.refuse_checked()
     a, v, mode = coerced(builder, a), coerced(builder, v), settled(builder, mode)
@@ -50,7 +50,9 @@ def _correlation(reverses: bool, builder: Builder, a: Any, v: Any, mode: Any) ->
     return with_gradient(builder, _correlation_gradient, total, a, weights, margins)
 
 
-def _correlation_gradient(gradient: Any, total: Any, a: Any, weights: Any, margins: tuple[int, int]) -> tuple[Any, Any]:
+def _correlation_gradient(
+    gradient: Any, total: object, a: Any, weights: Any, margins: tuple[int, int]
+) -> tuple[Any, Any]:
     """Two more correlations. The rule for overlapping windows would record a step for each weight."""
     width, (before, after) = len(weights), margins
     reached = _windows(gradient, width, (width - 1 - before, width - 1 - after))

@@ -43,7 +43,7 @@ def running_total(builder: Builder, ufunc: np.ufunc, a: Any, axis: int, dtype: D
     return scans.scan(a.shape[axis], {carry: build.constant(start, dtype)}, {element: sequence}, [total, total])
 
 
-def _cumulative(ufunc: np.ufunc, builder: Builder, a: Any, axis: Any = None, dtype: Any = None) -> Any:
+def _cumulative(ufunc: np.ufunc, builder: Builder, a: object, axis: object = None, dtype: object = None) -> Any:
     a = coerced(builder, a)
     return _accumulate(
         ufunc, builder, a.ravel() if axis is None or not a.ndim else a, 0 if axis is None else axis, dtype

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from fuseops.builder import library
@@ -22,12 +20,12 @@ def _regular(zeros: Array) -> Array:
 
 
 @rule_for(np.linalg.solve)
-def _solve(builder: Builder, a: Any, b: Any) -> Lazy:
+def _solve(builder: Builder, a: object, b: object) -> Lazy:
     operands = coerced(builder, a), coerced(builder, b)
     return library.call(builder, SOLVE, operands, model(lambda a, b: np.linalg.solve(_regular(a), b), *operands))
 
 
 @rule_for(np.linalg.inv)
-def _inv(builder: Builder, a: Any) -> Lazy:
+def _inv(builder: Builder, a: object) -> Lazy:
     shaped = model(lambda a: np.linalg.inv(_regular(a)), a := coerced(builder, a))
     return library.call(builder, INVERSE, [a.astype(shaped.dtype, copy=False)], shaped)

@@ -24,7 +24,7 @@ from fuseops.scalar.half import computed_in
 from fuseops.scalar.value import DType
 
 
-def _product(primitive: Primitive, builder: Builder, a: Any, b: Any, /) -> Lazy:
+def _product(primitive: Primitive, builder: Builder, a: object, b: object, /) -> Lazy:
     builder.refuse_checked()
     operands = coerced(builder, a), coerced(builder, b)
     return library.call(builder, primitive, operands, model(primitive.numpy, *operands))
@@ -34,7 +34,7 @@ rule_for(np.matmul, np.linalg.matmul, operator.matmul, takes_out=True)(functools
 
 
 @rule_for(np.dot, np.ndarray.dot)
-def _dot(builder: Builder, a: Any, b: Any, out: Any = None) -> Any:
+def _dot(builder: Builder, a: object, b: object, out: Any = None) -> Any:
     if out is not None:
         if not array(out).proxy_layout.is_contiguous(out.itemsize):
             raise Unfused("its out= is not in C order")
@@ -48,12 +48,12 @@ def _dot(builder: Builder, a: Any, b: Any, out: Any = None) -> Any:
 
 
 @rule_for(np.vdot)
-def _vdot(builder: Builder, a: Any, b: Any, /) -> Any:
+def _vdot(builder: Builder, a: object, b: object, /) -> Any:
     return _dot(builder, coerced(builder, a).ravel(), coerced(builder, b).ravel())
 
 
 @rule_for(np.vecdot, np.linalg.vecdot)
-def _vecdot(builder: Builder, a: Any, b: Any, /, *, axis: Any = -1) -> Any:
+def _vecdot(builder: Builder, a: object, b: object, /, *, axis: object = -1) -> Any:
     a, b = (
         np.moveaxis(x, axis_argument(builder, axis, x.ndim), -1) for x in (coerced(builder, a), coerced(builder, b))
     )
@@ -70,13 +70,13 @@ def _sum_of_products(factors: list[Any], axes: Any, dtype: DType) -> Any:
 
 
 @rule_for(np.inner)
-def _inner(builder: Builder, a: Any, b: Any, /) -> Any:
+def _inner(builder: Builder, a: object, b: object, /) -> Any:
     b = coerced(builder, b)
     return _dot(builder, a, b.mT if b.ndim > 1 else b)
 
 
 @rule_for(np.kron)
-def _kron(builder: Builder, a: Any, b: Any) -> Any:
+def _kron(builder: Builder, a: object, b: object) -> Any:
     a, b = coerced(builder, a), coerced(builder, b)
     if not a.ndim or a.ndim != b.ndim:
         raise Unfused("it is fused only for operands with the same number of axes")
@@ -96,7 +96,7 @@ def _labels(subscripts: str, ranks: list[int]) -> tuple[list[str], str]:
 
 
 @rule_for(np.einsum, takes_out=True)
-def _einsum(builder: Builder, subscripts: Any, /, *arrays: Any, optimize: Any = False) -> Any:
+def _einsum(builder: Builder, subscripts: object, /, *arrays: object, optimize: object = False) -> Any:
     """A product of matrices goes to `matmul`. Any other is a map and a sum, which fuse."""
     operands, optimize = [coerced(builder, each) for each in arrays], settled(builder, optimize)
     if type(subscripts) is not str:
@@ -159,7 +159,7 @@ def _laid_out(builder: Builder, result: Any, shaped: Model) -> Any:
     return elementwise.copy(builder, result, shaped.dtype, shaped.order, shaped.is_scalar)
 
 
-def _matrices(x: Any, own: str, batch: str, rows: str, columns: str) -> Any:
+def _matrices(x: object, own: str, batch: str, rows: str, columns: str) -> Any:
     x = arranged(x, own, batch + rows + columns)
     middle = len(batch) + len(rows)
     return x.reshape(*x.shape[: len(batch)], math.prod(x.shape[len(batch) : middle]), math.prod(x.shape[middle:]))

@@ -34,7 +34,7 @@ MIN_COLUMNS = 64
 """A product down this many columns fills the vectors in NumPy's own order, and needs no exponents."""
 
 
-def reduced_axes(builder: Builder, a: Any, axis: Any) -> tuple[int, ...]:
+def reduced_axes(builder: Builder, a: object, axis: object) -> tuple[int, ...]:
     """The axes, counted from 0, that a reduction's `axis` argument names."""
     if type(a) is not Lazy:
         raise not_an_array(a)
@@ -62,7 +62,7 @@ def rounded(result: Any, dtype: DType) -> Any:
     return result.astype(dtype.type) if is_half(dtype) else result
 
 
-def _fold(builder: Builder, op: Reduction, a: Lazy, axes: tuple[int, ...], dtype: DType, keepdims: Any) -> Lazy:
+def _fold(builder: Builder, op: Reduction, a: Lazy, axes: tuple[int, ...], dtype: DType, keepdims: object) -> Lazy:
     """Fold `a`, once cast to `dtype`."""
     builder.refuse_checked()
     shape, node = a.proxy_layout.shape, build.cast(a.proxy_node, supported(dtype))
@@ -86,11 +86,11 @@ def _reduce(
     ufunc: np.ufunc,
     builder: Builder,
     a: Any,
-    axis: Any = 0,
+    axis: object = 0,
     dtype: Any = None,
-    out: Any = None,
+    out: object = None,
     keepdims: Any = False,
-    initial: Any = UNSET,
+    initial: object = UNSET,
     where: Any = True,
 ) -> Lazy:
     op, axes = REDUCTIONS[ufunc], reduced_axes(builder, a, axis)
@@ -120,7 +120,7 @@ def _reduce(
     return rounded(result, dtype)
 
 
-def _product(builder: Builder, a: Any, axes: tuple[int, ...], keepdims: Any) -> Any:
+def _product(builder: Builder, a: Any, axes: tuple[int, ...], keepdims: object) -> Any:
     """A product of floats. If lanes shared a row, one could reach infinity and another 0, which would give NaN."""
     shape, count = a.shape, count_along(a, axes)
     order = [axis for axis in result_order([a.proxy_layout], a.ndim) if shape[axis] > 1]
@@ -133,7 +133,7 @@ def _product(builder: Builder, a: Any, axes: tuple[int, ...], keepdims: Any) -> 
     return with_gradient(builder, _product_gradient, product, a, axes)
 
 
-def _ordered_product(builder: Builder, a: Any, axes: tuple[int, ...], keepdims: Any) -> Any:
+def _ordered_product(builder: Builder, a: Any, axes: tuple[int, ...], keepdims: object) -> Any:
     """The product in NumPy's order, which is that of memory. It is a scan, so each lane has a row of its own."""
     builder.refuse_checked()
     order, kept = result_order([a.proxy_layout], a.ndim), [axis for axis in range(a.ndim) if axis not in axes]
@@ -163,7 +163,7 @@ def _scaled_product(builder: Builder, a: Any, axes: tuple[int, ...], keepdims: A
     return np.ldexp(mantissa, exponent)
 
 
-def _product_gradient(gradient: Any, product: Any, a: Any, axes: tuple[int, ...]) -> tuple[Any]:
+def _product_gradient(gradient: Any, product: object, a: Any, axes: tuple[int, ...]) -> tuple[Any]:
     """The cotangent of `a`. An element's slope is the product of those before it and after it, with no division."""
     last = tuple(range(-len(axes), 0))
     moved = np.moveaxis(a, axes, last)
@@ -190,12 +190,12 @@ def _without_dtype(ufunc: np.ufunc) -> Function:
     )
 
 
-def reduction(*functions: Any) -> Callable[[Function], None]:
+def reduction(*functions: object) -> Callable[[Function], None]:
     """Like `rule_for`, for one that also takes `out=`, and a list of arrays."""
 
     def register(traced: Function) -> None:
         @functools.wraps(traced)
-        def call(builder: Builder, a: Any, *args: Any, **kwargs: Any) -> Any:
+        def call(builder: Builder, a: object, *args: object, **kwargs: object) -> Any:
             return traced(builder, coerced(builder, a) if elementwise.holds_arrays(a) else a, *args, **kwargs)
 
         rule_for(*functions, takes_out=True)(call)
@@ -223,7 +223,7 @@ reduction(np.ndarray.all)(_with_dtype(np.logical_and))
 
 
 def _position(
-    op: Position, builder: Builder, a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False
+    op: Position, builder: Builder, a: Any, axis: object = None, out: object = None, *, keepdims: Any = False
 ) -> Any:
     axes = reduced_axes(builder, a, axis)
     if type(axis) is tuple:
@@ -235,7 +235,7 @@ def _position(
     return _fold(builder, op, a, axes, computed_in(supported(a.dtype)), keepdims).astype(_INTP, copy=False)
 
 
-def _nan_position(op: Position, builder: Builder, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+def _nan_position(op: Position, builder: Builder, a: object, axis: Any = None, *, keepdims: object = False) -> Any:
     if type(a) is Lazy and is_float(a.dtype) and a.size:
         missing = np.isnan(a)
         builder.defer_check(missing.all(axis), lambda: np.nanargmax([np.nan]))
@@ -248,7 +248,7 @@ for _op in (ARGMAX, ARGMIN):
     reduction(getattr(np, f"nan{_op.name}"))(functools.partial(_nan_position, _op))
 
 
-def _skipping_nan(ufunc: np.ufunc, builder: Builder, a: Any, *args: Any, **kwargs: Any) -> Any:
+def _skipping_nan(ufunc: np.ufunc, builder: Builder, a: object, *args: object, **kwargs: object) -> Any:
     if type(a) is Lazy and is_float(a.dtype):
         a = a.astype(a.dtype.type)  # NumPy reduces a copy, whose memory order the result then has
         a = np.where(np.isnan(a), bool(ufunc.identity), a)
@@ -260,7 +260,7 @@ reduction(np.nanprod)(functools.partial(_skipping_nan, np.multiply))
 
 
 @rule_for(np.count_nonzero)
-def _count_nonzero(builder: Builder, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+def _count_nonzero(builder: Builder, a: object, axis: object = None, *, keepdims: object = False) -> Any:
     return _reduce(np.add, builder, coerced(builder, a).astype(bool, copy=False), axis, _INTP, None, keepdims)
 
 

@@ -28,7 +28,7 @@ def _size_node(builder: Builder, role: str, number: int) -> Node:
     return elementwise.node_of(builder, builder.size(role, number), _INTP)
 
 
-def _table(builder: Builder, values: Any, dtype: Any) -> Any:
+def _table(builder: Builder, values: object, dtype: Any) -> Any:
     """A table in the dtype that it is searched in. One that has that dtype is read where it lies, at any stride."""
     table = coerced(builder, values)
     if table.ndim != 1 or not table.size or not np.can_cast(table.dtype, dtype):
@@ -38,7 +38,7 @@ def _table(builder: Builder, values: Any, dtype: Any) -> Any:
 
 
 @rule_for(np.searchsorted, np.ndarray.searchsorted)
-def _searchsorted(builder: Builder, a: Any, v: Any, side: str = "left") -> Lazy:
+def _searchsorted(builder: Builder, a: object, v: object, side: str = "left") -> Lazy:
     v = coerced(builder, v)
     dtype = supported(np.result_type(coerced(builder, a), v))
     if side not in SEARCH or is_half(dtype):

@@ -20,7 +20,9 @@ from fuseops.scalar.half import computed_in, is_float
 class _Sample:
     """The elements that a mean or a variance is taken over."""
 
-    def __init__(self, builder: Builder, a: Any, axis: Any, dtype: Any, out: Any, where: Any, skips_nan: bool) -> None:
+    def __init__(
+        self, builder: Builder, a: Any, axis: object, dtype: Any, out: object, where: Any, skips_nan: bool
+    ) -> None:
         self.axes = reduced_axes(builder, a, axis)
         self.dtype = dtype_argument(dtype, a.dtype.type if is_float(a.dtype) else float)
         if out is not None:
@@ -46,13 +48,13 @@ class _Sample:
 def _mean(
     skips_nan: bool,
     builder: Builder,
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    out: Any = None,
-    keepdims: Any = False,
+    a: object,
+    axis: object = None,
+    dtype: object = None,
+    out: object = None,
+    keepdims: object = False,
     *,
-    where: Any = True,
+    where: object = True,
 ) -> Any:
     sample = _Sample(builder, a, axis, dtype, out, where, skips_nan)
     return rounded(sample.sum(sample.values, keepdims) / sample.count(keepdims), sample.dtype)
@@ -63,15 +65,15 @@ def _spread(
     skips_nan: bool,
     builder: Builder,
     a: Any,
-    axis: Any = None,
+    axis: object = None,
     dtype: Any = None,
-    out: Any = None,
-    ddof: Any = 0,
-    keepdims: Any = False,
+    out: object = None,
+    ddof: object = 0,
+    keepdims: object = False,
     *,
     where: Any = True,
-    mean: Any = None,
-    correction: Any = None,
+    mean: object = None,
+    correction: object = None,
 ) -> Any:
     if correction is not None and ddof != 0:
         raise ValueError("both ddof and correction are given")
@@ -86,7 +88,7 @@ def _spread(
     return rounded(np.sqrt(variance) if root else variance, sample.dtype)
 
 
-def _as_method(statistic: Function, builder: Builder, /, *args: Any, **kwargs: Any) -> Any:
+def _as_method(statistic: Function, builder: Builder, /, *args: object, **kwargs: object) -> Any:
     if "correction" in kwargs:
         raise TypeError("only the functions take a correction")
     return statistic(False, builder, *args, **kwargs)
@@ -126,7 +128,13 @@ reduction(np.linalg.norm)(_norm)
 
 @rule_for(np.average)
 def _average(
-    builder: Builder, a: Any, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: Any = False
+    builder: Builder,
+    a: object,
+    axis: object = None,
+    weights: object = None,
+    returned: bool = False,
+    *,
+    keepdims: object = False,
 ) -> Any:
     a = coerced(builder, a)
     if weights is None:

@@ -69,18 +69,18 @@ class Effects:
         self.may_keep = not self.is_quiet or is_store or classify.receiver_of(function) is not None
         """It may hold on to an argument."""
 
-    def wrote(self, result: Any) -> bool:
+    def wrote(self, result: object) -> bool:
         """A function of NumPy that writes to an argument returns that argument, or nothing."""
         returned = {id(part) for part in (result if type(result) is tuple else [result])}
         shows_write = result is None or any(id(lazy.proxy_array) in returned for lazy in self.lazies)
         return shows_write and not self._has_known_writes
 
-    def written(self, result: Any) -> list[Lazy]:
+    def written(self, result: object) -> list[Lazy]:
         """The arrays that NumPy has written to, even if that changed nothing in them."""
         return self._outs + self._in_place if result is None else self._outs
 
 
-def is_local(value: Any) -> bool:
+def is_local(value: object) -> bool:
     """Whether this is an object of the traced function's own, into which a real array could be put unseen."""
     if type(value) in PROXIES or classify.is_inert(value):
         return False

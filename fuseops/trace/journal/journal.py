@@ -98,7 +98,7 @@ class Journal:
             recorder.guard(f"not hasattr({owner.source}, {recorder.constant(name)})")
             raise
 
-    def item(self, owner: Known, key: Any) -> Known:
+    def item(self, owner: Known, key: object) -> Known:
         """An item of a builtin container, or a member of an enum. If a key is missing, a replay checks that too."""
         recorder, (value, source) = self._recorder, owner
         if isinstance(value, dict | enum.EnumType) and key not in getattr(value, "__members__", value):

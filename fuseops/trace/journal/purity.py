@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import types
 from collections.abc import Iterator
-from typing import Any
 
 from fuseops.builder.refusals import NeedsValues, Unfused
 from fuseops.proxies import bytecode
@@ -13,7 +12,7 @@ from fuseops.trace.journal.snapshot import Snapshot, reachable
 
 
 @contextlib.contextmanager
-def without_effects(function: Any) -> Iterator[None]:
+def without_effects(function: object) -> Iterator[None]:
     """Around the one trace of a scan's step: raises NeedsValues if the step changes anything outside itself.
 
     No proxy shows a change to what the traced code made, so that is compared with a snapshot, and put back.

@@ -64,14 +64,14 @@ class Rehearsal:
                 self._copies[id(value)] = self._copies[id(duplicate)] = value, duplicate
         return self._copies[id(value)][1] if id(value) in self._copies else value
 
-    def keep(self, backend: ArrayBackend, value: Any) -> None:
+    def keep(self, backend: ArrayBackend, value: object) -> None:
         """Call this before an array or another object is changed."""
         if not (backend.is_device and backend.holds(value)):
             self._snapshot.add(value)
         elif id(value) not in self._on_device:
             self._on_device[id(value)] = backend, value, backend.snapshot(value)
 
-    def admits(self, backend: ArrayBackend, *roots: Any) -> bool:
+    def admits(self, backend: ArrayBackend, *roots: object) -> bool:
         """Call this before untraced code runs on these objects. It says whether all its effects can be taken back."""
         for value in reachable(list(roots), self._seen, enters_proxies=True):
             if id(value) in self._copies:
@@ -96,7 +96,7 @@ class Rehearsal:
                 assign(owner, name, self.stand_in(member))
 
 
-def only_writes_output(function: Any) -> bool:
+def only_writes_output(function: object) -> bool:
     """Whether a call is to a library's function that prints, logs or saves, which a rehearsal can do without."""
     name = getattr(function, "__name__", "")
     is_output = _OUTPUT.fullmatch(name) or (classify.package_of(function) == "logging" and name in _LEVELS)
@@ -110,7 +110,7 @@ def _hides_state(value: Any) -> bool:
     return (is_foreign_array or isinstance(value, Iterator)) and not classify.is_users(type(value))
 
 
-def _is_lasting(value: Any) -> bool:
+def _is_lasting(value: object) -> bool:
     """Whether untraced code could have an effect through this object that would outlast the rehearsal."""
     if type(value) is types.FunctionType and classify.is_users(value):
         return any(_OUTPUT.fullmatch(x) or _LASTING.fullmatch(x) for x in bytecode.scan(value.__code__).names)

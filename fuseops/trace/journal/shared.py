@@ -37,7 +37,7 @@ class Shared:
     def __contains__(self, value: object) -> bool:
         return id(value) in self._containers
 
-    def release(self, tree: Any) -> Any:
+    def release(self, tree: object) -> Any:
         """The real form of a tree. Its mutable containers stay who they are, and are shared from here on."""
         if type(tree) is tuple and classify.NUMBERS.issuperset(map(type, tree)):
             return tree
@@ -45,12 +45,12 @@ class Shared:
             self._recent.append(tree)
         return self._released(tree)
 
-    def _released(self, tree: Any) -> Any:
+    def _released(self, tree: object) -> Any:
         if id(tree) in self._containers:
             return tree
         return _real(tree) if trees.children(tree) is None else self._swept(tree)
 
-    def _swept(self, tree: Any) -> Any:
+    def _swept(self, tree: object) -> Any:
         for part in trees.walk(tree):
             self._size += 1
             if type(part) in trees.MUTABLE:
@@ -93,5 +93,5 @@ def _real(value: Any) -> Any:
     return value
 
 
-def _all_released(tree: Any) -> Any:
+def _all_released(tree: object) -> Any:
     return trees.substitute(tree, _real, in_place=True, other=_real)

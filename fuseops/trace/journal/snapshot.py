@@ -44,7 +44,7 @@ def reachable(roots: list[Any], seen: dict[int, Any], enters_proxies: bool = Fal
             stack += _of_function(value, enters_proxies) if type(value) is types.FunctionType else _referents(value)
 
 
-def _referents(value: Any) -> list[Any]:
+def _referents(value: object) -> list[Any]:
     if isinstance(value, type):
         return [*vars(value).values(), *value.__bases__] if classify.is_users(value) else []
     if isinstance(value, types.ModuleType):
@@ -80,14 +80,14 @@ def real_globals(function: types.FunctionType) -> dict[str, Any]:
     return getattr(function.__globals__, "real", function.__globals__)
 
 
-def _slots(value: Any) -> dict[str, Any]:
+def _slots(value: object) -> dict[str, Any]:
     if isinstance(value, types.CellType):
         return {"cell_contents": vars(types.CellType)["cell_contents"]}
     members = (each for base in type(value).__mro__ if "__slots__" in vars(base) for each in vars(base).items())
     return {name: member for name, member in members if isinstance(member, types.MemberDescriptorType)}
 
 
-def variables(value: Any) -> dict[str, Any]:
+def variables(value: object) -> dict[str, Any]:
     """What an object holds in its `__dict__` and its slots, or a cell as its contents. None of its code runs."""
     found = {}
     with contextlib.suppress(AttributeError):
@@ -98,7 +98,7 @@ def variables(value: Any) -> dict[str, Any]:
     return found
 
 
-def assign(owner: Any, name: str, *value: Any) -> None:
+def assign(owner: object, name: str, *value: object) -> None:
     """Set one of an object's `variables`, or with no value delete it."""
     if isinstance(owner, type):
         (type.__setattr__ if value else type.__delattr__)(owner, name, *value)
@@ -117,7 +117,7 @@ class Snapshot:
         self._objects: dict[int, Any] = {}
         self._restorers: list[Callable[[], bool]] = []
 
-    def add(self, value: Any) -> None:
+    def add(self, value: object) -> None:
         """Note one object, and not those that it refers to."""
         if id(value) in self._objects:
             return
@@ -131,7 +131,7 @@ class Snapshot:
         if not isinstance(value, type | types.ModuleType) or classify.is_users(value):
             self._keep(_restore_variables, value, variables(value))
 
-    def _keep(self, restore: Callable[..., bool], *state: Any) -> None:
+    def _keep(self, restore: Callable[..., bool], *state: object) -> None:
         self._restorers.append(functools.partial(restore, *state))
 
     def restore(self) -> bool:
@@ -175,7 +175,7 @@ def _restore_items(container: Any, saved: list[Any]) -> bool:
     return True
 
 
-def _restore_variables(owner: Any, saved: dict[str, Any]) -> bool:
+def _restore_variables(owner: object, saved: dict[str, Any]) -> bool:
     now = variables(owner)
     stale = [name for name in now.keys() | saved.keys() if now.get(name, now) is not saved.get(name, saved)]
     for name in stale:

@@ -32,7 +32,7 @@ _ABSENT: Any = object()
 class _Written:
     """An array's first contents, and the windows on it that the call has written."""
 
-    def __init__(self, backend: ArrayBackend, array: Any) -> None:
+    def __init__(self, backend: ArrayBackend, array: object) -> None:
         self._backend, self._array, self._saved = backend, array, backend.snapshot(array)
         self.windows: set[Layout] = set()
 
@@ -43,7 +43,7 @@ class _Written:
 class _Drawn:
     """A copy of a generator as it first was, and the call's draws since then."""
 
-    def __init__(self, generator: Any) -> None:
+    def __init__(self, generator: object) -> None:
         self.generator, self._first = generator, copy.deepcopy(generator)
         self.draws: list[Callable[[Any], object]] = []
 
@@ -57,7 +57,7 @@ class _Drawn:
             source.__setstate__(_source(self._first).__getstate__())
 
 
-def _source(generator: Any) -> Any:
+def _source(generator: object) -> Any:
     return getattr(generator, "bit_generator", generator)
 
 
@@ -84,19 +84,19 @@ class UndoLog:
             written.windows.update(windows)
         return bool(written)
 
-    def draw(self, generator: Any, draw: Callable[[Any], object]) -> bool:
+    def draw(self, generator: object, draw: Callable[[Any], object]) -> bool:
         """For a generator of NumPy's or of Python's. `draw` repeats the draw on another."""
         drawn = self._entry(id(_source(generator)), 0, lambda: _Drawn(generator))
         if is_kept := bool(drawn) and drawn.generator is generator:
             drawn.draws.append(draw)
         return is_kept
 
-    def forget_draw(self, generator: Any) -> None:
+    def forget_draw(self, generator: object) -> None:
         """Note that the generator's last draw has been taken back already."""
         if (drawn := self._undo.get(id(_source(generator)))) and drawn.draws:
             drawn.draws.pop()
 
-    def append(self, items: list[Any], item: Any) -> bool:
+    def append(self, items: list[Any], item: object) -> bool:
         return bool(self._entry(object(), 0, lambda: functools.partial(_remove_last, items, item)))
 
     def store(self, function: Callable[..., None], owner: Any, key: Any) -> bool:
@@ -126,7 +126,7 @@ class UndoLog:
         self._undo.clear()
 
 
-def _remove_last(items: list[Any], item: Any) -> None:
+def _remove_last(items: list[Any], item: object) -> None:
     for index in reversed(range(len(items))):
         if items[index] is item:
             return operator.delitem(items, index)
@@ -140,7 +140,7 @@ def _set_item(owner: Any, key: Any, *value: Any) -> None:
         owner.pop(key, None)
 
 
-def _own_bytes(value: Any) -> int | None:
+def _own_bytes(value: object) -> int | None:
     """The memory that keeping a value may cost, or None if it could hold any amount, or act when it is freed."""
     if classify.is_inert(value):
         return sys.getsizeof(value)

@@ -45,7 +45,7 @@ def _contents(cell: types.CellType) -> Any:
         return _EMPTY
 
 
-def _fill(cell: types.CellType, value: Any) -> None:
+def _fill(cell: types.CellType, value: object) -> None:
     cell.cell_contents = value
     if value is _EMPTY:
         del cell.cell_contents

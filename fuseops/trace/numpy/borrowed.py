@@ -35,7 +35,7 @@ STAND_INS: dict[str, Function] = {}
 """By its name in `scipy.special`, the fused function that does another's work. `nn` adds them."""
 
 
-def _through_source(function: Function, tracer: Tracer, /, *args: Any, **kwargs: Any) -> Any:
+def _through_source(function: Function, tracer: Tracer, /, *args: object, **kwargs: object) -> Any:
     source = inspect.unwrap(function)
     return scopes.enter(tracer, source, tracer.recorder.fixed(source), *args, **kwargs)
 
@@ -47,14 +47,14 @@ for _function in (*_MAPS, *_VIEWS, *_OTHERS):
 
 
 @rule_for(np.sinc, is_elementwise=True, needs_tracer=True)
-def _sinc(tracer: Tracer, x: Any) -> Any:
+def _sinc(tracer: Tracer, x: object) -> Any:
     """NumPy's formula swaps a zero for a tiny number, and its derivatives cancel near there."""
     y = _through_source(np.sinc, tracer, x)
     return smooth.with_sinc_slopes(tracer, y, coerced(tracer, x)) if tracer.tape else y
 
 
 @rule_for(np.gradient, needs_tracer=True)
-def _gradient(tracer: Tracer, f: Any, *spacings: Any, axis: Any = None, edge_order: Any = 1) -> Any:
+def _gradient(tracer: Tracer, f: object, *spacings: object, axis: object = None, edge_order: object = 1) -> Any:
     """If coordinates are evenly spaced, NumPy reads only the first two. The result depends on them all."""
     found = _through_source(np.gradient, tracer, f, *spacings, axis=axis, edge_order=edge_order)
     if not tracer.tape or not any(np.ndim(trees.sample(each)) for each in spacings):
@@ -69,7 +69,7 @@ def _gradient(tracer: Tracer, f: Any, *spacings: Any, axis: Any = None, edge_ord
 
 
 @rule_for(np.piecewise, needs_tracer=True)
-def _piecewise(tracer: Tracer, x: Any, condlist: Any, funclist: Any, *args: Any, **kwargs: Any) -> Any:
+def _piecewise(tracer: Tracer, x: Any, condlist: Any, funclist: Any, *args: object, **kwargs: object) -> Any:
     x = array(x)
     conditions: list[Any] = [condlist] if type(condlist) is Lazy and condlist.ndim == x.ndim else list(condlist)
     if not x.ndim or any(type(each) is not Lazy or each.shape != x.shape for each in conditions):
@@ -88,7 +88,7 @@ def _piecewise(tracer: Tracer, x: Any, condlist: Any, funclist: Any, *args: Any,
     return y
 
 
-def find_rule(function: Any) -> Function | None:
+def find_rule(function: object) -> Function | None:
     """The rule for one of SciPy's functions, which cannot be in the table since SciPy need not be installed."""
     if type(function) is np.ufunc:
         return maps.special_rule(function)
@@ -98,7 +98,7 @@ def find_rule(function: Any) -> Function | None:
 
 
 def _row_function(
-    name: str, tracer: Tracer, x: Any = None, axis: Any = None, *, a: Any = None, keepdims: bool = False
+    name: str, tracer: Tracer, x: object = None, axis: object = None, *, a: object = None, keepdims: bool = False
 ) -> Any:
     x = array(a if x is None and name == "logsumexp" else x)
     if not x.size or not x.ndim or (keepdims and name != "logsumexp") or (not is_float(x.dtype) and x.itemsize < 8):

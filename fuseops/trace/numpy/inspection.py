@@ -54,20 +54,20 @@ class _Flags:
         is_writeable = storage.origin is None or tracer.journal.ask(tracer.backend.is_writeable, storage.real)
         return is_writeable and writes.is_writeable_view(x)
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         setattr(self._real(), name, value)
 
     def __getitem__(self, name: str) -> Any:
         return getattr(self, name.lower()) if len(name) > 2 else self._real()[name]
 
-    def __setitem__(self, name: str, value: Any) -> None:
+    def __setitem__(self, name: str, value: object) -> None:
         self._real()[name] = value
 
 
 class _Broadcast:
     """Stands for `np.broadcast`, which is mostly asked for the shape alone."""
 
-    def __init__(self, tracer: Tracer, *args: Any) -> None:
+    def __init__(self, tracer: Tracer, *args: object) -> None:
         if not tracer.phase.is_restartable:
             raise Unfused
         self.shape = np.broadcast_shapes(*(coerced(tracer, arg).shape for arg in args))

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from fuseops.builder import intrinsics
@@ -16,7 +14,7 @@ from fuseops.trace.tracer import Tracer
 
 
 @rule_for(intrinsics.draw_key, creates=True, needs_tracer=True)
-def _draw_key(tracer: Tracer, rng: Any) -> Lazy:
+def _draw_key(tracer: Tracer, rng: object) -> Lazy:
     if type(rng) is not Guarded or type(rng.proxy_value) is not np.random.Generator:
         raise Unfused
     if tracer.phase.is_restartable and not tracer.journal.note_draw(rng.proxy_value):

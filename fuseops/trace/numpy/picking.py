@@ -25,7 +25,9 @@ _QUESTIONS |= {np.isscalar, np.result_type, np.iscomplexobj, np.isrealobj}
 """These do not depend on how many elements a mask picks."""
 
 
-def apply(tracer: Tracer, function: Any, rule: Function | None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def apply(
+    tracer: Tracer, function: object, rule: Function | None, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
     """Do a call that has a Selected argument. Or else make them all Lazy, and give NotImplemented."""
     if any(function is question for question in _QUESTIONS):
         return NotImplemented

@@ -165,7 +165,7 @@ class Recorder:
         if not is_constant(source):
             self.guard(f"type({source}) is {self.constant(type(value))}")
 
-    def guard_equal(self, source: Source, value: Any) -> None:
+    def guard_equal(self, source: Source, value: object) -> None:
         """Guard a value whose type is guarded already.
 
         `==` is wrong for NaN, zeros and units of time, so those compare by `repr`.

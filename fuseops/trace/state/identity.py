@@ -52,7 +52,7 @@ class Identities:
         """Call this before code that can tell equal objects apart."""
         self.are_compared = True
 
-    def find(self, value: Any, source: Source) -> Any:
+    def find(self, value: object, source: Source) -> Any:
         """What the function holds already for an object or a tuple, or None."""
         if (guarded := self.guarded.get(id(value))) is not None:
             return self._again(Met(value, guarded, guarded.proxy_source), source)
@@ -70,21 +70,21 @@ class Identities:
             self._guarded[guarded.proxy_source] = guarded
         return guarded
 
-    def add_tuple(self, real: Any, held: Any, source: Source) -> Any:
+    def add_tuple(self, real: object, held: object, source: Source) -> Any:
         """Note a tuple or a slice that has been rebuilt from the proxies of its items."""
         self._tuples[id(real)] = self._originals[id(held)] = Met(real, held, source)
         return held
 
-    def original(self, held: Any) -> Met | None:
+    def original(self, held: object) -> Met | None:
         """The tuple from outside that this one stands for."""
         return self._originals.get(id(held))
 
-    def originals_in(self, tree: Any) -> dict[int, Any]:
+    def originals_in(self, tree: object) -> dict[int, Any]:
         """The real tuples, by the ids of those in a tree that stand for them."""
         found = map(self.original, trees.walk(tree)) if self._originals else ()
         return {id(met.held): met.real for met in found if met}
 
-    def number(self, value: Any, held: Any, source: Source) -> Any:
+    def number(self, value: object, held: object, source: Source) -> Any:
         """What the function is to hold for a number. That is `held`, unless it must be an earlier proxy."""
         met = self._values.setdefault(id(value), Met(value, held, source))
         if met.held is held or met.source == source or not source:
@@ -98,7 +98,7 @@ class Identities:
         """The integers that have been read, and from where."""
         return [Known(met.real, met.source) for met in self._values.values() if type(met.real) is int]
 
-    def value(self, value: Any, source: Source) -> None:
+    def value(self, value: object, source: Source) -> None:
         """Note a string, a dtype or the like, which the function holds as it is."""
         if source and (first := self._values.setdefault(id(value), Met(value, value, source)).source) != source:
             self._aliases.append(f"{source} is {first}")
@@ -123,7 +123,7 @@ class Identities:
         if len(sources := list(dict.fromkeys([*arrays, *self._guarded, *met]))) > 1:
             self._recorder.guard(f"len({{{', '.join(f'id({source})' for source in sources)}}}) == {len(sources)}")
 
-    def guard_nan(self, first: Any, second: Any) -> None:
+    def guard_nan(self, first: object, second: object) -> None:
         """Call this as `==` compares two numbers. A container skips that for one object, which matters if it is NaN."""
         sources = [x.proxy_source if type(x) is Number else self._recorder.constant(x) for x in (first, second)]
         a, b = (x.proxy_value if type(x) is Number else x for x in (first, second))

@@ -6,8 +6,6 @@ copy of any array that they read before it changes.
 
 from __future__ import annotations
 
-from typing import Any
-
 from fuseops.graph.node import Node
 from fuseops.passes.dependence import History, Untraced, affected
 from fuseops.proxies import trees
@@ -67,7 +65,7 @@ class Tape:
         if self:
             self.history[origin] = past
 
-    def keep(self, stored: Any) -> None:
+    def keep(self, stored: object) -> None:
         """Note the arrays in a value that the function has stored outside, since it may read them back."""
         if self:
             self.kept += [part for part in trees.walk(stored) if type(part) is Lazy]

@@ -55,7 +55,7 @@ def at_once(tracer: Tracer, function: Any, args: tuple[Any, ...], kwargs: dict[s
 
 def _as_break(
     tracer: Tracer,
-    callee: Any,
+    callee: object,
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
     effects: Effects,
@@ -100,7 +100,7 @@ def _is_among(array: NDArray[Any], effects: Effects) -> bool:
     return any(array is lazy.proxy_storage.array for lazy in effects.lazies)
 
 
-def _prepare(tracer: Tracer, function: Function, given: Any, effects: Effects, reason: str, allowed: bool) -> None:
+def _prepare(tracer: Tracer, function: Function, given: object, effects: Effects, reason: str, allowed: bool) -> None:
     """Bring all that the call can see up to date, and give up on what it makes impossible: a replay, or a new start."""
     if not (effects.is_repeatable or effects.is_filter):
         tracer.need_values(reason)
@@ -183,7 +183,9 @@ def _is_rehearsed(
     return True
 
 
-def _replayed(tracer: Tracer, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any], effects: Effects) -> Source:
+def _replayed(
+    tracer: Tracer, callee: object, args: tuple[Any, ...], kwargs: dict[str, Any], effects: Effects
+) -> Source:
     """Have a replay make the call too. What the function goes on to do with the result is guarded as usual."""
     recorder, function = tracer.recorder, trees.sample(callee)
     if recorder.no_replay_reason:
@@ -196,7 +198,7 @@ def _replayed(tracer: Tracer, callee: Any, args: tuple[Any, ...], kwargs: dict[s
     return recorder.fresh(host.as_here(tracer, _from_user_line()), source, host.emit_source(tracer, args), named)
 
 
-def _values(tracer: Tracer, tree: Any) -> Any:
+def _values(tracer: Tracer, tree: object) -> Any:
     """The tree with real values, in which a tuple from outside is itself again."""
     return trees.substitute(tree, _value, done=tracer.identities.originals_in(tree))
 

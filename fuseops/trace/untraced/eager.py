@@ -48,7 +48,7 @@ def _real(tracer: Tracer, value: Any) -> Any:
     return value.proxy_real() if kind in PROXIES else tracer.journal.shared.release(value)
 
 
-def wrap(tracer: Tracer, value: Any) -> Any:
+def wrap(tracer: Tracer, value: object) -> Any:
     """`Tracer.wrap`, without the steps that only a replay or a kernel needs."""
     kind: Any = type(value)
     if kind in _PLAIN and not tracer.identities.are_compared:

@@ -91,11 +91,11 @@ def _shape_of(draw: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
     return args
 
 
-def _is_small_shape(*extents: Any) -> bool:
+def _is_small_shape(*extents: object) -> bool:
     return math.prod(int(n) for n in extents if isinstance(n, int | np.integer) and n > 0) < budget.PLAIN_ELEMENTS
 
 
-def _is_foreign(value: Any) -> bool:
+def _is_foreign(value: object) -> bool:
     """Whether this is an array of another library, which may be lazy or on a GPU."""
     is_array = classify.is_array_like(value) or hasattr(type(value), "__cuda_array_interface__")
     return is_array and not isinstance(value, np.ndarray | np.generic)
@@ -108,7 +108,7 @@ def _members(value: Any) -> Any:
     return itertools.islice(own.values(), MEMBERS) if type(own) is dict else ()
 
 
-def _arrays_within(*values: Any) -> bool | None:
+def _arrays_within(*values: object) -> bool | None:
     """Whether the arrays among these and their nearest members that have any are small, or None if there are none."""
     level = list(values)
     for _ in range(DEPTH + 1):
@@ -121,7 +121,7 @@ def _arrays_within(*values: Any) -> bool | None:
     return None
 
 
-def _has_small_counts(*values: Any) -> bool:
+def _has_small_counts(*values: object) -> bool:
     """Whether no integer among these and their members could be the side of a large square array."""
     return not any(
         type(x) is int and x * x >= budget.PLAIN_ELEMENTS for value in values for x in (value, *_members(value))
