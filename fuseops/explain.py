@@ -160,7 +160,7 @@ def describe(name: str, outcome: Outcome, transfers: list[Transfer]) -> Plan:
     device, library = _places(backend)
     programs = [each for program in outcome.programs for each in program.with_bodies()]
     kernels = _kernels(programs, backend.target, device)
-    calls = [name for program in programs for name in map(_call_name, program.steps) if name]
+    calls = [name for program in programs for name in map(_call_name, program.steps) if name] + outcome.planned_calls
     outputs = []
     for part in trees.walk(outcome.result):
         if backend.holds(part):

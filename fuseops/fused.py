@@ -17,7 +17,7 @@ from fuseops import devices, targets, ufuncs
 from fuseops.cuda.runtime import transfers
 from fuseops.dispatch import Dispatcher, Stats
 from fuseops.explain import Plan, describe
-from fuseops.interop import dask, labelled
+from fuseops.interop import dask, labelled, numba
 from fuseops.interop.dask.tasks import Options
 from fuseops.trace import nested, out
 from fuseops.trace.entry import Outcome, Setting, call_plainly, trace_call
@@ -77,7 +77,7 @@ class Fused(Inlined, _Signature[Parameters, Result]):
             self.takes_out,
             stabilize,
             self.may_be_plain and not strict,
-            (labelled.apply,),
+            (numba.apply, labelled.apply),
         )
         self._dispatcher = Dispatcher(self, functools.partial(_trace, self._setting, self._for_tasks))
 

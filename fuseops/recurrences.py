@@ -20,7 +20,7 @@ from fuseops.graph.node import Node
 from fuseops.proxies import structures, trees
 from fuseops.proxies.operators import Function
 from fuseops.scalar.table import OPS
-from fuseops.trace import flushing
+from fuseops.trace import deferred, flushing
 from fuseops.trace.inlining import Inlined, call_any, inlined_as
 from fuseops.trace.journal.purity import without_effects
 from fuseops.trace.tracer import Tracer
@@ -174,6 +174,9 @@ class _Once:
             return step, carries, nexts, structures.refilled(y, [self._node(each) for each in structures.leaves(y)])
 
     def _node(self, value: object, like: Node | None = None) -> Node:
+        if (scalar := deferred.scalar_of(value)) is not None:
+            number = scalar.proxy_sample().item()
+            return build.cast(scalar.proxy_node, supported(np.result_type(number, *([like.dtype] if like else []))))
         value = elementwise.operand(self.tracer, value)
         sample = trees.sample(value)
         dtype = np.result_type(sample, like.dtype) if like and type(sample) in (int, float) else np.result_type(sample)

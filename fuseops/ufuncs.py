@@ -26,6 +26,7 @@ from fuseops.trace.backend import ArrayBackend
 from fuseops.trace.entry import Setting
 from fuseops.trace.replay import errstate
 from fuseops.trace.replay.budget import Budget
+from fuseops.trace.state.phase import Retrace
 
 _SHAPE = (2,)
 
@@ -101,7 +102,7 @@ def _moves_elements(graph: Graph) -> bool:
 
 
 def _body(setting: Setting, dtypes: tuple[DType, ...]) -> Composite:
-    tracer = setting._replace(backend=ArrayBackend(_refuse), strict=True).new_tracer(Budget())
+    tracer = setting._replace(backend=ArrayBackend(_refuse), strict=True, extensions=()).new_tracer(Budget())
     try:
         args = [tracer.wrap(np.ones(_SHAPE, dtype)) for dtype in dtypes]
         result = tracer.call(tracer.wrap(setting.function), tuple(args))
@@ -117,6 +118,8 @@ def _body(setting: Setting, dtypes: tuple[DType, ...]) -> Composite:
             raise FusionError("as_ufunc needs a function that does not write to its arguments")
         graph, inputs = freeze([result.proxy_node], [arg.proxy_node for arg in args])
         numbers = [tracer.pending.bindings[node].value for node in inputs[len(args) :]]
+    except Retrace:
+        raise FusionError("as_ufunc needs a function whose every step fuses") from None
     finally:
         tracer.close()
     captured = [node for node in inputs[len(args) :] if node.shape]

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from typing import NamedTuple
 
 import numpy as np
 from llvmlite import ir
@@ -37,12 +38,26 @@ class Address(int):
         return Address(self.base, self - self.base + offset) if isinstance(offset, int) else NotImplemented
 
 
+class Linked(NamedTuple):
+    """A function of numbers in an LLVM module of its own. It takes and gives a bool as a byte."""
+
+    name: str
+    text: str
+    symbols: dict[str, int]
+    """Where the functions that it calls are in this process."""
+    cost: int
+    is_total: bool
+    """Whether it is harmless on any numbers: it has no loop that might not end, and reads no table."""
+
+
 class Module(ir.Module):  # type: ignore[misc]
     """Functions, and the symbols that stand for their Addresses."""
 
     def __init__(self) -> None:
         super().__init__(context=ir.Context())
         self.symbols: dict[int, ir.GlobalVariable] = {}
+        self.linked: dict[str, Linked] = {}
+        """The functions of other modules that it calls."""
 
     def symbol(self, base: int) -> ir.GlobalVariable:
         if base not in self.symbols:
@@ -52,6 +67,18 @@ class Module(ir.Module):  # type: ignore[misc]
 
 class Code(Emitter):
     """The body of a native function that takes words and returns a word."""
+
+    active: Value | None = None
+    """The lanes that hold elements, or None if all do. The others are padding."""
+
+    @contextmanager
+    def masked(self, active: Value | None) -> Iterator[None]:
+        """Around the ops of a step in which only some lanes may hold elements."""
+        outer, self.active = self.active, active
+        try:
+            yield
+        finally:
+            self.active = outer
 
     def constant(self, number: float, dtype: DTypeLike) -> Value:
         if not isinstance(number, Address):

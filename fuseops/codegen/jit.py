@@ -48,6 +48,12 @@ def once(build: Callable[..., Result], limit: int | None = None) -> Callable[...
     return get
 
 
+def exclusively(work: Callable[..., Result], *args: object) -> Result:
+    """Call a function that uses `llvm.py`, while no other thread does."""
+    with _compiling:
+        return work(*args)
+
+
 def recent(build: Callable[..., Result]) -> Callable[..., Result]:
     """`once` for kernels, of which a program can make any number."""
     return once(build, KERNELS)
@@ -78,8 +84,11 @@ def object_code(
     """
     module = Module()
     Code.add_to(module, host(), llvm.ENTRY, body, parameters)
-    text = str(module)
-    return cached(text, lambda: text, tally, quick), {symbol.name: base for base, symbol in module.symbols.items()}
+    text, others = str(module), [each.text for each in module.linked.values()]
+    symbols = {symbol.name: base for base, symbol in module.symbols.items()}
+    for each in module.linked.values():
+        symbols |= each.symbols
+    return cached("".join([text, *others]), lambda: llvm.merged(text, others), tally, quick), symbols
 
 
 def cached(identity: str, lower: Callable[[], str], tally: Counts, quick: bool = False) -> bytes:

@@ -6,7 +6,7 @@ import functools
 import hashlib
 import itertools
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -79,24 +79,45 @@ def _quick_passes() -> binding.ModulePassManager:
     return passes
 
 
-def translate(text: str, quick: bool = False) -> bytes:
-    """The optimised object file of a module.
+def merged(text: str, others: Sequence[str]) -> str:
+    """A module with the functions of some others inlined."""
+    if not others:
+        return text
+    with binding.create_context() as context, binding.parse_assembly(text, context) as module:
+        module.triple, module.data_layout = _target().triple, str(_target().target_data)
+        declared = {function.name for function in module.functions if function.is_declaration}
+        for other in others:
+            module.link_in(binding.parse_assembly(other, context))
+        for function in module.functions:
+            if function.name in declared and not function.is_declaration:
+                function.linkage = binding.Linkage.internal
+                function.add_function_attribute("alwaysinline")
+        return str(module)
+
+
+def optimise(module: binding.ModuleRef, quick: bool = False) -> None:
+    """Run LLVM's passes on a module.
 
     `quick` runs only a few of LLVM's passes, in a tenth of the time. The rest gain nothing on code that mostly calls
     functions and reads tables.
     """
     target = _target()
+    module.triple, module.data_layout = target.triple, str(target.target_data)
+    module.verify()
+    with binding.create_pass_builder(target, binding.create_pipeline_tuning_options(speed_level=3)) as builder:
+        passes = _quick_passes() if quick else builder.getModulePassManager()
+        passes.run(module, builder)
+        # Its own `close` finds an inherited `_dispose` that does nothing, and leaks 100 KiB for each module.
+        binding.NewPassManager._dispose(passes)
+        passes.detach()
+
+
+def translate(text: str, quick: bool = False) -> bytes:
+    """The optimised object file of a module."""
     # A context keeps every constant that it has seen, so each module gets its own.
     with binding.create_context() as context, binding.parse_assembly(text, context) as module:
-        module.triple, module.data_layout = target.triple, str(target.target_data)
-        module.verify()
-        with binding.create_pass_builder(target, binding.create_pipeline_tuning_options(speed_level=3)) as builder:
-            passes = _quick_passes() if quick else builder.getModulePassManager()
-            passes.run(module, builder)
-            # Its own `close` finds an inherited `_dispose` that does nothing, and leaks 100 KiB for each module.
-            binding.NewPassManager._dispose(passes)
-            passes.detach()
-        return target.emit_object(module)
+        optimise(module, quick)
+        return _target().emit_object(module)
 
 
 @functools.cache

@@ -111,6 +111,8 @@ def takes(step: ProgramStep) -> TypeGuard[MapStep]:
     kernel = step.kernel
     if any(access.address or is_half(access.dtype) for access in kernel.accesses):
         return False
+    if any(each.op.is_linked for each in kernel.body.steps):
+        return False
     return bool(kernel.loads) and not (kernel.in_place and len(kernel.stores) > 1)
 
 

@@ -201,7 +201,7 @@ def _has_signature(op: ScalarOp, inputs: tuple[DType, ...], output: DType) -> bo
         return inputs == (output, *[_ADDRESS] * 5)
     if op in SEARCH.values():
         return (*inputs[:-1], output) == (_ADDRESS,) * 4
-    if OPS.get(op.name) is op or isinstance(op.numpy, np.ufunc) or isinstance(op, Composite):
+    if OPS.get(op.name) is op or isinstance(op.numpy, np.ufunc) or isinstance(op, Composite) or op.is_linked:
         try:
             return op.signature(inputs) == (inputs, output)
         except (TypeError, ValueError):

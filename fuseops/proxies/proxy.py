@@ -65,6 +65,10 @@ class Owner(ABC):
         """Give a Guarded that stands for a pending labelled array its real object."""
         raise _no_values()
 
+    def compute(self, number: Number) -> None:
+        """Give a Number that a kernel is still to compute its value."""
+        raise _no_values()
+
     def give_up(self, reason: str) -> None:
         """Leave the rest of the call to NumPy."""
         raise _no_values()
@@ -117,10 +121,24 @@ class Proxy:
 class Number(Proxy):
     """A Python or NumPy scalar that may differ on the next call. Arithmetic on it is replayed on the host."""
 
-    __slots__ = ("proxy_source", "proxy_value")
+    __slots__ = ("proxy_scalar", "proxy_source", "proxy_value")
+    proxy_scalar: Lazy | None
 
     def __init__(self, owner: Owner, value: Any, source: Source) -> None:
-        self.proxy_owner, self.proxy_value, self.proxy_source = owner, value, source
+        self.proxy_owner, self.proxy_value, self.proxy_source, self.proxy_scalar = owner, value, source, None
+
+    @classmethod
+    def to_come(cls, owner: Owner, scalar: Lazy) -> Number:
+        """Stands for `scalar.item()`. Asking for its value or its source computes that."""
+        number = object.__new__(cls)
+        number.proxy_owner, number.proxy_scalar = owner, scalar
+        return number
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in Number.__slots__:
+            return super().__getattr__(name)
+        self.proxy_owner.compute(self)
+        return getattr(self, name)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:

@@ -62,16 +62,21 @@ def either(
 @contextmanager
 def repeat(emitter: Emitter, condition: Callable[[], Value]) -> Iterator[None]:
     """A while loop. LLVM is told not to unroll or vectorise it, which saves compile time."""
-    builder, module = emitter.builder, emitter.builder.module
+    builder = emitter.builder
     test, body, done = (builder.append_basic_block(name) for name in ("while", "do", "done"))
     builder.branch(test)
     builder.position_at_end(test)
     builder.cbranch(condition().ir, body, done)
     builder.position_at_end(body)
     yield
-    hints = [["llvm.loop.unroll.disable"], ["llvm.loop.isvectorized", ir.IntType(32)(1)]]
+    hint_loop(builder.branch(test), ["llvm.loop.unroll.disable"], ["llvm.loop.isvectorized", ir.IntType(32)(1)])
+    builder.position_at_end(done)
+
+
+def hint_loop(back_edge: ir.Instruction, *hints: list[object]) -> None:
+    """Tell LLVM how to optimise the loop that a branch closes."""
+    module = back_edge.module
     nodes = [module.add_metadata(hint) for hint in hints]
     loop = ir.MDValue(module, [], str(len(module.metadata)))
     loop.operands = (loop, *nodes)
-    builder.branch(test).set_metadata("llvm.loop", loop)
-    builder.position_at_end(done)
+    back_edge.set_metadata("llvm.loop", loop)

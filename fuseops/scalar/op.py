@@ -51,6 +51,8 @@ class ScalarOp:
 
     is_regenerated = False
     """Whether each kernel that uses its result computes it again, whatever it costs."""
+    is_linked = False
+    """Whether its code is another compiler's, which only the CPU's own nests can link."""
     takes_halves = False
     """Whether `lower` gets halves as they are."""
 

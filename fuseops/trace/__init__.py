@@ -6,7 +6,8 @@ Each part imports only those below it:
     function_tracer  joins the parts below to the tracer
     calls            decides what becomes of each operation on a proxy: a rule, a copied function, or a break
     python/, numpy/  functions, objects and containers from outside; NumPy's own Python code
-    untraced/        the steps that NumPy or Python does itself
+    untraced/        the steps that NumPy, Python or compiled code does itself
+    deferred         Python numbers that a kernel is still to compute
     host, flushing   work on numbers alone; planning and running the pending work on arrays
     tracer           the state of a trace, and the transitions between its phases
     journal/         every read of outside state, and every effect on it

@@ -23,7 +23,7 @@ from fuseops.proxies.proxy import PROXIES, Guarded, Lazy, Number, Selected
 from fuseops.rules import table
 from fuseops.rules.registry import RULES, apply_rule
 from fuseops.scalar.op import ScalarOp
-from fuseops.trace import host
+from fuseops.trace import deferred, host
 from fuseops.trace.inlining import INLINED, Inlined
 from fuseops.trace.journal import effects
 from fuseops.trace.numpy import borrowed, keys, picking  # noqa: F401 - and so do these
@@ -55,7 +55,9 @@ def dispatch(
     """The first way that applies does the call, and the last is to run it untraced."""
     if function is getattr and _is_array_or_module(args[0]):  # the commonest step, which is never a rule's
         return objects.QUESTIONS[getattr](tracer, *args)
-    for extension in extensions if Guarded in map(type, args) else ():
+    if tracer.has_deferred_numbers and type(function) is not Guarded:
+        args = deferred.operands(tracer, function, args, kwargs)
+    for extension in extensions if type(function) is Guarded or Guarded in map(type, args) else ():
         if (result := extension(tracer, function, args, kwargs)) is not NotImplemented:
             return result
     if type(function) is Guarded:
@@ -64,6 +66,8 @@ def dispatch(
             return _call_object(tracer, function, args, kwargs)
         tracer.recorder.guard_callee(function.proxy_source, target)
         function = target
+        if tracer.has_deferred_numbers:
+            args = deferred.operands(tracer, function, args, kwargs)
     rule = _rule_of(function)
     if (function is math.prod or function is math.fsum) and len(args) == 1 and inspect.isgenerator(args[0]):
         args = (tuple(args[0]),)

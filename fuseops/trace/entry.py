@@ -45,6 +45,7 @@ class Outcome:
     replay: Replay | None = None
     programs: list[Program] = field(default_factory=list)
     rewrites: list[str] = field(default_factory=list)
+    planned_calls: list[str] = field(default_factory=list)
     is_plain: bool = False
     """Whether the plain function ran. If there is a replay, it calls that function too."""
     is_speculative: bool = False
@@ -156,14 +157,18 @@ def _fallback_for(failure: Any, tracer: Tracer, setting: Setting, given: tuple[A
     if recorder.no_replay_reason or failure.fault or tracer.backend.on_gpu or (setting.strict and not failure.allowed):
         return fallback
     tracer.recover()
+    if tracer.planned_calls:
+        tracer.pending.forget_made()
     flushing.guard_inputs(tracer)
     _guard_identities(tracer)
     if any(trees.children(each) for each in (*given[0], *given[1].values())):  # it may have device arrays another time
         backend = recorder.constant(tracer.backend)
         recorder.guard(f"{recorder.call(migration.backend_among, backend, '(args, kwargs)')} is {backend}")
+    if tracer.planned_calls:  # the plain function makes them, and they may take any time
+        recorder.drop_work()
     recorder.seal()
     replay = recorder.finish(f"{recorder.constant(setting.plain)}(args, kwargs)")
-    return fallback._replace(replay=replay, is_speculative=_is_speculative(tracer))
+    return fallback._replace(replay=replay, is_speculative=_is_speculative(tracer) and not tracer.planned_calls)
 
 
 def _fall_back(
@@ -233,6 +238,8 @@ def _trace(tracer: Tracer, setting: Setting, args: tuple[Any, ...], kwargs: dict
     result = out.call(tracer, callee, *given, **named) if takes_out else tracer.call(callee, tuple(given), named)
     if tracer.phase.failure:
         raise tracer.phase.failure
+    if tracer.planned_calls:
+        tracer.review()
     _admit_result(tracer, function, result)
     return _finish(tracer, result)
 
@@ -272,19 +279,22 @@ def _finish(tracer: Tracer, result: Any) -> Outcome:
 
 
 def _outcome(tracer: Tracer, result: Any, taken: list[Break]) -> Outcome:
-    no_replay_reason, programs, rewrites = (
-        tracer.recorder.no_replay_reason,
-        tracer.pending.programs,
-        list(tracer.rewrites),
-    )
     return Outcome(
-        result, tracer.backend, taken, no_replay_reason, None, programs, rewrites, False, _is_speculative(tracer)
+        result,
+        tracer.backend,
+        taken,
+        tracer.recorder.no_replay_reason,
+        programs=tracer.pending.programs,
+        rewrites=list(tracer.rewrites),
+        planned_calls=tracer.planned_calls,
+        is_speculative=_is_speculative(tracer),
     )
 
 
 def _is_speculative(tracer: Tracer) -> bool:
     """On small arrays, work that is done in vain costs less than the trace that it would save."""
-    return bool(tracer.breaks) and tracer.budget.largest >= budget.PLAIN_ELEMENTS
+    stops = tracer.breaks or (tracer.planned_calls and not tracer.recorder.has_effects)
+    return bool(stops) and tracer.budget.largest >= budget.PLAIN_ELEMENTS
 
 
 def _guard_identities(tracer: Tracer) -> None:

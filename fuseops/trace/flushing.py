@@ -15,6 +15,7 @@ from fuseops.graph.primitives.primitive import Array
 from fuseops.proxies.storage import Known, Source, Storage
 from fuseops.trace import taping
 from fuseops.trace.breaks import here
+from fuseops.trace.replay.dependence import Role
 from fuseops.trace.tracer import Tracer
 
 MAX_HELD_BYTES = 16 << 20
@@ -82,7 +83,8 @@ def guard_inputs(tracer: Tracer, written: Sequence[Node] = (), numbers: Sequence
     if not recorder.no_replay_reason and (pending.inputs or written or numbers):
         graph, inputs = freeze(written, [*written, *pending.inputs, *numbers])
         _, check = _compile(tracer, Request(graph, 0, len(written)))
-        recorder.guard(f"{recorder.fresh(check, *(pending.bindings[node].source for node in inputs))} is not None")
+        results = recorder.fresh(check, *(pending.bindings[node].source for node in inputs), role=Role.READ)
+        recorder.guard(f"{results} is not None", Role.CHECK)
 
 
 def _renew(tracer: Tracer, storage: Storage, real: Known, former: Array | None = None) -> None:
@@ -126,9 +128,7 @@ def _launch(
         reason = "a check on values fails, such as that of an index, and the function goes on"
         tracer.disable_replay(reason)
         tracer.restart(here(reason), allowed=True)
-    if arrays is None:
-        raise RuntimeError("an array's shape or dtype changed while a fused function was using it")
-    return arrays
+    return _launched(arrays)
 
 
 def _record_launch(tracer: Tracer, launch: Launch, inputs: list[Node], written: list[Node], last: bool) -> Source:
@@ -136,6 +136,8 @@ def _record_launch(tracer: Tracer, launch: Launch, inputs: list[Node], written: 
     recorder, draws, or_else = tracer.recorder, tracer.journal.draws, ""
     sources = [tracer.pending.bindings[node].source for node in inputs]
     recorder.before_launch()
+    if recorder.has_effects:
+        return _record_launch_after_effect(tracer, launch, inputs, written)
     if draws.are_awaited:
         if not last:
             tracer.disable_replay("it draws random numbers before a break")
@@ -144,7 +146,25 @@ def _record_launch(tracer: Tracer, launch: Launch, inputs: list[Node], written: 
         guard_inputs(tracer, written, numbers)
         or_else = draws.record(recorder, may_fail=bool(tracer.checks))
     results = recorder.fresh(launch, *sources)
-    recorder.guard(f"{results} is not None{or_else}")
+    recorder.guard(f"{results} is not None{or_else}", Role.CHECK)
+    return results
+
+
+def _record_launch_after_effect(tracer: Tracer, launch: Launch, inputs: list[Node], written: list[Node]) -> Source:
+    """The same for a launch that must not refuse. Its inputs get a check of their own, which can precede the effect."""
+    recorder, pending = tracer.recorder, tracer.pending
+    if tracer.journal.draws.are_awaited:
+        tracer.disable_replay("it draws random numbers after a planned call that writes")
+    numbers = [node for node in inputs if type(node.kind) is Parameter]
+    whole = [node for node in numbers if node.dtype.kind in "iu" or type(pending.bindings[node].value) is int]
+    guard_inputs(tracer, [node for node in written if node in pending.inputs], whole)
+    results = recorder.fresh(launch, *(pending.bindings[node].source for node in inputs), role=Role.STEP)
+    return recorder.fresh(_launched, results, role=Role.STEP)
+
+
+def _launched(results: tuple[Array, ...] | None) -> tuple[Array, ...]:
+    if results is None:
+        raise RuntimeError("an array's shape or dtype changed while a fused function was using it")
     return results
 
 

@@ -18,7 +18,7 @@ from fuseops.proxies.operators import Function
 from fuseops.proxies.proxy import Guarded, Lazy, Number, Selected, is_rejected
 from fuseops.proxies.storage import Source, Storage
 from fuseops.scalar.value import DType
-from fuseops.trace import calls, flushing, host
+from fuseops.trace import calls, deferred, flushing, host
 from fuseops.trace.backend import ArrayBackend
 from fuseops.trace.calls import Extension
 from fuseops.trace.journal.rehearsal import Rehearsal
@@ -49,7 +49,7 @@ class FunctionTracer(Tracer):
     ) -> None:
         super().__init__(backend, options, foreign, budget, rehearsal)
         self._extensions = extensions
-        """They are offered each call that has an outside object among its arguments."""
+        """They are offered each call of an outside object, or with one among its arguments."""
         self._vetted = 0
         """The id of the latest exception that is known to be the function's own."""
 
@@ -116,6 +116,9 @@ class FunctionTracer(Tracer):
     def _note_value(self, number: Number) -> None:
         self.parameters.note_variation()
         self.loops.note_count(number.proxy_value)
+
+    def compute(self, number: Number) -> None:
+        deferred.compute(self, number)
 
     def assemble(self, guarded: Guarded) -> None:
         Guarded.__init__(guarded, self, *guarded.proxy_parts.assemble(self))
@@ -208,7 +211,9 @@ class FunctionTracer(Tracer):
     def defer_check(self, fault: Lazy, raise_error: Callable[[], object]) -> None:
         if self.step or self._phase.is_restartable:
             super().defer_check(fault, raise_error)
-        elif self.fetch(fault).any():
+            return
+        self.disable_replay("it checks values after an effect")
+        if self.fetch(fault).any():
             try:
                 raise_error()
             except Exception as error:

@@ -14,6 +14,7 @@ from fuseops.proxies.proxy import Guarded, Lazy, Number
 from fuseops.proxies.storage import Source
 from fuseops.trace.backend import element
 from fuseops.trace.replay import errstate
+from fuseops.trace.replay.dependence import Role
 from fuseops.trace.tracer import Tracer
 
 FUNCTIONS = frozenset(
@@ -51,7 +52,7 @@ def evaluate(tracer: Tracer, function: Function, args: tuple[Any, ...], kwargs: 
     if function in _SYMBOLS and type(result) in classify.NUMBERS:
         source = recorder.read(f" {_SYMBOLS[function]} ".join(parts))
         return Number(tracer, result, source) if source else result
-    source = recorder.fresh(function, *parts)
+    source = recorder.fresh(function, *parts, role=Role.READ)
     if tracer.backend.is_device and (moved := tracer.backend.adopt(result)) is not result:
         result, source = moved, recorder.fresh(tracer.backend.adopt, source)
     return tracer.wrap(result, source, fresh=True)

@@ -38,6 +38,8 @@ Result = TypeVar("Result")
 
 ROUNDS_OF_BRANCHES = 3
 """A line that branches on values this often is in a loop, whose count is likely to differ on the next call."""
+FEW_CALLS = 3
+"""A replay adds about half a microsecond to each planned call. Small arrays may not repay that for more than these."""
 
 
 class Options(NamedTuple):
@@ -76,6 +78,10 @@ class Tracer(Builder):
         self.pending, self.loops, self.tape = Pending(), Loops(), Tape()
         self._open(rehearsal)
         self.breaks: list[Break] = []
+        self.planned_calls: list[str] = []
+        """The name of each planned call so far."""
+        self.has_deferred_numbers = False
+        """Whether some Number has stood for a value that a kernel was still to compute."""
         self.rewrites: dict[str, None] = {}
         """The stable rewrites that have fired."""
         self.errstate = errstate.current()
@@ -156,7 +162,7 @@ class Tracer(Builder):
         """Call this before each step of the function's own. It gives up or flushes if the budget says so."""
         if self._phase.is_eager or self.rule_depth:
             return
-        if self.budget.count_step() or self.breaks or self.recorder.is_full:
+        if self.budget.count_step() or self.breaks or self.planned_calls or self.recorder.is_full:
             self._keep_to_budget()
         if self.journal.variables.has_stores() and self.pending.has_outside_writes and not self.step:
             self.flush()  # or an interruption could leave the variable and the array rounds apart
@@ -169,7 +175,10 @@ class Tracer(Builder):
             if may_give_up and budget.is_too_small_for_checks():
                 self.give_up(reason)
             self.disable_replay(reason)
-        if may_give_up and (reason := budget.excess(not self.recorder.no_replay_reason, len(self.breaks))):
+        if self.recorder.branches_on_call:  # a replay that took another branch would have made the call in vain
+            self.prefer_plain("it branches on the result of a planned call")
+        stops = len(self.breaks) + len(self.planned_calls)
+        if may_give_up and (reason := budget.excess(not self.recorder.no_replay_reason, stops)):
             self.give_up(reason)
         if not self.tape and (reason := budget.reason_to_flush(self.backend.on_gpu)):
             self.disable_replay(reason)
@@ -193,6 +202,12 @@ class Tracer(Builder):
         self.breaks.append(here(reason))
         if self.options.strict and not allowed:
             self.abort(FusionError(f"{self.breaks[-1]}. Without strict=True, NumPy or Python does this step."))
+
+    def note_planned_call(self, name: str, arrays: object = ()) -> None:
+        """Call this before a step that runs between kernels, and is no break."""
+        if len(self.planned_calls) >= FEW_CALLS:
+            self.prefer_plain(f"it makes more than {FEW_CALLS} planned calls", arrays)
+        self.planned_calls.append(name)
 
     def untraced(self, function: Callable[..., Result], /, *args: object) -> Result:
         """Call code that is not traced."""

@@ -199,7 +199,8 @@ class Tile:
     def hoist(self, known: Values, level: Level, row: Operand, lanes: Lanes) -> Values:
         """Add the loads of one level, and what follows from them without a sweep."""
         loads = {i: self.load(i, row, lanes) for i, load in enumerate(self.nest.loads) if load.level is level}
-        return self.body.emit_known(self.code, known | loads, self.plan.per_row)
+        with self.code.masked(lanes.mask):
+            return self.body.emit_known(self.code, known | loads, self.plan.per_row)
 
     def elements(self, sweep: Sweep, known: Values, row: Value, lanes: Lanes) -> Values:
         """A sweep's values at one step. Those that a later sweep recalls are kept."""
@@ -209,7 +210,8 @@ class Tile:
         fresh = {p: self.load(p, row, lanes) for p in needed if p < len(self.nest.loads)}
         fresh |= {p: code.constant(0, dtypes[p]) for p in lanes.skipped[-1:]}
         fresh |= {p: code.load(self._kept[p], at * dtypes[p].itemsize, dtypes[p], lanes.width) for p in sweep.recalled}
-        values = self.body.emit_known(code, known | fresh, needed)
+        with code.masked(lanes.mask):
+            values = self.body.emit_known(code, known | fresh, needed)
         for position in sweep.values:
             if position in self._kept and position not in sweep.recalled:
                 code.store(self._kept[position], at * dtypes[position].itemsize, values[position].splat(lanes.width))

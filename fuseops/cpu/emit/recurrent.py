@@ -38,7 +38,7 @@ def emit(nest: Nest, code: Code, table: Value, rows: Value, columns: Value, *unu
         moving = [index for index, each in enumerate(nest.loads) if each.level.by_row]
         steady = {index: load(index, 0, lanes) for index in range(count) if index not in moving}
         carries = Carries(code, body, pairs, steady, lanes.width)
-        with code.count(top, bottom) as row:
+        with code.masked(lanes.mask), code.count(top, bottom) as row:
             for index in moving if nest.is_vector else ():
                 code.prefetch(address(index, row + tuning.BLOCK_STEPS, lanes), lanes.width * nest.widest, write=False)
             values = carries.advance({index: load(index, row, lanes) for index in moving})

@@ -38,6 +38,8 @@ def reachable(roots: list[Any], seen: dict[int, Any], enters_proxies: bool = Fal
         value = stack.pop()
         if enters_proxies and type(value) in PROXIES:
             value = value.proxy_real()
+        if str(type(value).__module__).startswith("numba.") and "__wrapped__" in getattr(value, "__dict__", ()):
+            value = value.__wrapped__  # the rest is the compiler's state, which must never be put back
         if id(value) not in seen and type(value) not in PROXIES and not classify.is_inert(value):
             seen[id(value)] = value
             yield value

@@ -10,7 +10,6 @@ of a tuple, and `k3` a random key.
 from __future__ import annotations
 
 import functools
-import re
 import textwrap
 import types
 import weakref
@@ -22,15 +21,13 @@ import numpy as np
 
 from fuseops import faults
 from fuseops.proxies.storage import Source
+from fuseops.trace.replay.dependence import LOCAL, Dependents, Role
 
 Entry: TypeAlias = Callable[..., Any]
 """What a call of a fused function goes to, such as a replay."""
 
 MAX_LINES = 4000
 """A replay this long takes a tenth of a second to compile, and saves little."""
-
-
-_LOCAL = re.compile(r"\b(?:v\d+|a\d+_\d+)\b")
 
 
 def is_fixed(source: Source) -> bool:
@@ -68,14 +65,47 @@ class Recorder:
         self._waiting: list[str] = []
         self._checks: int | None = None
         """How many lines may still miss, once the recorder is sealed."""
+        self._roles: dict[int, Role] = {}
+        """By line number, for the lines that are no mere reads."""
+        self._after_call: Dependents | None = None
+        self._after_effect: Dependents | None = None
 
     def disable_replay(self, reason: str) -> None:
         """Stop recording. The first reason is the one that is kept."""
         self.no_replay_reason = self.no_replay_reason or reason
 
     def seal(self) -> None:
-        """From here on the replay may have had its effects, so it can no longer miss."""
+        """From here on the replay may have had its effects, so it can no longer miss.
+
+        If a planned call has effects, the reads and the guards that follow it move ahead of it.
+        """
         self._checks = len(self._lines)
+        if self._after_effect and not self.no_replay_reason:
+            late = self._after_effect.among(self._lines, self._roles)
+            if any(role is not Role.STEP for role in late.roles.values()):
+                self.disable_replay("it needs the result of a planned call that may write to an array from outside")
+            checks, steps = late.split(self._lines)
+            self._lines, self._checks = checks + steps, len(checks)
+
+    def before_call(self, has_effects: bool) -> None:
+        """Call this before the line of a planned call. Such a call changes nothing but the elements of arrays."""
+        self._after_call = self._after_call or Dependents(len(self._lines))
+        if has_effects:
+            self._after_effect = self._after_effect or Dependents(len(self._lines))
+
+    @property
+    def has_effects(self) -> bool:
+        """Whether a planned call so far may write to an array from outside."""
+        return self._after_effect is not None
+
+    @property
+    def branches_on_call(self) -> bool:
+        """Whether a guard so far is on a value that follows from a planned call."""
+        return self._after_call is not None and self._after_call.among(self._lines, self._roles).has_branch
+
+    def drop_work(self) -> None:
+        """Keep only the lines that need no work on arrays. Nothing but `seal` and `finish` may follow."""
+        self._lines, _ = Dependents(0).among(self._lines, self._roles).split(self._lines)
 
     @property
     def is_full(self) -> bool:
@@ -118,9 +148,11 @@ class Recorder:
     def call(self, function: object, *sources: Source) -> Source:
         return self.read(f"{self.constant(function)}({', '.join(sources)})")
 
-    def fresh(self, function: object, *sources: Source) -> Source:
+    def fresh(self, function: object, *sources: Source, role: Role = Role.WORK) -> Source:
         """A call that is made again even if an equal one was, because its result may be a new array."""
         self._fresh_calls += 1
+        if not self.no_replay_reason:
+            self._roles[len(self._lines)] = role
         unique = f"  # {len(self._lines)}"
         return self.read(f"{self.constant(function)}({', '.join(sources)}){unique}")
 
@@ -132,10 +164,11 @@ class Recorder:
     def assign(self, name: Source, function: object, *sources: Source) -> None:
         self._lines.append(f"{name} = {self.constant(function)}({', '.join(sources)})")
 
-    def guard(self, condition: str) -> None:
+    def guard(self, condition: str, role: Role = Role.BRANCH) -> None:
         """Have the replay miss unless a condition holds."""
         if not self.no_replay_reason and condition not in self._known:
             assert self._checks is None, "a guard comes after the replay's effects"
+            self._roles[len(self._lines)] = role
             self._add(condition, f"if not ({condition}): break")
 
     def guard_before_launch(self, condition: str) -> None:
@@ -163,7 +196,7 @@ class Recorder:
 
     def guard_type(self, source: Source, value: object) -> None:
         if not is_constant(source):
-            self.guard(f"type({source}) is {self.constant(type(value))}")
+            self.guard(f"type({source}) is {self.constant(type(value))}", Role.CHECK)
 
     def guard_equal(self, source: Source, value: object) -> None:
         """Guard a value whose type is guarded already.
@@ -184,7 +217,7 @@ class Recorder:
         """Delete each name after its last use, so that a replay of several launches frees arrays as NumPy would."""
         if self._fresh_calls < 2:
             return lines
-        last = {name: number for number, line in enumerate(lines) for name in _LOCAL.findall(line)}
+        last = {name: number for number, line in enumerate(lines) for name in LOCAL.findall(line)}
         dying = defaultdict(list)
         for name, number in last.items():
             dying[number].append(name)

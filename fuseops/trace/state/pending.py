@@ -116,10 +116,15 @@ class Pending:
 
     def finish(self) -> None:
         """Note that all the work has been done."""
-        self.inputs[:] = [node for node in self.inputs if node not in self.made]
-        for done in (self.changed, self.written, self.made):
-            done.clear()
+        self.forget_made()
+        self.changed.clear()
+        self.written.clear()
         self.forget_held()
+
+    def forget_made(self) -> None:
+        """Note that the arrays from replayed calls need no further check."""
+        self.inputs[:] = [node for node in self.inputs if node not in self.made]
+        self.made.clear()
 
     def forget_inputs(self) -> None:
         """Call this once there will be no replay."""

@@ -66,7 +66,7 @@ def _as_break(
     function = trees.sample(callee)
     _prepare(tracer, function, (args, kwargs), effects, reason, allowed)
     source = _replayed(tracer, callee, args, kwargs, effects)
-    args, kwargs = _values(tracer, (args, kwargs))
+    args, kwargs = real_arguments(tracer, (args, kwargs))
     if (
         tracer.phase.is_restartable
         and _can_be_journalled(tracer, effects)
@@ -151,7 +151,7 @@ def _run(
         return None
     stand_in = tracer.backend.stand_in(function)
     try:
-        return tracer.untraced(_from_user_line(), stand_in, args, kwargs)
+        return tracer.untraced(from_user_line(), stand_in, args, kwargs)
     except Exception as error:
         if type(error) is FusionError and stand_in is not function:
             tracer.fail(f"{why}, and {error}")
@@ -195,10 +195,10 @@ def _replayed(
         recorder.guard_type(storage.source, storage.array)
     stand_in, named = tracer.backend.stand_in(function), host.emit_source(tracer, kwargs) if kwargs else "{}"
     source = callee.proxy_source if type(callee) is Guarded and stand_in is function else recorder.constant(stand_in)
-    return recorder.fresh(host.as_here(tracer, _from_user_line()), source, host.emit_source(tracer, args), named)
+    return recorder.fresh(host.as_here(tracer, from_user_line()), source, host.emit_source(tracer, args), named)
 
 
-def _values(tracer: Tracer, tree: object) -> Any:
+def real_arguments(tracer: Tracer, tree: object) -> Any:
     """The tree with real values, in which a tuple from outside is itself again."""
     return trees.substitute(tree, _value, done=tracer.identities.originals_in(tree))
 
@@ -217,7 +217,7 @@ def _apply(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     return function(*args, **kwargs)
 
 
-def _from_user_line() -> Function:
+def from_user_line() -> Function:
     """`_apply`, in a frame that passes for the user's, where warnings and log records look for their origin."""
     frame = bytecode.user_frame()
     code = _code_at(frame.f_code.co_filename, frame.f_code.co_name, frame.f_lineno or 0)

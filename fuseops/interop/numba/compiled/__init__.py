@@ -1,0 +1,1 @@
+"""Lets a trace call the functions that a user has had Numba compile. Importing its modules imports Numba."""

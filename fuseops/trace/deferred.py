@@ -1,0 +1,69 @@
+"""Python numbers that a kernel is still to compute, such as the float that a compiled function of scalars returns.
+
+Such a Number holds a scalar Lazy. Arithmetic with an array takes that in its place, where NumPy's types allow. Any
+other use has the pending work computed first, and the Number is then like any other.
+"""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from fuseops.builder import elementwise
+from fuseops.proxies import trees
+from fuseops.proxies.operators import BINARY, COMPARISONS, IN_PLACE
+from fuseops.proxies.proxy import Lazy, Number
+from fuseops.trace import host
+from fuseops.trace.replay import errstate
+from fuseops.trace.replay.dependence import Role
+from fuseops.trace.tracer import Tracer
+
+_OPERATORS = [table[name] for table in (BINARY, IN_PLACE) for name in ("add", "sub", "mul", "truediv")]
+_ARITHMETIC = frozenset(map(id, (*_OPERATORS, *COMPARISONS.values(), np.maximum, np.minimum)))
+"""These cast a Python number to the dtype of a floating array, and do not look at its value."""
+
+
+def number(tracer: Tracer, scalar: Lazy) -> Number:
+    """What `scalar.item()` gives, for a float or for an integer that int64 holds."""
+    tracer.has_deferred_numbers = True
+    return Number.to_come(tracer, elementwise.copy(tracer, scalar, np.dtype(f"{_kind(scalar)}8"), None, scalar=True))
+
+
+def _kind(scalar: Lazy) -> str:
+    return "f" if scalar.dtype.kind == "f" else "i"
+
+
+def scalar_of(value: object) -> Lazy | None:
+    """The float64 or int64 that a deferred number holds, or None for any other value."""
+    return value.proxy_scalar if type(value) is Number else None
+
+
+def compute(tracer: Tracer, deferred: Number) -> None:
+    """Give a deferred number its value."""
+    scalar = scalar_of(deferred)
+    assert scalar is not None
+    value = scalar.proxy_real().item()
+    source = tracer.recorder.fresh(operator.methodcaller("item"), host.emit_source(tracer, scalar), role=Role.WORK)
+    Number.__init__(deferred, tracer, value, source)
+
+
+def operands(tracer: Tracer, function: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+    """A call's positional arguments, once no deferred number is left for a rule to come upon."""
+    if id(function) in _ARITHMETIC and len(args) == 2 and not (kwargs or errstate.is_checked()):
+        args = _beside(tracer, *args), _beside(tracer, *args[::-1])
+    for part in trees.walk((args, kwargs)):
+        if scalar_of(part) is not None:
+            tracer.note_planned_call("item")
+            compute(tracer, part)
+    return args
+
+
+def _beside(tracer: Tracer, value: Any, other: Any) -> Any:
+    """A deferred number as the NumPy scalar that it is promoted to beside an array. Any other value as it is."""
+    if (scalar := scalar_of(value)) is None or type(other) is not Lazy:
+        return value
+    if other.dtype == scalar.dtype or (other.dtype == np.float32 and _kind(scalar) == "f"):
+        return elementwise.copy(tracer, scalar, other.dtype, None, scalar=True)
+    return scalar if other.dtype == np.float64 or (other.dtype.kind in "biu" and _kind(scalar) == "f") else value

@@ -1,0 +1,97 @@
+"""Planned calls: compiled code that touches nothing but its arguments, and so runs between kernels with no break."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fuseops.proxies import classify, trees
+from fuseops.proxies.operators import Function
+from fuseops.proxies.proxy import Guarded, Lazy, Number
+from fuseops.proxies.storage import Source
+from fuseops.trace import flushing, host
+from fuseops.trace.replay.dependence import Role
+from fuseops.trace.tracer import Tracer
+from fuseops.trace.untraced import boundary
+
+
+class PlannedCall(NamedTuple):
+    """What is known of a call. The types of its results must follow from those of its arguments."""
+
+    name: str
+    function: Function
+    """What the trace calls. A replay calls the callee, which the caller has guarded."""
+    written: Sequence[Lazy] = ()
+    """The arguments that it may write to, or return a view of."""
+    outputs: Sequence[Lazy] = ()
+    """Those among them that it always returns."""
+    has_varying_shapes: bool = False
+    """Whether the shapes of its results are likely to depend on values, so that most calls would need a trace."""
+
+
+def call(tracer: Tracer, callee: Guarded, plan: PlannedCall, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Make a call on arrays and data, and have a replay make it too."""
+    lazies = [part for part in trees.walk((args, kwargs)) if type(part) is Lazy]
+    has_effects = not all(lazy.proxy_storage.fresh for lazy in plan.written)
+    _prepare(tracer, plan, lazies, has_effects)
+    source = _replayed(tracer, callee, args, kwargs, has_effects)
+    values, named = boundary.real_arguments(tracer, (args, kwargs))
+    if has_effects:
+        tracer.commit()
+    if rehearsal := tracer.journal.rehearsal:
+        for lazy in plan.written:
+            rehearsal.keep(tracer.backend, lazy.proxy_storage.array)
+    result = tracer.untraced(boundary.from_user_line(), plan.function, values, named)
+    known = len(tracer.pending.inputs)
+    wrapped = _wrapped(tracer, plan, result, source, may_be_fresh=len(plan.written) == len(plan.outputs))
+    tracer.pending.made.update(tracer.pending.inputs[known:])
+    return wrapped
+
+
+def _prepare(tracer: Tracer, plan: PlannedCall, lazies: list[Lazy], has_effects: bool) -> None:
+    """Compute what the call can see, and have a replay check the arrays before it makes the call."""
+    if lazies:
+        tracer.need_values(f"it calls {plan.name}")
+        tracer.fix_size()
+    if plan.has_varying_shapes:
+        tracer.prefer_plain(f"{plan.name} may return an array whose shape depends on values", lazies)
+    tracer.note_planned_call(plan.name, lazies)
+    if has_effects:
+        reason = f"{plan.name} may write to an array from outside"
+        tracer.prefer_plain(reason, lazies)
+        tracer.refuse_visit(reason)
+        if tracer.journal.variables.has_stores():
+            tracer.disable_replay(reason)
+    if tracer.has_pending_work and (lazies or (tracer.recorder.has_effects and tracer.pending.has_outside_writes)):
+        tracer.flush()
+    elif lazies:
+        flushing.guard_inputs(tracer)
+    has_handlers = any(function.__code__.co_exceptiontable for function in tracer.code.entered)
+    if has_handlers and (has_effects or tracer.recorder.has_effects):  # a replay could not hand an exception to one
+        tracer.disable_replay(f"it has a `try` or a `with`, and calls {plan.name} in or after a write to outside")
+
+
+def _replayed(
+    tracer: Tracer, callee: Guarded, args: tuple[Any, ...], kwargs: dict[str, Any], has_effects: bool
+) -> Source:
+    recorder = tracer.recorder
+    recorder.before_launch()
+    given = host.emit_source(tracer, args), host.emit_source(tracer, kwargs) if kwargs else "{}"
+    recorder.before_call(has_effects)
+    return recorder.fresh(host.as_here(tracer, boundary.from_user_line()), callee.proxy_source, *given, role=Role.STEP)
+
+
+def _wrapped(tracer: Tracer, plan: PlannedCall, result: Any, source: Source, may_be_fresh: bool) -> Any:
+    """What the function holds for a result. Its type needs no guard, which could not follow an effect."""
+    if result is None:
+        return None
+    if type(result) is tuple:
+        return tuple(_wrapped(tracer, plan, x, source and f"{source}[{i}]", False) for i, x in enumerate(result))
+    if type(result) in classify.NUMBERS and source:
+        return Number(tracer, result, source)
+    if outputs := [lazy for lazy in plan.outputs if lazy.proxy_array is result]:
+        return outputs[0]
+    is_fresh = may_be_fresh and type(result) is np.ndarray and result.flags.writeable and result.flags.forc
+    return tracer.wrap(result, source, is_fresh)
