@@ -51,7 +51,7 @@ def _ops(tracer: Tracer, function: Any, compiled: Any) -> ops.Ops:
     return found
 
 
-def _elementwise(tracer: Tracer, ufunc: np.ufunc, found: ops.Ops, args: Args) -> Any:
+def _elementwise(tracer: Tracer, ufunc: object, found: ops.Ops, args: Args) -> Any:
     """One that may raise is left out, since a check of each element would do all its work a second time."""
     if found.raises:
         raise Unfused
