@@ -15,7 +15,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from llvmlite import ir
@@ -23,7 +23,7 @@ from llvmlite import ir
 from fuseops import faults
 from fuseops.codegen import jit, llvm
 from fuseops.scalar.composite import Composite
-from fuseops.scalar.value import DType, Value
+from fuseops.scalar.value import DType
 from fuseops.scalar.variants import define, vectorisable
 
 _IMPORTED_AT = time.time()
@@ -32,19 +32,40 @@ _VERSIONED_MODULES = ("math", "numpy")
 
 
 class Intrinsic:
-    """A function of Values, which a function for `compile_python` may call.
+    """A function of Values and of `operands`, which a function for `compile_python` may call.
 
     The key covers the source of fuseops. `details` must cover whatever else decides the code that `emit` writes.
     """
 
-    def __init__(self, emit: Callable[..., Value], details: str = "") -> None:
+    def __init__(self, emit: Callable[..., Any], details: str = "") -> None:
         self.emit, self.details = emit, details
+
+    if TYPE_CHECKING:
+
+        def __call__(self, *args: Any) -> Any: ...
 
     @functools.cached_property
     def _numba_type_(self) -> object:
         from fuseops.codegen.numba import intrinsics
 
-        return intrinsics.type_of(self.emit)
+        return intrinsics.Intrinsic(self.emit)
+
+
+class Helper:
+    """A Python function that one for `compile_python` may call, as if it were under `@njit(forceinline=True)`."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+
+    @functools.cached_property
+    def _numba_type_(self) -> object:
+        from fuseops.codegen.numba import frontend
+
+        return frontend.Helper(self.function)
+
+    if TYPE_CHECKING:
+
+        def __call__(self, *args: Any) -> Any: ...
 
 
 def compile_python(
@@ -56,7 +77,7 @@ def compile_python(
     """
 
     def lower() -> str:
-        from fuseops.codegen.numba import frontend
+        from fuseops.codegen.numba import frontend, intrinsics  # noqa: F401, as it registers operators
 
         return frontend.lower(function, parameters, result, is_ufunc)
 
@@ -89,6 +110,8 @@ def _described(value: object, seen: list[FunctionType]) -> Iterator[object]:
         yield from _described(value.co_consts, seen)
     elif isinstance(value, tuple):
         yield getattr(value, "_fields", None), [list(_described(item, seen)) for item in value]
+    elif isinstance(value, Helper):
+        yield from _described(value.function, seen)
     elif isinstance(value, Intrinsic):
         yield getattr(value.emit, "__qualname__", None), value.details
     elif isinstance(value, np.generic | float):  # by its bits, which `repr` may round or leave out

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from llvmlite import binding, ir
-from numba import from_dtype
-from numba.core import compiler
+from numba import from_dtype, types
+from numba.core import compiler, typing
 from numba.core.codegen import CPUCodeLibrary
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
+from numba.extending import lower_builtin, models, register_model
 from numba.np.ufunc.wrappers import build_ufunc_wrapper
 
 from fuseops.codegen import llvm
@@ -30,21 +32,72 @@ class _Unoptimised(CPUCodeLibrary):  # type: ignore[misc]
         self._finalized = True
 
 
-def lower(function: Callable[..., Any], parameters: Sequence[DType], result: DType, is_ufunc: bool) -> str:
-    """A module that exports only `llvm.ENTRY`."""
+class Function(types.Callable, types.Opaque):  # type: ignore[misc]
+    """The type of a function of ours, whose calls are inlined."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+        super().__init__(f"function({id(function):#x})")
+
+    def result_type(self, args: tuple[Any, ...]) -> Any:
+        raise NotImplementedError
+
+    def lower(self, context: Any, builder: ir.IRBuilder, kinds: tuple[Any, ...], args: Sequence[ir.Value]) -> ir.Value:
+        raise NotImplementedError
+
+    def get_call_type(self, context: Any, args: Sequence[Any], kws: dict[str, Any]) -> Any:
+        kinds = tuple(map(types.unliteral, args))  # a version for each literal would take as long again to compile
+        return None if kws else typing.signature(self.result_type(kinds), *kinds, recvr=self)
+
+    def get_call_signatures(self) -> tuple[list[Any], bool]:
+        return [], True
+
+    def get_impl_key(self, signature: Any) -> type:
+        return Function
+
+    def __init_subclass__(cls) -> None:
+        register_model(cls)(models.OpaqueModel)
+
+
+@lower_builtin(Function, Function, types.VarArg(types.Any))  # type: ignore[untyped-decorator]
+def _lower_call(context: Any, builder: ir.IRBuilder, signature: Any, args: Sequence[ir.Value]) -> ir.Value:
+    return signature.args[0].lower(context, builder, signature.args[1:], args[1:])
+
+
+class Helper(Function):
+    """The type of an `njit.Helper`."""
+
+    def result_type(self, args: tuple[Any, ...]) -> Any:
+        return _helper(self.function, args).signature.return_type
+
+    def lower(self, context: Any, builder: ir.IRBuilder, kinds: tuple[Any, ...], args: Sequence[ir.Value]) -> ir.Value:
+        done = _helper(self.function, kinds)
+        context.add_linking_libs([done.library])
+        return context.call_internal(builder, done.fndesc, done.signature, args)
+
+
+def _compile(function: Callable[..., Any], args: tuple[Any, ...], result: Any = None) -> Any:
+    """Numba's `CompileResult`, with a library of unoptimised code."""
     flags = compiler.Flags()
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = flags.forceinline = True
     flags.error_model, flags.nrt = "numpy", False
+    context = cpu_target.target_context
+    library = _Unoptimised(context.codegen(), "fuseops")
+    done = compiler.compile_extra(cpu_target.typing_context, context, function, args, result, flags, {}, library)
+    library.finalize()
+    return done
+
+
+_helper = functools.cache(_compile)
+
+
+def lower(function: Callable[..., Any], parameters: Sequence[DType], result: DType, is_ufunc: bool) -> str:
+    """A module that exports only `llvm.ENTRY`."""
     with global_compiler_lock:
-        context = cpu_target.target_context
-        library, args = _Unoptimised(context.codegen(), "fuseops"), tuple(map(from_dtype, parameters))
-        done = compiler.compile_extra(
-            cpu_target.typing_context, context, function, args, from_dtype(result), flags, {}, library
-        )
-        library.finalize()
+        done = _compile(function, tuple(map(from_dtype, parameters)), from_dtype(result))
         text, name = (_ufunc_loop if is_ufunc else _c_function)(done)
         with binding.create_context() as scope, binding.parse_assembly(text, scope) as module:
-            module.link_in(binding.parse_assembly(library.get_llvm_str(), scope))
+            module.link_in(binding.parse_assembly(done.library.get_llvm_str(), scope))
             for symbol in (*module.functions, *module.global_variables):
                 if symbol.name == name:
                     symbol.name = llvm.ENTRY

@@ -79,7 +79,15 @@ def exp(x: Value, precise: bool = False) -> Value:
     """If `precise`, float32 is within 1 ULP rather than 2."""
     if x.emitter.machine.gpu and x.bits == 32 and not precise:
         return intrinsic("exp", x)  # built on the GPU's own instruction, and documented to be within 2 ULP
-    x = clamp(x, -saturation(x) * LOG_2, saturation(x) * LOG_2)
+    return _exp_in_range(clamp(x, -saturation(x) * LOG_2, saturation(x) * LOG_2), precise)
+
+
+def exp_without_overflow(x: Value) -> Value:
+    """`exp`, with the same bits, for an `x` that is too small to overflow."""
+    return _exp_in_range(at_least(x, -saturation(x) * LOG_2), precise=False)
+
+
+def _exp_in_range(x: Value, precise: bool) -> Value:
     if x.bits == 32 and (precise or not x.emitter.machine.fma):
         k, head, r = reduce(x)
         return scale(1 + (head + _curvature(k, r)), k)

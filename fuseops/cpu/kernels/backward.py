@@ -1,0 +1,79 @@
+"""The gradients of the logits, from the probabilities that a forward pass has stored.
+
+Each kernel takes a tile as the generated ones do. `out` may be an input, unless the kernel streams.
+"""
+
+from __future__ import annotations
+
+from fuseops.codegen import jit, llvm, njit
+from fuseops.codegen.code import WORD
+from fuseops.codegen.njit import Helper
+from fuseops.cpu.kernels.sweeps import Lanes, add_block, label_columns, store_rows
+from fuseops.cpu.kernels.vectors import (
+    band,
+    full,
+    gather,
+    height,
+    load,
+    row_starts,
+    row_sum,
+    scatter,
+    spread,
+    step,
+    times,
+)
+from fuseops.cpu.schedule.tuning import BLOCK_STEPS
+from fuseops.scalar.value import DType
+
+
+@Helper
+def _centred(dy: Lanes, probabilities: Lanes, mean: Lanes, _: Lanes) -> Lanes:
+    return times(probabilities, dy - mean)
+
+
+@Helper
+def _weighted(probabilities: Lanes, _: Lanes, dloss: Lanes, __: Lanes) -> Lanes:
+    return times(probabilities, dloss)
+
+
+@jit.once
+def compile_softmax_backward(dtype: DType) -> llvm.Function:
+    """`p * (dy - sum(dy * p))`, for the operands `dy`, `p` and `out`."""
+    DY, P, OUT = range(3)
+    like = dtype.type(0)
+
+    def kernel(cursors: int, all_rows: int, columns: int, streams: int, scratch: int) -> int:
+        for first in range(0, all_rows, height(columns, like)):
+            rows = min(all_rows - first, height(columns, like))
+            dy, p = band(cursors, DY, first, rows, columns, like), band(cursors, P, first, rows, columns, like)
+            total = error = full(p, 0)
+            for start in range(0, columns, BLOCK_STEPS * step(p)):
+                block = full(p, 0)
+                for j in range(start, min(start + BLOCK_STEPS * step(p), columns), step(p)):
+                    block += times(load(dy, j, 0), load(p, j, 0))
+                total, error = add_block(total, error, block) if start else (block, error)
+            mean = spread(row_sum(p, total))
+            store_rows(band(cursors, OUT, first, rows, columns, like), streams, _centred, dy, p, mean, mean)
+        return 0
+
+    return njit.compile_python(kernel, [WORD] * 5, WORD)
+
+
+@jit.once
+def compile_nll_backward(dtype: DType, labels: DType) -> llvm.Function:
+    """`dloss * (p - is_label)`, for the operands `dloss`, `p`, `labels` and `out`. No column is compared with a label."""
+    DLOSS, P, LABELS, OUT = range(4)
+    like, label_like = dtype.type(0), labels.type(0)
+
+    def kernel(cursors: int, all_rows: int, columns: int, streams: int, scratch: int) -> int:
+        for first in range(0, all_rows, height(columns, like)):
+            rows = min(all_rows - first, height(columns, like))
+            p, out = band(cursors, P, first, rows, columns, like), band(cursors, OUT, first, rows, columns, like)
+            dloss = gather(row_starts(cursors, DLOSS, first, rows, like), 0)
+            label = label_columns(row_starts(cursors, LABELS, first, rows, label_like), columns)
+            own = times(gather(row_starts(cursors, P, first, rows, like), label) - 1, dloss)
+            store_rows(out, streams, _weighted, p, p, spread(dloss), spread(dloss))
+            scatter(row_starts(cursors, OUT, first, rows, like), label, own)
+        return 0
+
+    return njit.compile_python(kernel, [WORD] * 5, WORD)

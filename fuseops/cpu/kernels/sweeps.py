@@ -1,0 +1,53 @@
+"""The passes along a band that the softmax kernels and their backward passes share."""
+
+from __future__ import annotations
+
+from typing import Any, TypeAlias
+
+from fuseops.codegen.njit import Helper
+from fuseops.codegen.operands import Spans
+from fuseops.cpu.kernels.vectors import (
+    as_words,
+    gather,
+    head,
+    length,
+    load,
+    maximum,
+    minimum,
+    step,
+    store,
+    stream,
+    tail,
+    where,
+)
+
+Lanes: TypeAlias = Any
+"""A Vector or a statistic as Numba code sees it, with arithmetic operators."""
+
+
+@Helper
+def add_block(total: Lanes, error: Lanes, block: Lanes) -> tuple[Lanes, Lanes]:
+    """Kahan's step. An infinite total has no error."""
+    term = block - error
+    new = total + term
+    error = (new - total) - term
+    return new, where(error - error == 0, error, 0)
+
+
+@Helper
+def label_columns(labels: Spans, columns: int) -> Lanes:
+    """Each row's label, moved into range so that it is safe as an address. Whoever launches the kernel checks it."""
+    return minimum(maximum(as_words(gather(labels, 0)), 0), columns - 1)
+
+
+@Helper
+def store_rows(out: Spans, streams: bool, formula: Helper, a: Spans, b: Spans, p: Lanes, q: Lanes) -> None:
+    """Store `formula(a, b, p, q)` for each vector of `a` and `b`. If it `streams`, `out` is neither of those."""
+    if streams:
+        store(head(out, out), 0, formula(load(a, 0, 0), load(b, 0, 0), p, q))
+        rest, rest_of_a, rest_of_b = tail(out, out), tail(a, out), tail(b, out)
+        for j in range(0, length(out), step(out)):
+            stream(rest, j, formula(load(rest_of_a, j, 0), load(rest_of_b, j, 0), p, q))
+    else:
+        for j in range(0, length(out), step(out)):
+            store(out, j, formula(load(a, j, 0), load(b, j, 0), p, q))
