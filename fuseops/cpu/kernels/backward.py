@@ -8,7 +8,7 @@ from __future__ import annotations
 from fuseops.codegen import jit, llvm, njit
 from fuseops.codegen.code import WORD
 from fuseops.codegen.njit import Helper
-from fuseops.cpu.kernels.sweeps import Lanes, add_block, label_columns, store_rows
+from fuseops.cpu.kernels.sweeps import Lanes, add_block, label_columns, prefetch_ends, store_rows
 from fuseops.cpu.kernels.vectors import (
     band,
     full,
@@ -21,6 +21,7 @@ from fuseops.cpu.kernels.vectors import (
     spread,
     step,
     times,
+    zeros,
 )
 from fuseops.cpu.schedule.tuning import BLOCK_STEPS
 from fuseops.scalar.value import DType
@@ -46,14 +47,17 @@ def compile_softmax_backward(dtype: DType) -> llvm.Function:
         for first in range(0, all_rows, height(columns, like)):
             rows = min(all_rows - first, height(columns, like))
             dy, p = band(cursors, DY, first, rows, columns, like), band(cursors, P, first, rows, columns, like)
-            total = error = full(p, 0)
+            out = band(cursors, OUT, first, rows, columns, like)
+            if streams:
+                prefetch_ends(out)
+            total = error = zeros(p)
             for start in range(0, columns, BLOCK_STEPS * step(p)):
                 block = full(p, 0)
                 for j in range(start, min(start + BLOCK_STEPS * step(p), columns), step(p)):
                     block += times(load(dy, j, 0), load(p, j, 0))
-                total, error = add_block(total, error, block) if start else (block, error)
-            mean = spread(row_sum(p, total))
-            store_rows(band(cursors, OUT, first, rows, columns, like), streams, _centred, dy, p, mean, mean)
+                sums = row_sum(p, block)
+                total, error = add_block(total, error, sums) if start else (sums, error)
+            store_rows(out, streams, _centred, dy, p, spread(total), spread(total))
         return 0
 
     return njit.compile_python(kernel, [WORD] * 5, WORD)
@@ -61,7 +65,7 @@ def compile_softmax_backward(dtype: DType) -> llvm.Function:
 
 @jit.once
 def compile_nll_backward(dtype: DType, labels: DType) -> llvm.Function:
-    """`dloss * (p - is_label)`, for the operands `dloss`, `p`, `labels` and `out`. No column is compared with a label."""
+    """`dloss * (p - is_label)`, for the operands `dloss`, `p`, `labels` and `out`."""
     DLOSS, P, LABELS, OUT = range(4)
     like, label_like = dtype.type(0), labels.type(0)
 
@@ -69,6 +73,8 @@ def compile_nll_backward(dtype: DType, labels: DType) -> llvm.Function:
         for first in range(0, all_rows, height(columns, like)):
             rows = min(all_rows - first, height(columns, like))
             p, out = band(cursors, P, first, rows, columns, like), band(cursors, OUT, first, rows, columns, like)
+            if streams:
+                prefetch_ends(band(cursors, OUT, first + rows, rows, columns, like))
             dloss = gather(row_starts(cursors, DLOSS, first, rows, like), 0)
             label = label_columns(row_starts(cursors, LABELS, first, rows, label_like), columns)
             own = times(gather(row_starts(cursors, P, first, rows, like), label) - 1, dloss)

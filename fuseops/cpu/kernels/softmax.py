@@ -16,7 +16,7 @@ from fuseops.codegen import jit, llvm, njit
 from fuseops.codegen.code import WORD
 from fuseops.codegen.njit import Helper
 from fuseops.codegen.operands import Spans
-from fuseops.cpu.kernels.sweeps import Lanes, add_block, label_columns, store_rows
+from fuseops.cpu.kernels.sweeps import Lanes, add_block, label_columns, prefetch_ends, store_rows
 from fuseops.cpu.kernels.vectors import (
     LONG_ROW_BYTES,
     WAYS,
@@ -43,6 +43,7 @@ from fuseops.cpu.kernels.vectors import (
     store,
     times,
     where,
+    zeros,
 )
 from fuseops.cpu.schedule.tuning import BLOCK_STEPS
 from fuseops.scalar.value import DType
@@ -147,6 +148,8 @@ def compile_softmax(spec: Softmax) -> llvm.Function:
             z = x, band(cursors, BIAS, first, rows, columns, like), has_bias
             kept = scratch_band(scratch, rows, columns, like) if streams else out
             ahead = PIECE_BYTES if is_online and columns > piece else band_bytes(cursors, X, rows)
+            if streams:
+                prefetch_ends(out)
             if has_loss:
                 label = label_columns(row_starts(cursors, LABELS, first, rows, label_like), columns)
                 picked = gather(row_starts(cursors, X, first, rows, like), label)
@@ -159,13 +162,13 @@ def compile_softmax(spec: Softmax) -> llvm.Function:
             else:
                 top = _maxima(z, 0, min(piece, columns) if is_online else columns, lowest)
 
-            total = error = full(x, 0)
+            total = error = zeros(x)
             shift = spread(top)
             for start in range(0, columns, BLOCK_STEPS * step(x)):
                 if is_online and start and start % piece == 0:
                     found = _maxima(z, start, min(start + piece, columns), lowest)
                     raised = where(found - top > RISE, found, top)
-                    decay = spread(exp(top - raised))
+                    decay = exp(top - raised)
                     top, shift, total, error = raised, spread(raised), total * decay, error * decay
                 block = full(x, 0)
                 for j in range(start, min(start + BLOCK_STEPS * step(x), columns), step(x)):
@@ -175,10 +178,10 @@ def compile_softmax(spec: Softmax) -> llvm.Function:
                     block += exps
                     if not is_online:
                         store(kept, j, shifted if is_log else exps)
-                total, error = add_block(total, error, block) if start else (block, error)
-            totals = row_sum(x, total)
+                sums = row_sum(x, block)
+                total, error = add_block(total, error, sums) if start else (sums, error)
 
-            logarithm, inverse = log(totals), 1 / totals
+            logarithm, inverse = log(total), 1 / total
             if has_loss:
                 scatter(row_starts(cursors, LOSS, first, rows, like), 0, logarithm - (picked - top))
             if not is_online:

@@ -14,6 +14,7 @@ from fuseops.cpu.kernels.vectors import (
     load,
     maximum,
     minimum,
+    prefetch,
     step,
     store,
     stream,
@@ -38,6 +39,13 @@ def add_block(total: Lanes, error: Lanes, block: Lanes) -> tuple[Lanes, Lanes]:
 def label_columns(labels: Spans, columns: int) -> Lanes:
     """Each row's label, moved into range so that it is safe as an address. Whoever launches the kernel checks it."""
     return minimum(maximum(as_words(gather(labels, 0)), 0), columns - 1)
+
+
+@Helper
+def prefetch_ends(out: Spans) -> None:
+    """Ask for each row's partial cache lines. They cannot be streamed, and a miss would hold up the stores that can."""
+    prefetch(out, 0, 0)
+    prefetch(out, length(out) - 1, 0)
 
 
 @Helper

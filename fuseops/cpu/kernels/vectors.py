@@ -27,9 +27,9 @@ from fuseops.scalar.slopes import TIMES
 from fuseops.scalar.value import Value, larger, select, smaller
 
 WAYS = 4
-"""Two leave the arithmetic units idle for a fifth of the time, and eight spill registers."""
+"""Two leave the arithmetic units idle, and eight spill registers. Either takes up to a third longer."""
 LONG_ROW_BYTES = 8 << 10
-"""A longer row is a band by itself, since several would not stay in the first-level cache between sweeps."""
+"""A longer row is a band by itself, since several would leave the nearest caches between sweeps."""
 
 _INT32 = ir.IntType(32)
 
@@ -202,6 +202,12 @@ def full(spans: Spans, number: Value) -> Vector:
 
 
 @Intrinsic
+def zeros(spans: Spans) -> Vector:
+    """A statistic of zeros."""
+    return [spans.addresses[0].emitter.constant(0, spans.dtype).splat(WAYS)]
+
+
+@Intrinsic
 def first_columns(spans: Spans) -> Vector:
     """The column that each lane loads at index 0, as integers that are as wide as the elements."""
     ramp = spans.addresses[0].emitter.vector(range(_lanes(spans)), _index_dtype(spans))
@@ -217,6 +223,12 @@ def as_words(vector: Vector) -> Vector:
 def spread(statistic: Vector) -> Vector:
     """A Vector whose registers are each full of one lane of the statistic."""
     return [statistic[0].shuffle([way] * _lanes(statistic[0])) for way in range(WAYS)]
+
+
+def _joined(vector: Vector) -> Value:
+    while len(vector) > 1:
+        vector = [a.shuffle(range(2 * a.lanes), b) for a, b in zip(vector[::2], vector[1::2], strict=True)]
+    return vector[0]
 
 
 def _fold(operation: Callable[[Value, Value], Value], spans: Spans, vector: Vector) -> Vector:
@@ -236,9 +248,8 @@ def _fold(operation: Callable[[Value, Value], Value], spans: Spans, vector: Vect
     while width > 1:
         pairs = zip(vector[::2], vector[1::2] or vector, strict=True)
         vector, width = [halve(a, b, width) for a, b in pairs], width // 2
-    while len(vector) > 1:  # there were more registers than lanes
-        vector = [a.shuffle(range(2 * a.lanes), b) for a, b in zip(vector[::2], vector[1::2], strict=True)]
-    return [either(_is_one_row(spans), lambda: across(vector[0]), lambda: vector[0])]
+    folded = _joined(vector)  # there may have been more registers than lanes
+    return [either(_is_one_row(spans), lambda: across(folded), lambda: folded)]
 
 
 row_max, row_min, row_sum = (Intrinsic(functools.partial(_fold, each)) for each in (larger, smaller, operator.add))
@@ -251,7 +262,13 @@ def _elementwise(operation: Callable[..., Value], *operands: Vector | Value) -> 
     return [operation(*each) for each in zip(*vectors, strict=True)]
 
 
-exp, log, times, maximum, minimum, where = (
-    Intrinsic(functools.partial(_elementwise, each))
-    for each in (exp_without_overflow, math.log, TIMES.lower, larger, smaller, select)
+@Intrinsic
+def exp(vector: Vector) -> Vector:
+    """It must not overflow. The registers are joined, so that their instructions alternate."""
+    lanes, wide = vector[0].lanes, exp_without_overflow(_joined(vector))
+    return [wide.shuffle(range(start, start + lanes)) for start in range(0, wide.lanes, lanes)]
+
+
+log, times, maximum, minimum, where = (
+    Intrinsic(functools.partial(_elementwise, each)) for each in (math.log, TIMES.lower, larger, smaller, select)
 )
