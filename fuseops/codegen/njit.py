@@ -7,26 +7,21 @@ function with everything that it names, its signature, and the versions of the c
 from __future__ import annotations
 
 import functools
-import hashlib
 import importlib.util
 import os
 import sys
-import time
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from llvmlite import ir
 
-from fuseops import faults
-from fuseops.codegen import jit, llvm
+from fuseops.codegen import jit, llvm, sources
 from fuseops.scalar.composite import Composite
 from fuseops.scalar.value import DType
 from fuseops.scalar.variants import define, vectorisable
 
-_IMPORTED_AT = time.time()
 _VERSIONED_MODULES = ("math", "numpy")
 """Modules that a function may name, since the key holds their versions."""
 
@@ -136,10 +131,7 @@ def _names(code: CodeType) -> Iterator[str]:
 def _versions() -> str:
     """A hash of fuseops' source, the versions of Numba, NumPy and Python, and Numba's settings."""
     settings = sorted(item for item in os.environ.items() if item[0].startswith("NUMBA_"))
-    digest = hashlib.sha256(repr((np.__version__, sys.version, settings)).encode())
     numba: Any = importlib.util.find_spec("numba")  # its metadata would take longer to read than a kernel to load
-    for path in (Path(numba.origin).with_name("_version.py"), *sorted(Path(faults.PACKAGE).rglob("*.py"))):
-        digest.update(path.read_bytes())
-        if path.stat().st_mtime > _IMPORTED_AT:  # this process may be running an older version, so it shares nothing
-            digest.update(os.urandom(16))
-    return digest.hexdigest()
+    version = os.path.join(os.path.dirname(numba.origin), "_version.py")
+    found = sources.digest((np.__version__, sys.version, settings), [""], [version])
+    return found or os.urandom(16).hex()  # this process may be running an older version, so it shares nothing

@@ -102,6 +102,7 @@ def test_other_versions_and_settings_are_misses(tmp_path, monkeypatch):
         os.utime(path, (time.time() - age,) * 2)
 
     spec = njit.importlib.util.find_spec("numba")
+    write(tmp_path / "fuseops" / "ops.py", "0")
     monkeypatch.setattr(faults, "PACKAGE", str(tmp_path / "fuseops"))
     assert [compiles(), compiles()] == [True, False]
     for change in (

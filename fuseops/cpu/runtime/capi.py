@@ -17,8 +17,6 @@ _pointer, _object = ctypes.c_void_p, ctypes.py_object
 
 HEADER = object.__basicsize__
 TYPE_OFFSET = HEADER - 8
-OPERAND_FLAGS_OFFSET = HEADER + 160
-"""Where a ufunc points to its `op_flags`, which have 32 bits for each operand: see ufuncobject.h."""
 C_CONTIGUOUS, WRITEABLE = 0x1, 0x400
 _FASTCALL = 0x80
 
@@ -84,7 +82,6 @@ EQUIVALENT_TYPES = _numpy("_ARRAY_API", 182)
 SET_HANDLER = _numpy("_ARRAY_API", 304)
 DEFAULT_HANDLER = _object.from_address(_numpy("_ARRAY_API", 306)).value
 CLEAR_FLOAT_ERRORS = _numpy("_UFUNC_API", 27)
-REPLACE_LOOP = _numpy("_UFUNC_API", 30)
 
 
 def forever(size: int, text: bytes = b"") -> Address:

@@ -7,24 +7,18 @@ source, so it is cached under that too. Such an entry lists the places that the 
 
 from __future__ import annotations
 
-import hashlib
-import os
 import sys
-import time
 from collections.abc import Callable
-from pathlib import Path
 
 import numpy as np
 
-from fuseops import faults
-from fuseops.codegen import disk, jit, llvm
+from fuseops.codegen import disk, jit, llvm, sources
 from fuseops.codegen.lifetime import immortal
 from fuseops.cpu.runtime import capi
 from fuseops.cpu.schedule import tuning
 
 _SOURCES = ("codegen", "cpu/emit", "cpu/runtime", "cpu/schedule", "fusion", "scalar")
 """The folders whose modules decide the runtime's code."""
-_IMPORTED_AT = time.time()
 
 
 def load(setup: Callable[..., None]) -> int:
@@ -52,15 +46,5 @@ def _read(key: bytes) -> tuple[bytes, dict[str, int]] | None:
 def _key() -> bytes | None:
     """A hash of all that decides the runtime's code. It is None if the files may differ from what was imported."""
     thresholds = {name: value for name, value in vars(tuning).items() if name.isupper()}
-    digest = hashlib.sha256(repr((thresholds, sys.version, capi.HEADER, np.__version__)).encode())
-    here = Path(__file__)
-    with faults.suppress(OSError):
-        for folder in _SOURCES:
-            for entry in sorted(os.scandir(here.parents[2] / folder), key=lambda entry: entry.name):
-                if entry.name.endswith(here.suffix):
-                    with open(entry, "rb", buffering=0) as file:
-                        digest.update(file.read())
-                    if entry.stat().st_mtime >= _IMPORTED_AT:
-                        return None
-        return llvm.fingerprint(digest.hexdigest())
-    return None
+    digest = sources.digest((thresholds, sys.version, capi.HEADER, np.__version__), _SOURCES)
+    return llvm.fingerprint(digest) if digest else None
