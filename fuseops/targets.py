@@ -26,15 +26,11 @@ class Target(NamedTuple):
     """Whether one launch can serve every size."""
 
 
-def _describe_cpu(step: KernelStep) -> tuple[str, str]:
-    return "cpu", listing.source(step)
-
-
 def _describe_vectorize(step: KernelStep) -> tuple[str, str]:
-    return ("vectorize", vectorize.source(step.kernel)) if vectorize.takes(step) else _describe_cpu(step)
+    return ("vectorize", vectorize.source(step.kernel)) if vectorize.takes(step) else listing.describe(step)
 
 
-_CPU = Target(compiler.compile_program, _describe_cpu, scales=True)
+_CPU = Target(compiler.compile_program, listing.describe, scales=True)
 _VECTORIZE = Target(
     functools.partial(compiler.compile_program, compile_group=vectorize.compile_group), _describe_vectorize
 )

@@ -1,6 +1,7 @@
-"""The softmax kernels, written sweep by sweep. Each is one kernel, which reads a row from memory once.
+"""The softmax formulas, written sweep by sweep. Each is one kernel, which reads a row from memory once.
 
-They are written in NumPy, so they run in the same nests as any fused reduction: along long rows, or across short ones.
+They are NumPy, so they fuse as any reduction does. `cpu/kernels/primitives.py` knows each formula here and in
+`losses.py` step for step, and gives it a hand-written kernel: change the two together.
 """
 
 from __future__ import annotations
@@ -66,6 +67,13 @@ def log_softmax(x: ArrayLike, axis: Axes = -1, bias: ArrayLike | None = None) ->
 
 
 @operation
+def _scipy_log_softmax(x: ArrayLike, axis: Axes) -> Array:
+    """`log_softmax`, but `-inf` and not NaN for the finite logits of a row that holds `+inf`."""
+    row = sweep(*logits(x, axis, None))
+    return like(row.shifted - np.where(np.isinf(row.top), 0, np.log(row.total)), x)
+
+
+@operation
 def logsumexp(x: ArrayLike, axis: Axes | None = None, keepdims: bool = False) -> Array:
     """`log(sum(exp(x)))` without overflow. It is `-inf` for a row that is empty or all `-inf`."""
     z = real("x", x)
@@ -84,4 +92,4 @@ def softmax_backward(dy: ArrayLike, probs: ArrayLike, axis: Axes = -1) -> Array:
     return like(_backward(gradient, p, None, axes_of(p, axis))[0], dy, probs)
 
 
-STAND_INS.update(softmax=softmax, log_softmax=log_softmax, logsumexp=logsumexp)
+STAND_INS.update(softmax=softmax, log_softmax=_scipy_log_softmax, logsumexp=logsumexp)

@@ -8,17 +8,17 @@ from support import same, values
 
 from fuseops import nn
 from fuseops.cpu.kernels import backward
-from fuseops.cpu.kernels.softmax import Softmax, compile_softmax
+from fuseops.cpu.kernels.softmax import Softmax
 
-F4, F8, I8, U1 = map(np.dtype, ("f4", "f8", "i8", "u1"))
+F4, F8, I4, I8 = map(np.dtype, ("f4", "f8", "i4", "i8"))
 SHAPES = [(1, 1), (7, 3), (6, 16), (9, 100), (5, 1000), (3, 1025), (5, 2049), (2, 8192), (3, 50_257)]
 SPECS = [
-    Softmax(F4, "probabilities", I8, has_bias=True, has_argmax=True),
-    Softmax(F8, "probabilities", I8, has_argmax=True),
+    Softmax(F4, "probabilities", I4, has_bias=True, argmax=I4),
+    Softmax(F8, "probabilities", I8, argmax=I8),
     Softmax(F4, "logarithms"),
-    Softmax(F4, None, I8),
-    Softmax(F8, None, U1, has_bias=True),
-    Softmax(F4, "gradient", I8),
+    Softmax(F4, None, I4),
+    Softmax(F8, None, I8, has_bias=True),
+    Softmax(F4, "gradient", I4),
 ]
 GAP = 7
 """Elements after each row of a result, which must stay as they are. They also misalign the rows."""
@@ -55,11 +55,11 @@ def run(spec, given, streams=False, out=None):
     x = given["x"]
     results = {
         "out": padded(x) if out is None else out,
-        "loss": np.empty(len(x), x.dtype),
-        "argmax": np.empty(len(x), I8),
+        **{name: np.empty(len(x), x.dtype) for name in ("top", "total", "picked")},
+        "argmax": np.empty(len(x), spec.argmax),
     }
     operands = [(given | results)[name] for name in spec.operands]
-    launch(compile_softmax(spec), x.shape, operands, streams, spec.scratch_bytes(x.shape[1]))
+    launch(spec.compile(), x.shape, operands, streams, spec.scratch_bytes(x.shape[1]))
     assert out is not None or is_intact(results["out"])
     return {name: result for name, result in results.items() if name in spec.operands}
 
@@ -79,10 +79,11 @@ def check(spec, x):
         same(run(spec, given, streams=True), got)
         same(run(spec, given | {"x": (copy := x.copy())}, out=copy), got)
     if spec.labels:
-        same(got["loss"], -logs[is_label].astype(x.dtype), 3 * eps, 3 * eps)
-        assert not (got["loss"] < 0).any()
-    if spec.has_argmax:
-        same(got["argmax"], z.argmax(1))
+        same((got["top"], got["picked"]), (z.max(1), z[is_label]))
+        same(got["total"], np.exp(shifted).sum(1).astype(x.dtype), 4 * eps)
+        assert not (got["total"] < 1).any()
+    if spec.argmax:
+        same(got["argmax"], z.argmax(1).astype(spec.argmax))
     last = run(spec, {name: array[-1:] for name, array in given.items()})
     same(last, {name: array[-1:] for name, array in got.items()})  # so the tiling, and the thread count, change no bit
 
@@ -92,17 +93,19 @@ def test_forward(spec):
     for shape in SHAPES:
         check(spec, 3 * values(*shape, dtype=spec.dtype))
     for columns in (5, 100, 30_001):
-        x = values(12, columns, dtype=spec.dtype)
+        x = values(13, columns, dtype=spec.dtype)
         x[0], x[1, -2], x[2, -2], x[3, :-1], x[4, 1:] = -np.inf, np.nan, np.inf, -np.inf, np.finfo(x.dtype).min
         x[5], x[6], x[7], x[8, [1, 3]] = np.linspace(0, 3, columns), np.linspace(-500, 500, columns), 0.1, 50
         x[9, [0, 2, 3]], x[10] = (np.inf, np.nan, np.nan), x[10] - 1e4
+        x[11], x[11, -1], x[12], x[12, [0, -1]] = -np.inf, np.nan, -np.inf, (0, 0.7)
         check(spec, x)
 
 
-def test_a_label_out_of_range_is_no_wild_address():
-    given = problem(values(4, 100, dtype="f4")) | {"labels": np.array([-100, 2**40, 5, -(2**62)])}
-    given["dloss"][:] = 0, 0, 1, 0
-    assert run(SPECS[-1], given)["out"].any(1).tolist() == [False, False, True, False]
+def test_a_label_out_of_range_picks_nothing():
+    given = problem(values(4, 100, dtype="f4")) | {"labels": np.array([-1, 100, 5, -(2**31)], I4)}
+    given["dloss"][:] = 1
+    got = run(SPECS[-1], given)
+    assert (got["out"] < 0).any(1).tolist() == (got["picked"] != 0).tolist() == [False, False, True, False]
 
 
 @pytest.mark.parametrize("dtype", [F4, F8])
@@ -111,11 +114,13 @@ def test_a_label_out_of_range_is_no_wild_address():
 def test_backward(dtype, streams):
     for shape in SHAPES:
         dy, x = values(*shape, dtype=dtype, seed=3), values(*shape, dtype=dtype)
-        p, given, eps = np.exp(x) / np.exp(x).sum(1, keepdims=True), problem(x), np.finfo(dtype).eps
+        p, eps = np.exp(x) / np.exp(x).sum(1, keepdims=True), np.finfo(dtype).eps
+        given = problem(x, I4 if dtype == F4 else I8)
         p[0, 0], dy[0, 0], dy[-1, -1] = 0, np.inf, np.inf
-        launch(backward.compile_softmax_backward(dtype), shape, [dy, p, out := padded(x)], streams)
+        launch(backward.SoftmaxBackward(dtype).compile(), shape, [dy, p, out := padded(x)], streams)
         same(out, nn.softmax_backward.__wrapped__(dy, p), 4 * eps, 4 * eps / shape[1])
         assert is_intact(out)
-        launch(backward.compile_nll_backward(dtype, I8), shape, [given["dloss"], p, given["labels"], out], streams)
+        kernel = backward.NllBackward(dtype, given["labels"].dtype).compile()
+        launch(kernel, shape, [p, given["labels"], given["dloss"], out], streams)
         same(out, nn.softmax_nll_backward.__wrapped__(given["dloss"], p, given["labels"]))
         assert is_intact(out)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from llvmlite import binding, ir
 from numba import from_dtype, types
-from numba.core import compiler, typing
+from numba.core import compiler, config, typing
 from numba.core.codegen import CPUCodeLibrary
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
@@ -91,9 +92,19 @@ def _compile(function: Callable[..., Any], args: tuple[Any, ...], result: Any = 
 _helper = functools.cache(_compile)
 
 
+@contextlib.contextmanager
+def _jit_enabled() -> Iterator[None]:
+    """`NUMBA_DISABLE_JIT` is for debugging a user's functions. It would also disable Numba's own `min` and `max`."""
+    before, config.DISABLE_JIT = config.DISABLE_JIT, 0
+    try:
+        yield
+    finally:
+        config.DISABLE_JIT = before
+
+
 def lower(function: Callable[..., Any], parameters: Sequence[DType], result: DType, is_ufunc: bool) -> str:
     """A module that exports only `llvm.ENTRY`."""
-    with global_compiler_lock:
+    with global_compiler_lock, _jit_enabled():
         done = _compile(function, tuple(map(from_dtype, parameters)), from_dtype(result))
         text, name = (_ufunc_loop if is_ufunc else _c_function)(done)
         with binding.create_context() as scope, binding.parse_assembly(text, scope) as module:

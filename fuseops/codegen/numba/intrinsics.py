@@ -103,6 +103,6 @@ def _overload(symbol: Callable[..., Any], operation: Callable[..., Any]) -> None
         lower_builtin(symbol, *kinds)(lower)
 
 
-for _name in ("add", "sub", "mul", "truediv", "eq", "ne", "lt", "le", "gt", "or_"):
+for _name in ("add", "sub", "mul", "truediv", "eq", "ne", "lt", "le", "gt", "and_", "or_"):
     _overload(getattr(operator, _name), getattr(operator, _name))
 _overload(operator.iadd, operator.add)

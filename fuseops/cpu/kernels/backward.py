@@ -5,6 +5,8 @@ Each kernel takes a tile as the generated ones do. `out` may be an input, unless
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from fuseops.codegen import jit, llvm, njit
 from fuseops.codegen.code import WORD
 from fuseops.codegen.njit import Helper
@@ -21,10 +23,44 @@ from fuseops.cpu.kernels.vectors import (
     spread,
     step,
     times,
+    where,
     zeros,
 )
 from fuseops.cpu.schedule.tuning import BLOCK_STEPS
 from fuseops.scalar.value import DType
+
+
+class SoftmaxBackward(NamedTuple):
+    """The kernel for `p * (dy - sum(dy * p))`."""
+
+    dtype: DType
+
+    @property
+    def operands(self) -> list[str]:
+        return ["dy", "p", "out"]
+
+    def scratch_bytes(self, columns: int) -> int:
+        return 0
+
+    def compile(self) -> llvm.Function:
+        return _compile_softmax_backward(self.dtype)
+
+
+class NllBackward(NamedTuple):
+    """The kernel for `dloss * (p - is_label)`."""
+
+    dtype: DType
+    labels: DType
+
+    @property
+    def operands(self) -> list[str]:
+        return ["p", "labels", "dloss", "out"]
+
+    def scratch_bytes(self, columns: int) -> int:
+        return 0
+
+    def compile(self) -> llvm.Function:
+        return _compile_nll_backward(self.dtype, self.labels)
 
 
 @Helper
@@ -38,8 +74,7 @@ def _weighted(probabilities: Lanes, _: Lanes, dloss: Lanes, __: Lanes) -> Lanes:
 
 
 @jit.once
-def compile_softmax_backward(dtype: DType) -> llvm.Function:
-    """`p * (dy - sum(dy * p))`, for the operands `dy`, `p` and `out`."""
+def _compile_softmax_backward(dtype: DType) -> llvm.Function:
     DY, P, OUT = range(3)
     like = dtype.type(0)
 
@@ -64,9 +99,8 @@ def compile_softmax_backward(dtype: DType) -> llvm.Function:
 
 
 @jit.once
-def compile_nll_backward(dtype: DType, labels: DType) -> llvm.Function:
-    """`dloss * (p - is_label)`, for the operands `dloss`, `p`, `labels` and `out`."""
-    DLOSS, P, LABELS, OUT = range(4)
+def _compile_nll_backward(dtype: DType, labels: DType) -> llvm.Function:
+    P, LABELS, DLOSS, OUT = range(4)
     like, label_like = dtype.type(0), labels.type(0)
 
     def kernel(cursors: int, all_rows: int, columns: int, streams: int, scratch: int) -> int:
@@ -76,10 +110,12 @@ def compile_nll_backward(dtype: DType, labels: DType) -> llvm.Function:
             if streams:
                 prefetch_ends(band(cursors, OUT, first + rows, rows, columns, like))
             dloss = gather(row_starts(cursors, DLOSS, first, rows, like), 0)
-            label = label_columns(row_starts(cursors, LABELS, first, rows, label_like), columns)
-            own = times(gather(row_starts(cursors, P, first, rows, like), label) - 1, dloss)
+            label, is_class = label_columns(row_starts(cursors, LABELS, first, rows, label_like), columns)
+            picked = gather(row_starts(cursors, P, first, rows, like), label)
             store_rows(out, streams, _weighted, p, p, spread(dloss), spread(dloss))
-            scatter(row_starts(cursors, OUT, first, rows, like), label, own)
+            scatter(
+                row_starts(cursors, OUT, first, rows, like), label, times(where(is_class, picked - 1, picked), dloss)
+            )
         return 0
 
     return njit.compile_python(kernel, [WORD] * 5, WORD)

@@ -8,6 +8,7 @@ from fuseops.codegen.njit import Helper
 from fuseops.codegen.operands import Spans
 from fuseops.cpu.kernels.vectors import (
     as_words,
+    can_align,
     gather,
     head,
     length,
@@ -21,6 +22,7 @@ from fuseops.cpu.kernels.vectors import (
     tail,
     where,
 )
+from fuseops.cpu.schedule.tuning import ALIGNED_ROW
 
 Lanes: TypeAlias = Any
 """A Vector or a statistic as Numba code sees it, with arithmetic operators."""
@@ -36,9 +38,11 @@ def add_block(total: Lanes, error: Lanes, block: Lanes) -> tuple[Lanes, Lanes]:
 
 
 @Helper
-def label_columns(labels: Spans, columns: int) -> Lanes:
-    """Each row's label, moved into range so that it is safe as an address. Whoever launches the kernel checks it."""
-    return minimum(maximum(as_words(gather(labels, 0)), 0), columns - 1)
+def label_columns(labels: Spans, columns: int) -> tuple[Lanes, Lanes]:
+    """Each row's label, moved into range so that it is safe as an address, and whether it was in range already."""
+    given = as_words(gather(labels, 0))
+    clamped = minimum(maximum(given, 0), columns - 1)
+    return clamped, clamped == given
 
 
 @Helper
@@ -50,12 +54,14 @@ def prefetch_ends(out: Spans) -> None:
 
 @Helper
 def store_rows(out: Spans, streams: bool, formula: Helper, a: Spans, b: Spans, p: Lanes, q: Lanes) -> None:
-    """Store `formula(a, b, p, q)` for each vector of `a` and `b`. If it `streams`, `out` is neither of those."""
-    if streams:
+    """Store `formula(a, b, p, q)` for each vector of `a` and `b`. A long row's stores are aligned."""
+    end, stride, streams = length(out), step(out), streams and can_align(out)
+    if streams or (end >= ALIGNED_ROW and can_align(out)):
         store(head(out, out), 0, formula(load(a, 0, 0), load(b, 0, 0), p, q))
-        rest, rest_of_a, rest_of_b = tail(out, out), tail(a, out), tail(b, out)
-        for j in range(0, length(out), step(out)):
-            stream(rest, j, formula(load(rest_of_a, j, 0), load(rest_of_b, j, 0), p, q))
+        out, a, b = tail(out, out), tail(a, out), tail(b, out)
+    if streams:
+        for j in range(0, end, stride):
+            stream(out, j, formula(load(a, j, 0), load(b, j, 0), p, q))
     else:
-        for j in range(0, length(out), step(out)):
+        for j in range(0, end, stride):
             store(out, j, formula(load(a, j, 0), load(b, j, 0), p, q))

@@ -108,9 +108,16 @@ def _heads(aligned: Spans) -> list[Value]:
 
 
 @Intrinsic
+def can_align(spans: Spans) -> Value:
+    """Whether the elements are aligned, without which no vector of them is."""
+    return functools.reduce(operator.or_, spans.addresses) & spans.dtype.itemsize - 1 == 0
+
+
+@Intrinsic
 def head(spans: Spans, aligned: Spans) -> Spans:
-    """The columns that come before each span of `aligned` reaches a vector's boundary."""
-    return spans._replace(lengths=list(map(smaller, spans.lengths, _heads(aligned))))
+    """The columns that come before each row of `aligned` reaches a vector's boundary."""
+    first, *others = map(smaller, spans.lengths, _heads(aligned))
+    return spans._replace(lengths=[first, *(select(_is_one_row(spans), 0, count) for count in others)])
 
 
 @Intrinsic
@@ -223,6 +230,12 @@ def as_words(vector: Vector) -> Vector:
 def spread(statistic: Vector) -> Vector:
     """A Vector whose registers are each full of one lane of the statistic."""
     return [statistic[0].shuffle([way] * _lanes(statistic[0])) for way in range(WAYS)]
+
+
+@Intrinsic
+def any_row(statistic: Vector) -> Value:
+    """Whether a comparison of statistics holds for some row."""
+    return functools.reduce(operator.or_, (statistic[0].shuffle([way]) for way in range(WAYS)))
 
 
 def _joined(vector: Vector) -> Value:

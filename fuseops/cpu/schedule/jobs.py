@@ -9,10 +9,11 @@ from fuseops.codegen import jit
 from fuseops.codegen.code import Code
 from fuseops.codegen.llvm import Function
 from fuseops.cpu.emit import across, along, movers, recurrent
-from fuseops.cpu.emit.nest import Level, Nest, Tile
+from fuseops.cpu.emit.nest import Nest, Tile
 from fuseops.cpu.emit.shuffles import Order
 from fuseops.cpu.runtime.records import Tables, Word
 from fuseops.cpu.schedule import tuning
+from fuseops.cpu.schedule.handwritten import RowTiling
 from fuseops.cpu.schedule.tiling import Skips, Tiling
 from fuseops.fusion.program import CheckStep, RecurrenceStep
 from fuseops.scalar.value import Value
@@ -123,8 +124,7 @@ def write_job(tiling: Tiling, tables: Tables, scale: int) -> Job:
         )
     scratch = _stage(tiling, operands)
     size = math.prod(kernel.shape) // scale
-    written = [] if kernel.in_place else zip(kernel.stores, tiling.levels[len(kernel.loads) :], strict=True)
-    function = compile_nest(tiling.nest)
+    function = tiling.match.kernel.compile() if isinstance(tiling, RowTiling) else compile_nest(tiling.nest)
     tables.object(function)
     job = job_on(operands, tables)._replace(
         kernel=function.address,
@@ -142,9 +142,9 @@ def write_job(tiling: Tiling, tables: Tables, scale: int) -> Job:
         packed=tiling.packed,
         search_tiles=_search_tiles(tiling, extents),
         staged_bytes=scratch,
-        scratch_bytes=scratch + tiling.nest.scratch_bytes(tiling.plan, rows, columns) + 64,
+        scratch_bytes=scratch + tiling.scratch_bytes + 64,
         picoseconds=min(size * tiling.element_ps, tuning.MAX_PS),
-        stored_bytes=size * sum(store.dtype.itemsize for store, level in written if level is Level.ELEMENT),
+        stored_bytes=tiling.stored_bytes // scale,
     )
     tile_ps = rows * max(columns, tiling.lanes) * job.tile_layers * tiling.element_ps
     return paced(job, tile_ps, in_order=isinstance(tiling.step, RecurrenceStep))

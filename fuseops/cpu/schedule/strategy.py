@@ -7,7 +7,7 @@ import math
 from fuseops.codegen import jit
 from fuseops.cpu.emit import movers
 from fuseops.cpu.emit.nest import MAX_LANES
-from fuseops.cpu.schedule import searches, tuning
+from fuseops.cpu.schedule import handwritten, searches, tuning
 from fuseops.cpu.schedule.tiling import RecurrenceTiling, Tiling, best_row_axis, for_map, whole_vectors
 from fuseops.fusion.kernel import Kernel
 from fuseops.fusion.program import KernelStep, MapStep, RecurrenceStep, ReduceStep
@@ -41,7 +41,7 @@ class CpuScheduler:
 
 def tilings(step: KernelStep, temporaries: Temporaries) -> list[Tiling]:
     """The tiled kernels in which a step runs."""
-    return schedule(step, CpuScheduler(), temporaries)
+    return handwritten.tilings(step, temporaries) or schedule(step, CpuScheduler(), temporaries)
 
 
 def _rows_to_join(tiling: Tiling) -> int:

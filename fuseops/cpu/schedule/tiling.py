@@ -110,6 +110,18 @@ class Tiling:
         return sum(size for size, level in zip(self.sizes, self.levels, strict=True) if level is Level.ELEMENT) or 1
 
     @property
+    def stored_bytes(self) -> int:
+        """What all the tiles store into lines that their loads have not brought into the cache."""
+        kernel = self.kernel
+        written = [] if kernel.in_place else zip(kernel.stores, self.levels[len(kernel.loads) :], strict=True)
+        return math.prod(kernel.shape) * sum(store.dtype.itemsize for store, level in written if level is Level.ELEMENT)
+
+    @property
+    def scratch_bytes(self) -> int:
+        """What the kernel itself needs for a tile."""
+        return self.nest.scratch_bytes(self.plan, self.tile_rows, self.tile_columns)
+
+    @property
     def gathered(self) -> list[tuple[int, ...]]:
         """The strides of the loads that pass through scratch."""
         return [self.strides[index] for index in self.staged if index < len(self.kernel.loads)]

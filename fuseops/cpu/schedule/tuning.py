@@ -47,6 +47,8 @@ GROUP_ROWS, GROUP_ELEMENTS = 8, 2048
 """The most that one sweep takes before the next: enough rows to overlap, and few enough for the first-level cache."""
 SHORT_ROW_VECTORS = 2
 """Up to this many vectors long, a row costs less to transpose than to fold across its lanes."""
+HANDWRITTEN_ROW, HANDWRITTEN_SIZE = 100, 1 << 14
+"""Shorter rows get a hand-written kernel only from this many elements in all, as Numba takes a second to compile it."""
 PIECE_BYTES = 64 << 10
 """What a piece of a split row reads. Its partial result is then too small to matter."""
 STRIP_BYTES = 4 << 10

@@ -106,7 +106,4 @@ def _row_function(
     tracer.refuse_checked()
     ours, axis = STAND_INS[name], tuple(range(x.ndim)) if axis is None else axis
     options = {"keepdims": keepdims} if name == "logsumexp" else {}
-    result = tracer.call(tracer.wrap(ours, tracer.recorder.fixed(ours)), (x, axis), options)
-    if name == "log_softmax":  # beside an infinity, SciPy's other results are not NaN
-        return np.where((x.max(axis, keepdims=True) == np.inf) & (x < np.inf), -np.inf, result)
-    return result
+    return tracer.call(tracer.wrap(ours, tracer.recorder.fixed(ours)), (x, axis), options)
