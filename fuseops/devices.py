@@ -47,6 +47,7 @@ class OnHost(ArrayBackend):
     def __init__(self, name: str) -> None:
         self._name, self.target = name, targets.find(name)
         super().__init__(functools.partial(targets.compile_graph, self.target), name == "cuda")
+        self.runs_loops = not self.on_gpu
 
     def of(self, value: Any) -> ArrayBackend | None:
         if (library := library_of(value)) is None or not (self.on_gpu or library.is_on_gpu(value)):

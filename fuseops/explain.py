@@ -86,6 +86,8 @@ class Plan:
     """Who does the library calls and the breaks, and where, if a GPU runs the kernels."""
     is_plain: bool
     """Whether the function runs as plain NumPy."""
+    loops: list[Break] = field(default_factory=list)
+    """Each Python loop that runs as native code: its `filename` and `lineno`, and its kind as the `reason`."""
 
     def __str__(self) -> str:
         counts = f"{_counted(self.kernels, 'kernel')}, {_counted(self.breaks, 'break')}"
@@ -94,6 +96,7 @@ class Plan:
         by = f" (by {self.library})" if self.library else ""
         for name, n in Counter(self.calls).items():
             lines.append(f"library call: {name}" + f" x{n}" * (n > 1) + by * (name != "scan"))
+        lines += [f"compiled loop at {each}" + f", {n} times" * (n > 1) for each, n in Counter(self.loops).items()]
         lines += [f"made stable: {name}" for name in self.rewrites]
         lines += [f"break at {each}{by}" for each in self.breaks]
         lines += [f"transfer: {each}" + f", {n} times" * (n > 1) for each, n in Counter(self.transfers).items()]
@@ -170,5 +173,15 @@ def describe(name: str, outcome: Outcome, transfers: list[Transfer]) -> Plan:
             outputs.append(Output(part.shape, part.dtype))
     rewrites, is_plain = outcome.rewrites, outcome.is_plain and not kernels  # Dask's tasks have kernels all the same
     return Plan(
-        name, kernels, calls, rewrites, outcome.breaks, outputs, outcome.no_replay_reason, transfers, library, is_plain
+        name,
+        kernels,
+        calls,
+        rewrites,
+        outcome.breaks,
+        outputs,
+        outcome.no_replay_reason,
+        transfers,
+        library,
+        is_plain,
+        outcome.loops,
     )

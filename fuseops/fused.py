@@ -78,6 +78,7 @@ class Fused(Inlined, _Signature[Parameters, Result]):
             stabilize,
             self.may_be_plain and not strict,
             (numba.apply, labelled.apply),
+            _offering_loops,
         )
         self._dispatcher = Dispatcher(self, functools.partial(_trace, self._setting, self._for_tasks))
 
@@ -143,6 +144,12 @@ class Fused(Inlined, _Signature[Parameters, Result]):
 
     def __repr__(self) -> str:
         return f"fuse({self.__wrapped__!r})"
+
+
+def _offering_loops(code: types.CodeType) -> types.CodeType:
+    from fuseops.loops import tracing  # a program with no loops need not load their compiler
+
+    return tracing.hooked(code)
 
 
 def _trace(setting: Setting, options: Options, args: Any, kwargs: Any) -> Outcome:

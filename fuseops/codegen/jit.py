@@ -84,6 +84,10 @@ def object_code(
     """
     module = Module()
     Code.add_to(module, host(), llvm.ENTRY, body, parameters)
+    return _translated(module, tally, quick)
+
+
+def _translated(module: Module, tally: Counts, quick: bool = False) -> tuple[bytes, dict[str, int]]:
     text, others = str(module), [each.text for each in module.linked.values()]
     symbols = {symbol.name: base for base, symbol in module.symbols.items()}
     for each in module.linked.values():
@@ -113,6 +117,12 @@ def compile_kernel(body: Callable[..., None], parameters: int, tally: Counts = c
     """The function of `object_code`, loaded into this process."""
     with _compiling:
         return llvm.link(*object_code(body, parameters, tally))
+
+
+def compile_module(module: Module) -> llvm.Function:
+    """Like `compile_kernel`, for code that has been emitted already."""
+    with _compiling:
+        return llvm.link(*_translated(module, counts))
 
 
 def compile_function(body: Callable[..., None], parameters: int) -> Address:

@@ -7,6 +7,7 @@ import functools
 import inspect
 import os
 import types
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,6 +38,7 @@ class Facts(NamedTuple):
     callees: frozenset[int]  # the offsets of loads whose value is called and nothing else
     attributes: dict[int, str]  # the attribute that is next read from what the load at each offset gives
     operators: dict[int, str]  # the binary operator at each offset that has one
+    has_loop: bool
 
 
 @functools.lru_cache(maxsize=1024)
@@ -45,6 +47,7 @@ def scan(code: types.CodeType) -> Facts:
     uncopyable, stored, identity, previous = None, set(), False, None
     callees, attributes, operators, last = set(), {}, {}, 0
     literals: list[Any] = []
+    has_loop = False
     names = set(code.co_names)
     latest: dict[tuple[int | None, int | None], dis.Instruction] = {}
     for instruction in dis.get_instructions(code):
@@ -59,6 +62,7 @@ def scan(code: types.CodeType) -> Facts:
             literals.append(argument)
         elif name == "BINARY_OP":
             operators[instruction.offset] = instruction.argrepr
+        has_loop |= "JUMP_BACKWARD" in name
         identity |= name == "IS_OP" and previous not in ("LOAD_CONST", "LOAD_COMMON_CONSTANT")
         if name in ("LOAD_ATTR", "LOAD_METHOD") and previous in _LOADS:
             attributes[last] = argument
@@ -80,9 +84,8 @@ def scan(code: types.CodeType) -> Facts:
         else:
             literals += constant if isinstance(constant, tuple) else [constant]
     own = frozenset(stored & {"", *code.co_freevars})
-    return Facts(
-        uncopyable, own, identity, tuple(literals), frozenset(names), frozenset(callees), attributes, operators
-    )
+    nested = uncopyable, own, identity, tuple(literals), frozenset(names)
+    return Facts(*nested, frozenset(callees), attributes, operators, has_loop)
 
 
 def loads_callee(frame: types.FrameType) -> bool:
@@ -107,3 +110,13 @@ def user_frame() -> types.FrameType:
     while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGES):
         frame = frame.f_back
     return frame
+
+
+def _apply(function: Callable[..., object], args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
+    return function(*args, **kwargs)
+
+
+@functools.lru_cache(maxsize=1024)
+def calling_from(filename: str, name: str, line: int) -> types.CodeType:
+    """The code of a function of `(function, args, kwargs)`, which makes that call as if from a line of the user's."""
+    return _apply.__code__.replace(co_filename=filename, co_name=name, co_firstlineno=max(0, line - 1))

@@ -27,6 +27,14 @@ CONTAINER: dict[str, Function] = {
     **{name: getattr(operator, name) for name in ("getitem", "setitem", "delitem", "contains")},
     **{"len": len, "iter": iter, "reversed": reversed, "copy": copy.copy},
 }
+UFUNC_NAMES = {
+    **{"add": "add", "sub": "subtract", "mul": "multiply", "truediv": "divide", "floordiv": "floor_divide"},
+    **{"mod": "remainder", "divmod": "divmod", "lshift": "left_shift", "rshift": "right_shift"},
+    **{"and": "bitwise_and", "or": "bitwise_or", "xor": "bitwise_xor"},
+    **{"lt": "less", "le": "less_equal", "eq": "equal", "ne": "not_equal", "gt": "greater", "ge": "greater_equal"},
+    **{"neg": "negative", "pos": "positive", "abs": "absolute", "invert": "invert"},
+}
+"""The ufunc that each operator stands for."""
 _SIGNS = ("+", "-", "*", "/", "//", "%", "**", "<<", ">>", "&", "|", "^", "@")
 SYMBOLS = {sign: BINARY[name] for sign, name in zip(_SIGNS, _NAMES, strict=True)}
 SYMBOLS |= {f"{sign}=": IN_PLACE[name] for sign, name in zip(_SIGNS, _NAMES, strict=True)}

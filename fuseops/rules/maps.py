@@ -15,20 +15,13 @@ from fuseops.builder.builder import Builder
 from fuseops.builder.refusals import Unfused, not_an_array
 from fuseops.graph.primitives.primitive import Primitive
 from fuseops.proxies import trees
-from fuseops.proxies.operators import BINARY, COMPARISONS, IN_PLACE, UNARY, Function, method_of
+from fuseops.proxies.operators import BINARY, COMPARISONS, IN_PLACE, UFUNC_NAMES, UNARY, Function, method_of
 from fuseops.proxies.proxy import Lazy
 from fuseops.rules.registry import RULES, rule_for
 from fuseops.scalar import special
 from fuseops.scalar.op import ScalarOp
 from fuseops.scalar.table import CAST, CLIP, CLIP_BY_ELEMENT, OPS, UFUNCS, WHERE
 
-_UFUNC_NAMES = {
-    **{"add": "add", "sub": "subtract", "mul": "multiply", "truediv": "divide", "floordiv": "floor_divide"},
-    **{"mod": "remainder", "divmod": "divmod", "lshift": "left_shift", "rshift": "right_shift"},
-    **{"and": "bitwise_and", "or": "bitwise_or", "xor": "bitwise_xor"},
-    **{"lt": "less", "le": "less_equal", "eq": "equal", "ne": "not_equal", "gt": "greater", "ge": "greater_equal"},
-    **{"neg": "negative", "pos": "positive", "abs": "absolute", "invert": "invert"},
-}
 _ROUND_KEEPS_INTEGERS = not np.arange(2)[:].round().flags.owndata
 _SQUARES_BOOLS = (np.ones(1, bool) ** 2).dtype == np.int8
 """Both differ between versions of NumPy."""
@@ -87,7 +80,7 @@ def op_rule(op: ScalarOp | Primitive) -> Function | None:
 _APPLY: dict[np.ufunc, Function] = {ufunc: functools.partial(apply_ufunc, ufunc, ops) for ufunc, ops in UFUNCS.items()}
 for _ufunc, _apply in _APPLY.items():
     rule_for(_ufunc, is_elementwise=True)(_apply)
-for _name, _to in _UFUNC_NAMES.items():
+for _name, _to in UFUNC_NAMES.items():
     rule_for((BINARY | COMPARISONS | UNARY)[_name], is_elementwise=True)(_APPLY[getattr(np, _to)])
 
 

@@ -32,7 +32,7 @@ def on_all_elements(function: Any, rule: Function | None, builder: Builder, /, *
     if function in _REDUCTIONS and len(args) == 1 and not kwargs:
         return _reduced(builder, _REDUCTIONS[function], args[0])
     is_elementwise = (function in RULES and RULES[function].is_elementwise) or isinstance(function, ScalarOp | np.ufunc)
-    if not is_elementwise or getattr(function, "signature", None):  # matmul is a ufunc too
+    if not is_elementwise or (isinstance(function, np.ufunc) and function.signature):  # matmul is a ufunc too
         raise Unfused
     return _mapped(builder, rule, args, kwargs)
 

@@ -21,6 +21,8 @@ class ArrayBackend:
 
     name = "NumPy"
     is_device = False
+    runs_loops = False
+    """Whether a Python loop may run as native code on these arrays."""
 
     def __init__(self, compiler: Compiler, on_gpu: bool = False) -> None:
         self.compiler = compiler

@@ -50,6 +50,8 @@ class Outcome:
     """Whether the plain function ran. If there is a replay, it calls that function too."""
     is_speculative: bool = False
     """Whether the replay works on large arrays before it knows that all its guards hold."""
+    loops: list[Break] = field(default_factory=list)
+    """Those that ran as native code."""
 
 
 class Setting(NamedTuple):
@@ -66,6 +68,7 @@ class Setting(NamedTuple):
     may_be_plain: bool
     """Whether a small call may be left to plain NumPy."""
     extensions: tuple[Extension, ...] = ()
+    offering_loops: Callable[[types.CodeType], types.CodeType] = lambda code: code
 
     def calling(self, function: Function) -> Setting:
         """The same options, for another function."""
@@ -75,7 +78,7 @@ class Setting(NamedTuple):
         self, limits: Budget, opaque: dict[types.CodeType, str] | None = None, rehearsal: Rehearsal | None = None
     ) -> Tracer:
         module = getattr(inspect.unwrap(self.function), "__module__", None) or type(self.function).__module__
-        options = Options(self.strict and not rehearsal, self.stabilize, self.may_be_plain)
+        options = Options(self.strict and not rehearsal, self.stabilize, self.may_be_plain, self.offering_loops)
         foreign = Foreign(module.partition(".")[0], {} if opaque is None else opaque)
         return FunctionTracer(self.backend, options, foreign, limits, rehearsal, self.extensions)
 
@@ -157,18 +160,18 @@ def _fallback_for(failure: Any, tracer: Tracer, setting: Setting, given: tuple[A
     if recorder.no_replay_reason or failure.fault or tracer.backend.on_gpu or (setting.strict and not failure.allowed):
         return fallback
     tracer.recover()
-    if tracer.planned_calls:
+    if has_steps := bool(tracer.planned_calls or tracer.compiled_loops):
         tracer.pending.forget_made()
     flushing.guard_inputs(tracer)
     _guard_identities(tracer)
     if any(trees.children(each) for each in (*given[0], *given[1].values())):  # it may have device arrays another time
         backend = recorder.constant(tracer.backend)
         recorder.guard(f"{recorder.call(migration.backend_among, backend, '(args, kwargs)')} is {backend}")
-    if tracer.planned_calls:  # the plain function makes them, and they may take any time
+    if has_steps:  # the plain function makes them, and they may take any time
         recorder.drop_work()
     recorder.seal()
     replay = recorder.finish(f"{recorder.constant(setting.plain)}(args, kwargs)")
-    return fallback._replace(replay=replay, is_speculative=_is_speculative(tracer) and not tracer.planned_calls)
+    return fallback._replace(replay=replay, is_speculative=_is_speculative(tracer) and not has_steps)
 
 
 def _fall_back(
@@ -234,6 +237,8 @@ def _trace(tracer: Tracer, setting: Setting, args: tuple[Any, ...], kwargs: dict
     named = {
         name: tracer.wrap(arg, recorder.read(f"kwargs[{recorder.constant(name)}]")) for name, arg in kwargs.items()
     }
+    if (inspect.isfunction(function) or inspect.ismethod(function)) and not (takes_out and "out" in kwargs):
+        tracer.code.root = getattr(function, "__code__", None)
     callee = tracer.wrap(function, recorder.constant(function))
     result = out.call(tracer, callee, *given, **named) if takes_out else tracer.call(callee, tuple(given), named)
     if tracer.phase.failure:
@@ -266,6 +271,8 @@ def _finish(tracer: Tracer, result: Any) -> Outcome:
         tracer.fix_size()
     recorder.before_launch()
     flushing.flush(tracer, last=True)
+    if recorder.has_effects and tracer.code.may_catch:  # a replay could not hand an exception to it
+        recorder.disable_replay("it has a `try` or a `with`, and a compiled step that may write to outside")
     recorder.seal()
     source = host.emit_source(tracer, result)
     outcome = _outcome(tracer, None, tracer.breaks)
@@ -288,11 +295,14 @@ def _outcome(tracer: Tracer, result: Any, taken: list[Break]) -> Outcome:
         rewrites=list(tracer.rewrites),
         planned_calls=tracer.planned_calls,
         is_speculative=_is_speculative(tracer),
+        loops=tracer.compiled_loops,
     )
 
 
 def _is_speculative(tracer: Tracer) -> bool:
     """On small arrays, work that is done in vain costs less than the trace that it would save."""
+    if tracer.compiled_loops and tracer.recorder.branches_on_call:  # a loop may be long, whatever its arrays
+        return True
     stops = tracer.breaks or (tracer.planned_calls and not tracer.recorder.has_effects)
     return bool(stops) and tracer.budget.largest >= budget.PLAIN_ELEMENTS
 

@@ -33,7 +33,8 @@ def flush(tracer: Tracer, last: bool = False) -> None:
     new = [storage for storage in dict.fromkeys(pending.changed.values()) if storage.origin is None]
     written = list(pending.written)
     outside = [storage for storage in written if not storage.fresh]
-    if outside and not last:
+    ends_replay = bool(outside) and not (last or tracer.recorder.has_effects)
+    if ends_replay:
         tracer.prefer_plain(_WRITE_BEFORE_BREAK)
 
     origins = [storage.origin for storage in written if storage.origin]
@@ -46,7 +47,7 @@ def flush(tracer: Tracer, last: bool = False) -> None:
     arrays = _launch(tracer, program, launch, inputs, outside)
     if is_final:
         tracer.mark_committed()
-    if outside and not last:
+    if ends_replay:
         tracer.disable_replay(_WRITE_BEFORE_BREAK)
     results = _record_launch(tracer, launch, inputs, origins, last)
 
@@ -154,7 +155,7 @@ def _record_launch_after_effect(tracer: Tracer, launch: Launch, inputs: list[Nod
     """The same for a launch that must not refuse. Its inputs get a check of their own, which can precede the effect."""
     recorder, pending = tracer.recorder, tracer.pending
     if tracer.journal.draws.are_awaited:
-        tracer.disable_replay("it draws random numbers after a planned call that writes")
+        tracer.disable_replay("it draws random numbers after a compiled step that writes")
     numbers = [node for node in inputs if type(node.kind) is Parameter]
     whole = [node for node in numbers if node.dtype.kind in "iu" or type(pending.bindings[node].value) is int]
     guard_inputs(tracer, [node for node in written if node in pending.inputs], whole)

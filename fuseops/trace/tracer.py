@@ -49,6 +49,8 @@ class Options(NamedTuple):
     stabilize: bool
     may_be_plain: bool
     """Whether a small call may be left to plain NumPy."""
+    offering_loops: Callable[[types.CodeType], types.CodeType]
+    """Gives a version of a function's code that offers its loops for compiling."""
 
 
 @dataclass
@@ -61,6 +63,16 @@ class TracedCode:
     """How many are running."""
     outermost: types.FrameType | None = None
     """The frame that called the first of those."""
+    root: types.CodeType | None = None
+    """That of the function whose result goes straight to the caller, if there is one."""
+
+    def is_in_root(self, running: types.CodeType) -> bool:
+        return self.depth == 1 and running == self.root
+
+    @property
+    def may_catch(self) -> bool:
+        """Whether any has a `try` or a `with` block."""
+        return any(function.__code__.co_exceptiontable for function in self.entered)
 
 
 class Tracer(Builder):
@@ -82,6 +94,8 @@ class Tracer(Builder):
         """The name of each planned call so far."""
         self.has_deferred_numbers = False
         """Whether some Number has stood for a value that a kernel was still to compute."""
+        self.compiled_loops: list[Break] = []
+        """The place of each loop that has run as native code, and its kind."""
         self.rewrites: dict[str, None] = {}
         """The stable rewrites that have fired."""
         self.errstate = errstate.current()
@@ -151,7 +165,9 @@ class Tracer(Builder):
         may_restart = self._phase.is_restartable and not (self.tape or self.on_gpu or self._phase.is_forwarding)
         if self.options.may_be_plain and may_restart:
             if self.is_small(step, draw):
-                self.restart(here(f"{reason}, and the arrays are small, so NumPy does the whole call"))
+                self.restart(
+                    here(f"{self.loops.with_refusal(reason)}, and the arrays are small, so NumPy does the whole call")
+                )
             self.options = self.options._replace(may_be_plain=False)
 
     def has_branched_in_a_loop(self, reason: str) -> bool:
@@ -197,6 +213,12 @@ class Tracer(Builder):
         if not self._phase.is_eager:
             self._note_break(reason, allowed)
             self.flush()
+
+    def begin_loop(self, loop: Break) -> None:
+        """Call this before a compiled loop runs. However small its arrays are, the call is no longer."""
+        self.compiled_loops.append(loop)
+        self.options = self.options._replace(may_be_plain=False)
+        self.note_size()
 
     def _note_break(self, reason: str, allowed: bool = False) -> None:
         self.breaks.append(here(reason))
@@ -255,6 +277,7 @@ class Tracer(Builder):
         """Leave the rest of the call to NumPy, or the whole of it if it can still start again."""
         if self._phase.is_eager:
             return
+        reason = self.loops.with_refusal(reason)
         self.need_values(reason)
         self.refuse_visit(reason)
         if self.tape:

@@ -1,5 +1,7 @@
 """A loop compiles its body once, and one over small steps is left to NumPy."""
 
+import math
+
 import numpy as np
 import pytest
 from support import LARGE, does_the_same, launches, peak_bytes, same, values
@@ -84,11 +86,11 @@ def lu(a):
         for i in range(k + 1, len(a)):
             a[i, k] /= a[k, k]
             for j in range(k + 1, len(a)):
-                a[i, j] -= a[i, k] * a[k, j]
+                a[i, j] -= math.prod([a[i, k], a[k, j]])
 
 
 @pytest.mark.breaks
-def test_a_scalar_loop_starts_again_in_numpy():
+def test_a_scalar_loop_that_does_not_compile_starts_again_in_numpy():
     mine, theirs, fused = values(60, 60), values(60, 60), fuseops.fuse(lu)
     assert peak_bytes(fused, mine) < 5e6
     lu(theirs)

@@ -160,7 +160,7 @@ def test_a_library_function_is_traced_or_not_whatever_came_before():
 def test_a_replay_of_large_arrays_does_not_serve_a_call_that_would_be_plain():
     def settle(x):
         for _ in range(1100):
-            x = np.tanh(x) + 0.5
+            x = sum([np.tanh(x)], 0.5)  # a list keeps the loop from compiling
         return x
 
     fused = fuse(settle)

@@ -46,6 +46,12 @@ class Loops:
         """Some loop has begun its second round."""
         self._checks = 0
         """How many of the pending checks have been marked."""
+        self.refusal = ""
+        """Why the latest long loop was not compiled."""
+
+    def with_refusal(self, reason: str) -> str:
+        """A reason to give up, with what is likely to be its cause."""
+        return f"{self.refusal}. Then {reason}" if self.refusal else reason
 
     def note_count(self, value: object) -> None:
         """Call this when Python is given the value of a run-time number."""

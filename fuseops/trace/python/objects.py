@@ -94,21 +94,34 @@ def _attribute(tracer: Tracer, owner: Guarded, name: str) -> Any:
         tracer.expose_variables(f"it reads .{name} after assigning a variable")
     elif isinstance(value, types.ModuleType) and (stored := tracer.journal.variables.stored(vars(value), name)):
         return stored[0]
-    if kind is not types.ModuleType and not (isinstance(value, enum.Enum) and name in ("name", "value")):
+    if _runs_code(value, name):
         found = inspect.getattr_static(value, name, _MISSING)
         if type(found) is property and inspect.isfunction(found.fget) and not isinstance(value, type):
             recorder.guard_identity(recorder.attribute(recorder.constant(kind), name), found)
             return tracer.call(tracer.wrap(found.fget, recorder.constant(found.fget)), (owner,))
-        hooks = kind.__getattribute__, getattr(kind, "__getattr__", None) if found is _MISSING else None
-        binds = None if classify.package_of(type(found)) == "fuseops" else getattr(type(found), "__get__", None)
-        if type(found) is property or any(map(inspect.isfunction, (*hooks, binds))):
-            return boundary.outside(tracer, getattr, (owner, name), {}, f"reading .{name} runs untraced code")
+        return boundary.outside(tracer, getattr, (owner, name), {}, f"reading .{name} runs untraced code")
     result, place = tracer.journal.attribute(owner.proxy_known, name)
     is_constant = type(result) is float and any(value is module for module in classify.CONSTANT_MODULES)
     if is_constant and not (tracer.identities.are_compared or tracer.phase.is_forwarding):
         recorder.guard_identity(place, result)
         return tracer.identities.number(result, result, place)
     return tracer.wrap(result, place)
+
+
+def _runs_code(value: object, name: str) -> bool:
+    """Whether reading an attribute calls a property, or a hook that is written in Python."""
+    kind = type(value)
+    if kind is types.ModuleType or (isinstance(value, enum.Enum) and name in ("name", "value")):
+        return False
+    found = inspect.getattr_static(value, name, _MISSING)
+    hooks = kind.__getattribute__, getattr(kind, "__getattr__", None) if found is _MISSING else None
+    binds = None if classify.package_of(type(found)) == "fuseops" else getattr(type(found), "__get__", None)
+    return type(found) is property or any(map(inspect.isfunction, (*hooks, binds)))
+
+
+def is_plain_attribute(value: object, name: str) -> bool:
+    """Whether reading an attribute does nothing to the trace but add guards."""
+    return not (name in _SCOPE_READERS or type(value) in containers.MAPPINGS or _runs_code(value, name))
 
 
 def _by_identity(function: Function, tracer: Tracer, *args: Any) -> Any:

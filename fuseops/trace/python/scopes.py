@@ -63,7 +63,7 @@ def enter(tracer: Tracer, function: types.FunctionType, source: Source, /, *args
         code.outermost = sys._getframe()
     try:
         with visiting(tracer, function) if tracer.foreign.is_foreign(function) else _AT_HOME:
-            return _copy(tracer, function, source)(*args, **kwargs)
+            return copy_of(tracer, function, source)(*args, **kwargs)
     finally:
         code.depth -= 1
         if not code.depth:
@@ -90,13 +90,16 @@ def visiting(tracer: Tracer, function: types.FunctionType, always: bool = False)
         tracer.foreign.end_visit()
 
 
-def _copy(tracer: Tracer, function: types.FunctionType, source: Source) -> types.FunctionType:
+def copy_of(tracer: Tracer, function: types.FunctionType, source: Source) -> types.FunctionType:
+    """A function whose globals, cells and defaults are read through the tracer, and whose loops may compile."""
     recorder, variables, code = tracer.recorder, tracer.journal.variables, function.__code__
-    facts = bytecode.scan(code)
+    facts, running = bytecode.scan(code), code
+    if facts.has_loop and tracer.backend.runs_loops and not (is_fixed(source) or tracer.foreign.is_foreign(function)):
+        running = tracer.options.offering_loops(code)
     if facts.compares_identity:
         tracer.identities.note_comparison()
     if function not in tracer.code.entered:
-        tracer.parameters.literals.update(map(id, facts.literals))
+        tracer.parameters.literals.update(map(id, bytecode.scan(running).literals))
     if not is_fixed(source):
         tracer.code.entered[function] = None
 
@@ -113,7 +116,7 @@ def _copy(tracer: Tracer, function: types.FunctionType, source: Source) -> types
     for index, cell in enumerate(function.__closure__ or ()):
         place = recorder.constant(cell) if fixed else f"{read('__closure__').source}[{index}]"
         cells.append(tracer.journal.cell(cell, place, tracer.wrap))
-    copy = types.FunctionType(code, scope, function.__name__, None, tuple(cells))
+    copy = types.FunctionType(running, scope, function.__name__, None, tuple(cells))
     copy.__qualname__ = function.__qualname__
     if function.__defaults__:
         copy.__defaults__ = tuple(tracer.wrap(*read("__defaults__")))

@@ -83,12 +83,12 @@ class Recorder:
         if self._after_effect and not self.no_replay_reason:
             late = self._after_effect.among(self._lines, self._roles)
             if any(role is not Role.STEP for role in late.roles.values()):
-                self.disable_replay("it needs the result of a planned call that may write to an array from outside")
+                self.disable_replay("it needs a result after a compiled step that may write to outside")
             checks, steps = late.split(self._lines)
             self._lines, self._checks = checks + steps, len(checks)
 
     def before_call(self, has_effects: bool) -> None:
-        """Call this before the line of a planned call. Such a call changes nothing but the elements of arrays."""
+        """Call this before the line of a planned call or a compiled loop, which changes only arrays and generators."""
         self._after_call = self._after_call or Dependents(len(self._lines))
         if has_effects:
             self._after_effect = self._after_effect or Dependents(len(self._lines))

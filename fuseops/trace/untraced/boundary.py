@@ -213,18 +213,8 @@ def _is_as_traced(tracer: Tracer, lazy: Lazy) -> bool:
     return layout.shape == lazy.proxy_layout.shape and dtype == lazy.proxy_storage.node.dtype
 
 
-def _apply(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    return function(*args, **kwargs)
-
-
 def from_user_line() -> Function:
-    """`_apply`, in a frame that passes for the user's, where warnings and log records look for their origin."""
+    """Makes a call, in a frame that passes for the user's, where warnings and log records look for their origin."""
     frame = bytecode.user_frame()
-    code = _code_at(frame.f_code.co_filename, frame.f_code.co_name, frame.f_lineno or 0)
+    code = bytecode.calling_from(frame.f_code.co_filename, frame.f_code.co_name, frame.f_lineno or 0)
     return types.FunctionType(code, getattr(frame.f_globals, "real", frame.f_globals))
-
-
-@functools.lru_cache(maxsize=256)
-def _code_at(filename: str, name: str, line: int) -> types.CodeType:
-    """The call is on the second line of `_apply`."""
-    return _apply.__code__.replace(co_filename=filename, co_name=name, co_firstlineno=max(0, line - 1))

@@ -68,9 +68,6 @@ def _prepare(tracer: Tracer, plan: PlannedCall, lazies: list[Lazy], has_effects:
         tracer.flush()
     elif lazies:
         flushing.guard_inputs(tracer)
-    has_handlers = any(function.__code__.co_exceptiontable for function in tracer.code.entered)
-    if has_handlers and (has_effects or tracer.recorder.has_effects):  # a replay could not hand an exception to one
-        tracer.disable_replay(f"it has a `try` or a `with`, and calls {plan.name} in or after a write to outside")
 
 
 def _replayed(

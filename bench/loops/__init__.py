@@ -1,0 +1,1 @@
+"""Programs with Python loops, timed beside Numba: python -m bench.loops"""

@@ -1,0 +1,191 @@
+"""Loop programs as their fields write them. One that uses slices has a version in plain loops for Numba."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numba import prange
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Arguments: TypeAlias = Callable[[np.random.Generator], tuple[object, ...]]
+
+
+class Program(NamedTuple):
+    function: Callable[..., Any]
+    arguments: Arguments
+    by_hand: Callable[..., Any]
+    """What Numba compiles. It is timed with and without `parallel=True`."""
+
+
+PROGRAMS: list[Program] = []
+
+
+def program(arguments: Arguments, by_hand: Callable[..., Any] | None = None) -> Callable[[Callable[..., Any]], None]:
+    return lambda function: PROGRAMS.append(Program(function, arguments, by_hand or function))
+
+
+@program(lambda rng: (*rng.random((3, 100_000)), rng.random(100_000) + 3))
+def tridiagonal(a: Array, c: Array, d: Array, b: Array) -> Array:
+    n, b, x = len(d), b.copy(), d.copy()
+    for i in range(1, n):
+        w = a[i] / b[i - 1]
+        b[i] -= w * c[i - 1]
+        x[i] -= w * x[i - 1]
+    x[-1] /= b[-1]
+    for i in range(n - 2, -1, -1):
+        x[i] = (x[i] - c[i] * x[i + 1]) / b[i]
+    return x
+
+
+@program(lambda rng: tuple(rng.integers(0, 4, (2, 500), np.uint8)))
+def edit_distance(a: Array, b: Array) -> Any:
+    table = np.zeros((len(a) + 1, len(b) + 1), np.int64)
+    table[:, 0], table[0, :] = np.arange(len(a) + 1), np.arange(len(b) + 1)
+    for i in range(1, len(a) + 1):
+        for j in range(1, len(b) + 1):
+            cost = 0 if a[i - 1] == b[j - 1] else 1
+            table[i, j] = min(table[i - 1, j] + 1, table[i, j - 1] + 1, table[i - 1, j - 1] + cost)
+    return table[-1, -1]
+
+
+@program(lambda rng: (rng.integers(0, 256, 100_000, np.uint8),))
+def crc32(data: Array) -> int:
+    crc = 0xFFFFFFFF
+    for byte in data:
+        crc ^= int(byte)
+        for _ in range(8):
+            crc = (crc >> 1) ^ 0xEDB88320 if crc & 1 else crc >> 1
+    return crc ^ 0xFFFFFFFF
+
+
+@program(lambda rng: (rng.random((200, 200)), 10))
+def gauss_seidel(u: Array, sweeps: int) -> Array:
+    u = u.copy()
+    for _ in range(sweeps):
+        for i in range(1, u.shape[0] - 1):
+            for j in range(1, u.shape[1] - 1):
+                u[i, j] = 0.25 * (u[i + 1, j] + u[i - 1, j] + u[i, j + 1] + u[i, j - 1])
+    return u
+
+
+def _mandelbrot(xs: Array, ys: Array, limit: int) -> Array:
+    counts = np.zeros((len(ys), len(xs)), np.int64)
+    for i in prange(len(ys)):
+        for j in range(len(xs)):
+            x, y, n = 0.0, 0.0, 0
+            while x * x + y * y < 4 and n < limit:
+                x, y, n = x * x - y * y + xs[j], 2 * x * y + ys[i], n + 1
+            counts[i, j] = n
+    return counts
+
+
+@program(lambda rng: (np.linspace(-2, 1, 200), np.linspace(-1.2, 1.2, 150), 100), _mandelbrot)
+def mandelbrot(xs: Array, ys: Array, limit: int) -> Array:
+    counts = np.zeros((len(ys), len(xs)), np.int64)
+    for i, b in enumerate(ys):
+        for j, a in enumerate(xs):
+            x, y, n = 0.0, 0.0, 0
+            while x * x + y * y < 4 and n < limit:
+                x, y, n = x * x - y * y + a, 2 * x * y + b, n + 1
+            counts[i, j] = n
+    return counts
+
+
+@program(lambda rng: (rng, 100_000, 1.5))
+def metropolis(rng: np.random.Generator, n: int, beta: float) -> Array:
+    chain, x = np.empty(n), 0.0
+    for i in range(n):
+        trial = x + rng.normal(0.0, 0.8)
+        if rng.random() < math.exp(-beta * ((trial**2 - 1) ** 2 - (x**2 - 1) ** 2)):
+            x = trial
+        chain[i] = x
+    return chain
+
+
+def _lu(a: Array) -> Array:
+    a = a.copy()
+    for k in range(len(a) - 1):
+        pivot = a[k, k + 1 :]
+        for i in range(k + 1, len(a)):
+            a[i, k] = factor = a[i, k] / a[k, k]
+            row = a[i, k + 1 :]
+            for j in range(len(row)):
+                row[j] -= factor * pivot[j]
+    return a
+
+
+@program(lambda rng: (rng.random((200, 200)) + 200 * np.eye(200),), _lu)
+def lu(a: Array) -> Array:
+    a = a.copy()
+    for k in range(len(a) - 1):
+        a[k + 1 :, k] /= a[k, k]
+        a[k + 1 :, k + 1 :] -= np.outer(a[k + 1 :, k], a[k, k + 1 :])
+    return a
+
+
+def _sparse_rows(starts: Array, columns: Array, values: Array, x: Array) -> Array:
+    y = np.empty(len(starts) - 1)
+    for i in prange(len(y)):
+        total = 0.0
+        for k in range(starts[i], starts[i + 1]):
+            total += values[k] * x[columns[k]]
+        y[i] = total
+    return y
+
+
+def _sparse_matrix(rng: np.random.Generator) -> tuple[Array, ...]:
+    starts = np.concatenate([[0], np.cumsum(rng.integers(5, 40, 20_000))])
+    return starts, rng.integers(0, 20_000, starts[-1]), rng.random(starts[-1]), rng.random(20_000)
+
+
+@program(_sparse_matrix, _sparse_rows)
+def sparse_rows(starts: Array, columns: Array, values: Array, x: Array) -> Array:
+    y = np.empty(len(starts) - 1)
+    for i in range(len(y)):
+        y[i] = values[starts[i] : starts[i + 1]] @ x[columns[starts[i] : starts[i + 1]]]
+    return y
+
+
+def _heat(u: Array, steps: int) -> Array:
+    u, new = u.copy(), u.copy()
+    for _ in range(steps):
+        for i in range(1, u.shape[0] - 1):
+            for j in range(1, u.shape[1] - 1):
+                new[i, j] = u[i, j] + 0.2 * (u[i + 1, j] + u[i - 1, j] + u[i, j + 1] + u[i, j - 1] - 4 * u[i, j])
+        u, new = new, u
+    return u
+
+
+@program(lambda rng: (rng.random((64, 64)), 5000), _heat)
+def heat(u: Array, steps: int) -> Array:
+    u = u.copy()
+    for _ in range(steps):
+        u[1:-1, 1:-1] += 0.2 * (u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2] - 4 * u[1:-1, 1:-1])
+    return u
+
+
+def _jacobi(u: Array, tolerance: float) -> Array:
+    u, new, change = u.copy(), u.copy(), np.inf
+    while change > tolerance:
+        change = 0.0
+        for i in range(1, u.shape[0] - 1):
+            for j in range(1, u.shape[1] - 1):
+                new[i, j] = 0.25 * (u[i + 1, j] + u[i - 1, j] + u[i, j + 1] + u[i, j - 1])
+                change = max(change, abs(new[i, j] - u[i, j]))
+        u, new = new, u
+    return u
+
+
+@program(lambda rng: (rng.random((100, 100)), 1e-3), _jacobi)
+def jacobi(u: Array, tolerance: float) -> Array:
+    change = np.inf
+    while change > tolerance:
+        new = u.copy()
+        new[1:-1, 1:-1] = 0.25 * (u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2])
+        change = np.abs(new - u).max()
+        u = new
+    return u

@@ -1,0 +1,96 @@
+"""Estimates how many rounds a loop has, from its header. The answer may be a proxy, so a comparison is guarded."""
+
+from __future__ import annotations
+
+import ast
+import operator
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from fuseops.loops.captures import Captures
+from fuseops.loops.emit.outside import ROOT, SequenceType
+from fuseops.loops.emit.values import Path
+from fuseops.loops.front.loop import Loop
+from fuseops.loops.front.variables import LoopNode, Names
+from fuseops.proxies.proxy import Lazy, Number
+
+_ARITHMETIC = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul}
+
+
+class _Unknown(Exception):
+    """The count depends on what the loop does, or on an array's values."""
+
+
+def has_more_rounds(loop: Loop, captures: Captures, limit: int) -> bool:
+    """Whether a loop and those inside it may have more than so many rounds in all."""
+
+    def total(node: LoopNode, varying: Names) -> Any:
+        if isinstance(node, ast.While):
+            raise _Unknown
+        count, inner = _Header(captures, varying).length(node.iter), list(_loops_in(node.body))
+        return count * sum(total(each, loop.assigned) for each in inner) if inner else count
+
+    try:
+        return bool(total(loop.node, frozenset()) > limit)
+    except _Unknown:
+        return True
+
+
+def _loops_in(nodes: Sequence[ast.AST]) -> Iterator[LoopNode]:
+    for node in nodes:
+        yield from [node] if isinstance(node, LoopNode) else _loops_in(list(ast.iter_child_nodes(node)))
+
+
+class _Header:
+    """Evaluates the few kinds of expression that counts are usually written with. None has an effect."""
+
+    def __init__(self, captures: Captures, varying: Names) -> None:
+        self._captures, self._varying = captures, varying
+
+    def length(self, node: ast.expr) -> Any:
+        match node:
+            case ast.Tuple(items) | ast.List(items):
+                return len(items)
+            case ast.Call(ast.Name("range"), [stop]):
+                return self._integer(stop)
+            case ast.Call(ast.Name("range"), [start, stop]):
+                return self._integer(stop) - self._integer(start)
+            case ast.Call(ast.Name("range"), [start, stop, step]) if (size := self._integer(step)) != 0:
+                return (self._integer(stop) - self._integer(start)) // size
+            case ast.Call(ast.Name("enumerate" | "zip" | "reversed"), [first, *_]):
+                return self.length(first)
+            case ast.Subscript(owner, ast.Slice()):
+                return self.length(owner)
+        path = self._path(node)
+        if type(value := self._captures.at(path)) is Lazy and value.proxy_layout.shape:
+            return len(value)
+        if isinstance(kind := self._captures.type_at(path), SequenceType):
+            return kind.length
+        raise _Unknown
+
+    def _integer(self, node: ast.expr) -> Any:
+        match node:
+            case ast.Constant(int() as value):
+                return value
+            case ast.UnaryOp(ast.USub(), operand):
+                return -self._integer(operand)
+            case ast.BinOp(left, op, right) if type(op) in _ARITHMETIC:
+                return _ARITHMETIC[type(op)](self._integer(left), self._integer(right))
+            case ast.BinOp(left, ast.FloorDiv(), ast.Constant(int() as divisor)) if divisor:
+                return self._integer(left) // divisor
+            case ast.Call(ast.Name("len"), [sequence]):
+                return self.length(sequence)
+        value = self._captures.at(self._path(node))
+        if type(value.proxy_value if type(value) is Number else value) is not int:
+            raise _Unknown
+        return value
+
+    def _path(self, node: ast.expr) -> Path:
+        match node:
+            case ast.Name(name) if name not in self._varying:
+                return ROOT, "free", name
+            case ast.Attribute(owner, name):
+                return self._path(owner), "attribute", name
+            case ast.Subscript(owner, ast.Constant(int() | str() as key)):
+                return self._path(owner), "item", key
+        raise _Unknown

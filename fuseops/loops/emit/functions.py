@@ -1,0 +1,270 @@
+"""The functions of Python, `math` and NumPy that compile in a loop. Each rule takes the site and the arguments."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from fuseops.loops.emit import arithmetic, formulas, reductions, sequences, views
+from fuseops.loops.emit.formulas import Array, dtype_of, is_array, shape_of
+from fuseops.loops.emit.site import Site
+from fuseops.loops.emit.values import FLOAT, INT, Choice, Compound, Item, NotCompiled, Number, Static, View, describe
+from fuseops.loops.front.instructions import pack
+from fuseops.scalar.op import DTYPES, ScalarOp
+from fuseops.scalar.table import OPS, UFUNCS, WHERE
+from fuseops.scalar.value import BOOL, DType, Value, intrinsic
+
+Rule: TypeAlias = Callable[..., Item | Choice]
+"""Its arguments have been opened."""
+
+LOOP_DTYPES = DTYPES - {np.dtype(np.float16)}
+NONE = Static(None)
+
+FUNCTIONS: dict[object, Rule] = {}
+METHODS: dict[str, Rule] = {}
+"""Those of an array."""
+
+
+def number(item: Item) -> Number:
+    if type(item) is not Number:
+        raise NotCompiled(f"it uses {'an array' if is_array(item) else describe(item)} where a number is needed")
+    return item
+
+
+def array(item: Item) -> Array:
+    if not is_array(item):
+        raise NotCompiled(f"it uses {describe(item)} where an array is needed")
+    assert isinstance(item, Array)
+    return item
+
+
+def apply_op(op: ScalarOp, numpy: Callable[..., object], site: Site, /, *args: Item) -> Item:
+    if any(map(is_array, args)):
+        return formulas.apply(site, op, numpy, args)
+    return arithmetic.apply_ufunc(site, op, list(map(number, args)))
+
+
+def ufunc_rule(ufunc: np.ufunc, op: ScalarOp) -> Rule:
+    if ufunc.nin == 1:
+        return lambda site, x, /: apply_op(op, ufunc, site, x)
+    return lambda site, a, b, /: apply_op(op, ufunc, site, a, b)
+
+
+FUNCTIONS |= {ufunc: ufunc_rule(ufunc, ops[0]) for ufunc, ops in UFUNCS.items() if len(ops) == 1}
+FUNCTIONS[np.where] = lambda site, mask, a, b, /: formulas.apply(site, WHERE, np.where, [array(mask), a, b])
+
+
+# Conversions
+
+
+def truth(item: Item) -> Value | bool:
+    if type(item) is Static and (item.value is None or type(item.value) is str):
+        return bool(item.value)
+    value = number(item).value
+    return value.astype(BOOL) if value.literal is None else bool(value.literal)
+
+
+def _whole(rounding: str, site: Site, x: Item, /) -> Number:
+    """A Python int, from a float by one of LLVM's roundings."""
+    value = number(x).value
+    if rounding != "trunc" and (value.dtype == BOOL or (value.bits == 64 and value.dtype.kind != "f")):
+        site.require(value.dtype != BOOL and abs(value.astype(FLOAT)) < 2**53)  # NumPy's go by way of a float
+    value = intrinsic(rounding, value) if value.dtype.kind == "f" else value
+    site.require(value.dtype == BOOL or arithmetic.fits(value, INT))
+    return Number(value.astype(INT), True)
+
+
+def _scalar_type(dtype: DType, site: Site, x: Item, /) -> Item:
+    x = number(x)
+    if dtype.kind in "iu" and x.value.dtype.kind in "iu":  # only a Python int has to fit
+        site.require(arithmetic.fits(x.value, dtype), x.is_python)
+        return Number(arithmetic.converted(x, dtype), False)
+    return Number(arithmetic.stored(site, x, dtype), False)
+
+
+FUNCTIONS |= {dtype.type: functools.partial(_scalar_type, dtype) for dtype in LOOP_DTYPES}
+FUNCTIONS |= {
+    int: functools.partial(_whole, "trunc"),
+    round: functools.partial(_whole, "rint"),
+    math.floor: functools.partial(_whole, "floor"),
+    math.ceil: functools.partial(_whole, "ceil"),
+    float: lambda site, x, /: Number(_real(x), True),
+    bool: lambda site, x, /: Number(site.truth(truth(x)), True),
+}
+
+
+# math
+
+
+def _real(item: Item) -> Value:
+    return arithmetic.converted(number(item), FLOAT)
+
+
+def _math(name: str, site: Site, *args: Item) -> Number:
+    """A function of the C library, as in Python. A result that is not finite may be an error, so Python gives it."""
+    values = list(map(_real, args))
+    result = intrinsic(name, *values) if name in ("sqrt", "fabs", "copysign") else arithmetic.c_function(name, *values)
+    site.require(functools.reduce(operator.or_, [value != value for value in values], abs(result) < np.inf))
+    return Number(result, True)
+
+
+def _unary_math(name: str) -> Rule:
+    return lambda site, x, /: _math(name, site, x)
+
+
+def _binary_math(name: str) -> Rule:
+    return lambda site, a, b, /: _math(name, site, a, b)
+
+
+def _float_test(op: ScalarOp) -> Rule:
+    return lambda site, x, /: Number(op.emit([_real(x)], BOOL), True)
+
+
+_UNARY_MATH = "sqrt fabs exp exp2 expm1 log log2 log10 log1p cbrt erf erfc sin cos tan asin acos atan"
+_HYPERBOLIC = "sinh cosh tanh asinh acosh atanh"
+FUNCTIONS |= {getattr(math, name): _unary_math(name) for name in f"{_UNARY_MATH} {_HYPERBOLIC}".split()}
+FUNCTIONS |= {getattr(math, name): _binary_math(name) for name in ("atan2", "copysign", "fmod", "hypot", "pow")}
+FUNCTIONS |= {getattr(math, name): _float_test(OPS[name]) for name in ("isnan", "isinf", "isfinite")}
+
+
+# Python's builtins
+
+
+def _extreme(beats: Callable[..., object], site: Site, /, *args: Item) -> Item | Choice:
+    """`min` or `max`, which gives one of its arguments, with that one's type."""
+    if len(args) < 2:
+        raise NotCompiled("it calls min or max on a sequence")
+
+    def contest(best: Item | Choice, rival: Number) -> Item | Choice:
+        if isinstance(best, Choice):  # neither side can bail out differently, since both are emitted before the branch
+            return Choice(best.condition, contest(best.if_true, rival), contest(best.if_false, rival))
+        wins = arithmetic.apply_operator(site, beats, [rival, number(best)]).value
+        return arithmetic.choose(site, wins, rival, best)
+
+    first: Item | Choice = args[0]
+    return functools.reduce(contest, map(number, args[1:]), first)
+
+
+def _length(site: Site, x: Item, /) -> Number:
+    if is_array(x):
+        return site.integer(shape_of(x)[0])
+    if type(x := sequences.opened(site, x)) is Compound and x.maker in sequences.ONE_SHOT:
+        raise NotCompiled("it asks for the length of an iterator")
+    return site.integer(sequences.length(site, x))
+
+
+def _enumerate(site: Site, iterable: Item, start: Item | None = None) -> Compound:
+    first = site.code.word(0) if start is None else views.index_of(site, start)
+    site.require(start is None or abs(first).view("u8") < sequences.MAX_END)
+    return Compound(enumerate, (sequences.opened(site, iterable), site.integer(first)))
+
+
+def _reversed(site: Site, x: Item, /) -> Compound:
+    _length(site, x)
+    return Compound(reversed, (sequences.opened(site, x),))
+
+
+def _slice(site: Site, first: Item, *rest: Item) -> Compound:
+    return Compound(slice, (first, *rest, NONE)[:3] if rest else (NONE, first, NONE))
+
+
+def _range(site: Site, first: Item, stop: Item | None = None, step: Item | None = None, /) -> Compound:
+    return sequences.make_range(site, *(each for each in (first, stop, step) if each is not None))
+
+
+FUNCTIONS |= {
+    max: functools.partial(_extreme, operator.gt),
+    min: functools.partial(_extreme, operator.lt),
+    divmod: lambda site, a, b, /: Compound(
+        pack,
+        tuple(arithmetic.apply_operator(site, f, [number(a), number(b)]) for f in (operator.floordiv, operator.mod)),
+    ),
+    len: _length,
+    range: _range,
+    slice: lambda site, a, b=None, c=None, /: _slice(site, *(each for each in (a, b, c) if each is not None)),
+    enumerate: _enumerate,
+    reversed: _reversed,
+    zip: lambda site, first, /, *rest: Compound(zip, tuple(sequences.opened(site, x) for x in (first, *rest))),
+    np.ndindex: lambda site, first, /, *rest: sequences.make_grid(site, first, *rest),
+}
+
+
+# Arrays
+
+
+def _dtype(item: Item) -> DType:
+    given: Any = item.value if type(item) is Static else None
+    if not isinstance(given, type | np.dtype) or (dtype := np.dtype(given)) not in LOOP_DTYPES or is_unusual(dtype):
+        raise NotCompiled("it makes an array of a dtype that loops do not compute in")
+    return dtype
+
+
+def is_unusual(dtype: DType) -> bool:
+    """Whether a dtype has a scalar type of its own, as `longlong` has, although it equals another."""
+    return dtype.type is not np.dtype(dtype.str).type
+
+
+def _new(value: int | None, site: Site, shape: Item, dtype: Item = Static(float)) -> View:  # noqa: B008
+    extents = [views.index_of(site, each) for each in views.items_of(site, shape)]
+    if not extents:
+        raise NotCompiled("it makes an array with no axes")
+    for extent in extents:
+        site.require(extent >= 0)
+    return _filled(site, site.allocate(_dtype(dtype), [1 if x.literal == 1 else x for x in extents]), value)
+
+
+def _new_like(value: int | None, site: Site, a: Item, /, dtype: Item | None = None) -> View:
+    like = formulas.as_view(site, a)
+    if not like.is_ordered:
+        raise NotCompiled("it makes an array from one that is not in C order")
+    return _filled(site, site.allocate(like.dtype if dtype is None else _dtype(dtype), like.shape), value)
+
+
+def _filled(site: Site, view: View, value: int | None) -> View:
+    if value is not None:
+        formulas.fill(site, view, Number(site.code.constant(value, view.dtype), False))
+    return view
+
+
+def _outer(site: Site, a: Item, b: Item, /) -> Item:
+    column, row = (formulas.as_view(site, each) for each in (a, b))
+    if len(column.shape) > 1 or len(row.shape) > 1:
+        raise NotCompiled("it takes the outer product of arrays that are no vectors")
+    column = column._replace(shape=(*column.shape, 1), strides=(*column.strides, 0), is_whole=False)
+    return formulas.apply(site, OPS["multiply"], operator.mul, [column, row])
+
+
+def _norm(site: Site, x: Item, /) -> Number:
+    values = array(x) if dtype_of(x).kind == "f" else formulas.cast(array(x), FLOAT)
+    total = reductions.reduce(site, np.add, formulas.apply(site, OPS["square"], np.square, [values]))
+    return Number(intrinsic("sqrt", total.value), False)
+
+
+def _reduction(ufunc: np.ufunc) -> Rule:
+    return lambda site, a, /: reductions.reduce(site, ufunc, array(a))
+
+
+METHODS |= {
+    "sum": _reduction(np.add),
+    "max": _reduction(np.maximum),
+    "min": _reduction(np.minimum),
+    "any": _reduction(np.logical_or),
+    "all": _reduction(np.logical_and),
+    "mean": lambda site, a, /: reductions.mean(site, array(a)),
+    "argmax": lambda site, a, /: reductions.position_of_extreme(site, operator.gt, array(a)),
+    "argmin": lambda site, a, /: reductions.position_of_extreme(site, operator.lt, array(a)),
+    "dot": lambda site, a, b, /: reductions.product(site, array(a), array(b)),
+    "astype": lambda site, a, dtype, /: formulas.cast(array(a), _dtype(dtype)),
+    "copy": lambda site, a, /: formulas.computed(site, array(a)),
+}
+FUNCTIONS |= {getattr(np, name): rule for name, rule in METHODS.items()}
+FUNCTIONS |= {np.amax: METHODS["max"], np.amin: METHODS["min"], np.matmul: METHODS["dot"]}
+FUNCTIONS |= {np.outer: _outer, np.linalg.norm: _norm}
+for _name, _value in (("empty", None), ("zeros", 0), ("ones", 1)):
+    FUNCTIONS[getattr(np, _name)] = functools.partial(_new, _value)
+    FUNCTIONS[getattr(np, f"{_name}_like")] = functools.partial(_new_like, _value)

@@ -1,0 +1,223 @@
+"""The operations of Python's own syntax: operators, indexing, attributes, unpacking, and calls of known functions."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import operator
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from fuseops.loops.emit import arithmetic, draws, formulas, functions, reductions, sequences, views
+from fuseops.loops.emit.formulas import is_array
+from fuseops.loops.emit.functions import FUNCTIONS, METHODS, NONE, Rule, number
+from fuseops.loops.emit.outside import GENERATOR, ObjectType, SequenceType
+from fuseops.loops.emit.site import Site
+from fuseops.loops.emit.values import Capture, Choice, Compound, Item, NotCompiled, Number, Static, View, describe
+from fuseops.loops.front.instructions import bind, pack, read, unpack
+from fuseops.proxies.operators import BINARY, IN_PLACE
+from fuseops.scalar import special
+from fuseops.scalar.op import ScalarOp
+from fuseops.scalar.value import BOOL
+
+_AS_THEY_ARE = (read, bind, pack)
+"""These do not look at their operands, so a captured object stays the object that it is."""
+
+
+def perform(
+    site: Site, function: Callable[..., object], args: Sequence[Item], keywords: Sequence[str]
+) -> Item | Choice:
+    """The result of an Apply that is no call of a helper."""
+    if function in _AS_THEY_ARE:
+        return (
+            Compound(pack, tuple(args)) if function is pack else args[0] if function is read else bound(site, args[0])
+        )
+    if function is getattr and type(args[0]) is Capture and type(site.open(args[0])) is Compound:
+        return site.capture(args[0].path, "attribute", _key(site, args[1]))  # a named tuple's field
+    args = list(map(site.open, args))
+    if function is operator.call:
+        return _call(site, args[0], args[1:], keywords)
+    return _OPERATIONS[function](site, *args)
+
+
+def bound(site: Site, item: Item) -> Item:
+    """An item as a variable holds it. An array must exist by then, since it may be changed or used again."""
+    if formulas.is_formula(item):
+        return formulas.as_view(site, item)
+    if type(item) is not Compound:
+        return item
+    if item.maker in sequences.ONE_SHOT:
+        raise NotCompiled("it keeps an iterator in a variable")
+    return item._replace(parts=tuple(bound(site, part) for part in item.parts))
+
+
+def rule_of(function: object) -> Rule | None:
+    """The rule of a function that a loop may call."""
+    if isinstance(function, ScalarOp) and len(getattr(function, "outputs", [0])) == 1:
+        return functools.partial(functions.apply_op, function, function)
+    if type(function) is np.ufunc and function not in FUNCTIONS and (op := special.op_for(function)):
+        return functions.ufunc_rule(function, op)
+    return _KNOWN.get(id(function))
+
+
+def _call(site: Site, callee: Item, args: Sequence[Item], keywords: Sequence[str]) -> Item | Choice:
+    rule: Rule | None = None
+    match callee:
+        case Static(function):
+            name, rule = getattr(function, "__name__", "an op"), rule_of(function)
+        case Compound(maker, (receiver, Static(name))) if maker is getattr:
+            rule, args = (METHODS if is_array(receiver) else draws.METHODS)[name], [receiver, *args]
+        case Capture(path) if isinstance(kind := site.type_at(path), ObjectType):
+            name = kind.name or f"a {kind.kind}"
+        case _:
+            name = describe(callee)
+    if rule is None:
+        raise NotCompiled(f"it calls {name}")
+    count = len(args) - len(keywords)
+    named = dict(zip(keywords, args[count:], strict=True))
+    try:
+        _signature(rule).bind(site, *args[:count], **named)
+    except TypeError:
+        raise NotCompiled(f"it calls {name} with arguments that do not compile") from None
+    return rule(site, *args[:count], **named)
+
+
+_signature = functools.lru_cache(maxsize=256)(inspect.signature)
+
+
+def _key(site: Site, item: Item) -> object:
+    """A key or a name that is known while the loop is compiled."""
+    if type(item) is Static:
+        return item.value
+    if type(item) is Number and item.value.dtype.kind in "iu" and item.value.literal is not None:
+        return item.value.literal
+    raise NotCompiled("it looks up a key that varies")
+
+
+def _attribute(site: Site, owner: Item, key: Item) -> Item:
+    name = _key(site, key)
+    if type(owner) is Capture and site.type_at(owner.path) != GENERATOR:
+        return site.capture(owner.path, "attribute", name)
+    if name in (METHODS if is_array(owner) else draws.METHODS if type(owner) is Capture else ()):
+        return Compound(getattr, (owner, key))
+    if is_array(owner):
+        shape = formulas.shape_of(owner)
+        match name:
+            case "shape":
+                return Compound(pack, tuple(map(site.integer, shape)))
+            case "size" | "ndim":
+                return site.integer(views.size_of(site, shape) if name == "size" else len(shape))
+            case "dtype":
+                return Static(formulas.dtype_of(owner))
+            case "T":
+                return views.transposed(formulas.as_view(site, owner))
+    raise NotCompiled(f"it uses .{name}")
+
+
+def _get_item(site: Site, owner: Item, key: Item) -> Item:
+    if is_array(owner):
+        view = formulas.as_view(site, owner)
+        if is_array(key):
+            return formulas.gather(site, view, functions.array(key))
+        return views.element_or_view(site, views.window(site, view, views.items_of(site, key)))
+    if type(owner) is Capture and (type(key) is Static or not isinstance(site.type_at(owner.path), SequenceType)):
+        return site.capture(owner.path, "item", _key(site, key))
+    owner, index = sequences.opened(site, owner), views.index_of(site, key)
+    if type(owner) is not Compound or owner.maker not in (pack, range):
+        raise NotCompiled(f"it indexes {describe(owner)}")
+    if owner.maker is pack and index.literal is not None and -len(owner.parts) <= index.literal < len(owner.parts):
+        return owner.parts[int(index.literal)]
+    return sequences.item_at(site, owner, views.position(site, index, sequences.length(site, owner)))
+
+
+def _set_item(site: Site, owner: Item, key: Item, value: Item) -> Item:
+    if type(owner) is not View:
+        raise NotCompiled("it assigns to an item of something that is no array")
+    _store(site, views.window(site, owner, views.items_of(site, key)), value)
+    return NONE
+
+
+def _store(site: Site, target: View, value: Item) -> None:
+    if not target.is_writeable:
+        raise NotCompiled("it writes to an array that is read-only, or whose elements overlap")
+    if type(target.owner) is Capture:
+        site.written.add(target.owner.path)
+    site.settle()
+    if is_array(value) and target.shape:
+        formulas.assign(site, target, value)
+    elif target.shape:
+        formulas.fill(site, target, Number(arithmetic.stored(site, number(value), target.dtype), False))
+    else:
+        site.code.store(target.data, 0, arithmetic.stored(site, number(value), target.dtype))
+
+
+def _operator(function: Callable[..., object], site: Site, /, *args: Item) -> Item:
+    if any(map(is_array, args)):
+        return formulas.apply(site, arithmetic.OPERATORS[function], function, args)
+    options = [arg.value for arg in args if type(arg) is Static and (arg.value is None or type(arg.value) is str)]
+    if function in (operator.eq, operator.ne) and len(options) == 2:
+        return _flag(site, bool(function(*options)))
+    return arithmetic.apply_operator(site, function, list(map(number, args)))
+
+
+def _in_place(function: Callable[..., object], site: Site, target: Item, operand: Item) -> Item:
+    result = _operator(function, site, target, operand)
+    if type(target) is not View:
+        return result
+    if not np.can_cast(formulas.dtype_of(result), target.dtype, "same_kind"):
+        raise NotCompiled(f"it updates an array of {target.dtype} with {formulas.dtype_of(result)}")
+    _store(site, target, result)
+    return target
+
+
+def _flag(site: Site, value: bool) -> Number:
+    return Number(site.code.constant(value, BOOL), True)
+
+
+def _not(site: Site, item: Item) -> Number:
+    truth = functions.truth(item)
+    return _flag(site, not truth) if isinstance(truth, bool) else Number(~truth, True)
+
+
+def _is(wanted: bool, site: Site, a: Item, b: Item) -> Number:
+    are_none = [type(each) is Static and each.value is None for each in (a, b)]
+    if not any(are_none):
+        raise NotCompiled("it uses `is` with something other than None")
+    return _flag(site, all(are_none) is wanted)
+
+
+def _unpack(site: Site, iterable: Item, count: Item) -> Item:
+    source, wanted = sequences.opened(site, iterable), _key(site, count)
+    assert isinstance(wanted, int)
+    if type(source) is Compound and source.maker is pack and len(source.parts) == wanted:
+        return source
+    if type(source) is not View:
+        raise NotCompiled(f"it unpacks {describe(source)}, or a tuple of another length")
+    site.require(sequences.length(site, source) == wanted)
+    return Compound(pack, tuple(sequences.item_at(site, source, site.code.word(index)) for index in range(wanted)))
+
+
+def _iterate(site: Site, iterable: Item) -> Item:
+    source = sequences.opened(site, iterable)
+    return Compound(sequences.iterator, (source, site.integer(sequences.length(site, source)), site.integer(0)))
+
+
+def _matmul(site: Site, a: Item, b: Item) -> Item:
+    return reductions.product(site, functions.array(a), functions.array(b))
+
+
+def _refuse_matmul(site: Site, a: Item, b: Item) -> Item:
+    raise NotCompiled("it uses `@=`")
+
+
+_OPERATIONS: dict[object, Rule] = {
+    **{function: functools.partial(_operator, function) for function in arithmetic.OPERATORS},
+    **{function: functools.partial(_in_place, BINARY[name]) for name, function in IN_PLACE.items()},
+    **{operator.matmul: _matmul, operator.imatmul: _refuse_matmul, operator.not_: _not},
+    **{operator.is_: functools.partial(_is, True), operator.is_not: functools.partial(_is, False)},
+    **{getattr: _attribute, operator.getitem: _get_item, operator.setitem: _set_item},
+    **{slice: FUNCTIONS[slice], unpack: _unpack, iter: _iterate},
+}
+_KNOWN: dict[int, Rule] = {id(function): rule for function, rule in FUNCTIONS.items()}
+_KNOWN[id(abs)] = lambda site, x, /: _operator(abs, site, x)

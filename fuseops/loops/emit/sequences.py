@@ -1,0 +1,127 @@
+"""What a `for` loop goes through. Each such thing has a length, and an item at each position."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from fuseops.loops.emit import formulas, views
+from fuseops.loops.emit.outside import SequenceType
+from fuseops.loops.emit.site import Site
+from fuseops.loops.emit.values import (
+    Capture,
+    Compound,
+    Item,
+    NotCompiled,
+    Number,
+    View,
+    describe,
+    mapped,
+    parts_of,
+    type_of,
+)
+from fuseops.loops.front.instructions import pack
+from fuseops.scalar.value import Value, select, smaller
+
+MAX_END = 1 << 62
+"""A range that reaches further is left to Python, so that its length fits a word."""
+
+
+def grid(*extents: int) -> Iterator[tuple[int, ...]]:
+    return np.ndindex(*extents)
+
+
+def iterator(source: Iterable[Any], length: int, done: int) -> Iterator[Any]:
+    """The maker of an iterator that has given some of its items."""
+    return iter(source[done:]) if type(source) is range else itertools.islice(source, done, None)
+
+
+ONE_SHOT = (enumerate, zip, reversed, grid)
+"""The makers of what can be gone through only once, and so only by the `for` statement that makes it."""
+
+
+def make_range(site: Site, *args: Item) -> Compound:
+    ends = [views.index_of(site, arg) for arg in args]
+    start, stop, step = ([site.code.word(0)] * (len(ends) == 1) + ends + [site.code.word(1)])[:3]
+    for end in ends:
+        site.require((end.literal is not None and abs(end.literal) < MAX_END) or abs(end).view("u8") < MAX_END)
+    site.require(bool(step.literal) or step != 0)
+    return Compound(range, tuple(map(site.integer, (start, stop, step))))
+
+
+def make_grid(site: Site, *args: Item) -> Compound:
+    extents = [views.index_of(site, arg) for arg in (views.items_of(site, args[0]) if len(args) == 1 else args)]
+    for extent in extents:
+        site.require(extent.view("u8") < 1 << 62 // len(extents))
+    return Compound(grid, tuple(map(site.integer, extents)))
+
+
+def opened(site: Site, item: Item) -> Item:
+    """Something to go through, in the form that `length` and `item_at` take."""
+    item = site.open(item)
+    if type(item) is Capture and isinstance(kind := site.type_at(item.path), SequenceType):
+        return Compound(pack, tuple(site.capture(item.path, "item", index) for index in range(kind.length)))
+    return formulas.as_view(site, item) if formulas.is_formula(item) else item
+
+
+def length(site: Site, item: Item) -> Value:
+    match item:
+        case View(shape=shape):
+            return site.code.word(shape[0])
+        case Compound(maker, parts) if maker is pack:
+            return site.code.word(len(parts))
+        case Compound(maker, parts) if maker is range:
+            return views.count_steps(*parts_of(parts, Value))
+        case Compound(maker, parts) if maker is grid:
+            return views.size_of(site, list(parts_of(parts, Value)))
+        case Compound(maker, parts) if maker is zip:
+            return functools.reduce(smaller, [length(site, part) for part in parts])
+        case Compound(maker, parts) if maker is enumerate or maker is reversed:
+            return length(site, parts[0])
+        case _:
+            raise NotCompiled(f"it goes through {describe(item)}")
+
+
+def item_at(site: Site, item: Item, index: Value) -> Item:
+    """The item at a position that is in bounds."""
+    match item:
+        case View(shape=shape, strides=strides):
+            row = item._replace(data=item.data + index * strides[0], shape=shape[1:], strides=strides[1:])
+            return views.element_or_view(site, row._replace(is_whole=False))
+        case Compound(maker, parts) if maker is pack:
+            return _one_of(site, parts, index)
+        case Compound(maker, (Number(start), _, Number(step))) if maker is range:
+            return site.integer(start + index * step)
+        case Compound(maker, parts) if maker is grid:
+            indices: list[Item] = []
+            for extent in reversed(list(parts_of(parts, Value))):
+                indices.insert(0, site.integer(index % extent))
+                index //= extent
+            return Compound(pack, tuple(indices))
+        case Compound(maker, parts) if maker is zip:
+            return Compound(pack, tuple(item_at(site, part, index) for part in parts))
+        case Compound(maker, (source, Number(start))) if maker is enumerate:
+            return Compound(pack, (site.integer(start + index), item_at(site, source, index)))
+        case Compound(maker, (source,)) if maker is reversed:
+            return item_at(site, source, length(site, source) - 1 - index)
+        case _:
+            raise NotCompiled(f"it goes through {describe(item)}")
+
+
+def _one_of(site: Site, parts: Sequence[Item], index: Value) -> Item:
+    def deeply_opened(item: Item) -> Item:
+        item = site.open(item)
+        return item._replace(parts=tuple(map(deeply_opened, item.parts))) if type(item) is Compound else item
+
+    options = list(map(deeply_opened, parts))
+    if len(set(map(type_of, options))) != 1:
+        raise NotCompiled("it picks among the items of a tuple or a list, and they are not all of one type")
+    chosen = options[0]
+    for number, option in enumerate(options[1:], 1):
+        values = parts_of(option, Value)
+        chosen = mapped(chosen, Value, lambda old: select(index == number, next(values), old))  # noqa: B023
+    return chosen

@@ -1,0 +1,217 @@
+"""What the code for one operation is emitted with: the captured values, the heap, and the way to bail out."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from llvmlite import ir
+
+from fuseops.codegen.code import Code
+from fuseops.cpu.runtime import capi, signals
+from fuseops.cpu.runtime.records import Word, fields
+from fuseops.loops.emit.outside import ArrayType, BoolType, CaptureType, Environment, Missing, NumberType, SequenceType
+from fuseops.loops.emit.values import INT, Capture, Compound, Extent, Item, NotCompiled, Number, Path, Static, View
+from fuseops.loops.front.instructions import pack
+from fuseops.scalar.flow import Variable
+from fuseops.scalar.value import BOOL, DType, Value
+
+SLOTS = 63
+"""The most arrays that a loop has made and still uses at one time. Each has a bit in a word."""
+
+ROUNDS_PER_POLL = 1 << 17
+"""Rounds, or elements of arrays, between looks at the clock. They take a millisecond or so."""
+
+MAX_BYTES = 1 << 46
+"""A larger array is left to NumPy, which refuses it."""
+
+
+class Slot(NamedTuple):
+    """A block of the heap. The array in it begins at the first cache line, and has `used` bytes."""
+
+    address: Word
+    capacity: Word
+    used: Word
+
+
+SLOT_BYTES = 8 * len(Slot._fields)
+
+
+def start_of(address: Word) -> Word:
+    return (address + 63) & -64
+
+
+class Site:
+    """The native function takes a tuple of the captured values, a buffer for what it hands back, and its heap."""
+
+    def __init__(self, code: Code, environment: Environment, inputs: Value, heap: Value, merges: bool) -> None:
+        self.merges = merges
+        """Whether a Python number and a NumPy scalar of one dtype share their code."""
+        self.code, self._environment, self._inputs, self._heap = code, environment, inputs, heap
+        self.captures: dict[Path, CaptureType] = {}
+        """All that was looked for. Those that are not Missing are the inputs, in order."""
+        self.written: set[Path] = set()
+        """The arrays that may be written, and the generators that may be drawn from."""
+        self.rank = 0
+        """The most axes of any array that is computed as a whole."""
+        self.allocates = False
+        self.bail_out: Callable[[], ir.Block]
+        """Gives the block that hands the current instruction to Python."""
+        self.busy: list[Value] = []
+        """The slots that are in use."""
+        self.settle: Callable[[], None]
+        """Call this before a write. It computes the arrays that are still to be, and that outlive it."""
+        self._loaded: dict[Path, Item] = {}
+        self.timer, self._fuel = code.stack(8 * len(signals.Timer._fields)), code.variable(ROUNDS_PER_POLL)
+        code.store(self.timer, 0, 0)
+        self.is_too_large = Variable(code.constant(0, BOOL))
+        """Whether a captured integer does not fit a word."""
+        self.prologue = code.builder.block
+
+    def require(self, holds: Value | bool, only_if: Value | bool = True) -> None:
+        """Bail out unless something holds. No effect of the instruction may come before this."""
+        if holds is True or only_if is False:
+            return
+        holds = self.truth(holds) if only_if is True else self.truth(holds) | ~self.truth(only_if)
+        builder = self.code.builder
+        rest = builder.append_basic_block()
+        builder.cbranch(holds.ir, rest, self.bail_out()).set_weights([1 << 20, 1])
+        builder.position_at_end(rest)
+
+    def truth(self, flag: Value | bool) -> Value:
+        return flag if isinstance(flag, Value) else self.code.constant(flag, BOOL)
+
+    def integer(self, number: Extent) -> Number:
+        """A Python int."""
+        return Number(self.code.word(number), True)
+
+    # Captured values
+
+    def type_at(self, path: Path) -> CaptureType:
+        if path not in self.captures:
+            self.captures[path] = self._environment.type_at(path)
+        return self.captures[path]
+
+    def capture(self, *path: object) -> Capture:
+        if isinstance(kind := self.type_at(path), Missing):
+            raise NotCompiled(kind.reason)
+        return Capture(path)
+
+    def open(self, item: Item) -> Item:
+        """An item that has been looked at. Only an object with no native form stays a Capture."""
+        if type(item) is not Capture:
+            return item
+        if item.path not in self._loaded:
+            with self.code.builder.goto_block(self.prologue):
+                self._loaded[item.path] = self._load(item)
+        return self._loaded[item.path]
+
+    def object_at(self, path: Path) -> Value:
+        """The address of a captured object. Call this only in the prologue, where the GIL is held."""
+        number = [each for each, kind in self.captures.items() if not isinstance(kind, Missing)].index(path)
+        return self.code.invoke(capi.python("PyTuple_GetItem"), self._inputs, number)
+
+    def _load(self, item: Capture) -> Item:
+        code = self.code
+        match kind := self.captures[item.path]:
+            case Static():
+                return kind
+            case BoolType(value, is_python):
+                return Number(code.constant(value, BOOL), is_python)
+            case NumberType(dtype, True) if dtype == INT:
+                overflow = code.stack(4)
+                number = code.invoke(capi.python("PyLong_AsLongLongAndOverflow"), self.object_at(item.path), overflow)
+                self.is_too_large.value |= code.load(overflow, 0, "i4") != 0
+                return Number(number, True)
+            case NumberType(dtype, is_python):  # a float and a NumPy scalar have their values in the same place
+                return Number(code.load(self.object_at(item.path), capi.HEADER, dtype), is_python)
+            case ArrayType():
+                return self._load_array(item, kind)
+            case SequenceType(length, True):
+                return Compound(pack, tuple(self.capture(item.path, "item", index) for index in range(length)))
+            case _:
+                return item
+
+    def _load_array(self, item: Capture, kind: ArrayType) -> View:
+        code = self.code
+        array = fields(capi.ArrayFields, self.object_at(item.path) + capi.HEADER)
+        extents, steps = (code.load_words(code.load(each), len(kind.ones)) for each in (array.shape, array.strides))
+        shape = tuple(1 if is_one else extent for is_one, extent in zip(kind.ones, extents, strict=True))
+        strides = (*steps[:-1], kind.dtype.itemsize if kind.is_unit else steps[-1])
+        return View(kind.dtype, code.load(array.data), shape, strides, item, True, kind.is_ordered, kind.is_writeable)
+
+    # The heap
+
+    def allocate(self, dtype: DType, shape: Sequence[Extent], only_if: Value | bool = True) -> View:
+        """A new array in C order, in the first slot that is not in use. Unless `only_if` holds, it has no memory."""
+        code, strides = self.code, list[Extent]([dtype.itemsize])
+        if len(self.busy) >= SLOTS:
+            raise NotCompiled(f"it keeps more than {SLOTS} arrays of its own")
+        rough = math.prod([code.word(extent).astype(np.float64) for extent in shape], start=1)
+        self.require(rough * dtype.itemsize < MAX_BYTES)
+        for extent in reversed(shape):
+            strides.insert(0, extent * strides[0])
+        size = code.word(strides[0]) if only_if is True else self.truth(only_if).choose(code.word(strides[0]), 0)
+        taken = code.word(0)
+        for each in self.busy:
+            taken |= code.word(1) << each
+        number = taken.like(code.builder.cttz((~taken).ir, ir.IntType(1)(1)))
+        slot = fields(Slot, self._heap + number * SLOT_BYTES)
+        with code.when(code.load(slot.capacity) <= size, likely=False):
+            code.invoke(capi.python("PyMem_RawFree"), code.load(slot.address))
+            code.store(slot.address, 0, address := code.invoke(capi.python("PyMem_RawMalloc"), size + 64))
+            code.store(slot.capacity, 0, (address != 0).choose(size + 1, 0))
+            self.require(address != 0)
+        code.store(slot.used, 0, size)
+        self.busy.append(number)
+        self.allocates = True
+        outer = map(code.word, strides[1:-1])
+        return View(
+            dtype, start_of(code.load(slot.address)), tuple(shape), (*outer, dtype.itemsize), number, *[True] * 3
+        )
+
+    # Signals
+
+    def spend(self, work: Extent) -> None:
+        self._fuel.value -= work
+
+    def poll(self, interrupted: Callable[[], None]) -> None:
+        """Call this at the end of a round. A long loop releases the GIL, and lets Python's signal handlers run."""
+        code = self.code
+        self.spend(1)
+        with code.when(self._fuel.value < 0, likely=False):
+            self._fuel.value = code.word(ROUNDS_PER_POLL)
+            with code.when(code.invoke("pause", self.timer) != 0):
+                interrupted()
+
+    def finish(self, status: int) -> None:
+        """Return to Python, with the GIL."""
+        self.code.invoke("take_back", self.timer)
+        self.code.finish(status)
+
+
+def define_routines(code: Code) -> None:
+    """Add the functions that a Site calls to the module."""
+    code.define("is_due", signals.is_due, 1)
+    code.define("poll", signals.poll, 1)
+    code.define("pause", _pause, 1)
+    code.define("take_back", _take_back, 1)
+
+
+def _pause(code: Code, address: Value) -> None:
+    """The first time, it releases the GIL. After that it gives 1 if a signal handler raises."""
+    timer = fields(signals.Timer, address)
+    with code.when(code.load(timer.thread_state) != 0):
+        code.finish(code.invoke("poll", address))
+    code.store(timer.interval, 0, signals.Timer._field_defaults["interval"])
+    code.store(timer.last_check, 0, signals.now(code))
+    code.store(timer.thread_state, 0, code.invoke(capi.python("PyEval_SaveThread")))
+    code.finish(0)
+
+
+def _take_back(code: Code, address: Value) -> None:
+    with code.when((state := code.load(fields(signals.Timer, address).thread_state)) != 0):
+        code.invoke(capi.python("PyEval_RestoreThread"), state)
+    code.finish()

@@ -1,0 +1,333 @@
+"""Emits a loop's native function by basic block versioning.
+
+The code from each label on is emitted once for each set of types that the live registers have there. So a variable
+that begins as `0` and becomes a float32 has both types in turn, as it does in Python. Helpers are inlined.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+import operator
+import types
+from collections import deque
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, TypeAlias, assert_never
+
+from llvmlite import ir
+
+from fuseops.codegen.code import Code
+from fuseops.loops.emit import formulas, functions, operations, sequences
+from fuseops.loops.emit.outside import METHOD, ROOT, UNBOUND, Environment, FunctionType
+from fuseops.loops.emit.site import Site, define_routines
+from fuseops.loops.emit.values import (
+    FLOAT,
+    INT,
+    Capture,
+    Choice,
+    Compound,
+    Item,
+    Leaf,
+    NotCompiled,
+    Number,
+    Static,
+    View,
+    mapped,
+    parts_of,
+    type_of,
+)
+from fuseops.loops.front.instructions import (
+    Apply,
+    Ending,
+    Jump,
+    JumpUnless,
+    Leave,
+    Literal,
+    Next,
+    Raise,
+    Refuse,
+    Return,
+    Routine,
+)
+from fuseops.loops.front.loop import Loop
+from fuseops.loops.front.lowering import lower_function
+from fuseops.loops.front.source import definition_of
+from fuseops.scalar.value import BOOL, Value, llvm_type
+
+MAX_INSTRUCTIONS = 6000
+"""The most that are emitted, counting each version. That takes a few seconds."""
+
+TOO_LARGE, INTERRUPTED = -1, -2
+"""What the native function returns if a captured integer does not fit a word, and if a signal handler raises."""
+
+
+class Frame(NamedTuple):
+    """A routine that is under way, with its live registers. A caller's position is that of its call."""
+
+    routine: Routine
+    position: int
+    registers: tuple[tuple[str, Item], ...]
+
+
+Stack: TypeAlias = tuple[Frame, ...]
+
+
+class Exit(NamedTuple):
+    """A way out of the native function, and the type of what it leaves in the buffer. With no ending it bails out."""
+
+    ending: Ending | None
+    stack: Stack
+
+
+class _Version(NamedTuple):
+    block: ir.Block
+    stack: Stack
+    """Its Values are the block's phi nodes."""
+
+
+class Specialiser:
+    """One attempt at a loop. `joins` has the type of each version, and grows from one attempt to the next.
+
+    With `merges`, a Python number and a NumPy scalar of one dtype share a version, and a flag tells them apart.
+    """
+
+    def __init__(self, loop: Loop, environment: Environment, joins: dict[Stack, Stack], merges: bool) -> None:
+        self._loop, self._environment, self._joins, self._merges = loop, environment, joins, merges
+        self.exits: dict[Exit, int] = {}
+        self.is_stale = False
+        """Whether some version's type widened after it was emitted, so that there must be another attempt."""
+        self._versions: dict[Stack, _Version] = {}
+        self._waiting: deque[_Version] = deque()
+        self._emitted = 0
+        self._callers: Stack = ()
+        self._routine, self._position = loop.routine, 0
+        self._registers: dict[str, Item] = {}
+
+    def emit(self, code: Code, inputs: Value, buffer: Value, heap: Value) -> None:
+        """The body of the native function, which returns the number of an exit."""
+        define_routines(code)
+        self.site = site = Site(code, self._environment, inputs, heap, self._merges)
+        self._code, self._buffer = code, buffer
+        first = code.builder.append_basic_block()
+        code.builder.position_at_end(first)
+        try:
+            for name in sorted(self._routine.live[0]):
+                if site.type_at((ROOT, "free", name)) != UNBOUND:
+                    item = site.capture(ROOT, "free", name)
+                    self._registers[name] = site.open(item) if name in self._loop.assigned else item
+            self._go_to(0)
+            while self._waiting:
+                self._emit_version(self._waiting.popleft())
+        except NotCompiled as why:
+            where = f"{self._routine.name}, " if self._callers else ""
+            raise NotCompiled(f"{why} ({where}line {self._routine.lines[self._position]})") from None
+        code.builder.position_at_end(site.prologue)
+        with code.when(site.is_too_large.value, likely=False):
+            code.finish(TOO_LARGE)
+        code.builder.branch(first)
+
+    # Versions
+
+    def _stack(self, position: int) -> Stack:
+        live = sorted(self._routine.live[position] & self._registers.keys())
+        return *self._callers, Frame(self._routine, position, tuple((name, self._registers[name]) for name in live))
+
+    def _go_to(self, position: int) -> None:
+        """End the block with a jump to the version for the present types."""
+        builder, stack = self._code.builder, self._stack(position)
+        own = type_of(stack)
+        key = mapped(own, Number, lambda number: number._replace(is_python=True)) if self._merges else own
+        known = self._joins.setdefault(key, own)
+        flags = (number.is_python for number in parts_of(own, Number))
+        joined = mapped(known, Number, lambda x: x if x.is_python == next(flags) else x._replace(is_python=Leaf(BOOL)))
+        self._joins[key] = joined
+        self.is_stale |= joined != known and key in self._versions
+        if key not in self._versions:
+            with builder.goto_block(block := builder.append_basic_block()):
+                phis = mapped(joined, Leaf, lambda x: Value(self._code, builder.phi(llvm_type(x.dtype)), x.dtype))
+            self._waiting.append(self._versions.setdefault(key, _Version(block, phis)))
+        version = self._versions[key]
+        wanted = (number.is_python for number in parts_of(version.stack, Number))
+
+        def fitted(number: Number) -> Number:
+            flag = next(wanted)
+            return number._replace(is_python=self.site.truth(number.is_python) if isinstance(flag, Value) else flag)
+
+        for phi, value in zip(
+            parts_of(version.stack, Value), parts_of(mapped(stack, Number, fitted), Value), strict=True
+        ):
+            phi.ir.add_incoming(value.ir, builder.block)
+        builder.branch(version.block)
+
+    def _emit_version(self, version: _Version) -> None:
+        self._code.builder.position_at_end(version.block)
+        self._enter(version.stack)
+        while self._emit_instruction():
+            if self._position in self._routine.labels:
+                return self._go_to(self._position)
+        return None
+
+    def _enter(self, stack: Stack) -> None:
+        self._callers, (self._routine, self._position, registers) = stack[:-1], stack[-1]
+        self._registers = dict(registers)
+
+    @contextlib.contextmanager
+    def _only_if(self, condition: Value) -> Iterator[None]:
+        """Around code that ends its block, and runs if a condition holds. The code after it runs otherwise."""
+        state = self._callers, self._routine, self._position, dict(self._registers), list(self.site.busy)
+        with self._code.when(condition):
+            yield
+        self._callers, self._routine, self._position, self._registers, self.site.busy = state
+
+    def _leave(self, ending: Ending | None, stack: Stack) -> None:
+        for index, value in enumerate(parts_of(stack, Value)):
+            self._code.store(self._buffer, 8 * index, value)
+        self.site.finish(self.exits.setdefault(Exit(ending, type_of(stack)), len(self.exits)))
+
+    # Instructions
+
+    def _emit_instruction(self) -> bool:
+        """Whether the block goes on, at the position that this leaves."""
+        self._emitted += 1
+        if self._emitted > MAX_INSTRUCTIONS:
+            raise NotCompiled("it is too long, or its variables take too many combinations of types")
+        site, routine, registers = self.site, self._routine, self._registers
+        self._begin()
+        match instruction := routine.instructions[self._position]:
+            case Literal(target, value):
+                return self._assign(target, self._literal(value))
+            case Apply() if all(name in registers for name in instruction.args):
+                return self._apply(instruction)
+            case Apply() | Raise():
+                self._code.builder.branch(site.bail_out())
+            case Jump(label):
+                if routine.labels[label] <= self._position:
+                    site.poll(lambda: site.finish(INTERRUPTED))
+                self._go_to(routine.labels[label])
+            case JumpUnless(condition, label):
+                truth = functions.truth(site.open(registers[condition]))
+                if isinstance(truth, Value):
+                    with self._only_if(~truth):
+                        self._go_to(routine.labels[label])
+                self._position = routine.labels[label] if truth is False else self._position + 1
+                return True
+            case Next():
+                return self._next(instruction)
+            case Return(value) if self._callers:
+                self._enter(self._callers)
+                call = self._routine.instructions[self._position]
+                assert isinstance(call, Apply)
+                self._registers[call.target] = registers[value]
+                self._go_to(self._position + 1)
+            case Return(value):
+                self._leave(Ending.RETURNED, (Frame(routine, 0, (("", registers[value]),)),))
+            case Leave(ending):
+                self._leave(ending, self._stack(self._position))
+            case Refuse(construct):
+                raise NotCompiled(f"it has {construct}")
+            case _:
+                assert_never(instruction)
+        return False
+
+    def _begin(self) -> None:
+        """Tell the site how things stand before an instruction."""
+        builder, stack = self._code.builder, self._stack(self._position)
+
+        @functools.cache
+        def bail_out() -> ir.Block:
+            with builder.goto_block(block := builder.append_basic_block()):
+                self._leave(None, stack)
+            return block
+
+        self.site.bail_out, self.site.settle = bail_out, self._settle
+        self.site.busy = [view.owner for view in parts_of(stack, View) if isinstance(view.owner, Value)]
+
+    def _settle(self) -> None:
+        """Compute the formulas that outlive this instruction, since it is about to write."""
+
+        def settled(item: Compound) -> Item:
+            if formulas.is_formula(item):
+                return formulas.as_view(self.site, item)
+            return item._replace(parts=mapped(item.parts, Compound, settled))
+
+        self._callers = mapped(self._callers, Compound, settled)
+        for name in sorted(self._routine.live[self._position + 1] & self._registers.keys()):
+            self._registers[name] = mapped(self._registers[name], Compound, settled)
+
+    def _literal(self, value: object) -> Item:
+        if type(value) in (bool, float) or (type(value) is int and -(1 << 63) <= value < 1 << 63):
+            assert isinstance(value, int | float)
+            return Number(self._code.constant(value, {bool: BOOL, int: INT, float: FLOAT}[type(value)]), True)
+        if value is None or value is ... or type(value) is str:
+            return Static(value)
+        raise NotCompiled(f"it uses {'an integer of more than 64 bits' if type(value) is int else repr(value)}")
+
+    def _assign(self, target: str, result: Item | Choice) -> bool:
+        if isinstance(result, Choice):
+            with self._only_if(result.condition):
+                if self._assign(target, result.if_true):
+                    self._go_to(self._position)
+            if self._assign(target, result.if_false):
+                self._go_to(self._position)
+            return False
+        self._registers[target] = result
+        self._position += 1
+        return True
+
+    def _next(self, instruction: Next) -> bool:
+        iterator = self._registers[instruction.iterator]
+        assert type(iterator) is Compound
+        source, length, done = iterator.parts
+        assert type(length) is Number and type(done) is Number
+        with self._only_if(done.value >= length.value):
+            self._go_to(self._routine.labels[instruction.label])
+        item = sequences.item_at(self.site, source, done.value)
+        self._registers[instruction.iterator] = iterator._replace(
+            parts=(source, length, self.site.integer(done.value + 1))
+        )
+        return self._assign(instruction.target, item)
+
+    def _apply(self, instruction: Apply) -> bool:
+        site, args = self.site, [self._registers[name] for name in instruction.args]
+        if instruction.function is operator.call and type(callee := args[0]) is Capture:
+            if site.type_at(callee.path) == METHOD:
+                callee, args[0] = (site.capture(callee.path, "attribute", name) for name in ("__func__", "__self__"))
+                args.insert(0, callee)
+            if isinstance(kind := site.type_at(callee.path), FunctionType):
+                return self._inline(instruction, callee, kind.code, args[1:])
+        return self._assign(
+            instruction.target, operations.perform(site, instruction.function, args, instruction.keywords)
+        )
+
+    def _inline(self, call: Apply, callee: Capture, code: types.CodeType, args: Sequence[Item]) -> bool:
+        site, routine = self.site, _routine_of(code, code.co_filename)
+        if routine is self._routine or any(frame.routine is routine for frame in self._callers):
+            raise NotCompiled(f"{code.co_name} calls itself")
+        count = len(args) - len(call.keywords)
+        parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+        named = parameters[max(count, code.co_posonlyargcount) :]
+        if count > code.co_argcount or not set(call.keywords) <= set(named):
+            raise NotCompiled(f"it calls {code.co_name} with the wrong arguments")
+        names = (*parameters[:count], *call.keywords)
+        registers = {name: operations.bound(site, arg) for name, arg in zip(names, args, strict=True)}
+        registers |= {name: site.capture(callee.path, "default", name) for name in parameters if name not in names}
+        for name in sorted(routine.live[0] - {*code.co_varnames, *code.co_cellvars}):
+            registers[name] = site.capture(callee.path, "free", name)
+        self._registers.pop(call.target, None)
+        *callers, own = self._stack(self._position + 1)
+        self._callers = (*callers, own._replace(position=self._position))
+        self._routine, self._position, self._registers = routine, 0, registers
+        return True
+
+
+_NOT_INLINED = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS | inspect.CO_GENERATOR | inspect.CO_COROUTINE
+
+
+@functools.lru_cache(maxsize=256)
+def _routine_of(code: types.CodeType, filename: str) -> Routine:
+    if code.co_flags & _NOT_INLINED:
+        raise NotCompiled(f"it calls {code.co_name}, which is a generator or takes any number of arguments")
+    if (definition := definition_of(code)) is None:
+        raise NotCompiled(f"it calls {code.co_name}, whose source is missing or has changed")
+    return lower_function(definition)

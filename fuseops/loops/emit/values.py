@@ -1,0 +1,130 @@
+"""What a register holds while a loop is compiled: a tree whose leaves are known now, or are Values at run time.
+
+An item's *type* is the same tree with a Leaf in place of each Value. Types can be compared and hashed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+import numpy as np
+
+from fuseops.scalar.value import BOOL, DType, Value
+
+INT, FLOAT = np.dtype(np.int64), np.dtype(np.float64)
+PYTHON_TYPES: dict[DType, type] = {BOOL: bool, INT: int, FLOAT: float}
+"""Python's numbers, by the dtypes that hold them."""
+
+Tree = TypeVar("Tree")
+Path: TypeAlias = tuple[Hashable, ...]
+"""How a value from outside is reached: the path of its owner, a way of reading, and a name or a key."""
+Extent: TypeAlias = Value | int
+"""An extent or a stride. It is an int if that is part of the type, as for an axis of length 1."""
+
+
+class NotCompiled(Exception):
+    """The loop does something that has no native code. The message says what."""
+
+
+class Number(NamedTuple):
+    """A Python number or a NumPy scalar. Which of the two may be known only at run time."""
+
+    value: Value
+    is_python: bool | Value
+
+
+class View(NamedTuple):
+    """An array with at least one axis. It lies in a captured array, or else in a slot of the loop's own heap."""
+
+    dtype: DType
+    data: Value
+    shape: tuple[Extent, ...]
+    strides: tuple[Extent, ...]
+    owner: Capture | Value
+    is_whole: bool
+    """Whether it is that array itself, and no view of it."""
+    is_ordered: bool
+    """Whether its axes lie in C order, so that what NumPy computes from it does too."""
+    is_writeable: bool
+
+
+class Compound(NamedTuple):
+    """What `maker(*parts)` gives, such as a tuple, a slice, a range or an array that is still to be computed."""
+
+    maker: Callable[..., object]
+    parts: tuple[Item, ...]
+
+
+@dataclass(frozen=True)
+class Static:
+    """A constant that is no number."""
+
+    value: Any
+    kind: type = field(init=False)
+    """It is compared too, since a dtype equals None, a name and a class."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "kind", type(self.value))
+
+
+@dataclass(frozen=True)
+class Capture:
+    """A value from outside the loop, which has not been looked at yet."""
+
+    path: Path
+
+
+Item: TypeAlias = Number | View | Compound | Static | Capture
+
+
+class Choice(NamedTuple):
+    """One of two items of different types. The code after it is compiled for each."""
+
+    condition: Value
+    if_true: Item | Choice
+    if_false: Item | Choice
+
+
+@dataclass(frozen=True)
+class Leaf:
+    """Stands for a Value in a type."""
+
+    dtype: DType
+
+
+def mapped(tree: Tree, kind: type, function: Callable[[Any], object]) -> Tree:
+    """The tree with a function applied to each of its outermost parts of some class."""
+    if type(tree) is kind:
+        return function(tree)  # type: ignore[return-value]
+    if not isinstance(tree, tuple):
+        return tree
+    parts = [mapped(part, kind, function) for part in tree]
+    return tuple.__new__(type(tree), parts)
+
+
+def parts_of(tree: object, kind: type[Tree]) -> Iterator[Tree]:
+    """The outermost parts of some class, in order."""
+    if type(tree) is kind:
+        yield tree
+    elif isinstance(tree, tuple):
+        for part in tree:
+            yield from parts_of(part, kind)
+
+
+def type_of(tree: Tree) -> Tree:
+    return mapped(tree, Value, lambda value: Leaf(value.dtype))
+
+
+def describe(item: Item) -> str:
+    """What a message calls an item."""
+    match item:
+        case Number():
+            return "a number"
+        case View():
+            return "an array"
+        case Static(value):
+            return repr(value) if value is None else getattr(value, "__name__", f"a {type(value).__name__}")
+        case _:
+            return "such an object"

@@ -1,0 +1,114 @@
+"""Indexing, with NumPy's rules for negative indices and for slices that reach past an end."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Sequence
+
+from fuseops.loops.emit import arithmetic
+from fuseops.loops.emit.site import Site
+from fuseops.loops.emit.values import INT, Compound, Extent, Item, NotCompiled, Number, Static, View, describe
+from fuseops.loops.front.instructions import pack
+from fuseops.scalar.value import BOOL, Value, larger, select, smaller
+
+MAX_STEP = 1 << 31
+"""A slice with a longer step is left to NumPy, so that no stride overflows."""
+
+
+def is_one(extent: Extent) -> bool:
+    return type(extent) is int and extent == 1
+
+
+def size_of(site: Site, shape: Sequence[Extent]) -> Value:
+    return functools.reduce(operator.mul, shape, site.code.word(1))
+
+
+def index_of(site: Site, item: Item) -> Value:
+    """What `operator.index` gives, as a word."""
+    item = site.open(item)
+    if type(item) is not Number or item.value.dtype.kind not in "iu":
+        raise NotCompiled(f"it uses {describe(item)} that is no integer as an index or a count")
+    site.require(arithmetic.fits(item.value, INT))
+    return arithmetic.converted(item, INT)
+
+
+def position(site: Site, index: Value, extent: Extent) -> Value:
+    """An index from 0, which is in bounds."""
+    limit = site.code.word(extent)
+    wrapped = select(index < 0, index + limit, index)
+    site.require(wrapped.view("u8") < limit.view("u8"))
+    return wrapped
+
+
+def items_of(site: Site, key: Item) -> list[Item]:
+    key = site.open(key)
+    return list(map(site.open, key.parts)) if type(key) is Compound and key.maker is pack else [key]
+
+
+def window(site: Site, view: View, items: Sequence[Item]) -> View:
+    """`view[items]`, for integers, slices, None and `...`. It has no axes if that is one element."""
+    used = sum(type(item) is not Static for item in items)
+    ellipses = [index for index, item in enumerate(items) if type(item) is Static and item.value is ...]
+    if used > len(view.shape) or len(ellipses) > 1 or (ellipses and used == len(view.shape)):
+        raise NotCompiled("it indexes an array with more indices than that needs")
+    axes, data = list(zip(view.shape, view.strides, strict=True)), view.data
+    kept: list[tuple[Extent, Extent]] = []
+    for item in items:
+        if type(item) is Static and item.value is None:
+            kept.append((1, 0))
+        elif type(item) is Static and item.value is ...:
+            kept += [axes.pop(0) for _ in range(len(view.shape) - used)]
+        elif type(item) is Compound and item.maker is slice:
+            extent, stride = axes.pop(0)
+            start, extent, step = _slice(site, item, extent)
+            kept.append((extent, stride * step))
+            data += start * stride
+        elif type(item) is Number and item.value.dtype != BOOL:
+            extent, stride = axes.pop(0)
+            data += position(site, index_of(site, item), extent) * stride
+        else:
+            raise NotCompiled(f"it indexes an array with {describe(item)}")
+    shape, strides = (tuple(axis[part] for axis in (*kept, *axes)) for part in (0, 1))
+    return view._replace(data=data, shape=shape, strides=strides, is_whole=False)
+
+
+def element_or_view(site: Site, view: View) -> Item:
+    return view if view.shape else Number(site.code.load(view.data, 0, view.dtype), False)
+
+
+def transposed(view: View) -> View:
+    is_ordered = sum(not is_one(extent) for extent in view.shape) < 2
+    return view._replace(shape=view.shape[::-1], strides=view.strides[::-1], is_whole=False, is_ordered=is_ordered)
+
+
+def _slice(site: Site, item: Compound, extent: Extent) -> tuple[Extent, Extent, Extent]:
+    """The first index, the count and the step."""
+    parts = map(site.open, item.parts)
+    start, stop, step = (None if type(x) is Static and x.value is None else index_of(site, x) for x in parts)
+    if start is None and stop is None and step is None:
+        return 0, extent, 1
+    length = site.code.word(extent)
+
+    def clipped(end: Value, low: Value, high: Value) -> Value:
+        return smaller(larger(select(end < 0, end + length, end), low), high)
+
+    zero = site.code.word(0)
+    if step is None:
+        first, last = (
+            default if x is None else clipped(x, zero, length) for x, default in ((start, zero), (stop, length))
+        )
+        count = larger(last - first, 0)
+        return select(count > 0, first, 0), count, 1
+    site.require((step != 0) & (abs(step).view("u8") < MAX_STEP))
+    low, high = select(step < 0, -1, zero), select(step < 0, length - 1, length)
+    first = select(step < 0, high, low) if start is None else clipped(start, low, high)
+    last = select(step < 0, low, high) if stop is None else clipped(stop, low, high)
+    count = count_steps(first, last, step)
+    return select(count > 0, first, 0), count, step
+
+
+def count_steps(start: Value, stop: Value, step: Value) -> Value:
+    """The length of a range."""
+    distance = select(step < 0, start - stop, stop - start)
+    return select(distance > 0, ((distance - 1).view("u8") // abs(step).view("u8")).view(INT) + 1, 0)

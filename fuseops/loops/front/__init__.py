@@ -1,0 +1,1 @@
+"""From source to instructions, and their interpreter. Nothing here knows a type."""

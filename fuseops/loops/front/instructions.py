@@ -1,0 +1,165 @@
+"""The instructions that a loop or a helper is lowered to. Each does one operation of Python's on named registers."""
+
+from __future__ import annotations
+
+import ast
+import enum
+import functools
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, TypeAlias, assert_never
+
+from fuseops.loops.front.variables import Names, loaded
+
+
+@dataclass(frozen=True)
+class Literal:
+    target: str
+    value: object
+
+
+@dataclass(frozen=True)
+class Apply:
+    """`target = function(*args)`, in which the last arguments go by these `keywords`."""
+
+    target: str
+    function: Callable[..., object]
+    args: tuple[str, ...]
+    keywords: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Jump:
+    label: int
+
+
+@dataclass(frozen=True)
+class JumpUnless:
+    condition: str
+    label: int
+
+
+@dataclass(frozen=True)
+class Next:
+    """Gets an iterator's next item, or jumps if there is none."""
+
+    target: str
+    iterator: str
+    label: int
+
+
+@dataclass(frozen=True)
+class Return:
+    value: str
+
+
+class Ending(enum.Enum):
+    """How a loop was left."""
+
+    FINISHED = enum.auto()
+    BROKE = enum.auto()
+    RETURNED = enum.auto()
+
+
+@dataclass(frozen=True)
+class Leave:
+    """Ends the outermost loop. Those of the `outputs` that have values go back to the function."""
+
+    ending: Ending
+    outputs: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Raise:
+    """A statement that raises. Python runs it as it was written."""
+
+    statement: ast.stmt
+
+
+@dataclass(frozen=True)
+class Refuse:
+    """A construct that has no instructions. The loop is not compiled if this can be reached."""
+
+    construct: str
+
+
+Instruction: TypeAlias = Literal | Apply | Jump | JumpUnless | Next | Return | Leave | Raise | Refuse
+
+
+@dataclass(eq=False)
+class Routine:
+    """The instructions of a loop or of a helper. A temporary's name is no identifier."""
+
+    name: str
+    filename: str
+    instructions: list[Instruction]
+    lines: list[int]
+    labels: list[int]
+    """The position of each label."""
+
+    def successors(self, position: int) -> list[int]:
+        match instruction := self.instructions[position]:
+            case Literal() | Apply():
+                return [position + 1]
+            case Jump(label):
+                return [self.labels[label]]
+            case JumpUnless(_, label) | Next(_, _, label):
+                return [position + 1, self.labels[label]]
+            case Return() | Leave() | Raise() | Refuse():
+                return []
+            case _:
+                assert_never(instruction)
+
+    @functools.cached_property
+    def live(self) -> list[Names]:
+        """The registers that may be read from each position on."""
+        live: list[Names] = [frozenset()] * len(self.instructions)
+        is_changing = True
+        while is_changing:
+            is_changing = False
+            for position, instruction in reversed(list(enumerate(self.instructions))):
+                after = frozenset().union(*(live[each] for each in self.successors(position)))
+                before = after - {getattr(instruction, "target", "")} | _read_by(instruction)
+                is_changing |= before != live[position]
+                live[position] = before
+        return live
+
+
+def _read_by(instruction: Instruction) -> Names:
+    match instruction:
+        case Apply(args=names) | Leave(outputs=names):
+            return frozenset(names)
+        case JumpUnless(condition=name) | Next(iterator=name) | Return(value=name):
+            return frozenset([name])
+        case Raise(statement):
+            return loaded(statement)
+        case Literal() | Jump() | Refuse():
+            return frozenset()
+        case _:
+            assert_never(instruction)
+
+
+# The operations that Python has no function for.
+
+
+def read(value: object) -> object:
+    """Copies a register."""
+    return value
+
+
+def bind(value: object) -> object:
+    """Assigns a variable, whose value may then be used any number of times."""
+    return value
+
+
+def pack(*items: object) -> tuple[object, ...]:
+    return items
+
+
+def unpack(iterable: Iterable[Any], count: int) -> tuple[object, ...]:
+    items = tuple(iterable)
+    if len(items) > count:
+        raise ValueError(f"too many values to unpack (expected {count})")
+    if len(items) < count:
+        raise ValueError(f"not enough values to unpack (expected {count}, got {len(items)})")
+    return items
