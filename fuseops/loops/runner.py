@@ -14,8 +14,8 @@ from fuseops.codegen.code import Code, Module
 from fuseops.graph.primitives.primitive import Array
 from fuseops.loops.emit.arithmetic import NeedsStaticKinds
 from fuseops.loops.emit.outside import GENERATOR, ROOT, Environment, Missing
-from fuseops.loops.emit.site import SLOTS, Slot, start_of
-from fuseops.loops.emit.specialiser import TOO_LARGE, Specialiser, Stack
+from fuseops.loops.emit.site import SLOTS, TOO_LARGE, Slot, start_of
+from fuseops.loops.emit.specialiser import Specialiser, Stack
 from fuseops.loops.emit.values import (
     Capture,
     Compound,

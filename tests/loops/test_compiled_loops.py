@@ -156,6 +156,26 @@ def test_time_steps_with_overlapping_slices(dtype):
     assert fused.stats().traced == 1
 
 
+def test_a_block_that_is_assigned_from_its_own_array():
+    def shuffle(a, corners):
+        for i, j, k, m in corners:
+            a[i : i + 4, j : j + 3] = a[k : k + 4, m : m + 3] + a[k : k + 4, j, None] - a[i, m : m + 3]
+
+    corners = np.random.default_rng(0).integers(0, 6, (N, 4))
+    for a in (values(9, 8, dtype="i8"), values(9, 8, dtype="i8").copy("F")):
+        compiles(shuffle, a, corners)
+
+
+@pytest.mark.breaks("tracing meets")
+@pytest.mark.parametrize(("stride", "start"), [(1, 0), (2, 0), (1, -9), (-1, 5), (3, 0), (2**62, 0), (1, 40_001)])
+def test_indices_that_are_checked_for_many_rounds_at_once(stride, start):
+    def spread(out, x, stride, start):
+        for i, v in enumerate(x):
+            out[i * stride + start] += v - x[i - 1]
+
+    compiles(spread, np.zeros(80_000), values(40_000), stride, start)
+
+
 def test_until_converged():
     def roots(y):
         x, rounds = np.ones_like(y), 0

@@ -121,7 +121,7 @@ def apply_operator(site: Site, function: Callable[..., object], numbers: Sequenc
         result = base * base if exponent.literal == 2 else c_function("pow", base, exponent)
         site.require((abs(result) < np.inf) | (base != base), is_python)
         return Number(result, is_python)
-    if is_python is not False:
+    if is_python is not False and not site.is_proved:
         _check_python(site, op, list(map(converted, numbers, inputs)), numbers, is_python)
     return Number(apply_ufunc(site, op, numbers).value, is_python)
 

@@ -246,10 +246,24 @@ def _is_in_step(site: Site, target: View, view: View) -> Value:
 def _is_hazard(site: Site, target: View, view: View, is_gathered: bool) -> Value:
     (low, high), (other_low, other_high) = _span(site, target), _span(site, view)
     meets = (low < other_high) & (other_low < high)
+    if len(target.shape) > 1:
+        meets &= _share_columns(site, target, view)
     return meets if is_gathered else meets & ~_is_in_step(site, target, view)
 
 
-def _span(site: Site, view: View) -> tuple[Value, Value]:
-    moves = [(site.code.word(extent) - 1) * stride for extent, stride in zip(view.shape, view.strides, strict=True)]
+def _share_columns(site: Site, target: View, view: View) -> Value:
+    """False if their addresses differ modulo the length of the target's rows, as for a block and a column beside it."""
+    period = larger(abs(site.code.word(target.strides[0])), 1)
+    (low, high), (other_low, other_high) = _span(site, target, period), _span(site, view, period)
+    gap = (other_low - low) % period
+    gap = select(gap < 0, gap + period, gap)
+    return (gap < high - low) | (gap + (other_high - other_low) > period)
+
+
+def _span(site: Site, view: View, period: Value | None = None) -> tuple[Value, Value]:
+    """The lowest address and the end, leaving out the axes whose steps are a `period` long."""
+    strides = list(map(site.code.word, view.strides))
+    strides = strides if period is None else [select(abs(each) == period, 0, each) for each in strides]
+    moves = [stride * (extent - 1) for extent, stride in zip(view.shape, strides, strict=True)]
     low, high = (sum((pick(move, 0) for move in moves), view.data) for pick in (smaller, larger))
     return low, high + view.dtype.itemsize

@@ -14,7 +14,18 @@ from fuseops.loops.emit.formulas import is_array
 from fuseops.loops.emit.functions import FUNCTIONS, METHODS, NONE, Rule, number
 from fuseops.loops.emit.outside import GENERATOR, ObjectType, SequenceType
 from fuseops.loops.emit.site import Site
-from fuseops.loops.emit.values import Capture, Choice, Compound, Item, NotCompiled, Number, Static, View, describe
+from fuseops.loops.emit.values import (
+    Capture,
+    Choice,
+    Compound,
+    Extent,
+    Item,
+    NotCompiled,
+    Number,
+    Static,
+    View,
+    describe,
+)
 from fuseops.loops.front.instructions import bind, pack, read, unpack
 from fuseops.proxies.operators import BINARY, IN_PLACE
 from fuseops.scalar import special
@@ -120,7 +131,8 @@ def _get_item(site: Site, owner: Item, key: Item) -> Item:
         view = formulas.as_view(site, owner)
         if is_array(key):
             return formulas.gather(site, view, functions.array(key))
-        return views.element_or_view(site, views.window(site, view, views.items_of(site, key)))
+        window, offset = views.window(site, view, views.items_of(site, key))
+        return views.element_or_view(site, window, offset)
     if type(owner) is Capture and (type(key) is Static or not isinstance(site.type_at(owner.path), SequenceType)):
         return site.capture(owner.path, "item", _key(site, key))
     owner, index = sequences.opened(site, owner), views.index_of(site, key)
@@ -134,22 +146,23 @@ def _get_item(site: Site, owner: Item, key: Item) -> Item:
 def _set_item(site: Site, owner: Item, key: Item, value: Item) -> Item:
     if type(owner) is not View:
         raise NotCompiled("it assigns to an item of something that is no array")
-    _store(site, views.window(site, owner, views.items_of(site, key)), value)
+    _store(site, value, *views.window(site, owner, views.items_of(site, key)))
     return NONE
 
 
-def _store(site: Site, target: View, value: Item) -> None:
+def _store(site: Site, value: Item, target: View, offset: Extent = 0) -> None:
     if not target.is_writeable:
         raise NotCompiled("it writes to an array that is read-only, or whose elements overlap")
     if type(target.owner) is Capture:
         site.written.add(target.owner.path)
     site.settle()
+    target = target._replace(data=target.data + offset) if target.shape else target
     if is_array(value) and target.shape:
         formulas.assign(site, target, value)
     elif target.shape:
         formulas.fill(site, target, Number(arithmetic.stored(site, number(value), target.dtype), False))
     else:
-        site.code.store(target.data, 0, arithmetic.stored(site, number(value), target.dtype))
+        site.code.store(target.data, offset, arithmetic.stored(site, number(value), target.dtype))
 
 
 def _operator(function: Callable[..., object], site: Site, /, *args: Item) -> Item:
@@ -167,7 +180,7 @@ def _in_place(function: Callable[..., object], site: Site, target: Item, operand
         return result
     if not np.can_cast(formulas.dtype_of(result), target.dtype, "same_kind"):
         raise NotCompiled(f"it updates an array of {target.dtype} with {formulas.dtype_of(result)}")
-    _store(site, target, result)
+    _store(site, result, target)
     return target
 
 
@@ -200,7 +213,8 @@ def _unpack(site: Site, iterable: Item, count: Item) -> Item:
 
 def _iterate(site: Site, iterable: Item) -> Item:
     source = sequences.opened(site, iterable)
-    return Compound(sequences.iterator, (source, site.integer(sequences.length(site, source)), site.integer(0)))
+    zero, length = site.integer(0), site.integer(sequences.length(site, source))
+    return sequences.Cursor(source, zero, zero, length, sequences.UNPROVED).item
 
 
 def _matmul(site: Site, a: Item, b: Item) -> Item:

@@ -15,7 +15,7 @@ from fuseops.loops.emit.values import FLOAT, Item, NotCompiled, Number
 from fuseops.scalar.flow import Variable
 from fuseops.scalar.reduction import REDUCTIONS
 from fuseops.scalar.table import CAST, OPS
-from fuseops.scalar.value import DType, Value, select, smaller
+from fuseops.scalar.value import DType, Value, larger, select, smaller
 
 BLOCK = 128
 """Elements that each lane adds in a row. The blocks' sums are compensated, which gives NumPy's accuracy."""
@@ -29,12 +29,26 @@ def reduce(site: Site, ufunc: np.ufunc, item: Array, dtype: DType | None = None)
         return Number(_sum(site, item).astype(dtype), False)
     if ufunc.identity is None:
         site.require(views.size_of(site, shape) > 0)
+        if dtype.kind == "f":
+            return Number(_extreme(site, ufunc is np.maximum, item), False)
     op, lanes = OPS[ufunc.__name__], _lanes(item)
     total = Variable(code.constant(REDUCTIONS[ufunc].identity([dtype])[0], dtype).splat(lanes))
     for place, (value,) in formulas.sweep(site, shape, [item]):
         both = op.emit([total.value, CAST.emit([value], dtype).splat(lanes)], dtype)
         total.value = both if place.mask is None else select(place.mask, both, total.value)
     return Number(_across(total.value, lambda a, b: op.emit([a, b], dtype)), False)
+
+
+def _extreme(site: Site, is_largest: bool, item: Array) -> Value:
+    """The largest or the smallest float. NaN is looked for on the side, so that each step waits for one instruction."""
+    pick, lanes = larger if is_largest else smaller, _lanes(item)
+    worst = site.code.constant(-np.inf if is_largest else np.inf, dtype_of(item)).splat(lanes)
+    best, has_nan = Variable(worst), Variable(worst != worst)
+    for place, (value,) in formulas.sweep(site, shape_of(item), [item]):
+        value = value.splat(lanes) if place.mask is None else select(place.mask, value, worst)
+        best.value = pick(value, best.value)
+        has_nan.value |= value != value
+    return select(_across(has_nan.value, operator.or_), np.nan, _across(best.value, pick))
 
 
 def _lanes(item: Array) -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from fuseops.loops.emit.values import (
     Item,
     NotCompiled,
     Number,
+    Static,
     View,
     describe,
     mapped,
@@ -35,9 +36,32 @@ def grid(*extents: int) -> Iterator[tuple[int, ...]]:
     return np.ndindex(*extents)
 
 
-def iterator(source: Iterable[Any], length: int, done: int) -> Iterator[Any]:
-    """The maker of an iterator that has given some of its items."""
+def iterator(source: Iterable[Any], done: int, *rest: object) -> Iterator[Any]:
+    """The maker of a Cursor."""
     return iter(source[done:]) if type(source) is range else itertools.islice(source, done, None)
+
+
+UNPROVED = Static(frozenset())
+
+
+class Cursor(NamedTuple):
+    """The parts of an iterator that has given some of its items. It goes in stretches, and this one ends at `stop`."""
+
+    source: Item
+    done: Number
+    stop: Number
+    length: Number
+    proved: Static
+    """The subscripts that need no checks in this stretch."""
+
+    @classmethod
+    def of(cls, item: Item) -> Cursor:
+        assert type(item) is Compound
+        return cls._make(item.parts)
+
+    @property
+    def item(self) -> Compound:
+        return Compound(iterator, tuple(self))
 
 
 ONE_SHOT = (enumerate, zip, reversed, grid)
@@ -90,8 +114,8 @@ def item_at(site: Site, item: Item, index: Value) -> Item:
     """The item at a position that is in bounds."""
     match item:
         case View(shape=shape, strides=strides):
-            row = item._replace(data=item.data + index * strides[0], shape=shape[1:], strides=strides[1:])
-            return views.element_or_view(site, row._replace(is_whole=False))
+            row = item._replace(shape=shape[1:], strides=strides[1:], is_whole=False)
+            return views.element_or_view(site, row, index * strides[0])
         case Compound(maker, parts) if maker is pack:
             return _one_of(site, parts, index)
         case Compound(maker, (Number(start), _, Number(step))) if maker is range:

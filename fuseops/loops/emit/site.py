@@ -24,6 +24,9 @@ SLOTS = 63
 ROUNDS_PER_POLL = 1 << 17
 """Rounds, or elements of arrays, between looks at the clock. They take a millisecond or so."""
 
+TOO_LARGE, INTERRUPTED = -1, -2
+"""What the native function returns if a captured integer does not fit a word, and if a signal handler raises."""
+
 MAX_BYTES = 1 << 46
 """A larger array is left to NumPy, which refuses it."""
 
@@ -63,6 +66,8 @@ class Site:
         """The slots that are in use."""
         self.settle: Callable[[], None]
         """Call this before a write. It computes the arrays that are still to be, and that outlive it."""
+        self.is_proved = False
+        """Whether the instruction's indices are known to be in bounds, or its arithmetic not to overflow."""
         self._loaded: dict[Path, Item] = {}
         self.timer, self._fuel = code.stack(8 * len(signals.Timer._fields)), code.variable(ROUNDS_PER_POLL)
         code.store(self.timer, 0, 0)
@@ -175,16 +180,13 @@ class Site:
     # Signals
 
     def spend(self, work: Extent) -> None:
-        self._fuel.value -= work
-
-    def poll(self, interrupted: Callable[[], None]) -> None:
-        """Call this at the end of a round. A long loop releases the GIL, and lets Python's signal handlers run."""
+        """Call this before some rounds or elements. A long loop releases the GIL, and lets signal handlers run."""
         code = self.code
-        self.spend(1)
+        self._fuel.value -= work
         with code.when(self._fuel.value < 0, likely=False):
             self._fuel.value = code.word(ROUNDS_PER_POLL)
             with code.when(code.invoke("pause", self.timer) != 0):
-                interrupted()
+                self.finish(INTERRUPTED)
 
     def finish(self, status: int) -> None:
         """Return to Python, with the GIL."""

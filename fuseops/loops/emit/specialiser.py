@@ -18,9 +18,10 @@ from typing import NamedTuple, TypeAlias, assert_never
 from llvmlite import ir
 
 from fuseops.codegen.code import Code
-from fuseops.loops.emit import formulas, functions, operations, sequences
+from fuseops.loops.emit import bounds, formulas, functions, operations, sequences
 from fuseops.loops.emit.outside import METHOD, ROOT, UNBOUND, Environment, FunctionType
-from fuseops.loops.emit.site import Site, define_routines
+from fuseops.loops.emit.sequences import UNPROVED, Cursor
+from fuseops.loops.emit.site import TOO_LARGE, Site, define_routines
 from fuseops.loops.emit.values import (
     FLOAT,
     INT,
@@ -53,13 +54,13 @@ from fuseops.loops.front.instructions import (
 from fuseops.loops.front.loop import Loop
 from fuseops.loops.front.lowering import lower_function
 from fuseops.loops.front.source import definition_of
-from fuseops.scalar.value import BOOL, Value, llvm_type
+from fuseops.scalar.value import BOOL, Value, llvm_type, smaller
 
 MAX_INSTRUCTIONS = 6000
 """The most that are emitted, counting each version. That takes a few seconds."""
 
-TOO_LARGE, INTERRUPTED = -1, -2
-"""What the native function returns if a captured integer does not fit a word, and if a signal handler raises."""
+STRETCH = 1 << 14
+"""The most rounds of a `for` loop between its checks for signals."""
 
 
 class Frame(NamedTuple):
@@ -202,8 +203,9 @@ class Specialiser:
             case Apply() | Raise():
                 self._code.builder.branch(site.bail_out())
             case Jump(label):
-                if routine.labels[label] <= self._position:
-                    site.poll(lambda: site.finish(INTERRUPTED))
+                target = routine.labels[label]
+                if target <= self._position and type(routine.instructions[target]) is not Next:
+                    site.spend(1)
                 self._go_to(routine.labels[label])
             case JumpUnless(condition, label):
                 truth = functions.truth(site.open(registers[condition]))
@@ -242,6 +244,8 @@ class Specialiser:
 
         self.site.bail_out, self.site.settle = bail_out, self._settle
         self.site.busy = [view.owner for view in parts_of(stack, View) if isinstance(view.owner, Value)]
+        name, subscript = self._routine.subscripts.get(self._position, ("", None))
+        self.site.is_proved = name in self._registers and subscript in Cursor.of(self._registers[name]).proved.value
 
     def _settle(self) -> None:
         """Compute the formulas that outlive this instruction, since it is about to write."""
@@ -276,17 +280,28 @@ class Specialiser:
         return True
 
     def _next(self, instruction: Next) -> bool:
-        iterator = self._registers[instruction.iterator]
-        assert type(iterator) is Compound
-        source, length, done = iterator.parts
-        assert type(length) is Number and type(done) is Number
-        with self._only_if(done.value >= length.value):
-            self._go_to(self._routine.labels[instruction.label])
-        item = sequences.item_at(self.site, source, done.value)
-        self._registers[instruction.iterator] = iterator._replace(
-            parts=(source, length, self.site.integer(done.value + 1))
-        )
+        site, cursor = self.site, Cursor.of(self._registers[instruction.iterator])
+        done = cursor.done.value
+        with self._only_if(done >= cursor.stop.value):
+            with self._only_if(done >= cursor.length.value):
+                self._go_to(self._routine.labels[instruction.label])
+            self._begin_stretch(instruction, cursor)
+        item = sequences.item_at(site, cursor.source, done)
+        self._registers[instruction.iterator] = cursor._replace(done=site.integer(done + 1)).item
         return self._assign(instruction.target, item)
+
+    def _begin_stretch(self, instruction: Next, cursor: Cursor) -> None:
+        """Do for the next rounds what would slow them down, and come back to the instruction."""
+        site, done = self.site, cursor.done.value
+        stop = done + smaller(cursor.length.value - done, STRETCH)
+        site.spend(stop - done)
+        cursor, loop = cursor._replace(stop=site.integer(stop), proved=UNPROVED), instruction.counted
+        if loop and (proof := bounds.prove(site, loop, self._registers, cursor.source, done, stop - 1)):
+            with self._only_if(proof.holds):
+                self._registers[instruction.iterator] = cursor._replace(proved=Static(proof.subscripts)).item
+                self._go_to(self._position)
+        self._registers[instruction.iterator] = cursor.item
+        self._go_to(self._position)
 
     def _apply(self, instruction: Apply) -> bool:
         site, args = self.site, [self._registers[name] for name in instruction.args]

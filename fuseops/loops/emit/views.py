@@ -35,6 +35,8 @@ def index_of(site: Site, item: Item) -> Value:
 
 def position(site: Site, index: Value, extent: Extent) -> Value:
     """An index from 0, which is in bounds."""
+    if site.is_proved:
+        return index
     limit = site.code.word(extent)
     wrapped = select(index < 0, index + limit, index)
     site.require(wrapped.view("u8") < limit.view("u8"))
@@ -46,13 +48,16 @@ def items_of(site: Site, key: Item) -> list[Item]:
     return list(map(site.open, key.parts)) if type(key) is Compound and key.maker is pack else [key]
 
 
-def window(site: Site, view: View, items: Sequence[Item]) -> View:
-    """`view[items]`, for integers, slices, None and `...`. It has no axes if that is one element."""
+def window(site: Site, view: View, items: Sequence[Item]) -> tuple[View, Value]:
+    """`view[items]`, for integers, slices, None and `...`. It has no axes if that is one element.
+
+    The offset is still to be added to its address. LLVM can follow an element's address only if those two stay apart.
+    """
     used = sum(type(item) is not Static for item in items)
     ellipses = [index for index, item in enumerate(items) if type(item) is Static and item.value is ...]
     if used > len(view.shape) or len(ellipses) > 1 or (ellipses and used == len(view.shape)):
         raise NotCompiled("it indexes an array with more indices than that needs")
-    axes, data = list(zip(view.shape, view.strides, strict=True)), view.data
+    axes, offset = list(zip(view.shape, view.strides, strict=True)), site.code.word(0)
     kept: list[tuple[Extent, Extent]] = []
     for item in items:
         if type(item) is Static and item.value is None:
@@ -63,18 +68,20 @@ def window(site: Site, view: View, items: Sequence[Item]) -> View:
             extent, stride = axes.pop(0)
             start, extent, step = _slice(site, item, extent)
             kept.append((extent, stride * step))
-            data += start * stride
+            offset += start * stride
         elif type(item) is Number and item.value.dtype != BOOL:
             extent, stride = axes.pop(0)
-            data += position(site, index_of(site, item), extent) * stride
+            offset += position(site, index_of(site, item), extent) * stride
         else:
             raise NotCompiled(f"it indexes an array with {describe(item)}")
     shape, strides = (tuple(axis[part] for axis in (*kept, *axes)) for part in (0, 1))
-    return view._replace(data=data, shape=shape, strides=strides, is_whole=False)
+    return view._replace(shape=shape, strides=strides, is_whole=False), offset
 
 
-def element_or_view(site: Site, view: View) -> Item:
-    return view if view.shape else Number(site.code.load(view.data, 0, view.dtype), False)
+def element_or_view(site: Site, view: View, offset: Value) -> Item:
+    if view.shape:
+        return view._replace(data=view.data + offset)
+    return Number(site.code.load(view.data, offset, view.dtype), False)
 
 
 def transposed(view: View) -> View:

@@ -6,9 +6,10 @@ import ast
 import enum
 import functools
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias, assert_never
 
+from fuseops.loops.front.subscripts import Counted
 from fuseops.loops.front.variables import Names, loaded
 
 
@@ -46,6 +47,7 @@ class Next:
     target: str
     iterator: str
     label: int
+    counted: Counted | None
 
 
 @dataclass(frozen=True)
@@ -96,6 +98,8 @@ class Routine:
     lines: list[int]
     labels: list[int]
     """The position of each label."""
+    subscripts: dict[int, tuple[str, ast.Subscript]] = field(default_factory=dict)
+    """By position, the subscript of a Counted that an instruction is part of, with that loop's iterator."""
 
     def successors(self, position: int) -> list[int]:
         match instruction := self.instructions[position]:

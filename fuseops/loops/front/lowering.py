@@ -26,6 +26,7 @@ from fuseops.loops.front.instructions import (
     unpack,
 )
 from fuseops.loops.front.source import Definition
+from fuseops.loops.front.subscripts import counted
 from fuseops.loops.front.variables import LoopNode
 
 ITERATOR, HEAD = "%iterator", 0
@@ -80,6 +81,8 @@ class _Lowering:
         self._temporaries = (f"%{number}" for number in itertools.count())
         self._loops: list[tuple[int, int]] = []
         """The labels for `continue` and `break` of each enclosing loop."""
+        self._counted: dict[ast.AST, tuple[str, ast.Subscript]] = {}
+        """The subscripts of Counted loops, and the parts of their indices."""
 
     def add(self, instruction: Instruction) -> None:
         self.routine.instructions.append(instruction)
@@ -99,6 +102,12 @@ class _Lowering:
     def apply(self, function: Callable[..., object], *args: str, keywords: tuple[str, ...] = ()) -> str:
         self.add(Apply(target := next(self._temporaries), function, args, keywords))
         return target
+
+    def _apply_at(self, node: ast.expr, function: Callable[..., object], *args: str) -> str:
+        """`apply`, for indexing or arithmetic whose checks may be made before the rounds."""
+        if node in self._counted:
+            self.routine.subscripts[len(self.routine.instructions)] = self._counted[node]
+        return self.apply(function, *args)
 
     def refuse(self, node: ast.AST, construct: str = "") -> str:
         self.add(Refuse(construct or _CONSTRUCTS.get(type(node), f"`{type(node).__name__.lower()}`")))
@@ -147,7 +156,9 @@ class _Lowering:
         if isinstance(loop, ast.For):
             self.add(Apply(iterator, iter, (self._tuple_or_value(loop.iter),)))
             self.place(head)
-            self.add(Next(item := next(self._temporaries), iterator, finished))
+            self.add(Next(item := next(self._temporaries), iterator, finished, found := counted(loop)))
+            for subscript in found.subscripts if found else ():
+                self._counted |= dict.fromkeys(ast.walk(subscript), (iterator, subscript))
             self._assign(loop.target, item)
         else:
             self.place(head)
@@ -193,15 +204,15 @@ class _Lowering:
                 for part, each in zip(parts, values, strict=True):
                     self._assign(part, each)
             case ast.Subscript(owner, key):
-                self.apply(operator.setitem, self.value(owner), self.value(key), value)
+                self._apply_at(target, operator.setitem, self.value(owner), self.value(key), value)
             case _:
                 self.refuse(target, "an assignment to an attribute" if isinstance(target, ast.Attribute) else "")
 
     def _update(self, target: ast.expr, function: Callable[..., object], operand: ast.expr) -> None:
         if isinstance(target, ast.Subscript):
             owner, key = self.apply(bind, self.value(target.value)), self.apply(bind, self.value(target.slice))
-            result = self.apply(function, self.apply(operator.getitem, owner, key), self.value(operand))
-            self.apply(operator.setitem, owner, key, result)
+            result = self.apply(function, self._apply_at(target, operator.getitem, owner, key), self.value(operand))
+            self._apply_at(target, operator.setitem, owner, key, result)
         else:
             self._assign(target, self.apply(function, self.value(target), self.value(operand)))
 
@@ -221,14 +232,15 @@ class _Lowering:
             case ast.Attribute(owner, name) if not _is_private(name):
                 return self.apply(getattr, self.value(owner), self.literal(name))
             case ast.Subscript(owner, key):
-                return self.apply(operator.getitem, self.value(owner), self.value(key))
+                return self._apply_at(node, operator.getitem, self.value(owner), self.value(key))
             case ast.Slice(start, stop, step):
                 ends = [self.literal(None) if each is None else self.value(each) for each in (start, stop, step)]
                 return self.apply(slice, *ends)
             case ast.Tuple(items):
                 return self.apply(pack, *map(self.value, items))
             case ast.BinOp(left, op, right):
-                return self.apply(getattr(operator, f"__{_ARITHMETIC[type(op)]}__"), *map(self.value, (left, right)))
+                function = getattr(operator, f"__{_ARITHMETIC[type(op)]}__")
+                return self._apply_at(node, function, self.value(left), self.value(right))
             case ast.UnaryOp(op, operand):
                 return self.apply(_OPERATORS[type(op)], self.value(operand))
             case ast.Compare(left, ops, rights) if all(type(op) in _OPERATORS for op in ops):
