@@ -118,11 +118,12 @@ def _is_better_unrolled(tracer: Tracer, compiled: CompiledLoop, captures: Captur
     codes = [compiled.loop.definition.code, *(x.proxy_value.__code__ for x in values if _is_function(x))]
     if tracer.options.stabilize and overflows.may_be_rewritten(codes):
         return True
-    if _has_moving_slices(compiled.loop):
-        return False
     tracer.fix_size()
-    widths = [math.prod(x.proxy_layout.shape[-compiled.rank :]) for x in values if type(x) is Lazy]
-    return max(widths, default=0) >= budget.LARGE or not has_more_rounds(compiled.loop, captures, UNROLLED_STEPS)
+    shapes = [x.proxy_layout.shape for x in values if type(x) is Lazy]
+    if _has_moving_slices(compiled.loop):  # they are taken to divide the largest array among them
+        return not has_more_rounds(compiled.loop, captures, max(map(math.prod, shapes), default=0) // budget.LARGE)
+    widest = max((math.prod(shape[-compiled.rank :]) for shape in shapes), default=0)
+    return widest >= budget.LARGE or not has_more_rounds(compiled.loop, captures, UNROLLED_STEPS)
 
 
 def _is_function(value: object) -> bool:

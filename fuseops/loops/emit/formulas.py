@@ -134,8 +134,7 @@ def sweep(
 ) -> Iterator[tuple[Place, list[Value]]]:
     """Emit loops over a shape. It yields inside each copy of their body, with the items' values there."""
     code = site.code
-    site.rank = max(site.rank, len(shape))
-    site.spend(views.size_of(site, shape))
+    site.note_sweep(len(shape), views.size_of(site, shape))
     lanes = lanes_for([*items, *([target] if target else [])]) if in_lanes and not is_one(shape[-1]) else 1
     with contextlib.ExitStack() as loops:
         outer = [loops.enter_context(code.count(0, extent)) for extent in shape[:-1]]

@@ -65,8 +65,7 @@ def _across(vector: Value, fold: Callable[[Value, Value], Value]) -> Value:
 def _sum(site: Site, item: Array) -> Value:
     """The sum in float64."""
     code, shape, lanes = site.code, shape_of(item), _lanes(item)
-    site.rank = max(site.rank, len(shape))
-    site.spend(views.size_of(site, shape))
+    site.note_sweep(len(shape), views.size_of(site, shape))
     zero, length, step = code.constant(0, FLOAT), code.word(shape[-1]), BLOCK * lanes // (1 if lanes > 1 else 8)
     total, error = Variable(zero), Variable(zero)
     with contextlib.ExitStack() as loops:

@@ -59,6 +59,9 @@ class Cursor(NamedTuple):
         assert type(item) is Compound
         return cls._make(item.parts)
 
+    def ended(self) -> Cursor:
+        return self._replace(stop=self.done)
+
     @property
     def item(self) -> Compound:
         return Compound(iterator, tuple(self))

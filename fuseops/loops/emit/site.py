@@ -60,6 +60,8 @@ class Site:
         self.rank = 0
         """The most axes of any array that is computed as a whole."""
         self.allocates = False
+        self.has_swept = False
+        """Whether the instruction has worked on a whole array."""
         self.bail_out: Callable[[], ir.Block]
         """Gives the block that hands the current instruction to Python."""
         self.busy: list[Value] = []
@@ -179,10 +181,15 @@ class Site:
 
     # Signals
 
-    def spend(self, work: Extent) -> None:
-        """Call this before some rounds or elements. A long loop releases the GIL, and lets signal handlers run."""
+    def note_sweep(self, rank: int, elements: Value) -> None:
+        """Call this before work on a whole array. The next check for signals waits until the round is over."""
+        self.rank, self.has_swept = max(self.rank, rank), True
+        self._fuel.value -= elements
+
+    def poll(self, rounds: Extent) -> None:
+        """Call this before some rounds. A long loop releases the GIL, and lets signal handlers run."""
         code = self.code
-        self._fuel.value -= work
+        self._fuel.value -= rounds
         with code.when(self._fuel.value < 0, likely=False):
             self._fuel.value = code.word(ROUNDS_PER_POLL)
             with code.when(code.invoke("pause", self.timer) != 0):

@@ -20,7 +20,7 @@ from llvmlite import ir
 from fuseops.codegen.code import Code
 from fuseops.loops.emit import bounds, formulas, functions, operations, sequences
 from fuseops.loops.emit.outside import METHOD, ROOT, UNBOUND, Environment, FunctionType
-from fuseops.loops.emit.sequences import UNPROVED, Cursor
+from fuseops.loops.emit.sequences import UNPROVED, Cursor, iterator
 from fuseops.loops.emit.site import TOO_LARGE, Site, define_routines
 from fuseops.loops.emit.values import (
     FLOAT,
@@ -203,10 +203,10 @@ class Specialiser:
             case Apply() | Raise():
                 self._code.builder.branch(site.bail_out())
             case Jump(label):
-                target = routine.labels[label]
-                if target <= self._position and type(routine.instructions[target]) is not Next:
-                    site.spend(1)
-                self._go_to(routine.labels[label])
+                place = routine.labels[label]
+                if place <= self._position and type(routine.instructions[place]) is not Next:
+                    site.poll(1)
+                self._go_to(place)
             case JumpUnless(condition, label):
                 truth = functions.truth(site.open(registers[condition]))
                 if isinstance(truth, Value):
@@ -242,7 +242,7 @@ class Specialiser:
                 self._leave(None, stack)
             return block
 
-        self.site.bail_out, self.site.settle = bail_out, self._settle
+        self.site.bail_out, self.site.settle, self.site.has_swept = bail_out, self._settle, False
         self.site.busy = [view.owner for view in parts_of(stack, View) if isinstance(view.owner, Value)]
         name, subscript = self._routine.subscripts.get(self._position, ("", None))
         self.site.is_proved = name in self._registers and subscript in Cursor.of(self._registers[name]).proved.value
@@ -275,9 +275,20 @@ class Specialiser:
             if self._assign(target, result.if_false):
                 self._go_to(self._position)
             return False
+        if self.site.has_swept:
+            self._end_stretches()
         self._registers[target] = result
         self._position += 1
         return True
+
+    def _end_stretches(self) -> None:
+        """Have each open `for` loop check for signals after this round, which may be a long one."""
+
+        def ended(item: Compound) -> Item:
+            return Cursor.of(item).ended().item if item.maker is iterator else item
+
+        self._callers = mapped(self._callers, Compound, ended)
+        self._registers.update({name: mapped(item, Compound, ended) for name, item in self._registers.items()})
 
     def _next(self, instruction: Next) -> bool:
         site, cursor = self.site, Cursor.of(self._registers[instruction.iterator])
@@ -294,7 +305,7 @@ class Specialiser:
         """Do for the next rounds what would slow them down, and come back to the instruction."""
         site, done = self.site, cursor.done.value
         stop = done + smaller(cursor.length.value - done, STRETCH)
-        site.spend(stop - done)
+        site.poll(stop - done)
         cursor, loop = cursor._replace(stop=site.integer(stop), proved=UNPROVED), instruction.counted
         if loop and (proof := bounds.prove(site, loop, self._registers, cursor.source, done, stop - 1)):
             with self._only_if(proof.holds):
