@@ -221,6 +221,8 @@ class FunctionTracer(Tracer):
                 raise
 
     def fetch(self, tree: Any) -> Any:
+        if self.recorder.has_effects:  # a replay would not look at them
+            self.disable_replay("it checks values, such as indices, after a loop has written to an array")
         return trees.substitute(tree, lambda proxy: self.backend.fetch(proxy.proxy_real()))
 
     def begin_operation(self) -> None:

@@ -1,0 +1,36 @@
+"""Ways in which a call with a compiled loop has differed from the plain function's."""
+
+import numpy as np
+import pytest
+from loop_support import outcome
+from support import same, values
+
+import fuseops
+
+N = 300
+
+
+def cumulate(x):
+    for i in range(1, len(x)):
+        x[i] += x[i - 1]
+
+
+@pytest.mark.parametrize(
+    ("after", "good", "bad"),
+    [
+        (lambda x, k: x[k], [1, 2], [1, N]),
+        (lambda x, k: k**k, [1, 2], [1, -2]),
+        (lambda x, k: np.average(x[:2], weights=k), [1.0, 2.0], [1.0, -1.0]),
+        (lambda x, k: fuseops.scan(lambda total, i: (total + x[i], total), 0.0, k), [1, 2], [1, N]),
+        (lambda x, k: fuseops.grad(lambda m: np.linalg.inv(m).sum())(k), np.eye(2), np.zeros((2, 2))),
+    ],
+)
+def test_values_are_checked_on_each_call_after_a_loops_writes(after, good, bad):
+    def step(x, k):
+        cumulate(x)
+        return after(x, k)
+
+    fused = fuseops.fuse(step)
+    for k in (good, good, bad):
+        args = values(N), np.array(k)
+        same(outcome(fused, args), outcome(step, args), rtol=1e-12)
