@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from loop_support import outcome
-from support import same, values
+from support import same, same_story, values
 
 import fuseops
 
@@ -34,3 +34,20 @@ def test_values_are_checked_on_each_call_after_a_loops_writes(after, good, bad):
     for k in (good, good, bad):
         args = values(N), np.array(k)
         same(outcome(fused, args), outcome(step, args), rtol=1e-12)
+
+
+def test_a_data_frame_sees_a_loops_writes_to_its_column():
+    pd = pytest.importorskip("pandas")
+
+    def story(wrap):
+        @wrap
+        def step(x, frame):
+            before = frame * 2
+            cumulate(x)
+            return before, frame * 2
+
+        columns = [np.full(N, value) for value in (1.0, 2.0)]
+        results = [step(x, pd.DataFrame({"x": x, "y": np.ones(N)}, copy=False)) for x in columns]
+        return [frame.to_numpy() for pair in results for frame in pair]
+
+    same_story(story)

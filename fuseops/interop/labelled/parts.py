@@ -125,6 +125,8 @@ def values_of(tracer: Tracer, values: Function, x: Guarded) -> Any:
     """The array inside an object from outside. It is one input, though the library makes a new view for each asker."""
     if tracer.pending.has_writes:
         raise Unfused("a write to an array is pending")
+    if tracer.recorder.has_effects and x.proxy_value.ndim > 1:  # it may be a copy, which a replay would make too early
+        tracer.disable_replay("it reads a table after a loop has written to an array")
     array, source = tracer.journal.derive(values, x.proxy_known)
     if array is None:
         raise Unfused("its dtypes are mixed or are not plain numbers, or it holds no NumPy array with elements")
