@@ -110,7 +110,7 @@ class Captures:
         if any(map(_is_own, trees.walk(held))):
             return Missing(f"it uses a {kind.__name__} that the function made, or the elements that a mask picks")
         if _is_sequence(held) and len(held) <= MAX_ITEMS:
-            return SequenceType(len(held), kind is not list)
+            return SequenceType(len(held), kind is not list, kind not in (list, tuple))
         return ObjectType(kind.__name__, getattr(held, "__name__", ""))
 
     def _array_type(self, lazy: Lazy) -> CaptureType:
@@ -140,7 +140,7 @@ class Captures:
         if kind is types.MethodType or kind is np.random.Generator:
             return METHOD if kind is types.MethodType else GENERATOR
         if _is_sequence(value) and len(value) <= MAX_ITEMS:
-            return SequenceType(len(held), kind is not list)
+            return SequenceType(len(held), kind is not list, kind not in (list, tuple))
         return ObjectType(kind.__name__, value.__name__ if inspect.isroutine(value) or kind is type else "")
 
 

@@ -1,5 +1,7 @@
 """Ways in which a call with a compiled loop has differed from the plain function's."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pytest
 from loop_support import outcome
@@ -51,3 +53,30 @@ def test_a_data_frame_sees_a_loops_writes_to_its_column():
         return [frame.to_numpy() for pair in results for frame in pair]
 
     same_story(story)
+
+
+class Point(NamedTuple):
+    x: float
+    y: float
+
+
+def highest(x, best):
+    for value in x:
+        if value > best[1]:
+            best = value, value
+    return best
+
+
+def last_above(x, points):
+    found = None
+    for value in x:
+        for point in points:
+            if point[0] > value:
+                found = point
+    return found
+
+
+@pytest.mark.breaks
+@pytest.mark.parametrize(("search", "start"), [(highest, Point(0.0, 9.0)), (last_above, (Point(2.0, 3.0),) * 2)])
+def test_a_named_tuple_keeps_its_class(search, start):
+    same_story(lambda wrap: wrap(search)(np.ones(50), start))

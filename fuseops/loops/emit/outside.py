@@ -44,6 +44,7 @@ class SequenceType:
 
     length: int
     is_tuple: bool
+    is_named: bool
 
 
 @dataclass(frozen=True)

@@ -141,7 +141,7 @@ def item_at(site: Site, item: Item, index: Value) -> Item:
 
 def _one_of(site: Site, parts: Sequence[Item], index: Value) -> Item:
     def deeply_opened(item: Item) -> Item:
-        item = site.open(item)
+        item = site.open_to_keep(item)
         return item._replace(parts=tuple(map(deeply_opened, item.parts))) if type(item) is Compound else item
 
     options = list(map(deeply_opened, parts))

@@ -115,6 +115,11 @@ class Site:
                 self._loaded[item.path] = self._load(item)
         return self._loaded[item.path]
 
+    def open_to_keep(self, item: Item) -> Item:
+        """Like `open`, for an item that may be handed back. A named tuple would lose its class."""
+        kind = self.captures[item.path] if type(item) is Capture else None
+        return item if isinstance(kind, SequenceType) and kind.is_named else self.open(item)
+
     def object_at(self, path: Path) -> Value:
         """The address of a captured object. Call this only in the prologue, where the GIL is held."""
         number = [each for each, kind in self.captures.items() if not isinstance(kind, Missing)].index(path)

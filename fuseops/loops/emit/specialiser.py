@@ -116,7 +116,7 @@ class Specialiser:
             for name in sorted(self._routine.live[0]):
                 if site.type_at((ROOT, "free", name)) != UNBOUND:
                     item = site.capture(ROOT, "free", name)
-                    self._registers[name] = site.open(item) if name in self._loop.assigned else item
+                    self._registers[name] = site.open_to_keep(item) if name in self._loop.assigned else item
             self._go_to(0)
             while self._waiting:
                 self._emit_version(self._waiting.popleft())
