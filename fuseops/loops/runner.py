@@ -46,9 +46,10 @@ class CompiledLoop:
     def __init__(self, loop: Loop, environment: Environment) -> None:
         self.loop = loop
         try:
-            specialiser, self._module = _specialise(loop, environment, merges=True)
+            specialiser, module = _specialise(loop, environment, merges=True)
         except NeedsStaticKinds:
-            specialiser, self._module = _specialise(loop, environment, merges=False)
+            specialiser, module = _specialise(loop, environment, merges=False)
+        self._link = jit.once(functools.partial(_link, [module]))
         site = specialiser.site
         self.inputs = [path for path, kind in site.captures.items() if not isinstance(kind, Missing)]
         self.written = [index for index, path in enumerate(self.inputs) if path in site.written]
@@ -65,9 +66,7 @@ class CompiledLoop:
     @functools.cached_property
     def _native(self) -> Any:
         """LLVM is not run until a call needs it, since a loop may turn out to be better left to the tracer."""
-        self._function = jit.compile_module(self._module)
-        del self._module
-        return _Native(self._function.address)
+        return _Native(self._link().address)
 
     def __call__(self, *inputs: Any) -> tuple[Any, ...]:
         """The ending, the value that the loop returned, and each of its outputs."""
@@ -95,6 +94,13 @@ class CompiledLoop:
             return None, [Activation(self.loop.routine, 0, own)]
         ending, stack = self._exits[status]
         return ending, [Activation(x.routine, x.position, {n: reader.read(t) for n, t in x.registers}) for x in stack]
+
+
+def _link(modules: list[Module]) -> llvm.Function:
+    """Compile the one module in a list, and let go of it."""
+    function = jit.compile_module(modules[0])
+    modules.clear()
+    return function
 
 
 def _specialise(loop: Loop, environment: Environment, merges: bool) -> tuple[Specialiser, Module]:

@@ -1,10 +1,12 @@
 """Ways in which a call with a compiled loop has differed from the plain function's."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
 import pytest
-from loop_support import outcome
+from loop_support import defined, outcome
 from support import same, same_story, values
 
 import fuseops
@@ -80,3 +82,15 @@ def last_above(x, points):
 @pytest.mark.parametrize(("search", "start"), [(highest, Point(0.0, 9.0)), (last_above, (Point(2.0, 3.0),) * 2)])
 def test_a_named_tuple_keeps_its_class(search, start):
     same_story(lambda wrap: wrap(search)(np.ones(50), start))
+
+
+def test_threads_that_make_the_first_call_together():
+    fused = fuseops.fuse(defined("def f(x):\n    s = 0.5\n    for v in x:\n        s += 3 * v\n    return s\n"))
+    x, start = np.ones(1_000_000), threading.Barrier(4)
+
+    def call(_):
+        start.wait()
+        return fused(x)
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(call, range(4))) == [3_000_000.5] * 4
