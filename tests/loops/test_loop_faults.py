@@ -94,3 +94,14 @@ def test_threads_that_make_the_first_call_together():
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(call, range(4))) == [3_000_000.5] * 4
+
+
+def test_a_comprehensions_variable_hides_no_global():
+    text = """
+k = 5
+def f(x):
+    for _ in range(2):
+        x = sum([k * x for k in range(3)])
+    return k * x
+"""
+    same_story(lambda wrap: wrap(defined(text))(values(N)))

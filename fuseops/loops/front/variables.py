@@ -19,8 +19,11 @@ def loaded(*nodes: ast.AST) -> Names:
 
 
 def assigned(*nodes: ast.AST) -> Names:
-    parts = (part for node in nodes for part in ast.walk(node))
-    return frozenset(part.id for part in parts if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store))
+    """Without the targets of comprehensions, which from Python 3.12 on pass for the function's own variables."""
+    parts = [part for node in nodes for part in ast.walk(node)]
+    inner = {name for part in parts if isinstance(part, ast.comprehension) for name in ast.walk(part.target)}
+    names = (part for part in parts if isinstance(part, ast.Name) and part not in inner)
+    return frozenset(name.id for name in names if isinstance(name.ctx, ast.Store))
 
 
 def repeated_part(loop: LoopNode) -> list[ast.AST]:
