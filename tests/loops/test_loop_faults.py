@@ -105,3 +105,17 @@ def f(x):
     return k * x
 """
     same_story(lambda wrap: wrap(defined(text))(values(N)))
+
+
+class Tank:
+    __limit = 100
+
+    def fill(self, x):
+        for i in range(len(x)):
+            if i > 40:
+                raise OverflowError(self.__limit)
+            x[i] = 1
+
+
+def test_an_exception_that_is_made_from_a_private_attribute():
+    same_story(lambda wrap: outcome(wrap(Tank().fill), (values(50),)))

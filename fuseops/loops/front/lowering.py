@@ -142,6 +142,8 @@ class _Lowering:
                 self.add(Jump(self._loops[-1][isinstance(node, ast.Break)]))
             case ast.Return(value):
                 self.add(Return(self.literal(None) if value is None else self.apply(bind, self.value(value))))
+            case ast.Raise() | ast.Assert() if any(map(_has_private_name, ast.walk(node))):
+                self.refuse(node, "a name that begins with two underscores")
             case ast.Raise(ast.expr()):
                 self.add(Raise(node))
             case ast.Assert(test, message) if __debug__:
@@ -285,3 +287,9 @@ class _Lowering:
 def _is_private(name: str) -> bool:
     """A class renames such a name."""
     return name.startswith("__")
+
+
+def _has_private_name(node: ast.AST) -> bool:
+    """One such as `__name__` is not renamed, and Python can read it in a statement that it runs as written."""
+    name = node.id if isinstance(node, ast.Name) else node.attr if isinstance(node, ast.Attribute) else ""
+    return _is_private(name) and not name.endswith("__")
