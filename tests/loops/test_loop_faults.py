@@ -119,3 +119,22 @@ class Tank:
 
 def test_an_exception_that_is_made_from_a_private_attribute():
     same_story(lambda wrap: outcome(wrap(Tank().fill), (values(50),)))
+
+
+@pytest.mark.breaks
+def test_a_declaration_in_a_loops_else():
+    text = """
+def f(x):
+    for k in range(2):
+        x = x + k
+    else:
+        global rounds
+        rounds = 2
+    return x
+"""
+
+    def story(wrap):
+        helper = defined(text)
+        return wrap(lambda x: (cumulate(x), helper(x)))(values(N))
+
+    same_story(story)

@@ -118,7 +118,10 @@ def with_hooks(definition: Definition, hook: Callable[[Loop, dict[str, Any]], Of
     module = copy.deepcopy(definition.module, copies)
     marks = {f"\0loop {number}": loop for number, loop in enumerate(loops)}
     _Hooks({copies[id(loop.node)]: (mark, loop) for mark, loop in marks.items()}).visit(copies[id(function)])
-    hooked = definition.compiled(ast.fix_missing_locations(module))
+    try:
+        hooked = definition.compiled(ast.fix_missing_locations(module))
+    except SyntaxError:  # such as a `global` statement that now comes after a use of its name
+        return code
     assert hooked and hooked.co_freevars == code.co_freevars
     constants = (marks.get(each, each) if type(each) is str else each for each in hooked.co_consts)
     return hooked.replace(co_consts=tuple(constants))
