@@ -85,6 +85,8 @@ class Fault:
     """An exception that a trace met in the compiler's own code. It is a bug if the plain function then succeeds."""
 
     def __init__(self, error: Exception) -> None:
+        if isinstance(error, AttributeError):
+            error.obj = None  # from Python 3.12 on, a suggestion is looked for in it, and it may be a proxy
         self._error = traceback.TracebackException.from_exception(error, lookup_lines=False)  # which holds no frames
 
     def report(self, name: str) -> None:

@@ -138,3 +138,10 @@ def f(x):
         return wrap(lambda x: (cumulate(x), helper(x)))(values(N))
 
     same_story(story)
+
+
+@pytest.mark.breaks
+@pytest.mark.defaults
+def test_a_missing_attribute_is_reported_as_such():
+    with pytest.raises(AttributeError, match="sum"):
+        fuseops.fuse(lambda x: x[:2].sum())([1, 2, 3])
