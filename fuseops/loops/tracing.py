@@ -37,6 +37,9 @@ UNROLLED_ROUNDS = 32
 UNROLLED_STEPS = 200
 """The same for a loop on whole arrays, whose kernels fuse across statements and run on threads."""
 
+WIDE, UNROLLED_WIDE_STEPS = 10_000, 1_000
+"""On so many elements those kernels are two or three times as fast, which repays tracing more rounds."""
+
 VARIANTS = 16
 """The sets of captured types for which a loop keeps its code, or the reason that it has none."""
 
@@ -118,12 +121,14 @@ def _is_better_unrolled(tracer: Tracer, compiled: CompiledLoop, captures: Captur
     codes = [compiled.loop.definition.code, *(x.proxy_value.__code__ for x in values if _is_function(x))]
     if tracer.options.stabilize and overflows.may_be_rewritten(codes):
         return True
+    loop, shapes = compiled.loop, [x.proxy_layout.shape for x in values if type(x) is Lazy]
+    if not (_has_moving_slices(loop) or has_more_rounds(loop, captures, UNROLLED_STEPS)):
+        return True
     tracer.fix_size()
-    shapes = [x.proxy_layout.shape for x in values if type(x) is Lazy]
-    if _has_moving_slices(compiled.loop):  # they are taken to divide the largest array among them
-        return not has_more_rounds(compiled.loop, captures, max(map(math.prod, shapes), default=0) // budget.LARGE)
+    if _has_moving_slices(loop):  # they are taken to divide the largest array among them
+        return not has_more_rounds(loop, captures, max(map(math.prod, shapes), default=0) // budget.LARGE)
     widest = max((math.prod(shape[-compiled.rank :]) for shape in shapes), default=0)
-    return widest >= budget.LARGE or not has_more_rounds(compiled.loop, captures, UNROLLED_STEPS)
+    return widest >= budget.LARGE or (widest >= WIDE and not has_more_rounds(loop, captures, UNROLLED_WIDE_STEPS))
 
 
 def _is_function(value: object) -> bool:

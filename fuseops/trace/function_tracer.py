@@ -211,9 +211,7 @@ class FunctionTracer(Tracer):
     def defer_check(self, fault: Lazy, raise_error: Callable[[], object]) -> None:
         if self.step or self._phase.is_restartable:
             super().defer_check(fault, raise_error)
-            return
-        self.disable_replay("it checks values after an effect")
-        if self.fetch(fault).any():
+        elif self.fetch(fault).any():
             try:
                 raise_error()
             except Exception as error:
@@ -222,7 +220,7 @@ class FunctionTracer(Tracer):
 
     def fetch(self, tree: Any) -> Any:
         if self.recorder.has_effects:  # a replay would not look at them
-            self.disable_replay("it checks values, such as indices, after a loop has written to an array")
+            self.disable_replay("it checks values, such as indices, after a compiled step that may write to outside")
         return trees.substitute(tree, lambda proxy: self.backend.fetch(proxy.proxy_real()))
 
     def begin_operation(self) -> None:

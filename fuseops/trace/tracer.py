@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 import types
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
@@ -71,8 +72,9 @@ class TracedCode:
 
     @property
     def may_catch(self) -> bool:
-        """Whether any has a `try` or a `with` block."""
-        return any(function.__code__.co_exceptiontable for function in self.entered)
+        """Whether any has a `try` or a `with` block, or is a generator, which catches StopIteration."""
+        codes = (function.__code__ for function in self.entered)
+        return any(code.co_exceptiontable or code.co_flags & inspect.CO_GENERATOR for code in codes)
 
 
 class Tracer(Builder):

@@ -90,7 +90,7 @@ def test_a_long_chain_is_cut_into_kernels_that_share_code_and_buffers():
             x = x * 0.999 + 0.5
         return x
 
-    before, x = fuseops.cache_info().compiled, values(50_000)
+    before, x = fuseops.cache_info().compiled, values(100_000)
     fused = agrees(chain, x)
     assert fuseops.cache_info().compiled - before <= 4
     assert "long loop" in fused.explain(x).kernels[0].cuts[0]

@@ -145,3 +145,47 @@ def f(x):
 def test_a_missing_attribute_is_reported_as_such():
     with pytest.raises(AttributeError, match="sum"):
         fuseops.fuse(lambda x: x[:2].sum())([1, 2, 3])
+
+
+@pytest.mark.breaks
+def test_a_closure_sees_what_a_loop_that_raised_had_assigned():
+    def add(x, readers):
+        total = 0
+        readers.append(lambda: total)
+        for i in range(N + 1):
+            total += x[i]
+
+    def partial_sum(x):
+        readers = []
+        try:
+            add(x, readers)
+        except IndexError:
+            return readers[0]()
+
+    same(fuseops.fuse(partial_sum)(np.ones(N)), np.float64(N))
+
+
+def test_stop_iteration_from_a_loop_in_a_generator():
+    def clear(x):
+        for i in range(N):
+            if x[i] < 0:
+                raise StopIteration
+            x[i] = 0
+        yield
+
+    def first(x):
+        next(clear(x))
+
+    fused = fuseops.fuse(first)
+    fused(np.ones(N))
+    with pytest.raises(RuntimeError):
+        fused(-np.ones(N))
+
+
+def test_an_exponent_of_one_half_is_a_square_root():
+    def roots(x, exponent):
+        for row in x:
+            row[:] = row**exponent
+
+    args = np.tile([-np.inf, -0.0, 4], (N, 1)), 0.5
+    same(outcome(fuseops.fuse(roots), args), outcome(roots, args))

@@ -183,6 +183,8 @@ def element(site: Site, item: Item, place: Place) -> Value:
             ]
             if op is OPS["power"] and output.kind == "f" and args[1].literal in EXACT_POWERS:
                 op, args = EXACT_POWERS[args[1].literal], args[:1]
+            elif op is OPS["power"] and output.kind == "f" and type(parts[1]) is Number and args[1].literal is None:
+                return select(args[1] == 0.5, OPS["sqrt"].emit(args[:1], output), op.emit(args, output))
             return op.emit(args, output)
         case Compound(_, (View() as table, indices)):
             index = element(site, indices, place).astype(INT)

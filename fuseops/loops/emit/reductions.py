@@ -84,7 +84,8 @@ def _sum(site: Site, item: Array) -> Value:
 def mean(site: Site, item: Array) -> Number:
     count, dtype = views.size_of(site, shape_of(item)), dtype_of(item)
     site.require(count > 0)
-    return Number((_sum(site, item) / count.astype(FLOAT)).astype(dtype if dtype.kind == "f" else FLOAT), False)
+    dtype = dtype if dtype.kind == "f" else FLOAT
+    return Number((_sum(site, item).astype(dtype).astype(FLOAT) / count.astype(FLOAT)).astype(dtype), False)
 
 
 def position_of_extreme(site: Site, is_better: Callable[[Value, Value], Value], item: Array) -> Number:

@@ -6,6 +6,7 @@ that begins as `0` and becomes a float32 has both types in turn, as it does in P
 
 from __future__ import annotations
 
+import ast
 import contextlib
 import functools
 import inspect
@@ -356,4 +357,6 @@ def _routine_of(code: types.CodeType, filename: str) -> Routine:
         raise NotCompiled(f"it calls {code.co_name}, which is a generator or takes any number of arguments")
     if (definition := definition_of(code)) is None:
         raise NotCompiled(f"it calls {code.co_name}, whose source is missing or has changed")
+    if any(isinstance(part, ast.comprehension) for part in ast.walk(definition.node)):  # its variables pass for locals
+        raise NotCompiled(f"it calls {code.co_name}, which has a comprehension")
     return lower_function(definition)

@@ -50,8 +50,8 @@ class Loop:
 
     @functools.cached_property
     def outputs(self) -> tuple[str, ...]:
-        """The variables that it assigns and that may be read later, be that by an inner function."""
-        return tuple(sorted(self.assigned & self.live_after.union(self.definition.code.co_cellvars)))
+        """The variables that it assigns and that may be read later."""
+        return tuple(sorted(self.assigned & self.live_after))
 
     @functools.cached_property
     def routine(self) -> Routine:
@@ -106,12 +106,15 @@ _ELSE = "if offer.has_finished:\n    ELSE"
 
 
 def with_hooks(definition: Definition, hook: Callable[[Loop, dict[str, Any]], Offer | None]) -> types.CodeType:
-    """The function's code, in which each loop is first offered to `hook`, with the variables that it uses."""
+    """The function's code, in which each loop is first offered to `hook`, with the variables that it uses.
+
+    A loop is left out if it assigns a variable that another function can see, which an exception would leave stale.
+    """
     function, code = definition.node, definition.code
     if not isinstance(function, ast.FunctionDef):
         return code
     loops = [Loop(definition, node, live, hook) for node, live in live_after_loops(function).items()]
-    loops = [loop for loop in loops if loop.assigned <= {*code.co_varnames, *code.co_cellvars}]
+    loops = [loop for loop in loops if loop.assigned <= {*code.co_varnames} - {*code.co_cellvars}]
     if not loops:
         return code
     copies: dict[int, Any] = {}
