@@ -243,3 +243,7 @@ def test_a_loop_over_elements_is_left_to_numpy():
 
     plan = agrees_across_breaks(running_maximum, values(5000))
     assert len(plan.breaks) <= 201
+
+
+def test_an_op_on_masked_elements_is_no_break():
+    agrees(lambda x: fuseops.scalar.absolute(x[x < 0]).max(), values(100), kernels=1)
