@@ -3,6 +3,7 @@
     tracing   offers each long loop of a traced function, and makes a compiled one a step of the replay
     captures  reads what a loop uses from outside, through the tracer
     runner    calls the native code, and has Python finish whatever that leaves
+    reading   turns what the native code hands over into Python objects
     emit/     specialises the instructions to the types at hand
     front/    from a function's source to instructions, and the interpreter of those
 

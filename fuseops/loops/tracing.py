@@ -14,9 +14,7 @@ from fuseops.loops.captures import Captures
 from fuseops.loops.counting import has_more_rounds
 from fuseops.loops.emit.outside import CaptureType
 from fuseops.loops.emit.values import NotCompiled, Path
-from fuseops.loops.front.instructions import (
-    Ending,
-)
+from fuseops.loops.front.instructions import Ending
 from fuseops.loops.front.loop import Loop, Offer, with_hooks
 from fuseops.loops.front.source import definition_of
 from fuseops.loops.front.variables import loaded

@@ -6,7 +6,7 @@ import types
 
 import numpy as np
 import pytest
-from support import LARGE, agrees_across_breaks, same, values
+from support import LARGE, agrees, agrees_across_breaks, same, values
 
 import fuseops
 

@@ -6,10 +6,8 @@ that begins as `0` and becomes a float32 has both types in turn, as it does in P
 
 from __future__ import annotations
 
-import ast
 import contextlib
 import functools
-import inspect
 import operator
 import types
 from collections import deque
@@ -20,6 +18,7 @@ from llvmlite import ir
 
 from fuseops.codegen.code import Code
 from fuseops.loops.emit import bounds, formulas, functions, operations, sequences
+from fuseops.loops.emit.helpers import lower_helper
 from fuseops.loops.emit.outside import METHOD, ROOT, UNBOUND, Environment, FunctionType
 from fuseops.loops.emit.sequences import UNPROVED, Cursor, iterator
 from fuseops.loops.emit.site import TOO_LARGE, Site, define_routines
@@ -53,8 +52,6 @@ from fuseops.loops.front.instructions import (
     Routine,
 )
 from fuseops.loops.front.loop import Loop
-from fuseops.loops.front.lowering import lower_function
-from fuseops.loops.front.source import definition_of
 from fuseops.scalar.value import BOOL, Value, llvm_type, smaller
 
 MAX_INSTRUCTIONS = 6000
@@ -328,7 +325,7 @@ class Specialiser:
         )
 
     def _inline(self, call: Apply, callee: Capture, code: types.CodeType, args: Sequence[Item]) -> bool:
-        site, routine = self.site, _routine_of(code, code.co_filename)
+        site, routine = self.site, lower_helper(code, code.co_filename)
         if routine is self._routine or any(frame.routine is routine for frame in self._callers):
             raise NotCompiled(f"{code.co_name} calls itself")
         count = len(args) - len(call.keywords)
@@ -346,17 +343,3 @@ class Specialiser:
         self._callers = (*callers, own._replace(position=self._position))
         self._routine, self._position, self._registers = routine, 0, registers
         return True
-
-
-_NOT_INLINED = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS | inspect.CO_GENERATOR | inspect.CO_COROUTINE
-
-
-@functools.lru_cache(maxsize=256)
-def _routine_of(code: types.CodeType, filename: str) -> Routine:
-    if code.co_flags & _NOT_INLINED:
-        raise NotCompiled(f"it calls {code.co_name}, which is a generator or takes any number of arguments")
-    if (definition := definition_of(code)) is None:
-        raise NotCompiled(f"it calls {code.co_name}, whose source is missing or has changed")
-    if any(isinstance(part, ast.comprehension) for part in ast.walk(definition.node)):  # its variables pass for locals
-        raise NotCompiled(f"it calls {code.co_name}, which has a comprehension")
-    return lower_function(definition)

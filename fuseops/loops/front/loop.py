@@ -10,10 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from fuseops.loops.front.instructions import (
-    Ending,
-    Routine,
-)
+from fuseops.loops.front.instructions import Ending, Routine
 from fuseops.loops.front.lowering import lower_loop
 from fuseops.loops.front.source import Definition
 from fuseops.loops.front.variables import LoopNode, Names, assigned, live_after_loops, loaded, repeated_part
