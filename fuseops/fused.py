@@ -146,7 +146,7 @@ class Fused(Inlined, _Signature[Parameters, Result]):
         return f"fuse({self.__wrapped__!r})"
 
 
-def _offering_loops(code: types.CodeType) -> types.CodeType:
+def _offering_loops(code: types.CodeType) -> types.CodeType | None:
     from fuseops.loops import tracing  # a program with no loops need not load their compiler
 
     return tracing.hooked(code)

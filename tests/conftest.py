@@ -1,5 +1,6 @@
 import os
 import re
+import signal
 import tempfile
 
 import pytest
@@ -19,6 +20,7 @@ def pytest_configure(config):
     folder = tempfile.TemporaryDirectory(prefix="fuseops-tests-")
     config.add_cleanup(folder.cleanup)
     os.environ.update(FUSEOPS_CACHE_DIR=folder.name, FUSEOPS_DEBUG="1")
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job begins by ignoring it
 
 
 @pytest.fixture(autouse=True)

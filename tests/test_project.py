@@ -24,9 +24,10 @@ def anchors(page):
 @pytest.mark.defaults
 @pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
 @pytest.mark.breaks
-def test_examples_run_and_links_resolve(page):
+def test_examples_run_and_links_resolve(page, tmp_path):
     text = page.read_text()
-    exec("\n".join(re.findall(r"(?s)```python\n(.*?)```", text)), {"__name__": "example"})
+    (script := tmp_path / "example.py").write_text("\n".join(re.findall(r"(?s)```python\n(.*?)```", text)))
+    exec(compile(script.read_text(), script, "exec"), {"__name__": "example"})
     for link, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", text):
         target = page.parent / link if link else page
         assert target.exists() and (not anchor or anchor in anchors(target)), f"{link}#{anchor}"

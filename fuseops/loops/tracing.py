@@ -48,15 +48,15 @@ class _Variant(NamedTuple):
     reason: str
 
 
-def hooked(code: types.CodeType) -> types.CodeType:
-    """A function's code, in which each loop is offered for compiling."""
+def hooked(code: types.CodeType) -> types.CodeType | None:
+    """A function's code, in which each loop is offered for compiling. None if its source is missing."""
     return _hooked(code, code.co_filename)
 
 
 @functools.lru_cache(maxsize=1024)
-def _hooked(code: types.CodeType, filename: str) -> types.CodeType:
+def _hooked(code: types.CodeType, filename: str) -> types.CodeType | None:
     definition = definition_of(code)
-    return with_hooks(definition, functools.partial(_offer, {})) if definition else code
+    return with_hooks(definition, functools.partial(_offer, {})) if definition else None
 
 
 def _offer(variants: dict[Loop, tuple[_Variant, ...]], loop: Loop, variables: dict[str, Any]) -> Offer | None:

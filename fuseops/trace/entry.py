@@ -68,7 +68,7 @@ class Setting(NamedTuple):
     may_be_plain: bool
     """Whether a small call may be left to plain NumPy."""
     extensions: tuple[Extension, ...] = ()
-    offering_loops: Callable[[types.CodeType], types.CodeType] = lambda code: code
+    offering_loops: Callable[[types.CodeType], types.CodeType | None] = lambda code: code
 
     def calling(self, function: Function) -> Setting:
         """The same options, for another function."""

@@ -50,8 +50,8 @@ class Options(NamedTuple):
     stabilize: bool
     may_be_plain: bool
     """Whether a small call may be left to plain NumPy."""
-    offering_loops: Callable[[types.CodeType], types.CodeType]
-    """Gives a version of a function's code that offers its loops for compiling."""
+    offering_loops: Callable[[types.CodeType], types.CodeType | None]
+    """Gives a version of a function's code that offers its loops for compiling, or None if it has no source."""
 
 
 @dataclass
@@ -225,7 +225,8 @@ class Tracer(Builder):
     def _note_break(self, reason: str, allowed: bool = False) -> None:
         self.breaks.append(here(reason))
         if self.options.strict and not allowed:
-            self.abort(FusionError(f"{self.breaks[-1]}. Without strict=True, NumPy or Python does this step."))
+            why = self.breaks[-1]._replace(reason=self.loops.with_refusal(reason))
+            self.abort(FusionError(f"{why}. Without strict=True, NumPy or Python does this step."))
 
     def note_planned_call(self, name: str, arrays: object = ()) -> None:
         """Call this before a step that runs between kernels, and is no break."""

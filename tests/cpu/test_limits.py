@@ -66,7 +66,7 @@ def test_hundreds_of_inputs_and_outputs():
 
 
 def chain(x, depth):
-    for _ in range(depth // 2):
+    for _ in [None] * (depth // 2):  # a list keeps the loop from compiling
         x = x * 0.999 + 0.5
     return x
 

@@ -96,6 +96,13 @@ def test_source_that_has_changed_is_not_used():
     assert fused(np.ones(50)) == 50 and not fused.explain(np.ones(50)).loops
 
 
+def test_strict_says_why_a_loop_with_a_break_is_not_compiled():
+    scope = {}
+    exec("def f(x):\n    for v in x:\n        if v > 0:\n            return v\n", scope)
+    with pytest.raises(fuseops.FusionError, match="source is missing"):
+        fuseops.fuse(scope["f"], strict=True)(values(N))
+
+
 def test_explain_shows_the_loop_and_changes_nothing():
     x = values(N)
     plan = fuseops.fuse(cumulate).explain(x)
@@ -144,7 +151,7 @@ def test_memory_does_not_grow_with_the_rounds():
         return u
 
     u = values(20_000)
-    smooth(u, 300)
+    smooth(u, 1500)
     assert 0 < peak_bytes(smooth, u, 3000) < 4 * u.nbytes and smooth.stats().replayed == 1
 
 

@@ -50,8 +50,8 @@ class Loops:
         """Why the latest long loop was not compiled."""
 
     def with_refusal(self, reason: str) -> str:
-        """A reason to give up, with what is likely to be its cause."""
-        return f"{self.refusal}. Then {reason}" if self.refusal else reason
+        """The reason for a break, after what is likely to be its cause."""
+        return f"{self.refusal}. Then {reason}" if self.refusal not in reason else reason
 
     def note_count(self, value: object) -> None:
         """Call this when Python is given the value of a run-time number."""

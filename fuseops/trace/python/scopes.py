@@ -95,7 +95,9 @@ def copy_of(tracer: Tracer, function: types.FunctionType, source: Source) -> typ
     recorder, variables, code = tracer.recorder, tracer.journal.variables, function.__code__
     facts, running = bytecode.scan(code), code
     if facts.has_loop and tracer.backend.runs_loops and not (is_fixed(source) or tracer.foreign.is_foreign(function)):
-        running = tracer.options.offering_loops(code)
+        if (offering := tracer.options.offering_loops(code)) is None:
+            tracer.loops.refusal = f"no loop in {code.co_name}() is compiled, because its source is missing"
+        running = offering or code
     if facts.compares_identity:
         tracer.identities.note_comparison()
     if function not in tracer.code.entered:
