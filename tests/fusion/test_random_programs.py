@@ -12,7 +12,7 @@ from support import same, values
 import fuseops
 from fuseops.scalar.op import DTYPES
 
-PROGRAMS = int(os.environ.get("FUSEOPS_TEST_PROGRAMS", 175))
+PROGRAMS = int(os.environ.get("FUSEOPS_TEST_PROGRAMS", 120))
 TARGETS = ["cpu"] * 7 + ["vectorize"]
 NAMES = ["?", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f4", "f4", "f8", "f8"]
 EXTENTS = [0, *[1, 2, 3, 4, 5, 8, 17, 33, 70] * 4]

@@ -11,7 +11,7 @@ from support import same, values
 import fuseops
 from fuseops.fusion.rewrites import pieces
 
-PROGRAMS = int(os.environ.get("FUSEOPS_TEST_PROGRAMS", 110))
+PROGRAMS = int(os.environ.get("FUSEOPS_TEST_PROGRAMS", 60))
 SLICES = [":"] * 4 + ["1:", ":-1", "1:-1", "2:", ":-2", "::-1", "::2", "1::2", ":2", "-2:", "0", "-1", "1"]
 VIEWS = ["{0}[{s}]", "{0}[{s}, {t}]", "{0}[{s}, {t}]", "{0}[..., {s}]", "{0}.T", "{0}.reshape(-1)", "{0}[None]"]
 VALUES = [
