@@ -1,7 +1,8 @@
 """The nest that gives each lane a row of its own: for reductions down columns, and for short rows, once transposed.
 
 A tile's rows are then the steps of the reduction. They are taken a block at a time over the whole width of the tile,
-so that memory is read in long runs, and the totals wait in scratch memory.
+so that memory is read in long runs, and the totals wait in scratch memory. Several sweeps over a single block
+are all made on a few columns before the next ones, with the totals in registers.
 """
 
 from __future__ import annotations
@@ -13,10 +14,49 @@ from fuseops.cpu.emit.nest import SLOT_BYTES, Accumulator, Lanes, Level, Tile, p
 from fuseops.cpu.schedule import tuning
 from fuseops.fusion.sweeps import Sweep
 from fuseops.scalar.reduction import State
-from fuseops.scalar.value import Value, smaller
+from fuseops.scalar.value import Value, select, smaller
 
 
 def emit(tile: Tile) -> None:
+    (_by_columns if tile.nest.is_short else _by_blocks)(tile)
+
+
+def _fold_row(
+    tile: Tile, sweep: Sweep, known: Values, row: Value, lanes: Lanes, accumulators: list[Accumulator]
+) -> None:
+    values = tile.elements(sweep, known, row, lanes)
+    tile.store(sweep.stores, values, row, lanes)
+    for each in accumulators:
+        each.add(values)
+
+
+def _by_columns(tile: Tile) -> None:
+    """The next columns arrive during the longest sweep, so memory and arithmetic overlap."""
+    code, per_tile = tile.code, tile.hoist({}, Level.TILE, 0, tile.point)
+
+    def step(lanes: Lanes) -> None:
+        known = tile.hoist(per_tile, Level.COLUMN, 0, lanes)
+        for sweep in tile.plan.sweeps:
+            accumulators = [Accumulator(tile, position, lanes.width) for position in sweep.reductions]
+            with code.count(0, tile.rows) as row:
+                if sweep is tile.longest:
+                    tile.prefetch_loads(row, lanes, tuning.ROW_PREFETCH_BYTES)
+                _fold_row(tile, sweep, known, row, lanes, accumulators)
+            results = {each.position: each.op.result(each.parts.state) for each in accumulators}
+            with code.masked(lanes.mask):
+                known = tile.body.emit_known(code, known | results, tile.plan.per_row)
+        tile.store(tile.plan.row_stores, known, 0, lanes)
+
+    tile.span(step, max(map(tile.main_lanes, tile.plan.sweeps)))
+
+
+def _prefetch_distance(row_stride: Value) -> Value:
+    """Two blocks down, unless the rows share their cache sets: those lines would be evicted before their use."""
+    is_aliased = row_stride & tuning.ALIASED_STRIDE - 1 == 0
+    return select(is_aliased, tuning.ROW_PREFETCH_BYTES, 2 * tuning.BLOCK_STEPS * row_stride)
+
+
+def _by_blocks(tile: Tile) -> None:
     code, per_tile = tile.code, tile.hoist({}, Level.TILE, 0, tile.point)
     places = {p: [tile.reserve(SLOT_BYTES * padded(tile.columns)) for _ in range(2)] for p in tile.plan.reductions}
 
@@ -38,11 +78,8 @@ def emit(tile: Tile) -> None:
         accumulators = [Accumulator(tile, position, lanes.width) for position in sweep.reductions]
         with code.count(top, smaller(top + tuning.BLOCK_STEPS, tile.rows)) as row:
             if sweep is tile.plan.sweeps[0]:
-                tile.prefetch_loads(row + 2 * tuning.BLOCK_STEPS, lanes)
-            values = tile.elements(sweep, known, row, lanes)
-            tile.store(sweep.stores, values, row, lanes)
-            for each in accumulators:
-                each.add(values)
+                tile.prefetch_loads(row, lanes, _prefetch_distance)
+            _fold_row(tile, sweep, known, row, lanes, accumulators)
         with code.branch(top == 0) as (first, later):
             with first:
                 for each in accumulators:

@@ -65,6 +65,8 @@ class Nest(NamedTuple):
     carries: tuple[tuple[int, int], ...] | None = None
     """As in a RecurrenceStep, or None for any other kernel."""
     is_vector: bool = True
+    is_short: bool = False
+    """Whether it folds `across`, in several sweeps of at most `BLOCK_STEPS` rows."""
 
     @property
     def widest(self) -> int:
@@ -90,6 +92,8 @@ class Nest(NamedTuple):
         """Room for the kept values, and for the results of the reductions."""
         kept = sum(self.body.dtypes[position].itemsize for position in plan.kept)
         totals = 2 * SLOT_BYTES * len(plan.reductions)
+        if self.is_short:
+            return MAX_LANES * kept * rows
         if self.across:
             return padded(columns) * (kept * rows + totals)
         return (padded(columns) * kept + totals) * max(1, min(tuning.GROUP_ROWS, tuning.GROUP_ELEMENTS // columns))
@@ -143,9 +147,8 @@ class Tile:
         """The rows that each sweep takes before the next sweep begins."""
         self.top = code.word(0)
         """The first row of the current group."""
-        self._kept = {
-            p: self.reserve(self.body.dtypes[p].itemsize * self.group * padded(columns)) for p in self.plan.kept
-        }
+        pitch = MAX_LANES if nest.is_short else padded(columns)
+        self._kept = {p: self.reserve(self.body.dtypes[p].itemsize * self.group * pitch) for p in self.plan.kept}
 
     def cost(self, sweep: Sweep) -> int:
         steps = (p for p in sweep.values if p >= len(self.nest.loads) and p not in sweep.recalled)
@@ -164,11 +167,12 @@ class Tile:
         start, self.scratch = self.scratch, self.scratch + size
         return start
 
-    def prefetch_loads(self, row: Value, lanes: Lanes, ahead: int = 0) -> None:
-        """Ask for the inputs at these columns of a row, or `ahead` bytes further on."""
+    def prefetch_loads(self, row: Value, lanes: Lanes, ahead: int | Callable[[Value], Value] = 0) -> None:
+        """Ask for the inputs at these columns of a row, or `ahead` bytes on, which may depend on the row stride."""
         for index, (level, dtype, is_address) in enumerate(self.nest.loads):
             if level is Level.ELEMENT and not is_address and index not in lanes.skipped:
-                at = self.address(index, row) + lanes.column * dtype.itemsize + ahead
+                distance = ahead if isinstance(ahead, int) else ahead(self.cursors[index].row_stride)
+                at = self.address(index, row) + lanes.column * dtype.itemsize + distance
                 self.code.prefetch(at, lanes.width * dtype.itemsize, write=False)
 
     def prefetch_stores(self, row: Value, lanes: Lanes, ahead: int = 0) -> None:
@@ -205,7 +209,7 @@ class Tile:
     def elements(self, sweep: Sweep, known: Values, row: Value, lanes: Lanes) -> Values:
         """A sweep's values at one step. Those that a later sweep recalls are kept."""
         code, dtypes = self.code, self.body.dtypes
-        at = lanes.column + (row - self.top) * padded(self.columns)
+        at = row * lanes.width if self.nest.is_short else lanes.column + (row - self.top) * padded(self.columns)
         needed = [position for position in sweep.values if position not in lanes.skipped]
         fresh = {p: self.load(p, row, lanes) for p in needed if p < len(self.nest.loads)}
         fresh |= {p: code.constant(0, dtypes[p]) for p in lanes.skipped[-1:]}

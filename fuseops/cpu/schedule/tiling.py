@@ -89,7 +89,9 @@ class Tiling:
     @property
     def nest(self) -> Nest:
         loads = tuple(Load(self.levels[i], load.dtype, load.address) for i, load in enumerate(self.kernel.loads))
-        return Nest(self.kernel.body, loads, tuple(self.levels[len(loads) :]), self.across, self.keeps)
+        nest = Nest(self.kernel.body, loads, tuple(self.levels[len(loads) :]), self.across, self.keeps)
+        is_block = self.across and isinstance(self.step, ReduceStep) and self.rows <= tuning.BLOCK_STEPS
+        return nest._replace(is_short=is_block and len(nest.plan().sweeps) > 1)
 
     @cached_property
     def plan(self) -> RowPlan:

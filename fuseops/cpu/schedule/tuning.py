@@ -28,6 +28,8 @@ ALIGNED_ROW = 512
 """From this many elements a row repays the masked step that aligns its stores."""
 PREFETCH_BYTES = 4 << 10
 """How far ahead a large map asks for its inputs. The hardware alone falls behind a long formula or a stencil."""
+ROW_PREFETCH_BYTES = 512
+"""How far ahead a fold down columns asks along each row, where it cannot ask for later rows. It reads many at once."""
 STREAM_BYTES = 24 << 20
 """Results this large will not stay in a cache, so they are stored without reading the old contents first."""
 
