@@ -6,6 +6,7 @@ joins a group deeper than any that loads it, so the groups form no cycle.
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from typing import TypeAlias
 
@@ -39,6 +40,8 @@ REDUCTION_COST = 100
 """What a reduction's loops add to the time that a kernel takes to compile."""
 LONG_ROW = 128
 """Work that is done once for a row of at least this length is lost in the row's own."""
+SHORT_ROW = 16
+"""Beside a row of at most this length, storing each of its statistics is a large share of the memory traffic."""
 
 
 _User: TypeAlias = tuple[Group, Layout]
@@ -141,6 +144,8 @@ class _Partition:
         """Compute a node in each group that uses it, or else say why it has to be stored."""
         if cut := _reason_to_store(node, users, self.work[node]):
             return cut
+        if self.joins_statistics(node, users):
+            return "combines several statistics of a short row, which would each be stored instead"
         if node not in self.phases.movable and any(g.phase < self.phases.after.get(node, 0) for g, _ in users):
             return "would otherwise keep its operands in memory for longer than NumPy does"
         reads = [operands(node, group.domain, window) for group, window in users]
@@ -150,8 +155,20 @@ class _Partition:
             self.compute(group, node, window, each)
         return ""
 
+    def joins_statistics(self, node: Node, users: list[_User]) -> bool:
+        """Whether a costly map of short rows' results, such as a loss, only feeds reductions over those rows."""
+        if type(node.kind) is not Map or self.work[node] <= CHEAP or node not in self.placements or not users:
+            return False
+        domain, window = self.placements[node]
+        if not domain.is_per_row(window) or math.prod(domain.inner) > SHORT_ROW:
+            return False
+        joined = {arg.base for arg in node.args if arg.base in self.placements}
+        is_folded = all(group.domain.inner and group.domain.shape == domain.outer for group, _ in users)
+        return is_folded and sum(self.placements[each][0] == domain for each in joined) > 1
+
     def store(self, node: Node, users: list[_User], least: int) -> Group:
-        domain, own = _placement_of_user(node, users) or self.placements.get(node) or plain_placement(node)
+        with_user = None if self.joins_statistics(node, users) else _placement_of_user(node, users)
+        domain, own = with_user or self.placements.get(node) or plain_placement(node)
         depth = max([least, *(group.depth + ((group.domain, window) != (domain, own)) for group, window in users)])
         while (home := self.groups.setdefault((depth, domain), self.new_group(depth, domain))).full:
             depth += 1
