@@ -4,11 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from enum import Enum
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
+from fuseops.codegen import jit
 from fuseops.codegen.code import Code
 from fuseops.cpu.schedule import tuning
 from fuseops.scalar.value import BOOL, Value
+
+_Picks: TypeAlias = Sequence[tuple[int, int] | None]
+"""For each lane of a vector, the number of the vector that it comes from and the lane there. None is any value."""
 
 
 class Order(Enum):
@@ -34,7 +38,8 @@ class Records(NamedTuple):
             return None
         if 1 < columns <= tuning.MAX_RECORD and 0 < abs(down) <= tuning.MAX_RECORD and abs(along) <= abs(down):
             return cls(down, tuple(along * column for column in range(columns)), Order.PACKED)
-        if along in (0, 1) or abs(along) > tuning.MAX_PLANES:
+        halves = down == 1 and rows == along and along % 2 == 0 and itemsize >= 4 and jit.host().avx512
+        if along in (0, 1) or abs(along) > (tuning.MAX_HALVED_PLANES if halves else tuning.MAX_PLANES):
             return None
         if rows > 1 and 0 < rows * abs(down) <= along:
             return cls(along, tuple(down * row for row in range(rows)), Order.ROWS)
@@ -53,8 +58,8 @@ def _starts(places: Sequence[int], lanes: int) -> list[int]:
     return [*range(low, last, lanes), last]
 
 
-def _drawn(vectors: Sequence[Value], picks: Sequence[tuple[int, int] | None]) -> Value:
-    """A vector whose lanes are each picked by a vector's number and a lane. Any value will do for None."""
+def _drawn(vectors: Sequence[Value], picks: _Picks) -> Value:
+    """A vector of the picked lanes. It takes a shuffle for each source after the first."""
     first, *others = sorted({pick[0] for pick in picks if pick})
     drawn = vectors[first].shuffle([pick[1] if pick and pick[0] == first else 0 for pick in picks])
     for other in others:
@@ -63,20 +68,41 @@ def _drawn(vectors: Sequence[Value], picks: Sequence[tuple[int, int] | None]) ->
     return drawn
 
 
+def _permuted(vectors: Sequence[Value], wanted: Sequence[_Picks], alternate: bool) -> list[Value]:
+    """`_drawn` for each of `wanted`. If they all draw on many vectors, stages take `n log n` shuffles and not `n**2`.
+
+    A stage packs what each half of them needs into half as many vectors. With `alternate` a half is every other one.
+    """
+    sources = min(len({pick[0] for pick in picks if pick}) for picks in wanted)
+    if min(sources, len(wanted)) <= tuning.DIRECT_SOURCES:
+        return [_drawn(vectors, picks) for picks in wanted]
+    lanes, numbers, middle = vectors[0].lanes, range(len(wanted)), len(wanted) // 2
+    found: dict[int, Value] = {}
+    for half in (numbers[::2], numbers[1::2]) if alternate else (numbers[:middle], numbers[middle:]):
+        needed = sorted({pick for number in half for pick in wanted[number] if pick})
+        places = {pick: divmod(index, lanes) for index, pick in enumerate(needed)}
+        filled: _Picks = [*needed, *[None] * (-len(needed) % lanes)]
+        packed = [_drawn(vectors, filled[first : first + lanes]) for first in range(0, len(filled), lanes)]
+        moved = [[places[pick] if pick else None for pick in wanted[number]] for number in half]
+        found.update(zip(half, _permuted(packed, moved, alternate), strict=True))
+    return [found[number] for number in numbers]
+
+
 def read(code: Code, address: Value, itemsize: int, records: Records, lanes: int) -> list[Value]:
     """`lanes` records, as the vectors that go to scratch memory."""
     starts = _starts(places := records.places(lanes), lanes)
     vectors = [code.load(address, start * itemsize, f"u{itemsize}", lanes) for start in starts]
     picks = [(number := (place - starts[0]) // lanes, place - starts[number]) for place in places]
-    return [_drawn(vectors, picks[first : first + lanes]) for first in range(0, len(picks), lanes)]
+    return _permuted(vectors, [picks[first : first + lanes] for first in range(0, len(picks), lanes)], alternate=True)
 
 
 def write(code: Code, address: Value, records: Records, vectors: Sequence[Value]) -> None:
     """The inverse of `read`. What lies between the fields is not touched."""
     lanes, itemsize = vectors[0].lanes, vectors[0].dtype.itemsize
     sources = {place: divmod(index, lanes) for index, place in enumerate(records.places(lanes))}
-    for start in _starts(list(sources), lanes):
-        picks = [sources.get(place) for place in range(start, start + lanes)]
+    lines = {start: [*map(sources.get, range(start, start + lanes))] for start in _starts(list(sources), lanes)}
+    wanted = {start: picks for start, picks in lines.items() if any(picks)}
+    drawn = _permuted(vectors, list(wanted.values()), alternate=False)
+    for (start, picks), vector in zip(wanted.items(), drawn, strict=True):
         mask = None if all(picks) else code.vector([pick is not None for pick in picks], BOOL)
-        if any(picks):
-            code.store(address, start * itemsize, _drawn(vectors, picks), mask)
+        code.store(address, start * itemsize, vector, mask)

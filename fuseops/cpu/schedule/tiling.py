@@ -203,7 +203,7 @@ def _move_cost(tiling: Tiling, index: int, length: int) -> float:
     """Vector operations that take a short row of `length` elements through scratch."""
     size, records = tiling.sizes[index], tiling.records(index)
     vectors = length * size / jit.host().vector_bytes
-    if records:
+    if records and (records.order is Order.PACKED or abs(records.step) <= tuning.MAX_PLANES):
         return vectors * (tuning.MOVE_COST + abs(records.step) * (records.order is not Order.PACKED))
     if not tiling.tile_strides[index][0] and tiling.packed:  # it is the same in every tile
         return 0

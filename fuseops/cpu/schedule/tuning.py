@@ -84,7 +84,11 @@ TRANSPOSE_SCRATCH_BYTES = 64 << 10
 TRANSPOSE_RUN_BYTES = 256
 """What a tile reads of each row of a transposed operand: enough for the adjacent-line prefetcher to help."""
 MAX_RECORD, MAX_PLANES = 16, 8
-"""Elements in a record that shuffles move: in order, and into a row for each field, which takes a shuffle for each."""
+"""Elements in a record that shuffles move: in order, and into a row for each field, which takes more of them."""
+MAX_HALVED_PLANES = 12
+"""The latter, with AVX-512, for a record of even length with no gaps. A longer one is faster to transpose."""
+DIRECT_SOURCES = 3
+"""Shuffles that each draw on at most this many vectors gain nothing from going in stages."""
 PICKED_STEP = 4
 """Up to this step between a row's elements, picking them costs less than transposing a tile."""
 PACKED_ROW_VECTORS = 4
