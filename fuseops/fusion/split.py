@@ -10,11 +10,14 @@ from typing import NamedTuple
 
 from fuseops.fusion.kernel import Access, Kernel
 from fuseops.fusion.program import MapStep, ReduceStep, Slot, steps_for
-from fuseops.fusion.sweeps import plan_row
+from fuseops.fusion.sweeps import RowPlan, plan_row
 from fuseops.graph.layout import Layout
 from fuseops.scalar.composite import Composite, Step
 from fuseops.scalar.reduction import Position
 from fuseops.scalar.value import DType
+
+HOISTED_COST = 8
+"""Work for each row that is worth a map of its own: a division."""
 
 
 class Temporaries:
@@ -52,11 +55,13 @@ class Split(NamedTuple):
     piece: int
     rows_first: bool
     """Whether the partial results have the rows outermost in memory, or else the pieces."""
+    hoists: bool = False
+    """Whether the work for each row gets a map of its own, since the last map would repeat it for each element."""
 
 
 def split(choice: Split, temporaries: Temporaries) -> list[MapStep | ReduceStep]:
     """For each sweep, a step that folds the pieces and steps that fold their results. Maps then store what is left."""
-    kernel, axis, piece, rows_first = choice
+    kernel, axis, piece, rows_first, hoists = choice
     body, shape, rank = kernel.body, kernel.shape, len(kernel.shape) - kernel.inner
     outer, inner = list(range(rank)), list(range(rank, len(shape)))
     others = [each for each in inner if each != axis]
@@ -72,7 +77,8 @@ def split(choice: Split, temporaries: Temporaries) -> list[MapStep | ReduceStep]
     results: dict[int, Access] = {}
     phases: list[MapStep | ReduceStep] = []
     loads_vary, stores_vary = (list(map(kernel.varies, accesses)) for accesses in (kernel.loads, kernel.stores))
-    for sweep in plan_row(body, loads_vary, stores_vary, keep=False).sweeps:
+    plan = plan_row(body, loads_vary, stores_vary, keep=False)
+    for sweep in plan.sweeps:
         if not sweep.reductions:
             continue
         stores = [(body.outputs[index], kernel.stores[index]) for index in sweep.stores]
@@ -93,7 +99,25 @@ def split(choice: Split, temporaries: Temporaries) -> list[MapStep | ReduceStep]
         widened = kernel._replace(body=Composite(body.inputs, steps, body.outputs))
         partial = widened.extract(stores, earlier).with_axes(rows, [axis])
         phases += [ReduceStep(partial, piece), *(each for final in finals for each in final)]
+    if hoists and (costly := _costly_per_row(body, plan)):
+        hoisted = {position: buffer(body.dtypes[position], shape[:rank] + (1,) * kernel.inner) for position in costly}
+        phases += steps_for(kernel.extract(list(hoisted.items()), results))
+        results |= hoisted
     return phases + (steps_for(kernel.extract(left, results)) if left else [])
+
+
+def _costly_per_row(body: Composite, plan: RowPlan) -> list[int]:
+    """The values of each row, such as the inverse of a total, that take real work and that the last stores need."""
+    if not plan.sweeps or plan.sweeps[-1].reductions:
+        return []
+    swept = (position for position in plan.sweeps[-1].values if position >= len(body.inputs))
+    needed = {operand for position in swept for operand in body.operands(position)}.intersection(plan.per_row)
+    derived = {position for position in plan.per_row if set(body.beneath([position])) & set(plan.reductions)}
+
+    def cost(position: int) -> int:
+        return sum(body.step(each).op.cost for each in derived.intersection(body.beneath([position], plan.reductions)))
+
+    return sorted(position for position in needed if cost(position) >= HOISTED_COST)
 
 
 def _final(

@@ -32,7 +32,7 @@ class CpuScheduler:
         count, piece = _rows_to_join(tiling), _piece(tiling)
         if count > 1:
             kernel, piece = kernel.regrouped(count), max(piece // count, tuning.JOINED_PIECE)
-        return Split(kernel, axis, piece, rows_first=not tiling.across)
+        return Split(kernel, axis, piece, rows_first=not tiling.across, hoists=tiling.across)
 
     def reduce_pieces(self, step: ReduceStep, whole: Kernel) -> list[Tiling]:
         tiling = _size_reduction(_for_reduction(step), min(step.kernel.shape[-1], step.piece))

@@ -1,4 +1,4 @@
-"""Reductions over a few elements, which run with a row in each lane."""
+"""Reductions that run with a row in each lane: short rows, and columns."""
 
 import numpy as np
 import pytest
@@ -23,3 +23,14 @@ def test_each_length_in_both_orders_and_with_each_tail(length, dtype):
 def test_the_loss_is_computed_beside_its_statistics():
     first, *others = nn.softmax_cross_entropy.explain(np.zeros((5000, 10)), np.zeros(5000, int)).kernels
     assert "log" in first.operations and not any("log" in kernel.operations for kernel in others)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_split_columns_divide_once_for_each(dtype):
+    x = np.random.default_rng(0).standard_normal((1000, 1024)).astype(dtype)
+    (kernel,) = nn.softmax.explain(x, 0).kernels
+    (divides,) = (nest for nest in kernel.source.split("for i, j") if "divide(" in nest)
+    assert "exp(" not in divides
+    exact, tolerance = special.log_softmax(x.astype("float64"), 0), 32 * np.finfo(dtype).eps
+    np.testing.assert_allclose(nn.softmax(x, 0), np.exp(exact), tolerance, np.finfo(dtype).smallest_subnormal)
+    np.testing.assert_allclose(nn.log_softmax(x, 0), exact, tolerance)
