@@ -189,7 +189,5 @@ def _held(tracer: Tracer, loop: Loop, real: Known, is_result: bool) -> Any:
     """What the function holds for a value from a loop. One that only goes back to the caller needs no guard."""
     if is_result and tracer.code.is_in_root(loop.definition.code):
         return Guarded(tracer, *real)
-    known = len(tracer.pending.inputs)
-    held = tracer.wrap(*real)
-    tracer.pending.made.update(tracer.pending.inputs[known:])
-    return held
+    with tracer.pending.making():
+        return tracer.wrap(*real)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 import weakref
 from collections import deque
+from collections.abc import Iterator
 
 from fuseops.fusion.program import Program
 from fuseops.graph.node import INPUT, Node
@@ -120,6 +122,13 @@ class Pending:
         self.changed.clear()
         self.written.clear()
         self.forget_held()
+
+    @contextlib.contextmanager
+    def making(self) -> Iterator[None]:
+        """Around the wrapping of a replayed call's result, whose arrays then count as `made`."""
+        known = len(self.inputs)
+        yield
+        self.made.update(self.inputs[known:])
 
     def forget_made(self) -> None:
         """Note that the arrays from replayed calls need no further check."""

@@ -89,11 +89,9 @@ def _as_break(
     if fresh:  # a replay will write to it before its guards are through, so it must be a new array there too
         others = "".join(f" and {source} is not {lazy.proxy_storage.source}" for lazy in effects.lazies)
         tracer.recorder.guard(f"{source}.base is None{others}")
-    known = len(tracer.pending.inputs)
     wrap = functools.partial(tracer.wrap, result, "" if tracer.recorder.no_replay_reason else source, fresh)
-    wrapped = crossing(result, wrap) if crossing else wrap()
-    tracer.pending.made.update(tracer.pending.inputs[known:])
-    return wrapped
+    with tracer.pending.making():
+        return crossing(result, wrap) if crossing else wrap()
 
 
 def _is_among(array: NDArray[Any], effects: Effects) -> bool:

@@ -44,10 +44,8 @@ def call(tracer: Tracer, callee: Guarded, plan: PlannedCall, args: tuple[Any, ..
         for lazy in plan.written:
             rehearsal.keep(tracer.backend, lazy.proxy_storage.array)
     result = tracer.untraced(boundary.from_user_line(), plan.function, values, named)
-    known = len(tracer.pending.inputs)
-    wrapped = _wrapped(tracer, plan, result, source, may_be_fresh=len(plan.written) == len(plan.outputs))
-    tracer.pending.made.update(tracer.pending.inputs[known:])
-    return wrapped
+    with tracer.pending.making():
+        return _wrapped(tracer, plan, result, source, may_be_fresh=len(plan.written) == len(plan.outputs))
 
 
 def _prepare(tracer: Tracer, plan: PlannedCall, lazies: list[Lazy], has_effects: bool) -> None:
