@@ -13,6 +13,7 @@ import sys
 import sysconfig
 import types
 from collections.abc import Container, Iterator
+from importlib.machinery import EXTENSION_SUFFIXES
 from typing import Any
 
 import numpy as np
@@ -136,6 +137,18 @@ def is_builtin(value: object) -> bool:
 def is_cached(value: object) -> bool:
     """Whether this is a function under `functools.cache` or `functools.lru_cache`."""
     return type(value) is _CACHED
+
+
+def is_pure_ufunc(ufunc: np.ufunc) -> bool:
+    """Whether a ufunc is NumPy's, ours, or one on numbers from a compiled library such as SciPy.
+
+    Any other was made at run time, as by Numba, from code that may draw, print or write to its inputs.
+    """
+    if package_of(ufunc) == "numpy" or "_fuseops_loops" in vars(ufunc):
+        return True
+    scopes = (vars(module) for module in [*sys.modules.values()] if type(module) is types.ModuleType)
+    files = (str(scope.get("__file__")) for scope in scopes if scope.get(ufunc.__name__) is ufunc)
+    return any(file.endswith((*EXTENSION_SUFFIXES,)) for file in files) and not any("O" in x for x in ufunc.types)
 
 
 def is_code(value: object) -> bool:

@@ -160,18 +160,29 @@ def _fallback_for(failure: Any, tracer: Tracer, setting: Setting, given: tuple[A
     if recorder.no_replay_reason or failure.fault or tracer.backend.on_gpu or (setting.strict and not failure.allowed):
         return fallback
     tracer.recover()
-    if has_steps := bool(tracer.planned_calls or tracer.compiled_loops):
+    if skips_work := bool(tracer.planned_calls or tracer.compiled_loops) and not _depends_on_work(tracer, failure.why):
         tracer.pending.forget_made()
+    elif recorder.has_effects:
+        return fallback
     flushing.guard_inputs(tracer)
     _guard_identities(tracer)
     if any(trees.children(each) for each in (*given[0], *given[1].values())):  # it may have device arrays another time
         backend = recorder.constant(tracer.backend)
         recorder.guard(f"{recorder.call(migration.backend_among, backend, '(args, kwargs)')} is {backend}")
-    if has_steps:  # the plain function makes them, and they may take any time
+    if skips_work:  # the plain function makes the calls and runs the loops, and they may take any time
         recorder.drop_work()
     recorder.seal()
     replay = recorder.finish(f"{recorder.constant(setting.plain)}(args, kwargs)")
-    return fallback._replace(replay=replay, is_speculative=_is_speculative(tracer) and not has_steps)
+    return fallback._replace(replay=replay, is_speculative=_is_speculative(tracer) and not skips_work)
+
+
+def _depends_on_work(tracer: Tracer, why: Break) -> bool:
+    """Whether other values in the arrays might have kept a call from falling back.
+
+    A small call falls back at any branch on a planned call, whichever way that goes.
+    """
+    is_small = tracer.options.may_be_plain and why not in tracer.breaks
+    return tracer.recorder.branches_on_work(is_small) or (not is_small and any(each != why for each in tracer.breaks))
 
 
 def _fall_back(

@@ -29,6 +29,11 @@ def total(x):
     return x.sum()
 
 
+@numba.njit
+def positive(x):
+    return x[x > 0]
+
+
 def is_replayed(fused):
     return fused.stats()[:2] == (1, 1)
 
@@ -236,6 +241,24 @@ def test_printing_and_drawing_are_breaks_that_happen_once(capsys):
     same_story(story)
 
 
+@pytest.mark.breaks("is not fused", "bool")
+def test_a_bare_ufunc_of_numbas_draws_once_though_the_branch_changes():
+    seed, noisy = numba.njit(lambda: np.random.seed(1)), lambda x: x + np.random.rand()
+    for draw in (numba.vectorize(["f8(f8)"], target="parallel")(noisy), numba.vectorize(["f8(f8)"])(noisy).ufunc):
+
+        def story(wrap, draw=draw):
+            seed()
+            f = wrap(lambda x: (y := draw(x), 1 if y[0] > 0 else -1))
+            return [f(np.full(1, each)) for each in (5.0, 5.0, -5.0, 5.0)]
+
+        threads = numba.get_num_threads()
+        numba.set_num_threads(1)  # each thread has a generator of its own
+        try:
+            same_story(story)
+        finally:
+            numba.set_num_threads(threads)
+
+
 @pytest.mark.breaks("is not fused", "returns something other")
 def test_containers_and_generators_are_breaks():
     @numba.njit
@@ -290,7 +313,7 @@ def test_under_a_gradient_or_in_a_scan_it_is_a_break():
 @pytest.mark.defaults
 @pytest.mark.breaks("NumPy does the whole call")
 def test_a_small_call_is_replayed_unless_that_would_cost_more_than_it_saves():
-    doubled, positive = numba.njit(lambda x: x * 2), numba.njit(lambda x: x[x > 0])
+    doubled = numba.njit(lambda x: x * 2)
     cases = [
         (lambda x: doubled(x + 1) - 1, (2, 1, 0)),
         (lambda x: positive(x) - 1, (0, 0, 3)),
@@ -317,3 +340,21 @@ def test_a_small_call_that_is_left_to_numpy_does_not_call_twice(rest):
         patch.setattr(type(counted), "__call__", lambda *args: calls.append(1) or real(*args), raising=False)
         same(fused(np.ones(3)), np.ones(3))
     assert calls == [1] and fused.stats().plain == 2
+
+
+@pytest.mark.breaks("NumPy does the whole call")
+@pytest.mark.parametrize("count", [lambda x: 300 if total(x) > 0 else 1, lambda x: 100 * len(positive(x))])
+def test_passing_the_budget_on_one_branch_leaves_the_other_fused(count):
+    f = lambda x: [total(x) for _ in range(count(x))]
+    fused = fuse(f)
+    for x in (np.ones(3), np.ones(3), -np.ones(3), -np.ones(3), np.ones(3)):
+        same(fused(x), f(x))
+    assert fused.stats() == (1, 1, 3)
+
+
+@pytest.mark.defaults
+@pytest.mark.breaks("NumPy does the whole call", "bool")
+def test_a_small_call_is_plain_only_on_the_branch_with_many_planned_calls():
+    fused = fuse(lambda x: [total(x) for _ in range(5)] if x.sum() > 0 else [])
+    assert [len(fused(np.full(3, each))) for each in (1.0, 1.0, -1.0, -1.0)] == [5, 5, 0, 0]
+    assert fused.stats() == (1, 1, 2)

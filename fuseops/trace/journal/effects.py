@@ -116,8 +116,8 @@ def _makes_generator(function: Function) -> bool:
 def _is_numpy(function: Function) -> bool:
     """Whether this is a function of NumPy that keeps no state, and that shows its writes in what it returns."""
     name, receiver = getattr(function, "__name__", ""), classify.receiver_of(function)
-    if type(ufunc := function if receiver is None else receiver) is np.ufunc:  # whoever made it
-        return classify.package_of(ufunc) == "numpy" or not any("O" in loop for loop in ufunc.types)
+    if type(ufunc := function if receiver is None else receiver) is np.ufunc:
+        return classify.is_pure_ufunc(ufunc)
     has_state = classify.module_of(function).startswith("numpy.random") or name.startswith("set")
     is_function = type(function) is not np.vectorize and receiver is None
     return classify.package_of(function) == "numpy" and is_function and not has_state

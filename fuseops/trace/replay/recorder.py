@@ -103,9 +103,15 @@ class Recorder:
         """Whether a guard so far is on a value that follows from a planned call."""
         return self._after_call is not None and self._after_call.among(self._lines, self._roles).has_branch
 
+    def branches_on_work(self, but_for_calls: bool) -> bool:
+        """Whether a guard so far is on a value that follows from work on arrays, maybe but for planned calls."""
+        lines = self._lines[: self._after_call.start] if but_for_calls and self._after_call else self._lines
+        return Dependents(0).among(lines, self._roles).has_branch
+
     def drop_work(self) -> None:
         """Keep only the lines that need no work on arrays. Nothing but `seal` and `finish` may follow."""
         self._lines, _ = Dependents(0).among(self._lines, self._roles).split(self._lines)
+        self._after_effect = None
 
     @property
     def is_full(self) -> bool:

@@ -88,5 +88,7 @@ def _wrapped(tracer: Tracer, plan: PlannedCall, result: Any, source: Source, may
         return Number(tracer, result, source)
     if outputs := [lazy for lazy in plan.outputs if lazy.proxy_array is result]:
         return outputs[0]
+    if plan.has_varying_shapes and type(result) is np.ndarray:  # which is a branch on values
+        tracer.recorder.guard(f"{source}.shape == {tracer.recorder.constant(result.shape)}")
     is_fresh = may_be_fresh and type(result) is np.ndarray and result.flags.writeable and result.flags.forc
     return tracer.wrap(result, source, is_fresh)
