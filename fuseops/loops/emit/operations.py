@@ -15,6 +15,8 @@ from fuseops.loops.emit.functions import FUNCTIONS, METHODS, NONE, Rule, number
 from fuseops.loops.emit.outside import GENERATOR, ObjectType, SequenceType
 from fuseops.loops.emit.site import Site
 from fuseops.loops.emit.values import (
+    FLOAT,
+    INT,
     Capture,
     Choice,
     Compound,
@@ -50,6 +52,15 @@ def perform(
     if function is operator.call:
         return _call(site, args[0], args[1:], keywords)
     return _OPERATIONS[function](site, *args)
+
+
+def literal(site: Site, value: object) -> Item:
+    if type(value) in (bool, float) or (type(value) is int and -(1 << 63) <= value < 1 << 63):
+        assert isinstance(value, int | float)
+        return Number(site.code.constant(value, {bool: BOOL, int: INT, float: FLOAT}[type(value)]), True)
+    if value is None or value is ... or type(value) is str:
+        return Static(value)
+    raise NotCompiled(f"it uses {'an integer of more than 64 bits' if type(value) is int else repr(value)}")
 
 
 def bound(site: Site, item: Item) -> Item:

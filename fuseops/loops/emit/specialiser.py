@@ -8,24 +8,18 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import operator
-import types
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple, TypeAlias, assert_never
 
 from llvmlite import ir
 
 from fuseops.codegen.code import Code
-from fuseops.loops.emit import bounds, formulas, functions, operations, sequences
-from fuseops.loops.emit.helpers import lower_helper
-from fuseops.loops.emit.outside import METHOD, ROOT, UNBOUND, Environment, FunctionType
+from fuseops.loops.emit import bounds, formulas, functions, helpers, operations, sequences
+from fuseops.loops.emit.outside import ROOT, UNBOUND, Environment
 from fuseops.loops.emit.sequences import UNPROVED, Cursor, iterator
 from fuseops.loops.emit.site import TOO_LARGE, Site, define_routines
 from fuseops.loops.emit.values import (
-    FLOAT,
-    INT,
-    Capture,
     Choice,
     Compound,
     Item,
@@ -195,7 +189,7 @@ class Specialiser:
         self._begin()
         match instruction := routine.instructions[self._position]:
             case Literal(target, value):
-                return self._assign(target, self._literal(value))
+                return self._assign(target, operations.literal(site, value))
             case Apply() if all(name in registers for name in instruction.args):
                 return self._apply(instruction)
             case Apply() | Raise():
@@ -257,14 +251,6 @@ class Specialiser:
         for name in sorted(self._routine.live[self._position + 1] & self._registers.keys()):
             self._registers[name] = mapped(self._registers[name], Compound, settled)
 
-    def _literal(self, value: object) -> Item:
-        if type(value) in (bool, float) or (type(value) is int and -(1 << 63) <= value < 1 << 63):
-            assert isinstance(value, int | float)
-            return Number(self._code.constant(value, {bool: BOOL, int: INT, float: FLOAT}[type(value)]), True)
-        if value is None or value is ... or type(value) is str:
-            return Static(value)
-        raise NotCompiled(f"it uses {'an integer of more than 64 bits' if type(value) is int else repr(value)}")
-
     def _assign(self, target: str, result: Item | Choice) -> bool:
         if isinstance(result, Choice):
             with self._only_if(result.condition):
@@ -314,32 +300,13 @@ class Specialiser:
 
     def _apply(self, instruction: Apply) -> bool:
         site, args = self.site, [self._registers[name] for name in instruction.args]
-        if instruction.function is operator.call and type(callee := args[0]) is Capture:
-            if site.type_at(callee.path) == METHOD:
-                callee, args[0] = (site.capture(callee.path, "attribute", name) for name in ("__func__", "__self__"))
-                args.insert(0, callee)
-            if isinstance(kind := site.type_at(callee.path), FunctionType):
-                return self._inline(instruction, callee, kind.code, args[1:])
-        return self._assign(
-            instruction.target, operations.perform(site, instruction.function, args, instruction.keywords)
-        )
-
-    def _inline(self, call: Apply, callee: Capture, code: types.CodeType, args: Sequence[Item]) -> bool:
-        site, routine = self.site, lower_helper(code, code.co_filename)
-        if routine is self._routine or any(frame.routine is routine for frame in self._callers):
-            raise NotCompiled(f"{code.co_name} calls itself")
-        count = len(args) - len(call.keywords)
-        parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-        named = parameters[max(count, code.co_posonlyargcount) :]
-        if count > code.co_argcount or not set(call.keywords) <= set(named):
-            raise NotCompiled(f"it calls {code.co_name} with the wrong arguments")
-        names = (*parameters[:count], *call.keywords)
-        registers = {name: operations.bound(site, arg) for name, arg in zip(names, args, strict=True)}
-        registers |= {name: site.capture(callee.path, "default", name) for name in parameters if name not in names}
-        for name in sorted(routine.live[0] - {*code.co_varnames, *code.co_cellvars}):
-            registers[name] = site.capture(callee.path, "free", name)
-        self._registers.pop(call.target, None)
+        under_way = [self._routine, *(frame.routine for frame in self._callers)]
+        if not (call := helpers.call_of(site, instruction, args, under_way)):
+            return self._assign(
+                instruction.target, operations.perform(site, instruction.function, args, instruction.keywords)
+            )
+        self._registers.pop(instruction.target, None)
         *callers, own = self._stack(self._position + 1)
         self._callers = (*callers, own._replace(position=self._position))
-        self._routine, self._position, self._registers = routine, 0, registers
+        self._position, (self._routine, self._registers) = 0, call
         return True
