@@ -1,4 +1,4 @@
-"""Finds the syntax tree of a function. The text counts only if it compiles to the very code that is running."""
+"""Finds the syntax tree of a function. One counts only if it compiles to what the running code does."""
 
 from __future__ import annotations
 import __future__
@@ -9,7 +9,10 @@ import linecache
 import types
 import warnings
 from collections.abc import Iterator
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
+
+from fuseops.loops.front.decompiler import flow, statements
+from fuseops.loops.front.decompiler.operands import Unreadable
 
 FunctionNode: TypeAlias = ast.FunctionDef | ast.Lambda
 
@@ -26,25 +29,55 @@ class Definition(NamedTuple):
         code = self.code
         with warnings.catch_warnings(action="ignore"):  # the user has seen them already
             outer = compile(module, code.co_filename, "exec", code.co_flags & _ANNOTATIONS, dont_inherit=True)
-        place = code.co_qualname, code.co_firstlineno
-        return next((each for each in _nested(outer) if (each.co_qualname, each.co_firstlineno) == place), None)
+        place = code.co_name, code.co_firstlineno
+        found = next((each for each in _nested(outer) if (each.co_name, each.co_firstlineno) == place), None)
+        return found and found.replace(co_qualname=code.co_qualname)
 
 
 _ANNOTATIONS = __future__.annotations.compiler_flag
 
 
 def definition_of(code: types.CodeType) -> Definition | None:
-    """None if there is no source, or if it has changed since the function was made."""
+    """From the source, or else from the bytecode. None if neither will do."""
     return _definition_in(code, code.co_filename)
 
 
 @functools.lru_cache(maxsize=1024)
 def _definition_in(code: types.CodeType, filename: str) -> Definition | None:
     """Equal code objects may come from different files."""
+    return _from_source(code, filename) or _from_bytecode(code)
+
+
+def _from_bytecode(code: types.CodeType) -> Definition | None:
+    try:
+        node = statements.function_of(code)
+        module: Any = ast.parse("def enclosing(): pass")
+        module.body[0].name, module.body[0].args.args = ".enclosing", list(map(ast.arg, code.co_freevars))
+        module.body[0].body = [node if isinstance(node, ast.stmt) else ast.Expr(node)]
+        if code.co_name not in code.co_freevars:
+            module.body[0].body.insert(0, ast.Global([code.co_name]))
+        definition = Definition(code, node, _with_locations(module))
+        again = definition.compiled(module)
+    except (Unreadable, SyntaxError, TypeError, ValueError):  # the last three are `compile`'s, for a malformed tree
+        return None
+    return definition if again and isinstance(node, FunctionNode) and flow.is_equivalent(code, again) else None
+
+
+def _with_locations(node: Any, outer: ast.AST | None = None) -> Any:
+    """Give each node that has no place in the source that of the one around it."""
+    if outer and not hasattr(node, "lineno"):
+        ast.copy_location(node, outer)
+    for child in ast.iter_child_nodes(node):
+        _with_locations(child, node if hasattr(node, "lineno") else outer)
+    return node
+
+
+def _from_source(code: types.CodeType, filename: str) -> Definition | None:
+    """None if there is no source, or if it has changed since the function was made."""
     linecache.checkcache(filename)
-    statements = _parsed("".join(linecache.getlines(filename)))
+    top = _parsed("".join(linecache.getlines(filename)))
     line = code.co_firstlineno
-    holder = next((each for each in statements if _first_line(each) <= line <= (each.end_lineno or 0)), None)
+    holder = next((each for each in top if _first_line(each) <= line <= (each.end_lineno or 0)), None)
     if holder is None:
         return None
     nodes = [each for each in ast.walk(holder) if isinstance(each, FunctionNode) and _first_line(each) == line]
@@ -52,7 +85,7 @@ def _definition_in(code: types.CodeType, filename: str) -> Definition | None:
     if len(nodes) != 1:
         return None
     # A method call on an imported name compiles differently, unless a notebook compiles each statement on its own.
-    imports = [each for each in statements if each is not holder and _imports(each)]
+    imports = [each for each in top if each is not holder and _imports(each)]
     for context in (imports, []):
         definition = Definition(code, nodes[0], ast.Module([*context, holder], []))
         try:
