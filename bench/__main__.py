@@ -15,25 +15,25 @@ from tqdm import tqdm
 
 from bench import contenders, gpu, gpu_cases, gpu_contenders, gpu_report, report
 from bench.cases import CASES
-from bench.measure import Timing, expect, measure
+from bench.measure import Timing, expect, measure, shorten
 
 
-def run(names: list[str], entrants: list[str]) -> report.Results:
+def run(names: list[str], entrants: list[str], is_quick: bool) -> report.Results:
     results: report.Results = {name: {} for name in names}
     expected = {name: expect(name) for name in tqdm(names, "NumPy's results", unit="case")}
     with tqdm(total=len(names) * len(entrants), unit="case") as progress:
         for contender in entrants:
             progress.set_description(contender)
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), shorten if is_quick else None) as process:
                 for name in names:
                     results[name][contender] = process.submit(measure, contender, name, expected[name]).result()
                     progress.update()
     return results
 
 
-def cpu_half(names: list[str], entrants: list[str], plot: Path | None) -> tuple[dict[str, Any], bool]:
+def cpu_half(names: list[str], entrants: list[str], plot: Path | None, is_quick: bool) -> tuple[dict[str, Any], bool]:
     """Prints its report. Gives the figures to save, and whether fuseops failed a case."""
-    results = run(names, entrants)
+    results = run(names, entrants, is_quick)
     print(report.table(results), report.summary(results), sep="\n\n")
     if missing := [name for name in contenders.CONTENDERS if name not in contenders.installed()]:
         print(f"Not installed: {', '.join(missing)}")
@@ -57,6 +57,7 @@ def main() -> int:
     everyone = list(dict.fromkeys([*installed, *gpu_contenders.PEERS]))
     parser.add_argument("--contenders", nargs="+", choices=everyone, default=everyone, metavar="NAME")
     parser.add_argument("--only", choices=["cpu", "gpu"], help="one half; the GPU's takes under eight minutes")
+    parser.add_argument("--quick", action="store_true", help="check the CPU's results, and time them only roughly")
     parser.add_argument("--json", type=Path, metavar="FILE", help="save every figure")
     parser.add_argument("--plot", type=Path, metavar="FILE", help="save a plot of the leads")
     options = parser.parse_args()
@@ -76,7 +77,7 @@ def main() -> int:
         print("No GPU was found, so only the CPU half runs.\n")
     halves = [gpu_half(device, gpu_names, options.contenders)] if device and gpu_names else []
     if names and (entrants := [name for name in options.contenders if name in installed]):
-        halves.append(cpu_half(names, entrants, options.plot))
+        halves.append(cpu_half(names, entrants, options.plot, options.quick))
     if options.json:
         options.json.write_text(json.dumps({n: row for rows, _ in halves for n, row in rows.items()}, indent=1) + "\n")
     return any(failed for _, failed in halves)

@@ -54,6 +54,12 @@ class Timing(NamedTuple):
         return TIERS[(self.nbytes > SMALL_BYTES) + (self.nbytes > CACHED_BYTES)]
 
 
+def shorten() -> None:
+    """From now on, a batch in this process is a single call."""
+    global BATCH_SECONDS
+    BATCH_SECONDS = 0
+
+
 def expect(name: str) -> Expected:
     """NumPy's result in float64, since its float32 column sums drift."""
     case = CASES[name]

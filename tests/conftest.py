@@ -1,26 +1,61 @@
+import gc
 import os
 import re
 import signal
 import tempfile
+from pathlib import Path
 
 import pytest
 
 import fuseops
 from fuseops import fused, targets
+from fuseops.codegen.llvm import Effort
+from fuseops.cpu.schedule import jobs
 from fuseops.cuda.runtime import discovery
 from fuseops.trace.replay import budget
 
 pytest.register_assert_rewrite("support")
 
 from device_support import cupy, torch, upload  # noqa: E402, F401
+from support import THOROUGH  # noqa: E402
+
+UNOPTIMISED = ("cuda/", "gradients/", "graph/", "passes/", "trace/", "interop/test_dask", "interop/test_labelled")
+UNOPTIMISED += ("rules/test_all_of_numpy", "rules/test_functions", "rules/test_numpy_rules", "fusion/test_memory_plans")
+"""These tests are about graphs and plans, and not about the CPU's code. Their nests compile in a ninth of the time."""
 
 
 def pytest_configure(config):
-    """A run and its subprocesses start from an empty disk cache, and never touch the user's."""
-    folder = tempfile.TemporaryDirectory(prefix="fuseops-tests-")
-    config.add_cleanup(folder.cleanup)
-    os.environ.update(FUSEOPS_CACHE_DIR=folder.name, FUSEOPS_DEBUG="1")
+    """A run's workers and subprocesses share one disk cache, which starts empty and is not the user's."""
+    if not hasattr(config, "workerinput"):
+        folder = tempfile.TemporaryDirectory(prefix="fuseops-tests-")
+        config.add_cleanup(folder.cleanup)
+        os.environ.update(FUSEOPS_CACHE_DIR=folder.name, FUSEOPS_DEBUG="1")
+    config.option.loadscopereorder = False  # xdist would leave the files with a few slow tests to the end
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each subprocess takes half a second to compile the package
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")  # or its idle threads spin, on the other worker's core
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job begins by ignoring it
+    gc.set_threshold(20_000)  # emitted code is many small objects, which all live until it is compiled
+
+
+def pytest_collection_finish():
+    """The modules and the tests stay to the end, so the collector need not look at them again."""
+    gc.freeze()
+
+
+@pytest.fixture(autouse=True, scope="module")
+def effort(request):
+    """The files in UNOPTIMISED skip LLVM's optimiser, unless the run is thorough."""
+    name = request.path.relative_to(Path(__file__).parent).as_posix()
+    is_spared = name.startswith(UNOPTIMISED) and not THOROUGH
+    jobs.EFFORT = Effort.LEAST if is_spared else Effort.FULL
+    targets.compile_graph.cache_clear()  # a plan holds its kernels
+
+
+@pytest.fixture
+def own_cache(monkeypatch, tmp_path):
+    """A disk cache that the test may empty, without making later tests compile the runtime again."""
+    monkeypatch.setenv("FUSEOPS_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
 
 
 @pytest.fixture(autouse=True)

@@ -1,6 +1,7 @@
 """Comparisons between a fused function and the plain one."""
 
 import copy
+import os
 import subprocess
 import sys
 import textwrap
@@ -12,6 +13,8 @@ import fuseops
 
 LARGE = 300_000
 """Enough elements for threads, and for a trace to be worth repeating."""
+THOROUGH = os.environ.get("FUSEOPS_TEST_THOROUGH") == "1"
+"""Whether this is a longer run, which optimises every kernel and tries more cases."""
 
 
 def values(*shape, dtype="f8", seed=0):

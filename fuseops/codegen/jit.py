@@ -15,6 +15,7 @@ from llvmlite import binding
 from fuseops.codegen import disk, llvm
 from fuseops.codegen.code import Address, Code, Module
 from fuseops.codegen.lifetime import immortal
+from fuseops.codegen.llvm import Effort
 from fuseops.scalar.value import Machine
 
 Result = TypeVar("Result")
@@ -76,7 +77,7 @@ def host() -> Machine:
 
 
 def object_code(
-    body: Callable[..., None], parameters: int, tally: Counts, quick: bool = False
+    body: Callable[..., None], parameters: int, tally: Counts, effort: Effort = Effort.FULL
 ) -> tuple[bytes, dict[str, int]]:
     """The object file of a C function of words, as for `Code.define`, and the addresses that its symbols stand for.
 
@@ -84,24 +85,24 @@ def object_code(
     """
     module = Module()
     Code.add_to(module, host(), llvm.ENTRY, body, parameters)
-    return _translated(module, tally, quick)
+    return _translated(module, tally, effort)
 
 
-def _translated(module: Module, tally: Counts, quick: bool = False) -> tuple[bytes, dict[str, int]]:
+def _translated(module: Module, tally: Counts, effort: Effort = Effort.FULL) -> tuple[bytes, dict[str, int]]:
     text, others = str(module), [each.text for each in module.linked.values()]
     symbols = {symbol.name: base for base, symbol in module.symbols.items()}
     for each in module.linked.values():
         symbols |= each.symbols
-    return cached("".join([text, *others]), lambda: llvm.merged(text, others), tally, quick), symbols
+    return cached("".join([text, *others]), lambda: llvm.merged(text, others), tally, effort), symbols
 
 
-def cached(identity: str, lower: Callable[[], str], tally: Counts, quick: bool = False) -> bytes:
+def cached(identity: str, lower: Callable[[], str], tally: Counts, effort: Effort = Effort.FULL) -> bytes:
     """The object file that the disk cache has under `identity`, or else that of the text which `lower` gives."""
-    key = llvm.fingerprint(identity + "; quick" * quick)
+    key = llvm.fingerprint(f"{identity}; {effort.name}")
     if code := disk.read(key):
         tally.loaded += 1
     else:
-        code = llvm.translate(lower(), quick)
+        code = llvm.translate(lower(), effort)
         disk.write(key, code)
         tally.compiled += 1
     return code
@@ -113,10 +114,12 @@ def load(identity: str, lower: Callable[[], str]) -> llvm.Function:
         return llvm.link(cached(identity, lower, counts), {})
 
 
-def compile_kernel(body: Callable[..., None], parameters: int, tally: Counts = counts) -> llvm.Function:
+def compile_kernel(
+    body: Callable[..., None], parameters: int, tally: Counts = counts, effort: Effort = Effort.FULL
+) -> llvm.Function:
     """The function of `object_code`, loaded into this process."""
     with _compiling:
-        return llvm.link(*object_code(body, parameters, tally))
+        return llvm.link(*object_code(body, parameters, tally, effort))
 
 
 def compile_module(module: Module) -> llvm.Function:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 import hashlib
 import itertools
@@ -20,6 +21,16 @@ ENTRY = "entry"
 """The name of the function that a module exports."""
 
 _serial = itertools.count()
+
+
+class Effort(enum.Enum):
+    """How much LLVM optimises."""
+
+    FULL = enum.auto()
+    QUICK = enum.auto()
+    """A few passes, in a tenth of the time. The rest gain nothing on code that mostly calls and reads tables."""
+    LEAST = enum.auto()
+    """Only what coroutines need, and the fast code generator. It is for code whose speed does not matter."""
 
 
 class Processor(NamedTuple):
@@ -63,12 +74,12 @@ def fingerprint(text: str) -> bytes:
 
 
 @functools.cache
-def _target() -> binding.TargetMachine:
+def _target(level: int = 3) -> binding.TargetMachine:
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     binding.initialize_native_asmparser()  # for inline assembly
     triple, name, features = processor()
-    return binding.Target.from_triple(triple).create_target_machine(name, features, opt=3, jit=True)
+    return binding.Target.from_triple(triple).create_target_machine(name, features, opt=level, jit=True)
 
 
 def _quick_passes() -> binding.ModulePassManager:
@@ -95,29 +106,25 @@ def merged(text: str, others: Sequence[str]) -> str:
         return str(module)
 
 
-def optimise(module: binding.ModuleRef, quick: bool = False) -> None:
-    """Run LLVM's passes on a module.
-
-    `quick` runs only a few of LLVM's passes, in a tenth of the time. The rest gain nothing on code that mostly calls
-    functions and reads tables.
-    """
-    target = _target()
+def optimise(module: binding.ModuleRef, effort: Effort = Effort.FULL) -> None:
+    """Run LLVM's passes on a module."""
+    target, level = _target(), 0 if effort is Effort.LEAST else 3
     module.triple, module.data_layout = target.triple, str(target.target_data)
     module.verify()
-    with binding.create_pass_builder(target, binding.create_pipeline_tuning_options(speed_level=3)) as builder:
-        passes = _quick_passes() if quick else builder.getModulePassManager()
+    with binding.create_pass_builder(target, binding.create_pipeline_tuning_options(speed_level=level)) as builder:
+        passes = _quick_passes() if effort is Effort.QUICK else builder.getModulePassManager()
         passes.run(module, builder)
         # Its own `close` finds an inherited `_dispose` that does nothing, and leaks 100 KiB for each module.
         binding.NewPassManager._dispose(passes)
         passes.detach()
 
 
-def translate(text: str, quick: bool = False) -> bytes:
+def translate(text: str, effort: Effort = Effort.FULL) -> bytes:
     """The optimised object file of a module."""
     # A context keeps every constant that it has seen, so each module gets its own.
     with binding.create_context() as context, binding.parse_assembly(text, context) as module:
-        optimise(module, quick)
-        return _target().emit_object(module)
+        optimise(module, effort)
+        return (_target(0) if effort is Effort.LEAST else _target()).emit_object(module)
 
 
 @functools.cache

@@ -33,9 +33,8 @@ print(*fuseops.cache_info()[:2], len(translated))
 
 
 @pytest.fixture
-def folder(tmp_path, monkeypatch):
-    monkeypatch.setenv("FUSEOPS_CACHE_DIR", str(tmp_path / "cache"))
-    return tmp_path / "cache"
+def folder(own_cache):
+    return own_cache
 
 
 def session(**env):
@@ -237,6 +236,7 @@ def test_an_interrupted_compile_leaves_no_entry(folder, entry, monkeypatch):
     assert entries(folder) == [entry] and use_op(lambda x: x / 3, lambda x: x / 3) == (1, 0)
 
 
+@pytest.mark.usefixtures("own_cache")
 def test_kernels_that_nothing_uses_are_unloaded():
     run_python("""
         import gc, numpy as np, fuseops

@@ -27,8 +27,7 @@ print(fuseops.cache_info().loaded, len(translated) > 0, "numba" in sys.modules)
 
 
 @pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.setenv("FUSEOPS_CACHE_DIR", str(tmp_path / "cache"))
+def folder(own_cache):
     yield
     njit._versions.cache_clear()
 

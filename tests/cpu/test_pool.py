@@ -76,7 +76,7 @@ def test_the_pool_makes_way_for_numpys_arrays():
 def test_numpy_gets_the_memory_under_a_resource_limit(limit, used):
     run(f"""
         result(40)
-        fuseops.clear_cache()
+        fuseops.cpu.runtime.buffers.empty_pool()
         process = psutil.Process()
         process.rlimit(psutil.{limit}, (process.memory_info().{used} + 600 * MB, psutil.RLIM_INFINITY))
         result(384)

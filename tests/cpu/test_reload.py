@@ -4,7 +4,7 @@ import pytest
 from support import run_python
 
 SESSION = """
-import gc, importlib, sys, numpy as np, fuseops
+import gc, importlib, os, sys, numpy as np, fuseops
 fuseops.set_num_threads(3)
 x = np.random.default_rng(0).random((600, 500))
 functions = [lambda x: x.T * 2 + 1, lambda x: (x - x.max(1, keepdims=True)).argmax(0), lambda x: x[:99] @ x.T + 1]
@@ -40,8 +40,12 @@ for name in names:
 @pytest.mark.parametrize(
     "name", ["codegen.jit", "codegen.llvm", "cpu.runtime.buffers", "cpu.runtime.launcher", "scalar.reduction"]
 )
-def test_new_kernels_after_one_module(name):
-    run_python(f"{SESSION}\nreload('fuseops.{name}'); check(x); check(x[1:].astype('f4')); fuseops.clear_cache()")
+def test_new_kernels_after_one_module(name, tmp_path):
+    run_python(f"""{SESSION}
+reload("fuseops.{name}"); check(x); check(x[1:].astype("f4"))
+os.environ["FUSEOPS_CACHE_DIR"] = {str(tmp_path)!r}
+fuseops.clear_cache()
+""")
 
 
 @pytest.mark.parametrize("order", ["names", "reversed(names)"])

@@ -129,6 +129,7 @@ def test_narrower_processors(name, features):
     run_python(code, os.environ | {"NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": features})
 
 
+@pytest.mark.usefixtures("own_cache")
 def test_a_block_is_reused_only_once_no_view_holds_it():
     x = values(LARGE)
     fuseops.clear_cache()
@@ -140,6 +141,7 @@ def test_a_block_is_reused_only_once_no_view_holds_it():
     assert affine(x, 4.0).ctypes.data == address
 
 
+@pytest.mark.usefixtures("own_cache")
 def test_the_pool_is_bounded_and_can_be_emptied():
     x = np.ones(3_000_000)
     held = [affine(x, 2.0) for _ in range(tuning.POOL_BLOCKS + 5)]

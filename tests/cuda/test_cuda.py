@@ -9,7 +9,7 @@ from support import agrees, same, values
 from test_ops import ALL_DTYPES, EXACT, fusable, pairs
 
 import fuseops
-from fuseops import nn
+from fuseops import nn, targets
 from fuseops.cuda.emit import nest
 from fuseops.cuda.schedule import tuning
 from fuseops.scalar.table import UFUNCS
@@ -165,11 +165,10 @@ def test_long_sums_are_as_accurate_as_numpys():
 
 def test_64_bit_indices(monkeypatch):
     monkeypatch.setattr(tuning, "INDEX_LIMIT", 0)
-    fuseops.clear_cache()
+    targets.compile_graph.cache_clear()
     for name in ("broadcast", "odd rows", "two transposes", "columns", "softmax in a block"):
         function, args, _ = CASES[name]
         close(function, *args, atol=2e-5)
-    fuseops.clear_cache()
 
 
 def test_dividers_are_exact():

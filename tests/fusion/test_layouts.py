@@ -6,7 +6,7 @@ import sys
 
 import numpy as np
 import pytest
-from support import agrees, does_the_same, same, values
+from support import THOROUGH, agrees, does_the_same, same, values
 
 import fuseops
 from fuseops.cpu.schedule import tuning
@@ -117,8 +117,11 @@ def test_a_narrow_result_too_large_for_the_caches(narrow, wide, rounds):
         assert np.array_equal(out, np.resize(want, count))
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("width", [2, 3, 4, 7, 10])
+RECORDS = {2: ["i2", "f8"], 3: ["u1", "f4"], 4: ["u1", "f8"], 7: ["i2", "f4"], 10: ["u1", "f4", "f8"]}
+"""Each width with some dtypes, since a pair takes two seconds to compile. FUSEOPS_TEST_THOROUGH=1 tries them all."""
+
+
+@pytest.mark.parametrize(("dtype", "width"), [(d, n) for n in RECORDS for d in (DTYPES if THOROUGH else RECORDS[n])])
 def test_records_are_taken_apart_and_put_together(dtype, width):
     def fields(x):
         return np.stack([x[..., -1] + x[..., 0], x[..., 1], 3 * x[..., 0]][:width], -1)

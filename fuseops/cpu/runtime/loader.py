@@ -26,7 +26,7 @@ def load(setup: Callable[..., None]) -> int:
     key = _key()
     found = _read(key) if key else None
     if found is None:
-        code, symbols = found = jit.object_code(setup, 1, jit.Counts(), quick=True)
+        code, symbols = found = jit.object_code(setup, 1, jit.Counts(), llvm.Effort.QUICK)
         names = {address: name for name, address in capi.NAMED.items()}
         if key and names.keys() >= set(symbols.values()):
             places = "\n".join(f"{symbol}={names[address]}" for symbol, address in symbols.items())

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from fuseops.codegen import jit
 from fuseops.codegen.code import Code
-from fuseops.codegen.llvm import Function
+from fuseops.codegen.llvm import Effort, Function
 from fuseops.cpu.emit import across, along, movers, recurrent
 from fuseops.cpu.emit.nest import Nest, Tile
 from fuseops.cpu.emit.shuffles import Order
@@ -92,8 +92,12 @@ def paced(job: Job, tile_ps: int, in_order: bool = False) -> Job:
     )
 
 
+EFFORT = Effort.FULL
+"""How much a nest is optimised, which changes none of its bits. The tests of the earlier stages lower it."""
+
+
 @jit.recent
-def compile_nest(nest: Nest) -> Function:
+def compile_nest(nest: Nest, effort: Effort) -> Function:
     def kernel(code: Code, *words: Value) -> None:
         if nest.carries is not None:
             recurrent.emit(nest, code, *words)
@@ -103,7 +107,7 @@ def compile_nest(nest: Nest) -> Function:
             return code.finish(along.emit(Tile(nest, code, *words)))
         code.finish()
 
-    return jit.compile_kernel(kernel, 5)
+    return jit.compile_kernel(kernel, 5, effort=effort)
 
 
 def write_job(tiling: Tiling, tables: Tables, scale: int) -> Job:
@@ -124,7 +128,7 @@ def write_job(tiling: Tiling, tables: Tables, scale: int) -> Job:
         )
     scratch = _stage(tiling, operands)
     size = math.prod(kernel.shape) // scale
-    function = tiling.match.kernel.compile() if isinstance(tiling, RowTiling) else compile_nest(tiling.nest)
+    function = tiling.match.kernel.compile() if isinstance(tiling, RowTiling) else compile_nest(tiling.nest, EFFORT)
     tables.object(function)
     job = job_on(operands, tables)._replace(
         kernel=function.address,

@@ -15,7 +15,7 @@ from llvmlite import binding, ir
 
 from fuseops.codegen import jit
 from fuseops.codegen.code import WORD, Code
-from fuseops.codegen.llvm import Function
+from fuseops.codegen.llvm import Effort, Function
 from fuseops.cuda.emit import kernels
 from fuseops.cuda.emit.nest import Nest
 from fuseops.cuda.emit.thread_code import GPU, INT32, UINT32, ThreadCode
@@ -122,7 +122,7 @@ def _run_grid(nest: Nest, code: Code, words: Value, memory: Value, blocks: Value
 
 @jit.recent
 def _compiled(nest: Nest) -> Function:
-    return jit.compile_kernel(functools.partial(_run_grid, nest), 3)
+    return jit.compile_kernel(functools.partial(_run_grid, nest), 3, effort=Effort.LEAST)
 
 
 def configure(nest: Nest, blocks: int, device: int, stream: int) -> Callable[..., None]:
