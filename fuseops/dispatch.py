@@ -9,7 +9,7 @@ import functools
 import types
 import weakref
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -17,7 +17,7 @@ import numpy as np
 
 from fuseops import devices
 from fuseops.trace.entry import Outcome
-from fuseops.trace.replay.recorder import Entry
+from fuseops.trace.replay.routes import Entry, Replay
 
 SIGNATURES = 256
 REPLAYS = 16
@@ -40,6 +40,7 @@ class _Replay(NamedTuple):
     entry: Entry  # finds another way if its guards fail
     probe: Entry  # gives _MISS if they do
     is_speculative: bool  # it works on large arrays before it knows that all its guards hold
+    routes: Replay
 
 
 @dataclass
@@ -110,19 +111,30 @@ class Dispatcher:
     def _learn(self, shelf: _Shelf, outcome: Outcome) -> None:
         if outcome.replay is None:
             return
+        is_any_size = not outcome.breaks and any(program.scale for program in outcome.programs)
+        replays = tuple(self._any_size) if is_any_size else shelf.replays
+        for old in replays:
+            if joined := old.routes.joined(outcome.replay):
+                others = [each for each in replays if each is not old]
+                return self._keep(shelf, is_any_size, joined, old.is_speculative or outcome.is_speculative, others)
         shelf.speculative += outcome.is_speculative
         if outcome.is_speculative and shelf.speculative > MAX_SPECULATIVE:
             shelf.replays = tuple(replay for replay in shelf.replays if not replay.is_speculative)
             self._install(self._look_up)
             return
-        calls = self._plain if outcome.is_plain else self._replayed
-        probe = outcome.replay.bind(lambda args, kwargs: _MISS, calls)
-        replay = _Replay(outcome.replay.bind(functools.partial(self.call, probe), calls), probe, outcome.is_speculative)
-        if not outcome.breaks and any(program.scale for program in outcome.programs):
-            self._any_size[:] = replay, *self._any_size[: REPLAYS - 1]
+        self._keep(shelf, is_any_size, outcome.replay, outcome.is_speculative, replays)
+
+    def _keep(
+        self, shelf: _Shelf, is_any_size: bool, new: Replay, is_speculative: bool, others: Sequence[_Replay]
+    ) -> None:
+        probe = new.bind(lambda args, kwargs: _MISS, self._plain, self._replayed)
+        entry = new.bind(functools.partial(self.call, probe), self._plain, self._replayed)
+        replays = (_Replay(entry, probe, is_speculative, new), *others[: REPLAYS - 1])
+        if is_any_size:
+            self._any_size[:] = replays
         else:
-            shelf.replays = (replay, *shelf.replays[: REPLAYS - 1])
-        self._install(replay.entry)
+            shelf.replays = replays
+        self._install(entry)
 
 
 def _signature(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:

@@ -22,12 +22,12 @@ from fuseops.loops.runner import NO_VALUE, CompiledLoop
 from fuseops.proxies import trees
 from fuseops.proxies.proxy import Guarded, Lazy
 from fuseops.proxies.storage import Known
-from fuseops.trace import flushing, host
+from fuseops.trace import host
 from fuseops.trace.breaks import Break
 from fuseops.trace.replay import budget, errstate
 from fuseops.trace.replay.dependence import Role
 from fuseops.trace.tracer import Tracer
-from fuseops.trace.untraced import boundary, overflows
+from fuseops.trace.untraced import boundary, overflows, steps
 
 UNROLLED_ROUNDS = 32
 """A loop with no more rounds is traced through, so that its work fuses with what is around it."""
@@ -145,27 +145,13 @@ def _run(tracer: Tracer, compiled: CompiledLoop, values: list[Any], variables: d
     """Run the loop now, and have a replay run it."""
     loop, recorder = compiled.loop, tracer.recorder
     changed = [values[index] for index in compiled.written]
-    has_effects = any(type(x) is not Lazy or not x.proxy_storage.fresh for x in changed)
     tracer.begin_loop(Break(f"`{type(loop.node).__name__.lower()}`", loop.routine.filename, loop.node.lineno))
-    if tracer.pending.has_outside_writes:
-        has_effects = True
-        recorder.before_call(has_effects)
-    if has_effects or any(type(part) is Lazy for part in trees.walk(values)):
-        tracer.flush()
-    outside = {x.proxy_storage for x in changed if type(x) is Lazy and not x.proxy_storage.fresh}
-    for storage in outside:
-        tracer.journal.ask(tracer.backend.is_writeable, storage.real)
-    flushing.guard_inputs(tracer)
-    recorder.before_launch()
-    sources = [host.emit_source(tracer, value) for value in values]
-    if has_effects:
-        tracer.commit()
-    recorder.before_call(has_effects)
-    source = recorder.fresh(compiled, *sources, role=Role.STEP)
-    reals = boundary.real_arguments(tracer, values)
-    written = [getattr(reals[index], "bit_generator", reals[index]) for index in compiled.written]
+    steps.prepare(tracer, values, changed)
+    line = f"{recorder.constant(compiled)}({', '.join(host.emit_source(tracer, value) for value in values)})"
+    run = functools.partial(compiled, *boundary.real_arguments(tracer, values))
+    recorder.before_call()
     try:
-        results = tracer.untraced(tracer.journal.launch, tracer.backend, compiled, reals, written)
+        results, source = steps.take(tracer, line, run, changed)
     except Exception as error:
         tracer.disable_replay(f"it catches a {type(error).__name__}")
         raise

@@ -24,6 +24,7 @@ _UNCOPYABLE = {
     "MATCH_SEQUENCE": "matches a sequence pattern",
 }
 _LOADS = ("LOAD_GLOBAL", "LOAD_ATTR", "LOAD_METHOD")
+_SUBSCRIPTS = ("BINARY_SUBSCR", "STORE_SUBSCR", "BINARY_SLICE", "STORE_SLICE")
 _CALLS = ("PRECALL", "CALL", "CALL_KW", "CALL_FUNCTION_EX")
 
 
@@ -37,7 +38,7 @@ class Facts(NamedTuple):
     names: frozenset[str]  # of the globals and attributes that it uses
     callees: frozenset[int]  # the offsets of loads whose value is called and nothing else
     attributes: dict[int, str]  # the attribute that is next read from what the load at each offset gives
-    operators: dict[int, str]  # the binary operator at each offset that has one
+    operators: dict[int, str]  # the binary operator at each offset that has one, or `[]`
     has_loop: bool
 
 
@@ -62,6 +63,8 @@ def scan(code: types.CodeType) -> Facts:
             literals.append(argument)
         elif name == "BINARY_OP":
             operators[instruction.offset] = instruction.argrepr
+        elif name in _SUBSCRIPTS:
+            operators[instruction.offset] = "[]"
         has_loop |= "JUMP_BACKWARD" in name
         identity |= name == "IS_OP" and previous not in ("LOAD_CONST", "LOAD_COMMON_CONSTANT")
         if name in ("LOAD_ATTR", "LOAD_METHOD") and previous in _LOADS:
@@ -114,6 +117,10 @@ def user_frame() -> types.FrameType:
 
 def _apply(function: Callable[..., object], args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
     return function(*args, **kwargs)
+
+
+def is_calling_from(code: types.CodeType) -> bool:
+    return code.co_qualname == _apply.__qualname__ and code.co_code == _apply.__code__.co_code
 
 
 @functools.lru_cache(maxsize=1024)

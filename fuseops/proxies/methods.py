@@ -42,7 +42,12 @@ def _as_written(function: Function, left: object) -> Function:
 
 def _pinning(function: Function) -> Function:
     """A method that gives Python a Number's real value, which is then guarded."""
-    return lambda self, *args: function(self.proxy_real(), *args)
+
+    def method(self: Number, *args: object) -> Any:
+        self.proxy_owner.pin(self, is_text=function in (str, repr, format))
+        return function(self.proxy_value, *args)
+
+    return method
 
 
 def _converting(function: Function) -> Function:
@@ -53,6 +58,11 @@ def _converting(function: Function) -> Function:
         return result.proxy_real() if type(result) is Number else result
 
     return method
+
+
+def _formatting(otherwise: Function) -> Function:
+    """A `__format__` that first offers the value as a field of a message."""
+    return lambda self, spec: self.proxy_owner.field(self, spec, sys._getframe(1)) or otherwise(self, spec)
 
 
 def _power(self: Proxy, exponent: object, modulus: object = None) -> Any:
@@ -79,6 +89,8 @@ for _name, _function in CONVERSIONS.items():
         setattr(_kind, f"__{_name}__", _converting(_function))
     if _function is not bool:
         setattr(Number, f"__{_name}__", _pinning(_function))
+for _formatted in (Lazy, Number):
+    setattr(_formatted, "__format__", _formatting(_formatted.__format__))  # noqa: B010
 _forward(PROXIES, BINARY, "r")
 for _proxy, _noun in zip(PROXIES, ("array", "number", "object", "array"), strict=True):
     _proxy.__name__ = f"traced {_noun}"

@@ -48,9 +48,17 @@ class Owner(ABC):
         """Turn `x[mask]` into the Lazy that holds the picked elements."""
         raise _no_values()
 
-    def pin(self, number: Number, only_truth: bool = False) -> None:
-        """Note that what follows depends on a number's value, or on whether it is 0."""
+    def pin(self, number: Number, only_truth: bool = False, is_text: bool = False) -> None:
+        """Note that what follows depends on a number's value, on whether it is 0, or on a text that is made of it."""
         raise _no_values()
+
+    def as_loaded(self, value: object) -> Any:
+        """What the function gets for an object that it is loading by a name which `print` or a logger may have."""
+        return value
+
+    def field(self, value: Lazy | Number, spec: str, frame: types.FrameType) -> str | None:
+        """What stands for a value that a frame is formatting, if that can wait."""
+        return None
 
     def assemble(self, guarded: Guarded) -> None:
         """Give a Guarded that stands for a pending labelled array its real object."""
@@ -261,7 +269,8 @@ class Guarded(Proxy):
             self.proxy_owner.give_up("NumPy converts an array-like object where no rule stands in")
             return self.proxy_value.__array__
         owner = _own_attribute(self, "proxy_owner")
-        return as_loaded(owner, owner.call(getattr, (self, name)), sys._getframe(1))
+        value = as_loaded(owner, owner.call(getattr, (self, name)), sys._getframe(1))
+        return owner.as_loaded(value) if name in LOG_LEVELS else value
 
     def __getattr__(self, name: str) -> Any:  # reached when __getattribute__ has already asked, in vain
         raise AttributeError(f"{type(self.proxy_value).__name__!r} object has no attribute {name!r}")
@@ -271,6 +280,7 @@ class Guarded(Proxy):
 
 
 _own_attribute, _set_own = object.__getattribute__, object.__setattr__
+LOG_LEVELS = ("debug", "info", "warning", "error", "critical", "log")
 _UNBOUND = (types.MethodDescriptorType, types.WrapperDescriptorType)
 _HELD_AS_THEY_ARE = (type, np.ufunc, type(pow))
 _OWN = frozenset({*Guarded.__slots__, "proxy_owner", "proxy_real", "proxy_known", "proxy_sample", "__scalar_op__"})

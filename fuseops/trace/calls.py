@@ -27,10 +27,10 @@ from fuseops.trace import deferred, host
 from fuseops.trace.inlining import INLINED, Inlined
 from fuseops.trace.journal import effects
 from fuseops.trace.numpy import borrowed, keys, picking  # noqa: F401 - and so do these
-from fuseops.trace.python import objects, scopes
+from fuseops.trace.python import changes, containers, instances, messages, objects, scopes
 from fuseops.trace.replay import errstate
 from fuseops.trace.tracer import Tracer
-from fuseops.trace.untraced import boundary
+from fuseops.trace.untraced import boundary, drawing
 
 Extension = Callable[[Tracer, Any, tuple[Any, ...], dict[str, Any]], Any]
 """Takes what `Tracer.call` does, for another library's objects. It gives NotImplemented for a call that is not its."""
@@ -38,7 +38,15 @@ Extension = Callable[[Tracer, Any, tuple[Any, ...], dict[str, Any]], Any]
 MAX_DEPTH = 60
 """Calls inside calls. Each takes several frames, so deeper ones run untraced, within Python's recursion limit."""
 
-_TABLES = (RULES, objects.QUESTIONS, objects.READS, host.FUNCTIONS, host.ON_SEQUENCES, IN_PLACE.values())
+_TABLES = (
+    RULES,
+    objects.QUESTIONS,
+    objects.READS,
+    changes.STORES,
+    host.FUNCTIONS,
+    host.ON_SEQUENCES,
+    IN_PLACE.values(),
+)
 _KNOWN = {id(function): function for each in _TABLES for function in each}
 """By id, since a callee may have no hash."""
 _NAMES: dict[Any, str] = {
@@ -46,6 +54,7 @@ _NAMES: dict[Any, str] = {
     operator.setitem: "item assignment",
     setattr: "attribute assignment",
 }
+_THROUGH_PROXIES = (*containers.READS, *changes.STORES, bool, getattr, hasattr, isinstance, type)
 _ERRSTATE_WRAPPER = np.errstate()(print).__code__
 
 
@@ -55,7 +64,9 @@ def dispatch(
     """The first way that applies does the call, and the last is to run it untraced."""
     if function is getattr and _is_array_or_module(args[0]):  # the commonest step, which is never a rule's
         return objects.QUESTIONS[getattr](tracer, *args)
-    if tracer.has_deferred_numbers and type(function) is not Guarded:
+    if tracer.journal.stores.has_containers and not _passes_on(function, args):
+        containers.expose_changed(tracer, (args, kwargs))
+    if tracer.has_deferred_numbers and type(function) is not Guarded and not _stores(function, args):
         args = deferred.operands(tracer, function, args, kwargs)
     for extension in extensions if type(function) is Guarded or Guarded in map(type, args) else ():
         if (result := extension(tracer, function, args, kwargs)) is not NotImplemented:
@@ -85,6 +96,25 @@ def dispatch(
         if result is not NotImplemented:
             return result
     return boundary.outside(tracer, function, args, kwargs, f"{callee_name(function)} is not fused")
+
+
+def _passes_on(function: Any, args: tuple[Any, ...]) -> bool:
+    """Whether a call reads containers from outside only through their proxies."""
+    if type(function) is Guarded:
+        function = function.proxy_value
+        if (
+            classify.is_users(function)
+            or classify.is_ours(function)
+            or isinstance(function, Inlined | functools.partial)
+        ):
+            return True
+    is_container = bool(args) and type(args[0]) is Guarded and args[0].proxy_parts is None
+    is_container = is_container and not classify.is_array_like(args[0].proxy_value)
+    return is_container and any(function is each for each in _THROUGH_PROXIES)
+
+
+def _stores(function: Any, args: tuple[Any, ...]) -> bool:
+    return (function is setattr or function is object.__setattr__) and type(args[0]) is Guarded
 
 
 def _is_array_or_module(value: object) -> bool:
@@ -167,6 +197,8 @@ def _check_floats(tracer: Tracer, function: Any, args: tuple[Any, ...], kwargs: 
 def _without_arrays(tracer: Tracer, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if (function is setattr or function is operator.setitem) and objects.holds_already(tracer, function, *args):
         return None
+    if function in changes.STORES and len(args) == 3 and not kwargs:
+        return changes.STORES[function](tracer, *args)
     if function in objects.READS and type(args[0]) is Guarded:
         return objects.READS[function](tracer, *args)
     if _runs_on_host(function, args, kwargs):
@@ -188,12 +220,24 @@ def _call_object(tracer: Tracer, callee: Guarded, args: tuple[Any, ...], kwargs:
     inside = _look_inside(tracer, callee)
     if inside is not None:
         return inside(*args, **kwargs)
+    if drawing.is_draw(target) and (drawn := drawing.call(tracer, callee, args, kwargs)) is not NotImplemented:
+        return drawn
+    if messages.is_writer(target):
+        return messages.write(tracer, callee, args, kwargs, [])
+    if type(target) is types.MethodWrapperType and target == _initialiser(target) and not (args or kwargs):
+        tracer.recorder.guard_identity(tracer.journal.attribute(callee.proxy_known, "__objclass__").source, object)
+        return None
     reason = _untraceable(tracer, target) if type(target) is types.FunctionType else None
     if classify.receiver_of(target) is None or isinstance(
         target.__self__, np.ufunc
     ):  # any other method is never replayed
         tracer.recorder.guard_callee(callee.proxy_source, target)
     return boundary.outside(tracer, callee, args, kwargs, reason or f"{callee_name(target)} is not fused")
+
+
+def _initialiser(method: Any) -> object:
+    """The `__init__` that does nothing, in which a chain of `super().__init__()` ends."""
+    return object.__init__.__get__(method.__self__)
 
 
 def _look_inside(tracer: Tracer, callee: Guarded) -> Function | None:
@@ -219,6 +263,8 @@ def _look_inside(tracer: Tracer, callee: Guarded) -> Function | None:
         return callee.__func__
     if issubclass(kind, type) and classify.is_plain_record(target):
         return target
+    if issubclass(kind, type) and (make := instances.maker(tracer, callee)):
+        return make
     if _follows(tracer, inspect.getattr_static(kind, "__call__", None)):
         return functools.partial(callee.__class__.__call__, callee)
     return None

@@ -10,15 +10,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from fuseops import faults
 from fuseops.errors import FusionError
 from fuseops.fusion.program import Program
-from fuseops.proxies import bytecode, classify, trees
+from fuseops.proxies import bytecode, trees
 from fuseops.proxies.operators import Function
-from fuseops.proxies.proxy import PROXIES, Selected, is_rejected
-from fuseops.trace import breaks, flushing, host, migration, out
+from fuseops.proxies.proxy import Number, is_rejected
+from fuseops.trace import breaks, ending, flushing, migration, out, stability
 from fuseops.trace.backend import ArrayBackend
 from fuseops.trace.breaks import Break
 from fuseops.trace.calls import Extension
@@ -27,7 +25,7 @@ from fuseops.trace.journal.rehearsal import Rehearsal, Unrehearsable
 from fuseops.trace.python.wrapping import LEFT_TO_DASK
 from fuseops.trace.replay import budget, errstate
 from fuseops.trace.replay.budget import Budget
-from fuseops.trace.replay.recorder import Replay
+from fuseops.trace.replay.routes import Replay
 from fuseops.trace.state.foreign import Foreign
 from fuseops.trace.state.phase import Restart, Retrace
 from fuseops.trace.tracer import Options, Tracer
@@ -101,16 +99,16 @@ def trace_call(
             tracer.mark_committed()
             tracer.disable_replay("the function catches an exception that depends on its values")
         try:
-            ending = _attempt(tracer, setting, args, kwargs)
+            end = _attempt(tracer, setting, args, kwargs)
             are_compared = tracer.identities.are_compared
         finally:
             tracer.close()
-        if isinstance(ending, Outcome):
-            return ending
+        if isinstance(end, Outcome):
+            return end
         setting = setting._replace(backend=migration.backend_among(tracer.backend, (args, kwargs)))
-        if ending and setting.plain and not setting.backend.on_gpu:
-            return _fall_back(setting, ending, args, kwargs, rehearsal)
-        is_last_try = bool(ending)
+        if end and setting.plain and not setting.backend.on_gpu:
+            return _fall_back(setting, end, args, kwargs, rehearsal)
+        is_last_try = bool(end)
 
 
 class _Fallback(NamedTuple):
@@ -137,8 +135,8 @@ def _attempt(
             return _outcome(tracer, None, [*tracer.breaks[:-1], failure.args[0]])
         is_ours = isinstance(failure, Restart | Retrace)
         if not is_ours and faults.is_interruption(failure):
-            pass  # what is pending is dropped, as if the call had got no further
-        elif not tracer.phase.is_restartable:
+            _stop(tracer)
+        elif not tracer.phase.is_restartable or (not is_ours and _is_rehearsed_to_its_end(tracer, failure)):
             _wind_up(tracer, failure)
         else:
             tracer.journal.undo()
@@ -151,28 +149,43 @@ def _attempt(
         failure = None  # its traceback holds this frame, and the cycle would hold the arguments
 
 
+def _is_rehearsed_to_its_end(tracer: Tracer, error: BaseException) -> bool:
+    """Whether `explain` has met the function's own exception after effects, which the plain function would make."""
+    return (
+        bool(tracer.journal.rehearsal)
+        and tracer.journal.has_begun
+        and not (faults.is_ours(error) or is_rejected(error))
+    )
+
+
 def _fallback_for(failure: Any, tracer: Tracer, setting: Setting, given: tuple[Any, Any]) -> _Fallback:
     if not isinstance(failure, Restart):
         why = breaks.at_start_of(setting.function, f"tracing meets a {type(failure).__name__}: {failure}")
         is_fault = isinstance(failure, Exception) and faults.is_ours(failure) and not is_rejected(failure)
-        return _Fallback(why, False, faults.Fault(failure) if is_fault else None, may_raise=True)
+        return _Fallback(
+            why, False, faults.Fault(failure) if is_fault else None, may_raise=not tracer.journal.has_begun
+        )
     fallback, recorder = _Fallback(failure.why, failure.allowed, failure.fault), tracer.recorder
     if recorder.no_replay_reason or failure.fault or tracer.backend.on_gpu or (setting.strict and not failure.allowed):
         return fallback
     tracer.recover()
-    if skips_work := bool(tracer.planned_calls or tracer.compiled_loops) and not _depends_on_work(tracer, failure.why):
+    unstable = stability.find(tracer)
+    has_steps = bool(tracer.planned_calls or tracer.compiled_loops or recorder.has_effects)
+    if skips_work := bool(unstable) or (has_steps and not _depends_on_work(tracer, failure.why)):
         tracer.pending.forget_made()
-    elif recorder.has_effects:
-        return fallback
+    if unstable:
+        tracer.pending.forget_inputs(unstable.arrays)
     flushing.guard_inputs(tracer)
-    _guard_identities(tracer)
+    ending.guard_identities(tracer)
     if any(trees.children(each) for each in (*given[0], *given[1].values())):  # it may have device arrays another time
         backend = recorder.constant(tracer.backend)
         recorder.guard(f"{recorder.call(migration.backend_among, backend, '(args, kwargs)')} is {backend}")
     if skips_work:  # the plain function makes the calls and runs the loops, and they may take any time
-        recorder.drop_work()
-    recorder.seal()
-    replay = recorder.finish(f"{recorder.constant(setting.plain)}(args, kwargs)")
+        recorder.drop_work(unstable.guards if unstable else ())
+    recorder.seal(is_undone=True)
+    if recorder.no_replay_reason:
+        return fallback
+    replay = recorder.finish(f"{recorder.constant(setting.plain)}(args, kwargs)", is_plain=True)
     return fallback._replace(replay=replay, is_speculative=_is_speculative(tracer) and not skips_work)
 
 
@@ -216,6 +229,17 @@ def _fall_back(
     )
 
 
+def _stop(tracer: Tracer) -> None:
+    """Leave arrays and other state as they were at one point of an interrupted call. What is pending is dropped."""
+    if not tracer.journal.changes_outside:
+        return
+    if not tracer.has_pending_work:
+        tracer.go_eager()
+        tracer.commit()
+    elif tracer.phase.is_restartable:
+        tracer.journal.undo()
+
+
 def _wind_up(tracer: Tracer, error: BaseException) -> None:
     """Leave behind what the plain function would have, as `error` ends the call."""
     tracer.recover()
@@ -248,6 +272,7 @@ def _trace(tracer: Tracer, setting: Setting, args: tuple[Any, ...], kwargs: dict
     named = {
         name: tracer.wrap(arg, recorder.read(f"kwargs[{recorder.constant(name)}]")) for name, arg in kwargs.items()
     }
+    tracer.code.numbers += [each.proxy_source for each in (*given, *named.values()) if type(each) is Number]
     if (inspect.isfunction(function) or inspect.ismethod(function)) and not (takes_out and "out" in kwargs):
         tracer.code.root = getattr(function, "__code__", None)
     callee = tracer.wrap(function, recorder.constant(function))
@@ -256,38 +281,10 @@ def _trace(tracer: Tracer, setting: Setting, args: tuple[Any, ...], kwargs: dict
         raise tracer.phase.failure
     if tracer.planned_calls:
         tracer.review()
-    _admit_result(tracer, function, result)
-    return _finish(tracer, result)
-
-
-def _admit_result(tracer: Tracer, function: Function, result: Any) -> None:
-    """See to it that the result can be made real, and rule out a replay that could not build it again."""
-    parts = list(trees.walk(result))
-    if tracer.phase.is_restartable and any(map(_may_hold_proxies, parts)):
-        tracer.restart(
-            breaks.at_start_of(function, "it returns a function or an iterator, so NumPy does the whole call")
-        )
-    mutable = [id(part) for part in parts if type(part) in trees.MUTABLE]
-    if len(set(mutable)) < len(mutable):
-        tracer.recorder.disable_replay("it returns one container twice")
-    for selected in [part for part in parts if type(part) is Selected]:
-        tracer.pick(selected)
-
-
-def _finish(tracer: Tracer, result: Any) -> Outcome:
-    """Run the kernels, and write the replay."""
-    recorder = tracer.recorder
-    _guard_identities(tracer)
-    if not tracer.budget.fits_any_size():
-        tracer.fix_size()
-    recorder.before_launch()
-    flushing.flush(tracer, last=True)
-    if recorder.has_effects and tracer.code.may_catch:  # a replay could not hand an exception to it
-        recorder.disable_replay("it has a `try` or a `with`, and a compiled step that may write to outside")
-    recorder.seal()
-    source = host.emit_source(tracer, result)
+    ending.admit(tracer, function, result)
+    replay = ending.finish(tracer, result)
     outcome = _outcome(tracer, None, tracer.breaks)
-    outcome.replay = None if recorder.no_replay_reason else recorder.finish(source)
+    outcome.replay = replay
     recorder.disable_replay("the trace has ended")
     tracer.go_eager()
     tracer.commit()
@@ -304,7 +301,7 @@ def _outcome(tracer: Tracer, result: Any, taken: list[Break]) -> Outcome:
         tracer.recorder.no_replay_reason,
         programs=tracer.pending.programs,
         rewrites=list(tracer.rewrites),
-        planned_calls=tracer.planned_calls,
+        planned_calls=[*tracer.planned_calls, *tracer.draws],
         is_speculative=_is_speculative(tracer),
         loops=tracer.compiled_loops,
     )
@@ -316,12 +313,3 @@ def _is_speculative(tracer: Tracer) -> bool:
         return True
     stops = tracer.breaks or (tracer.planned_calls and not tracer.recorder.has_effects)
     return bool(stops) and tracer.budget.largest >= budget.PLAIN_ELEMENTS
-
-
-def _guard_identities(tracer: Tracer) -> None:
-    tracer.identities.guard([tracer.pending.bindings[node].source for node in tracer.pending.inputs])
-
-
-def _may_hold_proxies(value: Any) -> bool:
-    known = type(value) in (*PROXIES, np.ndarray) or trees.children(value) is not None
-    return not known and not classify.is_inert(value)

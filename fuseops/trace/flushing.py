@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator, Sequence
 
 from fuseops import faults
@@ -21,35 +22,36 @@ from fuseops.trace.tracer import Tracer
 MAX_HELD_BYTES = 16 << 20
 """Pending work keeps its operands alive. It is computed once it alone holds this much, which NumPy would have freed."""
 
-_WRITE_BEFORE_BREAK = "it writes to an array before a break"
+SAVED_PER_ELEMENT, SAVED_ANYWAY = 4, 4096
+"""A replay copies an array that it writes before a check. That pays unless the array dwarfs the work."""
 
 
 def flush(tracer: Tracer, last: bool = False) -> None:
     """Compute every pending array that is still in use, and make the pending writes. `last` ends the trace."""
     pending = tracer.pending
+    tracer.journal.stores.forget_dead()
     if not (tracer.has_pending_work or (last and pending.inputs)):
         return
     tracer.need_values("it needs an array's values")
     new = [storage for storage in dict.fromkeys(pending.changed.values()) if storage.origin is None]
     written = list(pending.written)
     outside = [storage for storage in written if not storage.fresh]
-    ends_replay = bool(outside) and not (last or tracer.recorder.has_effects)
-    if ends_replay:
-        tracer.prefer_plain(_WRITE_BEFORE_BREAK)
+    most = SAVED_PER_ELEMENT * tracer.budget.largest_operation + SAVED_ANYWAY
+    if not last and any(storage.node.layout.size > most for storage in outside):
+        tracer.prefer_plain("it writes to a small part of an array before a break")
 
     origins = [storage.origin for storage in written if storage.origin]
     graph, inputs = freeze([*(storage.node for storage in new + written), *tracer.checks], [*origins, *pending.inputs])
     program, launch = _compile(tracer, Request(graph, len(new), len(written), tracer.any_size and last))
     pending.programs.append(program)
 
-    is_final = bool(outside) and (last or not all(tracer.can_take_back(x, _windows(x)) for x in outside))
+    windows = {} if last else {storage: tuple(dict.fromkeys(_windows(storage))) for storage in outside}
+    is_saved = tracer.phase.is_restartable and all(tracer.can_take_back(*each) for each in windows.items())
     before = taping.preserve(tracer, written)
     arrays = _launch(tracer, program, launch, inputs, outside)
-    if is_final:
+    results = _record_launch(tracer, launch, inputs, origins, windows, is_saved)
+    if outside and (last or not is_saved):
         tracer.mark_committed()
-    if ends_replay:
-        tracer.disable_replay(_WRITE_BEFORE_BREAK)
-    results = _record_launch(tracer, launch, inputs, origins, last)
 
     for index, (storage, array) in enumerate(zip(new, arrays, strict=True)):
         _renew(tracer, storage, Known(array, results and f"{results}[{index}]"))
@@ -84,7 +86,7 @@ def guard_inputs(tracer: Tracer, written: Sequence[Node] = (), numbers: Sequence
     if not recorder.no_replay_reason and (pending.inputs or written or numbers):
         graph, inputs = freeze(written, [*written, *pending.inputs, *numbers])
         _, check = _compile(tracer, Request(graph, 0, len(written)))
-        results = recorder.fresh(check, *(pending.bindings[node].source for node in inputs), role=Role.READ)
+        results = recorder.call(check, *(pending.bindings[node].source for node in inputs))
         recorder.guard(f"{results} is not None", Role.CHECK)
 
 
@@ -132,35 +134,35 @@ def _launch(
     return _launched(arrays)
 
 
-def _record_launch(tracer: Tracer, launch: Launch, inputs: list[Node], written: list[Node], last: bool) -> Source:
-    """Have a replay make the launch. It checks the inputs before it draws a key, and undoes that if a check fails."""
-    recorder, draws, or_else = tracer.recorder, tracer.journal.draws, ""
-    sources = [tracer.pending.bindings[node].source for node in inputs]
+def _record_launch(
+    tracer: Tracer,
+    launch: Launch,
+    inputs: list[Node],
+    written: list[Node],
+    windows: dict[Storage, tuple[Layout, ...]],
+    is_saved: bool,
+) -> Source:
+    """Have a replay make the launch. `windows` are those that it writes outside, if a check may follow.
+
+    Around an effect, the inputs get a check of their own, which can precede that effect.
+    """
+    recorder, pending, draws = tracer.recorder, tracer.pending, tracer.journal.draws
+    sources = [pending.bindings[node].source for node in inputs]
     recorder.before_launch()
-    if recorder.has_effects:
-        return _record_launch_after_effect(tracer, launch, inputs, written)
-    if draws.are_awaited:
-        if not last:
-            tracer.disable_replay("it draws random numbers before a break")
+    if is_checked := bool(recorder.has_effects or windows or draws.are_awaited):
         keys = {draw.name for draw in draws}
         numbers = [x for x, name in zip(inputs, sources, strict=True) if type(x.kind) is Parameter and name not in keys]
-        guard_inputs(tracer, written, numbers)
-        or_else = draws.record(recorder, may_fail=bool(tracer.checks))
-    results = recorder.fresh(launch, *sources)
-    recorder.guard(f"{results} is not None{or_else}", Role.CHECK)
+        whole = [node for node in numbers if node.dtype.kind in "iu" or type(pending.bindings[node].value) is int]
+        guard_inputs(tracer, [node for node in written if node in pending.inputs], whole)
+        draws.record(tracer.phase.is_restartable)
+    with tracer.journal.changing(tracer.backend, windows, (), is_saved, True) if windows else contextlib.nullcontext():
+        if is_checked and not tracer.checks:
+            results = recorder.fresh(launch, *sources, role=Role.STEP)
+            recorder.do(f"if {results} is None: {recorder.constant(_launched)}(None)")
+        else:
+            results = recorder.fresh(launch, *sources)
+            recorder.guard(f"{results} is not None", Role.CHECK)
     return results
-
-
-def _record_launch_after_effect(tracer: Tracer, launch: Launch, inputs: list[Node], written: list[Node]) -> Source:
-    """The same for a launch that must not refuse. Its inputs get a check of their own, which can precede the effect."""
-    recorder, pending = tracer.recorder, tracer.pending
-    if tracer.journal.draws.are_awaited:
-        tracer.disable_replay("it draws random numbers after a compiled step that writes")
-    numbers = [node for node in inputs if type(node.kind) is Parameter]
-    whole = [node for node in numbers if node.dtype.kind in "iu" or type(pending.bindings[node].value) is int]
-    guard_inputs(tracer, [node for node in written if node in pending.inputs], whole)
-    results = recorder.fresh(launch, *(pending.bindings[node].source for node in inputs), role=Role.STEP)
-    return recorder.fresh(_launched, results, role=Role.STEP)
 
 
 def _launched(results: tuple[Array, ...] | None) -> tuple[Array, ...]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import operator
+import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -13,7 +14,7 @@ from fuseops.builder.refusals import Allowed, Unfused
 from fuseops.graph.node import Node
 from fuseops.graph.primitives.primitive import Array
 from fuseops.passes.stabilise import is_logarithm, stabilise
-from fuseops.proxies import trees
+from fuseops.proxies import bytecode, trees
 from fuseops.proxies.operators import Function
 from fuseops.proxies.proxy import Guarded, Lazy, Number, Selected, is_rejected
 from fuseops.proxies.storage import Source, Storage
@@ -24,9 +25,10 @@ from fuseops.trace.calls import Extension
 from fuseops.trace.journal.rehearsal import Rehearsal
 from fuseops.trace.loops.rounds import Loops
 from fuseops.trace.numpy import picking
-from fuseops.trace.python import wrapping
+from fuseops.trace.python import messages, wrapping
 from fuseops.trace.replay import errstate
 from fuseops.trace.replay.budget import Budget
+from fuseops.trace.replay.dependence import Role
 from fuseops.trace.state.foreign import Foreign
 from fuseops.trace.tracer import Options, Tracer
 from fuseops.trace.untraced import eager, small
@@ -106,12 +108,19 @@ class FunctionTracer(Tracer):
     def pick(self, selected: Selected) -> None:
         picking.pick(self, selected)
 
-    def pin(self, number: Number, only_truth: bool = False) -> None:
+    def pin(self, number: Number, only_truth: bool = False, is_text: bool = False) -> None:
         if only_truth:
-            self.recorder.guard(number.proxy_source if number.proxy_value else f"not {number.proxy_source}")
-        else:
-            self.recorder.guard_equal(number.proxy_source, number.proxy_value)
-            self._note_value(number)
+            self.recorder.guard_truth(number.proxy_source, number.proxy_value)
+            return
+        is_key = is_text or bytecode.operator_at(bytecode.user_frame()) in ("[]", "%")
+        self.recorder.guard_equal(number.proxy_source, number.proxy_value, Role.KEY if is_key else Role.COUNT)
+        self._note_value(number)
+
+    def as_loaded(self, value: object) -> Any:
+        return messages.as_loaded(self, value) if self.may_defer else value
+
+    def field(self, value: Lazy | Number, spec: str, frame: types.FrameType) -> str | None:
+        return messages.field(self, value, spec, frame) if self.code.fields else None
 
     def _note_value(self, number: Number) -> None:
         self.parameters.note_variation()
@@ -220,7 +229,7 @@ class FunctionTracer(Tracer):
 
     def fetch(self, tree: Any) -> Any:
         if self.recorder.has_effects:  # a replay would not look at them
-            self.disable_replay("it checks values, such as indices, after a compiled step that may write to outside")
+            self.disable_replay("it checks values, such as indices, after a write that cannot be taken back")
         return trees.substitute(tree, lambda proxy: self.backend.fetch(proxy.proxy_real()))
 
     def begin_operation(self) -> None:

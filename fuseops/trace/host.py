@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -63,8 +64,8 @@ def as_here(tracer: Tracer, function: Function) -> Function:
     return function if errstate.current() is tracer.errstate else np.errstate(**np.geterr())(function)
 
 
-def emit_source(tracer: Tracer, tree: Any) -> Source:
-    """An expression that builds the tree on a replay. Its arrays must exist by then."""
+def emit_source(tracer: Tracer, tree: Any, named: Mapping[int, Source] | None = None) -> Source:
+    """An expression that builds the tree on a replay. Its arrays must exist by then. `named` has parts, by id."""
     recorder, kind = tracer.recorder, type(tree)
     if recorder.no_replay_reason:
         return ""
@@ -77,11 +78,16 @@ def emit_source(tracer: Tracer, tree: Any) -> Source:
         return source
     if original := tracer.identities.original(tree):
         return original.source
+    if named and id(tree) in named:
+        return named[id(tree)]
     if (children := trees.children(tree)) is None:
         if not classify.is_inert(tree):
             recorder.disable_replay(f"it returns a new {kind.__name__}")
         return recorder.constant(tree)
-    parts = "".join(f"{emit_source(tracer, child)}, " for child in children)
+    sources = [emit_source(tracer, child, named) for child in children]
+    if kind is dict:
+        return f"{{{', '.join(map('{}: {}'.format, sources, sources[len(tree) :]))}}}"
+    parts = "".join(f"{source}, " for source in sources)
     if kind is tuple or kind is list:
         return f"({parts})" if kind is tuple else f"[{parts}]"
     return f"{recorder.constant(trees.assemble)}({recorder.constant(kind)}, {parts})"

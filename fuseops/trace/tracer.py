@@ -24,9 +24,10 @@ from fuseops.trace.breaks import Break, here
 from fuseops.trace.journal import effects
 from fuseops.trace.journal.journal import Journal
 from fuseops.trace.journal.rehearsal import Rehearsal
+from fuseops.trace.journal.stores import Change
 from fuseops.trace.loops.rounds import Loops
 from fuseops.trace.replay import errstate
-from fuseops.trace.replay.budget import Budget
+from fuseops.trace.replay.budget import MESSAGE_DELAY, Budget
 from fuseops.trace.replay.recorder import MAX_LINES, Recorder
 from fuseops.trace.state.foreign import Foreign
 from fuseops.trace.state.identity import Identities
@@ -66,6 +67,10 @@ class TracedCode:
     """The frame that called the first of those."""
     root: types.CodeType | None = None
     """That of the function whose result goes straight to the caller, if there is one."""
+    numbers: list[Source] = field(default_factory=list)
+    """The call's arguments that are numbers."""
+    fields: dict[tuple[types.FrameType, int], list[Any]] = field(default_factory=dict)
+    """For each instruction that is about to format a field of a message, the fields of that message so far."""
 
     def is_in_root(self, running: types.CodeType) -> bool:
         return self.depth == 1 and running == self.root
@@ -94,6 +99,12 @@ class Tracer(Builder):
         self.breaks: list[Break] = []
         self.planned_calls: list[str] = []
         """The name of each planned call so far."""
+        self.draws: list[str] = []
+        """The same for those that are draws from a generator."""
+        self.has_varying_shapes = False
+        """Whether a break has given an array whose shape depends on values."""
+        self._message_due: int | None = None
+        """How many elements may have been worked on by the time that the messages which wait are written."""
         self.has_deferred_numbers = False
         """Whether some Number has stood for a value that a kernel was still to compute."""
         self.compiled_loops: list[Break] = []
@@ -134,6 +145,17 @@ class Tracer(Builder):
     def has_pending_work(self) -> bool:
         return bool(self.pending.changed or self.checks or self.journal.draws.are_awaited)
 
+    @property
+    def has_pending_effects(self) -> bool:
+        """Whether something outside is still to be changed."""
+        return self.pending.has_outside_writes or self.journal.changes_outside or self.journal.draws.are_awaited
+
+    @property
+    def may_defer(self) -> bool:
+        """Whether an effect may wait for the end of the call."""
+        phase = self._phase
+        return not (phase.is_eager or phase.is_forwarding or phase.failure or self.step or self.foreign.visited)
+
     # Options
 
     def move_to(self, backend: ArrayBackend) -> None:
@@ -162,14 +184,15 @@ class Tracer(Builder):
         self.prefer_plain(reason)
         self.disable_replay(reason)
 
-    def prefer_plain(self, reason: str, step: object = (), draw: Function | None = None) -> None:
+    def prefer_plain(
+        self, reason: str, step: object = (), draw: Function | None = None, where: Break | None = None
+    ) -> None:
         """Call this before a step that rules out a replay. It leaves a small call to plain NumPy, if it still can."""
         may_restart = self._phase.is_restartable and not (self.tape or self.on_gpu or self._phase.is_forwarding)
         if self.options.may_be_plain and may_restart:
             if self.is_small(step, draw):
-                self.restart(
-                    here(f"{self.loops.with_refusal(reason)}, and the arrays are small, so NumPy does the whole call")
-                )
+                reason = f"{self.loops.with_refusal(reason)}, and the arrays are small, so NumPy does the whole call"
+                self.restart(where._replace(reason=reason) if where else here(reason))
             self.options = self.options._replace(may_be_plain=False)
 
     def has_branched_in_a_loop(self, reason: str) -> bool:
@@ -180,11 +203,10 @@ class Tracer(Builder):
         """Call this before each step of the function's own. It gives up or flushes if the budget says so."""
         if self._phase.is_eager or self.rule_depth:
             return
-        if self.budget.count_step() or self.breaks or self.planned_calls or self.recorder.is_full:
+        if self.budget.count_step() or self.breaks or self.planned_calls or self.draws or self.recorder.is_full:
             self._keep_to_budget()
-        if self.journal.variables.has_stores() and self.pending.has_outside_writes and not self.step:
-            self.flush()  # or an interruption could leave the variable and the array rounds apart
-            self.commit()
+        if self._message_due is not None and self.budget.elements > self._message_due and not self.step:
+            self.expose_state("much work follows a message, which must not wait for it")
 
     def _keep_to_budget(self) -> None:
         budget, may_give_up = self.budget, not (self.tape or self.backend.on_gpu)
@@ -221,6 +243,8 @@ class Tracer(Builder):
         self.compiled_loops.append(loop)
         self.options = self.options._replace(may_be_plain=False)
         self.note_size()
+        if self._message_due is not None:
+            self.expose_state("a compiled loop follows a message, which must not wait for it")
 
     def _note_break(self, reason: str, allowed: bool = False) -> None:
         self.breaks.append(here(reason))
@@ -233,6 +257,14 @@ class Tracer(Builder):
         if len(self.planned_calls) >= FEW_CALLS:
             self.prefer_plain(f"it makes more than {FEW_CALLS} planned calls", arrays)
         self.planned_calls.append(name)
+
+    def note_draw(self, name: str) -> None:
+        """Call this before a planned call that draws from a generator."""
+        self.draws.append(name)
+
+    def defer_message(self, message: Change) -> None:
+        self.journal.stores.call(message)
+        self._message_due = self._message_due or self.budget.elements + MESSAGE_DELAY
 
     def untraced(self, function: Callable[..., Result], /, *args: object) -> Result:
         """Call code that is not traced."""
@@ -247,34 +279,40 @@ class Tracer(Builder):
         if storage.window is None:
             storage.window = self.backend.alias(storage.array)
 
-    def can_take_back(self, storage: Storage, windows: Iterable[Layout]) -> bool:
-        """Try to keep what some windows on an array hold, before they are written."""
+    def can_take_back(self, storage: Storage, windows: Iterable[Layout] | None) -> bool:
+        """Try to keep what an array holds, before it is written anywhere or in some windows."""
         return self._phase.is_restartable and self.journal.note_write(self.backend, storage.array, windows)
 
-    def expose_variables(self, reason: str) -> None:
-        """Call this before the real global and closure variables may be read other than by their names."""
-        if self.journal.variables.has_stores():
-            self.need_values(reason)
-            self.commit()
+    def expose_state(self, reason: str) -> None:
+        """Call this before what the deferred effects change may be read other than through the journal."""
+        self.need_values(reason)
+        self.forgo_replay(reason)
+        self.commit()
 
     # Transitions
 
     def commit(self) -> None:
-        """Make the deferred effects. From here on the call cannot start again."""
+        """Make the deferred effects, which a replay could not do here. From here on the call cannot start again."""
         self.refuse_visit("something outside is changed")
-        if self.checks:
-            self.flush()
+        if has_deferred := self.journal.has_deferred:
+            self._before_stores()
+        if self.checks or (has_deferred and self.pending.has_outside_writes):
+            self.flush()  # an interruption drops what is pending, so no effect may run ahead of a write
         self.mark_committed()
-        self.journal.commit(self.backend, self._before_store)
+        self._message_due = None
+        self.journal.commit(self.backend, self.untraced)
 
     def mark_committed(self) -> None:
         """Note an effect that has happened already, and that cannot be taken back."""
         self._phase = self._phase.committed()
 
-    def _before_store(self, value: object) -> None:
-        if any(map(effects.is_local, trees.walk(value))):
-            self.give_up(f"it stores a {type(value).__name__} that it made in a global or nonlocal variable")
-        self.tape.keep(value)
+    def _before_stores(self) -> None:
+        """The function could go on to put proxies into a container of its own, where untraced code would find them."""
+        self.journal.stores.forget_dead()
+        self.tape.keep(stored := self.journal.deferred_values(with_output=False))
+        if own := [part for value in stored for part in trees.walk(value) if effects.is_local(part)]:
+            self.give_up(f"it stores a {type(own[0]).__name__} that it made, and then takes a step that is not traced")
+        self.disable_replay("it takes a step that is not traced after an effect")
 
     def give_up(self, reason: str) -> None:
         """Leave the rest of the call to NumPy, or the whole of it if it can still start again."""

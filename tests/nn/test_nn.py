@@ -162,7 +162,7 @@ def test_a_label_out_of_range_is_named(label):
         lambda labels: nn.softmax_nll_backward(x[:, 0], x, labels),
         lambda labels: nn.softmax_cross_entropy(x, labels, reduction="none", out=out),
         fuseops.fuse(lambda labels: nn.softmax_cross_entropy(x * 2, labels), strict=True),
-        fuseops.fuse(lambda labels: (log.append(1), nn.softmax_cross_entropy(x * 2, labels))),
+        fuseops.fuse(lambda labels: (log.insert(0, 1), nn.softmax_cross_entropy(x * 2, labels))),
     ]:
         call(good)
         out[:] = 0

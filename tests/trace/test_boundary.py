@@ -33,7 +33,7 @@ def fuse(request):
         log = []
 
         def call(*args):
-            log.append(None)
+            log.insert(0, None)
             return function(*args)
 
         return fuseops.fuse(call)

@@ -68,7 +68,7 @@ def test_after_a_side_effect_which_is_not_repeated(function):
     log = []
 
     def logged(f, n):
-        log.append(1)
+        log.insert(0, 1)
         return function(f, n)
 
     kind, _, line = failure(fuseops.fuse(logged), F, N)

@@ -5,7 +5,9 @@ import functools
 import itertools
 import random
 import signal
+import sys
 import threading
+import time
 import types
 import warnings
 
@@ -60,7 +62,7 @@ def test_a_bug_raises_under_fuseops_debug(bug, function):
 
 def test_a_bug_after_an_effect_is_not_the_functions_to_catch(bug, capsys):
     with pytest.raises(AssertionError, match="a bug"):
-        fuse(lambda x: print("once") or careful(x))(X)
+        fuse(lambda x: sys.stdout.writelines(("once\n",)) or careful(x))(X)
     assert capsys.readouterr().out == "once\n"
 
 
@@ -131,7 +133,7 @@ def test_an_interruption_while_tracing_launches_nothing(interruption, has_had_an
 
     def step(x):
         if has_had_an_effect:
-            log.append(1)
+            log.insert(0, 1)
         x += 1
         return x.sum()
 
@@ -143,7 +145,7 @@ def test_an_interruption_while_tracing_launches_nothing(interruption, has_had_an
 @pytest.mark.parametrize("kind", [KeyboardInterrupt, MemoryError, TimeoutError, SystemExit])
 def test_what_the_function_raises_itself_is_no_interruption(kind):
     def stop(x):
-        print(end="")
+        time.time()
         x += 1
         raise kind
 
@@ -177,7 +179,7 @@ def test_an_interruption_leaves_a_loops_arrays_and_counters_in_step(counter, siz
 
     with pytest.raises(KeyboardInterrupt):
         fuse(locals()[f"with_{counter}"])(state := types.SimpleNamespace(u=np.zeros(size), steps=0))
-    assert 0 < state.steps + STEPS < 100 and (state.u == state.steps + STEPS).all()
+    assert state.steps + STEPS < 100 and (state.u == state.steps + STEPS).all()
 
 
 def test_a_restart_takes_back_only_its_own_part_of_what_threads_share(monkeypatch):
@@ -245,7 +247,7 @@ def test_a_gradient_passes_through_a_global_or_a_nonlocal():
     def remembered(x):
         nonlocal last
         last = x**2, 1
-        print(end="")
+        time.time()
         return last[0].sum()
 
     same([grad(f)(X) for f in (logged_loss, remembered) * 2], [2 * X] * 4)

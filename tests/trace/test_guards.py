@@ -4,6 +4,7 @@ import collections
 import enum
 import functools
 import gc
+import time
 import types
 import weakref
 from typing import NamedTuple
@@ -218,7 +219,7 @@ def identity_in_a_helper(wrap):
     log = []
     callers = [
         lambda x, p: norm(x, np.inf) + norm(x, p),
-        lambda x, p: (log.append(1), np.inf > p, norm(x, p), norm(x, np.inf)),
+        lambda x, p: (log.insert(0, 1), np.inf > p, norm(x, p), norm(x, np.inf)),
     ]
     return [[fused(X, p) for p in (np.inf, 2.0, np.inf, float("inf"))] for fused in map(wrap, callers)]
 
@@ -315,7 +316,7 @@ def a_handler_sees_no_error_of_ours(wrap):
 
 def unbound_methods_after_an_effect(wrap):
     def measure(x, n, options, box):
-        print(end="")
+        time.time()
         total = np.ndarray.sum(x)
         object.__setattr__(box, "total", total)
         return int.bit_length(n), dict.get(options, "k"), [*map(np.ndarray.max, [x, x])], str.upper("a")
@@ -362,7 +363,7 @@ def test_a_message_names_no_class_of_ours():
     log = []
     for step in (len, iter, lambda n: "a" + n):
         with pytest.raises(TypeError) as caught:
-            fuseops.fuse(lambda n: log.append(1) or step(n))(1.5)  # noqa: B023
+            fuseops.fuse(lambda n: log.insert(0, 1) or step(n))(1.5)  # noqa: B023
         assert "Number" not in str(caught.value)
 
 

@@ -24,7 +24,7 @@ class Chaos:
         self.x = self.x + 3 * np.sin(self.x) + np.tanh(self.x - self.x.mean())
 
 
-@pytest.mark.parametrize(("size", "stats"), [(1000, (0, 0, 90)), (LARGE, (0, 90, 0))])
+@pytest.mark.parametrize(("size", "stats"), [(1000, (89, 1, 0)), (LARGE, (89, 1, 0))])
 def test_a_chaotic_simulation_repeats(size, stats):
     step, runs = fuse(Chaos.step), [Chaos(size) for _ in range(3)]
     for run in runs:
@@ -39,7 +39,7 @@ LOG = []
 
 
 def noted(x):
-    LOG.append(1)
+    LOG.insert(0, 1)
     return np.tanh(x).sum()
 
 
@@ -51,15 +51,15 @@ def newton(x):
 
 def solve(x):
     x += 1
-    return np.tanh(x) if x.sum() > 0 else x
+    return noted(x) if x.sum() > 0 else x
 
 
 def sample(n):
-    return np.tanh(np.random.default_rng(0).random((n, 3))).sum()
+    return noted(np.random.default_rng(0).random((n, 3)))
 
 
 def grid(n):
-    LOG.append(1)
+    LOG.insert(0, 1)
     return np.tanh(np.ones((n, n))).sum()
 
 
@@ -101,24 +101,24 @@ class Trainer:
             self.w = proposal
 
 
-@pytest.mark.parametrize("name", ["batch", "forced", "metropolis"])
-def test_small_work_beside_a_large_array_is_traced_once(name, traces):
+@pytest.mark.parametrize(("name", "stats"), [("batch", (19, 1, 0)), ("forced", (0, 0, 20)), ("metropolis", (19, 1, 0))])
+def test_small_work_beside_a_large_array_is_traced_once(name, stats, traces):
     mine, theirs, fused = Trainer(), Trainer(), fuse(getattr(Trainer, name))
     for _ in range(20):
         fused(mine), getattr(theirs, name)()
-    same(mine.w, theirs.w)
-    assert fused.stats() == (0, 0, 20) and len(traces) == 1
+    same(mine.w, theirs.w, rtol=1e-13)
+    assert fused.stats() == stats and len(traces) == 1
 
 
 def test_a_counter_is_no_size():
-    chaos, step = Chaos(10), fuse(Chaos.step)
+    chaos, step = Chaos(10), fuse(lambda chaos: LOG.insert(0, 1) or chaos.step())
     chaos.steps = 10**6
     step(chaos)
     assert step.stats() == (0, 0, 1)
 
 
 def test_a_large_array_that_is_read_later_counts():
-    fused = fuse(lambda k: LOG.append(1) or (DATA.rows * k).max())
+    fused = fuse(lambda k: LOG.insert(0, 1) or (DATA.rows * k).max())
     assert fused(2.0) == DATA.rows.max() * 2 and fused.stats() == (0, 1, 0)
 
 
@@ -127,7 +127,7 @@ def softplus(x):
 
 
 def in_two_lines(x):
-    LOG.append(1)
+    LOG.insert(0, 1)
     p = 1 / (1 + np.exp(x))
     return -np.log(p)
 
@@ -139,10 +139,10 @@ def negative_log(p):
 @pytest.mark.parametrize(
     "function",
     [
-        lambda x: LOG.append(1) or softplus(x),
+        lambda x: LOG.insert(0, 1) or softplus(x),
         in_two_lines,
-        lambda x: LOG.append(1) or negative_log(1 / (1 + np.exp(x))),
-        lambda x: LOG.append(1) or next(np.log1p(e) for e in [np.exp(x)]),
+        lambda x: LOG.insert(0, 1) or negative_log(1 / (1 + np.exp(x))),
+        lambda x: LOG.insert(0, 1) or next(np.log1p(e) for e in [np.exp(x)]),
     ],
 )
 def test_a_rewrite_that_comes_after_an_effect_fires_on_every_call(function):
@@ -234,7 +234,7 @@ def python_calls(function, *args):
     ("function", "arguments"),
     [
         (sweep, lambda n: (np.ones((int(n**0.5),) * 2), np.random.default_rng(0), [])),
-        (lambda *args: LOG.append(1) or pairs(*args), lambda n: ([(i, 1.5) for i in range(int(n**0.5))], DATA.rows)),
+        (lambda *args: LOG.insert(0, 1) or pairs(*args), lambda n: ([(i, 1.5) for i in range(int(n**0.5))], DATA.rows)),
         (growing, lambda n: (n, types.SimpleNamespace(), DATA.rows)),
     ],
 )

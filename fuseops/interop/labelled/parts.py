@@ -126,7 +126,7 @@ def values_of(tracer: Tracer, values: Function, x: Guarded) -> Any:
     if tracer.pending.has_writes:
         raise Unfused("a write to an array is pending")
     if tracer.recorder.has_effects and x.proxy_value.ndim > 1:  # it may be a copy, which a replay would make too early
-        tracer.disable_replay("it reads a table after a compiled step that may write to outside")
+        tracer.disable_replay("it reads a table after a step that may write to outside")
     array, source = tracer.journal.derive(values, x.proxy_known)
     if array is None:
         raise Unfused("its dtypes are mixed or are not plain numbers, or it holds no NumPy array with elements")

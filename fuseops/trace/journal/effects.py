@@ -17,6 +17,18 @@ from fuseops.proxies.proxy import PROXIES, Guarded, Lazy
 
 _QUIET_MODULES = ("time", "random", "math", "logging", "warnings", "_warnings", "_py_warnings")
 _QUIET_TYPES = (list, dict, set, str)
+_PICKING: tuple[str, ...] = (
+    "argwhere",
+    "compress",
+    "delete",
+    "extract",
+    "flatnonzero",
+    "nonzero",
+    "repeat",
+    "trim_zeros",
+    "where",
+)
+_PICKING += ("intersect1d", "setdiff1d", "setxor1d", "union1d", "unique", "unique_counts", "unique_values")
 _ASSIGNMENTS = (operator.setitem, *IN_PLACE.values())
 _IN_PLACE: tuple[Any, ...] = (np.put, np.putmask, np.place, np.copyto, np.fill_diagonal, np.put_along_axis)
 _IN_PLACE += (np.ndarray.sort, np.ndarray.partition, np.ndarray.fill, np.ndarray.put)
@@ -52,8 +64,9 @@ class Effects:
         """Something that the function made and goes on holding, which the callee may keep, fill or call."""
         self.takes_arrays = bool(lazies) or any(map(classify.is_array_like, guarded[1:] if is_store else guarded))
         self.is_store = is_store
-        self.is_append = type(classify.receiver_of(function)) is list and function.__name__ == "append"
         self.is_draw = _is_draw(function) and not (guarded or self._outs)
+        self.has_varying_shapes = bool(lazies) and _has_varying_shapes(function, args)
+        """The shapes of its results depend on values."""
         self.is_pure = is_pure or is_memo or (_makes_generator(function) and not (guarded or local or lazies))
         """It reads and writes nothing but its arguments."""
         self.targets = [out for out in self._outs if is_pure and not out.proxy_storage.fresh]
@@ -85,6 +98,17 @@ def is_local(value: object) -> bool:
     if type(value) in PROXIES or classify.is_inert(value):
         return False
     return type(value) in trees.MUTABLE or trees.children(value) is None
+
+
+def is_opaque(value: object) -> bool:
+    """Whether this is an object of the traced function's own that may hold proxies, and that cannot be gone through."""
+    return is_local(value) and type(value) is not np.ndarray and trees.children(value) is None
+
+
+def _has_varying_shapes(function: Function, args: tuple[Any, ...]) -> bool:
+    if function is operator.getitem:
+        return any(type(part) is Lazy and part.dtype == np.bool_ for part in trees.walk(args[1:]))
+    return getattr(function, "__name__", "") in _PICKING and (function is not np.where or len(args) == 1)
 
 
 def _is_quiet(function: Function) -> bool:

@@ -7,31 +7,29 @@ effect is deferred, or noted so that it can be taken back, until the trace commi
 from __future__ import annotations
 
 import builtins
+import contextlib
 import enum
-import operator
 import sys
 import types
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
-from fuseops.builder.intrinsics import next_key
 from fuseops.fusion.program import Launch
 from fuseops.graph.layout import Layout
 from fuseops.graph.primitives.primitive import Array
-from fuseops.proxies import classify
 from fuseops.proxies.operators import Function
-from fuseops.proxies.storage import Known, Source
+from fuseops.proxies.proxy import Guarded
+from fuseops.proxies.storage import Known, Source, Storage
 from fuseops.trace.backend import ArrayBackend
 from fuseops.trace.journal import snapshot
 from fuseops.trace.journal.draws import Draws
-from fuseops.trace.journal.effects import Effects
 from fuseops.trace.journal.rehearsal import Rehearsal
 from fuseops.trace.journal.shared import Shared
+from fuseops.trace.journal.stores import Stores
 from fuseops.trace.journal.undo import UndoLog
-from fuseops.trace.journal.variables import Cell, Variables
-from fuseops.trace.replay.recorder import Recorder, is_fixed
+from fuseops.trace.journal.variables import EMPTY, Cell, Variables
+from fuseops.trace.replay.dependence import Role
+from fuseops.trace.replay.recorder import Recorder, is_constant, is_fixed
 from fuseops.trace.state.identity import Identities
 
 _TRUSTED = ("fuseops.", "numpy.")
@@ -47,7 +45,9 @@ class Journal:
     def __init__(self, recorder: Recorder, identities: Identities, rehearsal: Rehearsal | None = None) -> None:
         self._recorder, self.rehearsal = recorder, rehearsal
         self._undo_log, self.variables, self.shared = UndoLog(), Variables(), Shared(identities)
-        self.draws = Draws(self._undo_log)
+        self.draws, self.stores = Draws(recorder, self._undo_log), Stores(recorder)
+        self.views: dict[int, tuple[object, Guarded]] = {}
+        """By its id, each view that the trace has taken of a dict, and that dict."""
         self._reachable: dict[Function, list[object]] = {}
 
     # Reads
@@ -63,7 +63,7 @@ class Journal:
             scope = vars(builtins)
         if name not in scope:
             recorder.disable_replay(f"the name {name} is not defined")
-        return Known(scope[name], recorder.read(f"{recorder.constant(scope)}[{recorder.constant(name)}]"))
+        return Known(scope[name], recorder.read(recorder.item(recorder.constant(scope), name)))
 
     def cell(self, real: types.CellType, place: Source, wrap: Callable[[Any, Source], Any]) -> types.CellType:
         """The copy of a closure cell, which holds what `wrap` makes of the contents."""
@@ -104,17 +104,17 @@ class Journal:
         if isinstance(value, dict | enum.EnumType) and key not in getattr(value, "__members__", value):
             members = f"{source}.__members__" if isinstance(value, type) else source
             recorder.guard(f"{recorder.constant(key)} not in {members}")
-        return Known(value[key], recorder.read(f"{source}[{recorder.constant(key)}]"))
+        return Known(value[key], recorder.read(recorder.item(source, key)))
 
     def items(self, owner: Known, order: Function, is_sequence: bool) -> Iterator[Known]:
         """What `order`, which is `iter` or `reversed`, goes through. A change made meanwhile shows as it would."""
         recorder, (value, source) = self._recorder, owner
         if order is reversed or not is_sequence:
             source = recorder.call(tuple, recorder.fresh(reversed, source) if order is reversed else source)
-        return (Known(item, recorder.read(f"{source}[{index}]")) for index, item in enumerate(order(value)))
+        return (Known(item, recorder.read(recorder.item(source, index))) for index, item in enumerate(order(value)))
 
     def length(self, owner: Known) -> int:
-        self._recorder.guard(f"len({owner.source}) == {len(owner.value)}")
+        self._recorder.guard(f"len({owner.source}) == {len(owner.value)}", Role.COUNT)
         return len(owner.value)
 
     def contains(self, owner: Known, key: Hashable) -> Known:
@@ -153,40 +153,111 @@ class Journal:
             self._before_change(backend, array)
         return launch(*inputs)
 
-    def note_write(self, backend: ArrayBackend, array: Array, windows: Iterable[Layout]) -> bool:
-        """Call this before some windows on an array are written. It says whether that can be taken back."""
-        return self._undo_log.write(backend, array, windows)
+    def note_write(self, backend: ArrayBackend, array: Array, windows: Iterable[Layout] | None) -> bool:
+        """Call this before an array is written, anywhere or in some windows. It says whether that can be taken back."""
+        return self._undo_log.before_write(backend, array, windows)
 
-    def note_draw(self, rng: np.random.Generator) -> bool:
-        """Call this before `draw_key`. It says whether that draw can be taken back."""
-        return self._undo_log.draw(rng, next_key)
+    def note_draw(self, generator: object) -> contextlib.AbstractContextManager[None]:
+        """Around a draw that a replay will not make, and that the trace may have to take back."""
+        return self.draws.noting([Known(generator, "")])
 
-    def draw_key(self, backend: ArrayBackend, rng: Known) -> Known:
+    def draw_key(self, backend: ArrayBackend, rng: Known, is_saved: bool) -> Known:
         """A key for `fuseops.random`. A replay draws its own just before the launch."""
         self._before_change(backend, rng.value.bit_generator)
-        return self.draws.key(self._recorder, rng.value, rng.source)
+        return self.draws.key(rng, is_saved)
 
-    def note_call(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any], effects: Effects) -> bool:
-        """Try to note what a draw, an append or a store on these real values is about to change."""
-        if effects.is_draw:
-            draw = operator.methodcaller(function.__name__, *args, **kwargs)
-            return self._undo_log.draw(classify.receiver_of(function), draw)
-        if effects.is_append:
-            return len(args) == 1 and self._undo_log.append(classify.receiver_of(function), args[0])
-        owner, key, _ = args
-        is_special = isinstance(owner, np.ndarray) or (type(owner) is dict and "__builtins__" in owner)
-        return not is_special and self._undo_log.store(function, owner, key)
+    @contextlib.contextmanager
+    def changing(
+        self,
+        backend: ArrayBackend,
+        arrays: Mapping[Storage, tuple[Layout, ...] | None],
+        generators: Sequence[Known],
+        is_saved: bool,
+        is_atomic: bool,
+    ) -> Iterator[None]:
+        """Around a step that writes to outside arrays or draws, and the lines by which a replay does.
 
-    def commit(self, backend: ArrayBackend, check: Callable[[object], None]) -> None:
-        """Make the deferred effects, and forget how to take any back. `check` sees each value before it is stored."""
+        If it `is_saved`, the writes have been noted, and a replay can take the step back too.
+        """
+        recorder, drawn = self._recorder, generators if is_saved else ()
+        for each in (*(x.array for x in arrays), *(getattr(x, "bit_generator", x) for x, _ in generators)):
+            self._before_change(backend, each)
+        with recorder.effect(is_saved, is_atomic), self.draws.noting(drawn):
+            for storage, windows in arrays.items() if is_saved else ():
+                recorder.save(
+                    UndoLog, "before_write", recorder.constant(backend), storage.source, recorder.constant(windows)
+                )
+            for generator in drawn:
+                recorder.save(UndoLog, "before_draw", generator.source)
+            yield
+        for generator in drawn:
+            recorder.save(UndoLog, "after_draw", generator.source)
+
+    # Deferred effects
+
+    @property
+    def has_deferred(self) -> bool:
+        return bool(self.stores) or self.variables.has_stores()
+
+    @property
+    def changes_outside(self) -> bool:
+        """Whether an effect waits, other than on an instance that the call has made."""
+        return self.stores.changes_outside or self.variables.has_stores()
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether the call has deferred anything so far."""
+        return self.stores.has_begun or self.variables.has_stores()
+
+    def deferred_values(self, with_output: bool = True) -> list[Any]:
+        """All that waits to be stored, added or written."""
+        variables = [value for _, _, value in self.variables.waiting() if value is not EMPTY]
+        return [*variables, *(value for x in self.stores if with_output or not x.is_output for value in x.args)]
+
+    def is_deferred_among(self, values: Sequence[object]) -> bool:
+        """Whether one of these values waits to be put into another."""
+        owners = [each for each in values if type(each) is Guarded and each.proxy_parts is None] if self.stores else ()
+        return not {id(x) for each in owners for x in self.stores.waiting_in(each)}.isdisjoint(map(id, values))
+
+    def variable_stores(self) -> Iterator[tuple[str, Any]]:
+        """The expression for each variable that is to be assigned, and its value."""
+        for scope, name, value in self.variables.waiting():
+            if value is EMPTY:
+                self._recorder.disable_replay("it deletes a nonlocal variable")
+            yield self._place(scope, name), value
+
+    def _place(self, scope: Any, name: str) -> str:
+        recorder = self._recorder
+        if type(scope) is Cell:
+            return recorder.member(scope.place, "cell_contents")
+        return recorder.item(recorder.constant(scope.real), name)
+
+    def replacements(self) -> Iterator[tuple[Known, Any]]:
+        """Each value that a replay has read and that is to be replaced, with the new one."""
+        yield from self.stores.replacements()
+        for scope, name, value in self.variables.waiting():
+            if read := self._recorder.known(self._place(scope, name)):
+                yield Known(scope.seen if isinstance(scope, Cell) else scope.real[name], read), value
+
+    def guard_apart(self) -> None:
+        """Have a replay check that what is read and what is to be changed are distinct, where they were here."""
+        self.stores.guard_apart()
+        places = [cell.place for cell in self.variables.cells.values()]
+        if any(type(scope) is Cell for scope, _, _ in self.variables.waiting()) and not all(map(is_constant, places)):
+            self._recorder.guard_distinct(places)
+
+    def commit(self, backend: ArrayBackend, write: Function) -> None:
+        """Make the deferred effects, and forget how to take any back. `write` makes each call, on real values."""
 
         def store(scope: object, value: object) -> object:
-            check(value)
             self._before_change(backend, scope)
             return self.shared.release(value)
 
         self._undo_log.clear()
         self.variables.push(store)
+        for function, (owner, _), args, is_output in self.stores.take() if self.stores else ():
+            if not (is_output and self.rehearsal):
+                write(function, owner, *[store(owner, each) for each in args])
         self.shared.sweep()
 
     def undo(self) -> None:

@@ -6,12 +6,13 @@ A copy of a function has scopes of its own. What it assigns waits there, where l
 from __future__ import annotations
 
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from fuseops.proxies.storage import Source
 
-_EMPTY = object()
+EMPTY = object()
+"""What an empty cell holds."""
 _PRESET = ("__builtins__", "__name__", "__warningregistry__")
 
 
@@ -26,15 +27,15 @@ class Cell:
 
     def __init__(self, real: types.CellType, place: Source) -> None:
         self.real, self.place, self.copy = real, place, types.CellType()
-        self.seen = self.given = _EMPTY
+        self.seen = self.given = EMPTY
 
     @property
     def is_empty(self) -> bool:
-        return self.seen is _EMPTY
+        return self.seen is EMPTY
 
     def pull(self, wrap: Callable[[Any], Any]) -> None:
         if (value := _contents(self.real)) is not self.seen:
-            self.seen, self.given = value, _EMPTY if value is _EMPTY else wrap(value)
+            self.seen, self.given = value, EMPTY if value is EMPTY else wrap(value)
             _fill(self.copy, self.given)
 
 
@@ -42,12 +43,12 @@ def _contents(cell: types.CellType) -> Any:
     try:
         return cell.cell_contents
     except ValueError:
-        return _EMPTY
+        return EMPTY
 
 
 def _fill(cell: types.CellType, value: object) -> None:
     cell.cell_contents = value
-    if value is _EMPTY:
+    if value is EMPTY:
         del cell.cell_contents
 
 
@@ -70,10 +71,15 @@ class Variables:
 
     def has_stores(self) -> bool:
         """Whether a copy has assigned a variable since the last push."""
-        return self._stores and (
-            any(name not in _PRESET for view in self.globals.values() for name in view)
-            or any(_contents(cell.copy) is not cell.given for cell in self.cells.values())
-        )
+        return self._stores and any(self.waiting())
+
+    def waiting(self) -> Iterator[tuple[Globals | Cell, str, Any]]:
+        """Each variable that a copy has assigned or deleted: its scope and name, or its cell, and its value."""
+        if self._stores:
+            for view in self.globals.values():
+                yield from ((view, name, value) for name, value in view.items() if name not in _PRESET)
+            contents = ((cell, _contents(cell.copy)) for cell in self.cells.values())
+            yield from ((cell, "", value) for cell, value in contents if value is not cell.given)
 
     def push(self, store: Callable[[object, Any], Any]) -> None:
         """Make the copies' stores to globals and cells real. `store` gives the real form of a value for a scope."""
@@ -84,8 +90,8 @@ class Variables:
                 view.real[name] = store(view.real, view.pop(name))
         for cell in self.cells.values():
             if (value := _contents(cell.copy)) is not cell.given:
-                stored = store(cell.real, None if value is _EMPTY else value)
-                cell.given, cell.seen = value, value if value is _EMPTY else stored
+                stored = store(cell.real, None if value is EMPTY else value)
+                cell.given, cell.seen = value, value if value is EMPTY else stored
                 _fill(cell.real, cell.seen)
 
     def pull(self, wrap: Callable[[Any], Any]) -> None:

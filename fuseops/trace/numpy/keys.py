@@ -17,9 +17,6 @@ from fuseops.trace.tracer import Tracer
 def _draw_key(tracer: Tracer, rng: object) -> Lazy:
     if type(rng) is not Guarded or type(rng.proxy_value) is not np.random.Generator:
         raise Unfused
-    if tracer.phase.is_restartable and not tracer.journal.note_draw(rng.proxy_value):
-        tracer.forgo_replay("it draws too many keys to take back")
-        tracer.commit()
     key = Node(PARAMETER, (), np.dtype(np.uint64), POINT)
-    tracer.pending.bindings[key] = tracer.journal.draw_key(tracer.backend, rng.proxy_known)
+    tracer.pending.bindings[key] = tracer.journal.draw_key(tracer.backend, rng.proxy_known, tracer.phase.is_restartable)
     return tracer.lazy(build.copy(key, POINT), scalar=True)

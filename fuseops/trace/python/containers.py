@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import enum
 import functools
+import itertools
 import operator
 import types
 from collections import OrderedDict
@@ -25,6 +26,8 @@ from fuseops.trace.tracer import Tracer
 MAPPINGS: tuple[type[dict[Any, Any]], ...] = (dict, OrderedDict)
 _KEYS = tuple(type(kind().keys()) for kind in MAPPINGS)
 _VIEWS = (*_KEYS, *(type(view) for kind in MAPPINGS for view in (kind().values(), kind().items())))
+_ITEMS = tuple(type(kind().items()) for kind in MAPPINGS)
+_READS_CHANGED = "it reads the whole of a container that it has changed"
 _INDEXABLE = (enum.EnumType, type(np.s_))
 
 
@@ -55,38 +58,111 @@ def getitem(tracer: Tracer, owner: Guarded, key: Any) -> Any:
     value = owner.proxy_value
     if not is_key(key) or not (_is_sequence(value) or type(value) in MAPPINGS or isinstance(value, _INDEXABLE)):
         return NotImplemented
-    return tracer.wrap(*tracer.journal.item(owner.proxy_known, settled_key(tracer, key)))
+    key = settled_key(tracer, key)
+    if tracer.journal.stores.changes_outside and (stored := _stored(tracer, owner, key)):
+        return stored[0]
+    return tracer.wrap(*tracer.journal.item(owner.proxy_known, key))
+
+
+def _stored(tracer: Tracer, owner: Guarded, key: Any) -> list[Any]:
+    """The value that waits for an item, as a list of one or none."""
+    stores, known = tracer.journal.stores, owner.proxy_known
+    if type(known.value) in MAPPINGS:
+        return stores.item(known, key)
+    if type(known.value) is not list or not stores.is_changed(known):
+        return []
+    added, is_index = stores.added(known), isinstance(key, int | np.integer)
+    if is_index and added and key == -1:
+        return added
+    if is_index and (added is None or 0 <= key < len(known.value)):
+        return stores.item(known, int(key) if key >= 0 else int(key) + tracer.journal.length(known))
+    tracer.expose_state(_READS_CHANGED)
+    return []
+
+
+def _is_sized(value: object) -> bool:
+    return _is_sequence(value) or type(value) in (*MAPPINGS, *_VIEWS)
+
+
+def _behind(tracer: Tracer, owner: Guarded) -> Guarded:
+    """The dict of a view, or any other container itself. Once this returns, no item waits to be added to it."""
+    stores = tracer.journal.stores
+    _, whole = tracer.journal.views.get(id(owner.proxy_value), (None, owner))
+    if stores.changes_outside and (type(whole.proxy_value) in _VIEWS or stores.added(whole.proxy_known) is not None):
+        tracer.expose_state(_READS_CHANGED)
+    return whole
 
 
 def length(tracer: Tracer, owner: Guarded) -> Any:
-    if not _is_sequence(owner.proxy_value) and type(owner.proxy_value) not in (*MAPPINGS, *_VIEWS):
+    if not _is_sized(owner.proxy_value):
         return NotImplemented
+    _behind(tracer, owner)
     tracer.parameters.note_variation()
     return tracer.journal.length(owner.proxy_known)
+
+
+def truth(tracer: Tracer, owner: Guarded) -> Any:
+    """Whether a container has items, which unlike its length stays the same as it grows."""
+    if not _is_sized(value := owner.proxy_value):
+        return NotImplemented
+    if tracer.journal.stores.changes_outside and type(value) is list and tracer.journal.stores.added(owner.proxy_known):
+        return True
+    _behind(tracer, owner)
+    tracer.recorder.guard_truth(owner.proxy_source, value)
+    return bool(value)
 
 
 def _iterate(function: Function, tracer: Tracer, owner: Guarded) -> Any:
     """`iter` or `reversed`. The real iterator does the work, so a change that the loop makes shows as it would."""
     if length(tracer, owner) is NotImplemented:
         return NotImplemented
-    return _wrapped(tracer, tracer.journal.items(owner.proxy_known, function, _is_sequence(owner.proxy_value)))
+    items = tracer.journal.items(owner.proxy_known, function, _is_sequence(owner.proxy_value))
+    return _wrapped(tracer, owner, function, items)
 
 
-def _wrapped(tracer: Tracer, items: Iterator[Known]) -> Iterator[Any]:
-    for item in items:
+def _wrapped(tracer: Tracer, owner: Guarded, order: Function, items: Iterator[Known]) -> Iterator[Any]:
+    stores, value = tracer.journal.stores, owner.proxy_value
+    keys: list[Any] = []
+    for position in itertools.count() if order is iter else itertools.count(len(value) - 1, -1):
+        whole = _behind(tracer, owner)
+        if (item := next(items, None)) is None:
+            return
         tracer.review()
-        yield tracer.wrap(*item)
+        if type(value) in (*MAPPINGS, *_KEYS) or not (stores.changes_outside and stores.is_changed(whole.proxy_known)):
+            yield tracer.wrap(*item)
+        elif whole is owner:
+            yield owner[position]
+        else:
+            key = (keys := keys or list(whole))[position]
+            yield (key, whole[key]) if type(value) in _ITEMS else whole[key]
 
 
 def _contains(tracer: Tracer, owner: Guarded, key: Any) -> Any:
     value = owner.proxy_value
     if type(value) in (*MAPPINGS, *_KEYS, set, frozenset) and is_key(key):
-        return tracer.wrap(*tracer.journal.contains(owner.proxy_known, settled_key(tracer, key)))
+        key, stores = settled_key(tracer, key), tracer.journal.stores
+        if type(value) in MAPPINGS and stores.item(owner.proxy_known, key):
+            return True
+        if type(value) in _KEYS:
+            _behind(tracer, owner)
+        return tracer.wrap(*tracer.journal.contains(owner.proxy_known, key))
     return key in iter(owner) if _is_sequence(value) else NotImplemented
 
 
 def _view(name: str, tracer: Tracer, owner: Guarded) -> Any:
-    return tracer.wrap(*tracer.journal.derive(getattr(type(owner.proxy_value), name), owner.proxy_known))
+    view = tracer.journal.derive(getattr(type(owner.proxy_value), name), owner.proxy_known)
+    tracer.journal.views[id(view.value)] = view.value, owner
+    return tracer.wrap(*view)
+
+
+def expose_changed(tracer: Tracer, arguments: object) -> None:
+    """Call this before containers from outside are read other than item by item, as NumPy reads a list."""
+    for each in trees.walk(arguments):
+        if type(each) is Guarded and each.proxy_parts is None and trees.children(each.proxy_value) is not None:
+            _, *parts = trees.walk(each.proxy_value)
+            if tracer.journal.stores.is_changed(each.proxy_known) or any(type(x) in trees.MUTABLE for x in parts):
+                return tracer.expose_state(_READS_CHANGED)
+    return None
 
 
 def combine(function: Function, tracer: Tracer, *args: Any) -> Any:

@@ -23,7 +23,7 @@ from fuseops.proxies.storage import Known
 from fuseops.trace import host
 from fuseops.trace.journal import effects
 from fuseops.trace.numpy import inspection
-from fuseops.trace.python import containers
+from fuseops.trace.python import changes, containers
 from fuseops.trace.python.containers import is_key
 from fuseops.trace.replay.recorder import is_fixed
 from fuseops.trace.tracer import Tracer
@@ -90,8 +90,10 @@ def _attribute(tracer: Tracer, owner: Guarded, name: str) -> Any:
         tracer.disable_replay("it reads the state of a generator")
     if kind in containers.MAPPINGS and name in containers.DICT_METHODS:
         return functools.partial(containers.DICT_METHODS[name], tracer, owner)
-    if name in _SCOPE_READERS:
-        tracer.expose_variables(f"it reads .{name} after assigning a variable")
+    if name in changes.ADDERS.get(kind, ()) and tracer.may_defer:
+        return changes.adder(tracer, owner, name)
+    if name in _SCOPE_READERS and tracer.journal.has_deferred:
+        tracer.expose_state(f"it reads .{name} after a store")
     elif isinstance(value, types.ModuleType) and (stored := tracer.journal.variables.stored(vars(value), name)):
         return stored[0]
     if _runs_code(value, name):
@@ -100,6 +102,8 @@ def _attribute(tracer: Tracer, owner: Guarded, name: str) -> Any:
             recorder.guard_identity(recorder.attribute(recorder.constant(kind), name), found)
             return tracer.call(tracer.wrap(found.fget, recorder.constant(found.fget)), (owner,))
         return boundary.outside(tracer, getattr, (owner, name), {}, f"reading .{name} runs untraced code")
+    if tracer.journal.stores and (stored := tracer.journal.stores.attribute(owner.proxy_known, name)):
+        return stored[0]
     result, place = tracer.journal.attribute(owner.proxy_known, name)
     is_constant = type(result) is float and any(value is module for module in classify.CONSTANT_MODULES)
     if is_constant and not (tracer.identities.are_compared or tracer.phase.is_forwarding):
@@ -127,8 +131,8 @@ def is_plain_attribute(value: object, name: str) -> bool:
 def _by_identity(function: Function, tracer: Tracer, *args: Any) -> Any:
     """Comparisons and conversions of enum members, classes and the like."""
     if function is bool:
-        if (length := containers.length(tracer, args[0])) is not NotImplemented:
-            return length > 0
+        if (truth := containers.truth(tracer, args[0])) is not NotImplemented:
+            return truth
         if not any(hasattr(type(args[0].proxy_value), name) for name in ("__bool__", "__len__")):
             tracer.recorder.guard(args[0].proxy_source)
             return True
@@ -149,10 +153,16 @@ def _about_type(function: Function, tracer: Tracer, *args: Any) -> Any:
             args = trees.real(args)  # on its own, a large int has another dtype
     elif function is type and len(args) != 1:
         return NotImplemented
+    if function is isinstance and tracer.journal.stores and any(map(_is_protocol, trees.walk(trees.sample(args[1:])))):
+        tracer.expose_state("it asks what an object has after a store")
     answer = function(*trees.sample(args))
     if function is isinstance or function is issubclass:
         _guard_membership(function, tracer, *args)
     return tracer.wrap(answer, tracer.recorder.constant(answer)) if function is type else answer
+
+
+def _is_protocol(kind: object) -> bool:
+    return any(getattr(each, "_is_protocol", False) for each in (kind, *typing.get_args(kind)))
 
 
 def _guard_membership(function: Function, tracer: Tracer, subject: Any, classes: Any) -> None:

@@ -22,6 +22,8 @@ MAX_BREAKS_IN_VISIT = 3
 """In a foreign function, a few checks on values are usual. With more, it is plumbing around compiled code."""
 
 
+_FROZEN_BASE = "__dataclass_builtins_object__"
+"""The name by which a frozen dataclass's `__init__` gets `object`, whose own `__setattr__` takes no proxy."""
 _AT_HOME = contextlib.nullcontext()
 
 
@@ -41,7 +43,8 @@ class _Globals(Globals):
             tracer.recorder.guard_identity(source, super)
             return self._super
         if not tracer.phase.is_eager:
-            return as_loaded(tracer, tracer.wrap(value, source), sys._getframe(1))
+            held = as_loaded(tracer, tracer.wrap(value, source), sys._getframe(1))
+            return tracer.as_loaded(held) if value is print else held
         value = value if tracer.phase.is_forwarding else eager.wrap(tracer, value)
         return as_loaded(tracer, value, sys._getframe(1)) if type(value) is type or value is pow else value
 
@@ -118,6 +121,9 @@ def copy_of(tracer: Tracer, function: types.FunctionType, source: Source) -> typ
     for index, cell in enumerate(function.__closure__ or ()):
         place = recorder.constant(cell) if fixed else f"{read('__closure__').source}[{index}]"
         cells.append(tracer.journal.cell(cell, place, tracer.wrap))
+    if _FROZEN_BASE in code.co_freevars:
+        base = types.SimpleNamespace(__setattr__=lambda *args: tracer.call(object.__setattr__, args))
+        cells[code.co_freevars.index(_FROZEN_BASE)] = types.CellType(base)
     copy = types.FunctionType(running, scope, function.__name__, None, tuple(cells))
     copy.__qualname__ = function.__qualname__
     if function.__defaults__:
@@ -125,8 +131,6 @@ def copy_of(tracer: Tracer, function: types.FunctionType, source: Source) -> typ
     if function.__kwdefaults__:
         copy.__kwdefaults__ = dict(tracer.wrap(*read("__kwdefaults__")))
     if facts.stored:
-        reason = f"{function.__qualname__} assigns a global or nonlocal variable"
-        tracer.need_values(reason)
-        tracer.forgo_replay(reason)
+        tracer.need_values(f"{function.__qualname__} assigns a global or nonlocal variable")
         variables.expect_stores()
     return copy

@@ -67,9 +67,10 @@ def wrap(tracer: Tracer, value: Any, source: Source, fresh: bool) -> Any:
     if tracer.phase.is_restartable and classify.is_chunked(value):
         recorder.guard(recorder.call(classify.is_chunked, source))
         tracer.restart(here(LEFT_TO_DASK), allowed=True)
-    if kind is dict and "__builtins__" in value:
-        tracer.expose_variables("it reads a module's variables after assigning one")
-    return tracer.identities.add(Guarded(tracer, value, source))
+    if kind is dict and "__builtins__" in value and tracer.journal.variables.has_stores():
+        tracer.expose_state("it reads a module's variables after assigning one")
+    is_own = kind in (types.MethodType, super) and tracer.journal.stores.is_made(value.__self__)
+    return tracer.identities.add(Guarded(tracer, value, source), is_own)
 
 
 def _number(tracer: Tracer, value: Any, source: Source) -> Any:

@@ -19,6 +19,8 @@ MAX_PENDING = 20_000
 """Operations on large arrays, after which what is pending is computed."""
 MAX_BREAKS = 200
 """The most, unless the operations between them are large."""
+MESSAGE_DELAY = 100_000_000
+"""The elements that may be worked on while a message waits, which take well under a second."""
 
 
 class Budget:
@@ -32,11 +34,14 @@ class Budget:
         limits = SINGLE_OPERATIONS, SMALL_OPERATIONS, UNREPLAYED_OPERATIONS, MAX_OPERATIONS, MAX_STEPS, MAX_PENDING
         self._lowest_limit = min(limits)
         self._steps = self._single = self._small = self._modest = self._large = self._flushed = 0
+        self.elements = 0
+        """In all the operations so far."""
         self.largest = self.largest_operation = 0
         """The most elements of any array so far, and of any that has been worked on."""
 
     def spend(self, elements: int) -> None:
         """Count an operation on arrays."""
+        self.elements += elements
         self._single += elements == 1
         self._small += elements < SMALL
         self._modest += elements < LARGE

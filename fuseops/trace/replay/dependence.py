@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 LOCAL = re.compile(r"\b(?:v\d+|a\d+_\d+)\b")
 """The name of a value in a replay."""
@@ -17,35 +17,50 @@ class Role(enum.Enum):
     """It evaluates an expression that reads no array's elements."""
     BRANCH = enum.auto()
     """It guards a value."""
+    COUNT = enum.auto()
+    """It guards a number that Python needs, such as a length or a loop's count."""
+    KEY = enum.auto()
+    """It guards a number that is an index, a key or part of a text, and so is likely to differ on the next call."""
     CHECK = enum.auto()
     """It guards a type or a layout."""
     WORK = enum.auto()
-    """It may read or write elements, and may raise."""
+    """It may read or write elements, and if it raises then the replay must miss."""
     STEP = enum.auto()
-    """It is a launch or a planned call, which may come after an effect."""
+    """It is a launch or a planned call, whose exception would be the call's own."""
+    SAVE = enum.auto()
+    """It notes how to take back an effect."""
+
+
+PINS = (Role.COUNT, Role.KEY)
+BRANCHES = (Role.BRANCH, *PINS)
+WORKING = (Role.WORK, Role.STEP, Role.SAVE)
 
 
 class Dependents:
-    """The lines from `start` on that work on arrays, and those that use what such lines give."""
+    """The lines from `start` on that work on arrays, and those that use what such lines give or one of the `names`."""
 
-    def __init__(self, start: int) -> None:
+    def __init__(self, start: int, names: Iterable[str] = ()) -> None:
         self.start = self._next = start
         self.roles: dict[int, Role] = {}
         """By line number."""
         self.has_branch = False
-        self._names: set[str] = set()
+        self._names = set(names)
 
     def among(self, lines: Sequence[str], roles: Mapping[int, Role]) -> Dependents:
         """Take in the lines that are new. Those with no role are reads."""
         for number in range(self._next, len(lines)):
-            line, role = lines[number], roles.get(number, Role.READ)
-            if role in (Role.WORK, Role.STEP) or not self._names.isdisjoint(LOCAL.findall(line)):
-                self.roles[number] = role
-                self.has_branch |= role is Role.BRANCH
-                self._names.update(LOCAL.findall(line.partition(" = ")[0]) if " = " in line else ())
+            self.takes(number, lines[number], roles.get(number, Role.READ))
         self._next = len(lines)
         return self
 
-    def split(self, lines: Sequence[str]) -> tuple[list[str], list[str]]:
-        """The other lines, and these."""
-        return [line for n, line in enumerate(lines) if n not in self.roles], [lines[n] for n in self.roles]
+    def takes(self, number: int, line: str, role: Role) -> bool:
+        """Take in one line, and say whether it is a dependent."""
+        if role not in WORKING and self._names.isdisjoint(LOCAL.findall(line)):
+            return False
+        self.roles[number] = role
+        self.has_branch |= role in BRANCHES
+        self._names.update(LOCAL.findall(line.partition(" = ")[0]) if " = " in line else ())
+        return True
+
+    def with_role(self, *wanted: Role) -> set[int]:
+        return {number for number, role in self.roles.items() if role in wanted}

@@ -9,22 +9,16 @@ of a tuple, and `k3` a random key.
 
 from __future__ import annotations
 
-import functools
-import textwrap
-import types
+import contextlib
 import weakref
-from collections import defaultdict
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from fuseops import faults
 from fuseops.proxies.storage import Source
-from fuseops.trace.replay.dependence import LOCAL, Dependents, Role
-
-Entry: TypeAlias = Callable[..., Any]
-"""What a call of a fused function goes to, such as a replay."""
+from fuseops.trace.replay import ordering
+from fuseops.trace.replay.dependence import Dependents, Role
+from fuseops.trace.replay.routes import Replay, Route
 
 MAX_LINES = 4000
 """A replay this long takes a tenth of a second to compile, and saves little."""
@@ -40,17 +34,6 @@ def is_constant(source: Source) -> bool:
     return source.startswith(("c", "("))
 
 
-class Replay(NamedTuple):
-    """A compiled replay, which `bind` makes callable."""
-
-    code: types.CodeType
-    constants: dict[str, object]
-
-    def bind(self, miss: Entry, calls: types.CellType) -> Entry:
-        """A function that calls `miss(args, kwargs)` if a guard fails or a read raises, and else counts in `calls`."""
-        return types.FunctionType(self.code, self.constants | {"miss": miss}, closure=(calls,))
-
-
 class Recorder:
     """Collects the lines of one replay. Most methods add a line, and give the name of its value."""
 
@@ -61,42 +44,57 @@ class Recorder:
         self._known: dict[str, Source] = {}
         self._constants: dict[int, tuple[Source, object]] = {}
         self._attributes: dict[str, str] = {}
+        self._keys: dict[tuple[type, object], object] = {}
         self._fresh_calls = self._reserved = 0
         self._waiting: list[str] = []
-        self._checks: int | None = None
-        """How many lines may still miss, once the recorder is sealed."""
+        self._checks: list[int] | None = None
+        """The lines that may still miss, in their order, once the recorder is sealed."""
+        self._steps: list[int] = []
+        """The others so far."""
+        self._sealed = 0
         self._roles: dict[int, Role] = {}
         """By line number, for the lines that are no mere reads."""
         self._after_call: Dependents | None = None
-        self._after_effect: Dependents | None = None
+        self._effects: list[ordering.Effect] = []
+        self._dropped: set[int] = set()
+        self._truths: set[int] = set()
+        """The lines that guard a truth value."""
 
     def disable_replay(self, reason: str) -> None:
         """Stop recording. The first reason is the one that is kept."""
         self.no_replay_reason = self.no_replay_reason or reason
 
-    def seal(self) -> None:
-        """From here on the replay may have had its effects, so it can no longer miss.
+    def seal(self, is_undone: bool = False) -> None:
+        """From here on the replay can no longer miss. If it `is_undone`, it has taken back its effects by then."""
+        lines = ["pass" if number in self._dropped else line for number, line in enumerate(self._lines)]
+        order = None if self.no_replay_reason else ordering.arrange(lines, self._roles, self._effects, is_undone)
+        if order is None:
+            self.disable_replay("it needs a result after a write that cannot be taken back")
+        self._checks, self._steps = ([n for n in part if n not in self._dropped] for part in order or ([], []))
+        self._sealed = len(self._lines)
+        if is_undone and self._effects:
+            self.do("undo.undo()")
 
-        If a planned call has effects, the reads and the guards that follow it move ahead of it.
-        """
-        self._checks = len(self._lines)
-        if self._after_effect and not self.no_replay_reason:
-            late = self._after_effect.among(self._lines, self._roles)
-            if any(role is not Role.STEP for role in late.roles.values()):
-                self.disable_replay("it needs a result after a compiled step that may write to outside")
-            checks, steps = late.split(self._lines)
-            self._lines, self._checks = checks + steps, len(checks)
-
-    def before_call(self, has_effects: bool) -> None:
-        """Call this before the line of a planned call or a compiled loop, which changes only arrays and generators."""
+    def before_call(self) -> None:
+        """Call this before the line of a planned call or a compiled loop."""
         self._after_call = self._after_call or Dependents(len(self._lines))
-        if has_effects:
-            self._after_effect = self._after_effect or Dependents(len(self._lines))
+
+    @contextlib.contextmanager
+    def effect(self, is_saved: bool, is_atomic: bool) -> Iterator[None]:
+        """Around the lines of a step that writes to an array from outside or draws, with those that `save` first."""
+        first = len(self._lines)
+        yield
+        if not self.no_replay_reason:
+            self._effects.append(ordering.Effect(first, len(self._lines) - 1, is_saved, is_atomic))
+
+    def save(self, log: type, method: str, *sources: Source) -> None:
+        """Have the replay call a method of its undo log, if it turns out to need one."""
+        self.do(f"if not (undo := undo or {self.constant(log)}()).{method}({', '.join(sources)}): break", Role.SAVE)
 
     @property
     def has_effects(self) -> bool:
-        """Whether a planned call so far may write to an array from outside."""
-        return self._after_effect is not None
+        """Whether a step so far may write to an array from outside, or draw."""
+        return bool(self._effects)
 
     @property
     def branches_on_call(self) -> bool:
@@ -108,10 +106,13 @@ class Recorder:
         lines = self._lines[: self._after_call.start] if but_for_calls and self._after_call else self._lines
         return Dependents(0).among(lines, self._roles).has_branch
 
-    def drop_work(self) -> None:
-        """Keep only the lines that need no work on arrays. Nothing but `seal` and `finish` may follow."""
-        self._lines, _ = Dependents(0).among(self._lines, self._roles).split(self._lines)
-        self._after_effect = None
+    def dependents(self, names: Iterable[Source] = ()) -> Dependents:
+        """The lines that follow from work on arrays, or from some values."""
+        return Dependents(0, names).among(self._lines, self._roles)
+
+    def drop_work(self, guards: Iterable[int] = ()) -> None:
+        """Leave out these guards, and all that needs work on arrays. Nothing but `seal` and `finish` may follow."""
+        self._dropped, self._effects = {*guards, *self.dependents().roles}, []
 
     @property
     def is_full(self) -> bool:
@@ -149,18 +150,39 @@ class Recorder:
         return names
 
     def attribute(self, source: Source, name: str) -> Source:
-        return self.read(f"{source}.{self._attributes.setdefault(name, f'name{len(self._attributes)}')}")
+        return self.read(self.member(source, name))
+
+    def member(self, source: Source, name: str) -> str:
+        """The expression for an attribute."""
+        return f"{source}.{self._attributes.setdefault(name, f'name{len(self._attributes)}')}"
+
+    def item(self, source: Source, key: object) -> str:
+        """The expression for an item."""
+        key = self._keys.setdefault((type(key), key), key) if type(key) in (int, str) else key
+        return f"{source}[{self.constant(key)}]"
+
+    def known(self, expression: str) -> Source:
+        """The name of an expression that has been read, or else ""."""
+        return self._known.get(expression, "")
+
+    def do(self, statement: str, role: Role = Role.STEP) -> None:
+        if not self.no_replay_reason:
+            self._roles[len(self._lines)] = role
+            self._lines.append(statement)
 
     def call(self, function: object, *sources: Source) -> Source:
         return self.read(f"{self.constant(function)}({', '.join(sources)})")
 
     def fresh(self, function: object, *sources: Source, role: Role = Role.WORK) -> Source:
         """A call that is made again even if an equal one was, because its result may be a new array."""
+        return self.evaluate(f"{self.constant(function)}({', '.join(sources)})", role)
+
+    def evaluate(self, expression: str, role: Role = Role.WORK) -> Source:
+        """The same for any expression."""
         self._fresh_calls += 1
         if not self.no_replay_reason:
             self._roles[len(self._lines)] = role
-        unique = f"  # {len(self._lines)}"
-        return self.read(f"{self.constant(function)}({', '.join(sources)}){unique}")
+        return self.read(f"{expression}  # {len(self._lines)}")
 
     def reserve(self) -> Source:
         """A name that `assign` defines later."""
@@ -168,7 +190,7 @@ class Recorder:
         return "" if self.no_replay_reason else f"k{self._reserved}"
 
     def assign(self, name: Source, function: object, *sources: Source) -> None:
-        self._lines.append(f"{name} = {self.constant(function)}({', '.join(sources)})")
+        self.do(f"{name} = {self.constant(function)}({', '.join(sources)})")
 
     def guard(self, condition: str, role: Role = Role.BRANCH) -> None:
         """Have the replay miss unless a condition holds."""
@@ -177,6 +199,14 @@ class Recorder:
             self._roles[len(self._lines)] = role
             self._add(condition, f"if not ({condition}): break")
 
+    def guard_truth(self, source: Source, value: object) -> None:
+        self._guard_branch(source if value else f"not {source}")
+
+    def _guard_branch(self, condition: str) -> None:
+        if condition not in self._known:
+            self._truths.add(len(self._lines))
+        self.guard(condition)
+
     def guard_before_launch(self, condition: str) -> None:
         """A guard that only work on arrays depends on. It is added by `before_launch`, if that is ever called."""
         self._waiting.append(condition)
@@ -184,12 +214,13 @@ class Recorder:
     def before_launch(self) -> None:
         """Call this before the replay reads an array's elements, or returns."""
         for condition in self._waiting:
-            self.guard(condition)
+            self.guard(condition, Role.KEY)
         self._waiting.clear()
 
     def guard_identity(self, source: Source, value: object) -> None:
         if not self.names(source, value):
-            self.guard(f"{source} is {self.constant(value)}")
+            guard = self._guard_branch if type(value) in (bool, np.bool_) else self.guard
+            guard(f"{source} is {self.constant(value)}")
 
     def guard_callee(self, source: Source, value: object) -> None:
         """Like `guard_identity`, for a callable that may hold data, which the replay must not keep alive."""
@@ -204,62 +235,34 @@ class Recorder:
         if not is_constant(source):
             self.guard(f"type({source}) is {self.constant(type(value))}", Role.CHECK)
 
-    def guard_equal(self, source: Source, value: object) -> None:
+    def guard_equal(self, source: Source, value: object, role: Role = Role.BRANCH) -> None:
         """Guard a value whose type is guarded already.
 
         `==` is wrong for NaN, zeros and units of time, so those compare by `repr`.
         """
         is_whole = isinstance(value, int | np.integer) and not isinstance(value, np.timedelta64)
         if is_whole or isinstance(value, str | bytes | np.dtype) or (isinstance(value, float) and abs(value) > 0):
-            self.guard(f"{source} == {self.constant(value)}")
+            self.guard(f"{source} == {self.constant(value)}", role)
         else:
-            self.guard(f"repr({source}) == {self.constant(repr(value))}")
+            self.guard(f"repr({source}) == {self.constant(repr(value))}", role)
+
+    def guard_distinct(self, sources: Sequence[Source]) -> None:
+        """Guard that no two of these are the same object."""
+        if len(sources) == 2:
+            self.guard(" is not ".join(sources), Role.CHECK)
+        elif len(sources) > 2:
+            self.guard(f"len({{{', '.join(f'id({source})' for source in sources)}}}) == {len(sources)}", Role.CHECK)
 
     def _add(self, key: str, line: str) -> None:
         self._known[key] = f"v{len(self._known)}"
         self._lines.append(line)
 
-    def _with_deletions(self, lines: list[str]) -> list[str]:
-        """Delete each name after its last use, so that a replay of several launches frees arrays as NumPy would."""
-        if self._fresh_calls < 2:
-            return lines
-        last = {name: number for number, line in enumerate(lines) for name in LOCAL.findall(line)}
-        dying = defaultdict(list)
-        for name, number in last.items():
-            dying[number].append(name)
-        return [f"{line}\ndel {', '.join(dying[n])}" if n in dying else line for n, line in enumerate(lines)]
-
-    def finish(self, result: Source) -> Replay:
-        """The replay that gives this expression, of a recorder that has been sealed."""
-        lines = self._with_deletions([*self._lines, f"return {result}"])
-        code = _compile("\n".join(lines[: self._checks]), "\n".join(lines[self._checks :]))
-        real_names = {placeholder: name for name, placeholder in self._attributes.items()}
-        names = tuple(real_names.get(name, name) for name in code.co_names)
-        constants = dict(self._constants.values()) | {"is_interruption": faults.is_interruption}
-        return Replay(code.replace(co_names=names), constants)
-
-
-_TEMPLATE = """\
-def enclosing(calls):
-    def replay(*args, **kwargs):
-        nonlocal calls
-        while True:
-            try:
-{}
-            except Exception as error:
-                if is_interruption(error):
-                    raise
-                break
-            calls += 1
-{}
-        return miss(args, kwargs)
-    return replay
-"""
-
-
-@functools.lru_cache(maxsize=256)
-def _compile(checks: str, rest: str) -> types.CodeType:
-    text = _TEMPLATE.format(textwrap.indent(checks, " " * 16), textwrap.indent(rest, " " * 12))
-    scope: dict[str, Any] = {}
-    exec(compile(text, "<fuseops replay>", "exec"), scope)
-    return scope["enclosing"](0).__code__
+    def finish(self, result: Source, is_plain: bool = False, is_consistent: bool = True) -> Replay:
+        """The replay that gives this expression, of a recorder that has been sealed. See `Route` for the last flag."""
+        assert self._checks is not None
+        checks = tuple(self._lines[number] for number in self._checks)
+        steps = [*(self._lines[number] for number in self._steps), *self._lines[self._sealed :], f"return {result}"]
+        branches = frozenset(index for index, number in enumerate(self._checks) if number in self._truths)
+        count = "plain += 1" if is_plain else "replayed += 1"
+        route = Route(checks, (count, *steps), branches, self._fresh_calls > 1, is_consistent)
+        return Replay([route], dict(self._constants.values()), {name: real for real, name in self._attributes.items()})

@@ -25,6 +25,9 @@ class Foreign:
         self.visited: types.CodeType | None = None
         """The outermost foreign function that is being traced."""
 
+    def is_own(self, package: str) -> bool:
+        return package == self._own[0]
+
     def is_foreign(self, function: types.FunctionType) -> bool:
         return classify.package_of_code(function) not in (*self._own, "numpy") and classify.is_installed(function)
 

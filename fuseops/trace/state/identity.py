@@ -64,9 +64,10 @@ class Identities:
             self._recorder.guard(f"{source} is {met.source}")
         return met.held
 
-    def add(self, guarded: Guarded) -> Guarded:
+    def add(self, guarded: Guarded, is_own: bool = False) -> Guarded:
+        """An object that the call has made `is_own`. No other can be the same, and it may die before the call ends."""
         self.guarded[id(guarded.proxy_value)] = guarded
-        if guarded.proxy_source:
+        if guarded.proxy_source and not is_own:
             self._guarded[guarded.proxy_source] = guarded
         return guarded
 
@@ -120,8 +121,7 @@ class Identities:
         for condition in self._aliases:
             self._recorder.guard(condition)
         met = (each.source for each in (*self._values.values(), *self._tuples.values()))
-        if len(sources := list(dict.fromkeys([*arrays, *self._guarded, *met]))) > 1:
-            self._recorder.guard(f"len({{{', '.join(f'id({source})' for source in sources)}}}) == {len(sources)}")
+        self._recorder.guard_distinct(list(dict.fromkeys([*arrays, *self._guarded, *met])))
 
     def guard_nan(self, first: object, second: object) -> None:
         """Call this as `==` compares two numbers. A container skips that for one object, which matters if it is NaN."""

@@ -6,12 +6,12 @@ import contextlib
 import sys
 import weakref
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from fuseops.fusion.program import Program
 from fuseops.graph.node import INPUT, Node
 from fuseops.graph.primitives.primitive import Array
-from fuseops.proxies.storage import Known, Storage
+from fuseops.proxies.storage import Known, Source, Storage
 from fuseops.trace.backend import ArrayBackend
 from fuseops.trace.state.bindings import Bindings
 from fuseops.weak import WeakValues
@@ -130,12 +130,19 @@ class Pending:
         yield
         self.made.update(self.inputs[known:])
 
+    @contextlib.contextmanager
+    def unchecked(self) -> Iterator[None]:
+        """Like `making`, for arrays whose layouts follow from what has been checked already."""
+        known = len(self.inputs)
+        yield
+        del self.inputs[known:]
+
     def forget_made(self) -> None:
         """Note that the arrays from replayed calls need no further check."""
         self.inputs[:] = [node for node in self.inputs if node not in self.made]
         self.made.clear()
 
-    def forget_inputs(self) -> None:
-        """Call this once there will be no replay."""
-        self.inputs.clear()
-        self.made.clear()
+    def forget_inputs(self, sources: Container[Source] | None = None) -> None:
+        """Note that a replay is not to check the arrays that it reads by these names, or any."""
+        self.inputs[:] = [] if sources is None else [x for x in self.inputs if self.bindings[x].source not in sources]
+        self.made.intersection_update(self.inputs)

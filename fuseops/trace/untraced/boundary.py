@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import types
 from typing import Any
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 
 from fuseops import faults
 from fuseops.errors import FusionError
-from fuseops.proxies import bytecode, trees
+from fuseops.proxies import bytecode, classify, trees
 from fuseops.proxies.operators import CONVERSIONS, Function
 from fuseops.proxies.proxy import Guarded, Lazy, Number, Selected
 from fuseops.proxies.storage import Source
@@ -67,16 +68,13 @@ def _as_break(
     _prepare(tracer, function, (args, kwargs), effects, reason, allowed)
     source = _replayed(tracer, callee, args, kwargs, effects)
     args, kwargs = real_arguments(tracer, (args, kwargs))
-    if (
-        tracer.phase.is_restartable
-        and _can_be_journalled(tracer, effects)
-        and not tracer.journal.note_call(function, args, kwargs, effects)
-    ):
-        tracer.commit()
     crossing = taping.cross(tracer, effects, here(reason)) if tracer.tape else None
     for lazy in effects.lazies:
         tracer.keep_geometry(lazy.proxy_storage)
-    result = _run(tracer, function, args, kwargs, effects, reason)
+    is_noted = tracer.phase.is_restartable and effects.is_draw
+    with tracer.journal.note_draw(classify.receiver_of(function)) if is_noted else contextlib.nullcontext():
+        result = _run(tracer, function, args, kwargs, effects, reason)
+    tracer.has_varying_shapes |= effects.has_varying_shapes
 
     if (effects.is_repeatable or effects.is_draw) and effects.wrote(result):
         tracer.disable_replay(reason)
@@ -118,17 +116,13 @@ def _prepare(tracer: Tracer, function: Function, given: object, effects: Effects
         tracer.flush()  # an interruption drops what is pending, so no effect may run ahead of a write
     flushing.shed(tracer)
     if effects.is_memo:
-        tracer.expose_variables(reason)
+        if tracer.journal.changes_outside:
+            tracer.expose_state(reason)
         flushing.guard_inputs(tracer)  # a replay for other shapes must not fill its cache
     if not effects.is_repeatable:
         tracer.disable_replay(reason)
-    if not (is_arithmetic or (tracer.phase.is_restartable and _can_be_journalled(tracer, effects))):
+    if not (is_arithmetic or (tracer.phase.is_restartable and effects.is_draw and not effects.lazies)):
         tracer.commit()
-
-
-def _can_be_journalled(tracer: Tracer, effects: Effects) -> bool:
-    is_known = (effects.is_draw and not effects.lazies) or effects.is_append or effects.is_store
-    return is_known and not tracer.journal.variables.has_stores()
 
 
 def _may_share_arrays(tracer: Tracer, function: Function) -> bool:

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fuseops.proxies import classify, trees
+from fuseops.proxies import trees
 from fuseops.proxies.operators import Function
-from fuseops.proxies.proxy import Guarded, Lazy, Number
-from fuseops.proxies.storage import Source
-from fuseops.trace import flushing, host
-from fuseops.trace.replay.dependence import Role
+from fuseops.proxies.proxy import Guarded, Lazy
+from fuseops.proxies.storage import Known, Source
+from fuseops.trace import host
 from fuseops.trace.tracer import Tracer
-from fuseops.trace.untraced import boundary
+from fuseops.trace.untraced import boundary, steps
 
 
 class PlannedCall(NamedTuple):
@@ -35,21 +35,20 @@ def call(tracer: Tracer, callee: Guarded, plan: PlannedCall, args: tuple[Any, ..
     """Make a call on arrays and data, and have a replay make it too."""
     lazies = [part for part in trees.walk((args, kwargs)) if type(part) is Lazy]
     has_effects = not all(lazy.proxy_storage.fresh for lazy in plan.written)
-    _prepare(tracer, plan, lazies, has_effects)
-    source = _replayed(tracer, callee, args, kwargs, has_effects)
-    values, named = boundary.real_arguments(tracer, (args, kwargs))
-    if has_effects:
-        tracer.commit()
-    if rehearsal := tracer.journal.rehearsal:
-        for lazy in plan.written:
-            rehearsal.keep(tracer.backend, lazy.proxy_storage.array)
-    result = tracer.untraced(boundary.from_user_line(), plan.function, values, named)
+    _consider(tracer, plan, lazies, has_effects)
+    steps.prepare(tracer, (args, kwargs), plan.written)
+    given = host.emit_source(tracer, args), host.emit_source(tracer, kwargs) if kwargs else "{}"
+    from_line = boundary.from_user_line()
+    line = f"{tracer.recorder.constant(host.as_here(tracer, from_line))}({callee.proxy_source}, {', '.join(given)})"
+    run = functools.partial(from_line, plan.function, *boundary.real_arguments(tracer, (args, kwargs)))
+    tracer.recorder.before_call()
+    result, source = steps.take(tracer, line, run, plan.written)
     with tracer.pending.making():
         return _wrapped(tracer, plan, result, source, may_be_fresh=len(plan.written) == len(plan.outputs))
 
 
-def _prepare(tracer: Tracer, plan: PlannedCall, lazies: list[Lazy], has_effects: bool) -> None:
-    """Compute what the call can see, and have a replay check the arrays before it makes the call."""
+def _consider(tracer: Tracer, plan: PlannedCall, lazies: list[Lazy], has_effects: bool) -> None:
+    """Note the call, and leave a small one to plain NumPy if a replay would gain nothing."""
     if lazies:
         tracer.need_values(f"it calls {plan.name}")
         tracer.fix_size()
@@ -60,35 +59,15 @@ def _prepare(tracer: Tracer, plan: PlannedCall, lazies: list[Lazy], has_effects:
         reason = f"{plan.name} may write to an array from outside"
         tracer.prefer_plain(reason, lazies)
         tracer.refuse_visit(reason)
-        if tracer.journal.variables.has_stores():
-            tracer.disable_replay(reason)
-    if tracer.has_pending_work and (lazies or (tracer.recorder.has_effects and tracer.pending.has_outside_writes)):
-        tracer.flush()
-    elif lazies:
-        flushing.guard_inputs(tracer)
-
-
-def _replayed(
-    tracer: Tracer, callee: Guarded, args: tuple[Any, ...], kwargs: dict[str, Any], has_effects: bool
-) -> Source:
-    recorder = tracer.recorder
-    recorder.before_launch()
-    given = host.emit_source(tracer, args), host.emit_source(tracer, kwargs) if kwargs else "{}"
-    recorder.before_call(has_effects)
-    return recorder.fresh(host.as_here(tracer, boundary.from_user_line()), callee.proxy_source, *given, role=Role.STEP)
 
 
 def _wrapped(tracer: Tracer, plan: PlannedCall, result: Any, source: Source, may_be_fresh: bool) -> Any:
     """What the function holds for a result. Its type needs no guard, which could not follow an effect."""
-    if result is None:
-        return None
     if type(result) is tuple:
         return tuple(_wrapped(tracer, plan, x, source and f"{source}[{i}]", False) for i, x in enumerate(result))
-    if type(result) in classify.NUMBERS and source:
-        return Number(tracer, result, source)
     if outputs := [lazy for lazy in plan.outputs if lazy.proxy_array is result]:
         return outputs[0]
     if plan.has_varying_shapes and type(result) is np.ndarray:  # which is a branch on values
         tracer.recorder.guard(f"{source}.shape == {tracer.recorder.constant(result.shape)}")
     is_fresh = may_be_fresh and type(result) is np.ndarray and result.flags.writeable and result.flags.forc
-    return tracer.wrap(result, source, is_fresh)
+    return steps.held(tracer, Known(result, source), is_fresh)

@@ -46,7 +46,7 @@ def find(tracer: Tracer, callee: Guarded, args: Args, kwargs: Kwargs) -> Overloa
 
 def _show_globals(tracer: Tracer) -> None:
     """Make the effects that are waiting, since Numba freezes the globals and the arrays that it finds."""
-    if tracer.journal.variables.has_stores() or tracer.pending.has_outside_writes:
+    if tracer.journal.changes_outside or tracer.pending.has_outside_writes:
         reason = "Numba compiles a function after something outside is changed"
         tracer.need_values(reason)
         tracer.disable_replay(reason)

@@ -1,0 +1,94 @@
+"""Reads and restores the state of a random generator.
+
+NumPy's `state` property builds a dict, which for MT19937 takes 50 us. Its own bit generators keep their state in plain
+fields of the object, so those bytes are copied instead, once a trial has shown that they do hold all of it.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import pickle
+import struct
+from typing import Any, Protocol
+
+import numpy as np
+
+_BIT_GENERATORS = (np.random.PCG64, np.random.PCG64DXSM, np.random.MT19937, np.random.Philox, np.random.SFC64)
+_CACHED_NORMAL = 0.123456789
+_FLAG_AND_NORMAL = ctypes.c_char * 16
+"""A RandomState makes normals in pairs, and keeps the second after a flag."""
+
+
+class State(Protocol):
+    """A view of a generator's state."""
+
+    raw: bytes
+
+
+def state_of(generator: Any) -> State:
+    """For a Generator, a RandomState or a `random.Random`, which the caller must keep alive."""
+    if type(generator) is np.random.Generator:
+        bits = generator.bit_generator
+        return _fields(bits) if type(bits) in _plain_kinds() else _Pickled(bits)
+    if type(generator) is np.random.RandomState and type(generator._bit_generator) in _plain_kinds():
+        return _Legacy(generator) if _cache_offset() else _Pickled(generator)
+    return _Pickled(generator)
+
+
+class _Pickled:
+    def __init__(self, generator: Any) -> None:
+        self._generator = generator
+
+    @property
+    def raw(self) -> bytes:
+        return pickle.dumps(self._generator.__getstate__())
+
+    @raw.setter
+    def raw(self, state: bytes) -> None:
+        self._generator.__setstate__(pickle.loads(state))
+
+
+class _Legacy:
+    def __init__(self, generator: Any) -> None:
+        self._bits = generator._bit_generator
+        self._stream, self._cache = _fields(self._bits), _FLAG_AND_NORMAL.from_address(id(generator) + _cache_offset())
+
+    @property
+    def raw(self) -> bytes:
+        return self._cache.raw + self._stream.raw
+
+    @raw.setter
+    def raw(self, state: bytes) -> None:
+        self._cache.raw, self._stream.raw = state[: len(self._cache)], state[len(self._cache) :]
+
+
+_BASE = np.random.BitGenerator.__basicsize__
+_FIELDS = {kind: ctypes.c_char * (kind.__basicsize__ - _BASE) for kind in _BIT_GENERATORS}
+
+
+def _fields(bits: Any) -> Any:
+    """The bytes that a bit generator's class adds to those of its base."""
+    return _FIELDS[type(bits)].from_address(id(bits) + _BASE)
+
+
+@functools.cache
+def _plain_kinds() -> frozenset[type]:
+    def holds_state(kind: Any) -> bool:
+        generator = np.random.Generator(bits := kind(0))
+        before, saved = pickle.dumps(bits.state), _fields(bits).raw
+        generator.integers(9, size=1001, dtype=np.uint32)
+        _fields(bits).raw = saved
+        return pickle.dumps(bits.state) == before
+
+    return frozenset(filter(holds_state, _BIT_GENERATORS))
+
+
+@functools.cache
+def _cache_offset() -> int:
+    """Where a RandomState keeps its flag and its normal, or 0 if they are not found."""
+    generator: Any = np.random.RandomState(0)
+    generator.set_state((*generator.get_state()[:3], 1, _CACHED_NORMAL))
+    memory = ctypes.string_at(id(generator), type(generator).__basicsize__)
+    offset = memory.find(struct.pack("d", _CACHED_NORMAL)) - 8
+    return offset if offset > 0 and struct.unpack_from("i", memory, offset) == (1,) else 0

@@ -1,0 +1,85 @@
+"""Tells whether a call with effects would need a new trace each time, because it changes what its own guards check.
+
+Such a call is left to plain NumPy if it is small, under guards that leave those out.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fuseops.proxies import classify, trees
+from fuseops.proxies.proxy import Guarded, Lazy, Number
+from fuseops.proxies.storage import Known, Source
+from fuseops.trace.replay.dependence import PINS, Role
+from fuseops.trace.tracer import Tracer
+
+MAX_BRANCHES = 5
+"""Each branch on a computed value may double the traces that a function needs, and one replay joins 32."""
+_DEPTH = 3
+
+
+class Instability(NamedTuple):
+    """Why later calls are unlikely to replay, the guards that they would fail, and the arrays whose shapes change."""
+
+    reason: str
+    guards: set[int]
+    arrays: set[Source]
+
+
+def find(tracer: Tracer) -> Instability | None:
+    recorder = tracer.recorder
+    if recorder.no_replay_reason or not (recorder.has_effects or tracer.journal.has_begun):
+        return None
+    changing = [each for old, new in tracer.journal.replacements() for each in _changing(tracer, old, new, _DEPTH)]
+    arrays = {source for value, source in changing if type(value) is np.ndarray}
+    guards = recorder.dependents(source for _, source in changing).with_role(*PINS)
+    guards |= recorder.dependents(tracer.code.numbers).with_role(Role.KEY)
+    if guards:
+        return Instability("Python needs the value of a number that differs from call to call", guards, arrays)
+    if arrays or tracer.has_varying_shapes:
+        return Instability("the shape of an array differs from call to call", guards, arrays)
+    if len(recorder.dependents().with_role(Role.BRANCH)) > MAX_BRANCHES:
+        return Instability(f"it has effects, and more than {MAX_BRANCHES} branches on values", guards, arrays)
+    return None
+
+
+def _changing(tracer: Tracer, old: Known, new: Any, depth: int) -> Iterator[Known]:
+    """The parts of a value that has been read which will have another value, length or shape on the next call."""
+    recorder, (value, source) = tracer.recorder, old
+    if not source or depth < 0:
+        return
+    if type(new) is Lazy:
+        if type(value) in classify.NUMBERS or (type(value) is np.ndarray and value.shape != new.proxy_layout.shape):
+            yield old
+    elif type(value) in classify.NUMBERS:
+        if type(new) is not Number or new.proxy_scalar is not None or new.proxy_source != source:
+            yield old
+    elif type(new) is Guarded:
+        for name, each in tracer.journal.stores.attributes_of(new).items():
+            if read := recorder.known(recorder.member(source, name)):
+                yield from _changing(tracer, Known(getattr(value, name), read), each, depth - 1)
+    elif type(value) in (list, dict) and type(new) is type(value) and _keys(new) == _keys(value):
+        for key in _keys(value):
+            yield from _changing(
+                tracer, Known(value[key], recorder.known(recorder.item(source, key))), new[key], depth - 1
+            )
+    elif isinstance(value, tuple) and type(new) is type(value) and len(new) == len(value):
+        held = tracer.identities.find(value, source) or ()
+        for each, was, now in zip(value, held, new, strict=False):
+            yield from _changing(tracer, Known(each, _source(was)), now, depth - 1)
+    elif trees.children(value) is not None:
+        yield old
+
+
+def _keys(container: Any) -> list[Any]:
+    keys = container if type(container) is dict else range(len(container))
+    return [key for key in keys if type(key) in (int, str)]
+
+
+def _source(held: Any) -> Source:
+    if type(held) is Lazy:
+        return held.proxy_storage.source
+    return held.proxy_source if type(held) in (Number, Guarded) else ""

@@ -1,0 +1,114 @@
+"""Draws from NumPy's generators as planned calls. The generator's own method makes each, so the stream is NumPy's."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import types
+from typing import Any
+
+import numpy as np
+
+from fuseops.proxies import classify, data, trees
+from fuseops.proxies.proxy import Guarded, Lazy, Number, Selected
+from fuseops.trace import flushing, host
+from fuseops.trace.tracer import Tracer
+from fuseops.trace.untraced import boundary, steps
+
+_GENERATORS = (np.random.Generator, np.random.RandomState)
+_OTHERS = ("bytes", "get_state", "permuted", "random_integers", "seed", "set_state", "spawn")
+"""The public methods that do something other than draw numbers."""
+_SHAPING = ("size", "args", "x", "axis")
+"""The parameters whose values decide the result's shape. `rand` takes `args`, and `permutation` takes `x`."""
+
+
+def is_draw(function: Any) -> bool:
+    """Whether this is a method of one of NumPy's generators that draws from it."""
+    if type(function) not in (types.MethodType, types.BuiltinMethodType) or type(function.__self__) not in _GENERATORS:
+        return False
+    name = function.__name__
+    return not name.startswith("_") and name not in _OTHERS and function == getattr(function.__self__, name, None)
+
+
+def call(tracer: Tracer, callee: Guarded, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Make a draw, and have a replay make it too. It gives NotImplemented for one that has to be a break."""
+    method, recorder = callee.proxy_value, tracer.recorder
+    name, parts = method.__name__, list(trees.walk((args, kwargs)))
+    lazies = [part for part in parts if type(part) in (Lazy, Selected)]
+    if tracer.on_gpu or tracer.step or tracer.foreign.visited or (lazies and tracer.tape) or "out" in kwargs:
+        return NotImplemented
+    bound = _bind(method, args, kwargs)
+    if bound is None or "out" in bound or not all(map(_is_operand, parts)):
+        return NotImplemented
+    if any(type(x) is Lazy and x.proxy_is_scalar for x in trees.walk([bound.get(each) for each in _SHAPING])):
+        return NotImplemented
+    if any(type(x) is Lazy for x in trees.walk(bound.get("size"))) or (
+        name == "shuffle" and type(bound["x"]) is not Lazy
+    ):
+        return NotImplemented
+
+    for selected in [each for each in lazies if type(each) is Selected]:
+        tracer.pick(selected)
+    trees.substitute([bound.get(each) for each in _SHAPING], lambda x: x if type(x) is Lazy else data.pin(x))
+    args, kwargs = trees.substitute((args, kwargs), lambda x: data.pin(x) if type(x) is Guarded else x)
+    generator = _generator(tracer, callee)
+    changed = [generator, bound["x"]] if name == "shuffle" else [generator]
+    tracer.note_draw(f"{type(method.__self__).__name__}.{name}")
+    flushing.shed(tracer)
+    steps.prepare(tracer, (args, kwargs), changed, is_atomic=True)
+    given = [host.emit_source(tracer, arg) for arg in args]
+    given += [f"{each}={host.emit_source(tracer, kwargs[each])}" for each in _parameters(method) if each in kwargs]
+    values, named = boundary.real_arguments(tracer, (args, kwargs))
+    draw = functools.partial(boundary.from_user_line(), method, values, named)
+    line = f"{recorder.member(generator.proxy_source, name)}({', '.join(given)})"
+    result = steps.take(tracer, line, draw, changed, is_atomic=True)
+    if type(result.value) is np.ndarray:
+        tracer.budget.spend(result.value.size)
+        tracer.fix_size()
+    is_fresh = not any(np.may_share_memory(result.value, each.proxy_storage.array) for each in lazies)
+    with tracer.pending.unchecked():
+        return steps.held(tracer, result, is_fresh)
+
+
+def _generator(tracer: Tracer, callee: Guarded) -> Guarded:
+    """The generator that a method is bound to, under a guard that it is still that method."""
+    recorder, method = tracer.recorder, callee.proxy_value
+    owner = tracer.identities.guarded.get(id(method.__self__))
+    if owner is None or recorder.known(recorder.member(owner.proxy_source, method.__name__)) != callee.proxy_source:
+        owner = tracer.wrap(*tracer.journal.attribute(callee.proxy_known, "__self__"))
+        recorder.guard(f"{callee.proxy_source} == {recorder.member(owner.proxy_source, method.__name__)}")
+    return owner
+
+
+def _is_operand(part: Any) -> bool:
+    """Whether a part of the arguments holds only numbers, so that the type of the result follows from types."""
+    if type(part) in (Lazy, Selected):
+        return part.dtype.kind in "biuf"
+    if type(part) is Guarded:
+        return part.proxy_parts is None and all(map(_is_number_or_sequence, trees.walk(part.proxy_value)))
+    return type(part) is Number or type(part) in (tuple, list, dict) or classify.is_inert(part)
+
+
+def _is_number_or_sequence(value: object) -> bool:
+    return type(value) in classify.NUMBERS or type(value) in (list, tuple)
+
+
+def _bind(method: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any] | None:
+    """The arguments by name, or None if they are wrong or would draw something other than numbers."""
+    names = _parameters(method)
+    if not kwargs.keys() <= set(names):
+        return None
+    bound = {"args": args} if names == ("args",) else dict(zip(names, args, strict=False)) | kwargs
+    population = trees.sample(bound.get("a", bound.get("x", 0)))
+    is_numeric = all(_is_number_or_sequence(x) or type(x) is np.ndarray for x in trees.walk(population))
+    return bound if is_numeric else None
+
+
+def _parameters(method: Any) -> tuple[str, ...]:
+    kind: Any = type(method.__self__)
+    return _parameters_of(kind, method.__name__)
+
+
+@functools.cache
+def _parameters_of(kind: type, name: str) -> tuple[str, ...]:
+    return tuple(inspect.signature(getattr(kind, name)).parameters)[1:]

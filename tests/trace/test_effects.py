@@ -1,0 +1,307 @@
+"""Stores, appends, new instances, messages and draws are replayed: in order, exactly once, and never stale."""
+
+import contextlib
+import copy
+import dataclasses
+import io
+import logging
+import threading
+import types
+
+import numpy as np
+import pytest
+from support import LARGE, same, same_story, values
+
+import fuseops
+from fuseops import fuse
+
+pytestmark = pytest.mark.defaults
+
+X = values(12)
+CALLS = 0
+
+
+def state(thing):
+    if isinstance(thing, np.random.Generator):
+        return thing.bit_generator.state
+    if isinstance(thing, np.random.RandomState):
+        return thing.get_state(legacy=False)
+    if isinstance(thing, list | tuple):
+        return list(map(state, thing))
+    if dataclasses.is_dataclass(thing):
+        return type(thing), [state(getattr(thing, field.name)) for field in dataclasses.fields(thing)]
+    return {name: state(each) for name, each in vars(thing).items()} if hasattr(thing, "__dict__") else thing
+
+
+def replays(function, *args, calls=6, traced=1, kernels=None):
+    """Each call on the same objects does what the plain function does, and all but the first few are replays."""
+    fused, (mine, theirs) = fuse(function), (copy.deepcopy(args) for _ in range(2))
+    for _ in range(calls):
+        same(state([fused(*mine), mine]), state([function(*theirs), theirs]))
+    assert fused.stats() == (calls - traced, traced, 0)
+    assert kernels is None or len(fused.explain(*mine).kernels) == kernels
+    same(state(mine), state(theirs))
+
+
+class Base:
+    def __init__(self, x):
+        super().__init__()
+        self.x = x
+
+
+class Particle(Base):
+    def __init__(self, x, speed=1.0):
+        super().__init__(x)
+        self.speed, self.steps, self.history = speed, 0, []
+
+    @property
+    def speed(self):
+        return self._speed
+
+    @speed.setter
+    def speed(self, value):
+        self._speed = abs(value)
+
+    def moved(self, dt):
+        return Particle(self.x + self.speed * dt, -self.speed)
+
+    def step(self, dt):
+        self.steps += 1
+        self.x = self.moved(dt).moved(dt / self.steps).x
+        self.history.append({"step": self.steps, "x": self.x})
+        return self.history[-1]
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Phase:
+    q: np.ndarray
+    p: np.ndarray
+    notes: list = dataclasses.field(default_factory=list)
+    energy: np.ndarray = dataclasses.field(init=False)
+
+    def __post_init__(self):
+        object.__setattr__(self, "energy", self.q * self.q + self.p * self.p)
+
+
+def test_a_method_and_its_temporary_objects_are_one_kernel():
+    replays(Particle.step, Particle(X), 0.1, kernels=1)
+
+
+def test_dataclasses_and_namespaces():
+    def drift(phase, dt):
+        half = dataclasses.replace(phase, q=phase.q + phase.p * dt)
+        return Phase(half.q, half.p - half.q * dt), types.SimpleNamespace(dt=dt, last=half.notes)
+
+    replays(drift, Phase(X, X * 2), 0.5, kernels=1)
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [
+        lambda phase: setattr(phase, "q", phase.p),
+        lambda phase: dataclasses.replace(phase, energy=0),
+        lambda phase: dataclasses.replace(phase, r=0),
+        lambda phase: Phase(phase.q),
+        lambda phase: object.__setattr__(phase, "r", 0),
+    ],
+)
+@pytest.mark.breaks
+def test_misuse_raises_what_python_does(bad):
+    with pytest.raises(Exception) as wanted:
+        bad(Phase(X, X))
+    with pytest.raises(wanted.type):
+        fuse(bad)(Phase(X, X))
+
+
+def test_globals_and_nonlocals(monkeypatch):
+    monkeypatch.setitem(globals(), "CALLS", 0)
+    mean = np.zeros(12)
+
+    @fuse(strict=True)
+    def note(x):
+        global CALLS
+        nonlocal mean
+        CALLS += 1
+        mean = mean + (x - mean) / CALLS
+
+    for k in range(4):
+        note(np.full(12, float(k)))
+    assert CALLS == 4 and (mean == 1.5).all() and note.stats() == (3, 1, 0)
+
+
+def test_closures_that_come_to_share_a_variable():
+    def pair():
+        n = 0
+
+        def bump():
+            nonlocal n
+            n += 1
+
+        return bump, lambda: n
+
+    def story(wrap):
+        step, (bump, read), (_, other) = wrap(lambda f, g: f() or X * g()), pair(), pair()
+        return [step(bump, each) for each in (other, other, read, read, other)]
+
+    same_story(story)
+
+
+def test_messages_are_written_once_and_in_order(caplog):
+    log = logging.getLogger("run")
+
+    def step(x, k):
+        print("before", x[:2], k, sep=" | ")
+        x += k
+        log.warning("sum %s", x.max())
+        print(f"step {k:3d}: {x.max():.2f}", end="!\n")
+
+    def story(wrap):
+        caplog.clear()
+        with contextlib.redirect_stdout(io.StringIO()) as output:
+            fused, x = wrap(step), np.zeros(5)
+            for k in range(4):
+                fused(x, k)
+        assert fused is step or fused.stats() == (3, 1, 0)
+        return output.getvalue(), [(each.getMessage(), each.lineno, each.funcName) for each in caplog.records]
+
+    same_story(story)
+
+
+@pytest.mark.breaks
+@pytest.mark.parametrize(
+    "show",
+    [
+        lambda k: print(f"{k:.1f}".center(9, "*")),
+        lambda k: print(len(f"{k}"), f"{k!r:>9}", f"{1:{int(k)}}"),
+        lambda k: print(f"{k}", Base(1).x, end=f"{k}\n"),
+        lambda k: print("%.2f" % k, f"{k}" if k else ""),  # noqa: UP031
+    ],
+)
+def test_a_text_that_is_worked_on_is_real(show, capsys):
+    same_story(lambda wrap: [(f(k), capsys.readouterr().out) for f in [wrap(show)] for k in (1.0, 2.0, 3.0)])
+
+
+@pytest.mark.breaks
+def test_a_message_does_not_wait_for_a_long_computation(monkeypatch):
+    monkeypatch.setattr(fuseops.trace.tracer, "MESSAGE_DELAY", LARGE)
+
+    def long(x):
+        print("starting")
+        return x * 2 + 1 - x
+
+    assert "must not wait" in fuse(long).explain(values(LARGE)).not_replayed
+
+
+@pytest.mark.breaks
+def test_both_sides_of_a_branch_after_a_write_and_a_draw_share_a_replay():
+    def metropolis(chain, rng):
+        chain.x *= 0.5
+        chain.steps += 1
+        proposal = chain.x + rng.normal(size=12)
+        if rng.random() < proposal.max() - 1:
+            chain.x = proposal
+            chain.history.append(chain.steps)
+
+    replays(metropolis, Particle(X), np.random.default_rng(0), calls=40, traced=2)
+
+
+@pytest.mark.parametrize("bits", [np.random.PCG64, np.random.MT19937, np.random.Philox, np.random.SFC64])
+@pytest.mark.parametrize("kind", [np.random.Generator, np.random.RandomState])
+def test_a_generator_is_rewound_before_a_new_branch_is_traced(kind, bits):
+    def coin(rng):
+        return rng.standard_normal(3) * 2 if rng.standard_normal() > 0 else rng.random(2) * 2
+
+    replays(coin, kind(bits(0)), calls=12, traced=2)
+
+
+DRAWS = [
+    lambda x, rng: x + rng.uniform(-1, 1, size=x.shape) * rng.random(dtype=np.float32),
+    lambda x, rng: x[rng.integers(0, len(x), 5)] * 2,
+    lambda x, rng: rng.normal(x * 2, 0.5) * rng.poisson(abs(x) * 2),
+    lambda x, rng: rng.choice(x, 4, replace=False) * rng.choice([-1, 1], p=[0.25, 0.75]),
+    lambda x, rng: rng.shuffle(x) or x[rng.permutation(12)] * 2,
+    lambda x, rng: rng.multivariate_normal(x[:2], [[1, 0], [0, 1]], 3) * 2,
+    lambda x, rng: fuseops.random.uniform(rng, 12) * rng.random() + fuseops.random.uniform(rng, 12),
+]
+
+
+@pytest.mark.parametrize("draw", DRAWS)
+def test_draws_keep_numpys_stream(draw):
+    replays(draw, X, np.random.default_rng(0), calls=3)
+
+
+def test_the_legacy_functions():
+    def story(wrap):
+        np.random.seed(0)
+        fused = wrap(lambda x: x + np.random.randn(12) * np.random.randint(9))
+        results = [fused(X) for _ in range(3)]
+        assert not hasattr(fused, "stats") or fused.stats() == (2, 1, 0)
+        return results, np.random.get_state()
+
+    same_story(story)
+
+
+@pytest.mark.breaks
+def test_an_exception_leaves_what_came_before_it():
+    def step(box, rng, sigma):
+        box.steps += 1
+        box.x += rng.random()
+        box.history.append(rng.normal(0, sigma))
+        box.steps += 10
+
+    def story(wrap):
+        fused, box, rng = wrap(step), Particle(X.copy()), np.random.default_rng(0)
+        for sigma in (1.0, 1.0, -1.0, 1.0):
+            with contextlib.suppress(ValueError):
+                fused(box, rng, sigma)
+        return state([box, rng])
+
+    same_story(story)
+
+
+def walk(x, rng):
+    position = 0.0
+    for i in range(len(x)):
+        position += rng.random()
+        x[i] += position
+    return x / position
+
+
+def test_a_loop_that_writes_and_draws_and_whose_variable_is_used():
+    replays(walk, values(500), np.random.default_rng(0))
+
+
+def test_a_loop_is_not_taken_back_while_another_thread_may_write_beside_it():
+    fused = fuse(walk)
+    fused(values(500), np.random.default_rng(0))
+    (thread := threading.Thread(target=fused, args=(values(500), np.random.default_rng(0)))).start()
+    thread.join()
+    assert fused.stats() == (0, 2, 0)
+
+
+def grows(box):
+    box.x = np.append(box.x, 1.0)
+
+
+def counts(box):
+    box.history.append(box.x.max() * len(box.history))
+
+
+def picks(box):
+    box.steps += 1
+    box.history.append(np.nonzero(box.x > box.steps / 9)[0] * 2)
+
+
+def formats(box):
+    box.steps += 1
+    box.history.append(f"step {box.steps}")
+
+
+@pytest.mark.breaks
+@pytest.mark.parametrize("function", [grows, counts, picks, formats])
+def test_a_small_call_that_could_never_replay_is_not_traced_each_time(function, traces):
+    mine, theirs, fused = Particle(X), Particle(X), fuse(function)
+    for _ in range(9):
+        fused(mine), function(theirs)
+    same(state(mine), state(theirs))
+    assert fused.stats() == (0, 0, 9) and len(traces) == 1
