@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from fuseops.codegen import jit
 from fuseops.codegen.code import Address, Code
 from fuseops.cpu.emit.nest import Cursor
-from fuseops.cpu.runtime import launcher
+from fuseops.cpu.runtime import exported, launcher
 from fuseops.cpu.runtime.driver import Frame
 from fuseops.cpu.runtime.records import Tables, fetch, on_stack
 from fuseops.cpu.schedule import tuning
@@ -80,4 +80,4 @@ def _share(
         code.store(slots, 8 * slot, address)
     wakes = (count * each >= tuning.UFUNC_WAKE_PS).astype("i8")
     frame = on_stack(code, Frame(count, slots, slots, wakes))
-    code.finish(code.invoke(code.load(launcher.RUN_JOB), job, frame))
+    code.finish(exported.call(code, "run_unattended", job, frame))

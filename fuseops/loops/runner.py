@@ -10,6 +10,7 @@ from typing import Any
 
 from fuseops.codegen import jit, llvm
 from fuseops.codegen.code import Code, Module
+from fuseops.cpu.runtime import launcher
 from fuseops.loops.emit.arithmetic import NeedsStaticKinds
 from fuseops.loops.emit.outside import GENERATOR, ROOT, Environment, Missing
 from fuseops.loops.emit.site import SLOTS, TOO_LARGE, Slot
@@ -17,6 +18,7 @@ from fuseops.loops.emit.specialiser import Exit, Frame, Specialiser, Stack
 from fuseops.loops.emit.values import Capture, Leaf, parts_of
 from fuseops.loops.front.loop import Loop
 from fuseops.loops.front.resuming import Activation, resume
+from fuseops.loops.nests.launching import Plans
 from fuseops.loops.reading import Reader
 
 NO_VALUE = object()
@@ -54,6 +56,7 @@ class CompiledLoop:
     @functools.cached_property
     def _native(self) -> Any:
         """LLVM is not run until a call needs it, since a loop may turn out to be better left to the tracer."""
+        launcher.runtime()
         return _Native(self._link().address)
 
     def __call__(self, *inputs: Any) -> tuple[Any, ...]:
@@ -90,8 +93,9 @@ def _link(modules: list[Module]) -> llvm.Function:
 
 def _specialise(loop: Loop, environment: Environment, merges: bool) -> tuple[Specialiser, Module]:
     joins: dict[Stack, Stack] = {}
+    plans: Plans = {}
     while True:
-        specialiser, module = Specialiser(loop, environment, joins, merges), Module()
+        specialiser, module = Specialiser(loop, environment, joins, plans, merges), Module()
         Code.add_to(module, jit.host(), llvm.ENTRY, specialiser.emit, 3)
         if not specialiser.is_stale:
             return specialiser, module

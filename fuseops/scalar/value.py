@@ -167,12 +167,18 @@ class Value:
         assert self.lanes == 1, "operands have different lane counts"
         vector = llvm_type(self.dtype, lanes)
         if isinstance(self.ir, ir.Constant):
-            short = ir.FormattedConstant(self.ir.type, f"splat ({self.ir})")
-            short.type = vector  # given a vector type, the constructor would spell out every lane
-            return self.like(short)
-        builder, int32 = self.emitter.builder, ir.IntType(32)
-        first = builder.insert_element(ir.Constant(vector, ir.Undefined), self.ir, int32(0))
-        return self.like(builder.shuffle_vector(first, first, ir.Constant(ir.VectorType(int32, lanes), [0] * lanes)))
+            spread = ir.FormattedConstant(self.ir.type, f"splat ({self.ir})")
+            spread.type = vector  # given a vector type, the constructor would spell out every lane
+        else:
+            builder, int32 = self.emitter.builder, ir.IntType(32)
+            first = builder.insert_element(ir.Constant(vector, ir.Undefined), self.ir, int32(0))
+            spread = builder.shuffle_vector(first, first, ir.Constant(ir.VectorType(int32, lanes), [0] * lanes))
+        spread.each_lane = self.ir
+        return self.like(spread)
+
+    def unsplat(self) -> Value:
+        """The one-lane value that `splat` made this from, or else this."""
+        return self.like(getattr(self.ir, "each_lane", self.ir))
 
     def shuffle(self, order: Sequence[int], other: Value | None = None) -> Value:
         """The lanes that `order` picks from this vector followed by `other`."""

@@ -40,6 +40,7 @@ class Frame(NamedTuple):
     memory: Word  # the calling thread's scratch
     wakes: Word  # whether sleeping workers are worth waking
     timer: Word = 0  # the address of a `signals.Timer`, or 0 if the job must not stop
+    attend: Word = 0  # if not 0, a function of the first slot, which the caller runs while it waits long for a worker
 
 
 def tile_count(job: Job, frame: Frame) -> Value:

@@ -13,7 +13,20 @@ import numpy as np
 
 from fuseops.codegen import jit
 from fuseops.codegen.code import Code
-from fuseops.cpu.runtime import buffers, capi, driver, handlers, loader, signals, threads, timeslices, trimming
+from fuseops.cpu.runtime import (
+    buffers,
+    capi,
+    driver,
+    exported,
+    handlers,
+    loader,
+    nests,
+    signals,
+    tasks,
+    threads,
+    timeslices,
+    trimming,
+)
 from fuseops.cpu.runtime.driver import Frame
 from fuseops.cpu.runtime.records import Tables, Word, fetch, on_stack, size_of
 from fuseops.cpu.schedule import fills, launch_groups, tuning
@@ -27,8 +40,6 @@ from fuseops.scalar.value import Operand, Value, select
 _NUMBER = -1
 _CHECK_FAILED, _INTERRUPTED = -1, 1
 _REVIEW_POOL = capi.named("review pool", capi.address_of(trimming.Trimmer(buffers.POOL).review))
-RUN_JOB = capi.named("run job", capi.forever(8))
-"""Holds the address of `threads.run_unattended`, once the runtime is compiled."""
 
 
 class _Slot(NamedTuple):
@@ -127,8 +138,12 @@ def runtime() -> int:
         code.define("run", threads.run, 2)
         code.define("run_in_slices", timeslices.run, 2)
         code.define("launch", _launch, 3)
-        code.define("run_for_ufunc", threads.run_unattended, 2)
-        code.store(RUN_JOB, 0, code.address("run_for_ufunc"))
+        code.define("run_unattended", threads.run_unattended, 2)
+        code.define("pause", signals.pause, 1)
+        code.define("take_back", signals.take_back, 1)
+        tasks.define(code)
+        nests.define(code)
+        exported.publish(code)
         buffers.POOL.install(code)
         handlers.ALIGNED.install(code)
         handlers.ZEROED.install(code)

@@ -92,3 +92,24 @@ def poll(code: Code, timer: Value) -> None:
         code.finish(0)
     take_gil(code, timer)
     code.finish(run_handlers(code, timer).astype("i8"))
+
+
+def pause(code: Code, address: Value) -> None:
+    """For code that begins with the GIL and a zero `thread_state`.
+
+    The first time, it releases the GIL. After that it gives 1 if a signal handler raises.
+    """
+    timer = fields(Timer, address)
+    with code.when(code.load(timer.thread_state) != 0):
+        code.finish(code.invoke("poll", address))
+    code.store(timer.interval, 0, Timer._field_defaults["interval"])
+    code.store(timer.last_check, 0, now(code))
+    code.store(timer.thread_state, 0, code.invoke(capi.python("PyEval_SaveThread")))
+    code.finish(0)
+
+
+def take_back(code: Code, address: Value) -> None:
+    """Takes the GIL, if `pause` has released it."""
+    with code.when((state := code.load(fields(Timer, address).thread_state)) != 0):
+        code.invoke(capi.python("PyEval_RestoreThread"), state)
+    code.finish()

@@ -191,7 +191,7 @@ def run_tiles(code: Code, job_address: Value, frame_address: Value) -> None:
         with code.when(paused, likely=False):
             signals.take_gil(code, frame.timer)
         with code.when(has_pool.value != 0):
-            _close(code)
+            _close(code, frame)
         with code.when(~paused):
             code.finish(0)
         with code.when(signals.run_handlers(code, frame.timer)):
@@ -211,7 +211,7 @@ def _open(code: Code, job: Value, frame: Value, shares: Value, threads: Value, w
             code.invoke(capi.python("PyThread_release_lock"), code.load(worker.alarm))
 
 
-def _close(code: Code) -> None:
+def _close(code: Code, frame: Frame) -> None:
     """Wait for the workers to leave the job, and give up the pool."""
     code.atomic("add", _pool.gate, -_OPEN)
     spins = code.variable(0)
@@ -220,4 +220,6 @@ def _close(code: Code) -> None:
         spins.value += 1
         with code.when(spins.value > tuning.SPINS):
             code.invoke(capi.python("PyThread_acquire_lock_timed"), code.load(_pool.nap), tuning.NAP_MICROSECONDS, 0)
+            with code.when(frame.attend != 0):
+                code.invoke(frame.attend, code.load(frame.slots))
     code.atomic("xchg", _pool.busy, 0)

@@ -141,6 +141,13 @@ LONG_REDUCTION, LONG_ROW = 1 << 24, 64
 MAX_PS = 1 << 60
 """Estimates stop here, so that they fit in a word."""
 
+PS_PER_STRETCH, POLLS_PER_STRETCH = 20_000_000_000, 1_000
+"""The work of a nest between checks for signals, and the polls after which that estimate was far too low."""
+TILES_PER_THREAD = 8
+"""The parts of such a stretch. They even out rounds of unequal cost."""
+SAVED_BYTES = 256 << 10
+"""What is saved before a stretch that may have to be taken back. It stays in the second-level cache."""
+
 WAKE_PS = 150_000_000
 BURST_NANOSECONDS = 150_000
 """Waking a worker takes 9 us, and it arrives 60 us later. That pays for a long call, or one in a burst of calls."""

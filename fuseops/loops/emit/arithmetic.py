@@ -16,7 +16,8 @@ import numpy as np
 from fuseops.loops.emit.site import Site
 from fuseops.loops.emit.values import FLOAT, INT, PYTHON_TYPES, Choice, Item, NotCompiled, Number
 from fuseops.proxies.operators import BINARY, COMPARISONS, UFUNC_NAMES, UNARY
-from fuseops.scalar.flow import Variable, repeat
+from fuseops.scalar import special
+from fuseops.scalar.flow import Variable, either, repeat
 from fuseops.scalar.half import is_half
 from fuseops.scalar.op import Kind, ScalarOp, Signature
 from fuseops.scalar.table import CAST, OPS
@@ -29,6 +30,10 @@ OPERATORS: dict[Callable[..., object], ScalarOp] = {
 
 _COMPARISONS = {OPERATORS[function] for function in COMPARISONS.values()}
 _KEEP_BOOLS = ("bitwise_and", "bitwise_or", "bitwise_xor")
+_UFUNC_NAMES = {"pow": "power", "atan2": "arctan2"} | {
+    f"a{name}{end}": f"arc{name}{end}" for name in ("sin", "cos", "tan") for end in ("", "h")
+}
+"""Those that differ from the C library's."""
 _EXACT = 1 << 53
 """Integers up to this are floats too."""
 
@@ -101,7 +106,7 @@ def apply_ufunc(site: Site, op: ScalarOp, numbers: Sequence[Number]) -> Number:
     check_operands(site, op, numbers, inputs)
     args = list(map(converted, numbers, inputs))
     if op.name in ("floor_divide", "remainder") and output.kind in "iu":
-        return Number(_divide(*args)[op.name == "remainder"], False)
+        return Number(_floored(op, *args), False)
     if op is OPS["power"] and output.kind == "i":
         site.require(args[1] >= 0)
     return Number(op.emit(args, output), False)
@@ -139,19 +144,19 @@ def _check_python(
     """Bail out where Python's result is not NumPy's."""
     a, b, name = args[0], args[-1], op.name
     if name in ("divide", "floor_divide", "remainder"):
-        site.require(b != 0, only_if)
+        site.require(bool(b.literal) or b != 0, only_if)
     if a.dtype == FLOAT and (op in _COMPARISONS or (name == "divide" and all(x.value.dtype != FLOAT for x in numbers))):
         for number in numbers:
-            if number.value.dtype == INT and not abs(number.value.literal or np.inf) <= _EXACT:
+            if number.value.dtype == INT and not site.is_small(number.value):
                 site.require((number.value + _EXACT).view("u8") <= 2 * _EXACT, only_if)
     if a.dtype != INT:
         return
     if name in _WITH_OVERFLOW:
-        site.require(~_overflows(_WITH_OVERFLOW[name], a, b), only_if)
+        site.require(site.is_small(op.emit(args, INT)) or ~_overflows(_WITH_OVERFLOW[name], a, b), only_if)
     elif name in ("negative", "absolute", "floor_divide"):
-        site.require(a != np.iinfo(INT).min, only_if)
+        site.require(site.is_small(a) or a != np.iinfo(INT).min, only_if)
     elif name == "right_shift":
-        site.require(b >= 0, only_if)
+        site.require((b.literal or -1) > 0 or b >= 0, only_if)
     elif name == "left_shift":
         site.require((b.view("u8") < 63) & ((a << (b & 63)) >> (b & 63) == a), only_if)
     elif name == "power":
@@ -162,6 +167,11 @@ _WITH_OVERFLOW = {"add": "sadd", "subtract": "ssub", "multiply": "smul"}
 
 
 def _overflows(operation: str, a: Value, b: Value) -> Value:
+    if a.lanes > 1 or b.lanes > 1:
+        if operation == "smul":  # it errs on the safe side
+            return abs(a.astype(FLOAT) * b.astype(FLOAT)) >= 2.0**63 - 2.0**16
+        result = a + b if operation == "sadd" else a - b
+        return (a ^ result) & ((b ^ result) if operation == "sadd" else (a ^ b)) < 0
     builder = a.emitter.builder
     pair = getattr(builder, f"{operation}_with_overflow")(a.ir, b.ir)
     return Value(a.emitter, builder.extract_value(pair, 1), BOOL)
@@ -171,12 +181,26 @@ def _power_overflows(base: Value, exponent: Value) -> Value:
     """Whether a power does not fit a word. Any base but 0, 1 and -1 overflows within 64 multiplications."""
     if exponent.literal == 2:
         return _overflows("smul", base, base)
+    if base.lanes > 1 or exponent.lanes > 1:
+        return OPS["power"].emit([abs(base.astype(FLOAT)), exponent.astype(FLOAT)], FLOAT) >= 2.0**62
     product, left, failed = Variable(base.constant(1)), Variable(exponent), Variable(base != base)
     with repeat(base.emitter, lambda: (left.value > 0) & ~failed.value & ((base > 1) | (base < -1))):
         failed.value = _overflows("smul", product.value, base)
         product.value *= base
         left.value -= 1
     return failed.value
+
+
+def _floored(op: ScalarOp, a: Value, b: Value) -> Value:
+    """A quotient or a remainder of integers. An index that wraps around is seldom more than one period away."""
+
+    def divided() -> Value:
+        return _divide(a, b)[op.name == "remainder"] if a.lanes == b.lanes == 1 else op.emit([a, b], a.dtype)
+
+    if op.name != "remainder" or a.dtype.kind == "u" or b.literal is not None:
+        return divided()
+    near = select(a < 0, a + b, select(a < b, a, a - b))
+    return either(((near < 0) | (near >= b)).any(), divided, lambda: near)
 
 
 def _divide(a: Value, b: Value) -> tuple[Value, Value]:
@@ -194,8 +218,11 @@ def _divide(a: Value, b: Value) -> tuple[Value, Value]:
 
 
 def c_function(name: str, *args: Value) -> Value:
-    """A function of the C library on floats of one dtype."""
+    """A function of the C library on floats of one dtype. Lanes get the op table's version of it."""
     first = args[0]
+    if any(arg.lanes > 1 for arg in args):
+        op = OPS.get(_UFUNC_NAMES.get(name, name))
+        return op.emit(list(args), first.dtype) if op else special.ENTRIES[name][0](*args)
     symbol = name if first.dtype == FLOAT else f"{name}f"
     result = first.emitter.call(symbol, llvm_type(first.dtype), *(arg.ir for arg in args))
     for attribute in ("nounwind", "readnone"):  # nothing reads errno

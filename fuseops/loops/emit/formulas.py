@@ -16,6 +16,7 @@ from fuseops.loops.emit import arithmetic, views
 from fuseops.loops.emit.site import Site
 from fuseops.loops.emit.values import INT, Compound, Extent, Item, NotCompiled, Number, View, describe, parts_of
 from fuseops.loops.emit.views import is_one
+from fuseops.scalar.flow import either
 from fuseops.scalar.op import ScalarOp, Signature
 from fuseops.scalar.table import CAST, OPS
 from fuseops.scalar.value import BOOL, DType, Value, larger, select, smaller
@@ -222,13 +223,17 @@ def assign(site: Site, target: View, item: Item) -> None:
     require_fit(site, shape_of(item), target.shape)
     hazards = [_is_hazard(site, target, view, _has_gather(item)) for view in parts_of(item, View)]
     overlaps = functools.reduce(operator.or_, hazards)
+    is_itself = _is_in_step(site, target, item) if type(item) is View and not ones else site.truth(False)
+    if not site.has_spares:
+        site.require(~overlaps)
+        with code.when(~is_itself):
+            return fill(site, target, item)
     spare = site.allocate(target.dtype, target.shape, only_if=overlaps)
     strides = [
         mine if type(mine) is type(theirs) is int and mine == theirs else select(overlaps, code.word(mine), theirs)
         for mine, theirs in zip(spare.strides, target.strides, strict=True)
     ]
     first = target._replace(data=select(overlaps, spare.data, target.data), strides=tuple(strides))
-    is_itself = _is_in_step(site, target, item) if type(item) is View and not ones else site.truth(False)
     with code.when(~is_itself):  # which it is at the end of `x[1:] += y`
         fill(site, first, item)
     with code.when(overlaps, likely=False):
@@ -245,11 +250,16 @@ def _is_in_step(site: Site, target: View, view: View) -> Value:
 
 
 def _is_hazard(site: Site, target: View, view: View, is_gathered: bool) -> Value:
+    meets = may_overlap(site, target, view)
+    return meets if is_gathered else meets & ~_is_in_step(site, target, view)
+
+
+def may_overlap(site: Site, target: View, view: View) -> Value:
     (low, high), (other_low, other_high) = _span(site, target), _span(site, view)
     meets = (low < other_high) & (other_low < high)
-    if len(target.shape) > 1:
-        meets &= _share_columns(site, target, view)
-    return meets if is_gathered else meets & ~_is_in_step(site, target, view)
+    if len(target.shape) == 1 and type(target.strides[0]) is int:
+        return meets
+    return either(meets, lambda: _share_columns(site, target, view), lambda: meets)
 
 
 def _share_columns(site: Site, target: View, view: View) -> Value:

@@ -28,7 +28,7 @@ from fuseops.loops.emit.values import (
     View,
     describe,
 )
-from fuseops.loops.front.instructions import bind, pack, read, unpack
+from fuseops.loops.front.instructions import bind, keep_larger, keep_smaller, pack, read, unpack
 from fuseops.proxies.operators import BINARY, IN_PLACE
 from fuseops.scalar import special
 from fuseops.scalar.op import ScalarOp
@@ -243,6 +243,7 @@ _OPERATIONS: dict[object, Rule] = {
     **{operator.is_: functools.partial(_is, True), operator.is_not: functools.partial(_is, False)},
     **{getattr: _attribute, operator.getitem: _get_item, operator.setitem: _set_item},
     **{slice: FUNCTIONS[slice], unpack: _unpack, iter: _iterate},
+    **{keep_larger: FUNCTIONS[max], keep_smaller: FUNCTIONS[min]},
 }
 _KNOWN: dict[int, Rule] = {id(function): rule for function, rule in FUNCTIONS.items()}
 _KNOWN[id(abs)] = lambda site, x, /: _operator(abs, site, x)

@@ -36,7 +36,7 @@ def reduce(site: Site, ufunc: np.ufunc, item: Array, dtype: DType | None = None)
     for place, (value,) in formulas.sweep(site, shape, [item]):
         both = op.emit([total.value, CAST.emit([value], dtype).splat(lanes)], dtype)
         total.value = both if place.mask is None else select(place.mask, both, total.value)
-    return Number(_across(total.value, lambda a, b: op.emit([a, b], dtype)), False)
+    return Number(across(total.value, lambda a, b: op.emit([a, b], dtype)), False)
 
 
 def _extreme(site: Site, is_largest: bool, item: Array) -> Value:
@@ -48,14 +48,14 @@ def _extreme(site: Site, is_largest: bool, item: Array) -> Value:
         value = value.splat(lanes) if place.mask is None else select(place.mask, value, worst)
         best.value = pick(value, best.value)
         has_nan.value |= value != value
-    return select(_across(has_nan.value, operator.or_), np.nan, _across(best.value, pick))
+    return select(across(has_nan.value, operator.or_), np.nan, across(best.value, pick))
 
 
 def _lanes(item: Array) -> int:
     return 1 if views.is_one(shape_of(item)[-1]) else formulas.lanes_for([item])
 
 
-def _across(vector: Value, fold: Callable[[Value, Value], Value]) -> Value:
+def across(vector: Value, fold: Callable[[Value, Value], Value]) -> Value:
     while vector.lanes > 1:
         half = vector.lanes // 2
         vector = fold(vector.shuffle(range(half)), vector.shuffle(range(half, 2 * half)))
@@ -75,7 +75,7 @@ def _sum(site: Site, item: Array) -> Value:
         for place in formulas.along_row(site, outer, start, smaller(start + step, length), lanes):
             term = formulas.element(site, item, place).astype(FLOAT)
             block.value += term if place.mask is None else select(place.mask, term, 0)
-        old, term = total.value, _across(block.value, operator.add)
+        old, term = total.value, across(block.value, operator.add)
         total.value = new = old + term
         error.value += (old - (new - (new - old))) + (term - (new - old))
     return select(abs(total.value) < np.inf, total.value + error.value, total.value)

@@ -75,7 +75,7 @@ def make_range(site: Site, *args: Item) -> Compound:
     ends = [views.index_of(site, arg) for arg in args]
     start, stop, step = ([site.code.word(0)] * (len(ends) == 1) + ends + [site.code.word(1)])[:3]
     for end in ends:
-        site.require((end.literal is not None and abs(end.literal) < MAX_END) or abs(end).view("u8") < MAX_END)
+        site.require(site.is_small(end) or abs(end).view("u8") < MAX_END)
     site.require(bool(step.literal) or step != 0)
     return Compound(range, tuple(map(site.integer, (start, stop, step))))
 

@@ -10,7 +10,7 @@ import numpy as np
 from llvmlite import ir
 
 from fuseops.codegen.code import Code
-from fuseops.cpu.runtime import capi, signals
+from fuseops.cpu.runtime import capi, exported, signals
 from fuseops.cpu.runtime.records import Word, fields
 from fuseops.loops.emit.outside import ArrayType, BoolType, CaptureType, Environment, Missing, NumberType, SequenceType
 from fuseops.loops.emit.values import INT, Capture, Compound, Extent, Item, NotCompiled, Number, Path, Static, View
@@ -49,6 +49,9 @@ def start_of(address: Word) -> Word:
 class Site:
     """The native function takes a tuple of the captured values, a buffer for what it hands back, and its heap."""
 
+    has_spares = True
+    """Whether a statement whose right side overlaps its left goes by way of a copy. If not, it bails out."""
+
     def __init__(self, code: Code, environment: Environment, inputs: Value, heap: Value, merges: bool) -> None:
         self.merges = merges
         """Whether a Python number and a NumPy scalar of one dtype share their code."""
@@ -86,6 +89,14 @@ class Site:
         rest = builder.append_basic_block()
         builder.cbranch(holds.ir, rest, self.bail_out()).set_weights([1 << 20, 1])
         builder.position_at_end(rest)
+
+    def position_in(self, index: Value, extent: Extent) -> Value | None:
+        """An index that is known to be in bounds and not negative, or else None."""
+        return index if self.is_proved else None
+
+    def is_small(self, value: Value) -> bool:
+        """Whether an integer is known to have no more bits than a float, and not to have overflowed."""
+        return value.literal is not None and abs(value.literal) < 1 << 52
 
     def truth(self, flag: Value | bool) -> Value:
         return flag if isinstance(flag, Value) else self.code.constant(flag, BOOL)
@@ -197,35 +208,10 @@ class Site:
         self._fuel.value -= rounds
         with code.when(self._fuel.value < 0, likely=False):
             self._fuel.value = code.word(ROUNDS_PER_POLL)
-            with code.when(code.invoke("pause", self.timer) != 0):
+            with code.when(exported.call(code, "pause", self.timer) != 0):
                 self.finish(INTERRUPTED)
 
     def finish(self, status: int) -> None:
         """Return to Python, with the GIL."""
-        self.code.invoke("take_back", self.timer)
+        exported.call(self.code, "take_back", self.timer)
         self.code.finish(status)
-
-
-def define_routines(code: Code) -> None:
-    """Add the functions that a Site calls to the module."""
-    code.define("is_due", signals.is_due, 1)
-    code.define("poll", signals.poll, 1)
-    code.define("pause", _pause, 1)
-    code.define("take_back", _take_back, 1)
-
-
-def _pause(code: Code, address: Value) -> None:
-    """The first time, it releases the GIL. After that it gives 1 if a signal handler raises."""
-    timer = fields(signals.Timer, address)
-    with code.when(code.load(timer.thread_state) != 0):
-        code.finish(code.invoke("poll", address))
-    code.store(timer.interval, 0, signals.Timer._field_defaults["interval"])
-    code.store(timer.last_check, 0, signals.now(code))
-    code.store(timer.thread_state, 0, code.invoke(capi.python("PyEval_SaveThread")))
-    code.finish(0)
-
-
-def _take_back(code: Code, address: Value) -> None:
-    with code.when((state := code.load(fields(signals.Timer, address).thread_state)) != 0):
-        code.invoke(capi.python("PyEval_RestoreThread"), state)
-    code.finish()

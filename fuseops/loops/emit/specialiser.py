@@ -16,9 +16,10 @@ from llvmlite import ir
 
 from fuseops.codegen.code import Code
 from fuseops.loops.emit import bounds, formulas, functions, helpers, operations, sequences
+from fuseops.loops.emit.outlines import Words
 from fuseops.loops.emit.outside import ROOT, UNBOUND, Environment
 from fuseops.loops.emit.sequences import UNPROVED, Cursor, iterator
-from fuseops.loops.emit.site import TOO_LARGE, Site, define_routines
+from fuseops.loops.emit.site import TOO_LARGE, Site
 from fuseops.loops.emit.values import (
     Choice,
     Compound,
@@ -46,6 +47,8 @@ from fuseops.loops.front.instructions import (
     Routine,
 )
 from fuseops.loops.front.loop import Loop
+from fuseops.loops.front.spans import Span, spans_of
+from fuseops.loops.nests.launching import Plans, run_nest
 from fuseops.scalar.value import BOOL, Value, llvm_type, smaller
 
 MAX_INSTRUCTIONS = 6000
@@ -85,7 +88,11 @@ class Specialiser:
     With `merges`, a Python number and a NumPy scalar of one dtype share a version, and a flag tells them apart.
     """
 
-    def __init__(self, loop: Loop, environment: Environment, joins: dict[Stack, Stack], merges: bool) -> None:
+    def __init__(
+        self, loop: Loop, environment: Environment, joins: dict[Stack, Stack], plans: Plans, merges: bool
+    ) -> None:
+        self._plans = plans
+        self._nests: list[tuple[Routine, Span]] = []
         self._loop, self._environment, self._joins, self._merges = loop, environment, joins, merges
         self.exits: dict[Exit, int] = {}
         self.is_stale = False
@@ -99,9 +106,8 @@ class Specialiser:
 
     def emit(self, code: Code, inputs: Value, buffer: Value, heap: Value) -> None:
         """The body of the native function, which returns the number of an exit."""
-        define_routines(code)
         self.site = site = Site(code, self._environment, inputs, heap, self._merges)
-        self._code, self._buffer = code, buffer
+        self._code, self._buffer = code, Words(code, buffer)
         first = code.builder.append_basic_block()
         code.builder.position_at_end(first)
         try:
@@ -175,7 +181,7 @@ class Specialiser:
 
     def _leave(self, ending: Ending | None, stack: Stack) -> None:
         for index, value in enumerate(parts_of(stack, Value)):
-            self._code.store(self._buffer, 8 * index, value)
+            self._buffer.put(index, value)
         self.site.finish(self.exits.setdefault(Exit(ending, type_of(stack)), len(self.exits)))
 
     # Instructions
@@ -263,7 +269,34 @@ class Specialiser:
             self._end_stretches()
         self._registers[target] = result
         self._position += 1
-        return True
+        return type(self._routine.instructions[self._position]) is not Next or self._enter_loop()
+
+    def _enter_loop(self) -> bool:
+        """A nest does what it can of a `for` loop. The code after this has to do the rest, which is mostly nothing."""
+        routine, head = self._routine, self._position
+        registers = dict(self._stack(head)[-1].registers)
+        if self._follows_nest() or not (changed := run_nest(self.site, self._plans, routine, head, registers)):
+            return True
+        self._nests.append((routine, spans_of(routine)[head]))
+        self._go_on_with(list(changed.items()))
+        return False
+
+    def _follows_nest(self) -> bool:
+        frames = self._stack(self._position)
+        return any(
+            x.routine is routine and span.head < x.position <= span.end for x in frames for routine, span in self._nests
+        )
+
+    def _go_on_with(self, changes: list[tuple[str, Item | Choice]]) -> None:
+        if not changes:
+            return self._go_to(self._position)
+        (name, item), *rest = changes
+        if isinstance(item, Choice):
+            with self._only_if(item.condition):
+                self._go_on_with([(name, item.if_true), *rest])
+            return self._go_on_with([(name, item.if_false), *rest])
+        self._registers[name] = item
+        return self._go_on_with(rest)
 
     def _end_stretches(self) -> None:
         """Have each open `for` loop check for signals after this round, which may be a long one."""
@@ -291,7 +324,10 @@ class Specialiser:
         stop = done + smaller(cursor.length.value - done, STRETCH)
         site.poll(stop - done)
         cursor, loop = cursor._replace(stop=site.integer(stop), proved=UNPROVED), instruction.counted
-        if loop and (proof := bounds.prove(site, loop, self._registers, cursor.source, done, stop - 1)):
+        is_rare = self._follows_nest() or any(
+            x is self._routine and span.head == self._position for x, span in self._nests
+        )
+        if loop and not is_rare and (proof := bounds.prove(site, loop, self._registers, cursor.source, done, stop - 1)):
             with self._only_if(proof.holds):
                 self._registers[instruction.iterator] = cursor._replace(proved=Static(proof.subscripts)).item
                 self._go_to(self._position)

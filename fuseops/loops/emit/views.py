@@ -35,9 +35,9 @@ def index_of(site: Site, item: Item) -> Value:
 
 def position(site: Site, index: Value, extent: Extent) -> Value:
     """An index from 0, which is in bounds."""
-    if site.is_proved:
-        return index
     limit = site.code.word(extent)
+    if (found := site.position_in(limit + index if (index.literal or 0) < 0 else index, extent)) is not None:
+        return found
     wrapped = select(index < 0, index + limit, index)
     site.require(wrapped.view("u8") < limit.view("u8"))
     return wrapped

@@ -117,16 +117,20 @@ class Routine:
     @functools.cached_property
     def live(self) -> list[Names]:
         """The registers that may be read from each position on."""
-        live: list[Names] = [frozenset()] * len(self.instructions)
-        is_changing = True
-        while is_changing:
-            is_changing = False
-            for position, instruction in reversed(list(enumerate(self.instructions))):
-                after = frozenset().union(*(live[each] for each in self.successors(position)))
-                before = after - {getattr(instruction, "target", "")} | _read_by(instruction)
-                is_changing |= before != live[position]
-                live[position] = before
-        return live
+        return liveness(self.instructions, self.successors)
+
+
+def liveness(instructions: list[Instruction], successors: Callable[[int], list[int]]) -> list[Names]:
+    live: list[Names] = [frozenset()] * len(instructions)
+    is_changing = True
+    while is_changing:
+        is_changing = False
+        for position, instruction in reversed(list(enumerate(instructions))):
+            after = frozenset().union(*(live[each] for each in successors(position)))
+            before = after - {getattr(instruction, "target", "")} | _read_by(instruction)
+            is_changing |= before != live[position]
+            live[position] = before
+    return live
 
 
 def _read_by(instruction: Instruction) -> Names:
@@ -154,6 +158,15 @@ def read(value: object) -> object:
 def bind(value: object) -> object:
     """Assigns a variable, whose value may then be used any number of times."""
     return value
+
+
+def keep_larger(best: Any, rival: Any) -> object:
+    """`if rival > best: best = rival`."""
+    return rival if rival > best else best
+
+
+def keep_smaller(best: Any, rival: Any) -> object:
+    return rival if rival < best else best
 
 
 def pack(*items: object) -> tuple[object, ...]:

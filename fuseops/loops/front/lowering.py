@@ -7,6 +7,7 @@ import itertools
 import operator
 from collections.abc import Callable, Sequence
 
+from fuseops.loops.front.idioms import record_kept
 from fuseops.loops.front.instructions import (
     Apply,
     Ending,
@@ -130,6 +131,9 @@ class _Lowering:
                 self._assign(name, self.value(value))
             case ast.AugAssign(target, op, value):
                 self._update(target, getattr(operator, f"__i{_ARITHMETIC[type(op)]}__"), value)
+            case ast.If() if record := record_kept(node):
+                function, best, rival = record
+                self._assign(best, self.apply(function, self.value(best), self.value(rival)))
             case ast.If(test, body, orelse):
                 self._either(test, lambda: self.block(body), lambda: self.block(orelse))
             case ast.For() | ast.While():

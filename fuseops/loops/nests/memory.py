@@ -1,0 +1,204 @@
+"""The loads and stores of a nest. Each is traced to an array and an index, and is done for all the active lanes."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+from llvmlite import ir
+from numpy.typing import DTypeLike
+
+from fuseops.codegen.code import WORD, Block, Code
+from fuseops.loops.emit.values import NotCompiled
+from fuseops.loops.nests import dependence
+from fuseops.loops.nests.dependence import Access, Array
+from fuseops.loops.nests.indices import Indices, Level
+from fuseops.loops.nests.polynomials import Polynomial
+from fuseops.scalar.flow import Variable, either
+from fuseops.scalar.memory import from_memory, in_memory
+from fuseops.scalar.value import BOOL, DType, Emitter, Machine, Operand, Value, llvm_type, select, type_suffix
+
+
+@dataclass
+class Batch:
+    """The rounds that are in the lanes."""
+
+    level: Level
+    mask: Value
+    start: ir.Block
+    """It runs first."""
+    may_keep: Callable[[Array], bool]
+    kept: dict[Polynomial, tuple[Variable, Variable]] = field(default_factory=dict)
+    """By their address, the elements that stay in registers, and the lanes in which they have been written."""
+    not_kept: set[Polynomial] = field(default_factory=set)
+
+
+class NestCode(Code):
+    """It refuses any call, and any address that is not in an array, so that a nest can have no other effects."""
+
+    def __init__(self, builder: ir.IRBuilder, machine: Machine) -> None:
+        Emitter.__init__(self, builder, machine)
+        self.plain = Code(builder, machine)
+        """For what the nest itself keeps in memory."""
+        self.indices, self.accesses = Indices(), list[Access]()
+        self.arrays: dict[int, Array | None] = {}
+        """By the atom of its address. None stands for one that a round has made."""
+        self.mask = self.constant(True, BOOL)
+        self.batch: Batch | None = None
+        self.is_sure = True
+        """Whether each round of the enclosing loops gets here."""
+
+    @contextlib.contextmanager
+    def in_lanes(self, batch: Batch) -> Iterator[None]:
+        outer, self.mask, self.batch = self.mask, batch.mask, batch
+        yield
+        for address, (element, written) in batch.kept.items():
+            if any(each.is_write and self._address_of(each) == address for each in self.accesses):
+                self._put(address, self._in_each_lane(address), element.value, written.value)
+        self.mask, self.batch = outer, None
+
+    def when(self, condition: Value, likely: bool | None = None) -> Block:
+        if condition.lanes > 1:
+            raise NotCompiled("it branches in lanes")
+        return super().when(condition, likely)
+
+    def invoke(self, function: str | Operand, *args: Operand) -> Value:
+        raise NotCompiled("it calls out of a nest")
+
+    def load(
+        self, address: Operand, offset: Operand = 0, dtype: DTypeLike = WORD, lanes: int = 1, mask: Value | None = None
+    ) -> Value:
+        start, dtype = self.word(address) + offset, np.dtype(dtype)
+        place, access = self._note(start, is_write=False)
+        if start.lanes == 1:
+            return super().load(address, offset, dtype, lanes, mask)
+        kept = self._kept(place, access, dtype)
+        return kept[0].value if kept else self._get(place, start, dtype, self.mask)
+
+    def store(self, address: Operand, offset: Operand, value: Operand, mask: Value | None = None) -> None:
+        start, value = self.word(address) + offset, self.word(value)
+        place, access = self._note(start, is_write=True)
+        if not self.batch:
+            super().store(address, offset, value, mask)
+        elif start.lanes == 1:
+            raise NotCompiled("its lanes write to one element")
+        elif kept := self._kept(place, access, value.dtype):
+            kept[0].value, kept[1].value = select(self.mask, value, kept[0].value), kept[1].value | self.mask
+        else:
+            self._put(place, start, value.splat(start.lanes), self.mask)
+
+    def _note(self, address: Value, is_write: bool) -> tuple[Polynomial, Access | None]:
+        place, level = self.indices.of(address), self.indices.level
+        starts = [atom for atom in place.atoms if atom in self.arrays]
+        if len(starts) != 1 or place.split(starts[0])[0].literal != 1 or not level:
+            raise NotCompiled("it uses memory that is not known to be in one array")
+        if not (array := self.arrays[starts[0]]):
+            self.keep_out_of_lanes()
+            return place, None
+        rest, index = place.split(starts[0])[1], {}
+        for axis, stride in enumerate(array.inside.strides):
+            if isinstance(stride, Value):
+                index[axis], rest = rest.split(*self.indices.of(stride).atoms)
+        for axis, stride in enumerate(array.inside.strides):
+            if not isinstance(stride, Value) and (along := rest.divided(stride)):
+                index[axis], rest = along, Polynomial.of(0)
+        assert not rest.terms
+        *_, root = level.outwards()
+        if is_write and root.counter not in place.atoms:
+            raise NotCompiled("its rounds may write to the same element")
+        self.accesses.append(Access(array, tuple(index[axis] for axis in sorted(index)), is_write, level))
+        return place, self.accesses[-1]
+
+    def keep_out_of_lanes(self) -> None:
+        """Call this before code that works on one round at a time."""
+        if self.batch:
+            raise NotCompiled("it works on whole arrays in lanes")
+        for level in self.indices.level.outwards() if self.indices.level else ():
+            level.is_free = False
+
+    def _address_of(self, access: Access) -> Polynomial:
+        view, of = access.array.inside, self.indices.of
+        return sum(
+            (index * of(stride) for index, stride in zip(access.position, view.strides, strict=True)), of(view.data)
+        )
+
+    def _kept(self, place: Polynomial, access: Access | None, dtype: DType) -> tuple[Variable, Variable] | None:
+        """An element that the loops inside a round would load again and again. LLVM moves no masked access."""
+        batch, indices = self.batch, self.indices
+        assert batch and access
+        if place in batch.kept or place in batch.not_kept:
+            return batch.kept.get(place)
+        pairs = zip(access.position, map(indices.of, access.array.inside.shape), strict=True)
+        is_steady = dependence.is_steady(indices, access, batch.level) and batch.may_keep(access.array)
+        if not (is_steady and all(self.proves_within(*pair) for pair in pairs)):
+            batch.not_kept.add(place)
+            return None
+        resumed = self.builder.block
+        self.builder.position_at_end(batch.start)
+        element = self._get(place, self._in_each_lane(place), dtype, batch.mask)
+        batch.kept[place] = Variable(element), Variable(batch.mask & False)
+        batch.start = self.builder.block
+        self.builder.position_at_end(resumed)
+        return batch.kept[place]
+
+    def proves_within(self, index: Polynomial, extent: Polynomial) -> bool:
+        """Under a condition, an index may well be out of bounds in the rounds that skip it, unless it is a counter."""
+        is_plain = all(self.indices.is_counter(atom) for atom in index.atoms) and len(index.terms) < 2
+        return (self.is_sure or is_plain) and self.indices.prove_within(index, extent)
+
+    def _line(self, place: Polynomial) -> tuple[Value, Polynomial] | None:
+        """The address in the first lane and the step to the next, if the lanes are evenly spaced."""
+        assert self.batch
+        step, first = place.split(self.batch.level.counter)[0], self.indices.first_lane(self, place)
+        return None if first is None or self.batch.level.counter in step.atoms else (first, step)
+
+    def _in_each_lane(self, place: Polynomial) -> Value:
+        line = self._line(place)
+        step = line and self.indices.first_lane(self, line[1])
+        assert line and step is not None and self.batch
+        return self.vector(range(self.batch.mask.lanes), WORD) * step + line[0]
+
+    def _get(self, place: Polynomial, addresses: Value, dtype: DType, mask: Value) -> Value:
+        lanes, stored = mask.lanes, np.dtype(np.uint8) if dtype == BOOL else dtype
+
+        def run(first: Value, mask: Value) -> Value:
+            def load(mask: Value | None) -> Value:
+                return Code.load(self, first, 0, stored, lanes, mask)
+
+            return load(mask) if self.machine.avx512 else either((~mask).any(), lambda: load(mask), lambda: load(None))
+
+        def gathered() -> Value:
+            name, zero = f"llvm.masked.gather.{type_suffix(stored, lanes)}.v{lanes}p0", self.constant(0, stored)
+            args = self._pointers(addresses, stored), ir.IntType(32)(1), mask.ir, zero.splat(lanes).ir
+            return zero.like(self.call(name, llvm_type(stored, lanes), *args))
+
+        line, backwards = self._line(place), range(lanes)[::-1]
+        if line and line[1].literal == dtype.itemsize:
+            found = run(line[0], mask)
+        elif line and line[1].literal == -dtype.itemsize:
+            found = run(line[0] - (lanes - 1) * dtype.itemsize, mask.shuffle(backwards)).shuffle(backwards)
+        elif line:
+            found = gathered()
+        else:
+            first = addresses.shuffle([0])
+            is_apart = (addresses != self.vector(range(0, lanes * dtype.itemsize, dtype.itemsize), WORD) + first) & mask
+            found = either(is_apart.any(), gathered, lambda: run(first, mask))
+        return from_memory(found, dtype) if dtype == BOOL else found
+
+    def _put(self, place: Polynomial, addresses: Value, value: Value, mask: Value) -> None:
+        value, line = in_memory(value), self._line(place)
+        if not line or line[1].literal != value.dtype.itemsize:
+            name = f"llvm.masked.scatter.{type_suffix(value.dtype, mask.lanes)}.v{mask.lanes}p0"
+            self.call(name, ir.VoidType(), value.ir, self._pointers(addresses, value.dtype), ir.IntType(32)(1), mask.ir)
+        elif self.machine.avx512:
+            super().store(line[0], 0, value, mask)
+        else:
+            with self.branch((~mask).any()) as blocks:
+                for block, own in zip(blocks, (mask, None), strict=True):
+                    with block:
+                        super().store(line[0], 0, value, own)
+
+    def _pointers(self, addresses: Value, dtype: DType) -> ir.Value:
+        return self.builder.inttoptr(addresses.ir, ir.VectorType(llvm_type(dtype).as_pointer(), addresses.lanes))
