@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fuseops import targets
+from fuseops import targets, variants
 from fuseops.cuda.arrays.adapter import ArrayAdapter
 from fuseops.cuda.arrays.libraries import library_of
 from fuseops.cuda.runtime import discovery, transfers
@@ -47,7 +47,8 @@ class OnHost(ArrayBackend):
     def __init__(self, name: str) -> None:
         self._name, self.target = name, targets.find(name)
         super().__init__(functools.partial(targets.compile_graph, self.target), name == "cuda")
-        self.runs_loops = not self.on_gpu
+        self.runs_loops, self.takes_symbols = not self.on_gpu, self.target.scales
+        self.compile_template = functools.partial(variants.compile_template, self.target)
 
     def of(self, value: Any) -> ArrayBackend | None:
         if (library := library_of(value)) is None or not (self.on_gpu or library.is_on_gpu(value)):

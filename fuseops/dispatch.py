@@ -59,6 +59,7 @@ class Dispatcher:
         self._trace = trace
         self._shelves: OrderedDict[tuple[Any, ...], _Shelf] = OrderedDict()
         self._any_size: list[_Replay] = []
+        self._speculative_for_any_size = 0
         self._replayed, self._traced, self._plain = types.CellType(0), 0, types.CellType(0)
         # Replays refer back to the dispatcher, so without this the function's data would wait for the cycle collector.
         self._owner = weakref.ref(owner, functools.partial(_clear, self._shelves, self._any_size))
@@ -111,13 +112,15 @@ class Dispatcher:
     def _learn(self, shelf: _Shelf, outcome: Outcome) -> None:
         if outcome.replay is None:
             return
-        is_any_size = not outcome.breaks and any(program.scale for program in outcome.programs)
+        is_any_size = outcome.is_general or (not outcome.breaks and any(each.scale for each in outcome.programs))
         replays = tuple(self._any_size) if is_any_size else shelf.replays
         for old in replays:
             if joined := old.routes.joined(outcome.replay):
                 others = [each for each in replays if each is not old]
                 return self._keep(shelf, is_any_size, joined, old.is_speculative or outcome.is_speculative, others)
         shelf.speculative += outcome.is_speculative
+        if outcome.is_general and outcome.is_speculative and self._stops_speculating(shelf):
+            is_any_size, replays = False, shelf.replays
         if outcome.is_speculative and shelf.speculative > MAX_SPECULATIVE:
             shelf.replays = tuple(replay for replay in shelf.replays if not replay.is_speculative)
             self._install(self._look_up)
@@ -135,6 +138,14 @@ class Dispatcher:
         else:
             shelf.replays = replays
         self._install(entry)
+
+    def _stops_speculating(self, shelf: _Shelf) -> bool:
+        """Count a speculative replay for any size. Every call tries those, so once there are many they all go."""
+        self._speculative_for_any_size += 1
+        if self._speculative_for_any_size <= 2 * MAX_SPECULATIVE and shelf.speculative <= MAX_SPECULATIVE:
+            return False
+        self._any_size[:] = [replay for replay in self._any_size if not replay.is_speculative]
+        return True
 
 
 def _signature(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:

@@ -23,6 +23,7 @@ from fuseops.trace import nested, out
 from fuseops.trace.entry import Outcome, Setting, call_plainly, trace_call
 from fuseops.trace.inlining import Inlined
 from fuseops.trace.journal.rehearsal import Rehearsal
+from fuseops.trace.sizes.history import Histories
 from fuseops.trace.tracer import Tracer
 
 Parameters = ParamSpec("Parameters")
@@ -79,6 +80,7 @@ class Fused(Inlined, _Signature[Parameters, Result]):
             self.may_be_plain and not strict,
             (numba.apply, labelled.apply),
             _offering_loops,
+            Histories(),
         )
         self._dispatcher = Dispatcher(self, functools.partial(_trace, self._setting, self._for_tasks))
 

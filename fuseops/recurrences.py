@@ -112,7 +112,7 @@ class _Numbers:
 
 def _sequences(xs: Any) -> Any:
     """`xs`, with each list of numbers made a leaf."""
-    if type(xs) is list and all(np.isscalar(trees.sample(x)) for x in xs):
+    if type(xs) is list and all(np.isscalar(trees.specimen(x)) for x in xs):
         return _Numbers(xs)
     if type(xs) is dict:
         return {key: _sequences(each) for key, each in xs.items()}
@@ -139,7 +139,7 @@ class _Once:
         flushing.settle_gaps(tracer)
         tracer.begin_operation()
         values = [elementwise.operand(tracer, each) for each in structures.leaves(self.init)]
-        weak = {index: x for index, x in enumerate(values) if type(trees.sample(x)) in (bool, int, float)}
+        weak = {index: x for index, x in enumerate(values) if type(trees.specimen(x)) in (bool, int, float)}
         firsts = [self._node(value) for value in values]
         if weak and any(supported(x.dtype).itemsize < 8 and x.dtype != bool for x in sequences):
             step, _, nexts, _ = self._trace(firsts, weak)  # only as a number does it not widen what it meets

@@ -23,7 +23,7 @@ class Target(NamedTuple):
     """Gives the name of the target that runs a step, and its source there."""
     on_cpu: bool = True
     scales: bool = False
-    """Whether one launch can serve every size."""
+    """Whether one launch can serve many sizes."""
 
 
 def _describe_vectorize(step: KernelStep) -> tuple[str, str]:
@@ -67,11 +67,14 @@ def find(name: str) -> Target:
     return _TARGETS[name]()
 
 
-@functools.lru_cache(maxsize=PLANS)
-def compile_graph(target: Target, request: Request) -> tuple[Program, Launch]:
+def plan_for(target: Target, request: Request) -> Program:
     any_size, on_cpu = request.any_size and target.scales, target.on_cpu
     # A GPU's library takes a buffer's dtype for that of its windows.
     program = plan(request._replace(any_size=any_size, mixes_dtypes=on_cpu, on_gpu=not on_cpu))
-    if on_cpu:
-        program = fills.left_to_allocation(program)
+    return fills.left_to_allocation(program) if on_cpu else program
+
+
+@functools.lru_cache(maxsize=PLANS)
+def compile_graph(target: Target, request: Request) -> tuple[Program, Launch]:
+    program = plan_for(target, request)
     return program, target.compile(program)

@@ -97,7 +97,7 @@ class RandomGraph:
         if source == "constant":
             return build.constant(self.choose(1, -3), I2)
         starts = [self.choose(0, have - need) for have, need in zip(source.shape, shape, strict=True)]
-        box = tuple(range(start, start + extent) for start, extent in zip(starts, shape, strict=True))
+        box = tuple(regions.Interval(start, start + extent) for start, extent in zip(starts, shape, strict=True))
         return build.view(source, regions.part(source.layout, box))
 
     def axes(self, node):
@@ -151,7 +151,7 @@ class RandomGraph:
         shift = self.choose(1, extent // 2)
 
         def part(layout, start, stop):
-            box = [range(start, stop) if each == axis else range(n) for each, n in enumerate(node.shape)]
+            box = [regions.Interval(*((start, stop) if each == axis else (0, n))) for each, n in enumerate(node.shape)]
             return regions.part(layout, tuple(box))
 
         wrapped = self.choose(

@@ -10,9 +10,10 @@ from numpy.lib.array_utils import normalize_axis_index
 from fuseops.builder import elementwise, writes
 from fuseops.builder.builder import Builder, builder_of
 from fuseops.builder.refusals import Unfused, not_an_array, storable
+from fuseops.graph.sizes.extent import pinned, present
 from fuseops.proxies import trees
 from fuseops.proxies.data import is_data, pin
-from fuseops.proxies.proxy import Lazy
+from fuseops.proxies.proxy import Lazy, Number
 from fuseops.scalar.value import DType
 
 ON_HOST = (None, "cpu")
@@ -79,8 +80,20 @@ def memory_order(x: Lazy, order: object) -> list[int]:
 
 
 def settled(builder: Builder, arguments: object) -> Any:
-    """Axes, shapes or indices as plain values, which a replay then guards."""
+    """Axes and options as plain values, which a replay then guards."""
+    return trees.substitute(_checked(builder, pinned(arguments) if builder.has_symbols else arguments), pin)
+
+
+def extents(builder: Builder, arguments: object) -> Any:
+    """Like `settled`, for shapes, slices and counts. An integer that changes between calls may come as an Extent."""
+    if not builder.has_symbols:
+        return settled(builder, arguments)
+    _checked(builder, present(arguments))
+    return trees.substitute(arguments, lambda proxy: builder.extent(proxy) if type(proxy) is Number else pin(proxy))
+
+
+def _checked(builder: Builder, arguments: object) -> object:
     if not is_data(arguments):
         raise Unfused("only numbers are fused as indices, axes and shapes")
     builder.fix_size()
-    return trees.substitute(arguments, pin)
+    return arguments

@@ -47,6 +47,9 @@ class Builder(Owner):
     As it is here, it knows no real array, and compiles every number in. A tracer is a builder that overrides that.
     """
 
+    has_symbols = False
+    """Whether an extent may be a symbol. If one is all the same, it is only pinned more often."""
+
     def __init__(self) -> None:
         self.operations = 0
         """How many arrays have been made or changed."""
@@ -128,8 +131,12 @@ class Builder(Owner):
         """An operand for a number that follows from a shape, such as an "extent" or a "stride"."""
         return number
 
+    def extent(self, number: Number) -> Any:
+        """The value of a number in a shape or a slice, or an Extent that stands for it."""
+        return number.proxy_real()
+
     def index(self, number: Number) -> int:
-        """The value of a number that indexes an array."""
+        """The same, for an integer that indexes an array."""
         return int(number.proxy_real())
 
     def evaluate(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -11,7 +11,7 @@ import numpy as np
 from fuseops.builder.builder import Builder, builder_of
 from fuseops.builder.refusals import not_an_array, storable, supported
 from fuseops.graph import build
-from fuseops.graph.layout import Layout
+from fuseops.graph.layout import Layout, Shape
 from fuseops.graph.node import POINT, Node
 from fuseops.proxies import classify, trees
 from fuseops.proxies.data import is_data
@@ -47,13 +47,18 @@ def operand(builder: Builder, value: Any) -> Any:
         return value
     if kind is np.ndarray:  # made inside the function, which could still write to it
         return operand(builder, builder.constant_array(value.copy("K")))
-    if type(trees.sample(value)) in (list, tuple, range) and is_data(value):
+    if type(trees.specimen(value)) in (list, tuple, range) and is_data(value):
         return from_data(builder, value)
     if not holds_arrays(value):
         raise not_an_array(value)
     stacked = builder.call(np.array, (value,))
     supported(stacked.dtype)
     return stacked
+
+
+def shape_of(value: Any) -> Shape:
+    """`np.shape`, which pins no extent."""
+    return value.proxy_layout.shape if type(value) is Lazy else np.shape(trees.sample(value))
 
 
 def holds_arrays(value: Any) -> bool:
@@ -131,7 +136,7 @@ def _comparable(value: object, own: Kind, other: Kind) -> Kind:
     """The type in which an operand is compared. A Python int that does not fit the other's dtype gets 64 bits."""
     if own is not int or isinstance(other, type) or other.kind not in "iu":
         return own
-    number, info = trees.sample(value), np.iinfo(other)
+    number, info = trees.specimen(value), np.iinfo(other)
     return own if info.min <= number <= info.max else np.dtype("u8" if number >= 1 << 63 else "i8")
 
 

@@ -49,7 +49,7 @@ def assign(builder: Builder, target: Lazy, mask: Lazy, value: object) -> None:
         value = whole(value)
     else:
         value = elementwise.operand(builder, value)
-        fits = np.ndim(trees.sample(value)) <= len(shape) - mask.ndim
+        fits = np.ndim(trees.specimen(value)) <= len(shape) - mask.ndim
     if not fits:
         reason = "the value has an element for each that the mask picks, and was not picked by that mask"
         raise mismatch(builder, target, mask)(reason)

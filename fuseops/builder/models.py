@@ -10,6 +10,7 @@ import numpy as np
 from fuseops.builder.builder import builder_of
 from fuseops.builder.refusals import Unfused
 from fuseops.graph.layout import Layout, Shape
+from fuseops.graph.sizes.extent import assume, present
 from fuseops.proxies.operators import Function
 from fuseops.proxies.proxy import Lazy
 from fuseops.scalar.value import DType
@@ -35,20 +36,26 @@ class Model(NamedTuple):
 
 def model(function: Function, *operands: Lazy) -> Model:
     """The Model of `function(*operands)`, from miniatures that hold zeros. It raises what the real call would."""
-    long = dict.fromkeys(n for x in operands for n in x.proxy_layout.shape if n > KEPT_EXTENT)
-    small = {extent: index for index, extent in enumerate(long, KEPT_EXTENT + 1)}
-    if math.prod(small.values()) > MAX_ELEMENTS:
+    long: dict[int, int] = {}  # by their present values: what suits extents that differ also suits equal ones
+    shapes = [[_shortened(extent, long) for extent in x.proxy_layout.shape] for x in operands]
+    real = dict(enumerate(long.values(), KEPT_EXTENT + 1))
+    if math.prod(real) > MAX_ELEMENTS:
         raise Unfused("the arrays have too many axes")
     builder_of(operands[0]).note_size()
-    result = function(*(_miniature(x, small) for x in operands))
-    real = {index: extent for extent, index in small.items()}
+    result = function(*map(_miniature, operands, shapes))
     order = Layout(result.shape, result.strides).order()
     return Model(tuple(real.get(n, n) for n in result.shape), result.dtype, order, type(result) is not np.ndarray)
 
 
-def _miniature(x: Lazy, small: dict[int, int]) -> Any:
+def _shortened(extent: int, long: dict[int, int]) -> int:
+    if extent <= KEPT_EXTENT:
+        return int(extent)
+    assume(long.setdefault(value := present(extent), extent) == extent)
+    return KEPT_EXTENT + 1 + list(long).index(value)
+
+
+def _miniature(x: Lazy, shape: list[int]) -> Any:
     layout = x.proxy_layout
-    shape = [small.get(extent, extent) for extent in layout.shape]
     stored = [extent if stride else min(extent, 1) for extent, stride in zip(shape, layout.strides, strict=True)]
     order = layout.order()
     zeros = np.zeros([stored[axis] for axis in order], x.dtype).transpose(np.argsort(order).tolist())

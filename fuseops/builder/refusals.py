@@ -41,7 +41,7 @@ def not_an_array(value: object) -> Unfused:
     """The refusal of an operand. For a sequence, it names the first item that is no number and no array."""
     if type(value) is Selected:
         return Unfused("the elements that a mask picks are needed on their own")
-    kind = type(sample := trees.sample(value))
+    kind = type(sample := trees.specimen(value))
     odd = (type(x) for x in trees.walk(sample) if type(x) not in (list, tuple, np.ndarray, bool, *classify.NUMBERS))
     return Unfused(f"an operand of type {next(odd, kind).__name__} is not fused")
 

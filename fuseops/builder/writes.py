@@ -11,7 +11,9 @@ from fuseops.builder import elementwise
 from fuseops.builder.builder import Builder
 from fuseops.builder.refusals import Allowed, NeedsValues, Unfused, supported
 from fuseops.graph import build
+from fuseops.graph.layout import broadcast_shapes
 from fuseops.graph.node import Map
+from fuseops.graph.sizes.extent import present
 from fuseops.proxies import trees
 from fuseops.proxies.data import is_data
 from fuseops.proxies.proxy import Lazy, Number
@@ -22,8 +24,8 @@ from fuseops.scalar.value import DType
 
 def is_writeable_view(x: Lazy) -> bool:
     """Whether the views that lead to `x` can be written through, as a broadcast cannot."""
-    window = functools.reduce(lambda real, view: view(real), x.proxy_views, x.proxy_storage.node.layout.phantom())
-    return window.flags.writeable
+    whole = present(x.proxy_storage.node.layout).phantom()
+    return functools.reduce(lambda real, view: view(real), x.proxy_views, whole).flags.writeable
 
 
 def claim(builder: Builder, target: object) -> Lazy:
@@ -45,7 +47,7 @@ def claim(builder: Builder, target: object) -> Lazy:
 
 def assignable(builder: Builder, value: object, target: Lazy, shape: tuple[int, ...]) -> Any:
     """A value as item assignment takes it, for a part of `target` that has this shape."""
-    if type(trees.sample(value)) in (list, tuple, range) and is_data(value):
+    if type(trees.specimen(value)) in (list, tuple, range) and is_data(value):
         value = builder.evaluate(np.array, (value, target.dtype), {})
         if value.ndim > len(shape):
             raise ValueError("the sequence is nested too deeply")
@@ -56,7 +58,7 @@ def assignable(builder: Builder, value: object, target: Lazy, shape: tuple[int, 
             builder.refuse_checked()
         if value.ndim > len(shape):
             value = value.reshape(value.shape[value.ndim - len(shape) :])
-        if value.proxy_layout.shape != shape and np.broadcast_shapes(value.proxy_layout.shape, shape) != shape:
+        if value.proxy_layout.shape != shape and broadcast_shapes(value.proxy_layout.shape, shape) != shape:
             raise ValueError("the value does not fit the array")
     return value
 
@@ -67,10 +69,10 @@ def check_scalar(builder: Builder, value: Any, dtype: DType) -> None:
     def try_it(number: object) -> None:
         np.empty((), dtype)[()] = number
 
-    if dtype.kind not in "iu" or not isinstance(trees.sample(value), np.number) or np.can_cast(value.dtype, dtype):
+    if dtype.kind not in "iu" or not isinstance(trees.specimen(value), np.number) or np.can_cast(value.dtype, dtype):
         return
     if type(value) is not Lazy:
-        return try_it(trees.sample(value))
+        return try_it(trees.specimen(value))
     whole: Any = np.trunc(value.astype(float)) if is_float(value.dtype) else value
     lows, highs = zip(_range(dtype), _range(whole.dtype), strict=True)
     low, high = max(lows), min(highs)
@@ -104,10 +106,10 @@ def assign(builder: Builder, target: Lazy, value: object, where: object = True) 
 def as_mask(builder: Builder, where: object, shape: tuple[int, ...]) -> Any:
     """A `where=` argument as a boolean operand that broadcasts to `shape`."""
     mask = elementwise.operand(builder, where)
-    sample = trees.sample(mask)
+    sample = trees.specimen(mask)
     if type(mask) is Number or np.result_type(sample) != np.bool_:
         raise Unfused("the mask is not boolean")
-    if np.broadcast_shapes(np.shape(sample), shape) != shape:
+    if broadcast_shapes(elementwise.shape_of(mask), shape) != shape:
         raise ValueError("the mask does not fit the array")
     return mask
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import operator
 from collections.abc import Callable, Sequence
@@ -9,6 +10,7 @@ from collections.abc import Callable, Sequence
 from fuseops.cpu import library
 from fuseops.cpu.library import SlotValues
 from fuseops.cpu.runtime import launcher
+from fuseops.cpu.runtime.formulas import Sizes
 from fuseops.cpu.schedule import exposed, scatters
 from fuseops.fusion.kernel import IOTA
 from fuseops.fusion.program import (
@@ -24,32 +26,41 @@ from fuseops.fusion.program import (
     relocated,
 )
 from fuseops.fusion.protocol import Thunk, compile_steps, in_launch_group, without_warnings
+from fuseops.graph.sizes.extent import pinned
 
 GroupCompiler = Callable[[Program], Launch]
 """Compiles a program that is one launch group."""
 
 
-def compile_program(program: Program, compile_group: GroupCompiler | None = None) -> Launch:
+def compile_program(program: Program, compile_group: GroupCompiler | None = None, sizes: Sizes | None = None) -> Launch:
     """The launch of any program, on NumPy's arrays. `compile_group` takes the place of the native launcher's."""
-    compiler = CpuCompiler(exposed.marked(program), compile_group)
+    compiler = CpuCompiler(exposed.marked(program), compile_group, sizes)
     return without_warnings(compiler.launch(), program.steps, compiler)
 
 
 class CpuCompiler:
-    """The CPU's StepCompiler. A thunk takes the value of every slot."""
+    """The CPU's StepCompiler. A thunk takes the value of every slot, and then any tuple of sizes."""
 
-    def __init__(self, program: Program, compile_group: GroupCompiler | None = None) -> None:
-        self._program, self._compile_group = program, compile_group or launcher.compile_group
+    def __init__(
+        self, program: Program, compile_group: GroupCompiler | None = None, sizes: Sizes | None = None
+    ) -> None:
+        self._program, self._sizes = program, sizes
+        self._unguarded = sizes and sizes._replace(is_guarded=False)
+        self._compile_first = compile_group or functools.partial(launcher.compile_group, sizes=sizes)
+        self._compile_group = compile_group or functools.partial(launcher.compile_group, sizes=self._unguarded)
 
     def launch(self) -> Launch:
-        """The whole program. Its first launch group also checks the inputs and allocates all the buffers."""
+        """The whole program. Its first launch group also checks the inputs and allocates all the buffers.
+
+        That group is compiled last, since it checks the guards on the sizes for all the steps.
+        """
         program = self._program
         first = tuple(itertools.takewhile(lambda step: in_launch_group(step, self), program.steps))
         if len(first) == len(program.steps):
-            return self._compile_group(program)
+            return self._compile_first(program)
         thunks = compile_steps(program.steps[len(first) :], self)
-        begin = self._compile_group(program._replace(results=len(program.buffers), steps=first))
-        return in_sequence(begin, thunks, program.results)
+        begin = self._compile_first(program._replace(results=len(program.buffers), steps=first))
+        return in_sequence(begin, thunks, program.results, is_sized=bool(self._sizes))
 
     def is_native(self, step: ScatterStep | CheckStep) -> bool:
         return step.faults.window.size == 1 if isinstance(step, CheckStep) else scatters.is_native(step)
@@ -64,20 +75,23 @@ class CpuCompiler:
         launch = self._compile_group(
             Program(tuple(slots[slot] for slot in used), (), 0, own, self._program.scale, written)
         )
+        used += [-1] if self._sizes else []
         own_values = operator.itemgetter(*used) if len(used) > 1 else lambda values: [values[used[0]]]
         return lambda values: launch(*own_values(values)) is not None  # only a check can fail: the rest was checked
 
     def library(self, step: LibraryStep) -> Thunk[SlotValues]:
-        return library.compile_step(self._program, step)
+        return library.compile_step(self._program, step, self._sizes)
 
     def loop(self, step: LoopStep) -> Thunk[SlotValues]:
         """The native launcher repeats a body that is one launch group. Python repeats any other."""
         if all(in_launch_group(each, self) for each in step.body.steps):
-            launch = launcher.compile_group(step.body, step)
-            firsts = [library.operand(self._program, access) for access in step.operands]
+            launch = launcher.compile_group(step.body, step, self._unguarded)
+            firsts = [library.operand(self._program, access, self._sizes) for access in step.operands]
+            firsts += [operator.itemgetter(-1)] if self._sizes else []
             return lambda values: launch(*[find(values) for find in firsts]) is not None
+        step = pinned(step) if self._sizes else step
         once = CpuCompiler(step.body).launch()
-        wholes = [library.operand(self._program, access) for access in step.all_rounds()]
+        wholes = [library.operand(self._program, access, self._sizes) for access in step.all_rounds()]
         rounds, advances = step.rounds, step.advances
 
         def repeat(values: SlotValues) -> bool:
@@ -91,13 +105,13 @@ class CpuCompiler:
         return repeat
 
 
-def in_sequence(begin: Launch, thunks: Sequence[Thunk[SlotValues]], results: int) -> Launch:
+def in_sequence(begin: Launch, thunks: Sequence[Thunk[SlotValues]], results: int, is_sized: bool = False) -> Launch:
     """A launch that runs the thunks in turn. `begin` checks the inputs, and gives all the buffers."""
 
     def launch(*inputs: SlotValue) -> tuple[SlotValue, ...] | None:
-        if (buffers := begin(*inputs)) is None:
-            return None
-        values = inputs + buffers
+        if type(buffers := begin(*inputs)) is not tuple:
+            return buffers
+        values = inputs[:-1] + buffers + inputs[-1:] if is_sized else inputs + buffers
         for thunk in thunks:
             if thunk(values) is False:
                 return None

@@ -10,17 +10,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fuseops.cpu.finite import finite_check
+from fuseops.cpu.runtime.formulas import Sizes
 from fuseops.fusion.kernel import Access
 from fuseops.fusion.program import CallStep, CheckStep, LibraryStep, Program, ScatterStep, SlotValue, loads_and_stores
 from fuseops.fusion.protocol import Thunk
+from fuseops.graph.layout import Layout
 from fuseops.graph.primitives.primitive import ArrayType, Routine
 from fuseops.graph.primitives.products import ABSORBING_MATMUL, MATMUL
+from fuseops.graph.sizes.extent import as_function
 
 SlotValues = Sequence[SlotValue]
-"""The inputs of a launch, and then its buffers."""
+"""The inputs of a launch, then its buffers, and last the tuple of its sizes if it takes one."""
 
 
-def operand(program: Program, access: Access) -> Callable[[SlotValues], NDArray[Any]]:
+def operand(program: Program, access: Access, sizes: Sizes | None = None) -> Callable[[SlotValues], NDArray[Any]]:
     """A function from every slot's value to the window, as an array."""
     (index, dtype, window, _), slot = access, program.slots[access.slot]
     if slot.is_number:
@@ -29,14 +32,25 @@ def operand(program: Program, access: Access) -> Callable[[SlotValues], NDArray[
         return operator.itemgetter(index)
     if window == slot.layout.transposed(range(len(slot.layout.shape))[::-1]):
         return lambda values: values[index].T
-    if slot.layout.is_contiguous(dtype.itemsize):
+    is_contiguous = slot.layout.is_contiguous(dtype.itemsize)
+    if sizes:
+        geometry = as_function(window, sizes.count)
+
+        def find(values: SlotValues) -> NDArray[Any]:
+            shape, strides, offset = geometry(*values[-1])
+            if is_contiguous:
+                return np.ndarray(shape, dtype, values[index], offset, strides)
+            return Layout(shape, strides, offset).at(values[index].ctypes.data, dtype)
+
+        return find
+    if is_contiguous:
         return lambda values: np.ndarray(window.shape, dtype, values[index], window.offset, window.strides)
     return lambda values: window.at(values[index].ctypes.data, dtype)
 
 
-def compile_step(program: Program, step: LibraryStep) -> Thunk[SlotValues]:
+def compile_step(program: Program, step: LibraryStep, sizes: Sizes | None = None) -> Thunk[SlotValues]:
     routine = _routine(step)
-    operands = [operand(program, access) for accesses in loads_and_stores(step) for access in accesses]
+    operands = [operand(program, access, sizes) for accesses in loads_and_stores(step) for access in accesses]
     if len(operands) != 3:
         return lambda values: routine(*[find(values) for find in operands])
     first, second, third = operands

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from typing import NamedTuple
 
 from fuseops.fusion.program import Slot
 from fuseops.graph.layout import Layout
@@ -11,7 +12,15 @@ from fuseops.scalar.value import DType
 SIZE_CLASS_BITS = 5
 """Sizes are in one class if they agree in so many leading bits, and so differ by at most a sixteenth."""
 
-_SizeClass = tuple[DType, int, int]
+
+class _SizeClass(NamedTuple):
+    dtype: DType
+    dropped_bits: int
+    leading_bits: int
+
+    def __hash__(self) -> int:
+        """It leaves out the leading bits, which may be a symbol, so that those are always compared."""
+        return self.dropped_bits
 
 
 class Allocator:
@@ -65,7 +74,7 @@ class Allocator:
 
     def _nearest(self, wanted: Slot) -> int | None:
         own = _size_class(wanted)
-        classes = [each for each in self._free if each == own or (each[0] == wanted.dtype and not self._compact)]
+        classes = [each for each in self._free if each == own or (each.dtype == wanted.dtype and not self._compact)]
         firsts = (next(iter(self._free[each])) for each in classes)
         return min(firsts, key=lambda slot: abs(self.slots[slot].nbytes - wanted.nbytes), default=None)
 
@@ -80,4 +89,4 @@ class Allocator:
 
 def _size_class(slot: Slot) -> _SizeClass:
     dropped = max(0, slot.layout.size.bit_length() - SIZE_CLASS_BITS)
-    return slot.dtype, dropped, slot.layout.size >> dropped
+    return _SizeClass(slot.dtype, dropped, slot.layout.size >> dropped)

@@ -41,11 +41,11 @@ from fuseops.graph.verifier import verify
 from fuseops.passes.lower import lower_products
 from fuseops.scalar.composite import CompositeBuilder, Ref
 
-MAX_RATIO = 1.25
-"""The contract's bound on a call's memory, over NumPy's peak."""
+SPARE_PERCENT = 25
+"""The contract's bound on a call's memory, beyond NumPy's peak."""
 ALLOWANCE = 8 << 20
 """Bytes that a plan may take beyond that. So few stay in the cache, and fewer launches matter more."""
-MIN_SAVING = 0.85
+SAVING_PERCENT = 85
 """Of plans that are all over the bound, a slower one must take less than this share of a faster one's memory."""
 
 
@@ -105,14 +105,14 @@ def plan(request: Request) -> Program:
     for program in _smaller_programs(request, graph, groups, slack=_spare_bytes(best, peak) // 2):
         if fits(program):
             return program
-        if program.buffer_bytes < MIN_SAVING * best.buffer_bytes:
+        if 100 * program.buffer_bytes < SAVING_PERCENT * best.buffer_bytes:
             best = program
     return best
 
 
 def _spare_bytes(program: Program, peak: int) -> int:
     """What a program may take beyond NumPy's peak. One that runs at any size gets no allowance, which would scale."""
-    return int((MAX_RATIO - 1) * peak) + (0 if program.scale else ALLOWANCE)
+    return peak * SPARE_PERCENT // 100 + (0 if program.scale else ALLOWANCE)
 
 
 def _smaller_programs(request: Request, graph: Thawed, groups: list[Group], slack: int) -> Iterator[Program]:

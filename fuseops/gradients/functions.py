@@ -106,7 +106,7 @@ def _differentiate(
         raise ValueError(f"argnums names an argument twice: {argnums}")
     value, pullback = _forward(tracer, function, args, kwargs, positions)
     try:
-        sample = trees.sample(value)
+        sample = trees.specimen(value)
         if not isinstance(sample, float | np.generic | np.ndarray) or np.ndim(sample) or not parameters.is_real(sample):
             raise TypeError(f"a gradient needs a result that is one real float, not {parameters.describe(sample)}")
         gradients = pullback.pull(tracer, True)  # a 1 that is compiled in, in any dtype

@@ -41,7 +41,7 @@ def leaves_of(builder: Builder, argument: object, position: int) -> Any:
     """The argument, with a node of its own for each float. So the function works on copies, which cost nothing."""
 
     def leaf(value: object) -> Any:
-        sample = trees.sample(value)
+        sample = trees.specimen(value)
         is_array = type(sample) is np.ndarray or isinstance(sample, float | np.generic)
         if not is_array or not is_real(sample):
             given = describe(sample)
@@ -85,7 +85,7 @@ def cotangents(builder: Builder, form: Any, given: Any) -> list[Any]:
         if not is_real(leaf.dtype):
             raise TypeError(f"a pullback needs results that are real floats or integers, not {leaf.dtype}")
         value = elementwise.operand(builder, value)
-        if (shape := np.shape(trees.sample(value))) != leaf.layout.shape:
+        if (shape := elementwise.shape_of(value)) != leaf.layout.shape:
             raise ValueError(f"a cotangent has shape {shape}, but the result has {leaf.layout.shape}")
         found.append(elementwise.node_of(builder, value, leaf.dtype))
     return found

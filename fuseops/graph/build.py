@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fuseops.graph.layout import Layout, Shape, result_order
+from fuseops.graph.layout import Layout, Shape, broadcast_shapes, result_order
 from fuseops.graph.node import (
     ADDRESS,
     CHECK,
@@ -175,6 +175,6 @@ def rows_of(operand: Layout, axes: tuple[int, ...], shape: Shape) -> Layout:
 def result_layout(operands: tuple[Layout, ...], itemsize: int) -> Layout:
     """The layout that a ufunc allocates. Shapes that do not broadcast raise ValueError."""
     shapes = {operand.shape for operand in operands} - {()}
-    shape: Shape = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
+    shape: Shape = shapes.pop() if len(shapes) == 1 else broadcast_shapes(*shapes)
     order = result_order([x.broadcast(shape) for x in operands], len(shape)) if len(shape) > 1 else None
     return Layout.dense(shape, itemsize, order)

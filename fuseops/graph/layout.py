@@ -102,8 +102,22 @@ class Layout(NamedTuple):
     def at(self, address: int, dtype: np.dtype[Any]) -> NDArray[Any]:
         """An array with this layout on memory that the caller keeps alive."""
         interface = {"shape": self.shape, "strides": self.strides, "typestr": dtype.str, "version": 3}
-        array = np.asarray(SimpleNamespace(__array_interface__=interface | {"data": (address + self.offset, False)}))
+        array = np.asarray(
+            SimpleNamespace(__array_interface__=interface | {"data": (address + int(self.offset), False)})
+        )
         return array.view(dtype) if dtype.isbuiltin == 2 else array  # bfloat16 has no type string of its own
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    """`np.broadcast_shapes`, which only compares the extents, so that they may be symbols."""
+    result = [1] * max(map(len, shapes), default=0)
+    for shape in shapes:
+        for axis, extent in enumerate(shape, len(result) - len(shape)):
+            if result[axis] == 1:
+                result[axis] = extent
+            elif extent != 1 and extent != result[axis]:
+                raise ValueError("the shapes do not broadcast")
+    return tuple(result)
 
 
 def merged(layouts: Sequence[Layout]) -> list[Layout]:

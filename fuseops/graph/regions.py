@@ -3,14 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from fuseops.graph.layout import Layout, through
 
-Box: TypeAlias = tuple[range, ...]
-"""Consecutive indices along each axis."""
+
+class Interval(NamedTuple):
+    """Consecutive indices. Unlike those of a `range`, its ends may be symbols."""
+
+    start: int
+    stop: int
+
+    @property
+    def length(self) -> int:
+        return self.stop - self.start
+
+
+Box: TypeAlias = tuple[Interval, ...]
+"""An interval along each axis."""
 
 MAX_OVERLAP_WORK = 1000
 """Steps of NumPy's solver. Slices need a few, and windows that need more count as overlapping."""
@@ -23,10 +35,31 @@ def overlaps(a: Layout, b: Layout) -> bool:
     (low, high), (other_low, other_high) = a.span(1), b.span(1)
     if high <= other_low or other_high <= low:
         return False
+    if (answer := _rows_meet(a, b)) is not None:
+        return answer
     try:
         return a == b or np.shares_memory(a.phantom(1), b.phantom(1), MAX_OVERLAP_WORK)  # type: ignore[arg-type]
     except np.exceptions.TooHardError:
         return True
+
+
+def _rows_meet(a: Layout, b: Layout) -> bool | None:
+    """`overlaps`, for windows that are rows of one pitch, each shorter than that. Otherwise None."""
+    a, b = (x.flipped([axis for axis, step in enumerate(x.strides) if step < 0]).squeezed() for x in (a, b))
+    if not (pitch := max([0, *a.strides, *b.strides])):
+        return a.offset == b.offset
+    counts, rows = [], []
+    for window in (a, b):
+        axis = window.strides.index(pitch) if pitch in window.strides else None
+        counts.append(1 if axis is None else window.shape[axis])
+        rows.append(window.transposed([other for other in range(len(window.shape)) if other != axis]))
+    if any(row.span(1)[1] - row.offset > pitch for row in rows):
+        return None
+    first = (b.offset - a.offset) // pitch
+    for shift in (first, first + 1):  # the row of `a` that the first of `b` may meet
+        if -counts[1] < shift < counts[0] and overlaps(rows[0], rows[1]._replace(offset=b.offset - shift * pitch)):
+            return True
+    return False
 
 
 def contains(outer: Layout, window: Layout) -> bool:
@@ -37,7 +70,7 @@ def contains(outer: Layout, window: Layout) -> bool:
 def part(layout: Layout, box: Box) -> Layout:
     """The window on a range of indices along each axis of a layout."""
     start = sum(indices.start * stride for indices, stride in zip(box, layout.strides, strict=True))
-    return Layout(tuple(map(len, box)), layout.strides, layout.offset + start)
+    return Layout(tuple([indices.length for indices in box]), layout.strides, layout.offset + start)
 
 
 def box_of(window: Layout, layout: Layout) -> Box | None:
@@ -45,8 +78,13 @@ def box_of(window: Layout, layout: Layout) -> Box | None:
     if (positions := through(window, layout, Layout.dense(layout.shape, 1))) is None:
         return None
     first, end = positions.span(1)
-    corners = np.unravel_index(first, layout.shape), np.unravel_index(end - 1, layout.shape)
-    box = tuple(range(int(low), int(high) + 1) for low, high in zip(*corners, strict=True))
+    box: Box = ()
+    last = end - 1
+    for stride in Layout.dense(layout.shape, 1).strides:
+        (low, first), (high, last) = divmod(first, stride), divmod(last, stride)
+        if high < low:
+            return None
+        box += (Interval(low, high + 1),)
     return box if part(layout, box).size == window.size and contains(part(layout, box), window) else None
 
 
@@ -54,7 +92,7 @@ def uncovered(layout: Layout, windows: Sequence[Layout]) -> list[Layout] | None:
     """What some disjoint windows leave of `layout`, if it is a few boxes."""
     if sum(window.size for window in windows) == layout.size:
         return []
-    left: list[Box] = [tuple(map(range, layout.shape))]
+    left: list[Box] = [tuple([Interval(0, extent) for extent in layout.shape])]
     for window in windows:
         if (taken := box_of(window, layout)) is None or len(left) > MAX_BOXES:
             return None
@@ -63,12 +101,12 @@ def uncovered(layout: Layout, windows: Sequence[Layout]) -> list[Layout] | None:
 
 
 def _without(box: Box, taken: Box, order: list[int]) -> list[Box]:
-    common = [range(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(box, taken, strict=True)]
-    if not all(common):
+    common = [Interval(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(box, taken, strict=True)]
+    if not all(indices.length > 0 for indices in common):
         return [box]
     rests: list[Box] = []
     for axis in order:
-        sides = range(box[axis].start, common[axis].start), range(common[axis].stop, box[axis].stop)
-        rests += [(*box[:axis], side, *box[axis + 1 :]) for side in sides if side]
+        sides = Interval(box[axis].start, common[axis].start), Interval(common[axis].stop, box[axis].stop)
+        rests += [(*box[:axis], side, *box[axis + 1 :]) for side in sides if side.length]
         box = (*box[:axis], common[axis], *box[axis + 1 :])
     return rests

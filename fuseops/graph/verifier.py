@@ -37,6 +37,7 @@ from fuseops.graph.node import (
 )
 from fuseops.graph.primitives.primitive import ArrayType, Primitive
 from fuseops.graph.printer import format_node, node_names
+from fuseops.graph.sizes.extent import is_symbolic
 from fuseops.graph.traversal import in_order
 from fuseops.scalar.composite import Composite
 from fuseops.scalar.memory import EMPTY, GATHER, REDO_PRODUCT, SEARCH
@@ -73,6 +74,8 @@ def verify(outputs: Sequence[Node], stage: str, since: int | None = None) -> Non
     With `since`, it looks no deeper than the nodes that were made before that time.
     """
     nodes = in_order(outputs, () if since is None else _Before(since))
+    if any(is_symbolic(node.layout) for node in nodes):  # each check would be a guard
+        return
     for node in nodes:
         try:
             _check(node, stage)

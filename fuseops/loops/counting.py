@@ -63,7 +63,7 @@ class _Header:
                 return self.length(owner)
         path = self._path(node)
         if type(value := self._captures.at(path)) is Lazy and value.proxy_layout.shape:
-            return len(value)
+            return value.shape[0]
         if isinstance(kind := self._captures.type_at(path), SequenceType):
             return kind.length
         raise _Unknown

@@ -15,7 +15,7 @@ from fuseops.builder.builder import Builder
 from fuseops.builder.elementwise import counting
 from fuseops.errors import FusionError
 from fuseops.graph import build, regions
-from fuseops.graph.layout import Layout, relaid, through
+from fuseops.graph.layout import Layout, broadcast_shapes, relaid, through
 from fuseops.graph.node import (
     IOTA,
     POINT,
@@ -221,7 +221,8 @@ class _Sweep:
         if not window.is_nested(1):  # sliding windows overlap, so they add one element of each at a time
             axis = min((axis for axis, extent in enumerate(cotangent.shape) if extent > 1), key=shape.__getitem__)
             for index in range(shape[axis]):
-                box = tuple(range(index, index + 1) if a == axis else range(n) for a, n in enumerate(cotangent.shape))
+                ends = ((index, index + 1) if a == axis else (0, n) for a, n in enumerate(cotangent.shape))
+                box = tuple(regions.Interval(*pair) for pair in ends)
                 part = Node(VIEW, (base,), base.dtype, regions.part(window, box))
                 self._view(part, build.view(cotangent, regions.part(cotangent.layout, box)))
         elif whole := through(base.layout, window.squeezed(), cotangent.layout.squeezed()):
@@ -312,7 +313,7 @@ class _Sweep:
 
 def _assigned(builder: Builder, g: Array, index: tuple[Array, ...]) -> Array:
     """The cotangent of what was assigned through index arrays. Of the values for one place, only the last is there."""
-    picked = np.broadcast_shapes(*(each.shape for each in index))
+    picked = broadcast_shapes(*(each.shape for each in index))
     turns = counting(builder, math.prod(picked), np.dtype(np.intp)).reshape(picked)
     winners = builder.call(np.empty, (g.shape[: len(index)], np.intp))
     winners[index] = turns

@@ -27,6 +27,9 @@ from fuseops.proxies.storage import Known, Source, Storage
 class Owner(ABC):
     """What a proxy hands its operations to. An owner that only builds a graph has no real values to give."""
 
+    wants_symbols = False
+    """Whether the sizes that change between calls become symbols."""
+
     @abstractmethod
     def call(self, function: object, args: tuple[Any, ...], kwargs: dict[str, Any] | None = None) -> Any:
         """Do what `function(*args, **kwargs)` does."""
@@ -91,7 +94,7 @@ class Proxy:
         raise NotImplementedError
 
     def proxy_sample(self) -> Any:
-        """A value of the right type, dtype and shape, which costs no computation and no guard."""
+        """A value of the right type, dtype and shape, which costs no computation. It pins symbolic extents."""
         raise NotImplementedError
 
     def __getattr__(self, name: str) -> Any:
@@ -202,8 +205,8 @@ class Lazy(Proxy):
     def proxy_real(self) -> Any:
         return self.proxy_owner.realize(self)
 
-    def proxy_sample(self) -> Any:
-        shape = self.proxy_layout.shape
+    def proxy_sample(self, with_shape: bool = True) -> Any:
+        shape = tuple([int(n) if with_shape else getattr(n, "value", n) for n in self.proxy_layout.shape])
         array = np.ndarray(shape, self.dtype, np.ones(1, self.dtype), 0, (0,) * len(shape))
         return array[()] if self.proxy_is_scalar else array
 
@@ -298,6 +301,8 @@ def as_loaded(owner: Owner, value: object, frame: types.FrameType) -> Any:
         return value
     if value is pow and not owner.is_forwarding and bytecode.loads_callee(frame):  # which asks no proxy but the base
         return lambda base, exp, mod=None: base**exp if mod is None else owner.call(pow, (base, exp, mod))
+    if value is len and owner.wants_symbols and bytecode.loads_callee(frame):  # which would make an int of a Number
+        return lambda sized, /: owner.call(len, (sized,)) if type(sized) is Lazy else len(sized)
     name = bytecode.attribute_after(frame) if type(value) is type else ""
     if name and isinstance(method := getattr(value, name, None), _UNBOUND):
         return types.SimpleNamespace(**{name: functools.partial(_call_unbound, method)})

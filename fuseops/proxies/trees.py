@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from fuseops.proxies.proxy import PROXIES
+from fuseops.proxies.proxy import PROXIES, Lazy, Selected
 
 MUTABLE = (list, dict, set)
+_ARRAYS = (Lazy, Selected)
 
 
 def is_named_tuple(kind: type) -> bool:
@@ -81,5 +82,10 @@ def real(tree: object, in_place: bool = False) -> Any:
 
 
 def sample(tree: object) -> Any:
-    """The tree with values of the right types and shapes for its proxies, which costs nothing."""
+    """The tree with values of the right types and shapes for its proxies. It computes nothing, but pins extents."""
     return substitute(tree, lambda proxy: proxy.proxy_sample())
+
+
+def specimen(tree: object) -> Any:
+    """Like `sample`, to look at types, dtypes and ranks. It pins nothing, so nothing may depend on its shapes."""
+    return substitute(tree, lambda x: x.proxy_sample(with_shape=False) if type(x) in _ARRAYS else x.proxy_sample())

@@ -87,7 +87,13 @@ for _name, _to in UFUNC_NAMES.items():
 @rule_for(operator.pow, is_elementwise=True)
 def _power(builder: Builder, base: Any, exponent: Any) -> Lazy:
     is_array = type(base) is Lazy and not base.proxy_is_scalar
-    if _SQUARES_BOOLS and is_array and base.dtype.kind == "b" and type(trees.sample(exponent)) is int and exponent == 2:
+    if (
+        _SQUARES_BOOLS
+        and is_array
+        and base.dtype.kind == "b"
+        and type(trees.specimen(exponent)) is int
+        and exponent == 2
+    ):
         return elementwise.apply(builder, OPS["square"], (base,))  # which has another dtype than the power
     return elementwise.apply(builder, OPS["power"], (base, exponent))
 
@@ -95,7 +101,7 @@ def _power(builder: Builder, base: Any, exponent: Any) -> Lazy:
 @rule_for(operator.mul, is_elementwise=True)
 def _multiply(builder: Builder, *args: object) -> Lazy:
     for count, other in (args, args[::-1]) if len(args) == 2 else ():
-        if type(count) is Lazy and count.proxy_is_scalar and type(trees.sample(other)) in (list, tuple):
+        if type(count) is Lazy and count.proxy_is_scalar and type(trees.specimen(other)) in (list, tuple):
             raise Unfused("a scalar repeats a sequence")
     return _APPLY[np.multiply](builder, *args)
 
@@ -104,7 +110,7 @@ def _in_place(function: Function, builder: Builder, target: Any, other: object) 
     result = RULES[function](builder, target, other)
     if isinstance(target, int | float | np.generic):
         return result
-    if result.proxy_layout.shape != np.shape(trees.sample(target)):
+    if result.proxy_layout.shape != elementwise.shape_of(target):
         raise ValueError("the result does not fit the array that it updates")
     writes.fill_out(builder, (target,), (result,), "same_kind")
     return target
@@ -144,8 +150,8 @@ def _clip_function(
 def _clip(builder: Builder, a: Any, min: Any = None, max: Any = None) -> Lazy:
     a, low, high = coerced(builder, a) if type(a) is not Lazy else a, min, max
     if a.dtype.kind in "iu":  # NumPy drops a Python int that no element can pass
-        low = None if type(trees.sample(low)) is int and low <= np.iinfo(a.dtype).min else low
-        high = None if type(trees.sample(high)) is int and high >= np.iinfo(a.dtype).max else high
+        low = None if type(trees.specimen(low)) is int and low <= np.iinfo(a.dtype).min else low
+        high = None if type(trees.specimen(high)) is int and high >= np.iinfo(a.dtype).max else high
     if low is None or high is None:
         name, bounds = (
             ("maximum", [low]) if low is not None else ("positive", []) if high is None else ("minimum", [high])

@@ -46,7 +46,7 @@ def _mapped(builder: Builder, rule: Function, args: tuple[Any, ...], kwargs: dic
     others = [arg for arg in (*args, *kwargs.values()) if type(arg) is not Selected]
     if any(type(arg) is str and arg.upper() in ("F", "A") for arg in others):  # the picked elements' memory order
         raise Unfused
-    if any(np.ndim(trees.sample(arg)) > rank - mask.ndim for arg in others if not _is_out(arg)):
+    if any(np.ndim(trees.specimen(arg)) > rank - mask.ndim for arg in others if not _is_out(arg)):
         raise masks.mismatch(builder, given[0], mask)
     fulls = {id(each): masks.whole(each) for each in given}
     args, kwargs = trees.substitute((args, kwargs), lambda proxy: fulls.get(id(proxy), proxy))

@@ -43,6 +43,8 @@ def rule_of(function: Any) -> Function | None:
 class GraphBuilder(Builder):
     """Builds a graph from NumPy code, with no tracer. What has no rule raises Unfused."""
 
+    has_symbols = True
+
     def __init__(self) -> None:
         super().__init__()
         self.arrays: dict[Node, Array] = {}

@@ -3,6 +3,7 @@
 Each part imports only those below it:
 
     entry            begins a trace, and falls back on the plain function if it fails
+    sizes/           makes symbols of the sizes that change from trace to trace
     function_tracer  joins the parts below to the tracer
     ending           runs the last kernels, and writes a replay's deferred effects and result
     calls            decides what becomes of each operation on a proxy: a rule, a copied function, or a break

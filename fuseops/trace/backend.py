@@ -23,6 +23,9 @@ class ArrayBackend:
     is_device = False
     runs_loops = False
     """Whether a Python loop may run as native code on these arrays."""
+    compile_template: Callable[[Request, tuple[int, ...]], Launch]
+    """The launch of a graph whose extents are symbols, if the back end `takes_symbols`. See `variants.py`."""
+    takes_symbols = False
 
     def __init__(self, compiler: Compiler, on_gpu: bool = False) -> None:
         self.compiler = compiler

@@ -26,6 +26,8 @@ from fuseops.trace.python.wrapping import LEFT_TO_DASK
 from fuseops.trace.replay import budget, errstate
 from fuseops.trace.replay.budget import Budget
 from fuseops.trace.replay.routes import Replay
+from fuseops.trace.sizes.history import Histories
+from fuseops.trace.sizes.sizing import Sizing
 from fuseops.trace.state.foreign import Foreign
 from fuseops.trace.state.phase import Restart, Retrace
 from fuseops.trace.tracer import Options, Tracer
@@ -50,6 +52,8 @@ class Outcome:
     """Whether the replay works on large arrays before it knows that all its guards hold."""
     loops: list[Break] = field(default_factory=list)
     """Those that ran as native code."""
+    is_general: bool = False
+    """Whether some of the replay's sizes are symbols."""
 
 
 class Setting(NamedTuple):
@@ -67,18 +71,26 @@ class Setting(NamedTuple):
     """Whether a small call may be left to plain NumPy."""
     extensions: tuple[Extension, ...] = ()
     offering_loops: Callable[[types.CodeType], types.CodeType | None] = lambda code: code
+    histories: Histories | None = None
+    """What decides which sizes become symbols. With none, no size does."""
 
     def calling(self, function: Function) -> Setting:
         """The same options, for another function."""
-        return self._replace(function=function, plain=functools.partial(call_plainly, function, self.takes_out))
+        return self._replace(
+            function=function, plain=functools.partial(call_plainly, function, self.takes_out), histories=None
+        )
 
     def new_tracer(
-        self, limits: Budget, opaque: dict[types.CodeType, str] | None = None, rehearsal: Rehearsal | None = None
+        self,
+        limits: Budget,
+        opaque: dict[types.CodeType, str] | None = None,
+        rehearsal: Rehearsal | None = None,
+        kind: type[FunctionTracer] = FunctionTracer,
     ) -> Tracer:
         module = getattr(inspect.unwrap(self.function), "__module__", None) or type(self.function).__module__
         options = Options(self.strict and not rehearsal, self.stabilize, self.may_be_plain, self.offering_loops)
         foreign = Foreign(module.partition(".")[0], {} if opaque is None else opaque)
-        return FunctionTracer(self.backend, options, foreign, limits, rehearsal, self.extensions)
+        return kind(self.backend, options, foreign, limits, rehearsal, self.extensions)
 
 
 def trace_call(
@@ -91,8 +103,9 @@ def trace_call(
     """
     opaque: dict[types.CodeType, str] = {}
     are_compared = is_last_try = False
+    sizing = Sizing(None if rehearsal or not setting.backend.takes_symbols else setting.histories, args, kwargs)
     while True:
-        tracer = setting.new_tracer(Budget(not setting.strict), opaque, rehearsal)
+        tracer = sizing.begin(setting.new_tracer(Budget(not setting.strict), opaque, rehearsal, sizing.kind))
         if are_compared:
             tracer.identities.note_comparison()
         if is_last_try:
@@ -104,10 +117,15 @@ def trace_call(
         finally:
             tracer.close()
         if isinstance(end, Outcome):
+            end.replay, end.is_general = sizing.end(end.replay)
             return end
+        if sizing.is_in_doubt(end and end.why.reason, bool(end and end.fault)):
+            continue
         setting = setting._replace(backend=migration.backend_among(tracer.backend, (args, kwargs)))
         if end and setting.plain and not setting.backend.on_gpu:
-            return _fall_back(setting, end, args, kwargs, rehearsal)
+            outcome = _fall_back(setting, end, args, kwargs, rehearsal)
+            outcome.replay, outcome.is_general = sizing.end(outcome.replay)
+            return outcome
         is_last_try = bool(end)
 
 
@@ -169,7 +187,8 @@ def _fallback_for(failure: Any, tracer: Tracer, setting: Setting, given: tuple[A
     if recorder.no_replay_reason or failure.fault or tracer.backend.on_gpu or (setting.strict and not failure.allowed):
         return fallback
     tracer.recover()
-    unstable = stability.find(tracer)
+    if (unstable := stability.find(tracer)) and tracer.has_symbols:  # whose guards could not be left out
+        return fallback
     has_steps = bool(tracer.planned_calls or tracer.compiled_loops or recorder.has_effects)
     if skips_work := bool(unstable) or (has_steps and not _depends_on_work(tracer, failure.why)):
         tracer.pending.forget_made()

@@ -36,13 +36,12 @@ def flush(tracer: Tracer, last: bool = False) -> None:
     new = [storage for storage in dict.fromkeys(pending.changed.values()) if storage.origin is None]
     written = list(pending.written)
     outside = [storage for storage in written if not storage.fresh]
-    most = SAVED_PER_ELEMENT * tracer.budget.largest_operation + SAVED_ANYWAY
-    if not last and any(storage.node.layout.size > most for storage in outside):
+    if not last and any(_dwarfs_work(tracer, storage) for storage in outside):
         tracer.prefer_plain("it writes to a small part of an array before a break")
 
     origins = [storage.origin for storage in written if storage.origin]
     graph, inputs = freeze([*(storage.node for storage in new + written), *tracer.checks], [*origins, *pending.inputs])
-    program, launch = _compile(tracer, Request(graph, len(new), len(written), tracer.any_size and last))
+    program, launch = _compile(tracer, Request(graph, len(new), len(written), tracer.any_size and last), inputs)
     pending.programs.append(program)
 
     windows = {} if last else {storage: tuple(dict.fromkeys(_windows(storage))) for storage in outside}
@@ -65,6 +64,10 @@ def flush(tracer: Tracer, last: bool = False) -> None:
         tracer.identities.forget_dead()
 
 
+def _dwarfs_work(tracer: Tracer, storage: Storage) -> bool:
+    return tracer.budget.is_all_below(-((SAVED_ANYWAY - storage.node.layout.size) // SAVED_PER_ELEMENT))
+
+
 def shed(tracer: Tracer) -> None:
     """Call this before a new array is made. It computes what is pending, if that frees enough memory."""
     if tracer.pending.held_bytes() > MAX_HELD_BYTES and not (tracer.tape or tracer.step):
@@ -85,7 +88,7 @@ def guard_inputs(tracer: Tracer, written: Sequence[Node] = (), numbers: Sequence
     recorder, pending = tracer.recorder, tracer.pending
     if not recorder.no_replay_reason and (pending.inputs or written or numbers):
         graph, inputs = freeze(written, [*written, *pending.inputs, *numbers])
-        _, check = _compile(tracer, Request(graph, 0, len(written)))
+        _, check = _compile(tracer, Request(graph, 0, len(written)), inputs)
         results = recorder.call(check, *(pending.bindings[node].source for node in inputs))
         recorder.guard(f"{results} is not None", Role.CHECK)
 
@@ -96,13 +99,13 @@ def _renew(tracer: Tracer, storage: Storage, real: Known, former: Array | None =
     tracer.tape.link(tracer.pending.renew(tracer.backend, storage, real, former), past)
 
 
-def _compile(tracer: Tracer, request: Request) -> tuple[Program, Launch]:
+def _compile(tracer: Tracer, request: Request, inputs: list[Node]) -> tuple[Program, Launch]:
     """The program for a graph, and its launch.
 
     A fault of the compiler is not the function's to catch. On a GPU it ends the call, which must stay there.
     """
     try:
-        return tracer.backend.compiler(request)
+        return tracer.compile(request, inputs)
     except Exception as error:
         if tracer.on_gpu:
             tracer.abort(error)
@@ -155,7 +158,8 @@ def _record_launch(
         whole = [node for node in numbers if node.dtype.kind in "iu" or type(pending.bindings[node].value) is int]
         guard_inputs(tracer, [node for node in written if node in pending.inputs], whole)
         draws.record(tracer.phase.is_restartable)
-    with tracer.journal.changing(tracer.backend, windows, (), is_saved, True) if windows else contextlib.nullcontext():
+    named = {storage: tracer.layouts_source(each) for storage, each in windows.items()}
+    with tracer.journal.changing(tracer.backend, named, (), is_saved, True) if windows else contextlib.nullcontext():
         if is_checked and not tracer.checks:
             results = recorder.fresh(launch, *sources, role=Role.STEP)
             recorder.do(f"if {results} is None: {recorder.constant(_launched)}(None)")

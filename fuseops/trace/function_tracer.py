@@ -112,9 +112,11 @@ class FunctionTracer(Tracer):
         if only_truth:
             self.recorder.guard_truth(number.proxy_source, number.proxy_value)
             return
-        is_key = is_text or bytecode.operator_at(bytecode.user_frame()) in ("[]", "%")
-        self.recorder.guard_equal(number.proxy_source, number.proxy_value, Role.KEY if is_key else Role.COUNT)
+        self.recorder.guard_equal(number.proxy_source, number.proxy_value, self._role_of_pin(is_text))
         self._note_value(number)
+
+    def _role_of_pin(self, is_text: bool = False) -> Role:
+        return Role.KEY if is_text or bytecode.operator_at(bytecode.user_frame()) in ("[]", "%") else Role.COUNT
 
     def as_loaded(self, value: object) -> Any:
         return messages.as_loaded(self, value) if self.may_defer else value

@@ -74,7 +74,7 @@ def emit_source(tracer: Tracer, tree: Any, named: Mapping[int, Source] | None = 
     if kind is Lazy:
         source = tree.proxy_storage.source
         for step in tracer.backend.steps(tree.proxy_views, tree.proxy_layout, tree.proxy_is_scalar):
-            source = recorder.read(f"{source}[()]") if step is element else recorder.call(step, source)
+            source = recorder.read(f"{source}[()]") if step is element else tracer.view_source(step, source)
         return source
     if original := tracer.identities.original(tree):
         return original.source

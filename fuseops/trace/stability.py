@@ -52,7 +52,9 @@ def _changing(tracer: Tracer, old: Known, new: Any, depth: int) -> Iterator[Know
     if not source or depth < 0:
         return
     if type(new) is Lazy:
-        if type(value) in classify.NUMBERS or (type(value) is np.ndarray and value.shape != new.proxy_layout.shape):
+        if type(value) in classify.NUMBERS or (
+            type(value) is np.ndarray and _shape(tracer, value) != new.proxy_layout.shape
+        ):
             yield old
     elif type(value) in classify.NUMBERS:
         if type(new) is not Number or new.proxy_scalar is not None or new.proxy_source != source:
@@ -72,6 +74,12 @@ def _changing(tracer: Tracer, old: Known, new: Any, depth: int) -> Iterator[Know
             yield from _changing(tracer, Known(each, _source(was)), now, depth - 1)
     elif trees.children(value) is not None:
         yield old
+
+
+def _shape(tracer: Tracer, array: Any) -> tuple[int, ...]:
+    """As the graph has it, where its extents may be symbols."""
+    storage = tracer.pending.find(array)
+    return storage.node.shape if storage else array.shape
 
 
 def _keys(container: Any) -> list[Any]:

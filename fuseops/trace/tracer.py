@@ -14,11 +14,14 @@ from fuseops import faults
 from fuseops.builder.builder import Builder
 from fuseops.builder.refusals import NeedsValues
 from fuseops.errors import FusionError
+from fuseops.fusion.planner import Request
+from fuseops.fusion.program import Launch, Program
 from fuseops.graph.layout import Layout
+from fuseops.graph.node import Node
 from fuseops.proxies import trees
 from fuseops.proxies.operators import Function
 from fuseops.proxies.proxy import is_rejected
-from fuseops.proxies.storage import Source, Storage
+from fuseops.proxies.storage import Known, Source, Storage
 from fuseops.trace.backend import ArrayBackend
 from fuseops.trace.breaks import Break, here
 from fuseops.trace.journal import effects
@@ -155,6 +158,24 @@ class Tracer(Builder):
         """Whether an effect may wait for the end of the call."""
         phase = self._phase
         return not (phase.is_eager or phase.is_forwarding or phase.failure or self.step or self.foreign.visited)
+
+    # What `sizes/tracer.py` does otherwise
+
+    def layout_of(self, array: Known) -> Layout:
+        """That of an array which is new to the graph."""
+        return self.backend.describe(array.value)[1]
+
+    def view_source(self, view: Function, source: Source) -> Source:
+        """Have a replay take a view of an array."""
+        return self.recorder.call(view, source)
+
+    def layouts_source(self, layouts: tuple[Layout, ...]) -> Source:
+        """A replay's expression for some layouts."""
+        return self.recorder.constant(layouts)
+
+    def compile(self, request: Request, inputs: list[Node]) -> tuple[Program, Launch]:
+        """The program for a graph, and its launch. What else that takes is added to the graph's `inputs`."""
+        return self.backend.compiler(request)
 
     # Options
 

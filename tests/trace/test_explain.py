@@ -175,7 +175,7 @@ def test_it_says_how_calls_run(function, size, way):
 
 @pytest.mark.defaults
 def test_it_says_when_branches_have_kept_changing():
-    fused = fuse(lambda x: x[: int(x[0])] * 2)
+    fused = fuse(lambda x: x * len(range(int(x[0]))))
     assert fused.explain(np.ones(LARGE)).not_replayed is None
     for n in range(1, 5):
         fused(np.full(LARGE, float(n)))

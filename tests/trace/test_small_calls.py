@@ -168,11 +168,11 @@ def test_a_replay_of_large_arrays_does_not_serve_a_call_that_would_be_plain():
     assert fused.stats() == (0, 1, 1)
 
 
-def test_changing_shapes_are_always_traced():
+def test_changing_shapes_are_never_left_to_numpy():
     fused = fuse(lambda x: x - x[0])
     for n in range(400, 100, -1):
         same(fused(np.arange(n)), np.arange(n))
-    assert fused.stats() == (0, 300, 0)
+    assert fused.stats() == (298, 2, 0)
 
 
 def test_errstate_is_replayed_under_the_same_settings():

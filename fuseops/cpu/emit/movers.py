@@ -16,6 +16,7 @@ from fuseops.codegen.code import Code
 from fuseops.cpu.emit import shuffles
 from fuseops.cpu.emit.shuffles import Order, Records
 from fuseops.cpu.schedule import tuning
+from fuseops.graph.sizes.extent import pinned
 from fuseops.scalar.value import Value, smaller
 
 MAX_BLOCK = 16
@@ -72,7 +73,7 @@ def scatter(itemsize: int, row_stride: int, column_stride: int, rows: int, colum
 def shuffler(itemsize: int, records: Records, length: int, outward: bool) -> int:
     """The address of the mover for tiles of `length` records."""
     lanes = jit.host().vector_bytes // itemsize
-    return _compile(_shuffle, itemsize, records, lanes if length >= lanes else 16 // itemsize, outward)
+    return _compile(_shuffle, itemsize, pinned(records), lanes if length >= lanes else 16 // itemsize, outward)
 
 
 def idle() -> int:

@@ -18,6 +18,7 @@ from fuseops.cpu.runtime import (
     capi,
     driver,
     exported,
+    formulas,
     handlers,
     loader,
     nests,
@@ -28,18 +29,20 @@ from fuseops.cpu.runtime import (
     trimming,
 )
 from fuseops.cpu.runtime.driver import Frame
+from fuseops.cpu.runtime.formulas import SizedTables, Sizes
 from fuseops.cpu.runtime.records import Tables, Word, fetch, on_stack, size_of
 from fuseops.cpu.schedule import fills, launch_groups, tuning
 from fuseops.cpu.schedule.jobs import Job, JobOperand
 from fuseops.fusion.kernel import IOTA
 from fuseops.fusion.program import Launch, LoopStep, Program, Slot
-from fuseops.graph.node import POINT
+from fuseops.graph.layout import Layout
 from fuseops.scalar.flow import Variable, either
 from fuseops.scalar.value import Operand, Value, select
 
 _NUMBER = -1
 _CHECK_FAILED, _INTERRUPTED = -1, 1
 _REVIEW_POOL = capi.named("review pool", capi.address_of(trimming.Trimmer(buffers.POOL).review))
+_LAUNCH_SIZED = capi.named("launch sized", capi.forever(8))
 
 
 class _Slot(NamedTuple):
@@ -83,9 +86,9 @@ class _Header(NamedTuple):
     advance_count: Word
 
 
-def compile_group(program: Program, loop: LoopStep | None = None) -> Launch:
+def compile_group(program: Program, loop: LoopStep | None = None, sizes: Sizes | None = None) -> Launch:
     """The launch of a program that is one launch group. If that is the body of a `loop`, it runs all the rounds."""
-    tables = Tables(temporary=True)
+    tables = SizedTables(sizes) if sizes else Tables(temporary=True)
     jobs, temporaries = launch_groups.write_jobs(program, tables)
     rounds, advances = (loop.rounds, loop.advances) if loop else (1, ())
 
@@ -99,7 +102,7 @@ def compile_group(program: Program, loop: LoopStep | None = None) -> Launch:
         return _Slot(tables.object(slot.dtype), *geometry, flags, scaled, low, high, isinstance(slot, fills.Zeroed))
 
     scratch = max((job.scratch_bytes for job in jobs), default=0)
-    on_heap = [Slot(np.dtype(f"V{scratch}"), POINT)] if scratch > tuning.STACK_BYTES else []
+    on_heap = [Slot(np.dtype(np.uint8), Layout((scratch,), (1,)))] if scratch > tuning.STACK_BYTES else []
     slots = [describe(index, slot) for index, slot in enumerate((*program.slots, *temporaries, *on_heap))]
     apart = program.hazards()
     stored = {store.slot for step in program.kernel_steps for store in step.kernel.stores}
@@ -121,12 +124,13 @@ def compile_group(program: Program, loop: LoopStep | None = None) -> Launch:
         advances=tables.words(advances),
         advance_count=len(advances),
     )
-    return capi.new_builtin(runtime(), (np.array(header, np.int64), tables), None)
+    first = tables.recipe(header) if isinstance(tables, SizedTables) else header
+    return capi.new_builtin(runtime()[bool(sizes)], (np.array(first, np.int64), tables), None)
 
 
 @jit.once
-def runtime() -> int:
-    """Compile the routines that all programs share, and give the launcher's method definition."""
+def runtime() -> tuple[int, int]:
+    """Compile the routines that all programs share, and give the launcher's methods: without Sizes, and with them."""
 
     def setup(code: Code, unused: Value) -> None:
         code.define("is_due", signals.is_due, 1)
@@ -137,7 +141,11 @@ def runtime() -> int:
         code.define("run_tiles", threads.run_tiles, 2)
         code.define("run", threads.run, 2)
         code.define("run_in_slices", timeslices.run, 2)
+        code.define("launch_by", _launch_by, 3)
         code.define("launch", _launch, 3)
+        code.define("fill", formulas.fill, 3)
+        code.define("launch_sized", _launch_sized, 3)
+        code.store(_LAUNCH_SIZED, 0, code.address("launch_sized"))
         code.define("run_unattended", threads.run_unattended, 2)
         code.define("pause", signals.pause, 1)
         code.define("take_back", signals.take_back, 1)
@@ -150,7 +158,8 @@ def runtime() -> int:
         code.finish(code.address("launch"))
 
     launch = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(loader.load(setup))(0)
-    return capi.method_definition(b"launch", launch)
+    sized = capi.word_at(_LAUNCH_SIZED).value
+    return capi.method_definition(b"launch", launch), capi.method_definition(b"launch", sized)
 
 
 def _python(code: Code, name: str, *args: Operand) -> Value:
@@ -172,8 +181,31 @@ def _refuse_if(code: Code, condition: Value) -> None:
         _refuse(code)
 
 
+def _first_record(code: Code, owner: Value) -> Value:
+    return _array(code, _python(code, "PyTuple_GetItem", owner, 0)).data
+
+
 def _launch(code: Code, owner: Value, args: Value, count: Value) -> None:
-    header = fetch(code, _Header, _array(code, _python(code, "PyTuple_GetItem", owner, 0)).data)
+    code.finish(code.invoke("launch_by", _first_record(code, owner), args, count))
+
+
+def _launch_sized(code: Code, owner: Value, args: Value, count: Value) -> None:
+    """The last argument is the tuple of the sizes. It gives False if those are outside the guards."""
+    recipe = fetch(code, formulas.Recipe, address := _first_record(code, owner))
+    words, result = _python(code, "PyMem_Malloc", recipe.word_bytes), code.variable(formulas.FALSE)
+    with code.when(words == 0, likely=False):
+        code.finish(_python(code, "PyErr_NoMemory"))
+    with code.branch(code.invoke("fill", address, code.load(args, count * 8 - 8), words) != 0) as (fits, misses):
+        with fits:
+            result.value = code.invoke("launch_by", words + recipe.header, args, count - 1)
+        with misses:
+            _python(code, "Py_IncRef", formulas.FALSE)
+    _python(code, "PyMem_Free", words)
+    code.finish(result.value)
+
+
+def _launch_by(code: Code, first: Value, args: Value, count: Value) -> None:
+    header = fetch(code, _Header, first)
     _refuse_if(code, count != header.input_count)
     addresses = code.stack(header.slot_count * 8 + 8) + 8
     code.store(addresses, IOTA * 8, 0)

@@ -64,7 +64,7 @@ def left_to_allocation(program: Program) -> Program:
             written[access.slot] += count
     buffers = list(program.buffers)
     for slot, stores in zeros.items():
-        if written[slot] <= tuning.WRITTEN_SHARE * program.slots[slot].layout.size:
+        if written[slot] * tuning.ZEROS_PER_WRITE <= program.slots[slot].layout.size:
             buffers[slot - first] = Zeroed(*program.slots[slot])
             dropped.update(stores)
     return _without(program, dropped)._replace(buffers=tuple(buffers))

@@ -5,8 +5,6 @@ from __future__ import annotations
 import functools
 from typing import NamedTuple
 
-import numpy as np
-
 from fuseops.codegen import jit
 from fuseops.codegen.code import WORD, Code
 from fuseops.codegen.llvm import Function
@@ -16,7 +14,7 @@ from fuseops.cpu.schedule import tuning
 from fuseops.cpu.schedule.jobs import Job, JobOperand, job_on, paced
 from fuseops.fusion.kernel import IOTA
 from fuseops.fusion.program import ScatterStep
-from fuseops.graph.layout import Layout, merged
+from fuseops.graph.layout import Layout, broadcast_shapes, merged
 from fuseops.scalar.table import OPS
 from fuseops.scalar.value import DType, Value
 
@@ -36,7 +34,7 @@ class _Tile(NamedTuple):
 @functools.lru_cache(maxsize=64)
 def _as_tile(value: Layout, target: Layout, *indices: Layout) -> _Tile | None:
     """None unless the rows and the columns are each one axis in memory."""
-    picks, count = np.broadcast_shapes(*(index.shape for index in indices)), len(indices)
+    picks, count = broadcast_shapes(*(index.shape for index in indices)), len(indices)
     part = Layout(target.shape[count:], target.strides[count:], target.offset)
     values = value.broadcast(picks + part.shape)
     rows = merged([values.transposed(range(len(picks))), *(index.broadcast(picks) for index in indices)])

@@ -55,8 +55,9 @@ def _rows_to_join(tiling: Tiling) -> int:
     )
     if not (is_table and dense and tiling.columns < MAX_LANES):
         return 1
-    counts = [count for count in range(1, tuning.JOINED_ROWS + 1) if tiling.rows % count == 0]
-    return min(counts, key=lambda count: (-(-count * tiling.columns // tiling.lanes) / count, -count))
+    columns = int(tiling.columns)
+    counts = sorted(range(tuning.JOINED_ROWS, 0, -1), key=lambda count: -(-count * columns // tiling.lanes) / count)
+    return next(count for count in counts if tiling.rows % count == 0)
 
 
 def _adjacent_bytes(kernel: Kernel, axis: int) -> int:

@@ -199,26 +199,29 @@ def best_row_axis(kernel: Kernel, axes: range, column_axis: int) -> tuple[int, b
     return max(reversed(axes), key=lambda axis: kernel.shape[axis]), False
 
 
-def _move_cost(tiling: Tiling, index: int, length: int) -> float:
-    """Vector operations that take a short row of `length` elements through scratch."""
-    size, records = tiling.sizes[index], tiling.records(index)
-    vectors = length * size / jit.host().vector_bytes
+def _move_cost(tiling: Tiling, index: int, length: int) -> int:
+    """What takes a short row of `length` elements through scratch, in the unit of `_row_cost`."""
+    size, records, width = tiling.sizes[index], tiling.records(index), jit.host().vector_bytes
     if records and (records.order is Order.PACKED or abs(records.step) <= tuning.MAX_PLANES):
-        return vectors * (tuning.MOVE_COST + abs(records.step) * (records.order is not Order.PACKED))
+        return length * size * (tuning.MOVE_COST + abs(records.step) * (records.order is not Order.PACKED))
     if not tiling.tile_strides[index][0] and tiling.packed:  # it is the same in every tile
         return 0
+    whole = -(-length * size // width) * width
     if tiling.tile_strides[index][1] in (0, size):
-        return tuning.MOVE_COST * math.ceil(vectors)
-    return tuning.MOVE_COST * (2 * math.ceil(vectors) if tiling.tile_strides[index][0] == size else length / 2)
+        return tuning.MOVE_COST * whole
+    return tuning.MOVE_COST * (2 * whole if tiling.tile_strides[index][0] == size else length * width // 2)
 
 
-def _row_cost(tiling: Tiling, length: int) -> float:
-    """Vector operations for a short row, which may waste more in idle lanes than it costs to rearrange it."""
-    vectors, step = length / tiling.lanes, tiling.kernel.body.cost + 2 * len(tiling.accesses)
+def _row_cost(tiling: Tiling, length: int) -> int:
+    """The cost of a short row, which may waste more in idle lanes than it takes to rearrange it.
+
+    A vector operation counts once for each byte of a vector, so that costs are whole numbers.
+    """
+    width, step = jit.host().vector_bytes, tiling.kernel.body.cost + 2 * len(tiling.accesses)
     moves = sum(_move_cost(tiling, index, length) for index in tiling.staged)
     if tiling.packed or tiling.columns != length:
-        return moves + vectors * step
-    return moves + math.ceil(vectors) * (step + tuning.MASK_COST) + tuning.ROW_COST
+        return moves + length * (width // tiling.lanes) * step
+    return moves + width * (-(-length // tiling.lanes) * (step + tuning.MASK_COST) + tuning.ROW_COST)
 
 
 def _for_short_rows(plain: Tiling) -> Tiling:

@@ -104,8 +104,8 @@ POOLED_BYTES = 256 << 10
 """From this size `malloc` may go to the operating system, and fresh pages cost more than the kernel that fills them."""
 UNTOUCHED_BYTES = 1 << 20
 """From this size a result of `zeros` or `empty` may get fresh pages, which cost nothing until they are touched."""
-WRITTEN_SHARE = 1 / 16
-"""The most of such zeros that a program may write. Faulting in more pages takes longer than filling a pooled block."""
+ZEROS_PER_WRITE = 16
+"""A program may write one in so many such zeros. Faulting in more pages takes longer than filling a pooled block."""
 WRITES_BEFORE_FILL = 64
 """The most earlier writes that a fill is compared with, which keeps planning linear."""
 POOL_BLOCKS = 16

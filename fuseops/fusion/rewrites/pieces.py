@@ -7,12 +7,13 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Iterable
 
 from fuseops.fusion.rewrites import writes
 from fuseops.graph import build, regions
 from fuseops.graph.layout import Layout
 from fuseops.graph.node import Map, Node, Update
-from fuseops.graph.regions import Box
+from fuseops.graph.regions import Box, Interval
 from fuseops.graph.traversal import in_order, rewrite
 from fuseops.scalar.memory import EMPTY
 
@@ -23,8 +24,8 @@ MIN_ELEMENTS_PER_PART = 512
 MIN_ROW = 32
 """A seam across shorter rows would have each part read every cache line."""
 
-Seams = tuple[frozenset[int], ...]
-"""For each axis, the indices at which a piece begins or ends."""
+Seams = tuple[list[int], ...]
+"""For each axis, the indices at which a piece begins or ends, in order."""
 
 
 def split_at_seams(outputs: list[Node]) -> list[Node]:
@@ -34,7 +35,7 @@ def split_at_seams(outputs: list[Node]) -> list[Node]:
     roots = set(outputs)
     for node in nodes:
         found = [seams.get(arg) or _seams_of(arg) for arg in node.args if arg.shape] if type(node.kind) is Map else []
-        joined = tuple(frozenset[int]().union(*cuts) for cuts in zip(*filter(None, found), strict=True))
+        joined = tuple(_distinct(itertools.chain(*cuts)) for cuts in zip(*filter(None, found), strict=True))
         if joined and _is_worthwhile(node, joined):
             seams[node] = joined
         else:
@@ -51,7 +52,7 @@ def split_at_seams(outputs: list[Node]) -> list[Node]:
         inner[new] = len(inner)
         if node not in roots:
             return new
-        boxes = itertools.product(*(itertools.starmap(range, itertools.pairwise(sorted(cuts))) for cuts in seams[node]))
+        boxes = itertools.product(*(itertools.starmap(Interval, itertools.pairwise(cuts)) for cuts in seams[node]))
         maps = _beneath(new, inner)
         pieces = [(regions.part(new.layout, box), _restricted(maps, box)) for box in boxes]
         return build.update(build.empty(new.dtype, new.layout), pieces)
@@ -69,13 +70,13 @@ def _seams_of(operand: Node) -> Seams | None:
     if own is None or None in boxes:
         return None
     return tuple(
-        frozenset({0, len(at)} | {end - at.start for box in boxes if box for end in _ends(box[axis]) if end in at})
+        _distinct([0, at.length, *(x - at.start for box in boxes if box for x in box[axis] if at.start <= x < at.stop)])
         for axis, at in enumerate(own)
     )
 
 
-def _ends(indices: range) -> tuple[int, int]:
-    return indices.start, indices.stop
+def _distinct(indices: Iterable[int]) -> list[int]:
+    return [index for index, _ in itertools.groupby(sorted(indices))]
 
 
 def _is_at_hand(value: Node) -> bool:
@@ -107,6 +108,6 @@ def _restricted(maps: list[Node], box: Box) -> Node:
             new.get(arg) or (writes.read(arg.base, regions.part(arg.layout, box)) if arg.shape else arg)
             for arg in node.args
         ]
-        layout = Layout.dense(tuple(map(len, box)), node.dtype.itemsize, node.layout.order())
+        layout = Layout.dense(tuple([indices.length for indices in box]), node.dtype.itemsize, node.layout.order())
         new[node] = Node(node.kind, tuple(args), node.dtype, layout, node.time)
     return new[maps[-1]]

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 
 import numpy as np
 
@@ -65,7 +66,7 @@ def _unrolled(node: Node, operand: Node) -> Node:
     op, axes = node.kind.op, node.kind.axes
     folded = operand.layout.transposed(axes)
     first = build.rows_of(operand.layout, axes, node.shape)
-    offsets = (first.offset + int(np.dot(index, folded.strides)) for index in np.ndindex(folded.shape))
+    offsets = (first.offset + sum(map(operator.mul, index, folded.strides)) for index in np.ndindex(folded.shape))
     terms = [build.view(operand, Layout(first.shape, first.strides, offset)) for offset in offsets]
     terms += [build.constant(0, node.dtype)] * (op is SUM)  # which makes -0.0 positive
     return functools.reduce(lambda a, b: build.apply(op.pairwise, [a, b], node.dtype, node.layout), terms)

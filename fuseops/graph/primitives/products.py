@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from fuseops.errors import FusionError
-from fuseops.graph.layout import Shape
+from fuseops.graph.layout import Shape, broadcast_shapes
 from fuseops.graph.primitives import absorbing
 from fuseops.graph.primitives.primitive import Array, ArrayType, DeviceLibrary, Primitive, Routine, copying
 from fuseops.scalar.slopes import TIMES
@@ -21,7 +21,7 @@ def _require_contracted(a: Shape, b: Shape) -> None:
 def matmul_shapes(a: Shape, b: Shape) -> tuple[Shape]:
     """The `shapes` of a primitive whose result has the shape of `a @ b`."""
     _require_contracted(a, b)
-    return (np.broadcast_shapes(a[:-2], b[:-2]) + a[-2:-1] + b[1:][-1:],)
+    return (broadcast_shapes(a[:-2], b[:-2]) + a[-2:-1] + b[1:][-1:],)
 
 
 def _dot_shapes(a: Shape, b: Shape) -> tuple[Shape]:
@@ -74,14 +74,14 @@ def _dot_left(g: Array, result: Array, a: Array, b: Array) -> Array:
     if b.ndim <= 2:
         return _matmul_left(g, result, a, b)
     columns = _as_rows(np.moveaxis(b, -2, -1))
-    return chain_product(g.reshape(math.prod(a.shape[:-1]), len(columns)), columns).reshape(a.shape)
+    return chain_product(g.reshape(math.prod(a.shape[:-1]), columns.shape[0]), columns).reshape(a.shape)
 
 
 def _dot_right(g: Array, result: Array, a: Array, b: Array) -> Array:
     if b.ndim <= 2:
         return _matmul_right(g, result, a, b)
     rows = _as_rows(a)
-    cotangent = chain_product(rows.mT, g.reshape(len(rows), math.prod(b.shape[:-2]) * b.shape[-1]))
+    cotangent = chain_product(rows.mT, g.reshape(rows.shape[0], math.prod(b.shape[:-2]) * b.shape[-1]))
     return np.moveaxis(cotangent.reshape(b.shape[-2], *b.shape[:-2], b.shape[-1]), 0, -2)
 
 

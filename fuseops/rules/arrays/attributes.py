@@ -32,8 +32,10 @@ def attribute(builder: Builder, x: Lazy, name: str) -> Any:
         return x.dtype
     if name in ("shape", "ndim"):
         return x.proxy_layout.shape if name == "shape" else len(x.proxy_layout.shape)
-    if name in _METADATA or name in _SIZES:
-        return getattr(x.proxy_sample(), name)
+    if name in _SIZES:
+        return x.proxy_layout.size * (x.dtype.itemsize if name == "nbytes" else 1)
+    if name in _METADATA:
+        return getattr(x.proxy_sample(with_shape=False), name)
     if (name == "real" and computed_in(x.dtype).kind in "biuf") or (name == "T" and x.proxy_is_scalar):
         return x
     if name in ("T", "mT") and not x.proxy_is_scalar:

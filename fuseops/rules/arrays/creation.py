@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import functools
 import math
-import operator
 from typing import Any
 
 import numpy as np
 
 from fuseops.builder import elementwise, writes
-from fuseops.builder.arguments import ON_HOST, coerced, dtype_argument, memory_order, require, settled
+from fuseops.builder.arguments import ON_HOST, coerced, dtype_argument, extents, memory_order, require, settled
 from fuseops.builder.builder import Builder
 from fuseops.builder.elementwise import counting
 from fuseops.builder.refusals import Unfused, storable, supported
 from fuseops.graph import build
 from fuseops.graph.layout import Layout, Shape
+from fuseops.graph.node import POINT
+from fuseops.graph.sizes.extent import is_symbolic
+from fuseops.graph.sizes.views import viewed
 from fuseops.proxies import trees
 from fuseops.proxies.data import is_data
 from fuseops.proxies.operators import Function
@@ -33,7 +35,9 @@ def new(builder: Builder, shape: Shape, dtype: DType, order: list[int] | None = 
 
 
 def _shape(builder: Builder, shape: object) -> Shape:
-    return np.broadcast_to(False, settled(builder, shape)).shape
+    if is_symbolic(shape := extents(builder, shape)):
+        return viewed(POINT, np.broadcast_to, (shape,), {}).shape
+    return np.broadcast_to(False, shape).shape
 
 
 @rule_for(np.empty, creates=True)
@@ -86,7 +90,7 @@ def _full(
     device: object = None,
 ) -> Lazy:
     fill = elementwise.operand(builder, fill_value)
-    dtype = np.asarray(trees.sample(fill)).dtype if dtype is None else dtype
+    dtype = np.asarray(trees.specimen(fill)).dtype if dtype is None else dtype
     return writes.assign(builder, _empty(builder, shape, dtype, order, device=device), fill)
 
 
@@ -127,15 +131,17 @@ def _arange(
     start, stop = (0, start) if stop is None else (start, stop)
     if not is_data((start, stop, step)):
         raise Unfused("its length depends on an array's values")
-    limits = trees.sample((start, stop, step))
+    limits = trees.specimen((start, stop, step))
     require("device", device, ON_HOST)
     if not all(type(x) in (int, float, np.int64, np.float64) for x in limits) or not limits[2]:
         raise Unfused("it is fused only for 64-bit limits and a step that is not 0")
     dtype = dtype_argument(dtype, np.result_type(*limits))
-    count = settled(builder, builder.evaluate(_length, (start, stop, step), {}))
+    counts_up = type(start) is type(step) is int and (start, step) == (0, 1)
+    is_count = counts_up and type(limits[1]) is int
+    count = extents(builder, stop if is_count else builder.evaluate(_length, (start, stop, step), {}))
     if count < 3 or dtype.kind not in "if" or dtype.itemsize < 4:
-        raise Unfused(f"{count} values of {dtype} are not fused")
-    if type(start) is type(step) is int and (start, step) == (0, 1):
+        raise Unfused(f"it is fused for three or more values of a 32-bit or 64-bit dtype that has a sign, not {dtype}")
+    if counts_up:
         return counting(builder, count, dtype)
     delta = builder.evaluate(_first_step, (start, step, dtype), {})
     return builder.call(dtype.type, (start,)) + counting(builder, count, dtype) * delta
@@ -151,8 +157,8 @@ def _linspace(
     retstep: bool = False,
     dtype: Any = None,
 ) -> Any:
-    count = operator.index(settled(builder, num))
-    ends = trees.sample((start, stop))
+    (count,) = _shape(builder, (num,))
+    ends = trees.specimen((start, stop))
     if count < 2 or any(np.ndim(end) or type(end) is bool for end in ends):
         raise Unfused("it is fused only for two or more points between two numbers")
     if dtype_argument(dtype, float).kind != "f":

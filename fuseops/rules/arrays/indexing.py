@@ -10,12 +10,13 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from fuseops.builder import elementwise, masks, writes
-from fuseops.builder.arguments import array, axis_argument, coerced, require, settled
+from fuseops.builder.arguments import array, axis_argument, coerced, extents, require, settled
 from fuseops.builder.builder import Builder, builder_of
 from fuseops.builder.models import model
 from fuseops.builder.refusals import Unfused, storable, supported
 from fuseops.graph import build
-from fuseops.graph.layout import Layout
+from fuseops.graph.layout import Layout, broadcast_shapes
+from fuseops.graph.sizes.extent import Extent
 from fuseops.proxies import trees
 from fuseops.proxies.operators import method_of
 from fuseops.proxies.proxy import Lazy, Number
@@ -24,6 +25,7 @@ from fuseops.rules.registry import any_dtype, rule_for
 from fuseops.scalar.memory import GATHER, WRAP
 
 _ALL = slice(None)
+_INTEGERS = (int, Extent)
 
 
 class _Key(NamedTuple):
@@ -45,13 +47,13 @@ def _parse(builder: Builder, x: Any, key: object) -> _Key:
     basic: list[Any] = []
     arrays, axes, advanced, axis = [], [], {}, 0
     for position, (item, width) in enumerate(zip(items, widths, strict=True)):
-        if type(item) is Lazy or type(item) is int:
+        if type(item) is Lazy or type(item) in _INTEGERS:
             advanced[position] = axis
         if type(item) is Lazy:
             arrays.append(item)
             axes.append(axis)
         basic += [_ALL] * width if type(item) is Lazy else [item]
-        axis += x.ndim - sum(widths) if item is ... else 0 if type(item) is int else width or 1
+        axis += x.ndim - sum(widths) if item is ... else 0 if type(item) in _INTEGERS else width or 1
     adjacent = advanced and max(advanced) - min(advanced) == len(advanced) - 1
     is_element = len(advanced) == len(items) == x.ndim
     return _Key(tuple(basic), arrays, axes, advanced[min(advanced)] if adjacent else 0, is_element)
@@ -59,7 +61,7 @@ def _parse(builder: Builder, x: Any, key: object) -> _Key:
 
 def _item(builder: Builder, item: object) -> Any:
     if item is None or item is ... or type(item) is slice:
-        return item if item is None or item is ... or item == _ALL else settled(builder, item)
+        return item if item is None or item is ... or _is_whole(item) else extents(builder, item)
     if type(item) is Number and isinstance(item.proxy_value, int | np.integer):
         return builder.index(item)
     if isinstance(item, int | np.integer) and type(item) not in (bool, Lazy):
@@ -68,6 +70,10 @@ def _item(builder: Builder, item: object) -> Any:
     if type(item) is not Lazy or item.dtype.kind not in "biu" or (item.dtype.kind == "b" and not item.ndim):
         raise Unfused("this kind of index is not fused")
     return item
+
+
+def _is_whole(item: Any) -> bool:
+    return item.start is item.stop is item.step is None
 
 
 def _is_mask(item: object) -> bool:
@@ -190,7 +196,7 @@ def _take_along_axis(builder: Builder, arr: object, indices: object, axis: objec
     arr, indices, axis = array(arr), array(indices), settled(builder, axis)
     shaped = model(functools.partial(np.take_along_axis, axis=axis), arr, indices)
     arr, axis = (arr.reshape(-1), 0) if axis is None else (arr, normalize_axis_index(axis, arr.ndim))
-    first = arr.proxy_layout.viewed(operator.itemgetter((*[_ALL] * axis, slice(1)))).broadcast(shaped.shape)
+    first = basic_index(builder, arr, (*[_ALL] * axis, slice(1))).proxy_layout.broadcast(shaped.shape)
     pick = indices, arr.shape[axis], arr.proxy_layout.strides[axis]
     return gather(builder, arr, first, [pick], shaped.layout())
 
@@ -209,7 +215,7 @@ def _setitem(builder: Builder, x: Any, index: object, value: Any, adds: bool = F
         masks.assign(builder, view, mask, value)
     elif mask is not None:
         if (
-            np.ndim(trees.sample(elementwise.operand(builder, value)))
+            np.ndim(trees.specimen(elementwise.operand(builder, value)))
             or mask.shape != view.shape[key.axes[0] :][: mask.ndim]
         ):
             raise Unfused("past the first axes, a mask is fused only with a single value")
@@ -218,14 +224,14 @@ def _setitem(builder: Builder, x: Any, index: object, value: Any, adds: bool = F
         writes.assign(builder, view, value, mask)
     elif key.arrays:
         _scatter(builder, adds, view, key, value)
-    elif key.is_element and np.ndim(trees.sample(elementwise.operand(builder, value))):
+    elif key.is_element and np.ndim(trees.specimen(elementwise.operand(builder, value))):
         raise Unfused
     else:
         writes.assign(builder, view, value)
 
 
 def _scatter(builder: Builder, adds: bool, view: Any, key: _Key, value: Any) -> None:
-    picked = np.broadcast_shapes(*(each.shape for each in key.arrays))
+    picked = broadcast_shapes(*(each.shape for each in key.arrays))
     rest = [extent for axis, extent in enumerate(view.shape) if axis not in key.axes]
     shape = (*rest[: key.place], *picked, *rest[key.place :])
     value = writes.assignable(builder, value, view, shape)
@@ -242,7 +248,7 @@ def _scatter(builder: Builder, adds: bool, view: Any, key: _Key, value: Any) -> 
 
 @rule_for(method_of(np.add, "at"))
 def _add_at(builder: Builder, a: Any, indices: object, b: Any) -> None:
-    if np.result_type(array(a).dtype, trees.sample(elementwise.operand(builder, b))) != a.dtype:
+    if np.result_type(array(a).dtype, trees.specimen(elementwise.operand(builder, b))) != a.dtype:
         raise Unfused("the sum has another dtype than the array")
     builder.refuse_checked()
     _setitem(builder, a, indices, b, adds=True)
@@ -250,7 +256,7 @@ def _add_at(builder: Builder, a: Any, indices: object, b: Any) -> None:
 
 @rule_for(np.ndarray.fill)
 def _fill(builder: Builder, a: Any, value: Any) -> None:
-    if np.ndim(trees.sample(elementwise.operand(builder, value))):
+    if np.ndim(trees.specimen(elementwise.operand(builder, value))):
         raise Unfused
     writes.check_scalar(builder, value, writes.claim(builder, a).dtype)
     writes.assign(builder, a, value)
@@ -259,7 +265,7 @@ def _fill(builder: Builder, a: Any, value: Any) -> None:
 @rule_for(np.copyto)
 def _copyto(builder: Builder, dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
     src = elementwise.operand(builder, src)
-    sample = trees.sample(src)
+    sample = trees.specimen(src)
     np.copyto(
         np.empty(0, writes.claim(builder, dst).dtype), np.empty(0, src.dtype) if type(src) is Lazy else sample, casting
     )

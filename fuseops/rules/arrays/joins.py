@@ -32,11 +32,11 @@ def _along(axis: int, start: int | None, stop: int | None, step: int | None = No
 def _concatenate(
     builder: Builder, arrays: Any, /, axis: Any = 0, *, dtype: Any = None, casting: Any = "same_kind"
 ) -> Any:
-    if type(trees.sample(arrays)) not in (list, tuple, np.ndarray) or not len(arrays):
+    if type(trees.specimen(arrays)) not in (list, tuple, np.ndarray) or not len(arrays):
         raise Unfused
     parts, axis = [coerced(builder, part) for part in arrays], settled(builder, axis)
     if axis is None:
-        if any(type(trees.sample(part)) in (int, float) for part in arrays):  # those are weak
+        if any(type(trees.specimen(part)) in (int, float) for part in arrays):  # those are weak
             raise Unfused("axis=None is not fused for Python numbers")
         parts, axis = [part.reshape(-1) for part in parts], 0
     axis = axis_argument(builder, axis, parts[0].ndim)
@@ -126,7 +126,7 @@ def _pad(builder: Builder, array: object, pad_width: object, mode: Any = "consta
         for way in itertools.product(*([each for each in way if each[2]] for way in ways)):
             result[tuple(each[0] for each in way)] = a[tuple(each[1] for each in way)]
         return result
-    table = np.broadcast_to(coerced(builder, values), (a.ndim, 2)) if np.ndim(trees.sample(values)) else None
+    table = np.broadcast_to(coerced(builder, values), (a.ndim, 2)) if np.ndim(trees.specimen(values)) else None
     middle = [span[1] for span in spans]
     result[tuple(middle)] = a
     for axis, side in itertools.product(range(a.ndim), (0, 1)):  # the corners belong to the later axis

@@ -12,41 +12,30 @@ from numpy.lib.array_utils import normalize_axis_index
 from numpy.lib.stride_tricks import sliding_window_view
 
 from fuseops.builder import elementwise
-from fuseops.builder.arguments import array, coerced, memory_order, require, settled
+from fuseops.builder.arguments import array, coerced, extents, memory_order, require, settled
 from fuseops.builder.builder import Builder
 from fuseops.builder.refusals import Unfused, supported
-from fuseops.graph.layout import Layout
+from fuseops.builder.views import view
+from fuseops.graph.layout import Layout, broadcast_shapes
+from fuseops.graph.sizes.extent import present
+from fuseops.graph.sizes.views import PERMUTATIONS, broadcast_beside, reshaped
 from fuseops.proxies.operators import Function
 from fuseops.proxies.proxy import Lazy
 from fuseops.rules.arrays.copies import copy_of
 from fuseops.rules.registry import any_dtype, rule_for
 
 
-def _view(builder: Builder, x: Lazy, make_view: Function) -> Lazy:
-    """`make_view` must read no element. It is applied to the real array once there is one."""
-    return Lazy(builder, x.proxy_storage, x.proxy_layout.viewed(make_view), (*x.proxy_views, make_view))
-
-
 def _of_view(function: Function, builder: Builder, x: object, /, *args: object, **kwargs: object) -> Lazy:
-    args, kwargs = settled(builder, (args, kwargs))
+    args, kwargs = (extents if function in _TAKING_SIZES else settled)(builder, (args, kwargs))
     if type(x) is Lazy and not x.proxy_layout.shape:
         sample = x.proxy_sample()
-        if isinstance(function(sample, *args, **kwargs), np.generic):  # NumPy gives a scalar, and no view
+        if isinstance(function(sample, *present(args), **present(kwargs)), np.generic):  # a scalar is no view
             return elementwise.copy(builder, x, supported(x.dtype), None, scalar=True)
-    return _view(builder, array(x), lambda real: function(real, *args, **kwargs))
+    return view(builder, array(x), function, *args, **kwargs)
 
 
-_VIEWS: tuple[Function, ...] = (
-    np.transpose,
-    np.swapaxes,
-    np.moveaxis,
-    np.squeeze,
-    np.expand_dims,
-    np.flip,
-    np.broadcast_to,
-)
-_VIEWS += (np.fliplr, np.flipud, np.rot90, np.rollaxis, np.diagonal, np.ndarray.diagonal)
-_VIEWS += (np.matrix_transpose, np.ndarray.transpose, np.ndarray.swapaxes, np.ndarray.squeeze)
+_TAKING_SIZES = (np.broadcast_to, sliding_window_view)
+_VIEWS: tuple[Function, ...] = (*PERMUTATIONS, np.expand_dims, np.broadcast_to, np.diagonal, np.ndarray.diagonal)
 _VIEWS += (np.generic.transpose, np.generic.squeeze)
 for _function in _VIEWS:
     rule_for(_function, dtypes=any_dtype)(functools.partial(_of_view, _function))
@@ -60,18 +49,14 @@ def _sliding_window_view(builder: Builder, x: object, window_shape: object, axis
 @rule_for(np.ndarray.reshape, np.generic.reshape, dtypes=any_dtype)
 def reshape(builder: Builder, x: Lazy, *shape: Any, order: str = "C") -> Lazy:
     """`x.reshape`, which gives a view where NumPy's does."""
-    shape = settled(builder, shape)
+    shape = extents(builder, shape)
     require("order", order, ("C", "F"))
     if type(x) is Lazy and x.proxy_is_scalar and not np.ones(()).reshape(*shape).shape:
         return x
-
-    def reshaped(real: Any) -> Any:
-        return real.reshape(*shape, order=order, copy=False)
-
     try:
-        return _view(builder, array(x), reshaped)
+        return view(builder, array(x), reshaped, *shape, order=order)
     except ValueError:
-        return _view(builder, copy_of(builder, x, order), reshaped)
+        return view(builder, copy_of(builder, x, order), reshaped, *shape, order=order)
 
 
 @rule_for(np.reshape, dtypes=any_dtype)
@@ -95,7 +80,7 @@ def _ravel(builder: Builder, a: Any, order: str = "C") -> Lazy:
 def basic_index(builder: Builder, x: Lazy, key: tuple[Any, ...]) -> Any:
     """The view that integers, slices, None and `...` give. A single element has no axes."""
     builder.fix_size()
-    return _view(builder, x, operator.itemgetter(key if ... in key else (*key, ...)))
+    return view(builder, x, operator.getitem, key if ... in key else (*key, ...))
 
 
 def arranged(x: Any, own: Sequence[Any], labels: Sequence[Any]) -> Any:
@@ -107,21 +92,18 @@ def arranged(x: Any, own: Sequence[Any], labels: Sequence[Any]) -> Any:
 @rule_for(np.broadcast_arrays, dtypes=any_dtype)
 def _broadcast_arrays(builder: Builder, *args: object, subok: bool = False) -> tuple[Lazy, ...]:
     arrays = [coerced(builder, arg) for arg in args]
-    other = np.broadcast_to(False, np.broadcast_shapes(*(x.shape for x in arrays)))
-    return tuple(
-        x if x.shape == other.shape else _view(builder, x, lambda real: np.broadcast_arrays(real, other)[0])
-        for x in arrays
-    )
+    shape = broadcast_shapes(*(x.shape for x in arrays))
+    return tuple(x if x.shape == shape else view(builder, x, broadcast_beside, shape) for x in arrays)
 
 
 @rule_for(setattr, dtypes=any_dtype)
 def _set_shape(builder: Builder, x: object, name: str, shape: object) -> None:
     if type(x) is not Lazy or name != "shape" or x.proxy_array is not None or not x.proxy_views:
         raise Unfused
-    view = reshape(builder, x, shape)
-    if view.proxy_storage is not x.proxy_storage:
+    new = reshape(builder, x, shape)
+    if new.proxy_storage is not x.proxy_storage:
         raise Unfused
-    x.proxy_layout, x.proxy_views = view.proxy_layout, view.proxy_views
+    x.proxy_layout, x.proxy_views = new.proxy_layout, new.proxy_views
 
 
 def _pieces(
@@ -159,7 +141,7 @@ def _trace(builder: Builder, a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any
 @rule_for(len, dtypes=any_dtype)
 def _len(builder: Builder, x: Lazy) -> int:
     builder.note_size()
-    return len(x.proxy_sample())
+    return x.proxy_layout.shape[0] if x.proxy_layout.shape else len(x.proxy_sample())
 
 
 @rule_for(iter, dtypes=any_dtype)

@@ -31,11 +31,11 @@ def _correlation(reverses: bool, builder: Builder, a: object, v: object, mode: o
     require("mode", mode, tuple(_MARGINS))
     if dtype.char in "?e":
         raise Unfused(f"it is not fused for {dtype}")
-    if (a.ndim, v.ndim) != (1, 1) or not 0 < len(v) <= len(a):
+    if (a.ndim, v.ndim) != (1, 1) or not 0 < v.size <= a.size:
         raise Unfused("it is fused only for two vectors, of which the second is not the longer")
-    width, weights = len(v), v[::-1] if reverses else v
+    width, weights = v.size, v[::-1] if reverses else v
     before, after = margins = _MARGINS[mode](width)
-    is_wide = width > (MAX_WIDTH if len(a) >= 8 * sum(margins) else MAX_WIDTH_AT_ENDS)
+    is_wide = width > (MAX_WIDTH if a.size >= 8 * sum(margins) else MAX_WIDTH_AT_ENDS)
     if is_wide and dtype.kind == "f" and not (builder.is_differentiating or builder.step or builder.on_gpu):
         raise Allowed(f"NumPy's BLAS is faster for {width} weights")
     total = np.add.reduce(sliding_window_view(a, width) * weights, 1, dtype)
@@ -54,9 +54,9 @@ def _correlation_gradient(
     gradient: Any, total: object, a: Any, weights: Any, margins: tuple[int, int]
 ) -> tuple[Any, Any]:
     """Two more correlations. The rule for overlapping windows would record a step for each weight."""
-    width, (before, after) = len(weights), margins
+    width, (before, after) = weights.size, margins
     reached = _windows(gradient, width, (width - 1 - before, width - 1 - after))
-    return TIMES(reached, weights[::-1]).sum(1), TIMES(_windows(a, len(gradient), margins), gradient).sum(1)
+    return TIMES(reached, weights[::-1]).sum(1), TIMES(_windows(a, gradient.size, margins), gradient).sum(1)
 
 
 def _windows(x: Any, width: int, margins: tuple[int, int]) -> Any:

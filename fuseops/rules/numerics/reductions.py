@@ -102,7 +102,7 @@ def _reduce(
         raise ValueError("the reduction has no identity")
     if where is not True:
         where = elementwise.operand(builder, where)
-        if np.result_type(trees.sample(where)) != np.bool_:
+        if np.result_type(trees.specimen(where)) != np.bool_:
             raise TypeError("the mask is not boolean")
         a = np.where(np.broadcast_to(where, a.shape), a.astype(dtype, copy=False), dtype.type(op.identity([dtype])[0]))
     if op is SUM and dtype.kind in "iu" and dtype.itemsize == 8 and _sum_fits_int32(a.dtype, count_along(a, axes)):
@@ -114,7 +114,7 @@ def _reduce(
     else:
         result = _fold(builder, op, a, axes, dtype, keepdims)
     if initial is not None and initial is not UNSET:
-        if np.ndim(trees.sample(initial)):
+        if np.ndim(trees.specimen(initial)):
             raise Unfused("its initial= is not a scalar")
         result = ufunc(result, builder.call(computed_in(dtype).type, (initial,)))
     return rounded(result, dtype)

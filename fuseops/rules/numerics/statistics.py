@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
+import operator
 from typing import Any
 
 import numpy as np
 
 from fuseops.builder import elementwise
 from fuseops.builder.arguments import coerced, dtype_argument, settled
-from fuseops.builder.builder import Builder
+from fuseops.builder.builder import Builder, builder_of
 from fuseops.builder.refusals import Unfused
 from fuseops.proxies.operators import Function
 from fuseops.rules.numerics.reductions import count_along, named, reduced_axes, reduction, rounded, widened
@@ -38,7 +39,8 @@ class _Sample:
 
     def count(self, keepdims: Any) -> Any:
         if not self.is_masked:
-            return float(count_along(self.values, self.axes))
+            count = count_along(self.values, self.axes)
+            return float(count) if type(count) is int else builder_of(self.values).evaluate(float, (count,), {})
         return np.count_nonzero(self._where, self.axes, keepdims=keepdims).astype(computed_in(self.dtype))
 
     def sum(self, values: Any, keepdims: Any) -> Any:
@@ -139,7 +141,7 @@ def _average(
     a = coerced(builder, a)
     if weights is None:
         mean = a.mean(axis, keepdims=keepdims)
-        total = mean.dtype.type(a.size / mean.size)
+        total = builder.call(mean.dtype.type, (builder.call(operator.truediv, (a.size, mean.size)),))
     else:
         weights = coerced(builder, weights)
         if weights.shape != a.shape:

@@ -45,7 +45,7 @@ class Effects:
         is_data = all(type(part) in trees.MUTABLE for part in local)
 
         self.is_numpy = _is_numpy(function) or (bool(lazies) and is_operator(function))
-        is_store = is_quiet_store(function, trees.sample(args[:2]))
+        is_store = is_quiet_store(function, trees.specimen(args[:2]))
         is_memo = classify.is_cached(function) and function.cache_parameters()["maxsize"] != 0
         self.is_memo = is_memo = is_memo and not (local or lazies) and all(map(classify.is_code, guarded))
         """It is a cached function, whose own code runs only if its arguments are new."""

@@ -170,13 +170,14 @@ class Journal:
     def changing(
         self,
         backend: ArrayBackend,
-        arrays: Mapping[Storage, tuple[Layout, ...] | None],
+        arrays: Mapping[Storage, Source],
         generators: Sequence[Known],
         is_saved: bool,
         is_atomic: bool,
     ) -> Iterator[None]:
         """Around a step that writes to outside arrays or draws, and the lines by which a replay does.
 
+        `arrays` has a replay's expression for the windows that are written, which may be None for all.
         If it `is_saved`, the writes have been noted, and a replay can take the step back too.
         """
         recorder, drawn = self._recorder, generators if is_saved else ()
@@ -184,9 +185,7 @@ class Journal:
             self._before_change(backend, each)
         with recorder.effect(is_saved, is_atomic), self.draws.noting(drawn):
             for storage, windows in arrays.items() if is_saved else ():
-                recorder.save(
-                    UndoLog, "before_write", recorder.constant(backend), storage.source, recorder.constant(windows)
-                )
+                recorder.save(UndoLog, "before_write", recorder.constant(backend), storage.source, windows)
             for generator in drawn:
                 recorder.save(UndoLog, "before_draw", generator.source)
             yield

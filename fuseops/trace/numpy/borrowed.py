@@ -57,7 +57,7 @@ def _sinc(tracer: Tracer, x: object) -> Any:
 def _gradient(tracer: Tracer, f: object, *spacings: object, axis: object = None, edge_order: object = 1) -> Any:
     """If coordinates are evenly spaced, NumPy reads only the first two. The result depends on them all."""
     found = _through_source(np.gradient, tracer, f, *spacings, axis=axis, edge_order=edge_order)
-    if not tracer.tape or not any(np.ndim(trees.sample(each)) for each in spacings):
+    if not tracer.tape or not any(np.ndim(trees.specimen(each)) for each in spacings):
         return found
     f, results = coerced(tracer, f), list(found) if type(found) is tuple else [found]
     axes = range(f.ndim) if axis is None else normalize_axis_tuple(settled(tracer, axis), f.ndim)
@@ -78,13 +78,13 @@ def _piecewise(tracer: Tracer, x: Any, condlist: Any, funclist: Any, *args: obje
     if len(funclist) == len(conditions) + 1:
         conditions.append(~functools.reduce(np.logical_or, conditions))
     y, pairs, source = np.zeros_like(x), list(zip(conditions, funclist, strict=True)), inspect.unwrap(np.piecewise)
-    if any(map(callable, trees.sample(list(funclist)))) and (
+    if any(map(callable, trees.specimen(list(funclist)))) and (
         not tracer.phase.is_restartable or tracer.foreign.reason_to_skip(source)
     ):
         raise Unfused("NumPy skips a piece that has no elements, which matters if pieces can have effects")
     with visiting(tracer, source, always=True):
         for condition, piece in pairs:
-            y[condition] = piece(x[condition], *args, **kwargs) if callable(trees.sample(piece)) else piece
+            y[condition] = piece(x[condition], *args, **kwargs) if callable(trees.specimen(piece)) else piece
     return y
 
 

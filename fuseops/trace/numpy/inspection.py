@@ -10,6 +10,7 @@ import numpy as np
 from fuseops.builder import writes
 from fuseops.builder.arguments import coerced
 from fuseops.builder.refusals import Unfused
+from fuseops.proxies import trees
 from fuseops.proxies.proxy import Lazy
 from fuseops.rules.arrays import attributes
 from fuseops.rules.registry import any_dtype, rule_for
@@ -21,7 +22,7 @@ def attribute(tracer: Tracer, x: Lazy, name: str) -> Any:
     """`getattr` on an array."""
     if name == "__array_namespace__":
         return lambda **version: tracer.wrap(
-            module := x.proxy_sample().__array_namespace__(**version), tracer.recorder.constant(module)
+            module := trees.specimen(x).__array_namespace__(**version), tracer.recorder.constant(module)
         )
     if (found := attributes.attribute(tracer, x, name)) is not NotImplemented:
         return found

@@ -103,7 +103,7 @@ def _may_defer(tracer: Tracer, function: Any, args: tuple[Any, ...], kwargs: dic
             return False
     for name, value in kwargs.items():
         allowed = {"sep": (str,), "end": (str,), "flush": (bool,), "file": _FILES}.get(name, ())
-        if type(trees.sample(value)) not in allowed or (type(value) is str and _MARK in value):
+        if type(trees.specimen(value)) not in allowed or (type(value) is str and _MARK in value):
             return False
     return not any(map(_is_refused, trees.walk(args)))
 

@@ -77,7 +77,7 @@ def _super(tracer: Tracer, kind: Any, instance: Any) -> Any:
 
 def _hasattr(tracer: Tracer, owner: Any, name: str) -> Any:
     if type(owner) in PROXIES and type(owner) is not Guarded:
-        return hasattr(trees.sample(owner), name)
+        return hasattr(trees.specimen(owner), name)
     return tracer.call(getattr, (owner, name, _MISSING)) is not _MISSING
 
 
@@ -148,14 +148,16 @@ def _about_type(function: Function, tracer: Tracer, *args: Any) -> Any:
             return NotImplemented
         if function in (np.shape, np.size):
             tracer.note_size()
-            args = (args[0], *trees.real(args[1:]))
-        elif function is np.result_type and [type(arg) for arg in trees.sample(args)] == [int]:
+            if type(args[0]) is Lazy and len(args) == 1:
+                return inspection.attribute(tracer, args[0], function.__name__)
+            return function(*trees.sample(args[:1]), *trees.real(args[1:]))
+        if function is np.result_type and [type(arg) for arg in trees.specimen(args)] == [int]:
             args = trees.real(args)  # on its own, a large int has another dtype
     elif function is type and len(args) != 1:
         return NotImplemented
     if function is isinstance and tracer.journal.stores and any(map(_is_protocol, trees.walk(trees.sample(args[1:])))):
         tracer.expose_state("it asks what an object has after a store")
-    answer = function(*trees.sample(args))
+    answer = function(*trees.specimen(args))
     if function is isinstance or function is issubclass:
         _guard_membership(function, tracer, *args)
     return tracer.wrap(answer, tracer.recorder.constant(answer)) if function is type else answer
@@ -167,7 +169,7 @@ def _is_protocol(kind: object) -> bool:
 
 def _guard_membership(function: Function, tracer: Tracer, subject: Any, classes: Any) -> None:
     """A union, an abstract class or a protocol can give another answer for the same type, so a replay asks again."""
-    recorder, sample = tracer.recorder, trees.sample(subject)
+    recorder, sample = tracer.recorder, trees.specimen(subject)
     for each in trees.walk(classes):
         if type(each) is Guarded and type(each.proxy_value) is not type and not is_fixed(each.proxy_source):
             source = subject.proxy_source if type(subject) is Guarded else recorder.constant(sample)

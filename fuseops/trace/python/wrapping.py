@@ -128,4 +128,5 @@ def _new_storage(tracer: Tracer, real: Known, fresh: bool) -> Storage:
     if any(tracer.backend.overlap(real.value, each.array) for each in tracer.pending.written):
         tracer.disable_replay("it writes to an array that overlaps another")
         tracer.flush()
-    return tracer.pending.add(tracer.backend, real, fresh, bool(real.source) and not tracer.recorder.no_replay_reason)
+    is_replayed = bool(real.source) and not tracer.recorder.no_replay_reason
+    return tracer.pending.add(tracer.backend, real, tracer.layout_of(real), fresh, is_replayed)

@@ -2,6 +2,12 @@
 
 from __future__ import annotations
 
+import bisect
+from typing import Any
+
+from fuseops.graph.sizes.extent import Extent
+from fuseops.graph.sizes.polynomials import Frozen, frozen
+
 SMALL, LARGE = 1_000, 100_000
 """Elements. NumPy does an operation on a small array 30 times as fast as it is traced, and one on a large no faster."""
 PLAIN_ELEMENTS = 200_000
@@ -38,9 +44,30 @@ class Budget:
         """In all the operations so far."""
         self.largest = self.largest_operation = 0
         """The most elements of any array so far, and of any that has been worked on."""
+        self._largest_plain = 0
+        self._symbolic: dict[tuple[Frozen, bool], int] = {}
+        """The sizes that are symbols, and whether each is that of an operation. The rest has their present values."""
 
-    def spend(self, elements: int) -> None:
+    def _present(self, elements: Any, is_operation: bool) -> int:
+        self._symbolic[frozen(elements.polynomial), is_operation] = elements
+        return elements.value
+
+    def compare_symbols(self, *limits: int) -> None:
+        """Call this before it matters which of some limits the sizes so far reach, so that guards keep that."""
+        for elements in self._symbolic.values():
+            bisect.bisect(limits, elements)
+
+    def is_all_below(self, limit: int) -> bool:
+        """Whether every operation so far has had fewer elements."""
+        symbolic = (elements for (_, is_operation), elements in self._symbolic.items() if is_operation)
+        return all(elements < limit for elements in (*symbolic, self._largest_plain))
+
+    def spend(self, elements: Any) -> None:
         """Count an operation on arrays."""
+        if type(elements) is Extent:
+            elements = self._present(elements, is_operation=True)
+        elif elements > self._largest_plain:
+            self._largest_plain = elements
         self.elements += elements
         self._single += elements == 1
         self._small += elements < SMALL
@@ -50,8 +77,8 @@ class Budget:
             self.largest_operation = elements or 1
             self.meet(elements)
 
-    def meet(self, elements: int) -> None:
-        self.largest = max(self.largest, elements, 1)
+    def meet(self, elements: Any) -> None:
+        self.largest = max(self.largest, self._present(elements, False) if type(elements) is Extent else elements, 1)
 
     def fits_any_size(self) -> bool:
         """Whether the trace would have kept within the limits on arrays of any size, down to one element."""

@@ -15,6 +15,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from fuseops import faults
+from fuseops.builder import views
 from fuseops.graph.layout import Layout
 from fuseops.proxies import bytecode
 from fuseops.trace.replay.dependence import LOCAL
@@ -25,8 +26,8 @@ Entry: TypeAlias = Callable[..., Any]
 MAX_ROUTES, MAX_JOINED_LINES = 32, 10_000
 """The most traces that one replay serves, and the most checks in them. Each new one has all compiled again."""
 
-_RULES = faults.PACKAGE + "rules"
-"""The closures that rules make take an array to a view, and capture only the numbers that say which."""
+_VIEWS = views.__file__
+"""The closures that it makes take an array to a view, and capture only the numbers that say which."""
 _NAME = re.compile(r"\b(?:c|name)\d+\b")
 _GUARD = re.compile(r"if not \((.*)\): break")
 
@@ -97,7 +98,7 @@ def _key(value: Any) -> Hashable:
         return id(value.__func__), id(value.__self__)
     if kind is types.FunctionType and bytecode.is_calling_from(value.__code__):
         return id(value.__code__), id(value.__globals__)
-    if kind is types.FunctionType and value.__closure__ and value.__code__.co_filename.startswith(_RULES):
+    if kind is types.FunctionType and value.__closure__ and value.__code__.co_filename == _VIEWS:
         captured = (cell.cell_contents for cell in value.__closure__)
         return id(value.__code__), *(_key((*x.items(),) if type(x) is dict else x) for x in captured)
     return id(value)

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import typing
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 import numpy as np
 
 from fuseops.graph import build
 from fuseops.graph.node import PARAMETER, POINT, Node
 from fuseops.proxies.proxy import Number
-from fuseops.proxies.storage import Known, Source
+from fuseops.proxies.storage import Known
 from fuseops.scalar.value import DType
 from fuseops.trace.replay.recorder import Recorder
 from fuseops.trace.state.bindings import Bindings
@@ -25,7 +25,7 @@ class Parameters:
 
     def __init__(self, recorder: Recorder, bindings: Bindings) -> None:
         self._recorder, self._bindings = recorder, bindings
-        self._nodes: dict[tuple[Source, int, DType], Node] = {}
+        self._nodes: dict[Hashable, Node] = {}
         self._computed: set[float] = set()
         """The numbers that Python has computed and that are compiled in."""
         self._varies = False
@@ -58,7 +58,11 @@ class Parameters:
             return build.constant(value, dtype)
         else:
             number, source = value, self._recorder.constant(value)
-        key = (source, id(number), dtype)
+        key: Hashable = (source, id(number), dtype)
+        if type(value) is int:  # only the small ones that are equal are one object
+            key = value, dtype
+        elif any(value is size for size in self.sizes.values()):
+            key = "size", id(value), dtype
         if key not in self._nodes:
             if dtype.kind in "iu":
                 np.array(number, dtype)  # raises if it does not fit

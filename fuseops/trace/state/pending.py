@@ -9,8 +9,10 @@ from collections import deque
 from collections.abc import Container, Iterator
 
 from fuseops.fusion.program import Program
+from fuseops.graph.layout import Layout
 from fuseops.graph.node import INPUT, Node
 from fuseops.graph.primitives.primitive import Array
+from fuseops.graph.sizes.extent import is_symbolic
 from fuseops.proxies.storage import Known, Source, Storage
 from fuseops.trace.backend import ArrayBackend
 from fuseops.trace.state.bindings import Bindings
@@ -64,9 +66,9 @@ class Pending:
         origin = self._origins.get(id(array))
         return None if origin is None else self._register(Storage(origin, fresh), origin)
 
-    def add(self, backend: ArrayBackend, real: Known, fresh: bool, is_replayed: bool) -> Storage:
+    def add(self, backend: ArrayBackend, real: Known, layout: Layout, fresh: bool, is_replayed: bool) -> Storage:
         """The storage of an array that is new to the graph."""
-        origin = self._input(backend, real)
+        origin = self._input(backend, real, layout)
         self._latest.append(weakref.ref(origin))
         if is_replayed:
             self.inputs.append(origin)
@@ -80,11 +82,13 @@ class Pending:
         """Note that an array now holds a storage's value, and give its Input. `former` has what the last one held."""
         if storage.origin is not None:
             self.bindings[storage.origin] = Known(former, "")
-        self._register(storage, origin := self._input(backend, real))
+        layout = storage.node.layout
+        self._register(storage, origin := self._input(backend, real, layout if is_symbolic(layout) else None))
         return origin
 
-    def _input(self, backend: ArrayBackend, real: Known) -> Node:
-        self.bindings[origin := Node(INPUT, (), *backend.describe(real.value))] = real
+    def _input(self, backend: ArrayBackend, real: Known, layout: Layout | None = None) -> Node:
+        dtype, own = backend.describe(real.value)
+        self.bindings[origin := Node(INPUT, (), dtype, layout or own)] = real
         return origin
 
     def _register(self, storage: Storage, origin: Node) -> Storage:
@@ -129,13 +133,6 @@ class Pending:
         known = len(self.inputs)
         yield
         self.made.update(self.inputs[known:])
-
-    @contextlib.contextmanager
-    def unchecked(self) -> Iterator[None]:
-        """Like `making`, for arrays whose layouts follow from what has been checked already."""
-        known = len(self.inputs)
-        yield
-        del self.inputs[known:]
 
     def forget_made(self) -> None:
         """Note that the arrays from replayed calls need no further check."""

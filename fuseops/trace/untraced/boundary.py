@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from fuseops import faults
 from fuseops.errors import FusionError
+from fuseops.graph.sizes.extent import present
 from fuseops.proxies import bytecode, classify, trees
 from fuseops.proxies.operators import CONVERSIONS, Function
 from fuseops.proxies.proxy import Guarded, Lazy, Number, Selected
@@ -202,7 +203,7 @@ def _value(proxy: Any) -> Any:
 
 def _is_as_traced(tracer: Tracer, lazy: Lazy) -> bool:
     dtype, layout = tracer.backend.describe(lazy.proxy_real())
-    return layout.shape == lazy.proxy_layout.shape and dtype == lazy.proxy_storage.node.dtype
+    return layout.shape == present(lazy.proxy_layout.shape) and dtype == lazy.proxy_storage.node.dtype
 
 
 def from_user_line() -> Function:

@@ -9,6 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from fuseops import faults
+from fuseops.builder import arguments
+from fuseops.graph.layout import Layout, Shape, broadcast_shapes
+from fuseops.graph.sizes.extent import is_symbolic, pinned, present
 from fuseops.proxies import classify, data, trees
 from fuseops.proxies.proxy import Guarded, Lazy, Number, Selected
 from fuseops.trace import flushing, host
@@ -18,6 +22,8 @@ from fuseops.trace.untraced import boundary, steps
 _GENERATORS = (np.random.Generator, np.random.RandomState)
 _OTHERS = ("bytes", "get_state", "permuted", "random_integers", "seed", "set_state", "spawn")
 """The public methods that do something other than draw numbers."""
+_NOT_ELEMENTWISE = ("choice", "dirichlet", "multinomial", "multivariate_", "permutation")
+"""How the names begin of the draws whose shape is not just their `size`, or that of their parameters."""
 _SHAPING = ("size", "args", "x", "axis")
 """The parameters whose values decide the result's shape. `rand` takes `args`, and `permutation` takes `x`."""
 
@@ -49,7 +55,7 @@ def call(tracer: Tracer, callee: Guarded, args: tuple[Any, ...], kwargs: dict[st
 
     for selected in [each for each in lazies if type(each) is Selected]:
         tracer.pick(selected)
-    trees.substitute([bound.get(each) for each in _SHAPING], lambda x: x if type(x) is Lazy else data.pin(x))
+    shape = _symbolic_shape(tracer, name, bound)
     args, kwargs = trees.substitute((args, kwargs), lambda x: data.pin(x) if type(x) is Guarded else x)
     generator = _generator(tracer, callee)
     changed = [generator, bound["x"]] if name == "shuffle" else [generator]
@@ -62,12 +68,38 @@ def call(tracer: Tracer, callee: Guarded, args: tuple[Any, ...], kwargs: dict[st
     draw = functools.partial(boundary.from_user_line(), method, values, named)
     line = f"{recorder.member(generator.proxy_source, name)}({', '.join(given)})"
     result = steps.take(tracer, line, draw, changed, is_atomic=True)
-    if type(result.value) is np.ndarray:
-        tracer.budget.spend(result.value.size)
-        tracer.fix_size()
     is_fresh = not any(np.may_share_memory(result.value, each.proxy_storage.array) for each in lazies)
-    with tracer.pending.unchecked():
+    if type(result.value) is not np.ndarray or tracer.phase.is_eager:
         return steps.held(tracer, result, is_fresh)
+    layout = tracer.backend.describe(result.value)[1]
+    if is_symbolic(shape) and present(symbolic := Layout.dense(shape, result.value.itemsize)) == layout:
+        layout = symbolic
+    else:
+        pinned(shape)
+    tracer.budget.spend(layout.size)
+    tracer.fix_size()
+    # Its layout follows from what has been checked already, so a replay does not check it.
+    storage = tracer.pending.add(tracer.backend, result, layout, is_fresh, is_replayed=False)
+    return tracer.wrap(storage.array, result.source, is_fresh)
+
+
+def _symbolic_shape(tracer: Tracer, name: str, bound: dict[str, Any]) -> Shape:
+    """The shape of a draw that gives a number for each element, with its symbols. Any other draw's are pinned."""
+    size, others = bound.get("size", bound.get("args")), [bound.get(each) for each in ("x", "axis")]
+    trees.substitute(others, lambda x: x if type(x) is Lazy else data.pin(x))
+    shapes = [part.proxy_layout.shape for part in trees.walk(bound) if type(part) is Lazy]
+    if name.startswith(_NOT_ELEMENTWISE) and (name != "choice" or max(map(len, shapes), default=0) > 1):
+        pinned(shapes)
+    if size is not None and (type(size) is not tuple or size):
+        size = arguments.extents(tracer, size)
+        extents: Any = size if isinstance(size, tuple | list) else [size]
+        if all(isinstance(extent, int | np.integer) for extent in extents):
+            return tuple([int(extent) if isinstance(extent, np.integer) else extent for extent in extents])
+    elif not any(type(part) in (list, tuple, Guarded) for part in bound.values()):
+        with faults.suppress(ValueError):
+            return broadcast_shapes(*shapes)
+    pinned(shapes)
+    return ()
 
 
 def _generator(tracer: Tracer, callee: Guarded) -> Guarded:
@@ -99,7 +131,7 @@ def _bind(method: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[st
     if not kwargs.keys() <= set(names):
         return None
     bound = {"args": args} if names == ("args",) else dict(zip(names, args, strict=False)) | kwargs
-    population = trees.sample(bound.get("a", bound.get("x", 0)))
+    population = trees.specimen(bound.get("a", bound.get("x", 0)))
     is_numeric = all(_is_number_or_sequence(x) or type(x) is np.ndarray for x in trees.walk(population))
     return bound if is_numeric else None
 

@@ -41,7 +41,7 @@ def take(
     # An exception would skip what waits, or a handler of the function's. A replay then leaves the call to a trace.
     is_tentative = tracer.has_pending_effects or tracer.code.may_catch
     role = Role.WORK if is_tentative else Role.STEP
-    arrays = {each.proxy_storage: None for each in outside if type(each) is Lazy}
+    arrays = {each.proxy_storage: "None" for each in outside if type(each) is Lazy}
     generators = [each.proxy_known for each in outside if type(each) is Guarded]
     if not outside:
         return Known(tracer.untraced(call), recorder.evaluate(line, role))
