@@ -3,7 +3,6 @@ import os
 import re
 import signal
 import tempfile
-from pathlib import Path
 
 import pytest
 
@@ -19,8 +18,10 @@ pytest.register_assert_rewrite("support")
 from device_support import cupy, torch, upload  # noqa: E402, F401
 from support import THOROUGH  # noqa: E402
 
-UNOPTIMISED = ("cuda/", "gradients/", "graph/", "passes/", "trace/", "interop/test_dask", "interop/test_labelled")
-UNOPTIMISED += ("rules/test_all_of_numpy", "rules/test_functions", "rules/test_numpy_rules", "fusion/test_memory_plans")
+UNOPTIMISED = re.compile(
+    r"(cuda|gradients|graph|passes|trace)/|interop/test_(dask|labelled)|rules/test_(all_of_numpy|functions|numpy_rules)"
+    r"|fusion/test_(memory_plans|fusion|loops|random_writes)|nn/test_layers|test_scan.py::test_gradients"
+)
 """These tests are about graphs and plans, and not about the CPU's code. Their nests compile in a ninth of the time."""
 
 
@@ -42,13 +43,13 @@ def pytest_collection_finish():
     gc.freeze()
 
 
-@pytest.fixture(autouse=True, scope="module")
+@pytest.fixture(autouse=True)
 def effort(request):
-    """The files in UNOPTIMISED skip LLVM's optimiser, unless the run is thorough."""
-    name = request.path.relative_to(Path(__file__).parent).as_posix()
-    is_spared = name.startswith(UNOPTIMISED) and not THOROUGH
-    jobs.EFFORT = Effort.LEAST if is_spared else Effort.FULL
-    targets.compile_graph.cache_clear()  # a plan holds its kernels
+    """The tests in UNOPTIMISED skip LLVM's optimiser, unless the run is thorough."""
+    wanted = Effort.LEAST if UNOPTIMISED.search(request.node.nodeid) and not THOROUGH else Effort.FULL
+    if jobs.EFFORT is not wanted:
+        jobs.EFFORT = wanted
+        targets.compile_graph.cache_clear()  # a plan holds its kernels
 
 
 @pytest.fixture

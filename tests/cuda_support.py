@@ -1,8 +1,10 @@
 """What the CUDA tests share: every kind of kernel as a small case, and a way to get a function's program."""
 
+from functools import partial
 from unittest import mock
 
 import numpy as np
+import pytest
 from support import values
 
 import fuseops
@@ -103,21 +105,22 @@ CASES = {
 }
 
 
+class Launched(KeyboardInterrupt):
+    """Ends a call at its first launch."""
+
+
 def program_of(function, *args, **kwargs):
-    """The one program that a function runs, and its inputs."""
-    calls, cpu = [], targets.find("cpu")
+    """The first program that a function would run, and its inputs."""
 
-    def compile_and_record(program):
-        launch = cpu.compile(program)
-        return lambda *inputs: calls.append((program, inputs)) or launch(*inputs)
+    def launch(program, *inputs):
+        raise Launched(program, inputs)
 
-    with mock.patch.object(
-        targets, "find", lambda name: targets.Target(compile_and_record, cpu.describe, on_cpu=False)
-    ):
+    target = targets.Target(lambda program: partial(launch, program), targets.find("cpu").describe, on_cpu=False)
+    with mock.patch.object(targets, "find", lambda name: target):
         fused = fuseops.fuse(function, strict=True)
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), pytest.raises(Launched) as launched:
         fused(*args, **kwargs)
-    return calls[0]
+    return launched.value.args
 
 
 def retyped(program, old, new):

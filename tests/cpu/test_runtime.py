@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import LARGE, run_python, same, values
+from support import LARGE, THOROUGH, run_python, same, values
 
 import fuseops
 from fuseops.cpu.schedule import tuning
@@ -117,12 +117,14 @@ def test_narrower_processors(name, features):
     if features and not np._core._multiarray_umath.__cpu_features__.get("AVX2"):
         pytest.skip("needs AVX2")
     chosen = {
-        "test_ops": "exact_ops or wide_division or test_casts",
+        "test_ops": "(exact_ops and (int8 or int64 or float)) or wide_division or test_casts",
         "test_float16": "exact_ops",
-        "test_layouts": "transposed_operands or past_either_end or too_large",
+        "test_layouts": "transposed_operands or (past_either_end and (u1 or f4)) or (too_large and not 8-)",
         "test_math": "numpys_tables or (whole_range and float32)",
         "test_reductions": "row_programs or nan_infinities or (two_roundings and f4)",
     }
+    if THOROUGH:
+        chosen |= {"test_ops": "exact_ops or wide_division or test_casts", "test_layouts": "not any_partner"}
     files = [str(path) for file in chosen for path in Path(__file__).parents[1].glob(f"*/{file}.py")]
     selection = " or ".join(f"({file} and ({tests}))" for file, tests in chosen.items())
     code = f"import pytest; raise SystemExit(pytest.main([*{files!r}, '-q', '-x', '-k', {selection!r}]))"
