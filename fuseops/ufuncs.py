@@ -17,16 +17,18 @@ from fuseops.errors import FusionError
 from fuseops.graph.freezing import freeze
 from fuseops.graph.node import Address, Graph, Input, Opaque, Update, View
 from fuseops.proxies import trees
-from fuseops.proxies.proxy import Lazy
+from fuseops.proxies.proxy import Guarded, Lazy
 from fuseops.rules.composites import composite_of
 from fuseops.scalar.composite import Composite
 from fuseops.scalar.half import is_half
 from fuseops.scalar.value import DType
 from fuseops.trace.backend import ArrayBackend
 from fuseops.trace.entry import Setting
+from fuseops.trace.journal.effects import Effects
 from fuseops.trace.replay import errstate
 from fuseops.trace.replay.budget import Budget
 from fuseops.trace.state.phase import Retrace
+from fuseops.trace.tracer import Tracer
 
 _SHAPE = (2,)
 
@@ -97,12 +99,20 @@ def _refuse(*plan: Any) -> Any:
     raise FusionError("as_ufunc needs a function that computes its result without needing any array's values")
 
 
+def _refuse_draws(tracer: Tracer, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """A number that was drawn once, while tracing, would serve every element of every call."""
+    if type(function) is Guarded and Effects(function.proxy_value, args, kwargs).is_draw:
+        tracer.fail("as_ufunc needs a function that draws no random numbers: pass them as an argument")
+    return NotImplemented
+
+
 def _moves_elements(graph: Graph) -> bool:
     return any(isinstance(kind, View | Update | Address | Opaque) for kind, *_ in graph.rows)
 
 
 def _body(setting: Setting, dtypes: tuple[DType, ...]) -> Composite:
-    tracer = setting._replace(backend=ArrayBackend(_refuse), strict=True, extensions=()).new_tracer(Budget())
+    setting = setting._replace(backend=ArrayBackend(_refuse), strict=True, extensions=(_refuse_draws,))
+    tracer = setting.new_tracer(Budget())
     try:
         args = [tracer.wrap(np.ones(_SHAPE, dtype)) for dtype in dtypes]
         result = tracer.call(tracer.wrap(setting.function), tuple(args))

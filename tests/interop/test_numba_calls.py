@@ -21,7 +21,7 @@ elu = scalar.ScalarOp(
 )
 polar = scalar.Composite.trace(lambda x, y: (np.hypot(x, y), np.arctan2(y, x), x > y), "f4", "f4")
 blend = fuseops.fuse(lambda a, b, weight=0.25: (1 - weight) * a + weight * b)
-TENTH = 0.1
+TENTH, COUNT = 0.1, 4
 OPS = [op for op in scalar.OPS.values() if op.name != "cast"]
 
 
@@ -151,6 +151,9 @@ def test_python_constants_are_weak_and_variables_are_not():
             scalar.multiply(single, double),
             scalar.multiply(single, TENTH),
             scalar.multiply(math.pi, single),
+            scalar.multiply(single, -TENTH / (2 * np.pi)),
+            scalar.multiply(single, COUNT - 1),
+            scalar.multiply(single, 2 * double),
             scalar.multiply(single, 0.1 if small > 200 else double),
             scalar.multiply(single, np.float64(0.1)),
             scalar.divide(integer, 0),
@@ -203,6 +206,8 @@ def test_captured_numbers_are_frozen_when_the_caller_is_compiled():
 table = np.arange(2.0)
 branches = fuseops.fuse(lambda x: x if x.sum() > 0 else -x)
 weighted = fuseops.fuse(lambda x: x * table)
+generator = np.random.default_rng(0)
+noisy, jittered = fuseops.fuse(lambda x: x + generator.normal()), fuseops.fuse(lambda x: x * np.random.rand())
 listed = fuseops.fuse(lambda x: [x, x])
 triple = fuseops.fuse(lambda x: 3 * x).as_ufunc("f4")
 
@@ -221,6 +226,8 @@ triple = fuseops.fuse(lambda x: 3 * x).as_ufunc("f4")
         (lambda x: nn.softmax(x), r"softmax\(float64\).*elementwise"),
         (lambda x: branches(x), r"bool\(\) is not fused[^W]*\n"),
         (lambda x: weighted(x), "captured arrays"),
+        (lambda x: noisy(x), "draws no random numbers"),
+        (lambda x: jittered(x), "draws no random numbers"),
         (lambda x: listed(x), "a number or a tuple of numbers, not list"),
         (lambda x: triple(x, x), "no `out`"),
         (lambda x: triple(x), "TypeError.*not supported for the input types"),

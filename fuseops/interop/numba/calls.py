@@ -33,8 +33,8 @@ class Callee(types.Callable, types.Opaque):  # type: ignore[misc]
         """The call's signature, whose receiver carries the formula to the lowering."""
         given = (*args, *kws.values())
         try:
-            floats = literals.floats(self)
-            arguments = [floats.get(index, _argument(each)) for index, each in enumerate(given)]
+            constants = literals.numbers(self)
+            arguments = [constants.get(index, _argument(each)) for index, each in enumerate(given)]
             formula = formulas.trace(self.callee, arguments, tuple(kws))
             outputs = [_number_type(formula.body.dtypes[output]) for output in formula.body.outputs]
         except Exception as error:
