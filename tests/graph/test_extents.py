@@ -1,5 +1,6 @@
 """Symbolic extents: wherever their guards hold, code that ran on them would have done the same on plain numbers."""
 
+import functools
 import itertools
 import operator
 import random
@@ -71,6 +72,15 @@ def test_a_guard_that_comes_too_late_is_an_error():
     assert n > 2
     with pytest.raises(AssertionError, match="after its guards"):
         int(n)
+
+
+def test_a_cache_can_drop_the_keys_of_a_closed_scope():
+    cached, scope = functools.lru_cache(2)(id), Scope()
+    m, n = extent.symbol(scope, 7), extent.symbol(scope, 9)
+    cached(m), cached(n), cached(m)
+    assert n == m + 2 == 9
+    scope.is_closed = True
+    assert m != 2 * n and [cached(number) for number in range(3)] == list(map(id, range(3)))
 
 
 VIEWS = [

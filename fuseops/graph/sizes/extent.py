@@ -137,6 +137,8 @@ def _is_at_most(scope: Scope, p: Polynomial, a: int, q: Polynomial, b: int) -> b
 
 
 def _is_equal(scope: Scope, p: Polynomial, a: int, q: Polynomial, b: int) -> bool:
+    if scope.is_closed and any(p) and any(q):  # a cache compares its old keys as it drops one
+        return p == q
     return p is q or scope.is_zero(add(p, q, -1), a - b)
 
 
