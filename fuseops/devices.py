@@ -50,6 +50,11 @@ class OnHost(ArrayBackend):
         self.runs_loops, self.takes_symbols = not self.on_gpu, self.target.scales
         self.compile_template = functools.partial(variants.compile_template, self.target)
 
+    def faster_draw(self, method: str, given: dict[str, type]) -> Function | None:
+        from fuseops.cpu import draws  # which loads NumPy's generators
+
+        return draws.faster(method, given)
+
     def of(self, value: Any) -> ArrayBackend | None:
         if (library := library_of(value)) is None or not (self.on_gpu or library.is_on_gpu(value)):
             return None

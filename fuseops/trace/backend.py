@@ -90,6 +90,10 @@ class ArrayBackend:
         """The tree, with the NumPy arrays in it moved here."""
         return tree
 
+    def faster_draw(self, method: str, given: dict[str, type]) -> Function | None:
+        """A function of a Generator, a size and keywords of these types that draws what a method does, if any."""
+        return None
+
     def stand_in(self, function: Function) -> Function:
         """What does a break's work on these arrays."""
         return function

@@ -2,26 +2,17 @@
 
 from __future__ import annotations
 
-import ctypes
-import functools
 from collections.abc import Callable
 
 import numpy as np
 from llvmlite import ir
 
-from fuseops.codegen.code import Address
+from fuseops.cpu.draws import numpy_function
 from fuseops.cpu.runtime import capi
 from fuseops.loops.emit import arithmetic, views
 from fuseops.loops.emit.site import Site
 from fuseops.loops.emit.values import FLOAT, Capture, Item, NotCompiled, Number, Static, describe
 from fuseops.scalar.value import Value, llvm_type
-
-
-@functools.cache
-def _function(name: str) -> Address:
-    """One of those that NumPy exports for this: see "C API for random" in its manual."""
-    library = ctypes.CDLL(np.random._generator.__file__)
-    return Address(ctypes.cast(library[f"random_{name}"], ctypes.c_void_p).value or 0)
 
 
 def _state(site: Site, rng: Capture) -> Value:
@@ -47,7 +38,7 @@ def _real(site: Site, item: Item | float) -> Value:
 def _draw(site: Site, rng: Capture, name: str, *parameters: Value) -> Number:
     code, args = site.code, [_state(site, rng).ir, *(each.ir for each in parameters)]
     signature = ir.FunctionType(llvm_type(FLOAT), [arg.type for arg in args])
-    return Number(Value(code, code.builder.call(code.pointer(_function(name), signature), args), FLOAT), True)
+    return Number(Value(code, code.builder.call(code.pointer(numpy_function(name), signature), args), FLOAT), True)
 
 
 def _scale(site: Site, item: Item | float) -> Value:
@@ -72,7 +63,7 @@ def _integers(site: Site, rng: Capture, low: Item, high: Item | None = None) -> 
     )
     site.require(start < stop)
     result = code.stack(8)
-    code.invoke(_function("bounded_uint64_fill"), _state(site, rng), start, stop - start - 1, 1, 0, result)
+    code.invoke(numpy_function("bounded_uint64_fill"), _state(site, rng), start, stop - start - 1, 1, 0, result)
     return Number(code.load(result), False)
 
 

@@ -1,10 +1,11 @@
-"""Draws from NumPy's generators as planned calls. The generator's own method makes each, so the stream is NumPy's."""
+"""Draws from NumPy's generators as planned calls. They give NumPy's stream, and leave its state."""
 
 from __future__ import annotations
 
 import functools
 import inspect
 import types
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -38,7 +39,7 @@ def is_draw(function: Any) -> bool:
 
 def call(tracer: Tracer, callee: Guarded, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Make a draw, and have a replay make it too. It gives NotImplemented for one that has to be a break."""
-    method, recorder = callee.proxy_value, tracer.recorder
+    method = callee.proxy_value
     name, parts = method.__name__, list(trees.walk((args, kwargs)))
     lazies = [part for part in parts if type(part) in (Lazy, Selected)]
     if tracer.on_gpu or tracer.step or tracer.foreign.visited or (lazies and tracer.tape) or "out" in kwargs:
@@ -62,11 +63,7 @@ def call(tracer: Tracer, callee: Guarded, args: tuple[Any, ...], kwargs: dict[st
     tracer.note_draw(f"{type(method.__self__).__name__}.{name}")
     flushing.shed(tracer)
     steps.prepare(tracer, (args, kwargs), changed, is_atomic=True)
-    given = [host.emit_source(tracer, arg) for arg in args]
-    given += [f"{each}={host.emit_source(tracer, kwargs[each])}" for each in _parameters(method) if each in kwargs]
-    values, named = boundary.real_arguments(tracer, (args, kwargs))
-    draw = functools.partial(boundary.from_user_line(), method, values, named)
-    line = f"{recorder.member(generator.proxy_source, name)}({', '.join(given)})"
+    line, draw = _forms(tracer, generator, name, args, kwargs)
     result = steps.take(tracer, line, draw, changed, is_atomic=True)
     is_fresh = not any(np.may_share_memory(result.value, each.proxy_storage.array) for each in lazies)
     if type(result.value) is not np.ndarray or tracer.phase.is_eager:
@@ -102,6 +99,24 @@ def _symbolic_shape(tracer: Tracer, name: str, bound: dict[str, Any]) -> Shape:
     return ()
 
 
+def _forms(
+    tracer: Tracer, generator: Guarded, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[str, Callable[[], Any]]:
+    """The expression by which a replay makes a draw, and the call by which the trace does."""
+    recorder, method = tracer.recorder, getattr(generator.proxy_value, name)
+    named = dict(_bind(method, args, kwargs) or {})
+    size, faster = named.pop("size", None), None
+    if size is not None and type(generator.proxy_value) is np.random.Generator:
+        faster = tracer.backend.faster_draw(name, {key: type(trees.sample(each)) for key, each in named.items()})
+    function, source = method, recorder.member(generator.proxy_source, name)
+    if faster:
+        function, source, args, kwargs = faster, recorder.constant(faster), (generator, size), named
+    given = [host.emit_source(tracer, arg) for arg in args]
+    given += [f"{each}={host.emit_source(tracer, kwargs[each])}" for each in _parameters(method) if each in kwargs]
+    draw = functools.partial(boundary.from_user_line(), function, *boundary.real_arguments(tracer, (args, kwargs)))
+    return f"{source}({', '.join(given)})", draw
+
+
 def _generator(tracer: Tracer, callee: Guarded) -> Guarded:
     """The generator that a method is bound to, under a guard that it is still that method."""
     recorder, method = tracer.recorder, callee.proxy_value
@@ -129,6 +144,8 @@ def _bind(method: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[st
     """The arguments by name, or None if they are wrong or would draw something other than numbers."""
     names = _parameters(method)
     if not kwargs.keys() <= set(names):
+        return None
+    if names != ("args",) and (len(args) > len(names) or not kwargs.keys().isdisjoint(names[: len(args)])):
         return None
     bound = {"args": args} if names == ("args",) else dict(zip(names, args, strict=False)) | kwargs
     population = trees.specimen(bound.get("a", bound.get("x", 0)))
