@@ -2,6 +2,7 @@
 
 from fuseops import cuda, nn, random, scalar
 from fuseops.cache import cache_info, clear_cache
+from fuseops.checking import Check
 from fuseops.cpu.runtime.threads import get_num_threads, set_num_threads
 from fuseops.errors import FusionError
 from fuseops.explain import Plan
@@ -9,7 +10,9 @@ from fuseops.fused import Fused, fuse
 from fuseops.gradients import grad, value_and_grad, vjp
 from fuseops.recurrences import scan
 
+__version__ = "0.1.0"
 __all__ = [
+    "Check",
     "Fused",
     "FusionError",
     "Plan",

@@ -65,6 +65,15 @@ class Dispatcher:
         self._owner = weakref.ref(owner, functools.partial(_clear, self._shelves, self._any_size))
         self._install(self._look_up)
 
+    def bypass(self, plain: Callable[[tuple[Any, ...], dict[str, Any]], Any]) -> None:
+        """Have every call go to the plain function."""
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            self._plain.cell_contents += 1
+            return plain(args, kwargs)
+
+        self._install(call)
+
     def stats(self) -> Stats:
         return Stats(self._replayed.cell_contents, self._traced, self._plain.cell_contents)
 

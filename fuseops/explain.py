@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import html
 import math
 import textwrap
 from collections import Counter, defaultdict
@@ -11,6 +12,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, assert_never
 
 from fuseops import devices, targets
+from fuseops.advice import advice_for
 from fuseops.cuda.runtime import discovery
 from fuseops.cuda.runtime.transfers import Transfer
 from fuseops.fusion.program import (
@@ -90,15 +92,40 @@ class Plan:
     """Each Python loop that runs as native code: its `filename` and `lineno`, and its kind as the `reason`."""
 
     def __str__(self) -> str:
+        kernels = [f"kernel {number} {kernel}" for number, kernel in enumerate(self.kernels, 1)]
+        return "\n".join([self._heading(), *kernels, *self._notes()])
+
+    __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        """For a notebook, in which each kernel's source unfolds on a click."""
+        parts = [f"<b>{html.escape(self._heading())}</b>"]
+        for number, kernel in enumerate(self.kernels, 1):
+            title, _, source = map(html.escape, f"kernel {number} {kernel}".partition("\n"))
+            parts.append(f"<details><summary><code>{title}</code></summary><pre>{source}</pre></details>")
+        notes = html.escape("\n".join(self._notes()))
+        return f'<div>{"".join(parts)}<pre style="white-space: pre-wrap">{notes}</pre></div>'
+
+    def _heading(self) -> str:
         counts = f"{_counted(self.kernels, 'kernel')}, {_counted(self.breaks, 'break')}"
-        lines = [f"{self.name}: {counts} -> {', '.join(map(str, self.outputs)) or 'no arrays'}"]
-        lines += [f"kernel {number} {kernel}" for number, kernel in enumerate(self.kernels, 1)]
+        return f"{self.name}: {counts} -> {', '.join(map(str, self.outputs)) or 'no arrays'}"
+
+    def _notes(self) -> list[str]:
+        """A line for all that is no kernel. Each piece of advice is given once."""
+        lines: list[str] = []
+
+        def advise(reason: str) -> None:
+            if (advice := advice_for(reason)) and f"    {advice}" not in lines:
+                lines.append(f"    {advice}")
+
         by = f" (by {self.library})" if self.library else ""
         for name, n in Counter(self.calls).items():
             lines.append(f"library call: {name}" + f" x{n}" * (n > 1) + by * (name != "scan"))
         lines += [f"compiled loop at {each}" + f", {n} times" * (n > 1) for each, n in Counter(self.loops).items()]
         lines += [f"made stable: {name}" for name in self.rewrites]
-        lines += [f"break at {each}{by}" for each in self.breaks]
+        for taken, n in Counter(self.breaks).items():
+            lines.append(f"break at {taken}{by}" + f", {n} times" * (n > 1))
+            advise(taken.reason)
         lines += [f"transfer: {each}" + f", {n} times" * (n > 1) for each, n in Counter(self.transfers).items()]
         if self.is_plain:
             lines.append("such calls run as plain NumPy")
@@ -106,9 +133,7 @@ class Plan:
             lines.append(
                 f"not replayed: {self.not_replayed}" if self.not_replayed else "later calls replay the kernels"
             )
-        return "\n".join(lines)
-
-    __repr__ = __str__
+        return lines
 
 
 def _counted(items: Sized, noun: str) -> str:

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import logging
 import operator
+import os
 import sys
+import time
 import types
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, Literal, ParamSpec, Self, TypeAlias, TypeVar, overload
@@ -13,13 +16,14 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, Literal, ParamSpec,
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fuseops import devices, targets, ufuncs
+from fuseops import checking, devices, targets, ufuncs
 from fuseops.cuda.runtime import transfers
 from fuseops.dispatch import Dispatcher, Stats
 from fuseops.explain import Plan, describe
 from fuseops.interop import dask, labelled, numba
 from fuseops.interop.dask.tasks import Options
-from fuseops.trace import nested, out
+from fuseops.log import logger
+from fuseops.trace import breaks, nested, out
 from fuseops.trace.entry import Outcome, Setting, call_plainly, trace_call
 from fuseops.trace.inlining import Inlined
 from fuseops.trace.journal.rehearsal import Rehearsal
@@ -83,18 +87,40 @@ class Fused(Inlined, _Signature[Parameters, Result]):
             Histories(),
         )
         self._dispatcher = Dispatcher(self, functools.partial(_trace, self._setting, self._for_tasks))
+        self._is_disabled = self.may_be_plain and os.environ.get("FUSEOPS_DISABLE", "0") not in ("", "0")
+        if self._is_disabled:
+            self._dispatcher.bypass(functools.partial(call_plainly, function, self.takes_out))
 
     def traced(self, tracer: Tracer, proxy: Any, /, *args: Any, **kwargs: Any) -> Any:
         return nested.call(tracer, proxy.__wrapped__, self.takes_out, self._setting.stabilize, *args, **kwargs)
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Plan:
         """Report the kernels and breaks of this call, and leave all as it was. The plan prints well."""
+        if self._is_disabled:
+            why = breaks.at_start_of(self.__wrapped__, "FUSEOPS_DISABLE is set")
+            return describe(
+                _name(self.__wrapped__), Outcome(None, self._setting.backend, [why], why.reason, is_plain=True), []
+            )
         with Rehearsal() as rehearsal, transfers.logged() as moved:
             outcome = trace_call(self._setting, args, kwargs, rehearsal)
             outcome = dask.explained(outcome, (args, kwargs), self._for_tasks, self._setting)
             if outcome.is_speculative and self._dispatcher.has_stopped_speculating(args, kwargs):
                 outcome.no_replay_reason = outcome.no_replay_reason or "the values that it branches on keep changing"
             return describe(getattr(self, "__qualname__", repr(self.__wrapped__)), outcome, moved)
+
+    def check(self, /, *args: Any, **kwargs: Any) -> checking.Check:
+        """Run this call fused and plain, on copies, and report whether it `.agrees`, and the `.speedup`."""
+        if not self.has_plain_form:
+            raise TypeError("check compares with the plain function, and a gradient has none")
+        function, takes_out = self.__wrapped__, self.takes_out
+        fused: Callable[..., Any] = type(self)(function, *self._options)  # so that `stats` counts none of these calls
+
+        def plain(*args: Any, **kwargs: Any) -> Any:
+            return call_plainly(function, takes_out, args, kwargs)
+
+        with_out = takes_out and "out" in kwargs
+        call = checking.Call(function, self._setting.backend, args, kwargs)
+        return checking.check(_name(function), fused, plain if with_out else function, call)
 
     def stats(self) -> Stats:
         """How many of the calls so far were `.replayed`, were `.traced`, and ran as `.plain` NumPy."""
@@ -155,10 +181,27 @@ def _offering_loops(code: types.CodeType) -> types.CodeType | None:
 
 
 def _trace(setting: Setting, options: Options, args: Any, kwargs: Any) -> Outcome:
+    start = time.perf_counter()
     outcome = trace_call(setting, args, kwargs)
+    if logger.isEnabledFor(logging.INFO):
+        _log(_name(setting.function), outcome, (time.perf_counter() - start) * 1e3)
     if not outcome.is_plain:
         outcome.result = dask.fused(outcome.result, (args, kwargs), options)
     return outcome
+
+
+def _name(function: object) -> str:
+    return getattr(function, "__qualname__", None) or repr(function)
+
+
+def _log(name: str, outcome: Outcome, milliseconds: float) -> None:
+    if outcome.is_plain:
+        logger.info("%s ran as plain NumPy, in %.1f ms with its trace: %s", name, milliseconds, outcome.breaks[0])
+    elif outcome.no_replay_reason:
+        logger.info("traced %s in %.1f ms, and cannot replay it: %s", name, milliseconds, outcome.no_replay_reason)
+    else:
+        taken = "".join(f"; break at {each}" for each in dict.fromkeys(outcome.breaks))
+        logger.debug("traced %s in %.1f ms, as no earlier trace fits this call%s", name, milliseconds, taken)
 
 
 def _run_plainly(function: Any, takes_out: bool, options: Options, args: Any, kwargs: Any) -> Any:
@@ -178,6 +221,9 @@ class _Method(functools.partial[Any]):
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Plan:
         return self.func.explain(*self.args, *args, **kwargs)  # type: ignore[attr-defined]
+
+    def check(self, /, *args: Any, **kwargs: Any) -> checking.Check:
+        return self.func.check(*self.args, *args, **kwargs)  # type: ignore[attr-defined]
 
     def as_ufunc(self, *args: Any, **kwargs: Any) -> np.ufunc:
         return fuse(types.MethodType(self.func, *self.args)).as_ufunc(*args, **kwargs)

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 from llvmlite import binding
 
+from fuseops import log
 from fuseops.codegen import disk, llvm
 from fuseops.codegen.code import Address, Code, Module
 from fuseops.codegen.lifetime import immortal
@@ -102,7 +103,8 @@ def cached(identity: str, lower: Callable[[], str], tally: Counts, effort: Effor
     if code := disk.read(key):
         tally.loaded += 1
     else:
-        code = llvm.translate(lower(), effort)
+        with log.compiling():
+            code = llvm.translate(lower(), effort)
         disk.write(key, code)
         tally.compiled += 1
     return code

@@ -199,7 +199,11 @@ def package_of_code(function: types.FunctionType) -> str:
 
 def is_installed(function: types.FunctionType) -> bool:
     """Whether a function's source is in the standard library or in an installed package."""
-    return function.__code__.co_filename.startswith(_LIBRARIES)
+    return is_installed_file(function.__code__.co_filename)
+
+
+def is_installed_file(name: str) -> bool:
+    return name.startswith(_LIBRARIES)
 
 
 def is_users(thing: object) -> bool:

@@ -6,7 +6,8 @@ import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from fuseops.proxies import bytecode
+from fuseops import faults
+from fuseops.proxies import bytecode, classify
 
 
 class Break(NamedTuple):
@@ -21,8 +22,14 @@ class Break(NamedTuple):
 
 
 def here(reason: str) -> Break:
-    """A break at the line of the user's that is running."""
-    frame = bytecode.user_frame()
+    """A break at the line of the user's that is running, or that has called into a library whose code is traced."""
+    frame = innermost = bytecode.user_frame()
+    while classify.is_installed_file(frame.f_code.co_filename) or frame.f_code.co_filename.startswith(faults.PACKAGE):
+        if frame.f_back is None:
+            break
+        frame = frame.f_back
+    if type(frame.f_globals) is dict:  # no traced code is the user's
+        frame = innermost
     return Break(reason, frame.f_code.co_filename, frame.f_lineno)
 
 

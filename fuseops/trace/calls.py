@@ -26,6 +26,7 @@ from fuseops.scalar.op import ScalarOp
 from fuseops.trace import deferred, host
 from fuseops.trace.inlining import INLINED, Inlined
 from fuseops.trace.journal import effects
+from fuseops.trace.naming import callee_name
 from fuseops.trace.numpy import borrowed, keys, picking  # noqa: F401 - and so do these
 from fuseops.trace.python import changes, containers, instances, messages, objects, scopes
 from fuseops.trace.replay import errstate
@@ -49,11 +50,6 @@ _TABLES = (
 )
 _KNOWN = {id(function): function for each in _TABLES for function in each}
 """By id, since a callee may have no hash."""
-_NAMES: dict[Any, str] = {
-    operator.getitem: "indexing",
-    operator.setitem: "item assignment",
-    setattr: "attribute assignment",
-}
 _THROUGH_PROXIES = (*containers.READS, *changes.STORES, bool, getattr, hasattr, isinstance, type)
 _ERRSTATE_WRAPPER = np.errstate()(print).__code__
 
@@ -139,20 +135,6 @@ def _needs_rule(function: Any, given: tuple[Any, ...], has_array: bool) -> bool:
 
 def _creates(function: Any) -> bool:
     return function in RULES and RULES[function].creates
-
-
-def callee_name(function: Any) -> str:
-    """What the reason for a break calls a function."""
-    owner = getattr(function, "__self__", None)
-    if isinstance(owner, np.ufunc):
-        return f"np.{owner.__name__}.{function.__name__}"
-    name = getattr(function, "__qualname__", None) or getattr(function, "__name__", None) or type(function).__name__
-    if isinstance(function, classify.OPERATIONS):
-        return function.name
-    if isinstance(function, types.BuiltinFunctionType) and function in _NAMES:
-        return _NAMES[function]
-    package = classify.package_of(function)
-    return f"np.{name}" if package == "numpy" else f"operator.{name}" if package == "_operator" else f"{name}()"
 
 
 def _record(tracer: Tracer, function: Any, rule: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

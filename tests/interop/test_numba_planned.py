@@ -60,7 +60,7 @@ def test_it_may_write_to_an_argument():
     assert is_replayed(does_the_same(f, values(50), values(50, seed=1)))
 
 
-@pytest.mark.breaks("np.add|operator.add")
+@pytest.mark.breaks("np.add|^`.`")
 def test_a_guard_that_fails_after_a_write_does_not_repeat_it():
     def story(wrap):
         settings, x, seen = {"scale": np.ones(4, "u1"), "k": 1}, np.zeros(4), []

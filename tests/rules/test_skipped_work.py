@@ -115,7 +115,7 @@ def to_another_layout(a, m):
     return y, (y[m] - a[m]).max()
 
 
-@pytest.mark.breaks("not adjacent|mask picks|operator")
+@pytest.mark.breaks("not adjacent|mask picks|^`")
 @pytest.mark.parametrize(
     ("function", "order"), [(clear, "F"), (ON_ROWS["sums"], "F"), (to_another_layout, "F"), (across, "C")]
 )

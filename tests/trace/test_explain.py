@@ -14,6 +14,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.optimize
+import scipy.spatial
+import scipy.special
 from support import LARGE, same, values
 
 import fuseops
@@ -180,3 +182,32 @@ def test_it_says_when_branches_have_kept_changing():
     for n in range(1, 5):
         fused(np.full(LARGE, float(n)))
     assert "keep changing" in fused.explain(np.ones(LARGE)).not_replayed
+
+
+def test_a_repeated_break_is_listed_once_with_what_to_change():
+    plan = fuse(lambda x: [float(each) for each in x * 2]).explain(values(50))
+    assert len(plan.breaks) == 50 and str(plan).count("float()") == 1 and ", 50 times\n    Keep the" in str(plan)
+
+
+def test_a_break_inside_a_library_is_at_the_users_line():
+    plan = fuse(lambda x: scipy.spatial.distance.sqeuclidean(x, x, abs(x))).explain(values(50))
+    assert {each.filename for each in plan.breaks} == {__file__}
+
+
+@pytest.mark.parametrize(
+    ("function", "name"),
+    [
+        (lambda x: np.linalg.eigvals(np.outer(x, x)), "np.linalg.eigvals"),
+        (lambda x: (x * 2).argpartition(3), ".argpartition()"),
+        (lambda x: scipy.special.struve(1, x), "scipy.special.struve()"),
+        (lambda x: np.add.reduceat(x, [0, 2]), "np.add.reduceat"),
+        (lambda x: x.astype(object) * 2, "`*`"),
+    ],
+)
+def test_functions_are_named_as_users_spell_them(function, name):
+    assert fuse(function).explain(values(9)).breaks[-1].reason.startswith(name)
+
+
+def test_a_notebook_gets_escaped_html():
+    shown = fuse(lambda x: np.sort(x) < 2).explain(values(9))._repr_html_()
+    assert "&lt;lambda&gt;" in shown and shown.count("<details>") == 1 and "np.sort is not fused" in shown

@@ -7,6 +7,7 @@ run.
 
 from __future__ import annotations
 
+import collections
 import copy
 import functools
 import io
@@ -71,12 +72,15 @@ class Rehearsal:
         elif id(value) not in self._on_device:
             self._on_device[id(value)] = backend, value, backend.snapshot(value)
 
-    def admits(self, backend: ArrayBackend, *roots: object) -> bool:
-        """Call this before untraced code runs on these objects. It says whether all its effects can be taken back."""
+    def admits(self, backend: ArrayBackend, *roots: object, despite_lasting: bool = False) -> bool:
+        """Call this before untraced code runs on these objects. It says whether all its effects can be taken back.
+
+        If they cannot, it notes no more, unless the code is to run `despite_lasting` effects.
+        """
         for value in reachable(list(roots), self._seen, enters_proxies=True):
             if id(value) in self._copies:
                 continue
-            if _is_lasting(value):
+            if not despite_lasting and _is_lasting(value):
                 return False
             self.keep(backend, value)
             if type(value) is types.FunctionType and not classify.is_installed(value):
@@ -94,6 +98,16 @@ class Rehearsal:
         for name, member in variables(owner).items():
             if _hides_state(member):
                 assign(owner, name, self.stand_in(member))
+
+
+def contents(value: Any) -> list[tuple[str, Any]]:
+    """What a container, a generator or an object of the user's holds, each after the code that would read it."""
+    if isinstance(value, np.random.Generator | np.random.RandomState):
+        return [(".state", getattr(value, "bit_generator", value).__getstate__())]
+    if isinstance(value, dict | list | tuple | collections.deque):
+        return [(f"[{key!r}]", item) for key, item in (value.items() if isinstance(value, dict) else enumerate(value))]
+    is_open = classify.is_users(type(value)) or type(value) is types.SimpleNamespace
+    return [(f".{name}", each) for name, each in variables(value).items()] if is_open else []
 
 
 def only_writes_output(function: object) -> bool:

@@ -20,8 +20,8 @@ from fuseops.proxies import classify, trees
 from fuseops.proxies.proxy import Guarded, Lazy, Number, Selected
 from fuseops.trace import deferred
 from fuseops.trace.breaks import here
-from fuseops.trace.calls import callee_name
 from fuseops.trace.journal.rehearsal import Unrehearsable
+from fuseops.trace.naming import callee_name
 from fuseops.trace.replay.dependence import Role
 from fuseops.trace.tracer import Tracer
 from fuseops.trace.untraced import boundary, planned
