@@ -4,6 +4,7 @@ import copy
 import linecache
 import math
 import random
+import types
 
 import numpy as np
 from support import same
@@ -21,6 +22,7 @@ def outcome(function, args):
             result = function(*args)
     except Exception as error:
         result = type(error)
+    args = [vars(each) if isinstance(each, types.SimpleNamespace) else each for each in args]
     return result, [each.bit_generator.state if isinstance(each, np.random.Generator) else each for each in args]
 
 
@@ -145,3 +147,47 @@ class Program:
             f"abs({a})",
             f"({b} + {a})",
         )
+
+
+class StatefulProgram(Program):
+    """Adds an object `o`, a list `w` from outside, lists of the function's own, a helper, and what does not compile."""
+
+    def __init__(self, seed):
+        super().__init__(seed)
+        head, rest = self.text.split("\n", 1)
+        *body, ending = rest.splitlines()
+        ending = self.pick(ending, "    return s, h, rows, v", "    return np.array(h), np.array(rows), len(h), o.x")
+        if self.random.random() < 0.25:
+            first = next(n for n, line in enumerate(body) if line.startswith(("    for", "    i = -1")))
+            handler = ["    except (IndexError, ArithmeticError, KeyError):", "        return s, t, h"]
+            body[first:] = ["    try:", *(f"    {line}" for line in body[first:]), *handler]
+        start = f"    h, rows, v = {self.pick('[]', '[0]', '[p, 0.5]')}, [], m[0] * 1\n    g = lambda x: x + q"
+        helper = "def bump(o, x):\n    o.y = o.y + x\n    return o.x"
+        self.text = "\n".join([helper, head.replace("q)", "q, o, w)"), start, *body, ending, ""])
+
+    def arguments(self):
+        state = {"x": self.pick(1, 0.5, np.float32(2)), "y": 0}
+        return (
+            *super().arguments(),
+            types.SimpleNamespace(**state),
+            self.pick([1, 2, 3], [0.5] * 70, [1, 2.5, np.int16(3)] * 25),
+        )
+
+    def statement(self, depth):
+        if self.random.random() < 0.5:
+            return super().statement(depth)
+        a, b = self.scalar(1), self.scalar(0)
+        options = (
+            *(f"o.x {self.pick('=', '+=')} {a}", f"s = bump(o, {a})", f"o.z = v if {self.condition()} else {b}"),
+            *(f"h.append({a})", f"h.append({a})", f"w.append({a})", f"w[i % 3] {self.pick('=', '+=')} {a}"),
+            *("t = h.pop() if len(h) > 2 else 1", f"rows.append({self.pick('v', 'v.copy()', self.row(1))})"),
+            *(f"v = v + {b}", f"v[i % 5] = {b}", "v = rows[-1] if rows else v", f"m[i, :2] = np.array([{a}, {b}])"),
+            f"if i % 13 == 5: {self.pick('s = float(str(i))', 'h.insert(0, i)', 'o.x = sorted(v)[0]', 'w.reverse()')}",
+        )
+        return ["    " * depth + self.pick(*options)]
+
+    def scalar(self, depth):
+        if self.random.random() < 0.8:
+            return super().scalar(depth)
+        reads = "o.x", "o.y", "len(h)", "(h[-1] if h else 0)", "w[-1]", "w[i % 3]", "v[1]", "g(i)", "max(w[:2])"
+        return self.pick(*reads, "sum(x * 2 for x in m[i])", "min([x for x in v])", "(i in (2, 5))")

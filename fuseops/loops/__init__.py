@@ -1,9 +1,11 @@
 """Compiles Python loops to native code that keeps Python's and NumPy's meaning.
 
-    tracing   offers each long loop of a traced function, and makes a compiled one a step of the replay
-    captures  reads what a loop uses from outside, through the tracer
-    runner    calls the native code, and has Python finish whatever that leaves
-    reading   turns what the native code hands over into Python objects
+    tracing   decides what becomes of each loop of a traced function
+    steps     makes a compiled loop a step of the replay, with its `tails`
+    untraced  runs a loop that does not compile as a whole, on real values
+    captures  reads what a loop uses from outside, and `guarded` does so through the tracer
+    runner    compiles a loop, and calls the native code
+    reading   turns what that hands over into Python objects, and `heap` its lists
     emit/     specialises the instructions to the types at hand
     front/    from a function's source to instructions, and the interpreter of those
 

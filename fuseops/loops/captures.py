@@ -1,163 +1,200 @@
-"""Reads what a loop uses from outside itself, through the tracer, so that a replay checks each read.
+"""Reads what a loop uses from outside itself, and tells its type.
 
-No code of the user's runs for that. What would need some is Missing, and the loop is then not compiled.
+No code of the user's runs for that. What would need some is Missing, and an instruction that uses it is not compiled.
 """
 
 from __future__ import annotations
 
-import builtins
+import functools
 import inspect
 import operator
 import types
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from fuseops.builder import writes
+from fuseops.graph.layout import Layout
 from fuseops.loops.emit.functions import LOOP_DTYPES, is_unusual
+from fuseops.loops.emit.lessons import TAGS
 from fuseops.loops.emit.operations import rule_of
 from fuseops.loops.emit.outside import (
+    FUSED,
     GENERATOR,
+    LIST,
+    LONG_TUPLE,
     METHOD,
+    NUMBA,
+    OUTPUT,
     ROOT,
     UNBOUND,
+    Answer,
     ArrayType,
     BoolType,
     CaptureType,
     FunctionType,
+    MadeType,
     Missing,
     NumberType,
     ObjectType,
+    PartialType,
     SequenceType,
 )
-from fuseops.loops.emit.values import FLOAT, INT, Path, Static
-from fuseops.loops.front.loop import Loop
-from fuseops.proxies import bytecode, classify, trees
-from fuseops.proxies.proxy import Guarded, Lazy, Number, Selected
+from fuseops.loops.emit.values import Path, Static, iterator
+from fuseops.loops.front.instructions import Routine
+from fuseops.loops.front.iterators import Recipe, Remaining
+from fuseops.loops.front.scopes import Scope
+from fuseops.loops.heap import form_of
+from fuseops.proxies import bytecode, classify
 from fuseops.scalar.value import DType
+from fuseops.trace.inlining import Inlined
 from fuseops.trace.journal import effects
-from fuseops.trace.python import objects, scopes
-from fuseops.trace.tracer import Tracer
+from fuseops.trace.python import objects
 
 MAX_ITEMS = 64
-"""A longer tuple or list is not gone through, since each item is an input of its own."""
+"""A longer tuple or list is held as records, since each item would be an input of its own."""
+
+_LEVELS = ("debug", "info", "warning", "error", "critical", "log")
 
 
 class Captures:
-    """The environment of one run of a loop. It holds proxies."""
+    """The environment of one run of a loop, on real values."""
 
-    def __init__(self, tracer: Tracer, loop: Loop, variables: dict[str, Any], scope: dict[str, Any]) -> None:
-        self._tracer, self._loop, self._variables, self._scope = tracer, loop, variables, scope
+    def __init__(self, routine: Routine, variables: dict[str, Any], scope: Scope) -> None:
+        self._routine, self._variables, self._scope = routine, variables, scope
         self._values: dict[Path, Any] = {}
-        self._copies: dict[Path, types.FunctionType] = {}
-        self.types: dict[Path, CaptureType] = {}
+        self._types: dict[Path, CaptureType] = {}
 
     def at(self, path: Path) -> Any:
-        """What the function would hold for the value, or else a Missing."""
+        """The value, or else an Answer or a Missing."""
         if path not in self._values:
             self._values[path] = self._read(*path)
         return self._values[path]
 
+    def close(self) -> None:
+        """Let go of the values. The compiler's objects refer to each other, and would keep this for a while."""
+        self._values.clear()
+        self._variables = {}
+
     def type_at(self, path: Path) -> CaptureType:
-        if path not in self.types:
-            self.types[path] = self._type_of(self.at(path))
-        return self.types[path]
+        if path not in self._types:
+            held = self.at(path)
+            self._types[path] = held if type(held) in (Missing, Answer) else self._type_of(held)
+        return self._types[path]
 
     def _read(self, parent: Any, way: Any, key: Any) -> Any:
-        if parent == ROOT:
-            return self._variables.get(key, UNBOUND) if key in self._loop.own_names else _global(self._scope, key)
-        if isinstance(owner := self.at(parent), Missing):
+        if parent == ROOT and way == "free" and (key in self._variables or not self._routine.is_free(key)):
+            return self._variables.get(key, UNBOUND)
+        if type(owner := None if parent == ROOT else self.at(parent)) is Missing:
             return owner
-        if way in ("free", "default"):
-            if parent not in self._copies:
-                self._copies[parent] = scopes.copy_of(self._tracer, owner.proxy_value, owner.proxy_source)
-            return (_free if way == "free" else _default)(self._copies[parent], key)
         try:
-            return self._attribute(owner, key) if way == "attribute" else self._item(owner, key)
+            return self._part(parent, owner, way, key)
         except (AttributeError, LookupError):
-            return Missing(f"there is no {way} {key!r}")
+            return Missing(f"{key} is not defined" if way == "free" else f"there is no {way} {key!r}")
 
-    def _attribute(self, owner: Any, name: str) -> Any:
-        if type(owner) is Guarded and owner.proxy_parts is None and objects.is_plain_attribute(owner.proxy_value, name):
-            return self._tracer.call(getattr, (owner, name))
-        if (type(owner) is Lazy and name in ("shape", "size")) or name in getattr(type(owner), "_fields", ()):
-            return getattr(owner, name)
-        return Missing(f"reading .{name} runs code of its own")
-
-    def _item(self, owner: Any, key: Any) -> Any:
-        value = owner.proxy_value if type(owner) is Guarded and owner.proxy_parts is None else owner
-        if type(value) is dict or (_is_sequence(value) and type(key) is int):
-            return operator.getitem(owner, key)
+    def _part(self, parent: Path, owner: Any, way: str, key: Any) -> Any:
+        value = self._real(owner)
+        match way:
+            case "free" | "holder" | "default":
+                return self._of_function(parent, owner, way, key)
+            case "attribute" if objects.is_plain_attribute(value, key):
+                return self._attribute(owner, key)
+            case "attribute":
+                return Missing(f"reading .{key} runs code of its own")
+            case "item" if type(value) is dict or (_is_sequence(value) and type(key) is int):
+                return owner[key]
+            case "class":
+                return self._of_class(owner, key)
+            case "part":
+                return _parts(value)[1][key]
+            case "is":
+                return Answer(self._ask(operator.is_, owner, self.at(key)))
+            case "has":
+                return Answer(self._ask(functools.partial(_has, *key), owner))
+            case "length" | "form":
+                return Answer(self._ask(_short_length if way == "length" else form_of, owner))
         return Missing(f"it indexes a {type(value).__name__}")
 
-    def _type_of(self, held: Any) -> CaptureType:
-        kind = type(held)
-        if kind is Missing:
-            return held
-        if kind is Lazy:
-            return self._array_type(held)
-        if kind is Number or kind in classify.NUMBERS:
-            value = trees.sample(held)
-            if type(value) in (int, float):
-                return NumberType(INT if type(value) is int else FLOAT, True)
-            return _unless_refused(value.dtype, NumberType(value.dtype, False))
-        if kind in (bool, np.bool_):
-            return BoolType(bool(held), kind is bool)
-        if kind is Guarded:
-            return self._object_type(held)
-        if held is None or held is ... or kind is str or isinstance(held, np.dtype) or rule_of(held):
-            return Static(held)
-        if any(map(_is_own, trees.walk(held))):
-            return Missing(f"it uses a {kind.__name__} that the function made, or the elements that a mask picks")
-        if _is_sequence(held) and len(held) <= MAX_ITEMS:
-            return SequenceType(len(held), kind is not list, kind not in (list, tuple))
-        return ObjectType(kind.__name__, getattr(held, "__name__", ""))
+    # What a subclass that holds proxies does otherwise
 
-    def _array_type(self, lazy: Lazy) -> CaptureType:
-        dtype, layout, storage = lazy.dtype, lazy.proxy_layout, lazy.proxy_storage
-        if not layout.shape:
-            found = NumberType(dtype, False) if lazy.proxy_is_scalar else Missing("it uses an array with no axes")
-            return _unless_refused(dtype, found)
-        long, size = layout.squeezed(), dtype.itemsize
-        is_ordered = long.order() == list(range(len(long.shape))) and 0 not in long.strides
-        is_writeable = layout.is_nested(size) and writes.is_writeable_view(lazy)
-        is_writeable &= storage.origin is None or self._tracer.backend.is_writeable(storage.array)
-        ones = tuple([extent == 1 for extent in layout.shape])
-        return _unless_refused(dtype, ArrayType(dtype, ones, layout.strides[-1] == size, is_ordered, is_writeable))
+    def _real(self, held: Any) -> Any:
+        return held
 
-    def _object_type(self, held: Guarded) -> CaptureType:
-        if held.proxy_parts is not None or classify.is_array_like(value := held.proxy_value):
-            return Missing("it uses an array of another library")
+    def _ask(self, question: Callable[..., object], *held: Any) -> Any:
+        return question(*held)
+
+    def _attribute(self, owner: Any, name: str) -> Any:
+        return getattr(owner, name)
+
+    def _of_function(self, path: Path, function: Any, way: str, name: str) -> Any:
+        if way == "default":
+            return default_of(function, name)
+        scope = self._scope if path == ROOT else Scope.of(function)
+        return scope.holder(name) if way == "holder" else scope.find([name])[name]
+
+    def _of_class(self, owner: Any, name: str) -> Any:
+        """The getter of a property, or `__call__`."""
+        kind: Any = type(self._real(owner))
+        found = next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), None)
+        function = found if name == "__call__" else found.fget if type(found) is property else None
+        is_plain = kind.__getattribute__ is object.__getattribute__ and type(function) is types.FunctionType
+        return function if is_plain and classify.is_users(function) else Missing(f"its class has no function {name}")
+
+    def _type_of(self, value: Any) -> CaptureType:
         kind = type(value)
-        if rule_of(value):
-            self._tracer.recorder.guard_callee(held.proxy_source, value)
+        if kind in (bool, np.bool_):
+            return BoolType(bool(value), kind is bool)
+        if kind in TAGS:
+            return NumberType(*TAGS[kind])
+        if kind is np.ndarray and value.ndim and is_supported(value.dtype):
+            layout = Layout(value.shape, value.strides)
+            return array_type(value.dtype, layout, value.flags.writeable)
+        if value is None or value is ... or isinstance(value, np.dtype) or rule_of(value):
             return Static(value)
-        if kind is types.FunctionType and classify.is_users(value) and _is_copyable(value.__code__):
-            self._tracer.recorder.guard_identity(
-                self._tracer.journal.attribute(held.proxy_known, "__code__").source, value.__code__
-            )
-            return FunctionType(value.__code__)
-        if kind is types.MethodType or kind is np.random.Generator:
-            return METHOD if kind is types.MethodType else GENERATOR
-        if _is_sequence(value) and len(value) <= MAX_ITEMS:
-            return SequenceType(len(held), kind is not list, kind not in (list, tuple))
-        return ObjectType(kind.__name__, value.__name__ if inspect.isroutine(value) or kind is type else "")
+        if kind is str and value.isidentifier():  # an option, and no message that differs each time
+            return Static(value)
+        if kind in (range, slice, Recipe, Remaining):
+            maker, parts = _parts(value)
+            if all(map(_is_native, parts)):
+                return MadeType(maker, len(parts))
+        return object_type(value)
 
 
-def _global(scope: dict[str, Any], name: str) -> Any:
-    is_defined = name in scope or name in scope.real or name in vars(builtins)  # type: ignore[attr-defined]
-    return scope[name] if is_defined else Missing(f"{name} is not defined")
+def array_type(dtype: DType, layout: Layout, is_writeable: bool) -> ArrayType:
+    long, size = layout.squeezed(), dtype.itemsize
+    is_ordered = long.order() == list(range(len(long.shape))) and 0 not in long.strides
+    ones = tuple([extent == 1 for extent in layout.shape])
+    return ArrayType(dtype, ones, layout.strides[-1] == size, is_ordered, is_writeable and layout.is_nested(size))
 
 
-def _free(function: types.FunctionType, name: str) -> Any:
-    cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
-    try:
-        return cells[name].cell_contents if name in cells else _global(function.__globals__, name)
-    except ValueError:
-        return Missing(f"{name} has no value")
+def object_type(value: Any) -> CaptureType:
+    """The type of what is neither a number, an array nor a constant."""
+    kind, name = type(value), getattr(value, "__name__", "") if inspect.isroutine(value) or type(value) is type else ""
+    if value is print or (classify.package_of(value) == "logging" and name in _LEVELS):
+        return OUTPUT
+    if kind is types.FunctionType and classify.is_users(value) and not bytecode.scan(value.__code__).uncopyable:
+        return FunctionType(value.__code__)
+    if kind is list or (kind is tuple and len(value) > MAX_ITEMS):
+        return LIST if kind is list else LONG_TUPLE
+    if _is_sequence(value):
+        return SequenceType(len(value), kind is not tuple)
+    if issubclass(kind, functools.partial) and kind.__call__ is functools.partial.__call__:
+        return PartialType(tuple(value.keywords))
+    if issubclass(kind, Inlined) and getattr(kind, "has_plain_form", False):
+        return FUSED
+    known = {types.MethodType: METHOD, np.random.Generator: GENERATOR}
+    return (
+        NUMBA
+        if kind.__module__ == "numba.core.registry"
+        else known.get(kind) or ObjectType(f"{kind.__name__} object", name)
+    )
 
 
-def _default(function: types.FunctionType, name: str) -> Any:
+def is_supported(dtype: DType) -> bool:
+    return dtype in LOOP_DTYPES and not is_unusual(dtype)
+
+
+def default_of(function: types.FunctionType, name: str) -> Any:
     code = function.__code__
     positional = zip(code.co_varnames[: code.co_argcount][::-1], (function.__defaults__ or ())[::-1], strict=False)
     return (dict(positional) | (function.__kwdefaults__ or {})).get(
@@ -165,22 +202,42 @@ def _default(function: types.FunctionType, name: str) -> Any:
     )
 
 
-def _is_copyable(code: types.CodeType) -> bool:
-    facts = bytecode.scan(code)
-    return not (facts.uncopyable or facts.stored)
-
-
 def _is_sequence(value: object) -> bool:
     return type(value) in (tuple, list) or classify.is_plain_record(type(value))
 
 
-def _is_own(part: object) -> bool:
-    """Whether this is something of the traced function's that could not be handed to native code or to a replay."""
-    if type(part) is Guarded:
-        return part.proxy_parts is not None
-    return type(part) is Selected or (effects.is_local(part) and type(part) not in trees.MUTABLE)
+def _short_length(items: Any) -> int | None:
+    return len(items) if len(items) <= MAX_ITEMS else None
 
 
-def _unless_refused(dtype: DType, found: CaptureType) -> CaptureType:
-    is_refused = dtype not in LOOP_DTYPES or is_unusual(dtype)
-    return Missing(f"it uses {dtype.type.__name__} values, or another byte order") if is_refused else found
+def _has(way: str, key: Any, owner: Any) -> bool | None:
+    """Whether an object has a place of its own, or None if assigning to that is more than a store."""
+    if way == "free":
+        return key in owner if isinstance(owner, dict) else not owner == types.CellType()  # noqa: SIM201
+    if type(owner) in (list, tuple) and way == "item":
+        return -len(owner) <= key < len(owner)
+    if way == "item":
+        return key in owner if type(owner) is dict and "__builtins__" not in owner else None
+    is_settable = hasattr(owner, "__dict__") or type(getattr(type(owner), key, None)) is types.MemberDescriptorType
+    if not (is_settable and effects.is_quiet_store(setattr, (owner, key)) and objects.is_plain_attribute(owner, key)):
+        return None
+    return (
+        key in vars(owner)
+        if key not in vars(type(owner)).get("__slots__", ()) and hasattr(owner, "__dict__")
+        else hasattr(owner, key)
+    )
+
+
+def _parts(value: Any) -> tuple[Callable[..., object], tuple[Any, ...]]:
+    if type(value) in (range, slice):
+        return type(value), (value.start, value.stop, value.step)
+    return (value.maker, value.parts) if type(value) is Recipe else (iterator, (value.source, value.done))
+
+
+def _is_native(part: Any) -> bool:
+    """Whether native code can go through something, or have it as the end of a range."""
+    if type(part) in (range, Recipe):
+        return all(map(_is_native, _parts(part)[1]))
+    if type(part) is np.ndarray:
+        return part.ndim > 0 and is_supported(part.dtype)
+    return part is None or type(part) in (list, tuple) or (type(part) is int and abs(part) < 1 << 62)

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import ast
 import operator
-from collections.abc import Iterator, Sequence
 from typing import Any
 
-from fuseops.loops.captures import Captures
-from fuseops.loops.emit.outside import ROOT, SequenceType
+from fuseops.loops.emit.outside import LIST, LONG_TUPLE, ROOT, SequenceType
 from fuseops.loops.emit.values import Path
 from fuseops.loops.front.loop import Loop
-from fuseops.loops.front.variables import LoopNode, Names
+from fuseops.loops.front.variables import LoopNode, Names, loops_in
+from fuseops.loops.guarded import GuardedCaptures
 from fuseops.proxies.proxy import Lazy, Number
 
 _ARITHMETIC = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul}
@@ -21,13 +20,13 @@ class _Unknown(Exception):
     """The count depends on what the loop does, or on an array's values."""
 
 
-def has_more_rounds(loop: Loop, captures: Captures, limit: int) -> bool:
+def has_more_rounds(loop: Loop, captures: GuardedCaptures, limit: int) -> bool:
     """Whether a loop and those inside it may have more than so many rounds in all."""
 
     def total(node: LoopNode, varying: Names) -> Any:
         if isinstance(node, ast.While):
             raise _Unknown
-        count, inner = _Header(captures, varying).length(node.iter), list(_loops_in(node.body))
+        count, inner = _Header(captures, varying).length(node.iter), list(loops_in(node.body))
         return count * sum(total(each, loop.assigned) for each in inner) if inner else count
 
     try:
@@ -36,15 +35,10 @@ def has_more_rounds(loop: Loop, captures: Captures, limit: int) -> bool:
         return True
 
 
-def _loops_in(nodes: Sequence[ast.AST]) -> Iterator[LoopNode]:
-    for node in nodes:
-        yield from [node] if isinstance(node, LoopNode) else _loops_in(list(ast.iter_child_nodes(node)))
-
-
 class _Header:
     """Evaluates the few kinds of expression that counts are usually written with. None has an effect."""
 
-    def __init__(self, captures: Captures, varying: Names) -> None:
+    def __init__(self, captures: GuardedCaptures, varying: Names) -> None:
         self._captures, self._varying = captures, varying
 
     def length(self, node: ast.expr) -> Any:
@@ -66,6 +60,8 @@ class _Header:
             return value.shape[0]
         if isinstance(kind := self._captures.type_at(path), SequenceType):
             return kind.length
+        if kind in (LIST, LONG_TUPLE):
+            return self._captures.count_items(value)
         raise _Unknown
 
     def _integer(self, node: ast.expr) -> Any:
@@ -86,11 +82,18 @@ class _Header:
         return value
 
     def _path(self, node: ast.expr) -> Path:
-        match node:
-            case ast.Name(name) if name not in self._varying:
-                return ROOT, "free", name
-            case ast.Attribute(owner, name):
-                return self._path(owner), "attribute", name
-            case ast.Subscript(owner, ast.Constant(int() | str() as key)):
-                return self._path(owner), "item", key
+        if path := path_of(node, self._varying):
+            return path
         raise _Unknown
+
+
+def path_of(node: ast.expr, varying: Names) -> Path | None:
+    """That of a name that is not one of some, with any attributes and constant items of it."""
+    match node:
+        case ast.Name(name) if name not in varying:
+            return ROOT, "free", name
+        case ast.Attribute(owner, name) if path := path_of(owner, varying):
+            return path, "attribute", name
+        case ast.Subscript(owner, ast.Constant(int() | str() as key)) if path := path_of(owner, varying):
+            return path, "item", key
+    return None

@@ -5,53 +5,77 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
-import itertools
-from typing import Any
+import operator
+from collections.abc import Collection
+from typing import Any, NamedTuple
 
 from fuseops.codegen import jit, llvm
 from fuseops.codegen.code import Code, Module
 from fuseops.cpu.runtime import launcher
+from fuseops.loops import heap as heaps
 from fuseops.loops.emit.arithmetic import NeedsStaticKinds
-from fuseops.loops.emit.outside import GENERATOR, ROOT, Environment, Missing
-from fuseops.loops.emit.site import SLOTS, TOO_LARGE, Slot
-from fuseops.loops.emit.specialiser import Exit, Frame, Specialiser, Stack
-from fuseops.loops.emit.values import Capture, Leaf, parts_of
+from fuseops.loops.emit.entries import Exit, Frame, Stack
+from fuseops.loops.emit.lessons import Lessons
+from fuseops.loops.emit.outside import GENERATOR, ROOT, CaptureType, Environment, Missing
+from fuseops.loops.emit.site import SLOTS, Slot
+from fuseops.loops.emit.specialiser import Specialiser
+from fuseops.loops.emit.values import Capture, Leaf, NotCompiled, Path, parts_of
+from fuseops.loops.front import scopes
+from fuseops.loops.front.instructions import Apply, Ending
 from fuseops.loops.front.loop import Loop
-from fuseops.loops.front.resuming import Activation, resume
+from fuseops.loops.front.resuming import Activation, caller_at
 from fuseops.loops.nests.launching import Plans
-from fuseops.loops.reading import Reader
+from fuseops.loops.reading import HEADER, Reader
 
-NO_VALUE = object()
-"""Stands for an output that the loop has not assigned."""
+VARIANTS = 16
+"""The sets of captured types for which a loop keeps its code, or the reason that it has none."""
 
 _Native = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.py_object, ctypes.c_void_p, ctypes.c_void_p)
-_free = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(("PyMem_RawFree", ctypes.pythonapi))
+_STORES = {"attribute": setattr, "item": operator.setitem, "free": scopes.assign}
+
+
+class Stop(NamedTuple):
+    """Where native code has left a loop. With no ending, Python goes on, unless there is an error to raise."""
+
+    ending: Ending | None
+    activations: list[Activation]
+    work: int
+    """About how many rounds and branches code with gaps has done."""
+    errors: list[BaseException]
 
 
 class CompiledLoop:
     """A loop for captured values of some types. It raises NotCompiled if it does something that has no native code."""
 
-    def __init__(self, loop: Loop, environment: Environment) -> None:
-        self.loop = loop
+    def __init__(self, loop: Loop, environment: Environment, lessons: Lessons) -> None:
+        self.loop, self.lessons = loop, lessons
         try:
-            specialiser, module = _specialise(loop, environment, merges=True)
+            specialiser, module = _specialise(loop, environment, lessons, merges=True)
         except NeedsStaticKinds:
-            specialiser, module = _specialise(loop, environment, merges=False)
+            specialiser, module = _specialise(loop, environment, lessons, merges=False)
         self._link = jit.once(functools.partial(_link, [module]))
         site = specialiser.site
         self.inputs = [path for path, kind in site.captures.items() if not isinstance(kind, Missing)]
         self.written = [index for index, path in enumerate(self.inputs) if path in site.written]
         """The positions of the inputs that it may write to or draw from."""
-        self.rank = site.rank
+        self.changed = [
+            *(x for x, form in lessons.outside.items() if form.is_changed),
+            *(x.owner for x in lessons.places),
+        ]
+        """The lists, dicts and other objects that it may change."""
+        self.rank, self.prints = site.rank, specialiser.prints
         self._positions = {path: index for index, path in enumerate(self.inputs)}
         self._generators = [index for index in self.written if site.captures[self.inputs[index]] == GENERATOR]
-        self._exits = list(specialiser.exits)
-        own = tuple((str(path[2]), Capture(path)) for path in self.inputs if path[0] == ROOT)
-        self._start = Exit(None, (Frame(loop.routine, 0, own),))
-        self._buffer = ctypes.c_int64 * max((len(list(parts_of(each.stack, Leaf))) for each in self._exits), default=0)
-        self._heap = ctypes.c_int64 * (len(Slot._fields) * SLOTS if site.allocates else 1)
-        self.kept = {x.path for each in self._exits if each.ending for x in parts_of(each.stack, Capture)}
-        """The captured values that it may hand back."""
+        own = tuple((str(path[2]), Capture(path)) for path in self.inputs if path[:2] == (ROOT, "free"))
+        self._exits = [Exit(None, (Frame(loop.routine, lessons.start, own),)), *specialiser.exits]
+        """The first is for a captured integer that does not fit a word."""
+        self._buffer = ctypes.c_int64 * (HEADER + max(len(list(parts_of(x.stack, Leaf))) for x in self._exits))
+        self._heap = ctypes.c_int64 * (
+            len(Slot._fields) * (SLOTS + len(lessons.outside)) if site.allocates or lessons.outside else 1
+        )
+        handed = [pair for each in self._exits if each.ending for pair in each.stack[0].registers]
+        self.kept = {x.path for name, item in handed for x in parts_of(item, Capture) if x.path != (ROOT, "free", name)}
+        """The captured values that it may hand back, other than in the variables that had them."""
 
     @functools.cached_property
     def _native(self) -> Any:
@@ -59,22 +83,54 @@ class CompiledLoop:
         launcher.runtime()
         return _Native(self._link().address)
 
-    def __call__(self, *inputs: Any) -> tuple[Any, ...]:
-        """The ending, the value that the loop returned, and each of its outputs."""
+    def run(self, inputs: tuple[Any, ...], as_arrays: Collection[str] = (), is_silent: bool = False) -> Stop:
+        """Run the native code, and bring the lists and the places up to date.
+
+        The variables `as_arrays` may get what `np.array` would make of their lists.
+        """
         buffer, heap = self._buffer(), self._heap()
+        reader = Reader(self._positions, inputs, buffer, heap)
+        call_back = [functools.partial(self._call_back, inputs, buffer, heap, is_silent)] if self.prints else []
         try:
-            status = (self._locked if self._generators else self._native)(inputs, buffer, heap)
-            reader = Reader(self._positions, inputs, buffer, heap)
-            ending, stack = self._exits[status] if status != TOO_LARGE else self._start
+            if not self.lessons.outside or self._put_lists(inputs, heap):
+                try:
+                    (self._locked if self._generators else self._native)((*inputs, *call_back), buffer, heap)
+                except BaseException as error:
+                    reader.errors.append(error)
+            ending, stack = self._exits[buffer[0]]
+            arrays = reader.update_lists(self.lessons.outside, stack, as_arrays if ending else ()) if buffer[0] else {}
             frames = [{name: reader.read(kind) for name, kind in frame.registers} for frame in stack]
         finally:
-            for address in itertools.takewhile(bool, heap[:: len(Slot._fields)]) if heap[0] else ():
-                _free(address)
-        values = frames[0]
-        if ending is None:
-            pairs = zip(stack, frames, strict=True)
-            ending, values = resume(self.loop, [Activation(x.routine, x.position, own) for x, own in pairs])
-        return ending, values.get(""), *[values.get(name, NO_VALUE) for name in self.loop.outputs]
+            heaps.free(heap)
+        frames[0] |= arrays
+        for (owner, way, key), name in self.lessons.places.items():
+            if name in frames[-1]:
+                _STORES[way](inputs[self._positions[owner]], key, frames[-1].pop(name))  # type: ignore[operator]
+        activations = [Activation(x.routine, x.position, own) for x, own in zip(stack, frames, strict=True)]
+        return Stop(ending, activations, buffer[1], reader.errors)
+
+    def _put_lists(self, inputs: tuple[Any, ...], heap: object) -> bool:
+        """Whether their integers all fit."""
+        try:
+            for number, (path, form) in enumerate(self.lessons.outside.items(), SLOTS):
+                if form.is_whole:
+                    heaps.put(heap, number, form, inputs[self._positions[path]])
+        except OverflowError:
+            return False
+        return True
+
+    def _call_back(self, inputs: tuple[Any, ...], buffer: Any, heap: object, is_silent: bool) -> None:
+        ((routine, position, ((_, call),)),) = self._exits[buffer[0]].stack
+        instruction, reader = routine.instructions[position], Reader(self._positions, inputs, buffer, heap)
+        function, *args = reader.read(call)
+        if reader.errors:
+            raise reader.errors[0]
+        assert isinstance(instruction, Apply)
+        count = len(args) - len(instruction.keywords)
+        if not is_silent:
+            caller_at(routine, position)(
+                function, args[:count], dict(zip(instruction.keywords, args[count:], strict=True))
+            )
 
     def _locked(self, inputs: tuple[Any, ...], buffer: object, heap: object) -> int:
         """The native call, while no other thread draws from the generators."""
@@ -91,11 +147,39 @@ def _link(modules: list[Module]) -> llvm.Function:
     return function
 
 
-def _specialise(loop: Loop, environment: Environment, merges: bool) -> tuple[Specialiser, Module]:
+def _specialise(loop: Loop, environment: Environment, lessons: Lessons, merges: bool) -> tuple[Specialiser, Module]:
     joins: dict[Stack, Stack] = {}
     plans: Plans = {}
     while True:
-        specialiser, module = Specialiser(loop, environment, joins, plans, merges), Module()
+        lessons.begin_attempt()
+        specialiser, module = Specialiser(loop, environment, joins, plans, lessons, merges), Module()
         Code.add_to(module, jit.host(), llvm.ENTRY, specialiser.emit, 3)
-        if not specialiser.is_stale:
+        if not (specialiser.is_stale or lessons.is_stale):
             return specialiser, module
+
+
+class _Seen:
+    """An environment that notes what is asked of it, in order."""
+
+    def __init__(self, environment: Environment) -> None:
+        self._environment = environment
+        self.types: dict[Path, CaptureType] = {}
+
+    def type_at(self, path: Path) -> CaptureType:
+        return self.types.setdefault(path, self._environment.type_at(path))
+
+
+def compiled_for(loop: Loop, environment: Environment, start: int | None = None) -> CompiledLoop | NotCompiled:
+    """The code for an environment's types, or why there is none. Given a position to `start` at, it may have gaps."""
+    variants = loop.variants.get(start, ())
+    for types, found in variants:
+        if all(environment.type_at(path) == kind for path, kind in types.items()):
+            return found
+    seen = _Seen(environment)
+    try:
+        found = CompiledLoop(loop, seen, Lessons() if start is None else Lessons(start, gaps={}))
+    except NotCompiled as why:
+        found = why.with_traceback(None)
+        found.__context__ = None
+    loop.variants[start] = ((seen.types, found), *variants[: VARIANTS - 1])
+    return found

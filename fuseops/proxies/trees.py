@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -45,6 +46,19 @@ def walk(tree: object) -> Iterator[Any]:
         if id(value) not in entered and (parts := children(value)):
             entered.add(id(value))
             stack += reversed(parts)
+
+
+def is_sole(holder: Any, key: object, others: int = 0) -> bool:
+    """Whether an item is a list, a dict or a set that only its holder and so many others have. So must all in it be."""
+    if type(holder[key]) not in MUTABLE or sys.getrefcount(holder[key]) > 2 + others:
+        return False
+    items = holder[key]
+    if type(items) is set or not any(
+        issubclass(kind, (*MUTABLE, tuple)) for kind in {*map(type, children(items) or ())}
+    ):
+        return True
+    keys = items if type(items) is dict else range(len(items))
+    return all(is_sole(items, each) or not any(type(x) in MUTABLE for x in walk(items[each])) for each in keys)
 
 
 def substitute(

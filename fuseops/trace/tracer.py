@@ -259,10 +259,14 @@ class Tracer(Builder):
             self._note_break(reason, allowed)
             self.flush()
 
-    def begin_loop(self, loop: Break) -> None:
-        """Call this before a compiled loop runs. However small its arrays are, the call is no longer."""
-        self.compiled_loops.append(loop)
+    def expect_loop(self) -> None:
+        """Note that a long loop is to come. However small the call's arrays are, the call is no longer."""
         self.options = self.options._replace(may_be_plain=False)
+
+    def begin_loop(self, loop: Break) -> None:
+        """Call this before a compiled loop runs."""
+        self.compiled_loops.append(loop)
+        self.expect_loop()
         self.note_size()
         if self._message_due is not None:
             self.expose_state("a compiled loop follows a message, which must not wait for it")

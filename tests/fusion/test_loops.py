@@ -90,14 +90,13 @@ def lu(a):
 
 
 @pytest.mark.breaks
-def test_a_scalar_loop_that_does_not_compile_starts_again_in_numpy():
+def test_a_scalar_loop_that_does_not_compile_is_left_to_python():
     mine, theirs, fused = values(60, 60), values(60, 60), fuseops.fuse(lu)
     fuseops.fuse(lu)(values(60, 60))  # which imports the compiler of loops
     assert peak_bytes(fused, mine) < 5e6
     lu(theirs)
     same(mine, theirs)
-    fused(mine)
-    assert fused.stats() == (0, 0, 2)
+    assert ["it calls prod" in each.reason for each in fused.explain(mine).breaks] == [True]
 
 
 @pytest.mark.breaks

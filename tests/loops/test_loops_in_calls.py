@@ -108,12 +108,12 @@ def test_explain_names_what_does_not_compile():
     def gaps(x):
         out = np.zeros(len(x))
         for i in range(1, len(x)):
-            out[i] = sum([x[i], x[i - 1]])
+            out[i] = len({x[i], x[i - 1]})
         return out
 
     fused, x = fuseops.fuse(gaps), values(5000)
     same(fused(x), gaps(x))
-    assert f"because it has a new list (line {gaps.__code__.co_firstlineno + 3})" in str(fused.explain(x))
+    assert f"because it has a new set (line {gaps.__code__.co_firstlineno + 3})" in str(fused.explain(x))
 
 
 def test_a_short_loop_fuses_with_its_neighbours():

@@ -148,7 +148,7 @@ def test_arguments_that_overlap_still_do():
 
 def by_element(x):
     for index in range(1, len(x)):
-        x[index] = sum([x[index], x[index - 1]])  # a list keeps the loop from compiling
+        x[index] = max({x[index], x[index - 1]})  # a set keeps the loop from compiling
 
 
 @pytest.mark.defaults

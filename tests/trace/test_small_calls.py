@@ -160,7 +160,7 @@ def test_a_library_function_is_traced_or_not_whatever_came_before():
 def test_a_replay_of_large_arrays_does_not_serve_a_call_that_would_be_plain():
     def settle(x):
         for _ in range(1100):
-            x = sum([np.tanh(x)], 0.5)  # a list keeps the loop from compiling
+            x = (lambda: np.tanh(x) + 0.5)()
         return x
 
     fused = fuse(settle)
@@ -199,11 +199,7 @@ def distance(a, b):
 
 
 def pairs(points, x):
-    total = 0
-    for a in points:
-        for b in points:
-            total += distance(a, b)
-    return x * total
+    return x * sum(distance(a, b) for a in points for b in points)
 
 
 def growing(n, box, x):

@@ -13,7 +13,19 @@ import numpy as np
 from fuseops.loops.emit import arithmetic, formulas, reductions, sequences, views
 from fuseops.loops.emit.formulas import Array, dtype_of, is_array, shape_of
 from fuseops.loops.emit.site import Site
-from fuseops.loops.emit.values import FLOAT, INT, Choice, Compound, Item, NotCompiled, Number, Static, View, describe
+from fuseops.loops.emit.values import (
+    FLOAT,
+    INT,
+    NONE,
+    Choice,
+    Compound,
+    Item,
+    NotCompiled,
+    Number,
+    Static,
+    View,
+    describe,
+)
 from fuseops.loops.front.instructions import pack
 from fuseops.scalar.op import DTYPES, ScalarOp
 from fuseops.scalar.table import OPS, UFUNCS, WHERE
@@ -23,7 +35,6 @@ Rule: TypeAlias = Callable[..., Item | Choice]
 """Its arguments have been opened."""
 
 LOOP_DTYPES = DTYPES - {np.dtype(np.float16)}
-NONE = Static(None)
 
 FUNCTIONS: dict[object, Rule] = {}
 METHODS: dict[str, Rule] = {}
@@ -153,7 +164,7 @@ def _extreme(beats: Callable[..., object], site: Site, /, *args: Item) -> Item |
 def _length(site: Site, x: Item, /) -> Number:
     if is_array(x):
         return site.integer(shape_of(x)[0])
-    if type(x := sequences.opened(site, x)) is Compound and x.maker in sequences.ONE_SHOT:
+    if type(x) is Compound and x.maker in sequences.ONE_SHOT:
         raise NotCompiled("it asks for the length of an iterator")
     return site.integer(sequences.length(site, x))
 
@@ -162,6 +173,13 @@ def _enumerate(site: Site, iterable: Item, start: Item | None = None) -> Compoun
     first = site.code.word(0) if start is None else views.index_of(site, start)
     site.require(start is None or abs(first).view("u8") < sequences.MAX_END)
     return Compound(enumerate, (sequences.opened(site, iterable), site.integer(first)))
+
+
+def _zip(site: Site, first: Item, /, *rest: Item, strict: Item = NONE) -> Compound:
+    parts = tuple(sequences.opened(site, each) for each in (first, *rest))
+    for part in parts[1:] if truth(strict) is not False else ():
+        site.require(sequences.length(site, part) == sequences.length(site, parts[0]), truth(strict))
+    return Compound(zip, parts)
 
 
 def _reversed(site: Site, x: Item, /) -> Compound:
@@ -189,7 +207,7 @@ FUNCTIONS |= {
     slice: lambda site, a, b=None, c=None, /: _slice(site, *(each for each in (a, b, c) if each is not None)),
     enumerate: _enumerate,
     reversed: _reversed,
-    zip: lambda site, first, /, *rest: Compound(zip, tuple(sequences.opened(site, x) for x in (first, *rest))),
+    zip: _zip,
     np.ndindex: lambda site, first, /, *rest: sequences.make_grid(site, first, *rest),
 }
 
@@ -197,7 +215,7 @@ FUNCTIONS |= {
 # Arrays
 
 
-def _dtype(item: Item) -> DType:
+def dtype_from(item: Item) -> DType:
     given: Any = item.value if type(item) is Static else None
     if not isinstance(given, type | np.dtype) or (dtype := np.dtype(given)) not in LOOP_DTYPES or is_unusual(dtype):
         raise NotCompiled("it makes an array of a dtype that loops do not compute in")
@@ -215,14 +233,14 @@ def _new(value: int | None, site: Site, shape: Item, dtype: Item = Static(float)
         raise NotCompiled("it makes an array with no axes")
     for extent in extents:
         site.require(extent >= 0)
-    return _filled(site, site.allocate(_dtype(dtype), [1 if x.literal == 1 else x for x in extents]), value)
+    return _filled(site, site.allocate(dtype_from(dtype), [1 if x.literal == 1 else x for x in extents]), value)
 
 
 def _new_like(value: int | None, site: Site, a: Item, /, dtype: Item | None = None) -> View:
     like = formulas.as_view(site, a)
     if not like.is_ordered:
         raise NotCompiled("it makes an array from one that is not in C order")
-    return _filled(site, site.allocate(like.dtype if dtype is None else _dtype(dtype), like.shape), value)
+    return _filled(site, site.allocate(like.dtype if dtype is None else dtype_from(dtype), like.shape), value)
 
 
 def _filled(site: Site, view: View, value: int | None) -> View:
@@ -259,7 +277,7 @@ METHODS |= {
     "argmax": lambda site, a, /: reductions.position_of_extreme(site, operator.gt, array(a)),
     "argmin": lambda site, a, /: reductions.position_of_extreme(site, operator.lt, array(a)),
     "dot": lambda site, a, b, /: reductions.product(site, array(a), array(b)),
-    "astype": lambda site, a, dtype, /: formulas.cast(array(a), _dtype(dtype)),
+    "astype": lambda site, a, dtype, /: formulas.cast(array(a), dtype_from(dtype)),
     "copy": lambda site, a, /: formulas.computed(site, array(a)),
 }
 FUNCTIONS |= {getattr(np, name): rule for name, rule in METHODS.items()}

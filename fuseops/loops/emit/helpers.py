@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import ast
+import builtins
 import functools
 import inspect
 import operator
@@ -10,11 +10,11 @@ import types
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fuseops.loops.emit import operations
-from fuseops.loops.emit.outside import METHOD, FunctionType
+from fuseops.loops.emit import formulas, idioms, lists, operations, places
+from fuseops.loops.emit.outside import FUSED, METHOD, FunctionType, Missing, ObjectType, PartialType
 from fuseops.loops.emit.site import Site
-from fuseops.loops.emit.values import Capture, Item, NotCompiled
-from fuseops.loops.front.instructions import Apply, Routine
+from fuseops.loops.emit.values import Capture, Item, NotCompiled, Static
+from fuseops.loops.front.instructions import CALLEE, Apply, Routine
 from fuseops.loops.front.lowering import lower_function
 from fuseops.loops.front.source import definition_of
 
@@ -24,32 +24,64 @@ _NOT_INLINED = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS | inspect.CO_GENERATO
 class Call(NamedTuple):
     routine: Routine
     registers: dict[str, Item]
+    """Unless it is an idiom, CALLEE is among them."""
 
 
 def call_of(site: Site, instruction: Apply, args: Sequence[Item], under_way: Sequence[Routine]) -> Call | None:
-    """How the helper that an instruction calls begins, or None if it calls none."""
-    if instruction.function is not operator.call or type(callee := args[0]) is not Capture:
+    """How the helper that an instruction calls begins, or None if it calls none. A property's getter is a helper."""
+    function, keywords = instruction.function, instruction.keywords
+    if not keywords and (idiom := idioms.find(site, function, args)):
+        return _begin(site, idiom[0].__code__, None, idiom[1], {}, ())
+    if function not in (operator.call, getattr) or type(callee := args[0]) is not Capture:
         return None
-    args = args[1:]
-    if site.type_at(callee.path) == METHOD:
-        callee, receiver = (site.capture(callee.path, "attribute", name) for name in ("__func__", "__self__"))
-        args = [receiver, *args]
-    if not isinstance(kind := site.type_at(callee.path), FunctionType):
-        return None
-    code, keywords = kind.code, instruction.keywords
+    count = len(args) - len(keywords)
+    named, args = dict(zip(keywords, args[count:], strict=True)), args[1:count]
+    if function is getattr:
+        getter = callee.path, "class", operations.key_of(site, args[0])
+        if not isinstance(site.type_at(callee.path), ObjectType) or isinstance(site.type_at(getter), Missing):
+            return None
+        callee, args = Capture(getter), [callee]
+    while not isinstance(kind := site.type_at(callee.path), FunctionType):
+        inside = functools.partial(site.capture, callee.path, "attribute")
+        if kind == METHOD:
+            callee, args = inside("__func__"), [inside("__self__"), *args]
+        elif kind == FUSED:
+            callee = inside("__wrapped__")
+        elif isinstance(kind, PartialType) and lists.is_tuple(first := site.open(inside("args"))):
+            named = {name: site.capture(inside("keywords").path, "item", name) for name in kind.keywords} | named
+            callee, args = inside("func"), [*first.parts, *args]  # type: ignore[union-attr]
+        elif isinstance(kind, ObjectType) and not isinstance(
+            site.type_at(call := (callee.path, "class", "__call__")), Missing
+        ):
+            callee, args = Capture(call), [callee, *args]
+        else:
+            return None
+    return _begin(site, kind.code, callee, args, named, under_way)
+
+
+def _begin(
+    site: Site,
+    code: types.CodeType,
+    callee: Capture | None,
+    args: Sequence[Item],
+    named: dict[str, Item],
+    under_way: Sequence[Routine],
+) -> Call:
     if (routine := lower_helper(code, code.co_filename)) in under_way:
         raise NotCompiled(f"{code.co_name} calls itself")
-    count = len(args) - len(keywords)
     parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-    named = parameters[max(count, code.co_posonlyargcount) :]
-    if count > code.co_argcount or not set(keywords) <= set(named):
+    if len(args) > code.co_argcount or not named.keys() <= {*parameters[max(len(args), code.co_posonlyargcount) :]}:
         raise NotCompiled(f"it calls {code.co_name} with the wrong arguments")
-    names = (*parameters[:count], *keywords)
-    registers = {name: operations.bound(site, arg) for name, arg in zip(names, args, strict=True)}
-    registers |= {name: site.capture(callee.path, "default", name) for name in parameters if name not in names}
-    for name in sorted(routine.live[0] - {*code.co_varnames, *code.co_cellvars}):
-        registers[name] = site.capture(callee.path, "free", name)
-    return Call(routine, registers)
+    given, free = dict(zip(parameters, args, strict=False)) | named, sorted(filter(routine.is_free, routine.live[0]))
+    if callee is None:
+        if len(given) < len(parameters):
+            raise NotCompiled("it calls a list's method with the wrong arguments")
+        given = {name: formulas.as_view(site, x) if formulas.is_formula(x) else x for name, x in given.items()}
+        return Call(routine, given | {name: Static(vars(builtins)[name]) for name in free})
+    registers = {name: operations.bound(site, arg) for name, arg in given.items()}
+    registers |= {name: site.capture(callee.path, "default", name) for name in parameters if name not in given}
+    registers |= {name: site.capture(callee.path, "free", name) for name in free if not places.is_variable(site, name)}
+    return Call(routine, registers | {CALLEE: callee})
 
 
 @functools.lru_cache(maxsize=256)
@@ -59,6 +91,4 @@ def lower_helper(code: types.CodeType, filename: str) -> Routine:
         raise NotCompiled(f"it calls {code.co_name}, which is a generator or takes any number of arguments")
     if (definition := definition_of(code)) is None:
         raise NotCompiled(f"it calls {code.co_name}, whose source is missing or has changed")
-    if any(isinstance(part, ast.comprehension) for part in ast.walk(definition.node)):  # its variables pass for locals
-        raise NotCompiled(f"it calls {code.co_name}, which has a comprehension")
     return lower_function(definition)

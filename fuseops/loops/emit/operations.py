@@ -5,18 +5,32 @@ from __future__ import annotations
 import functools
 import inspect
 import operator
+import sys
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
-from fuseops.loops.emit import arithmetic, draws, formulas, functions, reductions, sequences, views
+from fuseops.loops.emit import (
+    arithmetic,
+    draws,
+    formulas,
+    functions,
+    lists,
+    places,
+    records,
+    reductions,
+    sequences,
+    views,
+)
 from fuseops.loops.emit.formulas import is_array
-from fuseops.loops.emit.functions import FUNCTIONS, METHODS, NONE, Rule, number
-from fuseops.loops.emit.outside import GENERATOR, ObjectType, SequenceType
+from fuseops.loops.emit.functions import FUNCTIONS, METHODS, Rule, number
+from fuseops.loops.emit.outside import GENERATOR, NUMBA, ObjectType
 from fuseops.loops.emit.site import Site
 from fuseops.loops.emit.values import (
     FLOAT,
     INT,
+    NONE,
     Capture,
     Choice,
     Compound,
@@ -24,15 +38,27 @@ from fuseops.loops.emit.values import (
     Item,
     NotCompiled,
     Number,
+    Path,
     Static,
     View,
+    combined,
     describe,
 )
-from fuseops.loops.front.instructions import bind, keep_larger, keep_smaller, pack, read, unpack
+from fuseops.loops.front.instructions import (
+    add_up,
+    bind,
+    formatted,
+    joined,
+    keep_larger,
+    keep_smaller,
+    pack,
+    read,
+    unpack,
+)
 from fuseops.proxies.operators import BINARY, IN_PLACE
 from fuseops.scalar import special
 from fuseops.scalar.op import ScalarOp
-from fuseops.scalar.value import BOOL
+from fuseops.scalar.value import BOOL, Value
 
 _AS_THEY_ARE = (read, bind, pack)
 """These do not look at their operands, so a captured object stays the object that it is."""
@@ -46,11 +72,13 @@ def perform(
         return (
             Compound(pack, tuple(args)) if function is pack else args[0] if function is read else bound(site, args[0])
         )
-    if function is getattr and type(args[0]) is Capture and type(site.open(args[0])) is Compound:
-        return site.capture(args[0].path, "attribute", _key(site, args[1]))  # a named tuple's field
+    if function is getattr and type(args[0]) is Capture and lists.is_tuple(site.open(args[0])):
+        return site.capture(args[0].path, "attribute", key_of(site, args[1]))  # a named tuple's field
     args = list(map(site.open, args))
     if function is operator.call:
         return _call(site, args[0], args[1:], keywords)
+    if function not in _OPERATIONS:
+        raise NotCompiled(f"it uses {function.__name__} on {describe(args[0]) if args else 'nothing'}")
     return _OPERATIONS[function](site, *args)
 
 
@@ -58,7 +86,7 @@ def literal(site: Site, value: object) -> Item:
     if type(value) in (bool, float) or (type(value) is int and -(1 << 63) <= value < 1 << 63):
         assert isinstance(value, int | float)
         return Number(site.code.constant(value, {bool: BOOL, int: INT, float: FLOAT}[type(value)]), True)
-    if value is None or value is ... or type(value) is str:
+    if value is None or value is ... or type(value) is str or callable(value):
         return Static(value)
     raise NotCompiled(f"it uses {'an integer of more than 64 bits' if type(value) is int else repr(value)}")
 
@@ -71,6 +99,8 @@ def bound(site: Site, item: Item) -> Item:
         return item
     if item.maker in sequences.ONE_SHOT:
         raise NotCompiled("it keeps an iterator in a variable")
+    if item.maker in _TEXTS:  # which is made only when it is printed
+        raise NotCompiled("it keeps formatted text in a variable")
     return item._replace(parts=tuple(bound(site, part) for part in item.parts))
 
 
@@ -88,12 +118,22 @@ def _call(site: Site, callee: Item, args: Sequence[Item], keywords: Sequence[str
     match callee:
         case Static(function):
             name, rule = getattr(function, "__name__", "an op"), rule_of(function)
+            if id(function) in _ON_ARRAYS and args and (lists.is_list(site, args[0]) or lists.is_tuple(args[0])):
+                args = [lists.as_array(site, args[0]), *args[1:]]
+        case Compound(maker, (Static(str()), _)) if maker is getattr and not keywords:
+            return Compound(operator.call, (callee, *args))
         case Compound(maker, (receiver, Static(name))) if maker is getattr:
-            rule, args = (METHODS if is_array(receiver) else draws.METHODS)[name], [receiver, *args]
+            rule, args = (METHODS if is_array(receiver) else draws.METHODS).get(name), [receiver, *args]
+        case Capture(path) if site.type_at(path) == NUMBA and not keywords and {*map(type, args)} == {Number}:
+            return _numba(site, path, list(map(number, args)))
         case Capture(path) if isinstance(kind := site.type_at(path), ObjectType):
             name = kind.name or f"a {kind.kind}"
         case _:
             name = describe(callee)
+    return call_rule(site, name, rule, args, keywords)
+
+
+def call_rule(site: Site, name: str, rule: Rule | None, args: Sequence[Item], keywords: Sequence[str]) -> Item | Choice:
     if rule is None:
         raise NotCompiled(f"it calls {name}")
     count = len(args) - len(keywords)
@@ -105,10 +145,23 @@ def _call(site: Site, callee: Item, args: Sequence[Item], keywords: Sequence[str
     return rule(site, *args[:count], **named)
 
 
+def _numba(site: Site, path: Path, numbers: list[Number]) -> Number:
+    """Numba's own code is linked in. It gives a Python number."""
+    if (found := site.ask(path, "ops", tuple(each.value.dtype for each in numbers))) is None:
+        raise NotCompiled("it calls a Numba function that is not one of numbers alone, in exact arithmetic")
+    op, raises = found
+    inputs, output = op.signature([each.value.dtype for each in numbers])
+    values = list(map(arithmetic.converted, numbers, inputs))
+    site.require(raises is None or ~raises.emit(values, BOOL))
+    result = op.emit(values, output)
+    site.require(output.kind not in "iu" or arithmetic.fits(result, INT))
+    return Number(result.astype({"b": BOOL, "f": FLOAT}.get(output.kind, INT)), True)
+
+
 _signature = functools.lru_cache(maxsize=256)(inspect.signature)
 
 
-def _key(site: Site, item: Item) -> object:
+def key_of(site: Site, item: Item) -> Any:
     """A key or a name that is known while the loop is compiled."""
     if type(item) is Static:
         return item.value
@@ -118,10 +171,13 @@ def _key(site: Site, item: Item) -> object:
 
 
 def _attribute(site: Site, owner: Item, key: Item) -> Item:
-    name = _key(site, key)
-    if type(owner) is Capture and site.type_at(owner.path) != GENERATOR:
-        return site.capture(owner.path, "attribute", name)
-    if name in (METHODS if is_array(owner) else draws.METHODS if type(owner) is Capture else ()):
+    name = key_of(site, key)
+    if lists.is_list(site, owner) or (type(owner) is Static and type(owner.value) is str and name == "format"):
+        if name in ("format", "copy", "extend", *lists.METHODS):
+            return Compound(getattr, (owner, key))
+    elif type(owner) is Capture and site.type_at(owner.path) != GENERATOR:
+        return places.read(site, owner.path, "attribute", name)
+    elif name in (METHODS if is_array(owner) else draws.METHODS if type(owner) is Capture else ()):
         return Compound(getattr, (owner, key))
     if is_array(owner):
         shape = formulas.shape_of(owner)
@@ -137,16 +193,20 @@ def _attribute(site: Site, owner: Item, key: Item) -> Item:
     raise NotCompiled(f"it uses .{name}")
 
 
-def _get_item(site: Site, owner: Item, key: Item) -> Item:
+def _get_item(site: Site, owner: Item, key: Item) -> Item | Choice:
     if is_array(owner):
         view = formulas.as_view(site, owner)
         if is_array(key):
             return formulas.gather(site, view, functions.array(key))
         window, offset = views.window(site, view, views.items_of(site, key))
         return views.element_or_view(site, window, offset)
-    if type(owner) is Capture and (type(key) is Static or not isinstance(site.type_at(owner.path), SequenceType)):
-        return site.capture(owner.path, "item", _key(site, key))
+    if type(owner) is Capture and not lists.is_list(site, owner):
+        return places.read(site, owner.path, "item", key_of(site, key))
+    if type(key) is Compound and key.maker is slice:
+        return sequences.sliced(site, owner, key)
     owner, index = sequences.opened(site, owner), views.index_of(site, key)
+    if lists.is_list(site, owner):
+        return lists.get_item(site, owner, index)
     if type(owner) is not Compound or owner.maker not in (pack, range):
         raise NotCompiled(f"it indexes {describe(owner)}")
     if owner.maker is pack and index.literal is not None and -len(owner.parts) <= index.literal < len(owner.parts):
@@ -166,6 +226,7 @@ def _store(site: Site, value: Item, target: View, offset: Extent = 0) -> None:
         raise NotCompiled("it writes to an array that is read-only, or whose elements overlap")
     if type(target.owner) is Capture:
         site.written.add(target.owner.path)
+    records.require_unshared(site, target)
     site.settle()
     target = target._replace(data=target.data + offset) if target.shape else target
     if is_array(value) and target.shape:
@@ -177,6 +238,8 @@ def _store(site: Site, value: Item, target: View, offset: Extent = 0) -> None:
 
 
 def _operator(function: Callable[..., object], site: Site, /, *args: Item) -> Item:
+    if function is operator.mod and type(args[0]) is Static and type(args[0].value) is str:
+        return Compound(function, args)
     if any(map(is_array, args)):
         return formulas.apply(site, arithmetic.OPERATORS[function], function, args)
     options = [arg.value for arg in args if type(arg) is Static and (arg.value is None or type(arg.value) is str)]
@@ -199,33 +262,82 @@ def _flag(site: Site, value: bool) -> Number:
     return Number(site.code.constant(value, BOOL), True)
 
 
+def truth(site: Site, item: Item) -> Value | bool:
+    return lists.length(site, item) > 0 if lists.is_list(site, item) else functions.truth(item)
+
+
 def _not(site: Site, item: Item) -> Number:
-    truth = functions.truth(item)
-    return _flag(site, not truth) if isinstance(truth, bool) else Number(~truth, True)
+    holds = truth(site, item)
+    return _flag(site, not holds) if isinstance(holds, bool) else Number(~holds, True)
 
 
 def _is(wanted: bool, site: Site, a: Item, b: Item) -> Number:
     are_none = [type(each) is Static and each.value is None for each in (a, b)]
+    if type(b) is Static and any(b.value is each for each in _FOLDS):
+        return _flag(site, (a == b) is wanted)
     if not any(are_none):
         raise NotCompiled("it uses `is` with something other than None")
     return _flag(site, all(are_none) is wanted)
 
 
-def _unpack(site: Site, iterable: Item, count: Item) -> Item:
-    source, wanted = sequences.opened(site, iterable), _key(site, count)
+def _unpack(site: Site, iterable: Item, count: Item) -> Item | Choice:
+    source, wanted = sequences.opened(site, iterable), key_of(site, count)
     assert isinstance(wanted, int)
     if type(source) is Compound and source.maker is pack and len(source.parts) == wanted:
         return source
-    if type(source) is not View:
+    if type(source) is not View and not lists.is_list(site, source):
         raise NotCompiled(f"it unpacks {describe(source)}, or a tuple of another length")
     site.require(sequences.length(site, source) == wanted)
-    return Compound(pack, tuple(sequences.item_at(site, source, site.code.word(index)) for index in range(wanted)))
+    return combined(pack, [sequences.item_at(site, source, site.code.word(index)) for index in range(wanted)])
 
 
-def _iterate(site: Site, iterable: Item) -> Item:
+def iterate(site: Site, iterable: Item) -> Item:
     source = sequences.opened(site, iterable)
     zero, length = site.integer(0), site.integer(sequences.length(site, source))
     return sequences.Cursor(source, zero, zero, length, sequences.UNPROVED).item
+
+
+def _text(maker: Callable[..., object], site: Site, *parts: Item) -> Compound:
+    return Compound(maker, parts)
+
+
+def _add_up(site: Site, total: Item, item: Item) -> Item:
+    if (
+        sys.version_info >= (3, 12)
+        and type(item) is Number
+        and item.value.dtype == FLOAT
+        and item.is_python is not False
+    ):
+        if item.is_python is not True:
+            raise arithmetic.NeedsStaticKinds
+        raise NotCompiled("it calls sum on Python's floats, whose rounding errors that makes up for")
+    return _operator(operator.add, site, total, item)
+
+
+def _of_numbers(function: Callable[..., Any], site: Site, /, *args: Item) -> Item | Choice:
+    """`sum`, `min` or `max`. A sequence that is not held as its numbers has an idiom."""
+    if len(args) != 1 and function is not sum:
+        return FUNCTIONS[function](site, *args)
+    if len(args) != 1 or not (numbers := lists.numbers_of(site, args[0])):
+        raise NotCompiled(f"it calls {function.__name__} with arguments that do not compile")
+    if function is sum:
+        return functools.reduce(functools.partial(_add_up, site), numbers, literal(site, 0))
+    return FUNCTIONS[function](site, *numbers) if len(numbers) > 1 else numbers[0]
+
+
+def _array(copies: bool, site: Site, a: Item, /, dtype: Item = NONE) -> Item:
+    wanted = None if dtype == NONE else functions.dtype_from(dtype)
+    if not is_array(a):
+        if type(a) is Number:
+            raise NotCompiled("it makes an array with no axes")
+        return lists.as_array(site, a, wanted)
+    if wanted is not None and wanted != formulas.dtype_of(a):
+        return formulas.cast(a, wanted)
+    return formulas.computed(site, functions.array(a)) if copies else a
+
+
+def _only_as_idiom(site: Site) -> Item:
+    raise NotCompiled("it calls a builtin with arguments that do not compile")
 
 
 def _matmul(site: Site, a: Item, b: Item) -> Item:
@@ -242,8 +354,16 @@ _OPERATIONS: dict[object, Rule] = {
     **{operator.matmul: _matmul, operator.imatmul: _refuse_matmul, operator.not_: _not},
     **{operator.is_: functools.partial(_is, True), operator.is_not: functools.partial(_is, False)},
     **{getattr: _attribute, operator.getitem: _get_item, operator.setitem: _set_item},
-    **{slice: FUNCTIONS[slice], unpack: _unpack, iter: _iterate},
+    **{slice: FUNCTIONS[slice], unpack: _unpack, iter: iterate, add_up: _add_up},
     **{keep_larger: FUNCTIONS[max], keep_smaller: FUNCTIONS[min]},
+    **{maker: functools.partial(_text, maker) for maker in (formatted, joined)},
 }
 _KNOWN: dict[int, Rule] = {id(function): rule for function, rule in FUNCTIONS.items()}
+_FOLDS = (sum, min, max, any, all)
+_KNOWN |= {id(each): functools.partial(_of_numbers, each) for each in _FOLDS[:3]}
+_KNOWN |= dict.fromkeys(map(id, (any, all, list)), _only_as_idiom)
+_KNOWN |= {id(np.array): functools.partial(_array, True), id(np.asarray): functools.partial(_array, False)}
+_ON_ARRAYS = {id(each) for each in (np.linalg.norm, *(getattr(np, name, None) for name in METHODS))}
+"""Their first argument may be a list."""
+_TEXTS = (joined, operator.mod, operator.call)
 _KNOWN[id(abs)] = lambda site, x, /: _operator(abs, site, x)

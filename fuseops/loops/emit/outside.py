@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import types
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 from fuseops.loops.emit.values import Path, Static
 from fuseops.scalar.value import DType
@@ -40,10 +41,9 @@ class ArrayType:
 
 @dataclass(frozen=True)
 class SequenceType:
-    """A short tuple or list, whose items are read as "item"."""
+    """A short tuple, whose items are read as "item"."""
 
     length: int
-    is_tuple: bool
     is_named: bool
 
 
@@ -56,13 +56,43 @@ class FunctionType:
 
 @dataclass(frozen=True)
 class ObjectType:
-    """Any other object, which is read by "attribute" or by "item". The name is for messages."""
+    """Any other object, read by "attribute" or "item", and its class's functions by "class". Messages use the name."""
 
     kind: str
     name: str = ""
 
 
 METHOD, GENERATOR = ObjectType("bound method"), ObjectType("np.random.Generator")
+LIST, LONG_TUPLE = ObjectType("list"), ObjectType("long tuple")
+FUSED, NUMBA = ObjectType("fused function"), ObjectType("Numba function")
+OUTPUT = ObjectType("function that prints or logs")
+
+
+@dataclass(frozen=True)
+class PartialType:
+    """A `functools.partial`, with the names of its keywords."""
+
+    keywords: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class MadeType:
+    """A range, a slice, a Recipe or a Remaining, whose parts are read as "part"."""
+
+    maker: Callable[..., object]
+    count: int
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What a path gives that ends in a question. The answer is compiled in, and is no input.
+
+    "is" asks whether the key's path leads to the same object, and "has" whether an attribute or an item is there, or
+    None if it cannot simply be assigned. "length" asks for that of a list if it is short, "form" for the skeleton and
+    the fields of its items, and "ops" for those of a Numba function on numbers of some dtypes.
+    """
+
+    value: Any
 
 
 @dataclass(frozen=True)
@@ -74,7 +104,19 @@ class Missing:
 
 UNBOUND = Missing("a variable has no value")
 
-CaptureType: TypeAlias = NumberType | BoolType | ArrayType | SequenceType | FunctionType | ObjectType | Static | Missing
+CaptureType: TypeAlias = (
+    NumberType
+    | BoolType
+    | ArrayType
+    | SequenceType
+    | FunctionType
+    | PartialType
+    | MadeType
+    | ObjectType
+    | Static
+    | Answer
+    | Missing
+)
 
 
 class Environment(Protocol):

@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 import functools
-import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fuseops.loops.emit import formulas, views
-from fuseops.loops.emit.outside import SequenceType
+from fuseops.loops.emit import formulas, lists, records, views
+from fuseops.loops.emit.lessons import DeadEnd
 from fuseops.loops.emit.site import Site
 from fuseops.loops.emit.values import (
-    Capture,
+    NONE,
+    Choice,
     Compound,
     Item,
     NotCompiled,
     Number,
     Static,
     View,
+    combined,
     describe,
+    iterator,
     mapped,
     parts_of,
     type_of,
@@ -34,11 +36,6 @@ MAX_END = 1 << 62
 
 def grid(*extents: int) -> Iterator[tuple[int, ...]]:
     return np.ndindex(*extents)
-
-
-def iterator(source: Iterable[Any], done: int, *rest: object) -> Iterator[Any]:
-    """The maker of a Cursor."""
-    return iter(source[done:]) if type(source) is range else itertools.islice(source, done, None)
 
 
 UNPROVED = Static(frozenset())
@@ -90,13 +87,15 @@ def make_grid(site: Site, *args: Item) -> Compound:
 def opened(site: Site, item: Item) -> Item:
     """Something to go through, in the form that `length` and `item_at` take."""
     item = site.open(item)
-    if type(item) is Capture and isinstance(kind := site.type_at(item.path), SequenceType):
-        return Compound(pack, tuple(site.capture(item.path, "item", index) for index in range(kind.length)))
+    if lists.is_list(site, item) and (items := lists.items_of(site, item)) is not None:
+        return Compound(pack, tuple(items))
     return formulas.as_view(site, item) if formulas.is_formula(item) else item
 
 
 def length(site: Site, item: Item) -> Value:
     match item:
+        case _ if lists.is_list(site, item):
+            return lists.length(site, item)
         case View(shape=shape):
             return site.code.word(shape[0])
         case Compound(maker, parts) if maker is pack:
@@ -113,9 +112,11 @@ def length(site: Site, item: Item) -> Value:
             raise NotCompiled(f"it goes through {describe(item)}")
 
 
-def item_at(site: Site, item: Item, index: Value) -> Item:
+def item_at(site: Site, item: Item, index: Value) -> Item | Choice:
     """The item at a position that is in bounds."""
     match item:
+        case _ if lists.is_list(site, item):
+            return records.read(site, lists.records_of(site, item), index)
         case View(shape=shape, strides=strides):
             row = item._replace(shape=shape[1:], strides=strides[1:], is_whole=False)
             return views.element_or_view(site, row, index * strides[0])
@@ -130,25 +131,43 @@ def item_at(site: Site, item: Item, index: Value) -> Item:
                 index //= extent
             return Compound(pack, tuple(indices))
         case Compound(maker, parts) if maker is zip:
-            return Compound(pack, tuple(item_at(site, part, index) for part in parts))
+            return combined(pack, [item_at(site, part, index) for part in parts])
         case Compound(maker, (source, Number(start))) if maker is enumerate:
-            return Compound(pack, (site.integer(start + index), item_at(site, source, index)))
+            return combined(pack, [site.integer(start + index), item_at(site, source, index)])
         case Compound(maker, (source,)) if maker is reversed:
             return item_at(site, source, length(site, source) - 1 - index)
         case _:
             raise NotCompiled(f"it goes through {describe(item)}")
 
 
-def _one_of(site: Site, parts: Sequence[Item], index: Value) -> Item:
+def sliced(site: Site, item: Item, key: Compound) -> Item:
+    """A slice of a range, or one of a tuple with constant ends."""
+    if type(item) is Compound and item.maker is range:
+        (start, _, step), (first, count, stride) = parts_of(item, Value), views.slice_of(site, key, length(site, item))
+        site.require(abs(step).view("u8") < views.MAX_STEP)
+        return make_range(
+            site, *map(site.integer, (start + first * step, start + (first + count * stride) * step, step * stride))
+        )
+    ends: list[Any] = [
+        None if each == NONE else views.index_of(site, each).literal for each in map(site.open, key.parts)
+    ]
+    if not lists.is_tuple(item) or ends.count(None) != key.parts.count(NONE) or ends[2] == 0:
+        raise NotCompiled(f"it slices {describe(item)}")
+    return Compound(pack, item.parts[slice(*ends)])  # type: ignore[union-attr]
+
+
+def _one_of(site: Site, parts: Sequence[Item], index: Value) -> Item | Choice:
     def deeply_opened(item: Item) -> Item:
         item = site.open_to_keep(item)
         return item._replace(parts=tuple(map(deeply_opened, item.parts))) if type(item) is Compound else item
 
-    options = list(map(deeply_opened, parts))
-    if len(set(map(type_of, options))) != 1:
-        raise NotCompiled("it picks among the items of a tuple or a list, and they are not all of one type")
-    chosen = options[0]
-    for number, option in enumerate(options[1:], 1):
-        values = parts_of(option, Value)
-        chosen = mapped(chosen, Value, lambda old: select(index == number, next(values), old))  # noqa: B023
-    return chosen
+    if not parts:
+        raise DeadEnd
+    found: dict[Item, tuple[Value, Item]] = {}
+    for number, option in enumerate(map(deeply_opened, parts)):
+        is_this, values = index == number, parts_of(option, Value)
+        holds, chosen = found.setdefault(type_of(option), (is_this, option))
+        if chosen is not option:
+            chosen = mapped(chosen, Value, lambda old: select(is_this, next(values), old))  # noqa: B023
+        found[type_of(option)] = holds | is_this, chosen
+    return records.first_of(site, list(found.values()))[1]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
@@ -12,7 +12,18 @@ from llvmlite import ir
 from fuseops.codegen.code import Code
 from fuseops.cpu.runtime import capi, exported, signals
 from fuseops.cpu.runtime.records import Word, fields
-from fuseops.loops.emit.outside import ArrayType, BoolType, CaptureType, Environment, Missing, NumberType, SequenceType
+from fuseops.loops.emit.lessons import Lessons, Origin
+from fuseops.loops.emit.outside import (
+    Answer,
+    ArrayType,
+    BoolType,
+    CaptureType,
+    Environment,
+    MadeType,
+    Missing,
+    NumberType,
+    SequenceType,
+)
 from fuseops.loops.emit.values import INT, Capture, Compound, Extent, Item, NotCompiled, Number, Path, Static, View
 from fuseops.loops.front.instructions import pack
 from fuseops.scalar.flow import Variable
@@ -24,8 +35,8 @@ SLOTS = 63
 ROUNDS_PER_POLL = 1 << 17
 """Rounds, or elements of arrays, between looks at the clock. They take a millisecond or so."""
 
-TOO_LARGE, INTERRUPTED = -1, -2
-"""What the native function returns if a captured integer does not fit a word, and if a signal handler raises."""
+TOO_LARGE = -1
+"""What the native function returns if a captured integer does not fit a word."""
 
 MAX_BYTES = 1 << 46
 """A larger array is left to NumPy, which refuses it."""
@@ -37,6 +48,8 @@ class Slot(NamedTuple):
     address: Word
     capacity: Word
     used: Word
+    extra: Word
+    """An array's twin, or the length of a list."""
 
 
 SLOT_BYTES = 8 * len(Slot._fields)
@@ -53,6 +66,9 @@ class Site:
     """Whether a statement whose right side overlaps its left goes by way of a copy. If not, it bails out."""
 
     def __init__(self, code: Code, environment: Environment, inputs: Value, heap: Value, merges: bool) -> None:
+        self.outer = environment if isinstance(environment, Site) else None
+        """The site of the code around this, if it is a function of its own."""
+        self.lessons: Lessons = self.outer.lessons if self.outer else Lessons()
         self.merges = merges
         """Whether a Python number and a NumPy scalar of one dtype share their code."""
         self.code, self._environment, self._inputs, self._heap = code, environment, inputs, heap
@@ -71,6 +87,16 @@ class Site:
         """The slots that are in use."""
         self.settle: Callable[[], None]
         """Call this before a write. It computes the arrays that are still to be, and that outlive it."""
+        self.registers: dict[str, Item] = {}
+        self.origin: Origin = ()
+        """Which instruction this is."""
+        self.stack: object = ()
+        """All the items that are live before it."""
+        self.held: Callable[[], object] = tuple
+        """Gives those that are live after it."""
+        self.call_back: Callable[[Item], None]
+        """Has Python call the first of a tuple with the others, and the instruction's keywords."""
+        self.serial, self.work = code.variable(0), code.variable(0)
         self.is_proved = False
         """Whether the instruction's indices are known to be in bounds, or its arithmetic not to overflow."""
         self._loaded: dict[Path, Item] = {}
@@ -117,6 +143,16 @@ class Site:
             raise NotCompiled(kind.reason)
         return Capture(path)
 
+    def ask(self, *path: object) -> Any:
+        """The value of an Answer."""
+        if self.outer:
+            return self.outer.ask(*path)
+        return kind.value if isinstance(kind := self._environment.type_at(path), Answer) else None
+
+    def place(self, name: str) -> Item | None:
+        """What the register of a Place holds, if it has a value."""
+        return self.registers.get(name)
+
     def open(self, item: Item) -> Item:
         """An item that has been looked at. Only an object with no native form stays a Capture."""
         if type(item) is not Capture:
@@ -131,10 +167,12 @@ class Site:
         kind = self.captures[item.path] if type(item) is Capture else None
         return item if isinstance(kind, SequenceType) and kind.is_named else self.open(item)
 
+    def input_number(self, path: Path) -> int:
+        return [each for each, kind in self.captures.items() if not isinstance(kind, Missing)].index(path)
+
     def object_at(self, path: Path) -> Value:
         """The address of a captured object. Call this only in the prologue, where the GIL is held."""
-        number = [each for each, kind in self.captures.items() if not isinstance(kind, Missing)].index(path)
-        return self.code.invoke(capi.python("PyTuple_GetItem"), self._inputs, number)
+        return self.code.invoke(capi.python("PyTuple_GetItem"), self._inputs, self.input_number(path))
 
     def _load(self, item: Capture) -> Item:
         code = self.code
@@ -152,8 +190,10 @@ class Site:
                 return Number(code.load(self.object_at(item.path), capi.HEADER, dtype), is_python)
             case ArrayType():
                 return self._load_array(item, kind)
-            case SequenceType(length, True):
+            case SequenceType(length):
                 return Compound(pack, tuple(self.capture(item.path, "item", index) for index in range(length)))
+            case MadeType(maker, count):
+                return Compound(maker, tuple(self.open(self.capture(item.path, "part", i)) for i in range(count)))
             case _:
                 return item
 
@@ -166,6 +206,9 @@ class Site:
         return View(kind.dtype, code.load(array.data), shape, strides, item, True, kind.is_ordered, kind.is_writeable)
 
     # The heap
+
+    def slot(self, number: Value) -> Slot:
+        return fields(Slot, self._heap + number * SLOT_BYTES)
 
     def allocate(self, dtype: DType, shape: Sequence[Extent], only_if: Value | bool = True) -> View:
         """A new array in C order, in the first slot that is not in use. Unless `only_if` holds, it has no memory."""
@@ -181,13 +224,14 @@ class Site:
         for each in self.busy:
             taken |= code.word(1) << each
         number = taken.like(code.builder.cttz((~taken).ir, ir.IntType(1)(1)))
-        slot = fields(Slot, self._heap + number * SLOT_BYTES)
+        slot = self.slot(number)
         with code.when(code.load(slot.capacity) <= size, likely=False):
             code.invoke(capi.python("PyMem_RawFree"), code.load(slot.address))
             code.store(slot.address, 0, address := code.invoke(capi.python("PyMem_RawMalloc"), size + 64))
             code.store(slot.capacity, 0, (address != 0).choose(size + 1, 0))
             self.require(address != 0)
         code.store(slot.used, 0, size)
+        code.store(slot.extra, 0, 0)
         self.busy.append(number)
         self.allocates = True
         outer = map(code.word, strides[1:-1])
@@ -208,8 +252,22 @@ class Site:
         self._fuel.value -= rounds
         with code.when(self._fuel.value < 0, likely=False):
             self._fuel.value = code.word(ROUNDS_PER_POLL)
-            with code.when(exported.call(code, "pause", self.timer) != 0):
-                self.finish(INTERRUPTED)
+            self.require(exported.call(code, "pause", self.timer) == 0)
+
+    def count_work(self, rounds: Extent) -> None:
+        """Code with gaps tells how much it has done since the last one."""
+        if self.lessons.gaps is not None:
+            self.work.value += rounds
+
+    def call_python(self) -> None:
+        """Call the last input. If that raises, or a signal handler does, the loop bails out with the exception set."""
+        code = self.code
+        exported.call(code, "take_back", self.timer)
+        code.store(self.timer, 0, 0)
+        last = code.invoke(capi.python("PyTuple_Size"), self._inputs) - 1
+        function = code.invoke(capi.python("PyTuple_GetItem"), self._inputs, last)
+        self.require((result := code.invoke(capi.python("PyObject_CallNoArgs"), function)) != 0)
+        code.invoke(capi.python("Py_DecRef"), result)
 
     def finish(self, status: int) -> None:
         """Return to Python, with the GIL."""

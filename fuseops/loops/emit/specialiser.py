@@ -10,15 +10,17 @@ import contextlib
 import functools
 from collections import deque
 from collections.abc import Iterator
-from typing import NamedTuple, TypeAlias, assert_never
+from typing import NamedTuple, assert_never
 
 from llvmlite import ir
 
 from fuseops.codegen.code import Code
-from fuseops.loops.emit import bounds, formulas, functions, helpers, operations, sequences
+from fuseops.loops.emit import bounds, effects, entries, formulas, helpers, operations, places, sequences
+from fuseops.loops.emit.entries import Exit, Frame, Stack
+from fuseops.loops.emit.lessons import DeadEnd, Lessons
 from fuseops.loops.emit.outlines import Words
-from fuseops.loops.emit.outside import ROOT, UNBOUND, Environment
-from fuseops.loops.emit.sequences import UNPROVED, Cursor, iterator
+from fuseops.loops.emit.outside import ROOT, Environment
+from fuseops.loops.emit.sequences import UNPROVED, Cursor
 from fuseops.loops.emit.site import TOO_LARGE, Site
 from fuseops.loops.emit.values import (
     Choice,
@@ -27,13 +29,16 @@ from fuseops.loops.emit.values import (
     Leaf,
     NotCompiled,
     Number,
+    Path,
     Static,
     View,
+    iterator,
     mapped,
     parts_of,
     type_of,
 )
 from fuseops.loops.front.instructions import (
+    CALLEE,
     Apply,
     Ending,
     Jump,
@@ -58,24 +63,6 @@ STRETCH = 1 << 14
 """The most rounds of a `for` loop between its checks for signals."""
 
 
-class Frame(NamedTuple):
-    """A routine that is under way, with its live registers. A caller's position is that of its call."""
-
-    routine: Routine
-    position: int
-    registers: tuple[tuple[str, Item], ...]
-
-
-Stack: TypeAlias = tuple[Frame, ...]
-
-
-class Exit(NamedTuple):
-    """A way out of the native function, and the type of what it leaves in the buffer. With no ending it bails out."""
-
-    ending: Ending | None
-    stack: Stack
-
-
 class _Version(NamedTuple):
     block: ir.Block
     stack: Stack
@@ -89,38 +76,38 @@ class Specialiser:
     """
 
     def __init__(
-        self, loop: Loop, environment: Environment, joins: dict[Stack, Stack], plans: Plans, merges: bool
+        self,
+        loop: Loop,
+        environment: Environment,
+        joins: dict[Stack, Stack],
+        plans: Plans,
+        lessons: Lessons,
+        merges: bool,
     ) -> None:
-        self._plans = plans
+        self._plans, self._lessons = plans, lessons
         self._nests: list[tuple[Routine, Span]] = []
         self._loop, self._environment, self._joins, self._merges = loop, environment, joins, merges
         self.exits: dict[Exit, int] = {}
-        self.is_stale = False
+        self.is_stale = self.prints = False
         """Whether some version's type widened after it was emitted, so that there must be another attempt."""
         self._versions: dict[Stack, _Version] = {}
         self._waiting: deque[_Version] = deque()
         self._emitted = 0
         self._callers: Stack = ()
-        self._routine, self._position = loop.routine, 0
+        self._routine, self._position = loop.routine, lessons.start
         self._registers: dict[str, Item] = {}
 
     def emit(self, code: Code, inputs: Value, buffer: Value, heap: Value) -> None:
-        """The body of the native function, which returns the number of an exit."""
+        """The body of the native function, which leaves the number of an exit in the buffer."""
         self.site = site = Site(code, self._environment, inputs, heap, self._merges)
         self._code, self._buffer = code, Words(code, buffer)
+        site.lessons, site.call_back = self._lessons, self._call_back
         first = code.builder.append_basic_block()
         code.builder.position_at_end(first)
-        try:
-            for name in sorted(self._routine.live[0]):
-                if site.type_at((ROOT, "free", name)) != UNBOUND:
-                    item = site.capture(ROOT, "free", name)
-                    self._registers[name] = site.open_to_keep(item) if name in self._loop.assigned else item
-            self._go_to(0)
-            while self._waiting:
-                self._emit_version(self._waiting.popleft())
-        except NotCompiled as why:
-            where = f"{self._routine.name}, " if self._callers else ""
-            raise NotCompiled(f"{why} ({where}line {self._routine.lines[self._position]})") from None
+        self._registers = entries.registers(site, self._loop, self._position)
+        self._go_to(self._position)
+        while self._waiting:
+            self._emit_version(self._waiting.popleft())
         code.builder.position_at_end(site.prologue)
         with code.when(site.is_too_large.value, likely=False):
             code.finish(TOO_LARGE)
@@ -129,7 +116,7 @@ class Specialiser:
     # Versions
 
     def _stack(self, position: int) -> Stack:
-        live = sorted(self._routine.live[position] & self._registers.keys())
+        live = sorted(self._routine.live[position] & self._registers.keys() | places.among(self._registers).keys())
         return *self._callers, Frame(self._routine, position, tuple((name, self._registers[name]) for name in live))
 
     def _go_to(self, position: int) -> None:
@@ -162,9 +149,15 @@ class Specialiser:
     def _emit_version(self, version: _Version) -> None:
         self._code.builder.position_at_end(version.block)
         self._enter(version.stack)
-        while self._emit_instruction():
-            if self._position in self._routine.labels:
-                return self._go_to(self._position)
+        self.site.count_work(1)
+        try:
+            while self._emit_instruction():
+                if self._position in self._routine.labels:
+                    return self._go_to(self._position)
+        except DeadEnd:
+            self._code.builder.branch(self.site.bail_out())
+        except NotCompiled as why:
+            entries.note_failure(self._lessons, self.site.origin, why)
         return None
 
     def _enter(self, stack: Stack) -> None:
@@ -179,34 +172,48 @@ class Specialiser:
             yield
         self._callers, self._routine, self._position, self._registers, self.site.busy = state
 
-    def _leave(self, ending: Ending | None, stack: Stack) -> None:
-        for index, value in enumerate(parts_of(stack, Value)):
+    def _hand_over(self, ending: Ending | None, stack: Stack) -> None:
+        number = self.exits.setdefault(Exit(ending, type_of(stack)), len(self.exits))
+        for index, value in enumerate([self._code.word(number + 1), self.site.work.value, *parts_of(stack, Value)]):
             self._buffer.put(index, value)
-        self.site.finish(self.exits.setdefault(Exit(ending, type_of(stack)), len(self.exits)))
+
+    def _leave(self, ending: Ending | None, stack: Stack) -> None:
+        self._hand_over(ending, stack)
+        self.site.finish(0)
+
+    def _call_back(self, call: Item) -> None:
+        self._hand_over(None, (Frame(self._routine, self._position, (("", call),)),))
+        self.site.call_python()
+        self.prints = True
 
     # Instructions
 
     def _emit_instruction(self) -> bool:
         """Whether the block goes on, at the position that this leaves."""
-        self._emitted += 1
-        if self._emitted > MAX_INSTRUCTIONS:
-            raise NotCompiled("it is too long, or its variables take too many combinations of types")
         site, routine, registers = self.site, self._routine, self._registers
         self._begin()
+        self._emitted += 1
+        if self._emitted > MAX_INSTRUCTIONS:
+            raise entries.TooLong("it is too long, or its variables take too many combinations of types")
+        if site.origin in (self._lessons.gaps or ()):
+            raise DeadEnd
         match instruction := routine.instructions[self._position]:
             case Literal(target, value):
                 return self._assign(target, operations.literal(site, value))
             case Apply() if all(name in registers for name in instruction.args):
                 return self._apply(instruction)
+            case Apply(target, _, (name,)) if routine.is_free(name) and places.is_variable(site, name):
+                return self._assign(target, places.read(site, self._scope(), "free", name))
             case Apply() | Raise():
-                self._code.builder.branch(site.bail_out())
+                entries.require_captured(site, self._stack(self._position), registers)
+                raise DeadEnd
             case Jump(label):
                 place = routine.labels[label]
                 if place <= self._position and type(routine.instructions[place]) is not Next:
                     site.poll(1)
                 self._go_to(place)
             case JumpUnless(condition, label):
-                truth = functions.truth(site.open(registers[condition]))
+                truth = operations.truth(site, site.open(registers[condition]))
                 if isinstance(truth, Value):
                     with self._only_if(~truth):
                         self._go_to(routine.labels[label])
@@ -218,10 +225,12 @@ class Specialiser:
                 self._enter(self._callers)
                 call = self._routine.instructions[self._position]
                 assert isinstance(call, Apply)
-                self._registers[call.target] = registers[value]
+                self._registers |= places.among(registers) | {call.target: registers[value]}
                 self._go_to(self._position + 1)
             case Return(value):
-                self._leave(Ending.RETURNED, (Frame(routine, 0, (("", registers[value]),)),))
+                self._leave(
+                    Ending.RETURNED, (Frame(routine, 0, (("", registers[value]), *places.among(registers).items())),)
+                )
             case Leave(ending):
                 self._leave(ending, self._stack(self._position))
             case Refuse(construct):
@@ -241,6 +250,9 @@ class Specialiser:
             return block
 
         self.site.bail_out, self.site.settle, self.site.has_swept = bail_out, self._settle, False
+        self.site.registers, self.site.stack = self._registers, stack
+        self.site.origin = tuple((frame.routine, frame.position) for frame in stack)
+        self.site.held = lambda: self._stack(self._position + 1)
         self.site.busy = [view.owner for view in parts_of(stack, View) if isinstance(view.owner, Value)]
         name, subscript = self._routine.subscripts.get(self._position, ("", None))
         self.site.is_proved = name in self._registers and subscript in Cursor.of(self._registers[name]).proved.value
@@ -312,6 +324,7 @@ class Specialiser:
         done = cursor.done.value
         with self._only_if(done >= cursor.stop.value):
             with self._only_if(done >= cursor.length.value):
+                site.count_work(done)
                 self._go_to(self._routine.labels[instruction.label])
             self._begin_stretch(instruction, cursor)
         item = sequences.item_at(site, cursor.source, done)
@@ -338,11 +351,18 @@ class Specialiser:
         site, args = self.site, [self._registers[name] for name in instruction.args]
         under_way = [self._routine, *(frame.routine for frame in self._callers)]
         if not (call := helpers.call_of(site, instruction, args, under_way)):
+            result = effects.perform(site, instruction, args, self._scope())
             return self._assign(
-                instruction.target, operations.perform(site, instruction.function, args, instruction.keywords)
+                instruction.target, result or operations.perform(site, instruction.function, args, instruction.keywords)
             )
         self._registers.pop(instruction.target, None)
+        call.registers.update({name: self._registers.pop(name) for name in places.among(self._registers)})
         *callers, own = self._stack(self._position + 1)
-        self._callers = (*callers, own._replace(position=self._position))
+        callee = [(CALLEE, call.registers.pop(CALLEE))] if CALLEE in call.registers else []
+        self._callers = (*callers, Frame(own.routine, self._position, (*own.registers, *callee)))
         self._position, (self._routine, self._registers) = 0, call
         return True
+
+    def _scope(self) -> Path:
+        """The path of the function that is under way."""
+        return getattr(dict(self._callers[-1].registers).get(CALLEE), "path", ROOT) if self._callers else ROOT

@@ -5,12 +5,13 @@ An item's *type* is the same tree with a Leaf in place of each Value. Types can 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
+from fuseops.loops.front.iterators import Remaining
 from fuseops.scalar.value import BOOL, DType, Value
 
 INT, FLOAT = np.dtype(np.int64), np.dtype(np.float64)
@@ -26,6 +27,9 @@ Extent: TypeAlias = Value | int
 
 class NotCompiled(Exception):
     """The loop does something that has no native code. The message says what."""
+
+    line: int | None = None
+    """The loop's own line that does so, unless that is under an `if`, or real values might compile."""
 
 
 class Number(NamedTuple):
@@ -77,6 +81,32 @@ class Capture:
 
 
 Item: TypeAlias = Number | View | Compound | Static | Capture
+NONE = Static(None)
+
+
+def iterator(source: object, done: int, *rest: object) -> Remaining:
+    """The maker of a Cursor."""
+    return Remaining(source, done)
+
+
+@dataclass(frozen=True)
+class SmallList:
+    """The maker of a list that the loop makes at some place and does not change, from a serial number and a tuple."""
+
+    origin: Any
+
+    def __call__(self, serial: int, items: tuple[object, ...]) -> list[object]:
+        return list(items)
+
+
+@dataclass(frozen=True)
+class StoredList:
+    """The maker of a list that the loop makes as records, from the block of the heap that has them."""
+
+    form: Any
+
+    def __call__(self, block: object) -> list[object]:
+        raise NotImplementedError
 
 
 class Choice(NamedTuple):
@@ -85,6 +115,15 @@ class Choice(NamedTuple):
     condition: Value
     if_true: Item | Choice
     if_false: Item | Choice
+
+
+def combined(maker: Callable[..., object], parts: Sequence[Item | Choice]) -> Item | Choice:
+    """A Compound for each way in which some parts may be chosen."""
+    for index, part in enumerate(parts):
+        if isinstance(part, Choice):
+            sides = (combined(maker, [*parts[:index], side, *parts[index + 1 :]]) for side in part[1:])
+            return Choice(part.condition, *sides)
+    return Compound(maker, tuple(parts))  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True)
@@ -124,6 +163,8 @@ def describe(item: Item) -> str:
             return "a number"
         case View():
             return "an array"
+        case Compound(SmallList() | StoredList()):
+            return "a list"
         case Static(value):
             return repr(value) if value is None else getattr(value, "__name__", f"a {type(value).__name__}")
         case _:

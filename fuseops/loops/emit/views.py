@@ -66,7 +66,7 @@ def window(site: Site, view: View, items: Sequence[Item]) -> tuple[View, Value]:
             kept += [axes.pop(0) for _ in range(len(view.shape) - used)]
         elif type(item) is Compound and item.maker is slice:
             extent, stride = axes.pop(0)
-            start, extent, step = _slice(site, item, extent)
+            start, extent, step = slice_of(site, item, extent)
             kept.append((extent, stride * step))
             offset += start * stride
         elif type(item) is Number and item.value.dtype != BOOL:
@@ -89,7 +89,7 @@ def transposed(view: View) -> View:
     return view._replace(shape=view.shape[::-1], strides=view.strides[::-1], is_whole=False, is_ordered=is_ordered)
 
 
-def _slice(site: Site, item: Compound, extent: Extent) -> tuple[Extent, Extent, Extent]:
+def slice_of(site: Site, item: Compound, extent: Extent) -> tuple[Extent, Extent, Extent]:
     """The first index, the count and the step."""
     parts = map(site.open, item.parts)
     start, stop, step = (None if type(x) is Static and x.value is None else index_of(site, x) for x in parts)

@@ -7,10 +7,13 @@ import enum
 import functools
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias, assert_never
+from typing import Any, NamedTuple, TypeAlias, assert_never
 
 from fuseops.loops.front.subscripts import Counted
-from fuseops.loops.front.variables import Names, loaded
+from fuseops.loops.front.variables import LoopNode, Names, read_from_outside
+
+CALLEE = "%callee"
+"""The register in which a caller has the function that is under way."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,7 @@ class Ending(enum.Enum):
     FINISHED = enum.auto()
     BROKE = enum.auto()
     RETURNED = enum.auto()
+    RAISED = enum.auto()
 
 
 @dataclass(frozen=True)
@@ -80,12 +84,26 @@ class Raise:
 
 @dataclass(frozen=True)
 class Refuse:
-    """A construct that has no instructions. The loop is not compiled if this can be reached."""
+    """A construct that has no instructions. Python runs the statement as it was written, if there is one."""
 
     construct: str
+    statement: ast.stmt | None = None
+    target: str = ""
+    """The temporary that the statement assigns, if it stands for an expression."""
+    aliases: tuple[tuple[str, str], ...] = ()
+    """The variables of the comprehensions around it, with their registers."""
 
 
 Instruction: TypeAlias = Literal | Apply | Jump | JumpUnless | Next | Return | Leave | Raise | Refuse
+
+
+class Rounds(NamedTuple):
+    """A `for` or `while` statement, with its iterator's register and the labels that it is left for."""
+
+    node: LoopNode
+    iterator: str
+    finished: int
+    broke: int
 
 
 @dataclass(eq=False)
@@ -100,10 +118,26 @@ class Routine:
     """The position of each label."""
     subscripts: dict[int, tuple[str, ast.Subscript]] = field(default_factory=dict)
     """By position, the subscript of a Counted that an instruction is part of, with that loop's iterator."""
+    own: Names = frozenset()
+    """Its function's local variables. Any other identifier is a global or a closure variable."""
+    always_live: Names = frozenset()
+    """The variables that are needed after an exception."""
+    loops: dict[int, Rounds] = field(default_factory=dict)
+    """By the position at which each round begins."""
+    statements: dict[int, bool] = field(default_factory=dict)
+    """By the position at which each statement begins, whether it is inside an `if`."""
+
+    def is_free(self, name: str) -> bool:
+        return name.isidentifier() and name not in self.own
+
+    @functools.cached_property
+    def is_interpretable(self) -> bool:
+        """Whether Python can do each of its instructions."""
+        return not any(type(each) is Refuse and not each.statement for each in self.instructions)
 
     def successors(self, position: int) -> list[int]:
         match instruction := self.instructions[position]:
-            case Literal() | Apply():
+            case Literal() | Apply() | Refuse(statement=ast.stmt()):
                 return [position + 1]
             case Jump(label):
                 return [self.labels[label]]
@@ -117,7 +151,7 @@ class Routine:
     @functools.cached_property
     def live(self) -> list[Names]:
         """The registers that may be read from each position on."""
-        return liveness(self.instructions, self.successors)
+        return [each | self.always_live for each in liveness(self.instructions, self.successors)]
 
 
 def liveness(instructions: list[Instruction], successors: Callable[[int], list[int]]) -> list[Names]:
@@ -140,7 +174,9 @@ def _read_by(instruction: Instruction) -> Names:
         case JumpUnless(condition=name) | Next(iterator=name) | Return(value=name):
             return frozenset([name])
         case Raise(statement):
-            return loaded(statement)
+            return read_from_outside(statement)
+        case Refuse(statement=ast.stmt() as statement, aliases=aliases):
+            return frozenset(dict(aliases).get(name, name) for name in read_from_outside(statement))
         case Literal() | Jump() | Refuse():
             return frozenset()
         case _:
@@ -171,6 +207,29 @@ def keep_smaller(best: Any, rival: Any) -> object:
 
 def pack(*items: object) -> tuple[object, ...]:
     return items
+
+
+def make_list(*items: object) -> list[object]:
+    return list(items)
+
+
+def add_up(total: Any, item: Any) -> Any:
+    """A step of `sum`."""
+    return total + item
+
+
+def formatted(value: object, conversion: str, spec: str) -> str:
+    """A field of an f-string."""
+    return format({"s": str, "r": repr, "a": ascii}.get(conversion, read)(value), spec)
+
+
+def joined(*parts: str) -> str:
+    return "".join(parts)
+
+
+def assign_free(name: str, value: object) -> None:
+    """Assigns a global or a closure variable. It takes a scope, and so is only a mark."""
+    raise NotImplementedError
 
 
 def unpack(iterable: Iterable[Any], count: int) -> tuple[object, ...]:

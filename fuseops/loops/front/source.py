@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from fuseops.loops.front.decompiler import flow, statements
 from fuseops.loops.front.decompiler.operands import Unreadable
+from fuseops.loops.front.variables import Names, assigned
 
 FunctionNode: TypeAlias = ast.FunctionDef | ast.Lambda
 
@@ -23,6 +24,18 @@ class Definition(NamedTuple):
     code: types.CodeType
     node: FunctionNode
     module: ast.Module
+
+    @property
+    def own_names(self) -> Names:
+        """Its local variables. From Python 3.12 on, the code counts those of comprehensions among them."""
+        code = self.code
+        clauses = [each.target for each in ast.walk(self.node) if isinstance(each, ast.comprehension)]
+        parameters = code.co_varnames[
+            : len([each for each in ast.iter_child_nodes(self.node.args) if type(each) is ast.arg])
+        ]
+        return frozenset(
+            {*code.co_varnames, *code.co_cellvars} - (assigned(*clauses) - assigned(self.node)) | {*parameters}
+        )
 
     def compiled(self, module: ast.Module) -> types.CodeType | None:
         """The function's code in a module that is like this one."""

@@ -56,4 +56,4 @@ def live_unless_empty(routine: Routine) -> list[Names]:
             return [places[0], routine.successors(places[0])[1]]
         return places
 
-    return liveness(routine.instructions, successors)
+    return [each | routine.always_live for each in liveness(routine.instructions, successors)]

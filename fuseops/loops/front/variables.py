@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 LoopNode: TypeAlias = ast.For | ast.While
@@ -16,6 +16,18 @@ def loaded(*nodes: ast.AST) -> Names:
     names = [part for part in parts if isinstance(part, ast.Name) and not isinstance(part.ctx, ast.Store)]
     names += [part.target for part in parts if isinstance(part, ast.AugAssign) and isinstance(part.target, ast.Name)]
     return frozenset(name.id for name in names)
+
+
+def read_from_outside(node: ast.AST) -> Names:
+    """Like `loaded`, without the variables of the comprehensions and the lambdas in it."""
+    if isinstance(node, ast.Name | ast.AugAssign):
+        return loaded(node)
+    names = frozenset[str]().union(*map(read_from_outside, ast.iter_child_nodes(node)))
+    if isinstance(node, ast.Lambda):
+        return names - {each.arg for each in ast.walk(node.args) if isinstance(each, ast.arg)} | loaded(node.args)
+    if clauses := getattr(node, "generators", None):
+        return names - assigned(*(each.target for each in clauses)) | read_from_outside(clauses[0].iter)
+    return names
 
 
 def assigned(*nodes: ast.AST) -> Names:
@@ -31,12 +43,77 @@ def repeated_part(loop: LoopNode) -> list[ast.AST]:
     return [loop.target, loop.iter, *loop.body] if isinstance(loop, ast.For) else [loop.test, *loop.body]
 
 
-def live_after_loops(function: ast.FunctionDef) -> dict[LoopNode, Names]:
-    """For each loop, the variables that may be read after it.
+def changed(*nodes: ast.AST) -> Names:
+    """The names of lists and dicts that may be changed: those that have an item assigned, or take part in a call."""
 
-    It leaves out a loop after whose exception the function may go on, since the variables would then be needed too.
+    def root(node: ast.AST) -> ast.AST:
+        return root(node.value) if isinstance(node, ast.Attribute | ast.Subscript) else node
+
+    parts = [part for node in nodes for part in ast.walk(node)]
+    found = [root(part) for part in parts if isinstance(part, ast.Subscript) and not isinstance(part.ctx, ast.Load)]
+    for call in (part for part in parts if isinstance(part, ast.Call)):
+        if isinstance(call.func, ast.Attribute):
+            found.append(root(call.func))
+        if getattr(call.func, "id", "") not in _READERS:
+            found += [*call.args, *(each.value for each in call.keywords)]
+    return frozenset(each.id for each in found if isinstance(each, ast.Name))
+
+
+_READERS = ("len", "enumerate", "zip", "reversed", "sum", "min", "max", "print")
+
+
+def is_private(name: str) -> bool:
+    """A class renames such a name."""
+    return name.startswith("__")
+
+
+def has_private_name(node: ast.AST) -> bool:
+    """One such as `__name__` is not renamed, and Python can read it in a statement that it runs as written."""
+    names = (getattr(part, "id", None) or getattr(part, "attr", "") for part in ast.walk(node))
+    return any(is_private(name) and not name.endswith("__") for name in names)
+
+
+def can_run_apart(node: ast.AST, jumps: tuple[type, ...] = (ast.Return, ast.Break, ast.Continue)) -> bool:
+    """Whether some syntax does the same outside its function, given the variables. It must have none of the `jumps`.
+
+    An inner function or a generator expression would keep those variables, unless a call uses it up.
     """
-    found: dict[LoopNode, Names] = {}
+    parts = list(ast.walk(node))
+    calls = [part for part in parts if isinstance(part, ast.Call)]
+    passed = {each for call in calls for each in (*call.args, *(keyword.value for keyword in call.keywords))}
+    return not has_private_name(node) and not any(
+        isinstance(part, (*jumps, ast.Yield, ast.YieldFrom, ast.Await, ast.FunctionDef, ast.ClassDef))
+        or (isinstance(part, ast.Lambda | ast.GeneratorExp) and part not in passed)
+        or (isinstance(part, ast.Name) and (part.id == "super" or isinstance(part.ctx, ast.Del)))
+        for part in parts
+    )
+
+
+def enclosed(function: ast.AST) -> Names:
+    """The names that a function's inner functions take from it, and may use at any time."""
+    parts = [part for part in ast.walk(function) if part is not function]
+    passed = {each for part in parts if isinstance(part, ast.Call) for each in part.args}
+    names: set[str] = set()
+    for part in parts:
+        if isinstance(part, ast.FunctionDef | ast.Lambda):
+            declared = {name for each in ast.walk(part) if isinstance(each, ast.Nonlocal) for name in each.names}
+            parameters = {each.arg for each in ast.walk(part.args) if isinstance(each, ast.arg)}
+            is_flat = not any(isinstance(x, ast.FunctionDef | ast.Lambda) and x is not part for x in ast.walk(part))
+            names |= loaded(part) - parameters - (assigned(part) if is_flat else frozenset()) | declared
+        elif isinstance(part, ast.ClassDef) or (isinstance(part, ast.GeneratorExp) and part not in passed):
+            names |= loaded(part)
+    return frozenset(names)
+
+
+class After(NamedTuple):
+    """The variables that may be read after a loop, and whether the function may go on after an exception in it."""
+
+    live: Names
+    is_caught: bool
+
+
+def live_after_loops(function: ast.FunctionDef) -> dict[LoopNode, After]:
+    found: dict[LoopNode, After] = {}
     _live(function.body, frozenset(), _Jumps(frozenset(), frozenset()), found)
     return found
 
@@ -48,7 +125,16 @@ class _Jumps(NamedTuple):
     continued: Names
 
 
-def _live(block: Sequence[ast.stmt], live: Names, jumps: _Jumps, found: dict[LoopNode, Names]) -> Names:
+def loops_in(nodes: Iterable[ast.AST], all_levels: bool = False) -> Iterator[LoopNode]:
+    """The outermost loops, or all. Those of inner functions are left out."""
+    for node in nodes:
+        if isinstance(node, LoopNode):
+            yield node
+        if not isinstance(node, ast.FunctionDef | ast.ClassDef) and (all_levels or not isinstance(node, LoopNode)):
+            yield from loops_in(ast.iter_child_nodes(node), all_levels)
+
+
+def _live(block: Sequence[ast.stmt], live: Names, jumps: _Jumps, found: dict[LoopNode, After]) -> Names:
     """What is live before a block, given what is live after it."""
     for node in reversed(block):
         match node:
@@ -68,14 +154,15 @@ def _live(block: Sequence[ast.stmt], live: Names, jumps: _Jumps, found: dict[Loo
                 live = loaded(node)
             case ast.Try() | ast.TryStar() | ast.With() | ast.Match():
                 live = live | loaded(node) | jumps.broken | jumps.continued
+                found |= dict.fromkeys(loops_in([node], all_levels=True), After(live, True))
             case _:
                 live |= loaded(node)
     return live
 
 
-def _live_before_loop(loop: LoopNode, after: Names, jumps: _Jumps, found: dict[LoopNode, Names]) -> Names:
+def _live_before_loop(loop: LoopNode, after: Names, jumps: _Jumps, found: dict[LoopNode, After]) -> Names:
     done = _live(loop.orelse, after, jumps, found)
-    found[loop] = done | after
+    found[loop] = After(done | after, False)
     head = done | loaded(loop.target if isinstance(loop, ast.For) else loop.test)
     target = _surely_assigned(loop.target) if isinstance(loop, ast.For) else frozenset()
     for _ in range(2):  # the second time, the loops inside learn what the next round needs

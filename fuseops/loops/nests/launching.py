@@ -12,7 +12,7 @@ from fuseops.cpu.runtime.records import fields, on_stack, size_of
 from fuseops.loops.emit import formulas
 from fuseops.loops.emit.outlines import discard, outline
 from fuseops.loops.emit.sequences import Cursor
-from fuseops.loops.emit.site import INTERRUPTED, Site
+from fuseops.loops.emit.site import Site
 from fuseops.loops.emit.values import FLOAT, Choice, Extent, Item, NotCompiled, Number, type_of
 from fuseops.loops.front.instructions import Next, Routine
 from fuseops.loops.front.spans import Span, spans_of
@@ -187,10 +187,10 @@ def _launch(site: Site, nest: _Nest, length: Value, state: Value, conditions: li
                 timer=site.timer,
             )
             done.value = exported.call(code, "run_nest", address := on_stack(code, record))
-            with code.when(done.value == nests.INTERRUPTED, likely=False):
-                site.finish(INTERRUPTED)
+            site.require(done.value != nests.INTERRUPTED)
             has_failed.value = done.value < length
             measured.value = code.load(fields(nests.Nest, address).work) // length
+            site.count_work(measured.value * length // PS_PER_ELEMENT)
     return done.value
 
 

@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 from llvmlite import ir
 
 from fuseops.loops.emit import formulas, functions, helpers, operations
-from fuseops.loops.emit.values import INT, Compound, NotCompiled, Number, View, parts_of
+from fuseops.loops.emit.values import INT, NONE, Compound, NotCompiled, Number, View, parts_of
 from fuseops.loops.front.instructions import Apply, Jump, JumpUnless, Literal, Raise, Return, Routine, bind, read
 from fuseops.loops.front.spans import Span, live_at, live_unless_empty, spans_of
 from fuseops.loops.front.variables import Names
@@ -185,7 +185,7 @@ class Paths:
                 raise NotCompiled("a helper may read a variable that has no value")
             self.frame = Frame(routine, registers, frame, unassigned=routine.live[0] - registers.keys())
             self.scope(0, len(routine.instructions))
-            result, self.frame = self.frame.registers.get("", functions.NONE), frame
+            result, self.frame = self.frame.registers.get("", NONE), frame
         elif function in (read, bind) and type(args[0]) is Mixed:
             result = args[0]
         else:

@@ -78,6 +78,9 @@ class NestSite(Site):
             self._loaded[item.path] = self.taken(self._outer.open(item))
         return super().open(item)
 
+    def place(self, name: str) -> Item | None:
+        return (item := self._outer.place(name)) and self.taken(item)
+
     def object_at(self, path: Path) -> Value:
         raise NotCompiled("it uses an object in a nest")
 

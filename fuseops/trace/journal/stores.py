@@ -11,6 +11,7 @@ import types
 from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple
 
+from fuseops.proxies import trees
 from fuseops.proxies.operators import Function
 from fuseops.proxies.proxy import Guarded
 from fuseops.proxies.storage import Known
@@ -191,6 +192,15 @@ class Stores:
         )
 
     # Making the changes
+
+    def replace_sole(self, convert: Function) -> None:
+        """Convert each container that only an attribute is to have. Nothing but a commit may follow."""
+        self._changed.clear()
+        for _, values in self._made.values():
+            values.update({name: convert(values[name]) for name in values if trees.is_sole(values, name)})
+        for key, change in self._changes.items():
+            if len(change.args) == 2 and trees.is_sole(change.args, 1):
+                self._changes[key] = change._replace(args=(change.args[0], convert(change.args[1])))
 
     def forget_dead(self) -> None:
         """Drop the instances that nothing else refers to."""

@@ -68,6 +68,15 @@ def is_small(tracer: Tracer, step: Any = (), draw: Function | None = None) -> bo
     return bool(journal.ask(_has_small_counts, *counts))
 
 
+def functions_within_reach(tracer: Tracer) -> list[types.FunctionType]:
+    """The user's functions that the trace has entered or holds, and the helpers and methods that those name."""
+    objects = [x.proxy_value for x in tracer.identities.guarded.values() if x.proxy_parts is None]
+    held = [each for each in objects if type(each) is types.FunctionType]
+    functions = list(filter(classify.is_users, dict.fromkeys([*tracer.code.entered, *held])))
+    list(_named(tracer, functions, objects, with_data=False))
+    return functions
+
+
 def _named(tracer: Tracer, functions: list[types.FunctionType], objects: list[Any], with_data: bool) -> Iterator[Known]:
     """The globals with data that some functions name. The helpers and methods that they name join the functions."""
     classes = [vars(base) for kind in {*map(type, objects)} if classify.is_users(kind) for base in kind.__mro__]

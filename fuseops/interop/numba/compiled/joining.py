@@ -4,23 +4,27 @@ from __future__ import annotations
 
 import functools
 import inspect
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numba import types
+from numba.core.errors import NumbaError
 from numba.core.registry import CPUDispatcher
 from numba.np.ufunc.dufunc import DUFunc
 
+from fuseops import faults
 from fuseops.builder import elementwise
 from fuseops.builder.builder import Builder
 from fuseops.builder.refusals import Unfused
 from fuseops.codegen.linked import LinkedOp
-from fuseops.interop.numba.compiled import ops
+from fuseops.interop.numba.compiled import ops, overloads
 from fuseops.interop.numba.compiled.overloads import Args, Kwargs, Overloads
 from fuseops.proxies import trees
-from fuseops.proxies.proxy import Lazy, Selected
+from fuseops.proxies.proxy import Guarded, Lazy, Selected
 from fuseops.rules.registry import apply_rule
 from fuseops.rules.selected import on_all_elements
+from fuseops.scalar.value import DType
 from fuseops.trace import deferred
 from fuseops.trace.tracer import Tracer
 
@@ -37,6 +41,18 @@ def join(tracer: Tracer, found: Overloads, args: Args, kwargs: Kwargs) -> Any:
     if type(function) is CPUDispatcher and not tracer.tape:
         return _on_scalars(tracer, function, compiled, args, kwargs)
     raise Unfused
+
+
+def on_numbers(tracer: Tracer, callee: Guarded, dtypes: Sequence[DType]) -> ops.Ops | None:
+    """The ops of an `@njit` function for numbers of some dtypes, under guards, or None if it has none."""
+    if type(callee.proxy_value) is not CPUDispatcher:
+        return None
+    with faults.suppress(NumbaError, TypeError):
+        function, (compiled, *others) = overloads.find(tracer, callee, tuple(x.type(1) for x in dtypes), {})
+        found = None if others else ops.of(function, compiled)
+        kinds = [ops.dtype_of(kind) for kind in compiled.signature.args if not isinstance(kind, types.Omitted)]
+        return found if kinds == list(dtypes) else None
+    return None
 
 
 def _ops(tracer: Tracer, function: Any, compiled: Any) -> ops.Ops:

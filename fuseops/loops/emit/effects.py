@@ -1,0 +1,51 @@
+"""The operations that change Python's objects or write output. Only a loop whose rounds run in order may have them."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+
+from fuseops.loops.emit import formulas, lists, operations, places
+from fuseops.loops.emit.outside import OUTPUT
+from fuseops.loops.emit.site import Site
+from fuseops.loops.emit.values import NONE, Capture, Choice, Compound, Item, NotCompiled, Path, Static, describe
+from fuseops.loops.front.instructions import Apply, assign_free, make_list, pack
+
+
+def perform(site: Site, instruction: Apply, args: Sequence[Item], scope: Path) -> Item | Choice | None:
+    """The result of an Apply, or None if it is no such operation. `scope` is the path of its function."""
+    function = instruction.function
+    if function is make_list:
+        return lists.make(site, *args)
+    if function is assign_free:
+        places.write(site, scope, "free", operations.key_of(site, args[0]), operations.bound(site, args[1]))
+        return NONE
+    if function is setattr or function is operator.setitem:
+        owner, key = map(site.open, args[:2])
+        if function is operator.setitem and lists.is_list(site, owner):
+            return lists.set_item(site, owner, key, args[2])
+        if type(owner) is Capture:
+            way = "attribute" if function is setattr else "item"
+            places.write(site, owner.path, way, operations.key_of(site, key), operations.bound(site, args[2]))
+            return NONE
+        if function is setattr:
+            raise NotCompiled(f"it assigns an attribute of {describe(owner)}")
+    match args[0] if function is operator.call else None:
+        case Compound(maker, (owner, Static(name))) if maker is getattr and lists.is_list(site, owner):
+            return operations.call_rule(site, name, lists.METHODS.get(name), [owner, *args[1:]], instruction.keywords)
+        case Capture(path) if site.type_at(path) == OUTPUT:
+            given = args[1 : len(args) - len(instruction.keywords)]
+            site.call_back(Compound(pack, (args[0], *(_shown(site, x) for x in given), *args[1 + len(given) :])))
+            return NONE
+    return None
+
+
+def _shown(site: Site, item: Item) -> Item:
+    """Something to be made into text. An object could look at attributes that registers are holding."""
+    item = site.open(item)
+    if type(item) is Capture and not (lists.is_list(site, item) and lists.numbers_of(site, item)):
+        raise NotCompiled("it prints an object, or a list that it changes")
+    if type(item) is Compound and not formulas.is_formula(item):
+        for part in item.parts:
+            _shown(site, part)
+    return item

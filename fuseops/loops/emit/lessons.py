@@ -1,0 +1,99 @@
+"""What one attempt at a loop learns too late to use, and so passes on to the next."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from fuseops.loops.emit.values import PYTHON_TYPES, NotCompiled, Path
+from fuseops.loops.front.instructions import Routine
+from fuseops.scalar.op import DTYPES
+from fuseops.scalar.value import DType
+
+Position: TypeAlias = tuple[Routine, int]
+Origin: TypeAlias = tuple[Position, ...]
+"""An instruction, after the calls that lead to it."""
+
+
+class Tag(NamedTuple):
+    """A type of number."""
+
+    dtype: DType
+    is_python: bool
+
+
+TAGS = {kind: Tag(dtype, True) for dtype, kind in PYTHON_TYPES.items()}
+TAGS |= {dtype.type: Tag(dtype, False) for dtype in sorted(DTYPES, key=str) if dtype != np.float16}
+TAG_NUMBERS = {tag: number for number, tag in enumerate(TAGS.values())}
+
+
+class Row(NamedTuple):
+    """A field that is an array. It holds its twin, its extents, and its elements up to a whole word.
+
+    A *twin* tells which fields and which variables are one array. In a field it is 0 for an array that is appended for
+    the first time, and for one from outside it is negative: -1 is the first input.
+    """
+
+    dtype: DType
+    rank: int
+
+
+TWIN_SHIFT = 48
+"""Any other twin has the number of a list's slot in its high bits, and the offset of a field in the others."""
+
+Skeleton: TypeAlias = "int | tuple[type, tuple[Skeleton, ...]]"
+"""The number of a field, or a tuple or a list of such."""
+
+
+@dataclass(eq=False)
+class Form:
+    """What the lists from one place hold. Each item is a record, whose fields are its numbers and its arrays."""
+
+    skeleton: Skeleton | None = None
+    fields: list[frozenset[Tag] | Row] = field(default_factory=list)
+    """A number's field is two words: the number of its tag, and its value."""
+    is_whole: bool = True
+    """Whether the records are all the items. If not, they follow those that a list from outside has."""
+    is_changed: bool = False
+
+
+class Place(NamedTuple):
+    """An attribute or an item of an outside object, or a "free" variable in a dict or a cell, that is assigned."""
+
+    owner: Path
+    way: str
+    key: Hashable
+
+
+@dataclass
+class Lessons:
+    """It also says where the native code begins, and whether that may have gaps."""
+
+    start: int = 0
+    places: dict[Place, str] = field(default_factory=dict)
+    """The register that holds the value of each. It goes from frame to frame, and its name begins with @."""
+    outside: dict[Path, Form] = field(default_factory=dict)
+    """The captured lists that are held as records. Each has a slot after those of the arrays."""
+    made: dict[Origin, Form] = field(default_factory=dict)
+    """The same for those that the loop makes."""
+    shares_rows: bool = False
+    """Whether an array may be used again after it has been appended."""
+    gaps: dict[Origin, str] | None = None
+    """The instructions that are left to Python, and why. None if there may be none."""
+    used: set[object] = field(default_factory=set)
+    """What this attempt has relied on."""
+    is_stale: bool = False
+
+    def begin_attempt(self) -> None:
+        self.used, self.is_stale = set(), False
+
+    def revise(self, subject: object) -> None:
+        """Call this when something turns out otherwise. If it has been relied on, there must be another attempt."""
+        self.is_stale |= subject in self.used
+
+
+class DeadEnd(NotCompiled):
+    """The instruction always bails out."""

@@ -1,0 +1,53 @@
+"""The attributes, items of dicts and global variables that a loop assigns. Registers hold them until it ends."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+from fuseops.loops.emit.lessons import Place
+from fuseops.loops.emit.outside import Missing
+from fuseops.loops.emit.site import Site
+from fuseops.loops.emit.values import Item, NotCompiled, Path
+
+
+def among(registers: dict[str, Item]) -> dict[str, Item]:
+    """The registers of places."""
+    return {name: item for name, item in registers.items() if name.startswith("@")}
+
+
+def at_entry(site: Site) -> dict[str, Item]:
+    """Their first values. One that its owner does not have yet is not made unless the loop assigns it."""
+    found = {}
+    for (owner, way, key), name in site.lessons.places.items():
+        site.capture(*owner)
+        path = (owner[0] if way == "free" else owner, way, key)
+        if site.ask(owner, "has", (way, key)) and not isinstance(site.type_at(path), Missing):
+            found[name] = site.open_to_keep(site.capture(*path))
+    return found
+
+
+def is_variable(site: Site, name: str) -> bool:
+    """Whether the loop assigns some global or closure variable of this name."""
+    return any(place[1:] == ("free", name) for place in site.lessons.places)
+
+
+def _register(site: Site, owner: Path, way: str, key: Hashable) -> str | None:
+    alike = [place for place in site.lessons.places if place[1:] == (way, key)]
+    owner = site.capture(owner, "holder", key).path if alike and way == "free" else owner
+    return next((site.lessons.places[x] for x in alike if x.owner == owner or site.ask(x.owner, "is", owner)), None)
+
+
+def read(site: Site, owner: Path, way: str, key: Hashable) -> Item:
+    """An attribute, an item, or a free variable of a function."""
+    name = _register(site, owner, way, key)
+    return (name and site.place(name)) or site.capture(owner, way, key)
+
+
+def write(site: Site, owner: Path, way: str, key: Hashable, value: Item) -> None:
+    if not (name := _register(site, owner, way, key)):
+        owner = site.capture(owner, "holder", key).path if way == "free" else owner
+        if site.ask(owner, "has", (way, key)) is None:
+            raise NotCompiled(f"assigning {'.' * (way == 'attribute')}{key} may run code of its own")
+        name = site.lessons.places[Place(owner, way, key)] = f"@{len(site.lessons.places)}"
+        site.lessons.is_stale = True
+    site.registers[name] = value

@@ -1,0 +1,227 @@
+"""Reads what a loop uses from outside through the tracer, so that a replay checks each read."""
+
+from __future__ import annotations
+
+import builtins
+import functools
+import types
+from collections.abc import Callable
+from typing import Any
+
+from fuseops.builder import writes
+from fuseops.loops import captures
+from fuseops.loops.emit.lessons import TAGS
+from fuseops.loops.emit.operations import rule_of
+from fuseops.loops.emit.outside import (
+    LONG_TUPLE,
+    OUTPUT,
+    ROOT,
+    Answer,
+    CaptureType,
+    FunctionType,
+    Missing,
+    NumberType,
+    PartialType,
+    SequenceType,
+)
+from fuseops.loops.emit.values import Path, Static
+from fuseops.loops.front.loop import Loop, original
+from fuseops.loops.front.scopes import Scope
+from fuseops.proxies import bytecode, classify, trees
+from fuseops.proxies.proxy import Guarded, Lazy, Number, Selected
+from fuseops.proxies.storage import Known
+from fuseops.scalar.value import DType
+from fuseops.trace import host
+from fuseops.trace.journal import effects
+from fuseops.trace.python import scopes
+from fuseops.trace.replay.dependence import Role
+from fuseops.trace.tracer import Tracer
+from fuseops.trace.untraced import boundary
+
+
+class GuardedCaptures(captures.Captures):
+    """The environment of one run of a loop in a trace. It holds what the function would."""
+
+    def __init__(self, tracer: Tracer, loop: Loop, variables: dict[str, Any], scope: dict[str, Any]) -> None:
+        super().__init__(loop.routine, variables, Scope(scope, {}))
+        self._tracer, self._cells = tracer, loop.definition.code.co_freevars
+        self.globals: Any = scope
+        self._copies: dict[Path, types.FunctionType] = {}
+
+    def close(self) -> None:
+        super().close()
+        self._copies.clear()
+
+    def count_items(self, held: Any) -> Any:
+        """The length of a list or a tuple, which is guarded only as far as it is compared."""
+        return (
+            self._tracer.wrap(*self._tracer.journal.derive(len, held.proxy_known))
+            if type(held) is Guarded
+            else len(held)
+        )
+
+    def _part(self, parent: Path, owner: Any, way: str, key: Any) -> Any:
+        if type(owner) is Guarded and owner.proxy_parts is not None:
+            return Missing("it uses an array of another library")
+        if way == "ops":
+            return self._numba_ops(owner, key)
+        if way == "attribute" and type(owner) is not Guarded:
+            is_plain = (type(owner) is Lazy and key in ("shape", "size")) or key in getattr(type(owner), "_fields", ())
+            return getattr(owner, key) if is_plain else Missing(f"reading .{key} runs code of its own")
+        return super()._part(parent, owner, way, key)
+
+    def _numba_ops(self, callee: Guarded, dtypes: tuple[DType, ...]) -> Answer:
+        from fuseops.interop.numba.compiled import joining  # only a program that has imported Numba gets here
+
+        return Answer(joining.on_numbers(self._tracer, callee, dtypes))
+
+    def _real(self, held: Any) -> Any:
+        return held.proxy_value if type(held) is Guarded else held
+
+    def _ask(self, question: Callable[..., object], *held: Any) -> Any:
+        """What the function made is the same in each replay, as far as its types and its keys go."""
+        if not all(type(each) is Guarded for each in held):
+            return question(*(held if len(held) > 1 or is_flat(held[0]) else trees.sample(held)))
+        answer, source = self._tracer.journal.derive(question, *(each.proxy_known for each in held))
+        self._tracer.recorder.guard(f"{source} == {self._tracer.recorder.constant(answer)}")
+        return answer
+
+    def _attribute(self, owner: Any, name: str) -> Any:
+        return self._tracer.call(getattr, (owner, name))
+
+    def _of_function(self, path: Path, function: Any, way: str, name: str) -> Any:
+        if type(function) is Guarded:
+            if path not in self._copies:
+                self._copies[path] = scopes.copy_of(self._tracer, function.proxy_value, function.proxy_source)
+            function = self._copies[path]
+        if way == "default":
+            return captures.default_of(function, name)
+        scope = self._scope if path == ROOT else Scope.of(function)
+        if way == "holder":
+            return self._holder(scope, name, path == ROOT and name in self._cells)
+        if name in scope.cells:
+            return scope.find([name])[name]
+        if not (name in scope.globals or name in scope.globals.real or name in vars(builtins)):  # type: ignore[attr-defined]
+            raise KeyError(name)
+        return scope.globals[name]
+
+    def _holder(self, scope: Scope, name: str, is_own_cell: bool) -> Any:
+        """The real dict or cell. The loop's own function does not show its cells."""
+        journal = self._tracer.journal
+        if name not in scope.cells and not is_own_cell:
+            return Guarded(self._tracer, *journal.constant(scope.globals.real))  # type: ignore[attr-defined]
+        cell = next((each for each in journal.variables.cells.values() if each.copy is scope.cells.get(name)), None)
+        return Guarded(self._tracer, cell.real, cell.place) if cell else Missing(f"it assigns the nonlocal {name}")
+
+    def _of_class(self, owner: Any, name: str) -> Any:
+        if type(owner) is not Guarded or type(function := super()._of_class(owner, name)) is Missing:
+            return Missing(f"its class has no function {name}")
+        journal, kind = self._tracer.journal, type(owner.proxy_value)
+        found = journal.attribute(journal.constant(kind), name)
+        return self._tracer.wrap(*(found if found.value is function else journal.attribute(found, "fget")))
+
+    def _type_of(self, held: Any) -> CaptureType:
+        kind = type(held)
+        if kind is Lazy:
+            return self._array_type(held)
+        if kind is Number or kind in classify.NUMBERS:
+            value = trees.sample(held)
+            return NumberType(*TAGS[type(value)]) if type(value) in TAGS else _refused(type(value))
+        if kind is Guarded:
+            return self._object_type(held)
+        if kind is str:
+            return Static(held)
+        if not can_hand_over(held):
+            return Missing(f"it uses a {kind.__name__} that the function made, or the elements that a mask picks")
+        return FunctionType(original(held.__code__)) if _is_inner(held) else super()._type_of(held)
+
+    def _array_type(self, lazy: Lazy) -> CaptureType:
+        dtype, layout, storage = lazy.dtype, lazy.proxy_layout, lazy.proxy_storage
+        if not captures.is_supported(dtype):
+            return _refused(dtype.type)
+        if not layout.shape:
+            return NumberType(dtype, False) if lazy.proxy_is_scalar else Missing("it uses an array with no axes")
+        is_writeable = storage.origin is None or self._tracer.backend.is_writeable(storage.array)
+        return captures.array_type(dtype, layout, is_writeable and writes.is_writeable_view(lazy))
+
+    def _object_type(self, held: Guarded) -> CaptureType:
+        recorder, journal = self._tracer.recorder, self._tracer.journal
+        if held.proxy_parts is not None or classify.is_array_like(value := held.proxy_value):
+            return Missing("it uses an array of another library")
+        if rule_of(value):
+            recorder.guard_callee(held.proxy_source, value)
+            return Static(value)
+        kind = captures.object_type(value)
+        if isinstance(kind, FunctionType):
+            recorder.guard_identity(journal.attribute(held.proxy_known, "__code__").source, kind.code)
+        if kind in (OUTPUT, LONG_TUPLE) or isinstance(kind, PartialType | SequenceType):
+            self._ask(captures.object_type, held)
+        return kind
+
+
+def _refused(kind: type) -> Missing:
+    return Missing(f"it uses {kind.__name__} values, or another byte order")
+
+
+def is_flat(held: Any) -> bool:
+    """Whether this is a long list of plain numbers, which is not worth going through one by one."""
+    return type(held) is list and len(held) > captures.MAX_ITEMS and {*map(type, held)} <= TAGS.keys()
+
+
+def _is_inner(held: object) -> bool:
+    """Whether this is a function that the traced one has defined."""
+    return type(held) is types.FunctionType and hasattr(held.__globals__, "real")
+
+
+def _held_by(function: types.FunctionType) -> tuple[Any, ...]:
+    cells = Scope.of(function).find(function.__code__.co_freevars)
+    return tuple(cells.values()), function.__defaults__, tuple((function.__kwdefaults__ or {}).items())
+
+
+def parts_in(held: Any, outer: tuple[object, ...] = ()) -> list[Any]:
+    """The containers and the leaves in something that the function holds, with those that its inner functions hold."""
+    parts = [held] if is_flat(held) else list(trees.walk(held))
+    inner = [each for each in parts if _is_inner(each) and each not in outer]
+    return parts + [part for each in inner for part in parts_in(_held_by(each), (*outer, each))]
+
+
+def can_hand_over(held: Any) -> bool:
+    """Whether something that the function holds has a real form, for native code, for Python and for a replay."""
+    for part in parts_in(held):
+        if _is_inner(part):
+            code, inside = part.__code__, parts_in(_held_by(part), (part,))
+            if (
+                bytecode.scan(code).stored
+                or len(_held_by(part)[0]) < len(code.co_freevars)
+                or any(x is part for x in inside)
+            ):
+                return False
+        elif (
+            part.proxy_parts is not None
+            if type(part) is Guarded
+            else type(part) is Selected or (effects.is_local(part) and type(part) not in trees.MUTABLE)
+        ):
+            return False
+    return True
+
+
+def handed_over(tracer: Tracer, held: Any) -> Any:
+    """Something that the function holds, with a proxy for each inner function and long list. Its arrays must exist."""
+    if is_flat(held):
+        return Guarded(tracer, held, tracer.recorder.fresh(list, tracer.recorder.constant(tuple(held)), role=Role.READ))
+
+    def real(part: Any) -> Any:
+        if not _is_inner(part):
+            return part
+        inside = handed_over(tracer, _held_by(part))
+        known = Known(boundary.real_arguments(tracer, inside), host.emit_source(tracer, inside))
+        maker = functools.partial(_function, original(part.__code__), part.__globals__.real)
+        return Guarded(tracer, *tracer.journal.derive(maker, known))
+
+    return trees.substitute(held, lambda proxy: proxy, other=real)
+
+
+def _function(code: types.CodeType, scope: dict[str, Any], held: tuple[Any, ...]) -> types.FunctionType:
+    function = types.FunctionType(code, scope, None, held[1], tuple(map(types.CellType, held[0])))
+    function.__kwdefaults__ = dict(held[2]) or None
+    return function

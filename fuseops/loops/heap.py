@@ -1,0 +1,155 @@
+"""The memory of one run of a loop, and the lists that are held in it as records."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fuseops.graph.primitives.primitive import Array
+from fuseops.loops.emit.lessons import TAG_NUMBERS, TAGS, TWIN_SHIFT, Form, Row, Skeleton, Tag
+from fuseops.loops.emit.records import NUMBER_BYTES
+from fuseops.loops.emit.site import Slot
+from fuseops.loops.emit.values import PYTHON_TYPES
+
+_free = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(("PyMem_RawFree", ctypes.pythonapi))
+_allocate = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t)(("PyMem_RawMalloc", ctypes.pythonapi))
+_WORDS = len(Slot._fields)
+_NUMBERS = {kind: TAG_NUMBERS[tag] for kind, tag in TAGS.items()}
+_TAGS = list(TAG_NUMBERS)
+
+
+def slot_of(heap: Any, number: int) -> Slot:
+    return Slot(*heap[_WORDS * number : _WORDS * (number + 1)])
+
+
+def free(heap: Any) -> None:
+    for address in filter(None, heap[::_WORDS]):
+        _free(address)
+
+
+def form_of(items: Sequence[Any]) -> tuple[Skeleton, tuple[frozenset[Tag], ...]] | tuple[()] | None:
+    """The skeleton and the fields for numbers or tuples of them. It is empty for no items, and None for others."""
+    if not (kinds := {*map(type, items)}):
+        return ()
+    if kinds <= TAGS.keys():
+        return 0, (frozenset(map(TAGS.__getitem__, kinds)),)
+    if kinds != {tuple} or len({*map(len, items)}) > 1 or not items[0]:
+        return None
+    columns = [{*map(type, column)} for column in zip(*items, strict=True)]
+    if not all(each <= TAGS.keys() for each in columns):
+        return None
+    return (tuple, tuple(range(len(columns)))), tuple(frozenset(map(TAGS.__getitem__, each)) for each in columns)
+
+
+def put(heap: Any, number: int, form: Form, items: Sequence[Any]) -> None:
+    """Fill a slot with a list's items, which its form allows for. It raises OverflowError for too large an integer."""
+    if not (size := len(items) * NUMBER_BYTES * len(form.fields)):
+        return
+    if not (address := _allocate(size + 64)):
+        raise MemoryError
+    heap[_WORDS * number : _WORDS * (number + 1)] = address, size + 1, size, len(items)
+    table = Table(form, number, slot_of(heap, number))
+    for offset, column in zip(table.offsets, [items] if form.skeleton == 0 else zip(*items, strict=True), strict=True):
+        kinds, tags = {*map(type, column)}, table.column(offset, np.dtype(np.int64))
+        tags[:] = list(map(_NUMBERS.__getitem__, map(type, column))) if len(kinds) > 1 else _NUMBERS[type(column[0])]
+        for kind in kinds:
+            own = [each for each in column if type(each) is kind] if len(kinds) > 1 else column
+            values = np.fromiter(own, TAGS[kind].dtype, len(own))
+            table.column(offset + 8, values.dtype)[tags == _NUMBERS[kind] if len(kinds) > 1 else ...] = values
+
+
+class Table:
+    """The records in a slot, as columns. It must not outlive the heap."""
+
+    def __init__(self, form: Form, number: int, slot: Slot) -> None:
+        self._form, self._number, self.count = form, number, slot.extra
+        self._memory = (ctypes.c_char * slot.used).from_address(slot.address)
+        self._width, offset = slot.used // max(self.count, 1), 0
+        self.offsets: list[int] = []
+        for kind in form.fields if self.count else ():
+            self.offsets.append(offset)
+            offset += (
+                8 + 8 * kind.rank - (-self._rows(offset, kind)[0].nbytes & -8)
+                if isinstance(kind, Row)
+                else NUMBER_BYTES
+            )
+
+    def column(self, offset: int, dtype: np.dtype[Any], shape: tuple[int, ...] = ()) -> Array:
+        strides = np.empty(shape, dtype).strides
+        return np.ndarray((self.count, *shape), dtype, self._memory, offset, (self._width, *strides))
+
+    def _rows(self, offset: int, kind: Row) -> Array:
+        shape = tuple(np.frombuffer(self._memory, np.int64, kind.rank, offset + 8).tolist())
+        return self.column(offset + 8 + 8 * kind.rank, kind.dtype, shape)
+
+    def _groups(self, offset: int, tags: frozenset[Tag]) -> list[tuple[Tag, Any]]:
+        """The tags that a field has, and where. That is `...` if it has one."""
+        numbers = self.column(offset, np.dtype(np.int64))
+        found = [(tag, mask) for tag in tags if len(tags) > 1 and (mask := numbers == TAG_NUMBERS[tag]).any()]
+        return found if len(found) > 1 else [(_TAGS[numbers[0]], ...)]
+
+    def items(self, twins: dict[int, Array]) -> list[Any]:
+        """`twins` has the arrays that are known so far, and gets the others."""
+
+        def built(skeleton: Skeleton | None) -> list[Any]:
+            if isinstance(skeleton, int):
+                return self._field(self.offsets[skeleton], self._form.fields[skeleton], twins)
+            assert skeleton
+            rows = zip(*map(built, skeleton[1]), strict=True)
+            return list(rows if skeleton[0] is tuple else map(list, rows))
+
+        return built(self._form.skeleton) if self.count else []
+
+    def _field(self, offset: int, kind: frozenset[Tag] | Row, twins: dict[int, Array]) -> list[Any]:
+        if isinstance(kind, Row):
+            own = (self._number << TWIN_SHIFT) + offset + self._width * np.arange(self.count)
+            given = self.column(offset, np.dtype(np.int64))
+            return list(
+                map(twins.setdefault, np.where(given, given, own).tolist(), map(np.array, self._rows(offset, kind)))
+            )
+        found: list[Any] = [None] * self.count
+        for tag, where in self._groups(offset, kind):
+            values = self.column(offset + 8, tag.dtype)[where]
+            numbers = values.tolist() if tag.is_python else list(values)
+            if where is ...:
+                return numbers
+            for index, number in zip(np.flatnonzero(where).tolist(), numbers, strict=True):
+                found[index] = number
+        return found
+
+    def array(self, first: list[Any], twins: dict[int, Array]) -> Array | None:
+        """What `np.array` gives for some items and then these, or None if that is not plain."""
+        skeleton = self._form.skeleton
+        if not self.count or (isinstance(skeleton, tuple) and not all(isinstance(x, int) for x in skeleton[1])):
+            return None
+        pieces = [self._pieces(*each, twins) for each in zip(self.offsets, self._form.fields, strict=True)]
+        try:
+            head = [np.array(first)] if first else []
+        except ValueError:
+            return None
+        dtypes = {values.dtype for each in pieces for _, values in each} | {each.dtype for each in head}
+        shapes = {each[0][1].shape[1:] for each in pieces}
+        shape = (*[len(pieces)] * (skeleton != 0), *next(iter(shapes)))
+        if (
+            (len(dtypes) > 1 and not dtypes <= PYTHON_TYPES.keys())
+            or len(shapes) > 1
+            or any(x.shape[1:] != shape for x in head)
+        ):
+            return None
+        result = np.empty((len(first) + self.count, *shape), np.result_type(*dtypes))
+        result[: len(first)] = head[0] if head else 0
+        for number, each in enumerate(pieces):
+            for where, values in each:
+                (result[len(first) :, number] if skeleton else result[len(first) :])[where] = values
+        return result
+
+    def _pieces(self, offset: int, kind: frozenset[Tag] | Row, twins: dict[int, Array]) -> list[tuple[Any, Array]]:
+        """A field's values, and where each lot goes. Later ones replace earlier ones."""
+        if not isinstance(kind, Row):
+            return [(where, self.column(offset + 8, tag.dtype)[where]) for tag, where in self._groups(offset, kind)]
+        given = self.column(offset, np.dtype(np.int64))
+        outside = [(given == twin, twins[twin][None]) for twin in np.unique(given[given < 0]).tolist()]
+        return [(..., self._rows(offset, kind)), *outside]

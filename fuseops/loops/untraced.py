@@ -1,0 +1,152 @@
+"""A long loop that does not compile as a whole is one break. It runs on real values, and so needs no guards.
+
+If native code can do most of it, Python does only the *gaps*, and after each the loop goes on natively.
+"""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import types
+from collections.abc import Collection
+from typing import Any
+
+from fuseops.loops import guarded, steps
+from fuseops.loops.captures import Captures
+from fuseops.loops.counting import has_more_rounds
+from fuseops.loops.emit.values import NotCompiled
+from fuseops.loops.front import resuming
+from fuseops.loops.front.instructions import Ending
+from fuseops.loops.front.loop import Loop, Offer
+from fuseops.loops.front.resuming import Activation
+from fuseops.loops.front.scopes import Scope
+from fuseops.loops.front.variables import can_run_apart, changed, loaded, loops_in, repeated_part
+from fuseops.loops.guarded import GuardedCaptures
+from fuseops.loops.runner import CompiledLoop, Stop, compiled_for
+from fuseops.proxies import bytecode, trees
+from fuseops.proxies.proxy import Guarded, Lazy
+from fuseops.trace.replay import budget
+from fuseops.trace.tracer import Tracer
+from fuseops.trace.untraced import boundary, small
+
+TRACED_ROUNDS = 200
+"""A loop with no more rounds is traced. With more, a branch on a value in each would pass the budget for breaks."""
+
+WORK_PER_GAP, FREE_GAPS = 300, 12
+"""Going back to native code takes as long as so many rounds in Python. With fewer between gaps, Python does all."""
+
+MAX_VARIANTS = 12
+"""The most versions of its code that one run of a loop may use. Each takes a compilation."""
+
+
+def is_too_long_to_trace(tracer: Tracer, loop: Loop, captures: GuardedCaptures, variables: dict[str, Any]) -> bool:
+    """Whether its rounds are likely to pass the budget, and do not work on arrays that repay tracing."""
+    parts = [part for node in loop.node.body for part in ast.walk(node)]
+    operations = sum(isinstance(part, ast.BinOp | ast.AugAssign | ast.Call | ast.Subscript) for part in parts)
+    is_straight = not any(isinstance(part, ast.If | ast.IfExp | ast.For | ast.While) for part in parts)
+    limit = max(TRACED_ROUNDS, is_straight * budget.SINGLE_OPERATIONS // max(operations, 1))
+    sizes = [x.proxy_layout.size for value in variables.values() for x in guarded.parts_in(value) if type(x) is Lazy]
+    if sizes:
+        tracer.fix_size()
+    if (largest := max(sizes, default=0)) >= budget.LARGE:
+        return isinstance(loop.node, ast.For) and has_more_rounds(loop, captures, max(limit, largest // 100))
+    return has_more_rounds(loop, captures, limit)
+
+
+def can_run(tracer: Tracer, loop: Loop, variables: dict[str, Any], sole: Collection[str]) -> bool:
+    """Whether the loop does the same on the real forms of its variables."""
+    code, functions = loop.definition.code, _functions(tracer, loop)
+    if (len(functions) > 1 and code.co_freevars) or (not functions and bytecode.scan(code).stored - {""}):
+        return False
+    return (
+        all(can_run_apart(part, ()) for part in repeated_part(loop.node))
+        and all(map(guarded.can_hand_over, variables.values()))
+        and all(steps.is_reassigned(loop, name, sole) for name in _may_change(loop, variables))
+    )
+
+
+def _functions(tracer: Tracer, loop: Loop) -> list[types.FunctionType]:
+    """The real functions that the loop may be in. An inner function has none."""
+    return [each for each in tracer.code.entered if each.__code__ == loop.definition.code]
+
+
+def _may_change(loop: Loop, variables: dict[str, Any]) -> set[str]:
+    """The variables with containers of the function's own that the loop may change or hand back."""
+    names = (changed(*repeated_part(loop.node)) | loop.assigned) & variables.keys()
+    return {name for name in names if any(type(x) in trees.MUTABLE for x in guarded.parts_in(variables[name]))}
+
+
+def run(tracer: Tracer, loop: Loop, captures: GuardedCaptures, variables: dict[str, Any], why: NotCompiled) -> Offer:
+    """Take the break."""
+    code, functions = loop.definition.code, _functions(tracer, loop)
+    reason = tracer.loops.refusal
+    if is_native := loop.routine.is_interpretable and not _is_mostly_python(tracer, loop, why):
+        reason = f"Python does a part of the loop at line {loop.node.lineno}, because {why}"
+        tracer.begin_loop(steps.place_of(loop))
+    arrays = tuple(x for value in variables.values() for x in guarded.parts_in(value) if type(x) is Lazy)
+    tracer.prefer_plain(reason, arrays)
+    tracer.disable_replay(reason)
+    if not arrays:
+        tracer.interrupt(reason)
+    tracer.flush()
+    reals = boundary.real_arguments(tracer, {name: guarded.handed_over(tracer, x) for name, x in variables.items()})
+    cells = tuple(types.CellType(reals[name]) if name in reals else types.CellType() for name in code.co_freevars)
+    function = functions[0] if functions else types.FunctionType(code, captures.globals.real, closure=cells)
+    outputs = [name for name in loop.outputs if name in loop.assigned | _may_change(loop, variables)]
+
+    def whole_loop(given: dict[str, Any], function: types.FunctionType, *arrays: object) -> tuple[Any, ...]:
+        registers = {name: given.pop(name) for name in given.keys() - {*code.co_freevars}}
+        ending, left = steps.finish(
+            loop, _with_gaps(loop, Activation(loop.routine, 0, registers, Scope.of(function)), is_native)
+        )
+        names = [name for name in ("", *outputs) if name in left]
+        return ending.name, tuple(names), *(left[name] for name in names)
+
+    args = Guarded(tracer, dict(reals), ""), Guarded(tracer, function, ""), *arrays
+    ending, names, *values = boundary.outside(tracer, whole_loop, args, {}, reason)
+    tracer.loops.refusal = ""
+    return Offer(Ending[ending], dict(zip(names, values, strict=True)))
+
+
+def _is_mostly_python(tracer: Tracer, loop: Loop, why: NotCompiled) -> bool:
+    """Whether what does not compile is in each round of a deepest loop, and no helper has a loop."""
+    level = [loop.node]
+    while inner := [each for node in level for each in loops_in(node.body)]:
+        level = inner
+    if why.line is None or not any(each.lineno <= why.line <= (each.body[-1].end_lineno or 0) for each in level):
+        return False
+    codes = {each.__code__ for each in small.functions_within_reach(tracer)} - {loop.definition.code}
+    names = {getattr(part, "attr", None) for part in ast.walk(loop.node)} | loaded(loop.node)
+    calls_helper = any(code.co_name in names for code in codes) or not loop.used.isdisjoint(_callees(loop))
+    return not (calls_helper and any(bytecode.scan(code).has_loop for code in (*codes, *_inner_codes(loop))))
+
+
+def _callees(loop: Loop) -> set[str]:
+    return {x.func.id for x in ast.walk(loop.node) if isinstance(x, ast.Call) and isinstance(x.func, ast.Name)}
+
+
+def _inner_codes(loop: Loop) -> list[types.CodeType]:
+    return [each for each in loop.definition.code.co_consts if isinstance(each, types.CodeType)]
+
+
+def _with_gaps(loop: Loop, own: Activation, is_native: bool) -> Stop:
+    """Run native code and Python in turn, for as long as that pays."""
+    scope = own.scope
+    routine, credit, used = loop.routine, FREE_GAPS * WORK_PER_GAP, set[CompiledLoop]()
+    while is_native and credit > 0 and len(used) < MAX_VARIANTS:
+        with contextlib.closing(Captures(routine, own.registers, scope)) as captures:
+            if not isinstance(compiled := compiled_for(loop, captures, own.position), CompiledLoop):
+                break
+            stop = compiled.run(tuple(map(captures.at, compiled.inputs)))
+        own, credit = stop.activations[0], credit + stop.work - WORK_PER_GAP
+        own.scope, own.registers = scope, {x: y for x, y in own.registers.items() if not routine.is_free(x)}
+        used.add(compiled)
+        origin = tuple((each.routine, each.position) for each in stop.activations)
+        if stop.ending or stop.errors or origin not in (compiled.lessons.gaps or ()):
+            return stop
+        try:
+            if outcome := resuming.resume(stop.activations, pauses=True):
+                return Stop(outcome[0], [Activation(routine, 0, outcome[1])], 0, [])
+        except BaseException as error:
+            return Stop(None, [own], 0, [error])
+    return Stop(None, [own], 0, [])

@@ -1,0 +1,150 @@
+"""Loops that Python does all or a part of, and loops whose exceptions the function catches."""
+
+import contextlib
+import types
+
+import numpy as np
+import pytest
+from loop_support import compiles, outcome
+from support import same, same_story, values
+
+import fuseops
+from fuseops.loops.front import resuming
+
+N = 600
+
+
+@pytest.fixture
+def python_rounds(monkeypatch):
+    """The loops whose rounds have run in Python."""
+    seen, real = [], resuming._other_rounds
+    monkeypatch.setattr(resuming, "_other_rounds", lambda own, rounds: seen.append(rounds) or real(own, rounds))
+    return seen
+
+
+def check(function, *args):
+    fused, want = fuseops.fuse(function), outcome(function, args)
+    for _ in range(2):
+        same(outcome(fused, args), want, rtol=1e-12)
+    return fused
+
+
+@pytest.mark.breaks
+def test_a_rare_branch_costs_only_itself(python_rounds):
+    def smooth(u):
+        saved, total = {}, 0
+        for step, weight in enumerate(np.linspace(0.1, 0.4, N)):
+            if step % 200 == 0:
+                saved[f"step {step}"] = u
+                total += sorted(u, key=lambda v: -v)[step // 200]
+            u = u.copy()
+            for i in range(1, len(u)):
+                u[i] += weight * (u[i - 1] - u[i])
+        return saved, total, step
+
+    plan = check(smooth, values(8)).explain(values(8))
+    assert not python_rounds and len(plan.loops) == 1
+    assert "Python does a part of the loop" in plan.breaks[0].reason
+
+
+def sample(model, x):
+    if len(model.seen) < x:
+        model.seen.add(str(x))
+        model.scale *= 2
+    return x * model.scale
+
+
+@pytest.mark.breaks
+def test_native_code_sees_what_a_gap_has_changed(python_rounds):
+    def total(model):
+        s = 0
+        for i in range(N):
+            s += model.scale
+            if i % 250 == 1:
+                s += sample(model, i)
+        return s
+
+    same_story(lambda wrap: wrap(total)(types.SimpleNamespace(scale=1.5, seen=set())))
+    assert not python_rounds
+
+
+@pytest.mark.breaks
+def test_frequent_gaps_leave_the_loop_to_python(python_rounds):
+    def digits(x):
+        n = 0
+        for v in x:
+            if v > 0:
+                n += len(str(v))
+        return n
+
+    check(digits, np.arange(N))
+    assert len(python_rounds) == 2
+
+
+@pytest.mark.breaks
+def test_a_loop_that_does_not_compile_is_one_break():
+    def weigh(x, keys):
+        y = x * 2 + 1
+        seen = {}
+        for key in keys:
+            seen[key] = seen.get(key, 0) + 1
+        return (y * len(seen)).sum(), seen
+
+    args = values(300_000), np.arange(3000) % 7
+    plan = check(weigh, *args).explain(*args)
+    (only,) = plan.breaks
+    assert f"(line {weigh.__code__.co_firstlineno + 4})" in only.reason and ".get" in only.reason
+    assert len(plan.kernels) == 2 and not plan.loops
+
+
+@pytest.mark.breaks
+def test_an_exception_in_a_gap():
+    def parse(x):
+        try:
+            for i in range(N):
+                x[i] = i
+                if i == 400:
+                    int("x")
+        except ValueError:
+            return i
+        return None
+
+    check(parse, np.zeros(N))
+
+
+def test_a_handler_sees_the_variables():
+    def total(x, count):
+        s = 0
+        try:
+            for i in range(count):
+                s += x[i]
+        except IndexError:
+            return s, i
+        return s
+
+    fused = compiles(total, values(N), N)
+    same(fused(values(N), N + 9), total(values(N), N + 9))
+
+
+@pytest.mark.breaks
+def test_a_loop_inside_with():
+    def fill(x):
+        done = []
+        with contextlib.suppress(ZeroDivisionError):
+            for i in range(len(x)):
+                done.append(x[i] + 1 // (99 - i))
+        return done, i
+
+    same_story(lambda wrap: wrap(fill)(values(N)))
+
+
+def test_a_view_has_numpys_base():
+    def last(m):
+        for row in m:
+            part, new = row[1::2], row * 2
+            end = new[-2:]
+        return part, end, new
+
+    m = values(N, 6).copy()
+    part, end, new = compiles(last, m[::-1])(m[::-1])
+    assert part.base is m and end.base is new and new.base is None

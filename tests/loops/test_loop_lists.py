@@ -1,0 +1,168 @@
+"""Lists in a compiled loop: the function's own, those from outside, and those that the loop makes."""
+
+import sys
+
+import numpy as np
+import pytest
+from loop_support import compiles, outcome
+from support import same, same_story, values
+
+import fuseops
+
+N = 300
+
+
+def lorenz(state):
+    x, y, z = state
+    return np.array([10 * (y - x), x * (28 - z) - y, x * y - 3 * z])
+
+
+def test_a_history_of_numbers_and_rows():
+    def integrate(start, steps):
+        times, states = [0], [start]
+        for _ in range(steps):
+            state = states[-1] + 0.001 * lorenz(states[-1])
+            times.append(times[-1] + 0.001)
+            states.append(state)
+        return np.array(times), np.stack(states), len(times)
+
+    compiles(integrate, np.ones(3), N)
+
+
+def test_a_new_count_of_items_is_replayed():
+    def decays(rng, left):
+        t, events = 0.0, []
+        while left > 0:
+            t += rng.exponential(1 / left)
+            left -= rng.integers(1, 4)
+            events.append((t, left))
+        return np.array(events), np.mean(events, axis=0)
+
+    fused = compiles(decays, np.random.default_rng(0), 200, rtol=1e-12)
+    for left in (100, 400):
+        args = np.random.default_rng(left), left
+        same(outcome(fused, args), outcome(decays, args), rtol=1e-12)
+    assert fused.stats().traced == 1
+
+
+def test_items_keep_their_types():
+    def tally(x, counts, seen):
+        for v in x:
+            counts[int(abs(v) * 9) % 70] += v if v > 1 else 1
+            if v < -1:
+                seen.append(v < -2 or len(seen))
+
+    compiles(tally, values(N, dtype=np.float32), [0] * 70, ["first"])
+
+
+def test_lists_that_the_loop_makes_and_swaps():
+    def distance(a, b):
+        above = list(range(len(b) + 1))
+        for i, x in enumerate(a, 1):
+            row = [i] + [0] * len(b)
+            for j, y in enumerate(b, 1):
+                row[j] = min(above[j] + 1, row[j - 1] + 1, above[j - 1] + (x != y))
+            above = row
+        return above
+
+    compiles(distance, [n % 3 for n in range(70)], [n % 4 for n in range(80)])
+
+
+def test_a_stack_and_a_long_list_of_tuples():
+    def reach(edges, count):
+        seen, waiting = [False] * count, [0]
+        while waiting:
+            node = waiting.pop()
+            seen[node] = True
+            waiting.extend([b for a, b in edges if a == node and not seen[b] and b not in waiting])
+        return seen
+
+    compiles(reach, [(n % 50, n * 7 % 90) for n in range(100)], 90)
+
+
+def test_generator_expressions_and_comprehensions():
+    def scan(m, out):
+        for i in range(len(m)):
+            squares = [m[i, j] * m[i, j] for j in range(4)]
+            out[i] = sum(m[i, j] for j in range(4) if j != 2) + max(squares[1:]) + np.argmin(squares)
+            if any(v > 2 for v in m[i]) or i in (3, 5):
+                out[i] = min(v for v in m[i] if v > 1.5)
+
+    m = np.abs(values(N, 4)) + np.array([0, 0, 0, 1.6])
+    compiles(scan, m, np.zeros(N))
+    compiles(scan, m * 0, np.zeros(N))  # the least of nothing
+
+
+def test_an_array_in_a_list_stays_the_same_array():
+    def chain(x, limit):
+        found = []
+        for i in range(N):
+            if i % 3 == 2:
+                x = x * 2
+            found.append(x)
+            if i == limit:
+                x += 1
+        return found, x
+
+    def story(wrap):
+        start, run = np.ones(2), wrap(chain)
+        results = [run(start, limit) for limit in (-1, 9, 0)]
+        return results, [(a[0] is start, a[2] is a[4], a[4] is a[5], a[-1] is x) for a, x in results]
+
+    same_story(story)
+
+
+def test_an_exception_leaves_the_items_so_far():
+    def reciprocals(numbers, found):
+        for n in numbers:
+            found.append(1 / n)
+
+    compiles(reciprocals, [*range(-70, 70)], [])
+    compiles(reciprocals, [*range(1, 70), 2**70], [])
+
+
+def test_one_list_under_two_names():
+    def both(a, b):
+        for i in range(N):
+            a.append(len(b) + i)
+
+    def story(wrap):
+        run, a, b = wrap(both), [], []
+        return run(a, b), run(b, b), run(b, a), a, b
+
+    same_story(story)
+
+
+def test_lists_in_a_dict_of_the_functions_own():
+    def record(x):
+        log = {"low": [], "high": [], "last": None}
+        for v in x:
+            if v < 0:
+                log["low"].append(v)
+            else:
+                log["high"].append((v, 1))
+                log["last"] = v
+        return log
+
+    compiles(record, values(N))
+
+
+@pytest.mark.breaks
+def test_a_list_with_a_second_name_is_not_replaced():
+    def collect(x):
+        found = other = []
+        for v in x:
+            found.append(v)
+        return other
+
+    same_story(lambda wrap: wrap(collect)(values(50)))
+
+
+@pytest.mark.breaks
+def test_sum_rounds_as_pythons_does():
+    def totals(out):
+        for i in range(len(out)):
+            out[i] = sum([1e16, 1.0 * i, -1e16])
+
+    same_story(lambda wrap: outcome(wrap(totals), (np.zeros(N),)))
+    assert bool(fuseops.fuse(totals).explain(np.zeros(N)).breaks) == (sys.version_info >= (3, 12))
