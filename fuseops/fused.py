@@ -205,8 +205,8 @@ def _log(name: str, outcome: Outcome, milliseconds: float) -> None:
 
 
 def _run_plainly(function: Any, takes_out: bool, options: Options, args: Any, kwargs: Any) -> Any:
-    result = call_plainly(function, takes_out, args, kwargs)
-    return result if type(result) is np.ndarray else dask.fused(result, (args, kwargs), options)
+    result = call_plainly(function, takes_out, args, kwargs) if kwargs else function(*args)
+    return result if result is None or type(result) is np.ndarray else dask.fused(result, (args, kwargs), options)
 
 
 class AlwaysFused(Fused[Parameters, Result]):

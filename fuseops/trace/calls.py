@@ -28,10 +28,10 @@ from fuseops.trace.inlining import INLINED, Inlined
 from fuseops.trace.journal import effects
 from fuseops.trace.naming import callee_name
 from fuseops.trace.numpy import borrowed, keys, picking  # noqa: F401 - and so do these
-from fuseops.trace.python import changes, containers, instances, messages, objects, scopes
+from fuseops.trace.python import changes, containers, instances, messages, objects, scopes, special
 from fuseops.trace.replay import errstate
 from fuseops.trace.tracer import Tracer
-from fuseops.trace.untraced import boundary, drawing
+from fuseops.trace.untraced import boundary, drawing, moving
 
 Extension = Callable[[Tracer, Any, tuple[Any, ...], dict[str, Any]], Any]
 """Takes what `Tracer.call` does, for another library's objects. It gives NotImplemented for a call that is not its."""
@@ -67,6 +67,8 @@ def dispatch(
     for extension in extensions if type(function) is Guarded or Guarded in map(type, args) else ():
         if (result := extension(tracer, function, args, kwargs)) is not NotImplemented:
             return result
+    if Guarded in map(type, args[:2]) and (result := special.call(tracer, function, args)) is not NotImplemented:
+        return result
     if type(function) is Guarded:
         target = function.proxy_value
         if id(target) not in _KNOWN and type(target) is not np.ufunc and not borrowed.find_rule(target):
@@ -85,6 +87,8 @@ def dispatch(
         if result is not NotImplemented:
             return result
         has_array = Lazy in map(type, given)
+    if tracer.options.moves_indices and moving.applies(tracer, function, args):
+        return moving.call(tracer, function, args)
     if rule and not tracer.phase.is_eager and _needs_rule(function, given, has_array):
         return _record(tracer, function, rule, args, kwargs)
     if rule or id(function) in _KNOWN:
@@ -204,6 +208,8 @@ def _call_object(tracer: Tracer, callee: Guarded, args: tuple[Any, ...], kwargs:
         return inside(*args, **kwargs)
     if drawing.is_draw(target) and (drawn := drawing.call(tracer, callee, args, kwargs)) is not NotImplemented:
         return drawn
+    if any(target is clock for clock in drawing.CLOCKS) and not (args or kwargs) and tracer.may_defer:
+        return drawing.read_clock(tracer, callee)
     if messages.is_writer(target):
         return messages.write(tracer, callee, args, kwargs, [])
     if type(target) is types.MethodWrapperType and target == _initialiser(target) and not (args or kwargs):

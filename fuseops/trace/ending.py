@@ -33,6 +33,9 @@ def admit(tracer: Tracer, function: Function, result: Any) -> None:
     del stored, returned
     tracer.recorder.before_launch()
     if unstable := stability.find(tracer):
+        if unstable.is_by_indices and tracer.phase.is_restartable and not tracer.options.moves_indices:
+            tracer.options = tracer.options._replace(moves_indices=True)
+            tracer.retrace()
         tracer.prefer_plain(unstable.reason, where=breaks.at_start_of(function, ""))
 
 

@@ -102,10 +102,11 @@ def trace_call(
     cannot be, there is a last try: a trace that puts off no check, and so raises each exception where NumPy would.
     """
     opaque: dict[types.CodeType, str] = {}
-    are_compared = is_last_try = False
+    are_compared = moves_indices = is_last_try = False
     sizing = Sizing(None if rehearsal or not setting.backend.takes_symbols else setting.histories, args, kwargs)
     while True:
         tracer = sizing.begin(setting.new_tracer(Budget(not setting.strict), opaque, rehearsal, sizing.kind))
+        tracer.options = tracer.options._replace(moves_indices=moves_indices)
         if are_compared:
             tracer.identities.note_comparison()
         if is_last_try:
@@ -113,7 +114,7 @@ def trace_call(
             tracer.disable_replay("the function catches an exception that depends on its values")
         try:
             end = _attempt(tracer, setting, args, kwargs)
-            are_compared = tracer.identities.are_compared
+            are_compared, moves_indices = tracer.identities.are_compared, tracer.options.moves_indices
         finally:
             tracer.close()
         if isinstance(end, Outcome):
@@ -189,7 +190,7 @@ def _fallback_for(failure: Any, tracer: Tracer, setting: Setting, given: tuple[A
     tracer.recover()
     if (unstable := stability.find(tracer)) and tracer.has_symbols:  # whose guards could not be left out
         return fallback
-    has_steps = bool(tracer.planned_calls or tracer.compiled_loops or recorder.has_effects)
+    has_steps = bool(tracer.planned_calls or tracer.compiled_loops or tracer.steps or recorder.has_effects)
     if skips_work := bool(unstable) or (has_steps and not _depends_on_work(tracer, failure.why)):
         tracer.pending.forget_made()
     if unstable:
@@ -320,7 +321,7 @@ def _outcome(tracer: Tracer, result: Any, taken: list[Break]) -> Outcome:
         tracer.recorder.no_replay_reason,
         programs=tracer.pending.programs,
         rewrites=list(tracer.rewrites),
-        planned_calls=[*tracer.planned_calls, *tracer.draws],
+        planned_calls=[*tracer.planned_calls, *tracer.steps],
         is_speculative=_is_speculative(tracer),
         loops=tracer.compiled_loops,
     )

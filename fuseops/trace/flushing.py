@@ -71,7 +71,6 @@ def _dwarfs_work(tracer: Tracer, storage: Storage) -> bool:
 def shed(tracer: Tracer) -> None:
     """Call this before a new array is made. It computes what is pending, if that frees enough memory."""
     if tracer.pending.held_bytes() > MAX_HELD_BYTES and not (tracer.tape or tracer.step):
-        tracer.disable_replay("it makes many large arrays")
         flush(tracer)
         tracer.pending.forget_held()
 

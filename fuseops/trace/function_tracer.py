@@ -116,7 +116,8 @@ class FunctionTracer(Tracer):
         self._note_value(number)
 
     def _role_of_pin(self, is_text: bool = False) -> Role:
-        return Role.KEY if is_text or bytecode.operator_at(bytecode.user_frame()) in ("[]", "%") else Role.COUNT
+        symbol = bytecode.operator_at(bytecode.user_frame())
+        return Role.KEY if is_text or symbol == "%" else Role.INDEX if symbol == "[]" else Role.COUNT
 
     def as_loaded(self, value: object) -> Any:
         return messages.as_loaded(self, value) if self.may_defer else value

@@ -27,6 +27,8 @@ class Instability(NamedTuple):
     reason: str
     guards: set[int]
     arrays: set[Source]
+    is_by_indices: bool = False
+    """Whether those guards are all on numbers in subscripts."""
 
 
 def find(tracer: Tracer) -> Instability | None:
@@ -36,9 +38,10 @@ def find(tracer: Tracer) -> Instability | None:
     changing = [each for old, new in tracer.journal.replacements() for each in _changing(tracer, old, new, _DEPTH)]
     arrays = {source for value, source in changing if type(value) is np.ndarray}
     guards = recorder.dependents(source for _, source in changing).with_role(*PINS)
-    guards |= recorder.dependents(tracer.code.numbers).with_role(Role.KEY)
+    guards |= recorder.dependents(tracer.code.numbers).with_role(Role.KEY, Role.INDEX)
     if guards:
-        return Instability("Python needs the value of a number that differs from call to call", guards, arrays)
+        reason = "Python needs the value of a number that differs from call to call"
+        return Instability(reason, guards, arrays, all(recorder.role(each) is Role.INDEX for each in guards))
     if arrays or tracer.has_varying_shapes:
         return Instability("the shape of an array differs from call to call", guards, arrays)
     if len(recorder.dependents().with_role(Role.BRANCH)) > MAX_BRANCHES:

@@ -56,6 +56,8 @@ class Options(NamedTuple):
     """Whether a small call may be left to plain NumPy."""
     offering_loops: Callable[[types.CodeType], types.CodeType | None]
     """Gives a version of a function's code that offers its loops for compiling, or None if it has no source."""
+    moves_indices: bool = False
+    """Whether NumPy does the indexing by numbers that may differ. See `untraced/moving.py`."""
 
 
 @dataclass
@@ -102,8 +104,8 @@ class Tracer(Builder):
         self.breaks: list[Break] = []
         self.planned_calls: list[str] = []
         """The name of each planned call so far."""
-        self.draws: list[str] = []
-        """The same for those that are draws from a generator."""
+        self.steps: list[str] = []
+        """The same for the steps that cost a replay little: draws, clocks and moving indices."""
         self.has_varying_shapes = False
         """Whether a break has given an array whose shape depends on values."""
         self._message_due: int | None = None
@@ -165,6 +167,10 @@ class Tracer(Builder):
         """That of an array which is new to the graph."""
         return self.backend.describe(array.value)[1]
 
+    def is_size(self, number: object) -> bool:
+        """Whether this is a Number only because an extent is a symbol."""
+        return False
+
     def view_source(self, view: Function, source: Source) -> Source:
         """Have a replay take a view of an array."""
         return self.recorder.call(view, source)
@@ -224,7 +230,7 @@ class Tracer(Builder):
         """Call this before each step of the function's own. It gives up or flushes if the budget says so."""
         if self._phase.is_eager or self.rule_depth:
             return
-        if self.budget.count_step() or self.breaks or self.planned_calls or self.draws or self.recorder.is_full:
+        if self.budget.count_step() or self.breaks or self.planned_calls or self.steps or self.recorder.is_full:
             self._keep_to_budget()
         if self._message_due is not None and self.budget.elements > self._message_due and not self.step:
             self.expose_state("much work follows a message, which must not wait for it")
@@ -283,9 +289,9 @@ class Tracer(Builder):
             self.prefer_plain(f"it makes more than {FEW_CALLS} planned calls", arrays)
         self.planned_calls.append(name)
 
-    def note_draw(self, name: str) -> None:
-        """Call this before a planned call that draws from a generator."""
-        self.draws.append(name)
+    def note_step(self, name: str) -> None:
+        """Call this before a planned call that a replay makes about as quickly as the function does."""
+        self.steps.append(name)
 
     def defer_message(self, message: Change) -> None:
         self.journal.stores.call(message)

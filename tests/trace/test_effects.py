@@ -6,6 +6,7 @@ import dataclasses
 import io
 import logging
 import threading
+import time
 import types
 
 import numpy as np
@@ -52,7 +53,7 @@ class Base:
 class Particle(Base):
     def __init__(self, x, speed=1.0):
         super().__init__(x)
-        self.speed, self.steps, self.history = speed, 0, []
+        self.speed, self.steps, self.history, self.table = speed, 0, [], {}
 
     @property
     def speed(self):
@@ -279,6 +280,54 @@ def test_a_loop_is_not_taken_back_while_another_thread_may_write_beside_it():
     assert fused.stats() == (0, 2, 0)
 
 
+def test_indices_and_windows_that_move():
+    def step(box, data, record):
+        box.steps += 1
+        box.x = box.x * 0.5 + data[box.steps : box.steps + 2].max(0) + data[np.argmax(box.x)]
+        record[box.steps] = box.x.max()
+
+    replays(step, Particle(X), values(20, 12), np.zeros(9))
+
+
+@dataclasses.dataclass
+class Vector:
+    x: np.ndarray
+
+    def __add__(self, other):
+        return Vector(self.x + other.x) if isinstance(other, Vector) else NotImplemented
+
+    def __rmul__(self, k):
+        return Vector(k * self.x)
+
+    def __getitem__(self, key):
+        return self.x[key]
+
+
+def test_special_methods_are_traced():
+    def midpoint(y, dt):
+        y += dt * (y + 0.5 * y)
+        return y[1:] * 2
+
+    replays(midpoint, Vector(X), 0.25, kernels=1)
+
+
+@pytest.mark.breaks
+def test_a_special_method_that_declines():
+    with pytest.raises(TypeError, match="unsupported operand"):
+        fuse(lambda y: y + 1)(Vector(X))
+
+
+def test_a_clock_is_read_on_each_call_and_in_order():
+    fused = fuse(lambda x: (time.perf_counter_ns(), x * 2, time.perf_counter_ns()))
+    times = [each for _ in range(3) for each in (time.perf_counter_ns(), *fused(X)[::2])]
+    assert times == sorted(times) and fused.stats() == (2, 1, 0)
+
+
+def keys(box):
+    box.steps += 1
+    box.table[box.steps] = box.x.max()
+
+
 def grows(box):
     box.x = np.append(box.x, 1.0)
 
@@ -298,7 +347,7 @@ def formats(box):
 
 
 @pytest.mark.breaks
-@pytest.mark.parametrize("function", [grows, counts, picks, formats])
+@pytest.mark.parametrize("function", [keys, grows, counts, picks, formats])
 def test_a_small_call_that_could_never_replay_is_not_traced_each_time(function, traces):
     mine, theirs, fused = Particle(X), Particle(X), fuse(function)
     for _ in range(9):

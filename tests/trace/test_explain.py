@@ -7,7 +7,6 @@ import functools
 import itertools
 import logging
 import random
-import time
 import types
 
 import numpy as np
@@ -158,8 +157,8 @@ def by_element(x):
         (lambda x, box: x * 2, 9, "replayed"),
         (lambda x, box: np.sort(x) * 2, 9, "replayed"),
         (lambda x, box: setattr(box, "y", x * 2), 9, "replayed"),
-        (lambda x, box: (time.time(), x * 2), LARGE, "traced"),
-        (lambda x, box: (time.time(), x * 2), 9, "plain"),
+        (lambda x, box: (random.random(), x * 2), LARGE, "traced"),
+        (lambda x, box: (random.random(), x * 2), 9, "plain"),
         (lambda x, box: by_element(x), 3000, "plain"),
         (lambda x, box: lambda: x, LARGE, "plain"),
     ],

@@ -29,11 +29,18 @@ class Point:
     x: np.ndarray
     t: float = 0.0
 
+    def __add__(self, other):
+        return Point(self.x + other.x, self.t)
+
+    def __rmul__(self, k):
+        return Point(k * self.x, self.t)
+
 class Body:
     def __init__(self, seed):
         self.x, self.v, self.t, self.n, self.sigma = np.arange(4.0) + seed, np.ones(4), 0.5, 0, 1.0
         self.log, self.parts, self.table = [0.5], [np.ones(4), np.zeros(4)], {"a": 1.0, "b": np.ones(4)}
         self.recent, self.point, self.extra = collections.deque(maxlen=3), Point(np.ones(4)), None
+        self.rows = np.zeros((3, 4))
 
     def kick(self, by):
         self.v = self.v * 0.5 + by
@@ -84,6 +91,12 @@ STATEMENTS = [
     "y = P.x[rng.integers(0, 4 + (P.sigma == 2), 4)]",
     "rng.shuffle(P.v)",
     "P.v = np.sort(y)",
+    "P.n += 1; P.x[P.n % 5] = y[Q.n % 4] * 0.5",
+    "P.n += 1; P.rows[P.n % 3] = y + Q.rows[Q.n % 3] * 0.5",
+    "y = y + P.rows[np.argmax(y) % 3]",
+    "k = rng.integers(3); row = P.rows[k]; P.rows[k, 1] = P.t; y = y + row[k : k + 1] + row",
+    "P.rows[legacy.randint(3)] += 1",
+    "P.point = 0.5 * Q.point + Point(y)",
     "print('at', P.n, P.x, f'{y.max():.3f} after {Q.t}')",
     "P.log.insert(0, 1.0)",
     "P.t = 1 / P.sigma",

@@ -157,6 +157,18 @@ class Journal:
         """Call this before an array is written, anywhere or in some windows. It says whether that can be taken back."""
         return self._undo_log.before_write(backend, array, windows)
 
+    def note_item(self, backend: ArrayBackend, storage: Storage, array: Known, key: Known) -> bool:
+        """The same, before NumPy assigns to a basic index of an array, which is a view of the storage."""
+        self._before_change(backend, storage.array)
+        return self._undo_log.before_item(array.value, key.value)
+
+    @contextlib.contextmanager
+    def changing_item(self, array: Known, key: Known, is_saved: bool) -> Iterator[None]:
+        """Around the line by which a replay makes that assignment."""
+        with self._recorder.effect(is_saved, is_atomic=True):
+            self._recorder.save(UndoLog, "before_item", array.source, key.source)
+            yield
+
     def note_draw(self, generator: object) -> contextlib.AbstractContextManager[None]:
         """Around a draw that a replay will not make, and that the trace may have to take back."""
         return self.draws.noting([Known(generator, "")])

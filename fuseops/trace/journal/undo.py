@@ -29,6 +29,18 @@ class _Written:
         self._backend.restore(self._array, self._saved, None if self.windows is None else set(self.windows))
 
 
+class _Item:
+    """What a basic index of an array held."""
+
+    __slots__ = ("array", "key", "saved")
+
+    def __init__(self, array: Any, key: object) -> None:
+        self.array, self.key, self.saved = array, key, array[key].copy()
+
+    def undo(self) -> None:
+        self.array[self.key] = self.saved
+
+
 class _Drawn:
     """A generator's state before the call's draws, and after the latest unless that is under way."""
 
@@ -73,9 +85,16 @@ class UndoLog:
             written.windows.extend(windows)
         return True
 
+    def before_item(self, array: Any, key: object) -> bool:
+        if not array.flags.writeable or self._bytes + (item := _Item(array, key)).saved.nbytes > MAX_SAVED_BYTES:
+            return False
+        self._bytes += item.saved.nbytes
+        self._entries[id(item)] = item
+        return True
+
     def before_draw(self, generator: Any) -> bool:
         key = id(getattr(generator, "bit_generator", generator))
-        if (drawn := self._entries.get(key)) is None or drawn.last not in (None, drawn.state.raw):
+        if (drawn := self._entries.get(key)) is None or (drawn.last and drawn.last != drawn.state.raw):
             self._entries[key] = _Drawn(generator)  # what comes before another thread's draw stays drawn
         else:
             drawn.last = None

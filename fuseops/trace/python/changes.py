@@ -15,6 +15,7 @@ from typing import Any
 from fuseops.proxies import trees
 from fuseops.proxies.operators import Function
 from fuseops.proxies.proxy import Guarded, Selected
+from fuseops.trace import host
 from fuseops.trace.journal import effects
 from fuseops.trace.journal.stores import has_plain_setattr
 from fuseops.trace.python import containers
@@ -82,8 +83,8 @@ def set_item(tracer: Tracer, owner: Any, key: Any, value: Any) -> Any:
             key += tracer.journal.length(owner.proxy_known)
         tracer.recorder.guard(f"len({owner.proxy_source}) > {key}", Role.CHECK)
     elif type(container) in containers.MAPPINGS and "__builtins__" not in container and _is_hashable(key):
-        key = containers.settled_key(tracer, key)
-        tracer.wrap(*tracer.journal.contains(owner.proxy_known, key))
+        named, key = host.emit_source(tracer, key), containers.settled_key(tracer, key)
+        tracer.recorder.guard_truth(f"{named} in {owner.proxy_source}", key in container)
     else:
         return NotImplemented
     stores.set_item(owner.proxy_known, key, _kept(tracer, value))

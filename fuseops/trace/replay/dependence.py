@@ -20,7 +20,9 @@ class Role(enum.Enum):
     COUNT = enum.auto()
     """It guards a number that Python needs, such as a length or a loop's count."""
     KEY = enum.auto()
-    """It guards a number that is an index, a key or part of a text, and so is likely to differ on the next call."""
+    """It guards a number that is part of a text, and so is likely to differ on the next call."""
+    INDEX = enum.auto()
+    """The same for a number in a subscript."""
     CHECK = enum.auto()
     """It guards a type or a layout."""
     WORK = enum.auto()
@@ -31,7 +33,7 @@ class Role(enum.Enum):
     """It notes how to take back an effect."""
 
 
-PINS = (Role.COUNT, Role.KEY)
+PINS = (Role.COUNT, Role.KEY, Role.INDEX)
 BRANCHES = (Role.BRANCH, *PINS)
 WORKING = (Role.WORK, Role.STEP, Role.SAVE)
 

@@ -110,6 +110,9 @@ class Recorder:
         """The lines that follow from work on arrays, or from some values."""
         return Dependents(0, names).among(self._lines, self._roles)
 
+    def role(self, line: int) -> Role:
+        return self._roles.get(line, Role.READ)
+
     def drop_work(self, guards: Iterable[int] = ()) -> None:
         """Leave out these guards, and all that needs work on arrays. Nothing but `seal` and `finish` may follow."""
         self._dropped, self._effects = {*guards, *self.dependents().roles}, []
@@ -214,7 +217,7 @@ class Recorder:
     def before_launch(self) -> None:
         """Call this before the replay reads an array's elements, or returns."""
         for condition in self._waiting:
-            self.guard(condition, Role.KEY)
+            self.guard(condition, Role.INDEX)
         self._waiting.clear()
 
     def guard_identity(self, source: Source, value: object) -> None:

@@ -206,6 +206,9 @@ class SizedTracer(FunctionTracer):
             assume(storage.node.layout.size >= present(storage.node.layout.size))
         return is_saved
 
+    def is_size(self, number: object) -> bool:
+        return id(number) in self._derived
+
     def view_source(self, view: Function, source: Source) -> Source:
         if type(view) is not SizedView:
             return super().view_source(view, source)

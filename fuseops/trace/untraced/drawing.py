@@ -1,9 +1,10 @@
-"""Draws from NumPy's generators as planned calls. They give NumPy's stream, and leave its state."""
+"""Planned calls that give something new each time: draws from NumPy's generators, and readings of a clock."""
 
 from __future__ import annotations
 
 import functools
 import inspect
+import time
 import types
 from collections.abc import Callable
 from typing import Any
@@ -20,6 +21,7 @@ from fuseops.trace import flushing, host
 from fuseops.trace.tracer import Tracer
 from fuseops.trace.untraced import boundary, steps
 
+CLOCKS = (time.time, time.perf_counter, time.monotonic, time.process_time, time.time_ns, time.perf_counter_ns)
 _GENERATORS = (np.random.Generator, np.random.RandomState)
 _OTHERS = ("bytes", "get_state", "permuted", "random_integers", "seed", "set_state", "spawn")
 """The public methods that do something other than draw numbers."""
@@ -60,7 +62,7 @@ def call(tracer: Tracer, callee: Guarded, args: tuple[Any, ...], kwargs: dict[st
     args, kwargs = trees.substitute((args, kwargs), lambda x: data.pin(x) if type(x) is Guarded else x)
     generator = _generator(tracer, callee)
     changed = [generator, bound["x"]] if name == "shuffle" else [generator]
-    tracer.note_draw(f"{type(method.__self__).__name__}.{name}")
+    tracer.note_step(f"{type(method.__self__).__name__}.{name}")
     flushing.shed(tracer)
     steps.prepare(tracer, (args, kwargs), changed, is_atomic=True)
     line, draw = _forms(tracer, generator, name, args, kwargs)
@@ -97,6 +99,15 @@ def _symbolic_shape(tracer: Tracer, name: str, bound: dict[str, Any]) -> Shape:
             return broadcast_shapes(*shapes)
     pinned(shapes)
     return ()
+
+
+def read_clock(tracer: Tracer, callee: Guarded) -> Any:
+    """Read one of CLOCKS, once the work so far is done. Reading it again changes nothing, so it is no effect."""
+    clock = callee.proxy_value
+    tracer.recorder.guard_identity(callee.proxy_source, clock)
+    tracer.note_step(f"time.{clock.__name__}")
+    tracer.flush()
+    return steps.held(tracer, steps.take(tracer, f"{callee.proxy_source}()", clock, ()), False)
 
 
 def _forms(
