@@ -10,7 +10,7 @@ import math
 import operator
 import typing
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -59,7 +59,7 @@ class SizedTracer(FunctionTracer):
         """Whether the replay checks all that was assumed of the sizes. It is known once the trace is closed."""
         self.is_refused = False
         """Whether the trace has ended because it might not go as one with no symbols does."""
-        self._is_evaluating = False
+        self._is_evaluating, self._calling_depth = False, 0
         self._varying: dict[int, tuple[Number, Extent | None]] = {}
         """By id, the Numbers that follow from a symbol, and their Extents if they have any yet."""
         self._derived: set[int] = set()
@@ -123,13 +123,18 @@ class SizedTracer(FunctionTracer):
     # Between Extents and Numbers
 
     def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any] | None = None) -> Any:
-        if not self.has_symbols or self._phase.is_closed:
+        if not self.wants_symbols or self._phase.is_closed:
             return super().call(function, args, kwargs)
-        if self.rule_depth:
-            return super().call(function, *self._as_numbers((args, kwargs)))
-        result = super().call(function, self._as_numbers(args) if Extent in map(type, args) else args, kwargs)
+        is_rules = self.rule_depth and self.code.depth == self._calling_depth  # and not traced code that it runs
+        outer, self._calling_depth = self._calling_depth, self.code.depth
+        try:
+            if is_rules and self.has_symbols:
+                return super().call(function, *self._as_numbers((args, kwargs)))
+            result = super().call(function, self._as_numbers(args) if Extent in map(type, args) else args, kwargs)
+        finally:
+            self._calling_depth = outer
         is_shape = type(result) is tuple and Extent in map(type, result)
-        return self._as_numbers(result) if is_shape or type(result) is Extent else result
+        return self._as_numbers(result) if (is_shape or type(result) is Extent) and not is_rules else result
 
     def _as_numbers(self, tree: Any) -> Any:
         return trees.substitute(tree, lambda proxy: proxy, other=lambda x: self._number(x) if type(x) is Extent else x)
@@ -259,11 +264,18 @@ class SizedTracer(FunctionTracer):
         return super().is_small(step, draw)
 
     def _note_break(self, reason: str, allowed: bool = False) -> None:
+        self._expect(reason)
+        super()._note_break(reason, allowed)
+
+    def fail(self, reason: str) -> NoReturn:
+        self._expect(reason)
+        super().fail(reason)
+
+    def _expect(self, reason: str) -> None:
         if self.has_symbols and reason not in self.history.reasons and self._phase.is_restartable:
             self.is_refused = True
             self.retrace()
         self.reasons.append(reason)
-        super()._note_break(reason, allowed)
 
     # Launches
 
@@ -274,15 +286,15 @@ class SizedTracer(FunctionTracer):
             self.budget.compare_symbols(2, budget.SMALL, budget.LARGE, budget.PLAIN_ELEMENTS)
         template = Template.of(request.graph)
         sizes = tuple([self.symbols.scope.values[variable] for variable in template.variables])
-        if sizes:
-            request = request._replace(any_size=False)
         program, launch = super().compile(request._replace(graph=template.at(sizes)), inputs)
         self.symbols.write_guards()
-        if not sizes or self.recorder.no_replay_reason:
+        if not sizes or program.scale or self.recorder.no_replay_reason:
             return program, launch
         scope = self.symbols.scope
         variables = tuple([Extent(scope, {(each,): 1}, scope.values[each]) for each in template.variables])
         inputs.append(node := Node(INPUT, (), np.dtype(object), POINT))
         self.pending.bindings[node] = Known(sizes, self.symbols.source(variables))
         self.is_general = True
-        return program, self.backend.compile_template(request._replace(graph=template.graph), template.variables)
+        return program, self.backend.compile_template(
+            request._replace(graph=template.graph, any_size=False), template.variables
+        )
