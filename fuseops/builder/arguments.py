@@ -86,9 +86,7 @@ def settled(builder: Builder, arguments: object) -> Any:
 
 def extents(builder: Builder, arguments: object) -> Any:
     """Like `settled`, for shapes, slices and counts. An integer that changes between calls may come as an Extent."""
-    if not builder.has_symbols:
-        return settled(builder, arguments)
-    _checked(builder, present(arguments))
+    _checked(builder, present(arguments) if builder.has_symbols else arguments)
     return trees.substitute(arguments, lambda proxy: builder.extent(proxy) if type(proxy) is Number else pin(proxy))
 
 

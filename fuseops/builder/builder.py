@@ -61,6 +61,8 @@ class Builder(Owner):
         """The step of a scan that is being built, if there is one."""
         self.is_own_work = False
         """Whether a pass is adding the nodes, and not the user's function."""
+        self.has_iterated = False
+        """Whether Python has gone through an array's items, which needs its length as a plain number."""
         self.rule_depth = 0
         """How many rules are running. At 0, an operation is one that the function itself asked for."""
 

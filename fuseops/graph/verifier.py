@@ -74,7 +74,7 @@ def verify(outputs: Sequence[Node], stage: str, since: int | None = None) -> Non
     With `since`, it looks no deeper than the nodes that were made before that time.
     """
     nodes = in_order(outputs, () if since is None else _Before(since))
-    if any(is_symbolic(node.layout) for node in nodes):  # each check would be a guard
+    if any(is_symbolic((node.layout, node.changes)) for node in nodes):  # each check would be a guard
         return
     for node in nodes:
         try:

@@ -63,6 +63,10 @@ class Owner(ABC):
         """What stands for a value that a frame is formatting, if that can wait."""
         return None
 
+    def length(self, sized: Any, /) -> Any:
+        """`len`, which may give a Number."""
+        return len(sized)
+
     def assemble(self, guarded: Guarded) -> None:
         """Give a Guarded that stands for a pending labelled array its real object."""
         raise _no_values()
@@ -302,7 +306,7 @@ def as_loaded(owner: Owner, value: object, frame: types.FrameType) -> Any:
     if value is pow and not owner.is_forwarding and bytecode.loads_callee(frame):  # which asks no proxy but the base
         return lambda base, exp, mod=None: base**exp if mod is None else owner.call(pow, (base, exp, mod))
     if value is len and owner.wants_symbols and bytecode.loads_callee(frame):  # which would make an int of a Number
-        return lambda sized, /: owner.call(len, (sized,)) if type(sized) is Lazy else len(sized)
+        return owner.length
     name = bytecode.attribute_after(frame) if type(value) is type else ""
     if name and isinstance(method := getattr(value, name, None), _UNBOUND):
         return types.SimpleNamespace(**{name: functools.partial(_call_unbound, method)})

@@ -8,6 +8,8 @@ import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from fuseops import faults
 from fuseops.builder.builder import ScanStep
 from fuseops.builder.refusals import Allowed, Unfused
@@ -196,9 +198,20 @@ class FunctionTracer(Tracer):
             sizes[role, number] = Number(self, *self.journal.constant(number))
         return sizes[role, number]
 
+    def extent(self, number: Number) -> Any:
+        if not isinstance(number.proxy_value, int | np.integer) or self._phase.is_eager:
+            return super().extent(number)
+        self.recorder.guard(self._holding(number), Role.OFFSET if self._role_of_pin() is Role.INDEX else Role.SIZE)
+        self._note_value(number)
+        return number.proxy_value
+
+    def _holding(self, number: Number) -> str:
+        """The guard on an integer that a rule takes. It is spelled apart from that of `pin`, whose role is another."""
+        return f"{self.recorder.constant(number.proxy_value)} == {number.proxy_source}"
+
     def index(self, number: Number) -> int:
         """No shape depends on an integer index, so a replay that calls the plain function needs no guard on it."""
-        self.recorder.guard_before_launch(f"{number.proxy_source} == {self.recorder.constant(number.proxy_value)}")
+        self.recorder.guard_before_launch(self._holding(number))
         self._note_value(number)
         self.fix_size()
         return int(number.proxy_value)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fuseops.proxies import classify, trees
+from fuseops.proxies import bytecode, classify, trees
 from fuseops.proxies.proxy import Guarded, Lazy, Number
 from fuseops.proxies.storage import Known, Source
 from fuseops.trace.replay.dependence import PINS, Role
@@ -19,6 +19,7 @@ from fuseops.trace.tracer import Tracer
 MAX_BRANCHES = 5
 """Each branch on a computed value may double the traces that a function needs, and one replay joins 32."""
 _DEPTH = 3
+_SIZES = frozenset({"len", "shape", "size"})
 
 
 class Instability(NamedTuple):
@@ -38,15 +39,23 @@ def find(tracer: Tracer) -> Instability | None:
     changing = [each for old, new in tracer.journal.replacements() for each in _changing(tracer, old, new, _DEPTH)]
     arrays = {source for value, source in changing if type(value) is np.ndarray}
     guards = recorder.dependents(source for _, source in changing).with_role(*PINS)
-    guards |= recorder.dependents(tracer.code.numbers).with_role(Role.KEY, Role.INDEX)
-    if guards:
+    guards |= recorder.dependents(tracer.code.numbers).with_role(Role.KEY, Role.INDEX, Role.OFFSET)
+    are_symbols = _can_have_symbols(tracer)
+    if roles := {recorder.role(each) for each in guards} - ({Role.SIZE, Role.OFFSET} if are_symbols else set()):
         reason = "Python needs the value of a number that differs from call to call"
-        return Instability(reason, guards, arrays, all(recorder.role(each) is Role.INDEX for each in guards))
-    if arrays or tracer.has_varying_shapes:
+        return Instability(reason, guards, arrays, roles <= {Role.INDEX, Role.OFFSET})
+    if (arrays and not are_symbols) or tracer.has_varying_shapes:
         return Instability("the shape of an array differs from call to call", guards, arrays)
     if len(recorder.dependents().with_role(Role.BRANCH)) > MAX_BRANCHES:
         return Instability(f"it has effects, and more than {MAX_BRANCHES} branches on values", guards, arrays)
     return None
+
+
+def _can_have_symbols(tracer: Tracer) -> bool:
+    """Whether the sizes that change are likely to stay symbols in a later trace. A loop over a size would pin it."""
+    facts = [bytecode.scan(function.__code__) for function in tracer.code.entered]
+    may_count = any(each.has_loop for each in facts) and any(each.names & _SIZES for each in facts)
+    return tracer.backend.takes_symbols and not (may_count or tracer.has_iterated)
 
 
 def _changing(tracer: Tracer, old: Known, new: Any, depth: int) -> Iterator[Known]:

@@ -329,7 +329,7 @@ def keys(box):
 
 
 def grows(box):
-    box.x = np.append(box.x, 1.0)
+    box.x = np.append(box.x, sum(box.x))
 
 
 def counts(box):

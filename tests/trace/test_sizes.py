@@ -1,5 +1,6 @@
 """One trace serves every size, and gives the bits that a trace for just that size would."""
 
+import copy
 import random
 
 import numpy as np
@@ -156,6 +157,48 @@ def test_small_calls_that_numpy_does_need_no_trace_either(traces):
     for n in SIZES:
         same(fused(x := values(n)), unreplayable(x))
     assert fused.stats().plain == len(SIZES) and len(traces) == 2
+
+
+class Window:
+    def __init__(self):
+        self.seen, self.rows, self.count = values(8), np.zeros((9, 3)), 0
+
+    def grow(self, x):
+        self.seen = np.append(self.seen, x)
+        return self.seen[-1] - self.seen.mean()
+
+    def cycle(self, x):
+        self.count += 1
+        self.rows[self.count % 9] = x
+        return self.rows[: self.count % 5 + 2].sum()
+
+
+@pytest.mark.defaults
+@pytest.mark.parametrize("method", [Window.grow, Window.cycle])
+def test_small_state_whose_sizes_change_is_replayed(method):
+    mine, theirs, fused = Window(), Window(), fuseops.fuse(method)
+    for x in values(30):
+        fresh = fuseops.fuse(method)(copy.deepcopy(mine), x)
+        same(found := fused(mine, x), method(theirs, x), atol=1e-13)
+        same(found, fresh)
+    same(vars(mine), vars(theirs))
+    assert fused.stats() == (28, 2, 0)
+
+
+def test_a_frame_may_change_its_length():
+    pd = pytest.importorskip("pandas")
+    frames = [pd.DataFrame({"a": values(n), "b": values(n, seed=1)}) for n in SIZES]
+    fused = fuseops.fuse(function := lambda frame: (frame["a"] * frame["b"]).sum() / len(frame))
+    for frame in frames:
+        same(fused(frame), function(frame), atol=1e-13)
+    assert fused.stats().traced == 2
+
+
+def test_a_flat_map_takes_any_size_even_if_its_trace_had_symbols():
+    fused = fuseops.fuse(lambda x, sign: x * 2 if sign else -x)
+    for n, sign in [(5, True), (6, False), (0, False), (1, False), (9, False)]:
+        same(fused(x := values(n), sign), x * 2 if sign else -x)
+    assert fused.stats().traced == 2
 
 
 @pytest.mark.breaks("arange", "axis is empty")

@@ -101,13 +101,13 @@ class Trainer:
             self.w = proposal
 
 
-@pytest.mark.parametrize("name", ["batch", "forced", "metropolis"])
-def test_small_work_beside_a_large_array_is_traced_once(name, traces):
+@pytest.mark.parametrize(("name", "stats"), [("batch", (19, 1, 0)), ("forced", (18, 2, 0)), ("metropolis", (19, 1, 0))])
+def test_small_work_beside_a_large_array_is_replayed(name, stats, traces):
     mine, theirs, fused = Trainer(), Trainer(), fuse(getattr(Trainer, name))
     for _ in range(20):
         fused(mine), getattr(theirs, name)()
     same(mine.w, theirs.w, rtol=1e-13)
-    assert fused.stats() == (19, 1, 0) and len(traces) == 1
+    assert fused.stats() == stats and len(traces) == stats[1]
 
 
 def test_a_counter_is_no_size():

@@ -209,7 +209,7 @@ def _call_method(tracer: Tracer, name: str, real: Function, /, *args: Any, **kwa
 
 
 def _length(tracer: Tracer, function: Function, x: Guarded) -> Any:
-    return _read(tracer, len, x) if x.proxy_parts is None else len(x.proxy_parts.values)
+    return _read(tracer, len, x) if x.proxy_parts is None else x.proxy_parts.values.shape[0]
 
 
 def _class(tracer: Tracer, function: Function, x: Guarded) -> Any:

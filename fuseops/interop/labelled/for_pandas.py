@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 import sys
 from collections.abc import Mapping, Sequence
@@ -9,6 +10,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from fuseops.builder import elementwise
 from fuseops.builder.builder import Builder, builder_of
 from fuseops.builder.refusals import Unfused
 from fuseops.interop.labelled.parts import Library, Parts, Reduction, bare, require
@@ -31,7 +33,7 @@ _AXES = {0: (0,), "index": (0,), 1: (1,), "columns": (1,)}
 
 def _replaced(x: Any, faults: Any, other: Any) -> Any:
     """In any dtype but float64, whether pandas widens the result depends on the values."""
-    if x.dtype != np.float64 or faults.dtype != np.bool_ or np.result_type(trees.sample(other)).kind not in "fi":
+    if x.dtype != np.float64 or faults.dtype != np.bool_ or np.result_type(trees.specimen(other)).kind not in "fi":
         raise Unfused("the dtype that pandas gives depends on the values, unless it is float64")
     return np.where(faults, other, x)
 
@@ -150,9 +152,9 @@ class Pandas(Library):
 
 
 def _refuse_numexpr(values: Sequence[Any]) -> None:
-    samples = trees.sample(values)
-    dtypes = {x.dtype.name if isinstance(x, np.ndarray) else "" for x in samples}
-    if dtypes & {"int32", "float32"} and dtypes != {"float32"} and _uses_numexpr(max(map(np.size, samples))):
+    dtypes = {x.dtype.name if isinstance(x, np.ndarray) else "" for x in trees.specimen(values)}
+    sizes = (math.prod(elementwise.shape_of(x)) for x in values)
+    if dtypes & {"int32", "float32"} and dtypes != {"float32"} and _uses_numexpr(max(sizes)):
         raise Unfused("pandas leaves this to numexpr, which widens 32-bit operands; see its option compute.use_numexpr")
 
 

@@ -146,9 +146,14 @@ def _len(builder: Builder, x: Lazy) -> int:
 
 @rule_for(iter, dtypes=any_dtype)
 def _iter(builder: Builder, x: Lazy) -> Iterator[Any]:
-    return map(x.__getitem__, range(_len(builder, x)))
+    return map(x.__getitem__, _indices(builder, x))
 
 
 @rule_for(reversed, dtypes=any_dtype)
 def _reversed(builder: Builder, x: Lazy) -> Iterator[Any]:
-    return map(x.__getitem__, range(_len(builder, x))[::-1])
+    return map(x.__getitem__, _indices(builder, x)[::-1])
+
+
+def _indices(builder: Builder, x: Lazy) -> range:
+    builder.has_iterated = True
+    return range(_len(builder, x))

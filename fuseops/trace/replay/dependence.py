@@ -23,6 +23,10 @@ class Role(enum.Enum):
     """It guards a number that is part of a text, and so is likely to differ on the next call."""
     INDEX = enum.auto()
     """The same for a number in a subscript."""
+    SIZE = enum.auto()
+    """It is like COUNT, but only a rule needs the number, and a later trace can make a symbol of it."""
+    OFFSET = enum.auto()
+    """The same, for one like INDEX."""
     CHECK = enum.auto()
     """It guards a type or a layout."""
     WORK = enum.auto()
@@ -33,7 +37,7 @@ class Role(enum.Enum):
     """It notes how to take back an effect."""
 
 
-PINS = (Role.COUNT, Role.KEY, Role.INDEX)
+PINS = (Role.COUNT, Role.KEY, Role.INDEX, Role.SIZE, Role.OFFSET)
 BRANCHES = (Role.BRANCH, *PINS)
 WORKING = (Role.WORK, Role.STEP, Role.SAVE)
 

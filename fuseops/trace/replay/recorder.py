@@ -217,7 +217,7 @@ class Recorder:
     def before_launch(self) -> None:
         """Call this before the replay reads an array's elements, or returns."""
         for condition in self._waiting:
-            self.guard(condition, Role.INDEX)
+            self.guard(condition, Role.OFFSET)
         self._waiting.clear()
 
     def guard_identity(self, source: Source, value: object) -> None:

@@ -87,10 +87,11 @@ class Symbols:
         expression = self.expression(tree)
         return expression if expression.isidentifier() else self._recorder.read(expression)
 
-    def write_guards(self) -> None:
-        """Have the replay check all that has been assumed so far."""
+    def write_guards(self, are_needed: bool) -> None:
+        """Have the replay check all that has been assumed so far. One of flat maps takes any size without that."""
         for condition in self._conditions():
-            self._recorder.guard(condition, Role.CHECK)
+            if are_needed:
+                self._recorder.guard(condition, Role.CHECK)
             self._written.add(condition)
 
     def close(self) -> bool:

@@ -26,7 +26,7 @@ from fuseops.graph.traversal import in_order
 from fuseops.passes.stabilise import is_logarithm
 from fuseops.proxies import trees
 from fuseops.proxies.operators import COMPARISONS, Function
-from fuseops.proxies.proxy import Guarded, Number
+from fuseops.proxies.proxy import Guarded, Lazy, Number
 from fuseops.proxies.storage import Known, Source, Storage
 from fuseops.scalar.value import DType
 from fuseops.trace import host
@@ -93,22 +93,20 @@ class SizedTracer(FunctionTracer):
             self._varying[id(held)], self.has_symbols = (held, size), True
         return held
 
-    def extent(self, number: Number) -> int:
-        if (found := self._extent_of(number)) is None:
-            return super().extent(number)
-        if id(number) not in self._derived:
-            self.recorder.guard(f"{number.proxy_source} is not None", self._role_of_pin())  # for `stability.py`
-            self._note_value(number)
-        return found
+    def extent(self, number: Number) -> Any:
+        found = self._extent_of(number)
+        value = super().extent(number) if found is None or id(number) not in self._derived else found
+        return value if found is None else found
 
     def index(self, number: Number) -> int:
-        if self._extent_of(number) is None:
-            return super().index(number)
+        found = self._extent_of(number)
         self.fix_size()
-        if id(number) not in self._derived:
-            self.recorder.guard_before_launch(f"{number.proxy_source} is not None")
-            self._note_value(number)
-        return self._extent_of(number)
+        value = super().index(number) if found is None or id(number) not in self._derived else found
+        return value if found is None else found
+
+    def _holding(self, number: Number) -> str:
+        """A symbol needs no such guard, but `stability.py` must find one where it would without symbols."""
+        return super()._holding(number) if self._extent_of(number) is None else f"{number.proxy_source} is not None"
 
     def _extent_of(self, number: Number) -> Any:
         """The Extent of an integer that follows from a symbol, or else None."""
@@ -136,6 +134,12 @@ class SizedTracer(FunctionTracer):
         is_shape = type(result) is tuple and Extent in map(type, result)
         return self._as_numbers(result) if (is_shape or type(result) is Extent) and not is_rules else result
 
+    def length(self, sized: Any, /) -> Any:
+        if type(sized) not in (Lazy, Guarded):
+            return len(sized)
+        found = self.call(len, (sized,))
+        return self._as_numbers(self.extent(found)) if type(found) is Number else found
+
     def _as_numbers(self, tree: Any) -> Any:
         return trees.substitute(tree, lambda proxy: proxy, other=lambda x: self._number(x) if type(x) is Extent else x)
 
@@ -154,7 +158,7 @@ class SizedTracer(FunctionTracer):
             super().compute(number)
 
     def evaluate(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        outer, self._is_evaluating = self._is_evaluating, True
+        outer, self._is_evaluating = self._is_evaluating, Guarded not in map(type, args)  # a frame's length is read
         try:
             if not self.has_symbols:
                 return super().evaluate(function, args, kwargs)
@@ -287,7 +291,7 @@ class SizedTracer(FunctionTracer):
         template = Template.of(request.graph)
         sizes = tuple([self.symbols.scope.values[variable] for variable in template.variables])
         program, launch = super().compile(request._replace(graph=template.at(sizes)), inputs)
-        self.symbols.write_guards()
+        self.symbols.write_guards(are_needed=not program.scale)
         if not sizes or program.scale or self.recorder.no_replay_reason:
             return program, launch
         scope = self.symbols.scope
