@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import contextlib
 import functools
 import math
@@ -16,23 +15,19 @@ from fuseops.loops.counting import has_more_rounds
 from fuseops.loops.emit.values import NotCompiled
 from fuseops.loops.front.loop import Loop, Offer, with_hooks
 from fuseops.loops.front.source import definition_of
-from fuseops.loops.front.variables import loaded
 from fuseops.loops.guarded import GuardedCaptures
 from fuseops.loops.runner import CompiledLoop, compiled_for
 from fuseops.proxies import trees
 from fuseops.proxies.proxy import Guarded, Lazy
-from fuseops.trace.replay import budget, errstate
+from fuseops.trace.replay import errstate
 from fuseops.trace.tracer import Tracer
 from fuseops.trace.untraced import boundary, overflows
 
 UNROLLED_ROUNDS = 32
 """A loop with no more rounds is traced through, so that its work fuses with what is around it."""
 
-UNROLLED_STEPS = 200
-"""The same for a loop on whole arrays, whose kernels fuse across statements and run on threads."""
-
-WIDE, UNROLLED_WIDE_STEPS = 10_000, 1_000
-"""On so many elements those kernels are two or three times as fast, which repays tracing more rounds."""
+BLAS_ELEMENTS = 4096
+"""A loop that multiplies matrices is traced if it has one with more elements, since BLAS is then faster."""
 
 
 def hooked(code: types.CodeType) -> types.CodeType | None:
@@ -69,7 +64,7 @@ def _attempt(tracer: Tracer, loop: Loop, captures: GuardedCaptures, variables: d
         return None
     if isinstance(compiled := _compile(tracer, loop, captures), CompiledLoop):
         values = [captures.at(path) for path in compiled.inputs]
-        if not tracer.backend.runs_loops or _is_better_unrolled(tracer, compiled, captures, values):
+        if not tracer.backend.runs_loops or _is_better_unrolled(tracer, compiled, values):
             return None
         has_objects = any(type(captures.at(path)) is Guarded for path in compiled.changed)
         may_be_stale = has_objects or journal.stores.has_containers or journal.variables.has_stores()
@@ -104,30 +99,19 @@ def _compile(tracer: Tracer, loop: Loop, captures: GuardedCaptures) -> CompiledL
         raise
 
 
-def _is_better_unrolled(tracer: Tracer, compiled: CompiledLoop, captures: GuardedCaptures, values: list[Any]) -> bool:
-    """Whether a loop's rounds are few, or large, and each does the same work on whole arrays."""
+def _is_better_unrolled(tracer: Tracer, compiled: CompiledLoop, values: list[Any]) -> bool:
+    """Whether a loop on whole arrays needs what only a trace has: stable rewrites, or BLAS."""
     if not compiled.rank:
         return False
     codes = [compiled.loop.definition.code, *(x.proxy_value.__code__ for x in values if _is_function(x))]
     if tracer.options.stabilize and overflows.may_be_rewritten(codes):
         return True
-    loop, shapes = compiled.loop, [x.proxy_layout.shape for x in values if type(x) is Lazy]
-    if not (_has_moving_slices(loop) or has_more_rounds(loop, captures, UNROLLED_STEPS)):
-        return True
+    if not compiled.has_matrix_products:
+        return False
     tracer.fix_size()
-    if _has_moving_slices(loop):  # they are taken to divide the largest array among them
-        return not has_more_rounds(loop, captures, max(map(math.prod, shapes), default=0) // budget.LARGE)
-    widest = max((math.prod(shape[-compiled.rank :]) for shape in shapes), default=0)
-    return widest >= budget.LARGE or (widest >= WIDE and not has_more_rounds(loop, captures, UNROLLED_WIDE_STEPS))
+    shapes = [x.proxy_layout.shape for x in values if type(x) is Lazy]
+    return any(len(shape) > 1 and math.prod(shape[-2:]) > BLAS_ELEMENTS for shape in shapes)
 
 
 def _is_function(value: object) -> bool:
     return type(value) is Guarded and type(value.proxy_value) is types.FunctionType
-
-
-@functools.lru_cache(maxsize=256)
-def _has_moving_slices(loop: Loop) -> bool:
-    def is_slice(node: ast.AST) -> bool:
-        return isinstance(node, ast.Slice) or (isinstance(node, ast.Call) and "slice" in loaded(node.func))
-
-    return not loop.assigned.isdisjoint(loaded(*filter(is_slice, ast.walk(loop.node))))

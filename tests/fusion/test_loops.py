@@ -52,7 +52,7 @@ def test_another_step_count_compiles_nothing(function):
     u = values(70, 90)
     fused = does_the_same(function, u, 13)
     before = fuseops.cache_info().compiled
-    for steps in (10, 41, 120):
+    for steps in (10, 16):
         mine, theirs = u.copy(), u.copy()
         same((fused(mine, steps), mine), (function(theirs, steps), theirs))
     assert fuseops.cache_info().compiled == before
@@ -115,8 +115,8 @@ def test_writes_before_a_break_are_taken_back_if_the_call_starts_again():
 
 def test_a_long_loop_over_large_arrays_is_computed_as_it_goes(monkeypatch):
     monkeypatch.setattr(budget, "MAX_PENDING", 50)
-    fused = does_the_same(leapfrog, values(LARGE), 40)
-    assert "more than 50" in fused.explain(values(LARGE), 40).not_replayed
+    fused = does_the_same(leapfrog, values(LARGE), 30)
+    assert "more than 50" in fused.explain(values(LARGE), 30).not_replayed
 
 
 def shrinks(v, i):

@@ -22,6 +22,7 @@ from fuseops.cpu.runtime import (
     handlers,
     loader,
     nests,
+    queues,
     signals,
     tasks,
     threads,
@@ -151,6 +152,7 @@ def runtime() -> tuple[int, int]:
         code.define("take_back", signals.take_back, 1)
         tasks.define(code)
         nests.define(code)
+        queues.define(code)
         exported.publish(code)
         buffers.POOL.install(code)
         handlers.ALIGNED.install(code)

@@ -25,6 +25,8 @@ def _task(code: Code, cursors: Value, *unused: Value) -> None:
 
 def _for_each(code: Code, function: Value, argument: Value, count: Value, attend: Value) -> None:
     """Call `function(argument, number)`. Each call is worth a thread. `attend` is that of `Frame`."""
+    with code.when(count == 1):
+        code.finish(code.invoke(function, argument, 0))
     counting, still = on_stack(code, (1, 0)), on_stack(code, (0, 0))
     operands = [JobOperand(slot, 0, steps, 0, 0, 0) for slot, steps in ((IOTA, counting), (0, still), (1, still))]
     job = Job(
@@ -40,8 +42,6 @@ def _for_each(code: Code, function: Value, argument: Value, count: Value, attend
         picoseconds=tuning.PS_PER_THREAD,
     )
     slots = on_stack(code, (0, argument, function)) + 8
-    with code.when(count == 1):
-        code.finish(code.invoke(function, argument, 0))
     code.finish(
         code.invoke("run_unattended", on_stack(code, job), on_stack(code, Frame(count, slots, slots, 1, 0, attend)))
     )

@@ -148,6 +148,13 @@ TILES_PER_THREAD = 8
 SAVED_BYTES = 256 << 10
 """What is saved before a stretch that may have to be taken back. It stays in the second-level cache."""
 
+QUEUED_ELEMENTS = 8192
+"""A compiled loop's statement on so many elements waits for others, to be run in tiles and on threads."""
+QUEUE_TILE_BYTES = 16 << 10
+"""What such a tile has of each array. The next statement finds it in the first-level or the second-level cache."""
+WEDGES_PER_GRID, WEDGE_BYTES = 8, 1 << 20
+"""Limits on the rows by which the last statement trails the first: one thread does them, and they stay in a cache."""
+
 WAKE_PS = 150_000_000
 BURST_NANOSECONDS = 150_000
 """Waking a worker takes 9 us, and it arrives 60 us later. That pays for a long call, or one in a burst of calls."""

@@ -10,8 +10,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from fuseops.loops.emit import arithmetic, formulas, reductions, sequences, views
-from fuseops.loops.emit.formulas import Array, dtype_of, is_array, shape_of
+from fuseops.loops.emit import arithmetic, formulas, sequences, views
+from fuseops.loops.emit.formulas import Array, is_array, shape_of
 from fuseops.loops.emit.site import Site
 from fuseops.loops.emit.values import (
     FLOAT,
@@ -37,8 +37,6 @@ Rule: TypeAlias = Callable[..., Item | Choice]
 LOOP_DTYPES = DTYPES - {np.dtype(np.float16)}
 
 FUNCTIONS: dict[object, Rule] = {}
-METHODS: dict[str, Rule] = {}
-"""Those of an array."""
 
 
 def number(item: Item) -> Number:
@@ -233,56 +231,26 @@ def _new(value: int | None, site: Site, shape: Item, dtype: Item = Static(float)
         raise NotCompiled("it makes an array with no axes")
     for extent in extents:
         site.require(extent >= 0)
-    return _filled(site, site.allocate(dtype_from(dtype), [1 if x.literal == 1 else x for x in extents]), value)
+    return _filled(
+        site, site.allocate(dtype_from(dtype), [1 if x.literal == 1 else x for x in extents], is_queued=True), value
+    )
 
 
 def _new_like(value: int | None, site: Site, a: Item, /, dtype: Item | None = None) -> View:
     like = formulas.as_view(site, a)
     if not like.is_ordered:
         raise NotCompiled("it makes an array from one that is not in C order")
-    return _filled(site, site.allocate(like.dtype if dtype is None else dtype_from(dtype), like.shape), value)
+    return _filled(
+        site, site.allocate(like.dtype if dtype is None else dtype_from(dtype), like.shape, is_queued=True), value
+    )
 
 
 def _filled(site: Site, view: View, value: int | None) -> View:
     if value is not None:
-        formulas.fill(site, view, Number(site.code.constant(value, view.dtype), False))
+        formulas.fill_soon(site, view, Number(site.code.constant(value, view.dtype), False))
     return view
 
 
-def _outer(site: Site, a: Item, b: Item, /) -> Item:
-    column, row = (formulas.as_view(site, each) for each in (a, b))
-    if len(column.shape) > 1 or len(row.shape) > 1:
-        raise NotCompiled("it takes the outer product of arrays that are no vectors")
-    column = column._replace(shape=(*column.shape, 1), strides=(*column.strides, 0), is_whole=False)
-    return formulas.apply(site, OPS["multiply"], operator.mul, [column, row])
-
-
-def _norm(site: Site, x: Item, /) -> Number:
-    values = array(x) if dtype_of(x).kind == "f" else formulas.cast(array(x), FLOAT)
-    total = reductions.reduce(site, np.add, formulas.apply(site, OPS["square"], np.square, [values]))
-    return Number(intrinsic("sqrt", total.value), False)
-
-
-def _reduction(ufunc: np.ufunc) -> Rule:
-    return lambda site, a, /: reductions.reduce(site, ufunc, array(a))
-
-
-METHODS |= {
-    "sum": _reduction(np.add),
-    "max": _reduction(np.maximum),
-    "min": _reduction(np.minimum),
-    "any": _reduction(np.logical_or),
-    "all": _reduction(np.logical_and),
-    "mean": lambda site, a, /: reductions.mean(site, array(a)),
-    "argmax": lambda site, a, /: reductions.position_of_extreme(site, operator.gt, array(a)),
-    "argmin": lambda site, a, /: reductions.position_of_extreme(site, operator.lt, array(a)),
-    "dot": lambda site, a, b, /: reductions.product(site, array(a), array(b)),
-    "astype": lambda site, a, dtype, /: formulas.cast(array(a), dtype_from(dtype)),
-    "copy": lambda site, a, /: formulas.computed(site, array(a)),
-}
-FUNCTIONS |= {getattr(np, name): rule for name, rule in METHODS.items()}
-FUNCTIONS |= {np.amax: METHODS["max"], np.amin: METHODS["min"], np.matmul: METHODS["dot"]}
-FUNCTIONS |= {np.outer: _outer, np.linalg.norm: _norm}
 for _name, _value in (("empty", None), ("zeros", 0), ("ones", 1)):
     FUNCTIONS[getattr(np, _name)] = functools.partial(_new, _value)
     FUNCTIONS[getattr(np, f"{_name}_like")] = functools.partial(_new_like, _value)

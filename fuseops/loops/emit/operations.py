@@ -13,6 +13,7 @@ import numpy as np
 
 from fuseops.loops.emit import (
     arithmetic,
+    arrays,
     draws,
     formulas,
     functions,
@@ -23,8 +24,9 @@ from fuseops.loops.emit import (
     sequences,
     views,
 )
+from fuseops.loops.emit.arrays import METHODS
 from fuseops.loops.emit.formulas import is_array
-from fuseops.loops.emit.functions import FUNCTIONS, METHODS, Rule, number
+from fuseops.loops.emit.functions import FUNCTIONS, Rule, number
 from fuseops.loops.emit.outside import GENERATOR, NUMBA, ObjectType
 from fuseops.loops.emit.site import Site
 from fuseops.loops.emit.values import (
@@ -108,7 +110,7 @@ def rule_of(function: object) -> Rule | None:
     """The rule of a function that a loop may call."""
     if isinstance(function, ScalarOp) and len(getattr(function, "outputs", [0])) == 1:
         return functools.partial(functions.apply_op, function, function)
-    if type(function) is np.ufunc and function not in FUNCTIONS and (op := special.op_for(function)):
+    if type(function) is np.ufunc and id(function) not in _KNOWN and (op := special.op_for(function)):
         return functions.ufunc_rule(function, op)
     return _KNOWN.get(id(function))
 
@@ -215,9 +217,13 @@ def _get_item(site: Site, owner: Item, key: Item) -> Item | Choice:
 
 
 def _set_item(site: Site, owner: Item, key: Item, value: Item) -> Item:
-    if type(owner) is not View:
+    if not is_array(owner):
         raise NotCompiled("it assigns to an item of something that is no array")
-    _store(site, value, *views.window(site, owner, views.items_of(site, key)))
+    view = formulas.as_view(site, owner)
+    if is_array(key) and formulas.dtype_of(key) == BOOL and type(value) is Number:
+        _store(site, arrays.where_masked(site, view, key, value), view)
+    else:
+        _store(site, value, *views.window(site, view, views.items_of(site, key)))
     return NONE
 
 
@@ -232,8 +238,9 @@ def _store(site: Site, value: Item, target: View, offset: Extent = 0) -> None:
     if is_array(value) and target.shape:
         formulas.assign(site, target, value)
     elif target.shape:
-        formulas.fill(site, target, Number(arithmetic.stored(site, number(value), target.dtype), False))
+        formulas.fill_soon(site, target, Number(arithmetic.stored(site, number(value), target.dtype), False))
     else:
+        site.wait()
         site.code.store(target.data, offset, arithmetic.stored(site, number(value), target.dtype))
 
 
@@ -249,6 +256,7 @@ def _operator(function: Callable[..., object], site: Site, /, *args: Item) -> It
 
 
 def _in_place(function: Callable[..., object], site: Site, target: Item, operand: Item) -> Item:
+    target = formulas.as_view(site, target) if is_array(target) else target
     result = _operator(function, site, target, operand)
     if type(target) is not View:
         return result
@@ -358,7 +366,7 @@ _OPERATIONS: dict[object, Rule] = {
     **{keep_larger: FUNCTIONS[max], keep_smaller: FUNCTIONS[min]},
     **{maker: functools.partial(_text, maker) for maker in (formatted, joined)},
 }
-_KNOWN: dict[int, Rule] = {id(function): rule for function, rule in FUNCTIONS.items()}
+_KNOWN: dict[int, Rule] = {id(function): rule for function, rule in (FUNCTIONS | arrays.FUNCTIONS).items()}
 _FOLDS = (sum, min, max, any, all)
 _KNOWN |= {id(each): functools.partial(_of_numbers, each) for each in _FOLDS[:3]}
 _KNOWN |= dict.fromkeys(map(id, (any, all, list)), _only_as_idiom)

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Hashable
+from typing import NamedTuple
 
 from llvmlite import ir
 
 from fuseops.codegen.code import Code
+from fuseops.loops.emit.values import Number, View, mapped
 from fuseops.scalar.memory import in_memory
+from fuseops.scalar.op import Constant
 from fuseops.scalar.value import DType, Value
 
 
@@ -23,6 +27,59 @@ class Words:
             with code.builder.goto_entry_block():
                 self._pointers[index, stored.dtype] = code.pointer(self._address, stored.ir.type, 8 * index)
         code.builder.store(stored.ir, self._pointers[index, stored.dtype])
+
+
+class _Word(NamedTuple):
+    """Stands for a Value: by its place in a table, or by its bits if it is a constant."""
+
+    dtype: DType
+    place: int | None
+    literal: bytes = b""
+
+
+class Numbering:
+    """Numbers the distinct values of some items. Two that are computed alike from the same operands are one."""
+
+    def __init__(self) -> None:
+        self.values: list[Value] = []
+        self._places: dict[int, int] = {}
+        self._numbers: dict[Hashable, int] = {}
+        self._number = functools.cache(self._new_number)
+
+    def of(self, tree: object) -> Hashable:
+        """The items with a _Word for each Value. It leaves out who owns a view, and what else a sweep does not need."""
+        plain = mapped(tree, View, lambda view: View(view.dtype, view.data, view.shape, view.strides, *[None] * 4))  # type: ignore[arg-type]
+        return mapped(mapped(plain, Number, lambda x: Number(x.value, x.is_python is not False)), Value, self._word)
+
+    def _word(self, value: Value) -> _Word:
+        if value.literal is not None:
+            return _Word(value.dtype, None, Constant.of(value.literal, value.dtype).raw)
+        if (number := self._number(value.ir)) not in self._places:
+            self._places[number] = len(self.values)
+            self.values.append(value)
+        return _Word(value.dtype, self._places[number])
+
+    def _new_number(self, found: ir.Value) -> int:
+        key: Hashable = found
+        if is_pure(found):
+            key = found.opname, str(found.type), getattr(found, "op", ""), *map(self._number, found.operands)
+        return self._numbers.setdefault(key, len(self._numbers))
+
+    def loaded(self, code: Code, table: Value, form: Hashable) -> object:
+        """The items again, in a function that gets the values in a table."""
+
+        @functools.cache
+        def value(word: _Word) -> Value:
+            if word.place is None:
+                return code.constant(Constant(word.dtype, word.literal).number, word.dtype)
+            return code.load(table, 8 * word.place, word.dtype)
+
+        return mapped(form, _Word, value)
+
+
+def is_pure(found: ir.Value) -> bool:
+    """Whether it is an instruction whose result depends only on its operands."""
+    return type(found) is ir.Instruction or isinstance(found, ir.CompareInstr | ir.SelectInstr | ir.CastInstr)
 
 
 class Imports:

@@ -1,58 +1,81 @@
-"""Reductions of a whole array or slice to one number, and the products that are made of those."""
+"""Reductions of an array or a slice, and the products that are made of those."""
 
 from __future__ import annotations
 
-import contextlib
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from fuseops.loops.emit import formulas, views
-from fuseops.loops.emit.formulas import Array, dtype_of, shape_of
+from fuseops.codegen.code import Code
+from fuseops.loops.emit import formulas, statements, sweeps, views
 from fuseops.loops.emit.site import Site
-from fuseops.loops.emit.values import FLOAT, Item, NotCompiled, Number
+from fuseops.loops.emit.sweeps import Place, Rows
+from fuseops.loops.emit.terms import Array, dtype_of, shape_of
+from fuseops.loops.emit.values import FLOAT, Item, NotCompiled, Number, View, parts_of
 from fuseops.scalar.flow import Variable
 from fuseops.scalar.reduction import REDUCTIONS
 from fuseops.scalar.table import CAST, OPS
 from fuseops.scalar.value import DType, Value, larger, select, smaller
 
-BLOCK = 128
+BLOCK = 16
 """Elements that each lane adds in a row. The blocks' sums are compensated, which gives NumPy's accuracy."""
 
 
+def result_dtype(ufunc: np.ufunc, item: Array, dtype: DType | None = None) -> DType:
+    return ufunc.reduce(np.ones(1, dtype_of(item)), dtype=dtype).dtype
+
+
 def reduce(site: Site, ufunc: np.ufunc, item: Array, dtype: DType | None = None) -> Number:
-    """`ufunc.reduce(item, None, dtype)`."""
-    code, shape = site.code, shape_of(item)
-    dtype = ufunc.reduce(np.ones(1, dtype_of(item)), dtype=dtype).dtype
-    if ufunc is np.add and dtype.kind == "f":
-        return Number(_sum(site, item).astype(dtype), False)
+    """`ufunc.reduce(item, None, dtype)`. Each row of a matrix first becomes a vector, in a statement of the queue."""
+    shape, dtype = shape_of(item), result_dtype(ufunc, item, dtype)
     if ufunc.identity is None:
         site.require(views.size_of(site, shape) > 0)
-        if dtype.kind == "f":
-            return Number(_extreme(site, ufunc is np.maximum, item), False)
-    op, lanes = OPS[ufunc.__name__], _lanes(item)
-    total = Variable(code.constant(REDUCTIONS[ufunc].identity([dtype])[0], dtype).splat(lanes))
-    for place, (value,) in formulas.sweep(site, shape, [item]):
-        both = op.emit([total.value, CAST.emit([value], dtype).splat(lanes)], dtype)
-        total.value = both if place.mask is None else select(place.mask, both, total.value)
-    return Number(across(total.value, lambda a, b: op.emit([a, b], dtype)), False)
+    if len(shape) > 1 and site.queue:
+        lanes = sweeps.lanes_for(shape, [item])
+        rows = site.allocate(_held_in(ufunc, dtype), [shape[0], lanes], is_queued=True)
+        statements.by_rows(site, shape, _fold_rows, rows, item, ufunc, False)
+        item = rows._replace(shape=(site.code.word(lanes) * shape[0],), strides=rows.strides[1:])
+    statements.here(site, shape_of(item))
+    return Number(_total(ufunc, _fold(site.code, ufunc, item, _held_in(ufunc, dtype), [])).astype(dtype), False)
 
 
-def _extreme(site: Site, is_largest: bool, item: Array) -> Value:
-    """The largest or the smallest float. NaN is looked for on the side, so that each step waits for one instruction."""
-    pick, lanes = larger if is_largest else smaller, _lanes(item)
-    worst = site.code.constant(-np.inf if is_largest else np.inf, dtype_of(item)).splat(lanes)
-    best, has_nan = Variable(worst), Variable(worst != worst)
-    for place, (value,) in formulas.sweep(site, shape_of(item), [item]):
-        value = value.splat(lanes) if place.mask is None else select(place.mask, value, worst)
-        best.value = pick(value, best.value)
-        has_nan.value |= value != value
-    return select(across(has_nan.value, operator.or_), np.nan, across(best.value, pick))
+def reduce_along(site: Site, ufunc: np.ufunc, item: Array, axis: int, dtype: DType | None = None) -> View:
+    """`ufunc.reduce(item, axis, dtype, keepdims=True)`, for two axes or more. The axis counts from the first."""
+    shape, dtype = shape_of(item), result_dtype(ufunc, item, dtype)
+    if not all(view.is_ordered for view in parts_of(item, View)) and len(shape) > 2:
+        raise NotCompiled("it makes an array from one that is not in C order")
+    if ufunc.identity is None:
+        site.require(site.code.word(shape[axis]) > 0)
+    result = site.allocate(dtype, (*shape[:axis], 1, *shape[axis + 1 :]), is_queued=axis == len(shape) - 1)
+    if axis == len(shape) - 1:
+        statements.by_rows(site, shape, _fold_rows, result, item, ufunc, True)
+        return result
+    formulas.fill(site, result, Number(_identity(site.code, ufunc, dtype), False))
+    both = formulas.apply(site, OPS[ufunc.__name__], ufunc, [result, formulas.cast(item, dtype)])
+    sweeps.fill(statements.here(site, shape), result, both, shape=shape)
+    return result
 
 
-def _lanes(item: Array) -> int:
-    return 1 if views.is_one(shape_of(item)[-1]) else formulas.lanes_for([item])
+def _held_in(ufunc: np.ufunc, dtype: DType) -> DType:
+    return FLOAT if ufunc is np.add and dtype.kind == "f" else dtype
+
+
+def _identity(code: Code, ufunc: np.ufunc, dtype: DType) -> Value:
+    return code.constant(REDUCTIONS[ufunc].identity([dtype])[0], dtype)
+
+
+def _fold_rows(code: Code, target: View, item: Array, rows: Rows | None, ufunc: np.ufunc, is_last: bool) -> None:
+    """Along the last axis to a number, or else along all axes but the first to a vector."""
+    shape = shape_of(item)
+    with sweeps.each_row(code, (*shape[: len(shape) - 1 if is_last else 1], 1), rows) as (outer, zero, _):
+        vector = _fold(code, ufunc, item, _held_in(ufunc, target.dtype), outer)
+        value = _total(ufunc, vector).astype(target.dtype) if is_last else vector
+        code.store(Place([*outer, zero], 1, None).address(target), 0, value)
+
+
+def _total(ufunc: np.ufunc, vector: Value) -> Value:
+    return across(vector, lambda a, b: OPS[ufunc.__name__].emit([a, b], vector.dtype))
 
 
 def across(vector: Value, fold: Callable[[Value, Value], Value]) -> Value:
@@ -62,30 +85,36 @@ def across(vector: Value, fold: Callable[[Value, Value], Value]) -> Value:
     return vector
 
 
-def _sum(site: Site, item: Array) -> Value:
-    """The sum in float64."""
-    code, shape, lanes = site.code, shape_of(item), _lanes(item)
-    site.note_sweep(len(shape), views.size_of(site, shape))
-    zero, length, step = code.constant(0, FLOAT), code.word(shape[-1]), BLOCK * lanes // (1 if lanes > 1 else 8)
-    total, error = Variable(zero), Variable(zero)
-    with contextlib.ExitStack() as loops:
-        outer = [loops.enter_context(code.count(0, extent)) for extent in shape[:-1]]
-        start = loops.enter_context(code.count(0, length, step))
-        block = Variable(zero.splat(lanes))
-        for place in formulas.along_row(site, outer, start, smaller(start + step, length), lanes):
-            term = formulas.element(site, item, place).astype(FLOAT)
-            block.value += term if place.mask is None else select(place.mask, term, 0)
-        old, term = total.value, across(block.value, operator.add)
-        total.value = new = old + term
-        error.value += (old - (new - (new - old))) + (term - (new - old))
-    return select(abs(total.value) < np.inf, total.value + error.value, total.value)
+def _fold(code: Code, ufunc: np.ufunc, item: Array, dtype: DType, fixed: list[Value]) -> Value:
+    """Each lane's share of the elements whose first indices are `fixed`."""
+    shape, lanes = shape_of(item), sweeps.lanes_for(shape_of(item), [item])
+    identity = _identity(code, ufunc, dtype).splat(lanes)
+    total, error, has_nan = Variable(identity), Variable(identity), Variable(identity != identity)
 
+    def terms(outer: list[Value], start: Value, stop: Value) -> Iterator[Value]:
+        for place in sweeps.along_row(code, fixed + outer, start, stop, lanes):
+            term = CAST.emit([sweeps.element(code, item, place)], dtype).splat(lanes)
+            yield term if place.mask is None else select(place.mask, term, identity)
 
-def mean(site: Site, item: Array) -> Number:
-    count, dtype = views.size_of(site, shape_of(item)), dtype_of(item)
-    site.require(count > 0)
-    dtype = dtype if dtype.kind == "f" else FLOAT
-    return Number((_sum(site, item).astype(dtype).astype(FLOAT) / count.astype(FLOAT)).astype(dtype), False)
+    with sweeps.each_row(code, shape[len(fixed) :]) as (outer, start, stop):
+        if dtype.kind != "f" or ufunc not in (np.add, np.maximum, np.minimum):
+            for term in terms(outer, start, stop):
+                total.value = OPS[ufunc.__name__].emit([total.value, term], dtype)
+        elif ufunc is not np.add:  # NaN is looked for on the side, so that each step waits for one instruction
+            for term in terms(outer, start, stop):
+                total.value = (larger if ufunc is np.maximum else smaller)(term, total.value)
+                has_nan.value |= term != term
+        else:
+            with code.count(start, stop, BLOCK * lanes) as first:
+                block = Variable(identity)
+                for term in terms(outer, first, smaller(first + BLOCK * lanes, stop)):
+                    block.value += term
+                old, term = total.value, block.value
+                total.value = new = old + term
+                error.value += (old - (new - (new - old))) + (term - (new - old))
+    if dtype.kind == "f" and ufunc is np.add:
+        return select(abs(total.value) < np.inf, total.value + error.value, total.value)
+    return select(has_nan.value, np.nan, total.value) if dtype.kind == "f" else total.value
 
 
 def position_of_extreme(site: Site, is_better: Callable[[Value, Value], Value], item: Array) -> Number:
@@ -93,7 +122,8 @@ def position_of_extreme(site: Site, is_better: Callable[[Value, Value], Value], 
     code, shape = site.code, shape_of(item)
     site.require(views.size_of(site, shape) > 0)
     best, found, count = Variable(code.constant(0, dtype_of(item))), code.variable(0), code.variable(0)
-    for _, (value,) in formulas.sweep(site, shape, [item], in_lanes=False):
+    for place in sweeps.sweep(statements.here(site, shape), shape, 1):
+        value = sweeps.element(code, item, place)
         wins = (count.value == 0) | ((best.value == best.value) & (is_better(value, best.value) | (value != value)))
         best.value, found.value = select(wins, value, best.value), select(wins, count.value, found.value)
         count.value += 1
@@ -101,25 +131,22 @@ def position_of_extreme(site: Site, is_better: Callable[[Value, Value], Value], 
 
 
 def product(site: Site, a: Array, b: Array) -> Item:
-    """`a @ b`, for two vectors, or for a vector and a matrix."""
-    code, ranks = site.code, (len(shape_of(a)), len(shape_of(b)))
-    dtype = np.result_type(dtype_of(a), dtype_of(b))
-    if ranks not in ((1, 1), (2, 1), (1, 2)) or dtype.kind == "b":
-        raise NotCompiled("it multiplies two matrices, which is work for BLAS")
+    """`a @ b`, for vectors and matrices."""
+    ranks, dtype = (len(shape_of(a)), len(shape_of(b))), np.result_type(dtype_of(a), dtype_of(b))
+    if max(ranks) > 2 or dtype.kind == "b":
+        raise NotCompiled("it multiplies stacks of matrices, or bools")
+    site.require(site.code.word(shape_of(a)[-1]) == shape_of(b)[0])
+
+    def times(x: Array, y: Array) -> Array:
+        return formulas.apply(site, OPS["multiply"], operator.mul, [x, y])
+
     if ranks == (1, 1):
-        site.require(code.word(shape_of(a)[0]) == shape_of(b)[0])
-        terms = formulas.apply(site, OPS["multiply"], operator.mul, [a, b])
-        return reduce(site, np.add, terms, dtype)
-    matrix, vector = (formulas.as_view(site, each) for each in ((a, b) if ranks == (2, 1) else (b, a)))
-    matrix = matrix if ranks == (2, 1) else views.transposed(matrix)
-    site.require(code.word(matrix.shape[1]) == vector.shape[0])
-    site.rank = max(site.rank, 2)
-    result = site.allocate(dtype, matrix.shape[:1])
-    with code.count(0, matrix.shape[0]) as row:
-        own = matrix._replace(
-            data=matrix.data + row * matrix.strides[0], shape=vector.shape, strides=matrix.strides[1:]
-        )
-        total = product(site, own, vector)
-        assert type(total) is Number
-        code.store(result.data, row * dtype.itemsize, total.value)
-    return result
+        return reduce(site, np.add, times(a, b), dtype)
+    left, right = (formulas.as_view(site, each) for each in (a, b))
+    if ranks == (2, 1) and type(left.strides[0]) is int:
+        return product(site, right, views.transposed(left))
+    if ranks == (2, 1):
+        return views.without_axis(reduce_along(site, np.add, times(left, right), 1, dtype), 1)
+    site.has_matrix_products |= ranks == (2, 2)
+    left, right = views.with_axis(left, ranks[0])._replace(is_ordered=True), right._replace(is_ordered=True)
+    return views.without_axis(reduce_along(site, np.add, times(left, right), ranks[0] - 1, dtype), ranks[0] - 1)

@@ -24,6 +24,7 @@ from fuseops.loops.emit.outside import (
     NumberType,
     SequenceType,
 )
+from fuseops.loops.emit.queue import Queue
 from fuseops.loops.emit.values import INT, Capture, Compound, Extent, Item, NotCompiled, Number, Path, Static, View
 from fuseops.loops.front.instructions import pack
 from fuseops.scalar.flow import Variable
@@ -62,9 +63,6 @@ def start_of(address: Word) -> Word:
 class Site:
     """The native function takes a tuple of the captured values, a buffer for what it hands back, and its heap."""
 
-    has_spares = True
-    """Whether a statement whose right side overlaps its left goes by way of a copy. If not, it bails out."""
-
     def __init__(self, code: Code, environment: Environment, inputs: Value, heap: Value, merges: bool) -> None:
         self.outer = environment if isinstance(environment, Site) else None
         """The site of the code around this, if it is a function of its own."""
@@ -78,7 +76,7 @@ class Site:
         """The arrays that may be written, and the generators that may be drawn from."""
         self.rank = 0
         """The most axes of any array that is computed as a whole."""
-        self.allocates = False
+        self.allocates = self.has_matrix_products = False
         self.has_swept = False
         """Whether the instruction has worked on a whole array."""
         self.bail_out: Callable[[], ir.Block]
@@ -104,6 +102,7 @@ class Site:
         code.store(self.timer, 0, 0)
         self.is_too_large = Variable(code.constant(0, BOOL))
         """Whether a captured integer does not fit a word."""
+        self.queue: Queue | None = None
         self.prologue = code.builder.block
 
     def require(self, holds: Value | bool, only_if: Value | bool = True) -> None:
@@ -210,8 +209,15 @@ class Site:
     def slot(self, number: Value) -> Slot:
         return fields(Slot, self._heap + number * SLOT_BYTES)
 
-    def allocate(self, dtype: DType, shape: Sequence[Extent], only_if: Value | bool = True) -> View:
-        """A new array in C order, in the first slot that is not in use. Unless `only_if` holds, it has no memory."""
+    def allocate(
+        self, dtype: DType, shape: Sequence[Extent], only_if: Value | bool = True, is_queued: bool = False
+    ) -> View:
+        """A new array in C order, in the first slot that is not in use. Unless `only_if` holds, it has no memory.
+
+        Statements in the queue may still use the slot. So this waits for them, unless one more is to fill it.
+        """
+        if not is_queued:
+            self.wait()
         code, strides = self.code, list[Extent]([dtype.itemsize])
         if len(self.busy) >= SLOTS:
             raise NotCompiled(f"it keeps more than {SLOTS} arrays of its own")
@@ -226,6 +232,7 @@ class Site:
         number = taken.like(code.builder.cttz((~taken).ir, ir.IntType(1)(1)))
         slot = self.slot(number)
         with code.when(code.load(slot.capacity) <= size, likely=False):
+            self.wait()
             code.invoke(capi.python("PyMem_RawFree"), code.load(slot.address))
             code.store(slot.address, 0, address := code.invoke(capi.python("PyMem_RawMalloc"), size + 64))
             code.store(slot.capacity, 0, (address != 0).choose(size + 1, 0))
@@ -238,6 +245,11 @@ class Site:
         return View(
             dtype, start_of(code.load(slot.address)), tuple(shape), (*outer, dtype.itemsize), number, *[True] * 3
         )
+
+    def wait(self) -> None:
+        """Call this before any use of an array's elements but a queued statement's."""
+        if self.queue:
+            self.queue.wait()
 
     # Signals
 
@@ -262,6 +274,7 @@ class Site:
     def call_python(self) -> None:
         """Call the last input. If that raises, or a signal handler does, the loop bails out with the exception set."""
         code = self.code
+        self.wait()
         exported.call(code, "take_back", self.timer)
         code.store(self.timer, 0, 0)
         last = code.invoke(capi.python("PyTuple_Size"), self._inputs) - 1
@@ -271,5 +284,6 @@ class Site:
 
     def finish(self, status: int) -> None:
         """Return to Python, with the GIL."""
+        self.wait()
         exported.call(self.code, "take_back", self.timer)
         self.code.finish(status)

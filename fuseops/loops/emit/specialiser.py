@@ -20,6 +20,7 @@ from fuseops.loops.emit.entries import Exit, Frame, Stack
 from fuseops.loops.emit.lessons import DeadEnd, Lessons
 from fuseops.loops.emit.outlines import Words
 from fuseops.loops.emit.outside import ROOT, Environment
+from fuseops.loops.emit.queue import Queue
 from fuseops.loops.emit.sequences import UNPROVED, Cursor
 from fuseops.loops.emit.site import TOO_LARGE, Site
 from fuseops.loops.emit.values import (
@@ -50,9 +51,10 @@ from fuseops.loops.front.instructions import (
     Refuse,
     Return,
     Routine,
+    bind,
 )
 from fuseops.loops.front.loop import Loop
-from fuseops.loops.front.spans import Span, spans_of
+from fuseops.loops.front.spans import Span, is_used_once, spans_of
 from fuseops.loops.nests.launching import Plans, run_nest
 from fuseops.scalar.value import BOOL, Value, llvm_type, smaller
 
@@ -102,6 +104,7 @@ class Specialiser:
         self.site = site = Site(code, self._environment, inputs, heap, self._merges)
         self._code, self._buffer = code, Words(code, buffer)
         site.lessons, site.call_back = self._lessons, self._call_back
+        site.queue = Queue(code)
         first = code.builder.append_basic_block()
         code.builder.position_at_end(first)
         self._registers = entries.registers(site, self._loop, self._position)
@@ -112,6 +115,7 @@ class Specialiser:
         with code.when(site.is_too_large.value, likely=False):
             code.finish(TOO_LARGE)
         code.builder.branch(first)
+        site.queue.close()
 
     # Versions
 
@@ -347,8 +351,15 @@ class Specialiser:
         self._registers[instruction.iterator] = cursor.item
         self._go_to(self._position)
 
+    def _may_wait(self, name: str) -> bool:
+        """Whether an array need not exist, since it can be computed within the one formula that uses it."""
+        is_result = not self._callers and type(self._routine.instructions[self._position + 1]) is Return
+        return not is_result and is_used_once(self._routine, self._position, name)
+
     def _apply(self, instruction: Apply) -> bool:
         site, args = self.site, [self._registers[name] for name in instruction.args]
+        if instruction.function is bind and formulas.is_formula(args[0]) and self._may_wait(instruction.target):
+            return self._assign(instruction.target, args[0])
         under_way = [self._routine, *(frame.routine for frame in self._callers)]
         if not (call := helpers.call_of(site, instruction, args, under_way)):
             result = effects.perform(site, instruction, args, self._scope())

@@ -67,7 +67,7 @@ def window(site: Site, view: View, items: Sequence[Item]) -> tuple[View, Value]:
         elif type(item) is Compound and item.maker is slice:
             extent, stride = axes.pop(0)
             start, extent, step = slice_of(site, item, extent)
-            kept.append((extent, stride * step))
+            kept.append((extent, stride if is_one(step) else stride * step))
             offset += start * stride
         elif type(item) is Number and item.value.dtype != BOOL:
             extent, stride = axes.pop(0)
@@ -81,12 +81,25 @@ def window(site: Site, view: View, items: Sequence[Item]) -> tuple[View, Value]:
 def element_or_view(site: Site, view: View, offset: Value) -> Item:
     if view.shape:
         return view._replace(data=view.data + offset)
+    site.wait()
     return Number(site.code.load(view.data, offset, view.dtype), False)
 
 
 def transposed(view: View) -> View:
     is_ordered = sum(not is_one(extent) for extent in view.shape) < 2
     return view._replace(shape=view.shape[::-1], strides=view.strides[::-1], is_whole=False, is_ordered=is_ordered)
+
+
+def with_axis(view: View, axis: int) -> View:
+    """With a new axis of length 1."""
+    shape, strides = ((*part[:axis], new, *part[axis:]) for part, new in ((view.shape, 1), (view.strides, 0)))
+    return view._replace(shape=shape, strides=strides, is_whole=False)
+
+
+def without_axis(new: View, axis: int) -> View:
+    """A new array in C order, without an axis of length 1."""
+    shape, strides = ((*part[:axis], *part[axis + 1 :]) for part in (new.shape, new.strides))
+    return new._replace(shape=shape, strides=(*strides[:-1], new.dtype.itemsize))
 
 
 def slice_of(site: Site, item: Compound, extent: Extent) -> tuple[Extent, Extent, Extent]:
@@ -98,6 +111,8 @@ def slice_of(site: Site, item: Compound, extent: Extent) -> tuple[Extent, Extent
     length = site.code.word(extent)
 
     def clipped(end: Value, low: Value, high: Value) -> Value:
+        if end.literal is not None:
+            return larger(end + length, low) if end.literal < 0 else smaller(end, high)
         return smaller(larger(select(end < 0, end + length, end), low), high)
 
     zero = site.code.word(0)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from typing import NamedTuple
 
-from fuseops.loops.front.instructions import Jump, Next, Return, Routine, liveness
+from fuseops.loops.front.instructions import Apply, Jump, Literal, Next, Return, Routine, liveness
 from fuseops.loops.front.variables import Names
 
 
@@ -57,3 +57,16 @@ def live_unless_empty(routine: Routine) -> list[Names]:
         return places
 
     return [each | routine.always_live for each in liveness(routine.instructions, successors)]
+
+
+def is_used_once(routine: Routine, position: int, name: str) -> bool:
+    """Whether a register that is assigned at a position is read just once, and before the next branch or label."""
+    for at in range(position + 1, len(routine.instructions)):
+        instruction = routine.instructions[at]
+        if at in routine.labels or not isinstance(instruction, Literal | Apply | Return):
+            break
+        if isinstance(instruction, Return):
+            return instruction.value == name
+        if isinstance(instruction, Apply) and name in instruction.args:
+            return instruction.args.count(name) == 1 and name not in routine.live[at + 1]
+    return False

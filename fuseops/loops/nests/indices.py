@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from llvmlite import ir
 
 from fuseops.codegen.code import Code
+from fuseops.loops.emit.outlines import is_pure
 from fuseops.loops.emit.values import INT, Extent
 from fuseops.loops.nests.polynomials import Polynomial
 from fuseops.scalar.value import Value
@@ -24,7 +25,6 @@ _ARITHMETIC: dict[str, Callable[[Polynomial, Polynomial], Polynomial]] = {
     "sub": Polynomial.__sub__,
     "mul": Polynomial.__mul__,
 }
-_PURE = (ir.CompareInstr, ir.SelectInstr, ir.CastInstr)
 
 
 @dataclass(eq=False)
@@ -107,8 +107,7 @@ class Indices:
         if not isinstance(found, ir.Instruction):
             return None
         if found not in self._levels:
-            is_pure = isinstance(found, _PURE) or type(found) is ir.Instruction
-            levels = [self._level_of(each) for each in found.operands] if is_pure else [self.level]
+            levels = [self._level_of(each) for each in found.operands] if is_pure(found) else [self.level]
             is_open = all(each.holds(self.level) for each in levels if each)
             deepest = max(filter(None, levels), key=lambda each: len(list(each.outwards())), default=None)
             self._levels[found] = deepest if is_open else self.level

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from fuseops.cpu.runtime import exported, nests
 from fuseops.cpu.runtime.records import fields, on_stack, size_of
-from fuseops.loops.emit import formulas
+from fuseops.loops.emit import overlap
 from fuseops.loops.emit.outlines import discard, outline
 from fuseops.loops.emit.sequences import Cursor
 from fuseops.loops.emit.site import Site
@@ -168,6 +168,7 @@ def _launch(site: Site, nest: _Nest, length: Value, state: Value, conditions: li
     with code.when(is_worthwhile & ~has_failed.value):
         conditions += indices.conditions(code) + _are_apart(site, accesses)
         with code.when(functools.reduce(operator.and_, conditions, site.truth(True))):
+            site.wait()
             site.poll(smaller(length, 1 << 20) * each // PS_PER_ROUND)
             inner.imports.put(code, table := code.stack(8 * len(inner.imports.outside)))
             records = [_record(site, indices, *box) for box in boxes]
@@ -213,7 +214,7 @@ def _are_apart(site: Site, accesses: list[Access]) -> list[Value]:
     """The conditions that no array which is written overlaps another."""
     arrays, written = list(dict.fromkeys(each.array for each in accesses)), {x.array for x in accesses if x.is_write}
     pairs = [(a, b) if a in written else (b, a) for index, a in enumerate(arrays) for b in arrays[:index]]
-    return [~formulas.may_overlap(site, a.outside, b.outside) for a, b in pairs if a in written]
+    return [~overlap.may_overlap(site.code, a.outside, b.outside) for a, b in pairs if a in written]
 
 
 _Ends = list[tuple[Polynomial, Polynomial] | None]

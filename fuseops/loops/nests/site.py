@@ -27,7 +27,6 @@ _OUTSIDE = Capture(())
 
 class NestSite(Site):
     code: NestCode
-    has_spares = False
 
     def __init__(self, code: NestCode, outer: Site, table: Value, record: Value, first: Value) -> None:
         plain = code.plain
@@ -123,7 +122,9 @@ class NestSite(Site):
 
     # Whole arrays
 
-    def allocate(self, dtype: DType, shape: Sequence[Extent], only_if: Value | bool = True) -> View:
+    def allocate(
+        self, dtype: DType, shape: Sequence[Extent], only_if: Value | bool = True, is_queued: bool = False
+    ) -> View:
         self.code.keep_out_of_lanes()
         self.code = self._nest.plain  # type: ignore[assignment]
         view = super().allocate(dtype, shape, only_if)

@@ -1,0 +1,102 @@
+"""The terms of a *formula*: an expression on whole arrays or slices that is still to be computed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from fuseops.loops.emit.values import Compound, Extent, Item, NotCompiled, Number, View, describe
+from fuseops.loops.emit.views import is_one
+from fuseops.scalar.op import ScalarOp, Signature
+from fuseops.scalar.value import DType
+
+Array: TypeAlias = View | Compound
+Shape: TypeAlias = tuple[Extent, ...]
+
+
+@dataclass(frozen=True)
+class Elementwise:
+    """The maker of a formula. Calling it does the same in NumPy."""
+
+    op: ScalarOp
+    signature: Signature
+    numpy: Callable[..., object]
+
+    def __call__(self, *operands: object) -> object:
+        return self.numpy(*operands)
+
+
+@dataclass(frozen=True)
+class Rolled:
+    """The maker of a view that is rolled along some axes, which count from the last. No shift is past its extent."""
+
+    axes: tuple[int, ...]
+
+    def __call__(self, array: Any, *shifts: int) -> object:
+        return np.roll(array, shifts, self.axes)
+
+
+def take(table: Any, indices: Any) -> Any:
+    """The maker of a formula that picks elements of a vector."""
+    return table[indices]
+
+
+def is_formula(item: object) -> bool:
+    return type(item) is Compound and (type(item.maker) in (Elementwise, Rolled) or item.maker is take)
+
+
+def is_array(item: object) -> bool:
+    return type(item) is View or is_formula(item)
+
+
+def dtype_of(item: Item) -> DType:
+    match item:
+        case Number(value):
+            return value.dtype
+        case View(dtype):
+            return dtype
+        case Compound(Elementwise(_, signature)):
+            return signature.output
+        case Compound(_, (source, *_)) if is_formula(item):
+            return dtype_of(source)
+        case _:
+            raise NotCompiled(f"it computes with {describe(item)}")
+
+
+def shape_of(item: Item) -> Shape:
+    if type(item) is View:
+        return item.shape
+    if type(item) is not Compound:
+        return ()
+    shapes = [shape_of(part) for part in (item.parts[1:] if item.maker is take else item.parts)]
+    axes = range(-max(map(len, shapes), default=0), 0)
+    return tuple(next((s[axis] for s in shapes if len(s) >= -axis and not is_one(s[axis])), 1) for axis in axes)
+
+
+def reads(item: Item) -> Iterator[tuple[View, set[int]]]:
+    """Each view in it, with the axes along which an element may be made from one at another index."""
+    match item:
+        case View():
+            yield item, set()
+        case Compound(Rolled(axes), (View() as view, *_)):
+            yield view, set(axes)
+        case Compound(maker, (View() as table, indices)) if maker is take:
+            yield table, {-1}
+            yield from reads(indices)
+        case Compound(_, parts):
+            for part in parts:
+                yield from reads(part)
+
+
+def has_gather(item: Item) -> bool:
+    return type(item) is Compound and (item.maker is take or any(map(has_gather, item.parts)))
+
+
+def cost_of(item: Item) -> int:
+    """That of its ops on an element."""
+    if type(item) is not Compound:
+        return 0
+    return (item.maker.op.cost if type(item.maker) is Elementwise else 2) + sum(map(cost_of, item.parts))
