@@ -20,7 +20,7 @@ from fuseops import checking, devices, targets, ufuncs
 from fuseops.cuda.runtime import transfers
 from fuseops.dispatch import Dispatcher, Stats
 from fuseops.explain import Plan, describe
-from fuseops.interop import dask, labelled, numba
+from fuseops.interop import dask, labelled, numba, scipy
 from fuseops.interop.dask.tasks import Options
 from fuseops.log import logger
 from fuseops.trace import breaks, nested, out
@@ -82,7 +82,7 @@ class Fused(Inlined, _Signature[Parameters, Result]):
             self.takes_out,
             stabilize,
             self.may_be_plain and not strict,
-            (numba.apply, labelled.apply),
+            (scipy.apply, numba.apply, labelled.apply),
             _offering_loops,
             Histories(),
         )

@@ -68,7 +68,7 @@ class Owner(ABC):
         return len(sized)
 
     def assemble(self, guarded: Guarded) -> None:
-        """Give a Guarded that stands for a pending labelled array its real object."""
+        """Give a Guarded that is still to come its real object."""
         raise _no_values()
 
     def compute(self, number: Number) -> None:
@@ -247,7 +247,7 @@ class Guarded(Proxy):
 
     @classmethod
     def to_come(cls, owner: Owner, parts: object) -> Guarded:
-        """Stands for a labelled array whose values are pending. Asking for its value or its source assembles it."""
+        """Stands for a library's object whose arrays are pending. Asking for its value or its source assembles it."""
         guarded = object.__new__(cls)
         _set_own(guarded, "proxy_owner", owner)
         _set_own(guarded, "proxy_parts", parts)

@@ -42,7 +42,7 @@ _METADATA = (*_OF_VALUES, "name", "dims")
 def _type_of(x: Any) -> Any:
     if type(x) is not Guarded:
         return None
-    return type(x.proxy_value if x.proxy_parts is None else x.proxy_parts.miniature.value)
+    return type(x.proxy_value) if x.proxy_parts is None else x.proxy_parts.kind
 
 
 @functools.lru_cache(maxsize=256)
@@ -100,7 +100,7 @@ def _step_for(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> F
     return _update if function in _UPDATES else _as_method if function in _AS_METHODS else _ON_FIRST.get(function)
 
 
-def _bare(tracer: Tracer, x: Any) -> Any:
+def by_position(tracer: Tracer, x: Any) -> Any:
     """The values, by position. What NumPy computes from a memory map is a plain array too."""
     if _type_of(x) is np.memmap:
         return values_of(tracer, np.asarray, x)
@@ -111,14 +111,14 @@ def _operands(tracer: Tracer, args: tuple[Any, ...]) -> tuple[Library, list[Any]
     if len(libraries := {*filter(None, map(_library, args))}) != 1:
         raise Unfused
     (library,) = libraries
-    return library, [parts_of(tracer, library, x) if _library(x) else _bare(tracer, x) for x in args]
+    return library, [parts_of(tracer, library, x) if _library(x) else by_position(tracer, x) for x in args]
 
 
 def _elementwise(tracer: Tracer, function: Function, /, *args: Any) -> Any:
     if function is np.where or not any(map(_library, args)):
         if any(_key(_type_of(x)) == ("xarray", "Dataset") for x in args):
             raise Unfused
-        return tracer.call(function, tuple(_bare(tracer, x) for x in args))
+        return tracer.call(function, tuple(by_position(tracer, x) for x in args))
     library, operands = _operands(tracer, args)
     return Guarded.to_come(tracer, steps.mapped(tracer, library, function, function, operands, ()))
 
@@ -140,7 +140,7 @@ def _update(tracer: Tracer, function: Function, target: Guarded, other: Any) -> 
 
 def _method(name: str, tracer: Tracer, real: Function, x: Guarded, /, *args: Any, **kwargs: Any) -> Any:
     if _type_of(x) is np.memmap and name in steps.FOLDS:
-        return getattr(_bare(tracer, x), name)(*args, **kwargs)
+        return getattr(by_position(tracer, x), name)(*args, **kwargs)
     if (library := _library(x)) is None:
         raise Unfused
     if classify.package_of(real) not in (classify.package_of(_type_of(x)), "numpy"):
@@ -170,7 +170,7 @@ def _converted(tracer: Tracer, function: Function, x: Guarded, /, *args: Any, **
     if library is None and _type_of(x) is not np.memmap:
         raise Unfused
     is_view = library is not None and function is np.asarray
-    values = library.exposed(parts_of(tracer, library, x)) if library and is_view else _bare(tracer, x)
+    values = library.exposed(parts_of(tracer, library, x)) if library and is_view else by_position(tracer, x)
     return tracer.call(function, (values, *args), kwargs)
 
 

@@ -28,6 +28,10 @@ class Parts(NamedTuple):
     axes: tuple[Known, ...]
     """The labels of each axis, if the miniature lacks them."""
 
+    @property
+    def kind(self) -> type:
+        return type(self.miniature.value)
+
     def assemble(self, tracer: Tracer) -> tuple[Any, Source]:
         """The real object, for a Guarded that stood for it."""
         values = Known(self.values.proxy_real(), host.emit_source(tracer, self.values))

@@ -23,7 +23,7 @@ from fuseops.trace.tracer import Tracer
 FOLDS = ("sum", "prod", "mean", "var", "std", "min", "max", "any", "all", "count")
 
 
-def by_position(function: Function, names: Sequence[str], /, *args: Any) -> Any:
+def with_keywords(function: Function, names: Sequence[str], /, *args: Any) -> Any:
     """Call a function whose last arguments are keywords with these names."""
     split = len(args) - len(names)
     return function(*args[:split], **dict(zip(names, args[split:], strict=True)))
@@ -35,7 +35,7 @@ def mapped(
     """`real` is the library's step, and `on_values` is NumPy's. Labelled operands come as their parts."""
     axes = library.align(tracer, real, operands)
     if names:
-        real, on_values = (functools.partial(by_position, each, names) for each in (real, on_values))
+        real, on_values = (functools.partial(with_keywords, each, names) for each in (real, on_values))
     miniature = ask(tracer, real, [_small(tracer, library, x) for x in operands])
     dtype = _dtype_of(library, miniature.value, operands)
     compute = library.update if real in IN_PLACE.values() else library.compute
