@@ -20,6 +20,8 @@ class Domain(NamedTuple):
     inner: Shape = ()
     rows_adjacent: bool = True
     """Whether the inner axes are innermost in memory. Reductions that disagree on this should not share loops."""
+    piece: int = 0
+    """The number of a piece of a split map, from 1. Pieces of one shape do not share loops either."""
 
     @property
     def shape(self) -> Shape:

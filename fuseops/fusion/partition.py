@@ -98,7 +98,8 @@ class _Partition:
             self.call(node, max(before_all, self.checks_first and node.can_fail))
         elif type(node.kind) is Update:
             depths = {piece: max(before_all, floor + self.floors.get(round_of(piece), 0)) for piece in node.args[1:]}
-            self.begin(node, [self.store(piece, [], depths[piece]) for piece in reversed(node.args[1:])])
+            pieces = reversed(list(enumerate(node.args[1:], 1)))
+            self.begin(node, [self.store(piece, [], depths[piece], n * node.kind.is_split) for n, piece in pieces])
         elif node.op and (node in self.needs or (why := self.inline(node, users))):
             home = self.store(node, users, before_all if type(node.kind) is Store else least)
             if node not in self.outputs:
@@ -166,9 +167,10 @@ class _Partition:
         is_folded = all(group.domain.inner and group.domain.shape == domain.outer for group, _ in users)
         return is_folded and sum(self.placements[each][0] == domain for each in joined) > 1
 
-    def store(self, node: Node, users: list[_User], least: int) -> Group:
+    def store(self, node: Node, users: list[_User], least: int, piece: int = 0) -> Group:
         with_user = None if self.joins_statistics(node, users) else _placement_of_user(node, users)
         domain, own = with_user or self.placements.get(node) or plain_placement(node)
+        domain = domain._replace(piece=piece) if piece else domain
         depth = max([least, *(group.depth + ((group.domain, window) != (domain, own)) for group, window in users)])
         while (home := self.groups.setdefault((depth, domain), self.new_group(depth, domain))).full:
             depth += 1

@@ -104,13 +104,13 @@ def zeros_like(node: Node) -> Node:
     return copy(constant(0, dtype), Layout.dense(node.shape, dtype.itemsize))
 
 
-def update(base: Node, pieces: Sequence[tuple[Layout, Node]]) -> Node:
+def update(base: Node, pieces: Sequence[tuple[Layout, Node]], is_split: bool = False) -> Node:
     """`base`, with each of some disjoint windows holding a value of its dtype that broadcasts to the window."""
     pieces = [(window, value) for window, value in pieces if window.size]
     if not pieces:
         return base
     values = [spread(value, window.shape) for window, value in pieces]
-    return Node(Update(tuple(window for window, _ in pieces)), (base, *values), base.dtype, base.layout)
+    return Node(Update(tuple(window for window, _ in pieces), is_split), (base, *values), base.dtype, base.layout)
 
 
 def addresses(node: Node) -> Node:

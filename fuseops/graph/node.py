@@ -65,6 +65,8 @@ class Update:
     """Its first operand, but for some disjoint windows, which hold the other operands."""
 
     windows: tuple[Layout, ...]
+    is_split: bool = False
+    """Whether they hold one map that was split at seams. Such pieces stay apart, so that one kernel serves them all."""
 
 
 @dataclass(frozen=True)

@@ -55,7 +55,7 @@ def split_at_seams(outputs: list[Node]) -> list[Node]:
         boxes = itertools.product(*(itertools.starmap(Interval, itertools.pairwise(cuts)) for cuts in seams[node]))
         maps = _beneath(new, inner)
         pieces = [(regions.part(new.layout, box), _restricted(maps, box)) for box in boxes]
-        return build.update(build.empty(new.dtype, new.layout), pieces)
+        return build.update(build.empty(new.dtype, new.layout), pieces, is_split=True)
 
     return rewrite(outputs, rule)
 

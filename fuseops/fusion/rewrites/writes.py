@@ -20,7 +20,7 @@ def read(node: Node, window: Layout) -> Node:
     """A window on a node that is no view, taken from the value that was written there if there is just one."""
     source = node
     for _ in range(MAX_LOOK_BACK):
-        if type(source.kind) is not Update or not window.size:
+        if type(source.kind) is not Update or source.kind.is_split or not window.size:
             break
         pieces = zip(source.changes, source.args[1:], strict=True)
         met = [piece for piece in pieces if regions.overlaps(piece[0], window)]
@@ -88,7 +88,8 @@ def spell_out_stores(outputs: list[Node]) -> list[Node]:
         if is_map and (rest := regions.uncovered(base.layout, node.changes)) is not None:
             pieces += [(window, build.view(base, window)) for window in rest]
             base = build.empty(base.dtype, base.layout)
-        return build.update(base, [(window, stored(value, window, rounds.get(node, 0))) for window, value in pieces])
+        stores = [(window, stored(value, window, rounds.get(node, 0))) for window, value in pieces]
+        return build.update(base, stores, node.kind.is_split)
 
     return rewrite(outputs, rule)
 
