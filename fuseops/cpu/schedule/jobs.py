@@ -10,6 +10,7 @@ from fuseops.codegen.code import Code
 from fuseops.codegen.llvm import Effort, Function
 from fuseops.cpu.emit import across, along, movers, recurrent
 from fuseops.cpu.emit.nest import Nest, Tile
+from fuseops.cpu.emit.outlining import outlined
 from fuseops.cpu.emit.shuffles import Order
 from fuseops.cpu.runtime.records import Tables, Word
 from fuseops.cpu.schedule import tuning
@@ -98,6 +99,8 @@ EFFORT = Effort.FULL
 
 @jit.recent
 def compile_nest(nest: Nest, effort: Effort) -> Function:
+    nest = nest._replace(body=outlined(nest.body))
+
     def kernel(code: Code, *words: Value) -> None:
         if nest.carries is not None:
             recurrent.emit(nest, code, *words)

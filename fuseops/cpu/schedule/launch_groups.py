@@ -6,6 +6,7 @@ from typing import assert_never
 
 from fuseops.cpu.runtime.records import Tables
 from fuseops.cpu.schedule import chains, exposed, scatters
+from fuseops.cpu.schedule.constants import loading_constants
 from fuseops.cpu.schedule.jobs import Job, write_check
 from fuseops.cpu.schedule.strategy import tilings
 from fuseops.cpu.schedule.tiling import Tiling
@@ -33,7 +34,7 @@ def write_jobs(program: Program, tables: Tables) -> tuple[list[Job], list[Slot]]
         jobs.extend([*chains.write_jobs(waiting, tables, program.scale or 1, theirs), *others])
         waiting.clear()
 
-    for step in program.steps:
+    for step in loading_constants(program.steps, tables):
         match step:
             case MapStep() | ReduceStep() | RecurrenceStep():
                 for part in exposed.buffered(step, theirs, temporaries):

@@ -24,6 +24,8 @@ INTERLEAVE = 2
 """Vectors in flight in the main loop. A polynomial is one long chain, which alone leaves the units idle."""
 LIGHT_SWEEP, HEAVY_SWEEP = 10, range(30, 300)
 """Costs at which twice as many are in flight. That gains up to a fifth; past these it only slows the compiler."""
+OUTLINED_BODY, OUTLINED_OP, OUTLINED_USES = 1000, 16, 6
+"""In a body of this cost, an op of this cost is called if it has so many uses. Inlining all takes half a second."""
 ALIGNED_ROW = 512
 """From this many elements a row repays the masked step that aligns its stores."""
 PREFETCH_BYTES = 4 << 10
