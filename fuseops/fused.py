@@ -23,6 +23,7 @@ from fuseops.explain import Plan, describe
 from fuseops.interop import dask, labelled, numba, scipy
 from fuseops.interop.dask.tasks import Options
 from fuseops.log import logger
+from fuseops.proxies import bytecode
 from fuseops.trace import breaks, nested, out
 from fuseops.trace.entry import Outcome, Setting, call_plainly, trace_call
 from fuseops.trace.inlining import Inlined
@@ -73,7 +74,7 @@ class Fused(Inlined, _Signature[Parameters, Result]):
         self._options = target, strict, stabilize
         self.takes_out = out.is_free(function)
         self._for_tasks = Options(Fused, target, strict)
-        plain = functools.partial(_run_plainly, function, self.takes_out, self._for_tasks)
+        plain = functools.partial(_run_plainly, _with_native_loops(function), self.takes_out, self._for_tasks)
         self._setting = Setting(
             function,
             plain if self.has_plain_form else None,
@@ -178,6 +179,19 @@ def _offering_loops(code: types.CodeType) -> types.CodeType | None:
     from fuseops.loops import tracing  # a program with no loops need not load their compiler
 
     return tracing.hooked(code)
+
+
+def _with_native_loops(function: Callable[..., Any]) -> Callable[..., Any]:
+    """What a call that is left to NumPy runs. The function's own long loops are still compiled."""
+    if not (type(function) is types.FunctionType and bytecode.scan(function.__code__).has_loop):
+        return function
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        from fuseops.loops import untraced
+
+        return untraced.for_plain_call(function)(*args, **kwargs)
+
+    return call
 
 
 def _trace(setting: Setting, options: Options, args: Any, kwargs: Any) -> Outcome:

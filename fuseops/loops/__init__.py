@@ -6,6 +6,7 @@
     captures  reads what a loop uses from outside, and `guarded` does so through the tracer
     runner    compiles a loop, and calls the native code
     reading   turns what that hands over into Python objects, and `heap` its lists
+    scans/    makes a scan of a loop, under a gradient and on a GPU
     emit/     specialises the instructions to the types at hand
     front/    from a function's source to instructions, and the interpreter of those
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 import functools
 import inspect
 import operator
+import random
 import types
 from collections.abc import Callable
 from typing import Any
@@ -26,12 +27,15 @@ from fuseops.loops.emit.outside import (
     METHOD,
     NUMBA,
     OUTPUT,
+    RANDOM,
+    RANDOM_STATE,
     ROOT,
     UNBOUND,
     Answer,
     ArrayType,
     BoolType,
     CaptureType,
+    DrawType,
     FunctionType,
     MadeType,
     Missing,
@@ -54,6 +58,7 @@ from fuseops.trace.python import objects
 MAX_ITEMS = 64
 """A longer tuple or list is held as records, since each item would be an input of its own."""
 
+_GENERATORS = {np.random.Generator: GENERATOR, np.random.RandomState: RANDOM_STATE, random.Random: RANDOM}
 _LEVELS = ("debug", "info", "warning", "error", "critical", "log")
 
 
@@ -61,7 +66,7 @@ class Captures:
     """The environment of one run of a loop, on real values."""
 
     def __init__(self, routine: Routine, variables: dict[str, Any], scope: Scope) -> None:
-        self._routine, self._variables, self._scope = routine, variables, scope
+        self._routine, self._variables, self.scope = routine, variables, scope
         self._values: dict[Path, Any] = {}
         self._types: dict[Path, CaptureType] = {}
 
@@ -70,6 +75,10 @@ class Captures:
         if path not in self._values:
             self._values[path] = self._read(*path)
         return self._values[path]
+
+    def count_items(self, held: Any) -> Any:
+        """The length of a list or a tuple."""
+        return len(held)
 
     def close(self) -> None:
         """Let go of the values. The compiler's objects refer to each other, and would keep this for a while."""
@@ -129,7 +138,7 @@ class Captures:
     def _of_function(self, path: Path, function: Any, way: str, name: str) -> Any:
         if way == "default":
             return default_of(function, name)
-        scope = self._scope if path == ROOT else Scope.of(function)
+        scope = self.scope if path == ROOT else Scope.of(function)
         return scope.holder(name) if way == "holder" else scope.find([name])[name]
 
     def _of_class(self, owner: Any, name: str) -> Any:
@@ -182,7 +191,13 @@ def object_type(value: Any) -> CaptureType:
         return PartialType(tuple(value.keywords))
     if issubclass(kind, Inlined) and getattr(kind, "has_plain_form", False):
         return FUSED
-    known = {types.MethodType: METHOD, np.random.Generator: GENERATOR}
+    if (
+        name
+        and type(receiver := getattr(value, "__self__", None)) in _GENERATORS
+        and getattr(receiver, name, 0) == value
+    ):
+        return DrawType(name)
+    known = {types.MethodType: METHOD, **_GENERATORS}
     return (
         NUMBA
         if kind.__module__ == "numba.core.registry"

@@ -6,11 +6,13 @@ import ast
 import operator
 from typing import Any
 
+import numpy as np
+
+from fuseops.loops.captures import Captures
 from fuseops.loops.emit.outside import LIST, LONG_TUPLE, ROOT, SequenceType
 from fuseops.loops.emit.values import Path
 from fuseops.loops.front.loop import Loop
 from fuseops.loops.front.variables import LoopNode, Names, loops_in
-from fuseops.loops.guarded import GuardedCaptures
 from fuseops.proxies.proxy import Lazy, Number
 
 _ARITHMETIC = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul}
@@ -20,7 +22,7 @@ class _Unknown(Exception):
     """The count depends on what the loop does, or on an array's values."""
 
 
-def has_more_rounds(loop: Loop, captures: GuardedCaptures, limit: int) -> bool:
+def has_more_rounds(loop: Loop, captures: Captures, limit: int) -> bool:
     """Whether a loop and those inside it may have more than so many rounds in all."""
 
     def total(node: LoopNode, varying: Names) -> Any:
@@ -38,7 +40,7 @@ def has_more_rounds(loop: Loop, captures: GuardedCaptures, limit: int) -> bool:
 class _Header:
     """Evaluates the few kinds of expression that counts are usually written with. None has an effect."""
 
-    def __init__(self, captures: GuardedCaptures, varying: Names) -> None:
+    def __init__(self, captures: Captures, varying: Names) -> None:
         self._captures, self._varying = captures, varying
 
     def length(self, node: ast.expr) -> Any:
@@ -56,7 +58,7 @@ class _Header:
             case ast.Subscript(owner, ast.Slice()):
                 return self.length(owner)
         path = self._path(node)
-        if type(value := self._captures.at(path)) is Lazy and value.proxy_layout.shape:
+        if type(value := self._captures.at(path)) in (Lazy, np.ndarray) and value.ndim:
             return value.shape[0]
         if isinstance(kind := self._captures.type_at(path), SequenceType):
             return kind.length

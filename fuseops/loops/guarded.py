@@ -18,6 +18,7 @@ from fuseops.loops.emit.outside import (
     ROOT,
     Answer,
     CaptureType,
+    DrawType,
     FunctionType,
     Missing,
     NumberType,
@@ -25,7 +26,8 @@ from fuseops.loops.emit.outside import (
     SequenceType,
 )
 from fuseops.loops.emit.values import Path, Static
-from fuseops.loops.front.loop import Loop, original
+from fuseops.loops.front.hooks import original
+from fuseops.loops.front.loop import Loop
 from fuseops.loops.front.scopes import Scope
 from fuseops.proxies import bytecode, classify, trees
 from fuseops.proxies.proxy import Guarded, Lazy, Number, Selected
@@ -42,10 +44,10 @@ from fuseops.trace.untraced import boundary
 class GuardedCaptures(captures.Captures):
     """The environment of one run of a loop in a trace. It holds what the function would."""
 
-    def __init__(self, tracer: Tracer, loop: Loop, variables: dict[str, Any], scope: dict[str, Any]) -> None:
-        super().__init__(loop.routine, variables, Scope(scope, {}))
-        self._tracer, self._cells = tracer, loop.definition.code.co_freevars
-        self.globals: Any = scope
+    def __init__(self, tracer: Tracer, loop: Loop, variables: dict[str, Any], scope: Scope) -> None:
+        super().__init__(loop.routine, variables, scope)
+        self._tracer = tracer
+        self.real_globals: dict[str, Any] = scope.globals.real  # type: ignore[attr-defined]
         self._copies: dict[Path, types.FunctionType] = {}
 
     def close(self) -> None:
@@ -53,7 +55,7 @@ class GuardedCaptures(captures.Captures):
         self._copies.clear()
 
     def count_items(self, held: Any) -> Any:
-        """The length of a list or a tuple, which is guarded only as far as it is compared."""
+        """It is guarded only as far as it is compared."""
         return (
             self._tracer.wrap(*self._tracer.journal.derive(len, held.proxy_known))
             if type(held) is Guarded
@@ -96,22 +98,25 @@ class GuardedCaptures(captures.Captures):
             function = self._copies[path]
         if way == "default":
             return captures.default_of(function, name)
-        scope = self._scope if path == ROOT else Scope.of(function)
+        scope = self.scope if path == ROOT else Scope.of(function)
         if way == "holder":
-            return self._holder(scope, name, path == ROOT and name in self._cells)
+            return self._holder(scope, name)
         if name in scope.cells:
             return scope.find([name])[name]
         if not (name in scope.globals or name in scope.globals.real or name in vars(builtins)):  # type: ignore[attr-defined]
             raise KeyError(name)
         return scope.globals[name]
 
-    def _holder(self, scope: Scope, name: str, is_own_cell: bool) -> Any:
-        """The real dict or cell. The loop's own function does not show its cells."""
-        journal = self._tracer.journal
-        if name not in scope.cells and not is_own_cell:
-            return Guarded(self._tracer, *journal.constant(scope.globals.real))  # type: ignore[attr-defined]
-        cell = next((each for each in journal.variables.cells.values() if each.copy is scope.cells.get(name)), None)
-        return Guarded(self._tracer, cell.real, cell.place) if cell else Missing(f"it assigns the nonlocal {name}")
+    def _holder(self, scope: Scope, name: str) -> Any:
+        if name not in scope.cells:
+            return Guarded(self._tracer, *self._tracer.journal.constant(scope.globals.real))  # type: ignore[attr-defined]
+        cell = self.real_cell(scope.cells[name])
+        return Guarded(self._tracer, *cell) if cell else Missing(f"it assigns {name}, a variable of a traced function")
+
+    def real_cell(self, copy: types.CellType) -> Known | None:
+        """None for a cell that the traced code has made."""
+        cells = self._tracer.journal.variables.cells.values()
+        return next((Known(each.real, each.place) for each in cells if each.copy is copy), None)
 
     def _of_class(self, owner: Any, name: str) -> Any:
         if type(owner) is not Guarded or type(function := super()._of_class(owner, name)) is Missing:
@@ -154,7 +159,7 @@ class GuardedCaptures(captures.Captures):
         kind = captures.object_type(value)
         if isinstance(kind, FunctionType):
             recorder.guard_identity(journal.attribute(held.proxy_known, "__code__").source, kind.code)
-        if kind in (OUTPUT, LONG_TUPLE) or isinstance(kind, PartialType | SequenceType):
+        if kind in (OUTPUT, LONG_TUPLE) or isinstance(kind, DrawType | PartialType | SequenceType):
             self._ask(captures.object_type, held)
         return kind
 

@@ -16,7 +16,7 @@ from fuseops.loops import heap as heaps
 from fuseops.loops.emit.arithmetic import NeedsStaticKinds
 from fuseops.loops.emit.entries import Exit, Frame, Stack
 from fuseops.loops.emit.lessons import Lessons
-from fuseops.loops.emit.outside import GENERATOR, ROOT, CaptureType, Environment, Missing
+from fuseops.loops.emit.outside import GENERATOR, RANDOM_STATE, ROOT, CaptureType, Environment, Missing
 from fuseops.loops.emit.site import SLOTS, Slot
 from fuseops.loops.emit.specialiser import Specialiser
 from fuseops.loops.emit.values import Capture, Leaf, NotCompiled, Path, parts_of
@@ -66,7 +66,9 @@ class CompiledLoop:
         self.rank, self.prints = site.rank, specialiser.prints
         self.has_matrix_products = site.has_matrix_products
         self._positions = {path: index for index, path in enumerate(self.inputs)}
-        self._generators = [index for index in self.written if site.captures[self.inputs[index]] == GENERATOR]
+        self._generators = [
+            index for index in self.written if site.captures[self.inputs[index]] in (GENERATOR, RANDOM_STATE)
+        ]
         own = tuple((str(path[2]), Capture(path)) for path in self.inputs if path[:2] == (ROOT, "free"))
         self._exits = [Exit(None, (Frame(loop.routine, lessons.start, own),)), *specialiser.exits]
         """The first is for a captured integer that does not fit a word."""
@@ -136,7 +138,7 @@ class CompiledLoop:
     def _locked(self, inputs: tuple[Any, ...], buffer: object, heap: object) -> int:
         """The native call, while no other thread draws from the generators."""
         with contextlib.ExitStack() as locks:
-            for lock in sorted({inputs[index].bit_generator.lock for index in self._generators}, key=id):
+            for lock in sorted({inputs[index]._bit_generator.lock for index in self._generators}, key=id):
                 locks.enter_context(lock)
             return self._native(inputs, buffer, heap)
 

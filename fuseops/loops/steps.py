@@ -71,7 +71,11 @@ class _Step:
         stop = compiled.run(inputs, self.as_arrays, self.is_silent)
         if not stop.ending:
             own, names = stop.activations[0], loop.definition.code.co_freevars
-            own.scope = Scope(self.scope, {x: types.CellType(own.registers[x]) for x in names if x in own.registers})
+            cells = {x: types.CellType(own.registers[x]) for x in names if x in own.registers}
+            held = dict(zip(compiled.inputs, inputs, strict=False))
+            own.scope = Scope(
+                self.scope, cells | {x: held[ROOT, "holder", x] for x in names if (ROOT, "holder", x) in held}
+            )
         ending, values = finish(loop, stop)
         if self.tail and ending is not Ending.RETURNED:
             given = {name: values.pop(name) for name in loop.outputs if name in values}
@@ -120,7 +124,7 @@ def run(
     as_arrays = tails.as_arrays(tracer, loop, captures, bool(tail)) & own if own else frozenset()
     inner = [x for x in paths if x[1] == "item" and _variable_of(x) in own and type(captures.at(x)) in trees.MUTABLE]
     links = tuple((paths.index(x), paths.index(cast(Path, x[0])), x[2]) for x in inner)
-    step = _Step(compiled, captures.globals.real, links, as_arrays, tail, bool(tracer.journal.rehearsal))
+    step = _Step(compiled, captures.real_globals, links, as_arrays, tail, bool(tracer.journal.rehearsal))
     values = [captures.at(path) for path in (*paths, *((ROOT, "free", name) for name in (tail.names if tail else ())))]
     objects = [captures.at(path) for path in compiled.changed if _variable_of(path) not in own]
     tracer.begin_loop(place_of(loop))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
-import sys
 import types
 from typing import Any
 
@@ -13,10 +12,13 @@ from fuseops import faults
 from fuseops.loops import steps, untraced
 from fuseops.loops.counting import has_more_rounds
 from fuseops.loops.emit.values import NotCompiled
-from fuseops.loops.front.loop import Loop, Offer, with_hooks
+from fuseops.loops.front.hooks import with_hooks
+from fuseops.loops.front.loop import Loop, Offer
+from fuseops.loops.front.scopes import Scope
 from fuseops.loops.front.source import definition_of
 from fuseops.loops.guarded import GuardedCaptures
 from fuseops.loops.runner import CompiledLoop, compiled_for
+from fuseops.loops.scans import offers
 from fuseops.proxies import trees
 from fuseops.proxies.proxy import Guarded, Lazy
 from fuseops.trace.replay import errstate
@@ -41,14 +43,20 @@ def _hooked(code: types.CodeType, filename: str) -> types.CodeType | None:
     return with_hooks(definition, _offer) if definition else None
 
 
-def _offer(loop: Loop, variables: dict[str, Any]) -> Offer | None:
-    scope: Any = sys._getframe(2).f_globals
-    tracer: Tracer = scope.tracer
+def _offer(loop: Loop, variables: dict[str, Any], scope: Scope) -> Offer | None:
+    tracer: Tracer = scope.globals.tracer  # type: ignore[attr-defined]
     phase = tracer.phase
-    if phase.is_eager or phase.is_forwarding or phase.failure or tracer.tape or tracer.step or tracer.rule_depth:
+    if (
+        phase.is_eager
+        or phase.is_forwarding
+        or phase.failure
+        or tracer.step
+        or tracer.rule_depth
+        or errstate.is_checked()
+    ):
         return None
-    if not tracer.backend.runs_loops or errstate.is_checked():
-        return None
+    if tracer.tape or not tracer.backend.runs_loops:
+        return offers.offer(tracer, loop, variables, scope)
     while True:
         sole = [name for name in variables if trees.is_sole(variables, name, others=1)]
         with contextlib.closing(GuardedCaptures(tracer, loop, variables, scope)) as captures:
@@ -75,7 +83,7 @@ def _attempt(tracer: Tracer, loop: Loop, captures: GuardedCaptures, variables: d
         compiled = NotCompiled("it changes or hands back a list or a dict of the function's that has another name too")
     tracer.loops.refusal = f"the loop at line {loop.node.lineno} is not compiled, because {compiled}"
     variables = {name: variables[name] for name in loop.used & variables.keys()}
-    if tracer.options.strict or not tracer.backend.runs_loops or not untraced.can_run(tracer, loop, variables, sole):
+    if tracer.options.strict or not tracer.backend.runs_loops or not untraced.can_run(loop, captures, variables, sole):
         return None
     if not untraced.is_too_long_to_trace(tracer, loop, captures, variables):
         return None

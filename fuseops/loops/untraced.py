@@ -7,30 +7,37 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import functools
 import types
 from collections.abc import Collection
 from typing import Any
 
+from fuseops import faults
 from fuseops.loops import guarded, steps
 from fuseops.loops.captures import Captures
 from fuseops.loops.counting import has_more_rounds
 from fuseops.loops.emit.values import NotCompiled
 from fuseops.loops.front import resuming
+from fuseops.loops.front.hooks import with_own_hooks
 from fuseops.loops.front.instructions import Ending
 from fuseops.loops.front.loop import Loop, Offer
 from fuseops.loops.front.resuming import Activation
 from fuseops.loops.front.scopes import Scope
+from fuseops.loops.front.source import definition_of
 from fuseops.loops.front.variables import can_run_apart, changed, loaded, loops_in, repeated_part
 from fuseops.loops.guarded import GuardedCaptures
 from fuseops.loops.runner import CompiledLoop, Stop, compiled_for
 from fuseops.proxies import bytecode, trees
 from fuseops.proxies.proxy import Guarded, Lazy
-from fuseops.trace.replay import budget
+from fuseops.trace.replay import budget, errstate
 from fuseops.trace.tracer import Tracer
 from fuseops.trace.untraced import boundary, small
 
 TRACED_ROUNDS = 200
 """A loop with no more rounds is traced. With more, a branch on a value in each would pass the budget for breaks."""
+
+PLAIN_ROUNDS = 500
+"""In a call that is not traced, fewer rounds would not repay reading the types of what a loop uses."""
 
 WORK_PER_GAP, FREE_GAPS = 300, 12
 """Going back to native code takes as long as so many rounds in Python. With fewer between gaps, Python does all."""
@@ -53,21 +60,15 @@ def is_too_long_to_trace(tracer: Tracer, loop: Loop, captures: GuardedCaptures, 
     return has_more_rounds(loop, captures, limit)
 
 
-def can_run(tracer: Tracer, loop: Loop, variables: dict[str, Any], sole: Collection[str]) -> bool:
+def can_run(loop: Loop, captures: GuardedCaptures, variables: dict[str, Any], sole: Collection[str]) -> bool:
     """Whether the loop does the same on the real forms of its variables."""
-    code, functions = loop.definition.code, _functions(tracer, loop)
-    if (len(functions) > 1 and code.co_freevars) or (not functions and bytecode.scan(code).stored - {""}):
+    if not all(captures.real_cell(captures.scope.cells[x]) for x in bytecode.scan(loop.definition.code).stored - {""}):
         return False
     return (
         all(can_run_apart(part, ()) for part in repeated_part(loop.node))
         and all(map(guarded.can_hand_over, variables.values()))
         and all(steps.is_reassigned(loop, name, sole) for name in _may_change(loop, variables))
     )
-
-
-def _functions(tracer: Tracer, loop: Loop) -> list[types.FunctionType]:
-    """The real functions that the loop may be in. An inner function has none."""
-    return [each for each in tracer.code.entered if each.__code__ == loop.definition.code]
 
 
 def _may_change(loop: Loop, variables: dict[str, Any]) -> set[str]:
@@ -78,7 +79,7 @@ def _may_change(loop: Loop, variables: dict[str, Any]) -> set[str]:
 
 def run(tracer: Tracer, loop: Loop, captures: GuardedCaptures, variables: dict[str, Any], why: NotCompiled) -> Offer:
     """Take the break."""
-    code, functions = loop.definition.code, _functions(tracer, loop)
+    code = loop.definition.code
     reason = tracer.loops.refusal
     if is_native := loop.routine.is_interpretable and not _is_mostly_python(tracer, loop, why):
         reason = f"Python does a part of the loop at line {loop.node.lineno}, because {why}"
@@ -90,8 +91,9 @@ def run(tracer: Tracer, loop: Loop, captures: GuardedCaptures, variables: dict[s
         tracer.interrupt(reason)
     tracer.flush()
     reals = boundary.real_arguments(tracer, {name: guarded.handed_over(tracer, x) for name, x in variables.items()})
-    cells = tuple(types.CellType(reals[name]) if name in reals else types.CellType() for name in code.co_freevars)
-    function = functions[0] if functions else types.FunctionType(code, captures.globals.real, closure=cells)
+    found = {name: captures.real_cell(cell) for name, cell in captures.scope.cells.items()}
+    cells = tuple(real.value if real else types.CellType(reals.get(name)) for name, real in found.items())
+    function = types.FunctionType(code, captures.real_globals, closure=cells)
     outputs = [name for name in loop.outputs if name in loop.assigned | _may_change(loop, variables)]
 
     def whole_loop(given: dict[str, Any], function: types.FunctionType, *arrays: object) -> tuple[Any, ...]:
@@ -110,15 +112,19 @@ def run(tracer: Tracer, loop: Loop, captures: GuardedCaptures, variables: dict[s
 
 def _is_mostly_python(tracer: Tracer, loop: Loop, why: NotCompiled) -> bool:
     """Whether what does not compile is in each round of a deepest loop, and no helper has a loop."""
-    level = [loop.node]
-    while inner := [each for node in level for each in loops_in(node.body)]:
-        level = inner
-    if why.line is None or not any(each.lineno <= why.line <= (each.body[-1].end_lineno or 0) for each in level):
+    if not _is_in_deepest_loop(loop, why):
         return False
     codes = {each.__code__ for each in small.functions_within_reach(tracer)} - {loop.definition.code}
     names = {getattr(part, "attr", None) for part in ast.walk(loop.node)} | loaded(loop.node)
     calls_helper = any(code.co_name in names for code in codes) or not loop.used.isdisjoint(_callees(loop))
     return not (calls_helper and any(bytecode.scan(code).has_loop for code in (*codes, *_inner_codes(loop))))
+
+
+def _is_in_deepest_loop(loop: Loop, why: NotCompiled) -> bool:
+    level = [loop.node]
+    while inner := [each for node in level for each in loops_in(node.body)]:
+        level = inner
+    return why.line is not None and any(x.lineno <= why.line <= (x.body[-1].end_lineno or 0) for x in level)
 
 
 def _callees(loop: Loop) -> set[str]:
@@ -129,13 +135,55 @@ def _inner_codes(loop: Loop) -> list[types.CodeType]:
     return [each for each in loop.definition.code.co_consts if isinstance(each, types.CodeType)]
 
 
+def for_plain_call(function: types.FunctionType) -> types.FunctionType:
+    """A copy of a function for a call that is not traced, in which a long loop still runs as native code."""
+    code = _for_plain_call(function.__code__, function.__code__.co_filename)
+    copy = types.FunctionType(code, function.__globals__, None, function.__defaults__, function.__closure__)
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return copy
+
+
+@functools.lru_cache(maxsize=1024)
+def _for_plain_call(code: types.CodeType, filename: str) -> types.CodeType:
+    definition = None if bytecode.scan(code).uncopyable else definition_of(code)
+    return with_own_hooks(definition, _offer) if definition else code
+
+
+def _offer(loop: Loop, variables: dict[str, Any], scope: Scope) -> Offer | None:
+    registers = {name: variables[name] for name in loop.used & variables.keys() - scope.cells.keys()}
+    with contextlib.closing(Captures(loop.routine, registers, scope)) as captures:
+        if not has_more_rounds(loop, captures, PLAIN_ROUNDS) or errstate.is_checked() or not _is_portable(loop):
+            return None
+        compiled = _compiled(loop, captures, 0)
+    if not compiled or any(_is_in_deepest_loop(loop, why) for why in (compiled.lessons.gaps or {}).values()):
+        return None
+    ending, left = steps.finish(loop, _with_gaps(loop, Activation(loop.routine, 0, registers, scope), is_native=True))
+    return Offer(ending, {name: left[name] for name in ("", *loop.outputs) if name in left})
+
+
+@functools.lru_cache(maxsize=256)
+def _is_portable(loop: Loop) -> bool:
+    return loop.routine.is_interpretable and all(can_run_apart(part, ()) for part in repeated_part(loop.node))
+
+
+def _compiled(loop: Loop, captures: Captures, start: int) -> CompiledLoop | None:
+    """A fault of the compiler leaves the loop to Python."""
+    try:
+        return found if isinstance(found := compiled_for(loop, captures, start), CompiledLoop) else None
+    except Exception as error:
+        if faults.is_interruption(error):
+            raise
+        faults.Fault(error).report(loop.definition.code.co_qualname)
+    return None
+
+
 def _with_gaps(loop: Loop, own: Activation, is_native: bool) -> Stop:
     """Run native code and Python in turn, for as long as that pays."""
     scope = own.scope
     routine, credit, used = loop.routine, FREE_GAPS * WORK_PER_GAP, set[CompiledLoop]()
     while is_native and credit > 0 and len(used) < MAX_VARIANTS:
         with contextlib.closing(Captures(routine, own.registers, scope)) as captures:
-            if not isinstance(compiled := compiled_for(loop, captures, own.position), CompiledLoop):
+            if not (compiled := _compiled(loop, captures, own.position)):
                 break
             stop = compiled.run(tuple(map(captures.at, compiled.inputs)))
         own, credit = stop.activations[0], credit + stop.work - WORK_PER_GAP

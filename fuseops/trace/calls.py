@@ -63,6 +63,8 @@ def dispatch(
     if tracer.journal.stores.has_containers and not _passes_on(function, args):
         containers.expose_changed(tracer, (args, kwargs))
     if tracer.has_deferred_numbers and type(function) is not Guarded and not _stores(function, args):
+        if not kwargs and (result := deferred.arithmetic(tracer, function, args)) is not NotImplemented:
+            return result
         args = deferred.operands(tracer, function, args, kwargs)
     for extension in extensions if type(function) is Guarded or Guarded in map(type, args) else ():
         if (result := extension(tracer, function, args, kwargs)) is not NotImplemented:

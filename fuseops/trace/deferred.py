@@ -20,7 +20,8 @@ from fuseops.trace.replay import errstate
 from fuseops.trace.replay.dependence import Role
 from fuseops.trace.tracer import Tracer
 
-_OPERATORS = [table[name] for table in (BINARY, IN_PLACE) for name in ("add", "sub", "mul", "truediv")]
+_EXACT = ("add", "sub", "mul", "truediv")
+_OPERATORS = [table[name] for table in (BINARY, IN_PLACE) for name in _EXACT]
 _ARITHMETIC = frozenset(map(id, (*_OPERATORS, *COMPARISONS.values(), np.maximum, np.minimum)))
 """These cast a Python number to the dtype of a floating array, and do not look at its value."""
 
@@ -47,6 +48,33 @@ def compute(tracer: Tracer, deferred: Number) -> None:
     value = scalar.proxy_real().item()
     source = tracer.recorder.fresh(operator.methodcaller("item"), host.emit_source(tracer, scalar), role=Role.WORK)
     Number.__init__(deferred, tracer, value, source)
+
+
+def arithmetic(tracer: Tracer, function: object, args: tuple[Any, ...]) -> Any:
+    """The result of an operator or a ufunc on a deferred number and other numbers, or else NotImplemented.
+
+    It is for where computing the number would cost most: in a scan's step, under a gradient, and on a GPU.
+    """
+    scalars = list(map(scalar_of, args))
+    if not (tracer.step or tracer.tape or tracer.on_gpu) or all(x is None for x in scalars) or errstate.is_checked():
+        return NotImplemented
+    kinds = [
+        type(trees.sample(x)) if y is None else int if _kind(y) == "i" else float
+        for x, y in zip(args, scalars, strict=True)
+    ]
+    given = tuple(x if y is None else y for x, y in zip(args, scalars, strict=True))
+    if not {*kinds} <= {int, float, np.float64} or any(type(each) is Lazy for each in args):
+        return NotImplemented
+    if type(function) is np.ufunc and len(args) == function.nin:
+        return tracer.call(function, given)
+    name = next((name for name in _EXACT if function is BINARY[name] or function is IN_PLACE[name]), None)
+    is_small = any(type(each) is int and abs(each) < 1 << 31 for each in args) and name in ("add", "sub")
+    if not name or (name == "truediv" and (scalars[1] is not None or not args[1])):
+        return NotImplemented
+    if {*kinds} == {int} and not is_small and name != "truediv":  # which may need more than 64 bits
+        return NotImplemented
+    result = tracer.call(BINARY[name], given)
+    return result if np.float64 in kinds else number(tracer, result)
 
 
 def operands(tracer: Tracer, function: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:

@@ -1,6 +1,7 @@
 """Loops that Python does all or a part of, and loops whose exceptions the function catches."""
 
 import contextlib
+import time
 import types
 
 import numpy as np
@@ -10,6 +11,7 @@ from support import same, same_story, values
 
 import fuseops
 from fuseops.loops.front import resuming
+from fuseops.loops.runner import CompiledLoop
 
 N = 600
 
@@ -148,3 +150,22 @@ def test_a_view_has_numpys_base():
     m = values(N, 6).copy()
     part, end, new = compiles(last, m[::-1])(m[::-1])
     assert part.base is m and end.base is new and new.base is None
+
+
+@pytest.mark.breaks
+@pytest.mark.defaults
+def test_a_call_that_is_left_to_numpy_still_compiles_its_loop(monkeypatch):
+    runs, real, count = [], CompiledLoop.run, 0
+    monkeypatch.setattr(CompiledLoop, "run", lambda self, *args: runs.append(self) or real(self, *args))
+
+    def timed(x, k=2):
+        nonlocal count
+        start = time.time()
+        for i in range(1, len(x)):
+            x[i] += x[i - 1] / k
+            count += 1
+        return i, start > 0
+
+    fused = check(timed, values(N))
+    assert fused.stats().plain == len(runs) == 2 and count == 3 * (N - 1)
+    assert fused(values(9)) == (8, True) and len(runs) == 2

@@ -234,3 +234,18 @@ def test_a_message_that_raises_leaves_the_attributes():
     with pytest.raises(ValueError, match="format code"):
         fuseops.fuse(count)(state)
     assert state.n == 71
+
+
+def test_a_nonlocal_of_the_loops_own_function():
+    def story(wrap):
+        total = 1
+
+        @wrap
+        def triple(n):
+            nonlocal total
+            for _ in range(n):
+                total *= 3
+
+        return [(triple(35), total) for _ in range(3)]
+
+    same_story(story)

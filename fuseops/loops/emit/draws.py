@@ -1,79 +1,240 @@
-"""Single draws from a `np.random.Generator`. They call NumPy's own C functions, and so give its stream."""
+"""Draws from a `Generator`, a `RandomState` or a `random.Random`. They call its own C code, and so give its stream."""
 
 from __future__ import annotations
 
+import functools
+import platform
 from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from llvmlite import ir
 
 from fuseops.cpu.draws import numpy_function
 from fuseops.cpu.runtime import capi
-from fuseops.loops.emit import arithmetic, views
+from fuseops.loops.emit import arithmetic, formulas, lists, views
+from fuseops.loops.emit.outside import GENERATOR, RANDOM, RANDOM_STATE, CaptureType
 from fuseops.loops.emit.site import Site
-from fuseops.loops.emit.values import FLOAT, Capture, Item, NotCompiled, Number, Static, describe
-from fuseops.scalar.value import Value, llvm_type
+from fuseops.loops.emit.values import FLOAT, INT, NONE, Capture, Compound, Item, NotCompiled, Number, describe
+from fuseops.loops.front.instructions import pack
+from fuseops.scalar.flow import Variable, either
+from fuseops.scalar.value import DType, Value, intrinsic, llvm_type
+from fuseops.trace.journal.generators import cache_offset
+
+MAX_MEAN = 1e18
+"""That of a Poisson draw, which NumPy checks more finely."""
+
+Real: TypeAlias = Item | float
 
 
-def _state(site: Site, rng: Capture) -> Value:
-    """The generator's `bitgen_t`."""
-    code = site.code
-    capsule = site.capture(site.capture(rng.path, "attribute", "bit_generator").path, "attribute", "capsule")
-    site.written.add(rng.path)
-    with code.builder.goto_block(site.prologue):
-        held = site.object_at(capsule.path)
-        return code.invoke(
-            capi.python("PyCapsule_GetPointer"), held, code.invoke(capi.python("PyCapsule_GetName"), held)
-        )
+class Source(NamedTuple):
+    """A captured generator."""
+
+    site: Site
+    rng: Capture
+
+    @property
+    def is_legacy(self) -> bool:
+        return self.site.type_at(self.rng.path) == RANDOM_STATE
+
+    def state(self) -> Value:
+        """The generator's `bitgen_t`."""
+        site, code = self.site, self.site.code
+        bits = site.capture(self.rng.path, "attribute", "_bit_generator" if self.is_legacy else "bit_generator")
+        capsule = site.capture(bits.path, "attribute", "capsule")
+        site.written.add(self.rng.path)
+        with code.builder.goto_block(site.prologue):
+            name = code.invoke(capi.python("PyCapsule_GetName"), held := site.object_at(capsule.path))
+            return code.invoke(capi.python("PyCapsule_GetPointer"), held, name)
+
+    def call(self, name: str, *parameters: Value, dtype: DType = FLOAT) -> Value:
+        """One of NumPy's functions."""
+        code, args = self.site.code, [self.state().ir, *(each.ir for each in parameters)]
+        signature = ir.FunctionType(llvm_type(dtype), [arg.type for arg in args])
+        return Value(code, code.builder.call(code.pointer(numpy_function(name), signature), args), dtype)
+
+    def real(self, item: Real, least: float | None = None) -> Value:
+        """A parameter, which must be above `least` if that is given. Here 0.0 is above -0.0."""
+        site = self.site
+        if isinstance(item, float):
+            return site.code.constant(item, FLOAT)
+        if type(item := site.open(item)) is not Number:
+            raise NotCompiled(f"it draws with {describe(item)} as a parameter")
+        value = arithmetic.converted(item, FLOAT)
+        site.require(least is None or (value.view("i8") >= 0 if np.signbit(least) else value > least))
+        return value
+
+    def some(self, size: Item, draw: Callable[[], Value], dtype: DType = FLOAT, is_python: bool = True) -> Item:
+        """One number, or an array of them. Nothing may bail out after this."""
+        site = self.site
+        if self.is_legacy and dtype == INT != np.dtype("l"):
+            raise NotCompiled("it draws integers from a RandomState, which have 32 bits here")
+        if size == NONE:
+            return Number(draw(), is_python)
+        if not (extents := [views.index_of(site, each) for each in views.items_of(site, size)]):
+            raise NotCompiled("it makes an array with no axes")
+        for extent in extents:
+            site.require(extent >= 0)
+        result = site.allocate(dtype, [1 if each.literal == 1 else each for each in extents])
+        site.note_sweep(len(extents), count := views.size_of(site, extents))
+        with site.code.count(0, count) as index:
+            site.code.store(result.data, index * dtype.itemsize, draw())
+        return result
+
+    def below(self, start: Value, stop: Value) -> Value:
+        code, result = self.site.code, self.site.code.stack(8)
+        fill = numpy_function("bounded_uint64_fill")
+        code.invoke(fill, self.state(), start, stop - start - 1, 1, int(self.is_legacy), result)
+        return code.load(result)
+
+    def gauss(self) -> Value:
+        """A RandomState's normal, by the polar method. It makes two, and keeps one in the object after a flag."""
+        site, code = self.site, self.site.code
+        if not cache_offset() or platform.machine() not in ("x86_64", "AMD64"):  # elsewhere NumPy's rounding varies
+            raise NotCompiled("it draws normals from a RandomState")
+        with code.builder.goto_block(site.prologue):
+            cache = site.object_at(self.rng.path) + cache_offset()
+
+        def pair() -> Value:
+            x, y, square = (Variable(code.constant(0, FLOAT)) for _ in range(3))
+            with code.repeat(lambda: (square.value >= 1) | (square.value == 0)):
+                x.value, y.value = (2 * self.call("standard_uniform") - 1 for _ in range(2))
+                square.value = x.value * x.value + y.value * y.value
+            factor = intrinsic("sqrt", -2 * arithmetic.c_function("log", square.value) / square.value)
+            code.store(cache, 8, factor * x.value)
+            return factor * y.value
+
+        has_one, kept = code.load(cache, 0, "i4") != 0, code.load(cache, 8, FLOAT)
+        code.store(cache, 0, (~has_one).astype("i4"))
+        code.store(cache, 8, code.constant(0, FLOAT))
+        return either(has_one, lambda: kept, pair)
 
 
-def _real(site: Site, item: Item | float) -> Value:
-    if isinstance(item, float):
-        return site.code.constant(item, FLOAT)
-    if type(item := site.open(item)) is not Number:
-        raise NotCompiled(f"it draws with {describe(item)} as a parameter")
-    return arithmetic.converted(item, FLOAT)
+def _random(source: Source, size: Item = NONE) -> Item:
+    return source.some(size, lambda: source.call("standard_uniform"))
 
 
-def _draw(site: Site, rng: Capture, name: str, *parameters: Value) -> Number:
-    code, args = site.code, [_state(site, rng).ir, *(each.ir for each in parameters)]
-    signature = ir.FunctionType(llvm_type(FLOAT), [arg.type for arg in args])
-    return Number(Value(code, code.builder.call(code.pointer(numpy_function(name), signature), args), FLOAT), True)
+def _uniform(source: Source, low: Real = 0.0, high: Real = 1.0, size: Item = NONE) -> Item:
+    start = source.real(low)
+    width = source.real(high) - start
+    source.site.require((width.view("i8") >= 0) & (width < np.inf))
+    return source.some(size, lambda: source.call("uniform", start, width))
 
 
-def _scale(site: Site, item: Item | float) -> Value:
-    scale = _real(site, item)
-    site.require(scale.view("i8") >= 0)
-    return scale
+def _standard_normal(source: Source, size: Item = NONE) -> Item:
+    return source.some(size, source.gauss if source.is_legacy else lambda: source.call("standard_normal"))
 
 
-def _uniform(site: Site, rng: Capture, low: Item | float = 0.0, high: Item | float = 1.0) -> Number:
-    start = _real(site, low)
-    width = _real(site, high) - start
-    site.require((width.view("i8") >= 0) & (width < np.inf))
-    return _draw(site, rng, "uniform", start, width)
+def _normal(source: Source, loc: Real = 0.0, scale: Real = 1.0, size: Item = NONE) -> Item:
+    mean, width = source.real(loc), source.real(scale, -0.0)
+    return source.some(
+        size, lambda: mean + width * source.gauss() if source.is_legacy else source.call("normal", mean, width)
+    )
 
 
-def _integers(site: Site, rng: Capture, low: Item, high: Item | None = None) -> Number:
-    code, has_low = site.code, high is not None and not isinstance(site.open(high), Static)
+def _exponential(source: Source, scale: Real = 1.0, size: Item = NONE) -> Item:
+    width = source.real(scale, -0.0)
+    if source.is_legacy:
+        return source.some(size, lambda: width * -arithmetic.c_function("log", 1 - source.call("standard_uniform")))
+    return source.some(size, lambda: source.call("exponential", width))
+
+
+def _integers(source: Source, low: Item, high: Item = NONE, size: Item = NONE) -> Item:
+    site = source.site
     start, stop = (
-        (views.index_of(site, low), views.index_of(site, high or low))
-        if has_low
-        else (code.word(0), views.index_of(site, low))
+        site.code.word(0) if x == NONE else views.index_of(site, x)
+        for x in ((high, low) if high == NONE else (low, high))
     )
     site.require(start < stop)
-    result = code.stack(8)
-    code.invoke(numpy_function("bounded_uint64_fill"), _state(site, rng), start, stop - start - 1, 1, 0, result)
-    return Number(code.load(result), False)
+    return source.some(size, lambda: source.below(start, stop), INT, is_python=source.is_legacy)
 
 
-METHODS: dict[str, Callable[..., Number]] = {
-    "random": lambda site, rng: _draw(site, rng, "standard_uniform"),
-    "standard_normal": lambda site, rng: _draw(site, rng, "standard_normal"),
-    "standard_exponential": lambda site, rng: _draw(site, rng, "standard_exponential"),
-    "normal": lambda site, rng, loc=0.0, scale=1.0: _draw(site, rng, "normal", _real(site, loc), _scale(site, scale)),
-    "exponential": lambda site, rng, scale=1.0: _draw(site, rng, "exponential", _scale(site, scale)),
+def _poisson(source: Source, lam: Real = 1.0, size: Item = NONE) -> Item:
+    mean = source.real(lam)
+    source.site.require((mean >= 0) & (mean < MAX_MEAN))
+    return source.some(size, lambda: source.call("poisson", mean, dtype=INT), INT)
+
+
+def _binomial(source: Source, n: Item, p: Item, size: Item = NONE) -> Item:
+    code, trials, chance = source.site.code, views.index_of(source.site, n), source.real(p)
+    source.site.require((trials >= 0) & (chance >= 0) & (chance <= 1))
+    code.store(scratch := code.stack(256), 0, 0)  # a `binomial_t`, in which nothing is cached
+    return source.some(size, lambda: source.call("binomial", chance, trials, scratch, dtype=INT), INT)
+
+
+def _gamma(source: Source, shape: Item, scale: Real = 1.0, size: Item = NONE) -> Item:
+    parameters = source.real(shape, -0.0), source.real(scale, -0.0)
+    return source.some(size, lambda: source.call("gamma", *parameters))
+
+
+def _beta(source: Source, a: Item, b: Item, size: Item = NONE) -> Item:
+    parameters = source.real(a, 0.0), source.real(b, 0.0)
+    return source.some(size, lambda: source.call("beta", *parameters))
+
+
+def _choice(source: Source, a: Item, *, p: Item = NONE) -> Item:
+    """One item of a range, a vector or a short list of numbers."""
+    site, code = source.site, source.site.code
+    items = (
+        None if type(a) is Number else formulas.as_view(site, a) if formulas.is_array(a) else lists.as_array(site, a)
+    )
+    weights = None if p == NONE else formulas.as_view(site, p) if formulas.is_array(p) else lists.as_array(site, p)
+    if any(len(each.shape) > 1 for each in (items, weights) if each) or (weights and weights.dtype != FLOAT):
+        raise NotCompiled("it chooses among rows, or with weights that are not float64")
+    site.require((count := code.word(items.shape[0]) if items else views.index_of(site, a)) > 0)
+    if weights:
+        site.require(count == weights.shape[0])
+        total, partial, found = Variable(code.constant(0, FLOAT)), Variable(code.constant(0, FLOAT)), code.variable(0)
+        with code.count(0, count) as each:
+            site.require((weight := code.load(weights.data, each * weights.strides[0], FLOAT)) >= 0)
+            total.value += weight
+        site.require(abs(total.value - 1) < 1e-9)  # well within what NumPy allows
+        level = source.call("standard_uniform")
+        with code.count(0, count) as each:
+            partial.value += code.load(weights.data, each * weights.strides[0], FLOAT)
+            found.value += (partial.value / total.value <= level).astype(INT)
+    index = found.value if weights else source.below(code.word(0), count)
+    return Number(code.load(items.data, index * items.strides[0], items.dtype), False) if items else Number(index, True)
+
+
+def _shaped(rule: Callable[[Source, Item], Item], source: Source, /, *extents: Item) -> Item:
+    return rule(source, Compound(pack, extents) if extents else NONE)
+
+
+def _python_random(source: Source) -> Number:
+    """That of Python's own generator, which needs the GIL."""
+    site = source.site
+    method = site.capture(source.rng.path, "attribute", "random")
+    site.written.add(source.rng.path)
+    with site.code.builder.goto_block(site.prologue):
+        function = site.object_at(method.path)
+    return Number(site.call_python(function), True)
+
+
+def _python_uniform(source: Source, a: Item, b: Item) -> Number:
+    low, high = source.real(a), source.real(b)
+    if not all(type(x) is Number and x.is_python is True for x in (a, b)):
+        raise NotCompiled("it calls random.uniform with NumPy's numbers")
+    source.site.require((abs(low) < 2**52) & (abs(high) < 2**52))
+    return Number(low + (high - low) * _python_random(source).value, True)
+
+
+_COMMON: dict[str, Callable[..., Item]] = {
+    "random": _random,
     "uniform": _uniform,
-    "integers": _integers,
+    "standard_normal": _standard_normal,
+    "normal": _normal,
+    "standard_exponential": lambda source, size=NONE: _exponential(source, 1.0, size),
+    "exponential": _exponential,
+    "poisson": _poisson,
+    "choice": _choice,
 }
-"""Each takes the site, the generator, and those of the method's arguments that compile."""
+METHODS: dict[CaptureType, dict[str, Callable[..., Item]]] = {
+    GENERATOR: _COMMON | {"integers": _integers, "binomial": _binomial, "gamma": _gamma, "beta": _beta},
+    RANDOM_STATE: _COMMON | {"randint": _integers, "random_sample": _random},
+    RANDOM: {"random": _python_random, "uniform": _python_uniform},
+}
+METHODS[RANDOM_STATE] |= {
+    name: functools.partial(_shaped, x) for name, x in (("rand", _random), ("randn", _standard_normal))
+}
+"""By the type of the generator. Each takes a Source, and those of the method's arguments that compile."""

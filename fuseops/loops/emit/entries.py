@@ -73,14 +73,13 @@ def note_failure(lessons: Lessons, origin: Origin, why: NotCompiled) -> None:
     """Make a gap of an instruction, or of the nearest call of it that Python can go on from. Otherwise it raises."""
     routine, position = origin[-1]
     where = f"{routine.name}, " if len(origin) > 1 else ""
-    reason = f"{why} ({where}line {routine.lines[position]})"
+    error = NotCompiled(f"{why} ({where}line {routine.lines[position]})")
+    is_variable = getattr(routine.instructions[position], "function", None) is assign_free
+    is_branch = any(x.statements.get(max(filter(at.__ge__, x.statements), default=0)) for x, at in origin)
+    error.line = None if is_branch or is_variable else origin[0][0].lines[origin[0][1]]
     depth = next((depth for depth, (each, _) in enumerate(origin) if not each.is_interpretable), len(origin))
     if lessons.gaps is not None and depth and not isinstance(why, TooLong):
         lessons.is_stale |= origin[:depth] not in lessons.gaps
-        lessons.gaps[origin[:depth]] = reason
+        lessons.gaps[origin[:depth]] = error
     if not lessons.is_stale or isinstance(why, TooLong):
-        error, (own, start) = NotCompiled(reason), origin[0]
-        is_variable = getattr(routine.instructions[position], "function", None) is assign_free
-        is_branch = any(x.statements.get(max(filter(at.__ge__, x.statements), default=0)) for x, at in origin)
-        error.line = None if is_branch or is_variable else own.lines[start]
         raise error from None

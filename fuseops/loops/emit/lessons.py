@@ -81,7 +81,7 @@ class Lessons:
     """The same for those that the loop makes."""
     shares_rows: bool = False
     """Whether an array may be used again after it has been appended."""
-    gaps: dict[Origin, str] | None = None
+    gaps: dict[Origin, NotCompiled] | None = None
     """The instructions that are left to Python, and why. None if there may be none."""
     used: set[object] = field(default_factory=set)
     """What this attempt has relied on."""

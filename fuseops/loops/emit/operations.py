@@ -27,7 +27,7 @@ from fuseops.loops.emit import (
 from fuseops.loops.emit.arrays import METHODS
 from fuseops.loops.emit.formulas import is_array
 from fuseops.loops.emit.functions import FUNCTIONS, Rule, number
-from fuseops.loops.emit.outside import GENERATOR, NUMBA, ObjectType
+from fuseops.loops.emit.outside import NUMBA, DrawType, ObjectType
 from fuseops.loops.emit.site import Site
 from fuseops.loops.emit.values import (
     FLOAT,
@@ -124,8 +124,14 @@ def _call(site: Site, callee: Item, args: Sequence[Item], keywords: Sequence[str
                 args = [lists.as_array(site, args[0]), *args[1:]]
         case Compound(maker, (Static(str()), _)) if maker is getattr and not keywords:
             return Compound(operator.call, (callee, *args))
+        case Compound(maker, (Capture(path) as rng, Static(name))) if maker is getattr:
+            rule = draws.METHODS.get(site.type_at(path), {}).get(name)
+            return call_rule(draws.Source(site, rng), name, rule, args, keywords)
+        case Capture(path) if isinstance(kind := site.type_at(path), DrawType):
+            method = Compound(getattr, (site.capture(path, "attribute", "__self__"), Static(kind.name)))
+            return _call(site, method, args, keywords)
         case Compound(maker, (receiver, Static(name))) if maker is getattr:
-            rule, args = (METHODS if is_array(receiver) else draws.METHODS).get(name), [receiver, *args]
+            rule, args = METHODS.get(name) if is_array(receiver) else None, [receiver, *args]
         case Capture(path) if site.type_at(path) == NUMBA and not keywords and {*map(type, args)} == {Number}:
             return _numba(site, path, list(map(number, args)))
         case Capture(path) if isinstance(kind := site.type_at(path), ObjectType):
@@ -135,7 +141,9 @@ def _call(site: Site, callee: Item, args: Sequence[Item], keywords: Sequence[str
     return call_rule(site, name, rule, args, keywords)
 
 
-def call_rule(site: Site, name: str, rule: Rule | None, args: Sequence[Item], keywords: Sequence[str]) -> Item | Choice:
+def call_rule(
+    site: Site | draws.Source, name: str, rule: Rule | None, args: Sequence[Item], keywords: Sequence[str]
+) -> Item | Choice:
     if rule is None:
         raise NotCompiled(f"it calls {name}")
     count = len(args) - len(keywords)
@@ -177,9 +185,11 @@ def _attribute(site: Site, owner: Item, key: Item) -> Item:
     if lists.is_list(site, owner) or (type(owner) is Static and type(owner.value) is str and name == "format"):
         if name in ("format", "copy", "extend", *lists.METHODS):
             return Compound(getattr, (owner, key))
-    elif type(owner) is Capture and site.type_at(owner.path) != GENERATOR:
+    elif type(owner) is Capture and site.type_at(owner.path) not in draws.METHODS:
         return places.read(site, owner.path, "attribute", name)
-    elif name in (METHODS if is_array(owner) else draws.METHODS if type(owner) is Capture else ()):
+    elif name in (
+        METHODS if is_array(owner) else draws.METHODS[site.type_at(owner.path)] if type(owner) is Capture else ()
+    ):
         return Compound(getattr, (owner, key))
     if is_array(owner):
         shape = formulas.shape_of(owner)

@@ -63,6 +63,7 @@ class ObjectType:
 
 
 METHOD, GENERATOR = ObjectType("bound method"), ObjectType("np.random.Generator")
+RANDOM_STATE, RANDOM = ObjectType("np.random.RandomState"), ObjectType("random.Random")
 LIST, LONG_TUPLE = ObjectType("list"), ObjectType("long tuple")
 FUSED, NUMBA = ObjectType("fused function"), ObjectType("Numba function")
 OUTPUT = ObjectType("function that prints or logs")
@@ -73,6 +74,13 @@ class PartialType:
     """A `functools.partial`, with the names of its keywords."""
 
     keywords: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class DrawType:
+    """A bound method of a generator, such as `np.random.rand`."""
+
+    name: str
 
 
 @dataclass(frozen=True)
@@ -112,6 +120,7 @@ CaptureType: TypeAlias = (
     | FunctionType
     | PartialType
     | MadeType
+    | DrawType
     | ObjectType
     | Static
     | Answer

@@ -271,16 +271,23 @@ class Site:
         if self.lessons.gaps is not None:
             self.work.value += rounds
 
-    def call_python(self) -> None:
-        """Call the last input. If that raises, or a signal handler does, the loop bails out with the exception set."""
+    def call_python(self, function: Value | None = None) -> Value:
+        """Call a function and give the float that it returns, or else call the last input.
+
+        If it raises, or a signal handler does, the loop bails out with the exception set.
+        """
         code = self.code
         self.wait()
         exported.call(code, "take_back", self.timer)
         code.store(self.timer, 0, 0)
-        last = code.invoke(capi.python("PyTuple_Size"), self._inputs) - 1
-        function = code.invoke(capi.python("PyTuple_GetItem"), self._inputs, last)
+        is_last = function is None
+        if function is None:
+            last = code.invoke(capi.python("PyTuple_Size"), self._inputs) - 1
+            function = code.invoke(capi.python("PyTuple_GetItem"), self._inputs, last)
         self.require((result := code.invoke(capi.python("PyObject_CallNoArgs"), function)) != 0)
+        number = result if is_last else code.load(result, capi.HEADER, np.float64)
         code.invoke(capi.python("Py_DecRef"), result)
+        return number
 
     def finish(self, status: int) -> None:
         """Return to Python, with the GIL."""

@@ -1,21 +1,20 @@
-"""A loop of a function, and the version of the function that offers each of its loops to a hook."""
+"""A loop of a function, and what the function goes on with if something else runs it."""
 
 from __future__ import annotations
 
 import ast
-import copy
 import functools
 import itertools
-import operator
+import sys
 import types
-import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 from fuseops.loops.front.instructions import Ending, Routine
 from fuseops.loops.front.lowering import lower_loop
-from fuseops.loops.front.source import Definition, definition_of
+from fuseops.loops.front.scopes import Scope
+from fuseops.loops.front.source import Definition
 from fuseops.loops.front.variables import (
     After,
     LoopNode,
@@ -24,11 +23,9 @@ from fuseops.loops.front.variables import (
     can_run_apart,
     changed,
     enclosed,
-    live_after_loops,
     loaded,
     repeated_part,
 )
-from fuseops.proxies import bytecode
 
 MAX_TAIL_OPERATORS = 4
 """With more, the rest of a function may have work that is worth fusing."""
@@ -41,17 +38,20 @@ class Loop:
     definition: Definition
     node: LoopNode
     after: After
-    hook: Callable[[Loop, dict[str, Any]], Offer | None]
+    hook: Hook
     variants: dict[int | None, tuple[Any, ...]] = field(default_factory=dict)
     """What has been compiled for it."""
 
     Unbound = NameError
     """What reading a variable with no value raises. The rewritten function finds it here, and not in its globals."""
 
-    def offer(self, variables: dict[str, Any]) -> Offer | None:
+    def offer(self, variables: dict[str, Any], cells: tuple[types.CellType, ...] | None) -> Offer | None:
         """The outcome of running the loop some other way, or None if Python is to run it."""
         try:
-            return self.hook(self, variables)
+            names = self.definition.code.co_freevars
+            return self.hook(
+                self, variables, Scope(sys._getframe(1).f_globals, dict(zip(names, cells or (), strict=True)))
+            )
         finally:
             variables.clear()  # the function keeps the dict, which must not keep the values alive
 
@@ -168,112 +168,5 @@ class Offer:
         return self.ending is Ending.FINISHED
 
 
-_TEMPLATE = """\
-variables = {}
-READS
-offer = LOOP.offer(variables)
-if offer is None:
-    ORIGINAL
-else:
-    WRITES
-"""
-_READ = "try:\n    variables[KEY] = NAME\nexcept LOOP.Unbound:\n    pass"
-_WRITE = "if KEY in offer.variables:\n    NAME = offer.variables.pop(KEY)"
-_RETURN = "if offer.has_returned:\n    return offer.variables.pop('')"
-_ELSE = "if offer.has_finished:\n    ELSE"
-
-
-def with_hooks(definition: Definition, hook: Callable[[Loop, dict[str, Any]], Offer | None]) -> types.CodeType:
-    """The function's code, in which each loop is first offered to `hook`, with its variables. So are inner functions'.
-
-    A loop is left out if it assigns a variable that another function can see, which an exception would leave stale.
-    """
-    hooked = _with_own_hooks(definition, hook)
-
-    def inner(constant: object) -> object:
-        has_loop = (
-            isinstance(constant, types.CodeType) and constant.co_name[0] != "<" and bytecode.scan(constant).has_loop
-        )
-        return with_hooks(found, hook) if has_loop and (found := definition_of(constant)) else constant  # type: ignore[arg-type]
-
-    constants = tuple(map(inner, hooked.co_consts))
-    if any(map(operator.is_not, constants, hooked.co_consts)):
-        hooked = hooked.replace(co_consts=constants)
-    if hooked is not definition.code:
-        _ORIGINALS[hooked] = definition.code
-    return hooked
-
-
-_ORIGINALS: weakref.WeakKeyDictionary[types.CodeType, types.CodeType] = weakref.WeakKeyDictionary()
-
-
-def original(code: types.CodeType) -> types.CodeType:
-    """The code that `with_hooks` has made some from, or else that code itself."""
-    return _ORIGINALS.get(code, code)
-
-
-def _with_own_hooks(definition: Definition, hook: Callable[[Loop, dict[str, Any]], Offer | None]) -> types.CodeType:
-    function, code = definition.node, definition.code
-    if not isinstance(function, ast.FunctionDef):
-        return code
-    loops = [Loop(definition, node, after, hook) for node, after in live_after_loops(function).items()]
-    loops = [loop for loop in loops if loop.assigned.isdisjoint(loop.enclosed)]
-    if not loops:
-        return code
-    copies: dict[int, Any] = {}
-    module = copy.deepcopy(definition.module, copies)
-    marks = {f"\0loop {number}": loop for number, loop in enumerate(loops)}
-    _Hooks({copies[id(loop.node)]: (mark, loop) for mark, loop in marks.items()}).visit(copies[id(function)])
-    try:
-        hooked = definition.compiled(ast.fix_missing_locations(module))
-    except SyntaxError:  # such as a `global` statement that now comes after a use of its name
-        return code
-    assert hooked and hooked.co_freevars == code.co_freevars
-    constants = (marks.get(each, each) if type(each) is str else each for each in hooked.co_consts)
-    return hooked.replace(co_consts=tuple(constants))
-
-
-class _Hooks(ast.NodeTransformer):
-    """Puts the template around some loops. A constant marks the place of each one's Loop."""
-
-    def __init__(self, loops: dict[ast.AST, tuple[str, Loop]]) -> None:
-        self._loops = loops
-
-    def generic_visit(self, node: ast.AST) -> Any:
-        super().generic_visit(node)
-        if node not in self._loops:
-            return node
-        assert isinstance(node, LoopNode)
-        mark, loop = self._loops[node]
-
-        def filled(template: str, name: str = "", **blocks: list[ast.stmt]) -> list[ast.stmt]:
-            return _Filler(node, mark, name, blocks).visit(ast.parse(template)).body
-
-        used = loop.used | loaded(*loop.tail or ()) & loop.own_names
-        reads = [line for name in sorted(used) for line in filled(_READ, name)]
-        writes = filled(_RETURN) if loop.may_return or loop.tail else []
-        writes += [line for name in loop.outputs for line in filled(_WRITE, name)]
-        writes += filled("offer.raise_error()") if loop.after.is_caught else []
-        writes += filled(_ELSE, ELSE=node.orelse) if node.orelse else filled("pass")
-        return filled(_TEMPLATE, READS=reads, ORIGINAL=[node], WRITES=writes)
-
-
-class _Filler(ast.NodeTransformer):
-    """Fills in a template's names in capitals. Its own variables get names that no user's can have."""
-
-    def __init__(self, loop: LoopNode, mark: str, name: str, blocks: dict[str, list[ast.stmt]]) -> None:
-        self._loop, self._mark, self._name, self._blocks = loop, mark, name, blocks
-
-    def visit(self, node: ast.AST) -> Any:
-        match node:
-            case ast.Expr(ast.Name(block)):
-                return self._blocks[block]
-            case ast.Name("LOOP" | "KEY" as constant):
-                node = ast.Constant(self._mark if constant == "LOOP" else self._name)
-            case ast.Name(name, context):
-                node = ast.Name(self._name if name == "NAME" else f".{name}", context)
-            case _:
-                self.generic_visit(node)
-        if "lineno" in node._attributes:  # a span of no columns, which begins no call of the user's
-            vars(node).update(lineno=self._loop.lineno, end_lineno=self._loop.lineno, col_offset=0, end_col_offset=0)
-        return node
+Hook: TypeAlias = Callable[[Loop, dict[str, Any], Scope], Offer | None]
+"""It gets the variables that a loop uses, and the running function's globals and cells."""

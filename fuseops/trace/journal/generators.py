@@ -32,7 +32,7 @@ def state_of(generator: Any) -> State:
         bits = generator.bit_generator
         return _fields(bits) if type(bits) in _plain_kinds() else _Pickled(bits)
     if type(generator) is np.random.RandomState and type(generator._bit_generator) in _plain_kinds():
-        return _Legacy(generator) if _cache_offset() else _Pickled(generator)
+        return _Legacy(generator) if cache_offset() else _Pickled(generator)
     return _Pickled(generator)
 
 
@@ -52,7 +52,7 @@ class _Pickled:
 class _Legacy:
     def __init__(self, generator: Any) -> None:
         self._bits = generator._bit_generator
-        self._stream, self._cache = _fields(self._bits), _FLAG_AND_NORMAL.from_address(id(generator) + _cache_offset())
+        self._stream, self._cache = _fields(self._bits), _FLAG_AND_NORMAL.from_address(id(generator) + cache_offset())
 
     @property
     def raw(self) -> bytes:
@@ -85,7 +85,7 @@ def _plain_kinds() -> frozenset[type]:
 
 
 @functools.cache
-def _cache_offset() -> int:
+def cache_offset() -> int:
     """Where a RandomState keeps its flag and its normal, or 0 if they are not found."""
     generator: Any = np.random.RandomState(0)
     generator.set_state((*generator.get_state()[:3], 1, _CACHED_NORMAL))

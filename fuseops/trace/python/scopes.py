@@ -97,7 +97,7 @@ def copy_of(tracer: Tracer, function: types.FunctionType, source: Source) -> typ
     """A function whose globals, cells and defaults are read through the tracer, and whose loops may compile."""
     recorder, variables, code = tracer.recorder, tracer.journal.variables, function.__code__
     facts, running = bytecode.scan(code), code
-    if facts.has_loop and tracer.backend.runs_loops and not (is_fixed(source) or tracer.foreign.is_foreign(function)):
+    if facts.has_loop and not (is_fixed(source) or tracer.foreign.is_foreign(function)):
         if (offering := tracer.options.offering_loops(code)) is None:
             tracer.loops.refusal = f"no loop in {code.co_name}() is compiled, because its source is missing"
         running = offering or code

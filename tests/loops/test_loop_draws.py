@@ -1,0 +1,73 @@
+"""Draws in a compiled loop give the generator's own stream, and leave its state as Python would."""
+
+import random
+
+import numpy as np
+from loop_support import compiles
+from support import same_story
+
+import fuseops
+
+N = 250
+CHAIN = np.array([[0.1, 0.6, 0.3], [0.5, 0.0, 0.5], [0.2, 0.2, 0.6]])
+
+
+def common(rng, i, state):
+    one = rng.uniform(-1, i), rng.normal(i, 2), rng.exponential(0.5), rng.poisson(i / 9), rng.choice([-1, 1])
+    many = rng.random(2).max() + rng.normal(size=(2, 3))[1, 2] + rng.standard_exponential()
+    return one, many, rng.choice(3, p=CHAIN[state])
+
+
+def test_a_generator():
+    def sample(rng):
+        found, state = [], 0
+        for i in range(N):
+            one, many, state = common(rng, i, state)
+            others = rng.binomial(i, 0.3), rng.gamma(i / 50), rng.beta(0.5, 2), rng.integers(0, 9, size=3)[2]
+            found.append((one, many, state, others))
+        return found
+
+    compiles(sample, np.random.default_rng(0))
+
+
+def test_numpys_global_generator():
+    def sample(n):
+        found, state = [], 0
+        for i in range(n):
+            one, many, state = common(np.random, i, state)
+            found.append((one, many, state, np.random.rand(), np.random.randn(2)[1], np.random.randint(-3, i)))
+        return found
+
+    def story(wrap):
+        np.random.seed(0)
+        run = wrap(sample)
+        return run(N + 1), np.random.randn(), run(N + 1), np.random.get_state()
+
+    same_story(story)
+    assert len(fuseops.fuse(sample).explain(N).loops) == 1
+
+
+def test_pythons_generator():
+    def hits(n):
+        count = 0
+        for _ in range(n):
+            count += random.random() < random.uniform(0, 2.5)
+        return count
+
+    def story(wrap):
+        random.seed(0)
+        run = wrap(hits)
+        return run(300_000), run(N), random.random()
+
+    same_story(story)
+    assert len(fuseops.fuse(hits).explain(N).loops) == 1
+
+
+def test_bad_parameters_raise_after_the_draws_so_far():
+    def walk(rng, weights):
+        total = 0
+        for i in range(N):
+            total += rng.choice(weights, p=weights * (1 + (i == 99)))
+        return total
+
+    compiles(walk, np.random.default_rng(1), CHAIN[0])
