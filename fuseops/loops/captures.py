@@ -44,7 +44,7 @@ from fuseops.loops.emit.outside import (
     PartialType,
     SequenceType,
 )
-from fuseops.loops.emit.values import Path, Static, iterator
+from fuseops.loops.emit.values import SHORT, Path, Static, iterator
 from fuseops.loops.front.instructions import Routine
 from fuseops.loops.front.iterators import Recipe, Remaining
 from fuseops.loops.front.scopes import Scope
@@ -172,8 +172,9 @@ class Captures:
 def array_type(dtype: DType, layout: Layout, is_writeable: bool) -> ArrayType:
     long, size = layout.squeezed(), dtype.itemsize
     is_ordered = long.order() == list(range(len(long.shape))) and 0 not in long.strides
-    ones = tuple([extent == 1 for extent in layout.shape])
-    return ArrayType(dtype, ones, layout.strides[-1] == size, is_ordered, is_writeable and layout.is_nested(size))
+    *outer, last = layout.shape
+    extents = (*[1 if extent == 1 else None for extent in outer], int(last) if 0 < last <= max(SHORT) else None)
+    return ArrayType(dtype, extents, layout.strides[-1] == size, is_ordered, is_writeable and layout.is_nested(size))
 
 
 def object_type(value: Any) -> CaptureType:

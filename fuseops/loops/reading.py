@@ -16,6 +16,7 @@ from fuseops.loops.emit.lessons import Form
 from fuseops.loops.emit.outside import ROOT
 from fuseops.loops.emit.sequences import ONE_SHOT
 from fuseops.loops.emit.site import SLOTS, start_of
+from fuseops.loops.emit.terms import Vector
 from fuseops.loops.emit.values import (
     Capture,
     Compound,
@@ -79,6 +80,8 @@ class Reader:
                 return self._made[number]
             case Compound(SmallList(), (serial, items)):
                 return self._made.setdefault((SmallList, self.read(serial)), list(self.read(items)))
+            case Compound(Vector(identity) as maker, parts) if identity is not None:
+                return self._made.setdefault(maker, maker(*map(self.read, parts)))
             case Compound(maker, (source, *parts)) if maker is iterator:
                 return iterator(self._source(source), *map(self.read, parts))
             case Compound(maker, parts):

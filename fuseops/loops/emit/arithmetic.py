@@ -19,6 +19,7 @@ from fuseops.proxies.operators import BINARY, COMPARISONS, UFUNC_NAMES, UNARY
 from fuseops.scalar import special
 from fuseops.scalar.flow import Variable, either, repeat
 from fuseops.scalar.half import is_half
+from fuseops.scalar.math import has_constant_power
 from fuseops.scalar.op import Kind, ScalarOp, Signature
 from fuseops.scalar.table import CAST, OPS
 from fuseops.scalar.value import BOOL, DType, Value, llvm_type, select
@@ -106,7 +107,10 @@ def apply_ufunc(site: Site, op: ScalarOp, numbers: Sequence[Number]) -> Number:
     check_operands(site, op, numbers, inputs)
     args = list(map(converted, numbers, inputs))
     if op.name in ("floor_divide", "remainder") and output.kind in "iu":
-        return Number(_floored(op, *args), False)
+        result = _floored(op, *args)
+        if op.name == "remainder" and output == INT:
+            site.note_remainder(result, args[1])
+        return Number(result, False)
     if op is OPS["power"] and output.kind == "i":
         site.require(args[1] >= 0)
     return Number(op.emit(args, output), False)
@@ -123,7 +127,14 @@ def apply_operator(site: Site, function: Callable[..., object], numbers: Sequenc
     inputs, output = signature(op, numbers)
     if op is OPS["power"] and output.kind == "f":  # both Python and NumPy's scalars leave it to the C library
         base, exponent = map(converted, numbers, inputs)
-        result = base * base if exponent.literal == 2 else c_function("pow", base, exponent)
+        is_quick = exponent.literal is not None and has_constant_power(exponent.literal)
+        result = (
+            base * base
+            if exponent.literal == 2
+            else op.emit([base, exponent], output)
+            if is_quick
+            else c_function("pow", base, exponent)
+        )
         site.require((abs(result) < np.inf) | (base != base), is_python)
         return Number(result, is_python)
     if is_python is not False and not site.is_proved:

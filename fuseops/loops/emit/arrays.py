@@ -45,8 +45,8 @@ def _reduce(ufunc: np.ufunc, site: Site, a: Item, /, axis: Item = NONE, *, keepd
     return reductions.reduce(site, ufunc, array(a))
 
 
-def _floats(a: Item) -> Array:
-    return array(a) if dtype_of(a).kind == "f" else formulas.cast(array(a), FLOAT)
+def _floats(site: Site, a: Item) -> Array:
+    return array(a) if dtype_of(a).kind == "f" else formulas.cast(site, array(a), FLOAT)
 
 
 def _ufunc(site: Site, ufunc: np.ufunc, *args: Item) -> Item:
@@ -57,7 +57,9 @@ def _mean(site: Site, a: Item, /, axis: Item = NONE, *, keepdims: Item = NONE) -
     shape = shape_of(array(a))
     count = views.size_of(site, shape if _is_none(axis) else [shape[_axis(a, axis)]])
     site.require(count > 0)
-    return _ufunc(site, np.divide, _reduce(np.add, site, _floats(a), axis, keepdims=keepdims), site.integer(count))
+    return _ufunc(
+        site, np.divide, _reduce(np.add, site, _floats(site, a), axis, keepdims=keepdims), site.integer(count)
+    )
 
 
 def _variance(site: Site, a: Item, /) -> Item:
@@ -65,7 +67,9 @@ def _variance(site: Site, a: Item, /) -> Item:
 
 
 def _norm(site: Site, x: Item, /, *, axis: Item = NONE, keepdims: Item = NONE) -> Item:
-    return _ufunc(site, np.sqrt, _reduce(np.add, site, _ufunc(site, np.square, _floats(x)), axis, keepdims=keepdims))
+    return _ufunc(
+        site, np.sqrt, _reduce(np.add, site, _ufunc(site, np.square, _floats(site, x)), axis, keepdims=keepdims)
+    )
 
 
 def _outer(site: Site, a: Item, b: Item, /) -> Item:
@@ -131,11 +135,11 @@ METHODS |= {
     "argmax": lambda site, a, /: reductions.position_of_extreme(site, operator.gt, array(a)),
     "argmin": lambda site, a, /: reductions.position_of_extreme(site, operator.lt, array(a)),
     "dot": lambda site, a, b, /: reductions.product(site, array(a), array(b)),
-    "astype": lambda site, a, dtype, /: formulas.cast(array(a), functions.dtype_from(dtype)),
-    "copy": lambda site, a, /: formulas.computed(site, array(a)),
+    "astype": lambda site, a, dtype, /: formulas.cast(site, array(a), functions.dtype_from(dtype)),
+    "copy": lambda site, a, /: formulas.copied(site, array(a)),
     "clip": _clip,
 }
 FUNCTIONS: dict[object, Rule] = {getattr(np, name): rule for name, rule in METHODS.items()}
 FUNCTIONS |= {np.amax: METHODS["max"], np.amin: METHODS["min"], np.matmul: METHODS["dot"]}
 FUNCTIONS |= {np.outer: _outer, np.linalg.norm: _norm, np.roll: _roll, np.diff: _diff}
-FUNCTIONS[np.count_nonzero] = lambda site, a, /: _reduce(np.add, site, formulas.cast(array(a), np.dtype(bool)))
+FUNCTIONS[np.count_nonzero] = lambda site, a, /: _reduce(np.add, site, formulas.cast(site, array(a), np.dtype(bool)))

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from fuseops.loops.emit import arithmetic, overlap, statements, sweeps, views
+from fuseops.loops.emit import arithmetic, overlap, statements, sweeps, vectors, views
 from fuseops.loops.emit.outlines import Numbering
 from fuseops.loops.emit.site import Site
 from fuseops.loops.emit.terms import (
@@ -16,10 +16,13 @@ from fuseops.loops.emit.terms import (
     Elementwise,
     Rolled,
     Shape,
+    Vector,
+    broadcast,
     cost_of,
     dtype_of,
     is_array,
     is_formula,
+    is_vector,
     shape_of,
     take,
 )
@@ -30,7 +33,7 @@ from fuseops.scalar.op import ScalarOp, Signature
 from fuseops.scalar.table import CAST, OPS
 from fuseops.scalar.value import BOOL, DType, Value, larger, select
 
-__all__ = ["Array", "dtype_of", "is_array", "is_formula", "shape_of"]
+__all__ = ["Array", "dtype_of", "is_array", "is_formula", "is_vector", "shape_of"]
 
 REPEATED_COST = 4
 """A formula that costs more is computed before it is broadcast."""
@@ -54,7 +57,7 @@ def apply(site: Site, op: ScalarOp, numpy: Callable[..., object], items: Sequenc
         if type(items[1]) is not Number or dtype_of(items[0]) == BOOL:
             raise NotCompiled("it raises an array of integers to an array of powers")
         site.require(items[1].value.astype(np.float64) >= 0)
-    shape = shape_of(Compound(numpy, tuple(items)))
+    shape = broadcast(list(map(shape_of, items)))
     for item in items:
         require_fit(site, shape_of(item), shape)
 
@@ -63,12 +66,24 @@ def apply(site: Site, op: ScalarOp, numpy: Callable[..., object], items: Sequenc
         is_ordered = all(view.is_ordered for view in parts_of(item, View))
         return as_view(site, item) if is_repeated and is_ordered and cost_of(item) > REPEATED_COST else item
 
-    return Compound(Elementwise(op, signature, numpy), tuple(map(unless_repeated, items)))
+    return _formula(site, Elementwise(op, signature, numpy), list(map(unless_repeated, items)))
 
 
-def cast(item: Item, dtype: DType) -> Compound:
+def _formula(site: Site, maker: Elementwise, items: Sequence[Item]) -> Compound:
+    """A short one is computed at once."""
+    formula = Compound(maker, tuple(map(_operand, items)))
+    count = vectors.length_of(shape_of(formula))
+    return vectors.new(site, vectors.elements(site, formula, count)) if count else formula
+
+
+def _operand(item: Item) -> Item:
+    """A later change to a vector is not to reach the formula."""
+    return Compound(Vector(None), item.parts) if type(item) is Compound and is_vector(item) else item
+
+
+def cast(site: Site, item: Item, dtype: DType) -> Compound:
     signature = Signature((dtype_of(item),), dtype)
-    return Compound(Elementwise(CAST, signature, _casting(dtype)), (item,))
+    return _formula(site, Elementwise(CAST, signature, _casting(dtype)), [item])
 
 
 @functools.cache
@@ -82,7 +97,7 @@ def gather(site: Site, table: View, indices: Array) -> Compound:
         raise NotCompiled("it indexes by a mask, or indexes an array with several axes by another")
     for place in sweeps.sweep(code := statements.here(site, shape_of(indices)), shape_of(indices), 1):
         views.position(site, sweeps.element(code, indices, place).astype(INT), table.shape[0])
-    return Compound(take, (table, indices))
+    return Compound(take, (table, _operand(indices)))
 
 
 def roll(site: Site, item: Array, shift: Value, axis: int) -> Compound:
@@ -103,21 +118,32 @@ def computed(site: Site, item: Array, any_order: bool = False) -> View:
     return result
 
 
+def copied(site: Site, item: Array) -> Array:
+    count = vectors.length_of(shape_of(item))
+    return vectors.new(site, vectors.elements(site, item, count)) if count else computed(site, item)
+
+
 def as_view(site: Site, item: Item) -> View:
     if not is_array(item):
         raise NotCompiled(f"it uses {describe(item)} as an array")
     assert isinstance(item, Array)
-    return item if type(item) is View else computed(site, item)
+    if isinstance(item, View):
+        return item
+    return vectors.in_memory(site, item) if is_vector(item) else computed(site, item)
 
 
 def fill(site: Site, target: View, item: Item) -> None:
     """Store an item that does not overlap the target."""
-    sweeps.fill(statements.here(site, target.shape), target, item)
+    if count := vectors.length_of(target.shape):
+        return vectors.store(site, target, item, count)
+    return sweeps.fill(statements.here(site, target.shape), target, item)
 
 
 def fill_soon(site: Site, target: View, item: Item) -> None:
     """The same, by the next `Site.wait`."""
-    statements.by_rows(site, target.shape, sweeps.fill, target, item)
+    if vectors.length_of(target.shape):
+        return fill(site, target, item)
+    return statements.by_rows(site, target.shape, sweeps.fill, target, _operand(item))
 
 
 def assign(site: Site, target: View, item: Item) -> None:
@@ -125,6 +151,9 @@ def assign(site: Site, target: View, item: Item) -> None:
     code, numbering = site.code, Numbering()
     require_fit(site, shape_of(item), target.shape)
     if type(item) is View and numbering.of(item) == numbering.of(target):  # as at the end of `x[1:] += y`
+        return
+    if count := vectors.length_of(target.shape, shape_of(item)):
+        vectors.store(site, target, item, count)
         return
     overlaps = overlap.is_hazard(code, target, item)
     if not isinstance(overlaps, Value) or not site.queue:

@@ -5,26 +5,29 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from fuseops.loops.emit import arithmetic, formulas, sequences, views
+from fuseops.loops.emit import arithmetic, formulas, sequences, vectors, views
 from fuseops.loops.emit.formulas import Array, is_array, shape_of
 from fuseops.loops.emit.site import Site
 from fuseops.loops.emit.values import (
     FLOAT,
     INT,
     NONE,
+    SHORT,
     Choice,
     Compound,
+    Extent,
     Item,
     NotCompiled,
     Number,
     Static,
     View,
     describe,
+    parts_of,
 )
 from fuseops.loops.front.instructions import pack
 from fuseops.scalar.op import DTYPES, ScalarOp
@@ -225,29 +228,30 @@ def is_unusual(dtype: DType) -> bool:
     return dtype.type is not np.dtype(dtype.str).type
 
 
-def _new(value: int | None, site: Site, shape: Item, dtype: Item = Static(float)) -> View:  # noqa: B008
+def _new(value: int | None, site: Site, shape: Item, dtype: Item = Static(float)) -> Array:  # noqa: B008
     extents = [views.index_of(site, each) for each in views.items_of(site, shape)]
     if not extents:
         raise NotCompiled("it makes an array with no axes")
     for extent in extents:
-        site.require(extent >= 0)
-    return _filled(
-        site, site.allocate(dtype_from(dtype), [1 if x.literal == 1 else x for x in extents], is_queued=True), value
-    )
+        site.require((extent.literal or 0) > 0 or extent >= 0)
+    known = [int(x.literal or 0) for x in extents]
+    own = [1 if count == 1 else x for count, x in zip(known, extents, strict=True)]
+    return _filled(site, dtype_from(dtype), [*own[:-1], known[-1] if known[-1] in SHORT else own[-1]], value)
 
 
-def _new_like(value: int | None, site: Site, a: Item, /, dtype: Item | None = None) -> View:
-    like = formulas.as_view(site, a)
-    if not like.is_ordered:
+def _new_like(value: int | None, site: Site, a: Item, /, dtype: Item | None = None) -> Array:
+    if not all(view.is_ordered for view in parts_of(array(a), View)):
         raise NotCompiled("it makes an array from one that is not in C order")
-    return _filled(
-        site, site.allocate(like.dtype if dtype is None else dtype_from(dtype), like.shape, is_queued=True), value
-    )
+    return _filled(site, formulas.dtype_of(a) if dtype is None else dtype_from(dtype), shape_of(a), value)
 
 
-def _filled(site: Site, view: View, value: int | None) -> View:
+def _filled(site: Site, dtype: DType, shape: Sequence[Extent], value: int | None) -> Array:
+    element = site.code.constant(value or 0, dtype)
+    if count := vectors.length_of(tuple(shape)):
+        return vectors.new(site, [element] * count)
+    view = site.allocate(dtype, shape, is_queued=True)
     if value is not None:
-        formulas.fill_soon(site, view, Number(site.code.constant(value, view.dtype), False))
+        formulas.fill_soon(site, view, Number(element, False))
     return view
 
 

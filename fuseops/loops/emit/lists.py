@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from fuseops.cpu.runtime import capi
-from fuseops.loops.emit import arithmetic, formulas, records, views
+from fuseops.loops.emit import arithmetic, formulas, records, vectors, views
 from fuseops.loops.emit.lessons import DeadEnd, Form
 from fuseops.loops.emit.outside import LIST, LONG_TUPLE
 from fuseops.loops.emit.records import Records
@@ -195,7 +195,7 @@ def _pop(site: Site, item: Item, key: Item | None = None, /) -> Item | Choice:
 METHODS: dict[str, Callable[..., Item | Choice]] = {"append": _append, "pop": _pop}
 
 
-def as_array(site: Site, item: Item, dtype: np.dtype[np.generic] | None = None) -> View:
+def as_array(site: Site, item: Item, dtype: np.dtype[np.generic] | None = None) -> formulas.Array:
     """`np.array` of a list or a tuple."""
     if is_list(site, item) and items_of(site, item) is None:
         found = records.as_array(site, records_of(site, item))
@@ -211,6 +211,8 @@ def as_array(site: Site, item: Item, dtype: np.dtype[np.generic] | None = None) 
         for extent, wanted in zip(formulas.shape_of(leaf), inner, strict=True):
             site.require(site.code.word(extent) == wanted)
     values = [Number(arithmetic.stored(site, x, dtype), False) if type(x) is Number else x for x in leaves]
+    if vectors.length_of((*shape, *inner)):
+        return vectors.new(site, [x.value for x in values if type(x) is Number])
     result = site.allocate(dtype, [*(x if x == 1 else site.code.word(x) for x in shape), *inner])
     part = result._replace(shape=inner, strides=result.strides[len(shape) :])
     for number, value in enumerate(values):

@@ -22,10 +22,11 @@ from fuseops.loops.emit import (
     records,
     reductions,
     sequences,
+    vectors,
     views,
 )
 from fuseops.loops.emit.arrays import METHODS
-from fuseops.loops.emit.formulas import is_array
+from fuseops.loops.emit.formulas import is_array, is_vector
 from fuseops.loops.emit.functions import FUNCTIONS, Rule, number
 from fuseops.loops.emit.outside import NUMBA, DrawType, ObjectType
 from fuseops.loops.emit.site import Site
@@ -82,6 +83,13 @@ def perform(
     if function not in _OPERATIONS:
         raise NotCompiled(f"it uses {function.__name__} on {describe(args[0]) if args else 'nothing'}")
     return _OPERATIONS[function](site, *args)
+
+
+def is_pure(site: Site, function: Callable[..., object], args: Sequence[Item]) -> bool:
+    """Whether an operation that `perform` does can be done again."""
+    if function is operator.call:
+        return type(site.open(args[0])) is Static
+    return function is not operator.setitem and (function not in IN_PLACE.values() or not is_array(site.open(args[0])))
 
 
 def literal(site: Site, value: object) -> Item:
@@ -206,6 +214,8 @@ def _attribute(site: Site, owner: Item, key: Item) -> Item:
 
 
 def _get_item(site: Site, owner: Item, key: Item) -> Item | Choice:
+    if type(owner) is Compound and is_vector(owner) and type(key) is Number and key.value.dtype != BOOL:
+        return vectors.get_item(site, owner, key)
     if is_array(owner):
         view = formulas.as_view(site, owner)
         if is_array(key):
@@ -229,6 +239,9 @@ def _get_item(site: Site, owner: Item, key: Item) -> Item | Choice:
 def _set_item(site: Site, owner: Item, key: Item, value: Item) -> Item:
     if not is_array(owner):
         raise NotCompiled("it assigns to an item of something that is no array")
+    if type(owner) is Compound and is_vector(owner) and type(key) is Number and key.value.dtype != BOOL:
+        vectors.set_item(site, owner, key, number(value))
+        return NONE
     view = formulas.as_view(site, owner)
     if is_array(key) and formulas.dtype_of(key) == BOOL and type(value) is Number:
         _store(site, arrays.where_masked(site, view, key, value), view)
@@ -266,13 +279,17 @@ def _operator(function: Callable[..., object], site: Site, /, *args: Item) -> It
 
 
 def _in_place(function: Callable[..., object], site: Site, target: Item, operand: Item) -> Item:
-    target = formulas.as_view(site, target) if is_array(target) else target
+    target = formulas.as_view(site, target) if formulas.is_formula(target) else target
     result = _operator(function, site, target, operand)
-    if type(target) is not View:
+    if not is_array(target):
         return result
-    if not np.can_cast(formulas.dtype_of(result), target.dtype, "same_kind"):
-        raise NotCompiled(f"it updates an array of {target.dtype} with {formulas.dtype_of(result)}")
-    _store(site, result, target)
+    if not np.can_cast(formulas.dtype_of(result), dtype := formulas.dtype_of(target), "same_kind"):
+        raise NotCompiled(f"it updates an array of {dtype} with {formulas.dtype_of(result)}")
+    if type(target) is Compound:
+        formulas.require_fit(site, formulas.shape_of(result), formulas.shape_of(target))
+        values = vectors.elements(site, result, len(target.parts), dtype)
+        return vectors.overwrite(site, target, values)
+    _store(site, result, formulas.as_view(site, target))
     return target
 
 
@@ -299,6 +316,7 @@ def _is(wanted: bool, site: Site, a: Item, b: Item) -> Number:
 
 
 def _unpack(site: Site, iterable: Item, count: Item) -> Item | Choice:
+    iterable = iterable._replace(maker=pack) if type(iterable) is Compound and is_vector(iterable) else iterable
     source, wanted = sequences.opened(site, iterable), key_of(site, count)
     assert isinstance(wanted, int)
     if type(source) is Compound and source.maker is pack and len(source.parts) == wanted:
@@ -350,8 +368,8 @@ def _array(copies: bool, site: Site, a: Item, /, dtype: Item = NONE) -> Item:
             raise NotCompiled("it makes an array with no axes")
         return lists.as_array(site, a, wanted)
     if wanted is not None and wanted != formulas.dtype_of(a):
-        return formulas.cast(a, wanted)
-    return formulas.computed(site, functions.array(a)) if copies else a
+        return formulas.cast(site, a, wanted)
+    return formulas.copied(site, functions.array(a)) if copies else a
 
 
 def _only_as_idiom(site: Site) -> Item:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections.abc import Callable, Hashable
 from typing import NamedTuple
@@ -85,20 +86,42 @@ def is_pure(found: ir.Value) -> bool:
 class Imports:
     """The values that the inner function takes. Its first block loads them, and must not be the one being emitted."""
 
-    def __init__(self, code: Code, table: Value) -> None:
-        self._code, self._table = code, table
+    def __init__(self, code: Code, outer: Code, table: Value) -> None:
+        self._code, self._outer, self._table = code, outer, table
         self.outside: list[Value] = []
+        self._copies: dict[ir.Value, ir.Value | None] = {}
 
     def take(self, value: Value) -> Value:
         code = self._code
         with code.builder.goto_entry_block():
             loaded = Code(code.builder, code.machine).load(self._table, 8 * len(self.outside), value.dtype)
         self.outside.append(value)
+        self._copies[loaded.ir] = value.ir
         return Value(code, loaded.ir, loaded.dtype)
 
-    def put(self, outer: Code, table: Value) -> None:
+    def copy_out(self, value: Value) -> Value | None:
+        """Compute a value in the outer function too, if it follows from what came from there and cannot trap."""
+        found = self._copy(value.ir) if value.lanes == 1 else None
+        return None if found is None else Value(self._outer, found, value.dtype)
+
+    def _copy(self, found: ir.Value) -> ir.Value | None:
+        if isinstance(found, ir.Constant):
+            return found
+        if found not in self._copies:
+            self._copies[found] = None
+            may_trap = (
+                getattr(found, "opname", "")[1:] in ("div", "rem") and getattr(found.operands[1], "constant", 0) <= 0
+            )
+            if is_pure(found) and not may_trap and all(operands := list(map(self._copy, found.operands))):
+                self._copies[found] = twin = copy.copy(found)
+                twin.parent, twin.operands = self._outer.builder.block, operands
+                twin.name = ""
+                self._outer.builder._insert(twin)  # the builder has no method for it
+        return self._copies[found]
+
+    def put(self, table: Value) -> None:
         for index, value in enumerate(self.outside):
-            outer.store(table, 8 * index, value)
+            self._outer.store(table, 8 * index, value)
 
 
 def outline(outer: Code, kind: type[Code], body: Callable[..., None], parameters: int) -> str:

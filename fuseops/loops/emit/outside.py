@@ -31,8 +31,8 @@ class BoolType:
 @dataclass(frozen=True)
 class ArrayType:
     dtype: DType
-    ones: tuple[bool, ...]
-    """Which axes have length 1."""
+    extents: tuple[int | None, ...]
+    """Those that are part of the type."""
     is_unit: bool
     """Whether the elements along the last axis are adjacent."""
     is_ordered: bool

@@ -79,7 +79,7 @@ def leaves_of(site: Site, form: Form, item: Item) -> list[Number | View]:
 
     def skeleton(part: Item) -> Skeleton:
         part = site.open_to_keep(part)
-        match part := formulas.as_view(site, part) if formulas.is_formula(part) else part:
+        match part := formulas.as_view(site, part) if formulas.is_array(part) else part:
             case Number() | View(is_whole=True, is_ordered=True):
                 leaves.append(part)
                 return len(leaves) - 1

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from fuseops.codegen.code import Code
-from fuseops.loops.emit import formulas, statements, sweeps, views
+from fuseops.loops.emit import formulas, statements, sweeps, vectors, views
 from fuseops.loops.emit.site import Site
 from fuseops.loops.emit.sweeps import Place, Rows
-from fuseops.loops.emit.terms import Array, dtype_of, shape_of
+from fuseops.loops.emit.terms import Array, dtype_of, is_vector, shape_of
 from fuseops.loops.emit.values import FLOAT, Item, NotCompiled, Number, View, parts_of
 from fuseops.scalar.flow import Variable
 from fuseops.scalar.reduction import REDUCTIONS
@@ -29,6 +30,10 @@ def result_dtype(ufunc: np.ufunc, item: Array, dtype: DType | None = None) -> DT
 def reduce(site: Site, ufunc: np.ufunc, item: Array, dtype: DType | None = None) -> Number:
     """`ufunc.reduce(item, None, dtype)`. Each row of a matrix first becomes a vector, in a statement of the queue."""
     shape, dtype = shape_of(item), result_dtype(ufunc, item, dtype)
+    if count := vectors.length_of(shape):  # NumPy too takes so few in turn
+        op, values = OPS[ufunc.__name__], vectors.elements(site, item, count, dtype)
+        first = [] if ufunc.identity is None else [site.code.constant(ufunc.identity, dtype)]
+        return Number(functools.reduce(lambda a, b: op.emit([a, b], dtype), first + values), False)
     if ufunc.identity is None:
         site.require(views.size_of(site, shape) > 0)
     if len(shape) > 1 and site.queue:
@@ -52,7 +57,7 @@ def reduce_along(site: Site, ufunc: np.ufunc, item: Array, axis: int, dtype: DTy
         statements.by_rows(site, shape, _fold_rows, result, item, ufunc, True)
         return result
     formulas.fill(site, result, Number(_identity(site.code, ufunc, dtype), False))
-    both = formulas.apply(site, OPS[ufunc.__name__], ufunc, [result, formulas.cast(item, dtype)])
+    both = formulas.apply(site, OPS[ufunc.__name__], ufunc, [result, formulas.cast(site, item, dtype)])
     sweeps.fill(statements.here(site, shape), result, both, shape=shape)
     return result
 
@@ -142,6 +147,8 @@ def product(site: Site, a: Array, b: Array) -> Item:
 
     if ranks == (1, 1):
         return reduce(site, np.add, times(a, b), dtype)
+    if ranks == (2, 1) and is_vector(b):
+        b = formulas.copied(site, b)  # which leaves the variable its numbers
     left, right = (formulas.as_view(site, each) for each in (a, b))
     if ranks == (2, 1) and type(left.strides[0]) is int:
         return product(site, right, views.transposed(left))

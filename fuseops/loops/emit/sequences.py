@@ -89,7 +89,7 @@ def opened(site: Site, item: Item) -> Item:
     item = site.open(item)
     if lists.is_list(site, item) and (items := lists.items_of(site, item)) is not None:
         return Compound(pack, tuple(items))
-    return formulas.as_view(site, item) if formulas.is_formula(item) else item
+    return formulas.as_view(site, item) if formulas.is_array(item) else item
 
 
 def length(site: Site, item: Item) -> Value:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -88,13 +89,16 @@ class Site:
         self.registers: dict[str, Item] = {}
         self.origin: Origin = ()
         """Which instruction this is."""
-        self.stack: object = ()
+        self.stack: Any = ()
         """All the items that are live before it."""
         self.held: Callable[[], object] = tuple
         """Gives those that are live after it."""
         self.call_back: Callable[[Item], None]
         """Has Python call the first of a tuple with the others, and the instruction's keywords."""
         self.serial, self.work = code.variable(0), code.variable(0)
+        self.replace: Callable[[object, Item], None]
+        """Gives something else to all that hold the vector with some maker."""
+        self.new_identity: Callable[[], int] = itertools.count().__next__ if not self.outer else self.outer.new_identity
         self.is_proved = False
         """Whether the instruction's indices are known to be in bounds, or its arithmetic not to overflow."""
         self._loaded: dict[Path, Item] = {}
@@ -122,6 +126,9 @@ class Site:
     def is_small(self, value: Value) -> bool:
         """Whether an integer is known to have no more bits than a float, and not to have overflowed."""
         return value.literal is not None and abs(value.literal) < 1 << 52
+
+    def note_remainder(self, value: Value, divisor: Value) -> None:
+        """A nest can tell from this that an index is in bounds."""
 
     def truth(self, flag: Value | bool) -> Value:
         return flag if isinstance(flag, Value) else self.code.constant(flag, BOOL)
@@ -199,8 +206,8 @@ class Site:
     def _load_array(self, item: Capture, kind: ArrayType) -> View:
         code = self.code
         array = fields(capi.ArrayFields, self.object_at(item.path) + capi.HEADER)
-        extents, steps = (code.load_words(code.load(each), len(kind.ones)) for each in (array.shape, array.strides))
-        shape = tuple(1 if is_one else extent for is_one, extent in zip(kind.ones, extents, strict=True))
+        extents, steps = (code.load_words(code.load(each), len(kind.extents)) for each in (array.shape, array.strides))
+        shape = tuple(known or extent for known, extent in zip(kind.extents, extents, strict=True))
         strides = (*steps[:-1], kind.dtype.itemsize if kind.is_unit else steps[-1])
         return View(kind.dtype, code.load(array.data), shape, strides, item, True, kind.is_ordered, kind.is_writeable)
 

@@ -6,17 +6,14 @@ that begins as `0` and becomes a float32 has both types in turn, as it does in P
 
 from __future__ import annotations
 
-import contextlib
 import functools
-from collections import deque
-from collections.abc import Iterator
-from typing import NamedTuple, assert_never
+from typing import assert_never
 
 from llvmlite import ir
 
 from fuseops.codegen.code import Code
 from fuseops.loops.emit import bounds, effects, entries, formulas, helpers, operations, places, sequences
-from fuseops.loops.emit.entries import Exit, Frame, Stack
+from fuseops.loops.emit.entries import Frame, Stack
 from fuseops.loops.emit.lessons import DeadEnd, Lessons
 from fuseops.loops.emit.outlines import Words
 from fuseops.loops.emit.outside import ROOT, Environment
@@ -27,17 +24,15 @@ from fuseops.loops.emit.values import (
     Choice,
     Compound,
     Item,
-    Leaf,
     NotCompiled,
-    Number,
     Path,
     Static,
     View,
     iterator,
     mapped,
     parts_of,
-    type_of,
 )
+from fuseops.loops.emit.versions import Version, Versions
 from fuseops.loops.front.instructions import (
     CALLEE,
     Apply,
@@ -56,7 +51,7 @@ from fuseops.loops.front.instructions import (
 from fuseops.loops.front.loop import Loop
 from fuseops.loops.front.spans import Span, is_used_once, spans_of
 from fuseops.loops.nests.launching import Plans, run_nest
-from fuseops.scalar.value import BOOL, Value, llvm_type, smaller
+from fuseops.scalar.value import Value, smaller
 
 MAX_INSTRUCTIONS = 6000
 """The most that are emitted, counting each version. That takes a few seconds."""
@@ -65,17 +60,8 @@ STRETCH = 1 << 14
 """The most rounds of a `for` loop between its checks for signals."""
 
 
-class _Version(NamedTuple):
-    block: ir.Block
-    stack: Stack
-    """Its Values are the block's phi nodes."""
-
-
-class Specialiser:
-    """One attempt at a loop. `joins` has the type of each version, and grows from one attempt to the next.
-
-    With `merges`, a Python number and a NumPy scalar of one dtype share a version, and a flag tells them apart.
-    """
+class Specialiser(Versions):
+    """One attempt at a loop."""
 
     def __init__(
         self,
@@ -86,25 +72,19 @@ class Specialiser:
         lessons: Lessons,
         merges: bool,
     ) -> None:
-        self._plans, self._lessons = plans, lessons
-        self._nests: list[tuple[Routine, Span]] = []
-        self._loop, self._environment, self._joins, self._merges = loop, environment, joins, merges
-        self.exits: dict[Exit, int] = {}
-        self.is_stale = self.prints = False
-        """Whether some version's type widened after it was emitted, so that there must be another attempt."""
-        self._versions: dict[Stack, _Version] = {}
-        self._waiting: deque[_Version] = deque()
-        self._emitted = 0
-        self._callers: Stack = ()
-        self._routine, self._position = loop.routine, lessons.start
-        self._registers: dict[str, Item] = {}
+        super().__init__(loop.routine, lessons.start, joins, merges)
+        self._loop, self._environment, self._plans, self._lessons = loop, environment, plans, lessons
+        self.prints, self._emitted = False, 0
+        self._nests: set[tuple[Routine, Span]] = set()
+        self._checkpoint: Stack | None = None
+        """How things stood after the last effect. Python can go on from there, so later instructions share its exit."""
 
     def emit(self, code: Code, inputs: Value, buffer: Value, heap: Value) -> None:
         """The body of the native function, which leaves the number of an exit in the buffer."""
         self.site = site = Site(code, self._environment, inputs, heap, self._merges)
         self._code, self._buffer = code, Words(code, buffer)
         site.lessons, site.call_back = self._lessons, self._call_back
-        site.queue = Queue(code)
+        site.queue, site.replace = Queue(code), self._replace
         first = code.builder.append_basic_block()
         code.builder.position_at_end(first)
         self._registers = entries.registers(site, self._loop, self._position)
@@ -117,73 +97,20 @@ class Specialiser:
         code.builder.branch(first)
         site.queue.close()
 
-    # Versions
-
-    def _stack(self, position: int) -> Stack:
-        live = sorted(self._routine.live[position] & self._registers.keys() | places.among(self._registers).keys())
-        return *self._callers, Frame(self._routine, position, tuple((name, self._registers[name]) for name in live))
-
-    def _go_to(self, position: int) -> None:
-        """End the block with a jump to the version for the present types."""
-        builder, stack = self._code.builder, self._stack(position)
-        own = type_of(stack)
-        key = mapped(own, Number, lambda number: number._replace(is_python=True)) if self._merges else own
-        known = self._joins.setdefault(key, own)
-        flags = (number.is_python for number in parts_of(own, Number))
-        joined = mapped(known, Number, lambda x: x if x.is_python == next(flags) else x._replace(is_python=Leaf(BOOL)))
-        self._joins[key] = joined
-        self.is_stale |= joined != known and key in self._versions
-        if key not in self._versions:
-            with builder.goto_block(block := builder.append_basic_block()):
-                phis = mapped(joined, Leaf, lambda x: Value(self._code, builder.phi(llvm_type(x.dtype)), x.dtype))
-            self._waiting.append(self._versions.setdefault(key, _Version(block, phis)))
-        version = self._versions[key]
-        wanted = (number.is_python for number in parts_of(version.stack, Number))
-
-        def fitted(number: Number) -> Number:
-            flag = next(wanted)
-            return number._replace(is_python=self.site.truth(number.is_python) if isinstance(flag, Value) else flag)
-
-        for phi, value in zip(
-            parts_of(version.stack, Value), parts_of(mapped(stack, Number, fitted), Value), strict=True
-        ):
-            phi.ir.add_incoming(value.ir, builder.block)
-        builder.branch(version.block)
-
-    def _emit_version(self, version: _Version) -> None:
+    def _emit_version(self, version: Version) -> None:
         self._code.builder.position_at_end(version.block)
         self._enter(version.stack)
         self.site.count_work(1)
+        self._checkpoint = None
         try:
             while self._emit_instruction():
                 if self._position in self._routine.labels:
                     return self._go_to(self._position)
         except DeadEnd:
-            self._code.builder.branch(self.site.bail_out())
+            self._leave(None, self.site.stack)
         except NotCompiled as why:
             entries.note_failure(self._lessons, self.site.origin, why)
         return None
-
-    def _enter(self, stack: Stack) -> None:
-        self._callers, (self._routine, self._position, registers) = stack[:-1], stack[-1]
-        self._registers = dict(registers)
-
-    @contextlib.contextmanager
-    def _only_if(self, condition: Value) -> Iterator[None]:
-        """Around code that ends its block, and runs if a condition holds. The code after it runs otherwise."""
-        state = self._callers, self._routine, self._position, dict(self._registers), list(self.site.busy)
-        with self._code.when(condition):
-            yield
-        self._callers, self._routine, self._position, self._registers, self.site.busy = state
-
-    def _hand_over(self, ending: Ending | None, stack: Stack) -> None:
-        number = self.exits.setdefault(Exit(ending, type_of(stack)), len(self.exits))
-        for index, value in enumerate([self._code.word(number + 1), self.site.work.value, *parts_of(stack, Value)]):
-            self._buffer.put(index, value)
-
-    def _leave(self, ending: Ending | None, stack: Stack) -> None:
-        self._hand_over(ending, stack)
-        self.site.finish(0)
 
     def _call_back(self, call: Item) -> None:
         self._hand_over(None, (Frame(self._routine, self._position, (("", call),)),))
@@ -253,25 +180,16 @@ class Specialiser:
                 self._leave(None, stack)
             return block
 
-        self.site.bail_out, self.site.settle, self.site.has_swept = bail_out, self._settle, False
+        if self._checkpoint is None:
+            self._checkpoint, self.site.bail_out = stack, bail_out
+        self.site.settle, self.site.has_swept = self._settle, False
         self.site.registers, self.site.stack = self._registers, stack
         self.site.origin = tuple((frame.routine, frame.position) for frame in stack)
         self.site.held = lambda: self._stack(self._position + 1)
-        self.site.busy = [view.owner for view in parts_of(stack, View) if isinstance(view.owner, Value)]
+        owners = (view.owner for view in parts_of((stack, self._checkpoint), View))
+        self.site.busy = list({id(owner): owner for owner in owners if isinstance(owner, Value)}.values())
         name, subscript = self._routine.subscripts.get(self._position, ("", None))
         self.site.is_proved = name in self._registers and subscript in Cursor.of(self._registers[name]).proved.value
-
-    def _settle(self) -> None:
-        """Compute the formulas that outlive this instruction, since it is about to write."""
-
-        def settled(item: Compound) -> Item:
-            if formulas.is_formula(item):
-                return formulas.as_view(self.site, item)
-            return item._replace(parts=mapped(item.parts, Compound, settled))
-
-        self._callers = mapped(self._callers, Compound, settled)
-        for name in sorted(self._routine.live[self._position + 1] & self._registers.keys()):
-            self._registers[name] = mapped(self._registers[name], Compound, settled)
 
     def _assign(self, target: str, result: Item | Choice) -> bool:
         if isinstance(result, Choice):
@@ -290,10 +208,11 @@ class Specialiser:
     def _enter_loop(self) -> bool:
         """A nest does what it can of a `for` loop. The code after this has to do the rest, which is mostly nothing."""
         routine, head = self._routine, self._position
+        self._checkpoint = None
         registers = dict(self._stack(head)[-1].registers)
         if self._follows_nest() or not (changed := run_nest(self.site, self._plans, routine, head, registers)):
             return True
-        self._nests.append((routine, spans_of(routine)[head]))
+        self._nests.add((routine, spans_of(routine)[head]))
         self._go_on_with(list(changed.items()))
         return False
 
@@ -302,17 +221,6 @@ class Specialiser:
         return any(
             x.routine is routine and span.head < x.position <= span.end for x in frames for routine, span in self._nests
         )
-
-    def _go_on_with(self, changes: list[tuple[str, Item | Choice]]) -> None:
-        if not changes:
-            return self._go_to(self._position)
-        (name, item), *rest = changes
-        if isinstance(item, Choice):
-            with self._only_if(item.condition):
-                self._go_on_with([(name, item.if_true), *rest])
-            return self._go_on_with([(name, item.if_false), *rest])
-        self._registers[name] = item
-        return self._go_on_with(rest)
 
     def _end_stretches(self) -> None:
         """Have each open `for` loop check for signals after this round, which may be a long one."""
@@ -341,9 +249,7 @@ class Specialiser:
         stop = done + smaller(cursor.length.value - done, STRETCH)
         site.poll(stop - done)
         cursor, loop = cursor._replace(stop=site.integer(stop), proved=UNPROVED), instruction.counted
-        is_rare = self._follows_nest() or any(
-            x is self._routine and span.head == self._position for x, span in self._nests
-        )
+        is_rare = self._follows_nest() or (self._routine, spans_of(self._routine)[self._position]) in self._nests
         if loop and not is_rare and (proof := bounds.prove(site, loop, self._registers, cursor.source, done, stop - 1)):
             with self._only_if(proof.holds):
                 self._registers[instruction.iterator] = cursor._replace(proved=Static(proof.subscripts)).item
@@ -362,10 +268,12 @@ class Specialiser:
             return self._assign(instruction.target, args[0])
         under_way = [self._routine, *(frame.routine for frame in self._callers)]
         if not (call := helpers.call_of(site, instruction, args, under_way)):
-            result = effects.perform(site, instruction, args, self._scope())
-            return self._assign(
-                instruction.target, result or operations.perform(site, instruction.function, args, instruction.keywords)
-            )
+            result, busy = effects.perform(site, instruction, args, self._scope()), len(site.busy)
+            is_pure = not result and operations.is_pure(site, instruction.function, args)
+            result = result or operations.perform(site, instruction.function, args, instruction.keywords)
+            if not is_pure or site.has_swept or len(site.busy) > busy:
+                self._checkpoint = None
+            return self._assign(instruction.target, result)
         self._registers.pop(instruction.target, None)
         call.registers.update({name: self._registers.pop(name) for name in places.among(self._registers)})
         *callers, own = self._stack(self._position + 1)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from fuseops.codegen.code import Code
 from fuseops.graph.build import EXACT_POWERS
 from fuseops.loops.emit import arithmetic
-from fuseops.loops.emit.terms import Elementwise, Rolled, Shape, cost_of, has_gather
+from fuseops.loops.emit.terms import Elementwise, Rolled, Shape, Vector, cost_of, has_gather
 from fuseops.loops.emit.values import INT, Compound, Extent, Item, NotCompiled, Number, View, describe, parts_of
 from fuseops.loops.emit.views import is_one
 from fuseops.scalar.flow import either
@@ -74,7 +75,7 @@ def lanes_for(shape: Shape, items: Sequence[Item]) -> int:
     are_adjacent = all(
         is_one(x.shape[-1]) or (type(x.strides[-1]) is int and x.strides[-1] == x.dtype.itemsize) for x in found
     )
-    if is_one(shape[-1]) or not are_adjacent or any(map(has_gather, items)):
+    if is_one(shape[-1]) or not found or not are_adjacent or any(map(has_gather, items)):
         return 1
     return found[0].data.emitter.machine.vector_bytes // max(4, *(view.dtype.itemsize for view in found))
 
@@ -99,6 +100,14 @@ def element(code: Code, item: Item, place: Place) -> Value:
             return code.load(place.address(item), 0, item.dtype, place.lanes, place.mask)
         case Compound(Elementwise() as maker, parts):
             return computed(maker, [x if type(x) is Number else element(code, x, place) for x in parts])
+        case Compound(Vector(), parts):
+            index, values = place.indices[-1], [part.value for part in parts if type(part) is Number]
+            if index.literal is not None and place.lanes == 1:
+                return values[int(index.literal)]
+            index = index if place.lanes == 1 else code.vector(range(place.lanes), INT) + index
+            return functools.reduce(
+                lambda rest, k: select(index == k, values[k], rest), range(1, len(values)), values[0]
+            )
         case Compound(Rolled(axes), (View() as view, *shifts)):
             return _rolled(code, view, dict(zip(axes, parts_of(tuple(shifts), Value), strict=True)), place)
         case Compound(_, (View() as table, indices)):

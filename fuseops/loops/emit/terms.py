@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -39,6 +39,17 @@ class Rolled:
         return np.roll(array, shifts, self.axes)
 
 
+@dataclass(frozen=True)
+class Vector:
+    """The maker of a short vector that is held as its numbers. Those with one identity are the same array."""
+
+    identity: int | None
+    """None for a copy that is part of a formula."""
+
+    def __call__(self, *elements: object) -> object:
+        return np.array(elements)
+
+
 def take(table: Any, indices: Any) -> Any:
     """The maker of a formula that picks elements of a vector."""
     return table[indices]
@@ -48,8 +59,12 @@ def is_formula(item: object) -> bool:
     return type(item) is Compound and (type(item.maker) in (Elementwise, Rolled) or item.maker is take)
 
 
+def is_vector(item: object) -> bool:
+    return type(item) is Compound and type(item.maker) is Vector
+
+
 def is_array(item: object) -> bool:
-    return type(item) is View or is_formula(item)
+    return type(item) is View or is_formula(item) or is_vector(item)
 
 
 def dtype_of(item: Item) -> DType:
@@ -60,7 +75,7 @@ def dtype_of(item: Item) -> DType:
             return dtype
         case Compound(Elementwise(_, signature)):
             return signature.output
-        case Compound(_, (source, *_)) if is_formula(item):
+        case Compound(_, (source, *_)) if is_array(item):
             return dtype_of(source)
         case _:
             raise NotCompiled(f"it computes with {describe(item)}")
@@ -71,9 +86,16 @@ def shape_of(item: Item) -> Shape:
         return item.shape
     if type(item) is not Compound:
         return ()
-    shapes = [shape_of(part) for part in (item.parts[1:] if item.maker is take else item.parts)]
+    if is_vector(item):
+        return (len(item.parts),)
+    return broadcast([shape_of(part) for part in (item.parts[1:] if item.maker is take else item.parts)])
+
+
+def broadcast(shapes: Sequence[Shape]) -> Shape:
+    """The shape that some fit, with the extents that are known now."""
     axes = range(-max(map(len, shapes), default=0), 0)
-    return tuple(next((s[axis] for s in shapes if len(s) >= -axis and not is_one(s[axis])), 1) for axis in axes)
+    options = ([shape[axis] for shape in shapes if len(shape) >= -axis and not is_one(shape[axis])] for axis in axes)
+    return tuple(min(each, key=lambda extent: type(extent) is not int, default=1) for each in options)
 
 
 def reads(item: Item) -> Iterator[tuple[View, set[int]]]:
@@ -97,6 +119,6 @@ def has_gather(item: Item) -> bool:
 
 def cost_of(item: Item) -> int:
     """That of its ops on an element."""
-    if type(item) is not Compound:
+    if type(item) is not Compound or is_vector(item):
         return 0
     return (item.maker.op.cost if type(item.maker) is Elementwise else 2) + sum(map(cost_of, item.parts))

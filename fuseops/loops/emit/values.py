@@ -18,6 +18,9 @@ INT, FLOAT = np.dtype(np.int64), np.dtype(np.float64)
 PYTHON_TYPES: dict[DType, type] = {BOOL: bool, INT: int, FLOAT: float}
 """Python's numbers, by the dtypes that hold them."""
 
+SHORT = range(2, 7)
+"""The lengths of a last axis that are part of an array's type, as 1 is for any axis."""
+
 Tree = TypeVar("Tree")
 Path: TypeAlias = tuple[Hashable, ...]
 """How a value from outside is reached: the path of its owner, a way of reading, and a name or a key."""

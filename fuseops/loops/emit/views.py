@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Sequence
+from typing import Any
 
 from fuseops.loops.emit import arithmetic
 from fuseops.loops.emit.site import Site
@@ -108,6 +109,16 @@ def slice_of(site: Site, item: Compound, extent: Extent) -> tuple[Extent, Extent
     start, stop, step = (None if type(x) is Static and x.value is None else index_of(site, x) for x in parts)
     if start is None and stop is None and step is None:
         return 0, extent, 1
+    literals: list[Any] = [x if x is None else x.literal for x in (start, stop, step)]
+    if (
+        type(extent) is int
+        and extent > 1
+        and literals[2] != 0
+        and literals.count(None) == sum(x is None for x in (start, stop, step))
+    ):
+        picked = range(extent)[slice(*literals)]
+        if len(picked) > 1:
+            return picked.start, len(picked), picked.step
     length = site.code.word(extent)
 
     def clipped(end: Value, low: Value, high: Value) -> Value:

@@ -16,10 +16,10 @@ from fuseops.loops.emit import arithmetic, reductions
 from fuseops.loops.emit.site import Site
 from fuseops.loops.emit.values import INT, Choice, Item, NotCompiled, Number, Static
 from fuseops.loops.front.instructions import keep_larger, keep_smaller
-from fuseops.loops.nests.indices import SMALL_BITS, Level
+from fuseops.loops.nests.indices import SMALL_BITS
 from fuseops.loops.nests.site import NestSite
 from fuseops.scalar.flow import Variable
-from fuseops.scalar.value import BOOL, DType, Value, larger, llvm_type, select, smaller, type_suffix
+from fuseops.scalar.value import BOOL, DType, Value, larger, select, smaller
 
 _FOLDS: dict[object, Callable[[Value, Value], Value]] = {
     **dict.fromkeys((operator.add, operator.iadd, operator.sub, operator.isub), operator.add),
@@ -63,7 +63,6 @@ class Accumulator:
     def __init__(self, site: NestSite, start: Number, number: int) -> None:
         self._site, self._start, self._number = site, start, number
         self._kind: tuple[Callable[[Value, Value], Value], DType, object] | None = None
-        self._levels: set[Level] = set()
         self._flags: set[bool | None] = set()
         """Whether its terms are Python numbers. None stands for those that may be either."""
         self.is_ordered = False
@@ -81,7 +80,7 @@ class Accumulator:
         if kind != self._kind or value.dtype == BOOL or (fold is operator.mul and not self.is_ordered):
             raise NotCompiled("it updates a variable in several ways")
         if self.is_ordered:
-            self._keep_order()
+            code.keep_order(self)
         value = select(
             code.mask, -value if update.function in (operator.sub, operator.isub) else value, self._identity()
         )
@@ -92,11 +91,8 @@ class Accumulator:
             self._partial.value = total = fold(self._partial.value, value)
             if not is_extreme and value.dtype == INT:
                 site.require(is_small(value) & is_small(total), arithmetic.all_python(site, [term]))
-        elif value.lanes == 1:
-            self._partial.value = fold(self._partial.value, value)
         else:
-            name = f"llvm.vector.reduce.f{fold.__name__}.{type_suffix(value.dtype, lanes)}"
-            self._partial.value = value.like(code.call(name, llvm_type(value.dtype), self._partial.value.ir, value.ir))
+            self._partial.value = code.in_order(fold, self._partial.value, value)
         self._flags.add(term.is_python if isinstance(term.is_python, bool) else None)
         self._has_terms.value |= code.mask
         self._has_numpy_terms.value |= code.mask & ~site.truth(term.is_python)
@@ -123,14 +119,6 @@ class Accumulator:
             raise NotCompiled("a count changes its type")
         arithmetic.check_operands(self._site, op, [dtype, term], [dtype, dtype])
         return arithmetic.converted(term, dtype)
-
-    def _keep_order(self) -> None:
-        """Lanes keep the order of the terms only if each of their rounds has one."""
-        code = self._site.code
-        assert code.indices.level
-        for level in code.indices.level.outwards():
-            level.is_free &= level is code.indices.level and level not in self._levels
-            self._levels.add(level)
 
     def _identity(self) -> Value:
         assert self._kind

@@ -11,10 +11,13 @@ from fuseops.loops.emit.values import View
 from fuseops.loops.nests.indices import Indices, Level
 from fuseops.loops.nests.polynomials import Polynomial
 
+BUSY_SHARE = 0.5
+"""The part of the lanes that have work in a loop whose count differs among them."""
+
 TRIPS = 32
 """The rounds that an inner loop is taken to have, when lanes are given out."""
 
-GATHER_COST, SCATTER_COST = 3, 5
+GATHER_COST, SCATTER_COST = 3, 7
 """What an element costs in a vector that is not adjacent in memory, in units of `Level.cost`."""
 
 
@@ -33,6 +36,8 @@ class Access(NamedTuple):
     position: tuple[Polynomial, ...]
     is_write: bool
     level: Level
+    is_update: bool = False
+    """Whether it adds to an element that is the same in all rounds. Those then do so in turn."""
 
 
 def inside(accesses: Sequence[Access], level: Level) -> list[Access]:
@@ -41,13 +46,12 @@ def inside(accesses: Sequence[Access], level: Level) -> list[Access]:
 
 def is_independent(indices: Indices, accesses: Sequence[Access], level: Level) -> bool:
     """Whether no round of a loop touches an element that another writes."""
-    found = list(dict.fromkeys(access[:3] for access in inside(accesses, level)))
+    found = list(dict.fromkeys(access._replace(level=level) for access in inside(accesses, level)))
     return all(
-        any(_are_apart(indices, level, *pair) for pair in zip(index, other_index, strict=True))
-        for array, index, is_write in found
-        if is_write
-        for other, other_index, _ in found
-        if other is array
+        any(_are_apart(indices, level, *pair) for pair in zip(write.position, other.position, strict=True))
+        for write in found
+        for other in found
+        if write.is_write and other.array is write.array and not (write.is_update and other is write)
     )
 
 
@@ -102,7 +106,11 @@ def _gain(indices: Indices, accesses: Sequence[Access], level: Level) -> float:
     def trips(inner: Level) -> int:
         return TRIPS ** list(inner.outwards()).index(level)
 
-    gain = sum(each.cost * trips(each) for each in level.inwards())
+    def share(inner: Level) -> float:
+        is_even = inner.length and not any(indices.atoms[atom].is_loaded for atom in inner.length.atoms)
+        return 1 if is_even or inner is level else BUSY_SHARE
+
+    gain = sum(each.cost * trips(each) * share(each) for each in level.inwards())
     for access in inside(accesses, level):
         if not _is_adjacent(indices, access, level):
             is_kept = is_steady(indices, access, level) and may_keep(indices, accesses, level, access.array)
@@ -114,7 +122,8 @@ def _is_adjacent(indices: Indices, access: Access, level: Level) -> bool:
     """Whether the lanes would use one element, or a run of them. An index that wraps around mostly gives a run."""
     for index, stride in zip(access.position, access.array.outside.strides, strict=True):
         step, rest = index.split(level.counter)
-        others = {indices.atoms[atom].level for atom in indices.changes_in(rest, level) if not indices.is_counter(atom)}
-        if (step.terms or others) and (type(stride) is not int or abs(step.literal or 0) > 1 or others - {level}):
+        others = [indices.atoms[atom] for atom in indices.changes_in(rest, level) if not indices.is_counter(atom)]
+        is_scattered = any(atom.is_loaded or atom.level is not level for atom in others)
+        if (step.terms or others) and (type(stride) is not int or abs(step.literal or 0) > 1 or is_scattered):
             return False
     return True

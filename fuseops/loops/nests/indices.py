@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from llvmlite import ir
 
 from fuseops.codegen.code import Code
-from fuseops.loops.emit.outlines import is_pure
+from fuseops.loops.emit.outlines import Imports, is_pure
 from fuseops.loops.emit.values import INT, Extent
 from fuseops.loops.nests.polynomials import Polynomial
 from fuseops.scalar.value import Value
@@ -44,6 +44,8 @@ class Level:
     """That of a round in one lane, without the loops inside it."""
     sweeps: int = 0
     """How many times a round goes through a whole array."""
+    vectors: frozenset[object] = frozenset()
+    """The makers of the vectors that are older than it."""
     children: list[Level] = field(default_factory=list)
 
     def outwards(self) -> Iterator[Level]:
@@ -67,13 +69,16 @@ class Atom:
     level: Level | None
     """The innermost loop in which it may change."""
     outside: Value | None = None
-    """The same integer in the code around the nest, if it came from there."""
+    """The same integer in the code around the nest, if it came from there or can be computed there."""
+    is_loaded: bool = False
+    """Whether it depends on an array's elements."""
 
 
 class Indices:
     """Reads polynomials off the emitted instructions."""
 
     def __init__(self) -> None:
+        self.imports: Imports
         self.atoms: list[Atom] = []
         self.level: Level | None = None
         """The loop that is being emitted."""
@@ -81,6 +86,8 @@ class Indices:
         self._levels: dict[ir.Value, Level | None] = {}
         self._not_negative: dict[Polynomial, None] = {}
         self._bits: dict[int, int] = {}
+        self.required: list[Value] = []
+        """Conditions in the code around the nest."""
 
     def add(self, value: Value, atom: Atom) -> int:
         self._known[value.ir], self._levels[value.ir] = Polynomial.atom(len(self.atoms)), atom.level
@@ -100,7 +107,9 @@ class Indices:
             if name in _ARITHMETIC:
                 self._known[found] = _ARITHMETIC[name](*(self.of(value.like(each)) for each in found.operands))
             else:
-                self.add(value, Atom(value if value.lanes == 1 else None, self._level_of(found)))
+                atom = Atom(value if value.lanes == 1 else None, self._level_of(found), self.imports.copy_out(value))
+                atom.is_loaded = self._is_loaded(found, set())
+                self.add(value, atom)
         return self._known[found]
 
     def _level_of(self, found: ir.Value) -> Level | None:
@@ -112,6 +121,15 @@ class Indices:
             deepest = max(filter(None, levels), key=lambda each: len(list(each.outwards())), default=None)
             self._levels[found] = deepest if is_open else self.level
         return self._levels[found]
+
+    def _is_loaded(self, found: ir.Value, seen: set[ir.Value]) -> bool:
+        if found in self._known:
+            return any(self.atoms[atom].is_loaded for atom in self._known[found].atoms)
+        if found in seen or not isinstance(found, ir.Instruction):
+            return False
+        seen.add(found)
+        parts = [each for each, _ in found.incomings] if isinstance(found, ir.PhiInstr) else found.operands
+        return isinstance(found, ir.LoadInstr) or any(self._is_loaded(each, seen) for each in parts)
 
     def is_counter(self, atom: int) -> bool:
         level = self.atoms[atom].level
@@ -186,7 +204,7 @@ class Indices:
         """What the code around the nest has to check."""
         found = [self.outside(code, each) >= 0 for each in self._not_negative if each.atoms or (each.literal or 0) < 0]
         limits = [(self.outside(code, Polynomial.atom(atom)), 1 << bits) for atom, bits in self._bits.items()]
-        return found + [(value + limit).view("u8") < 2 * limit for value, limit in limits]
+        return self.required + found + [(value + limit).view("u8") < 2 * limit for value, limit in limits]
 
     def outside(self, code: Code, polynomial: Polynomial) -> Value:
         return _evaluated(code, polynomial, [atom.outside for atom in self.atoms])

@@ -121,6 +121,8 @@ def _attempt(
             for holds in conditions:
                 site.require(holds)
         site.end(last)
+        code.check_updates()
+        rounds.check_vectors()
 
     return _Nest(outline(outer.code, NestCode, body, 4), *made[0])
 
@@ -150,7 +152,9 @@ def _is_final(nest: _Nest, plan: Plan) -> bool:
 
 
 def _is_ordered(nest: _Nest) -> bool:
-    return any(each.is_ordered for each in nest.accumulators.values())
+    return any(each.is_ordered for each in nest.accumulators.values()) or any(
+        x.is_update for x in nest.rounds.code.accesses
+    )
 
 
 def _launch(site: Site, nest: _Nest, length: Value, state: Value, conditions: list[Value]) -> Value:
@@ -170,7 +174,7 @@ def _launch(site: Site, nest: _Nest, length: Value, state: Value, conditions: li
         with code.when(functools.reduce(operator.and_, conditions, site.truth(True))):
             site.wait()
             site.poll(smaller(length, 1 << 20) * each // PS_PER_ROUND)
-            inner.imports.put(code, table := code.stack(8 * len(inner.imports.outside)))
+            inner.imports.put(table := code.stack(8 * len(inner.imports.outside)))
             records = [_record(site, indices, *box) for box in boxes]
             records += [nests.Box(state, size_of(State) * len(nest.accumulators), 0, 0)] * bool(
                 nest.accumulators and inner.may_fail

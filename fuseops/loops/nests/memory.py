@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator
+import operator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -19,6 +20,8 @@ from fuseops.loops.nests.polynomials import Polynomial
 from fuseops.scalar.flow import Variable, either
 from fuseops.scalar.memory import from_memory, in_memory
 from fuseops.scalar.value import BOOL, DType, Emitter, Machine, Operand, Value, llvm_type, select, type_suffix
+
+_EFFECTS = (ir.StoreInstr, ir.CallInstr, ir.Terminator, ir.AtomicRMW)
 
 
 @dataclass
@@ -47,6 +50,9 @@ class NestCode(Code):
         """By the atom of its address. None stands for one that a round has made."""
         self.mask = self.constant(True, BOOL)
         self.batch: Batch | None = None
+        self._loads: dict[ir.Value, Access | None] = {}
+        self._superseded: list[ir.Value] = []
+        self._totals: set[tuple[Level, Hashable]] = set()
         self.is_sure = True
         """Whether each round of the enclosing loops gets here."""
 
@@ -73,21 +79,86 @@ class NestCode(Code):
         start, dtype = self.word(address) + offset, np.dtype(dtype)
         place, access = self._note(start, is_write=False)
         if start.lanes == 1:
-            return super().load(address, offset, dtype, lanes, mask)
+            with self._in_array(access):
+                value = super().load(address, offset, dtype, lanes, mask)
+            self._loads[value.ir] = access
+            return value
         kept = self._kept(place, access, dtype)
         return kept[0].value if kept else self._get(place, start, dtype, self.mask)
 
     def store(self, address: Operand, offset: Operand, value: Operand, mask: Value | None = None) -> None:
         start, value = self.word(address) + offset, self.word(value)
         place, access = self._note(start, is_write=True)
-        if not self.batch:
-            super().store(address, offset, value, mask)
+        assert self.indices.level
+        *_, root = self.indices.level.outwards()
+        if access and root.counter not in place.atoms:
+            self._update(start, value, access, root)
+        elif not self.batch:
+            with self._in_array(access):
+                super().store(address, offset, value, mask)
         elif start.lanes == 1:
             raise NotCompiled("its lanes write to one element")
         elif kept := self._kept(place, access, value.dtype):
             kept[0].value, kept[1].value = select(self.mask, value, kept[0].value), kept[1].value | self.mask
         else:
             self._put(place, start, value.splat(start.lanes), self.mask)
+
+    def _update(self, address: Value, value: Value, access: Access, root: Level) -> None:
+        """`a[k] += x`, where `k` is the same in all rounds. The lanes add their terms in turn."""
+        name, operands = getattr(value.ir, "opname", ""), getattr(value.ir, "operands", ())
+        old, term = (value.like(each) for each in operands) if name in ("fadd", "fsub") else (value, value)
+        load, is_fixed = self._loads.get(old.unsplat().ir), not self.indices.changes_in(self.indices.of(address), root)
+        if not (load and load[:2] == access[:2] and old is not value and is_fixed):
+            raise NotCompiled("its rounds may write to the same element")
+        self.accesses[-1] = access._replace(is_update=True)
+        self.accesses.remove(load)
+        self._superseded.append(old.unsplat().ir)
+        self.keep_order(access[:2])
+        term = select(self.mask, term if name == "fadd" else -term, -0.0)
+        with self._in_array(access):
+            super().store(address, 0, self.in_order(operator.add, super().load(address, 0, value.dtype), term))
+
+    def check_updates(self) -> None:
+        """Call this last. Nothing may depend on the old value of an element that was updated."""
+        blocks = self.builder.function.blocks if self._superseded else ()
+        needed = {each for block in blocks for each in block.instructions if isinstance(each, _EFFECTS)}
+        waiting = list(needed)
+        while waiting:
+            found = waiting.pop()
+            parts = [each for each, _ in found.incomings] if isinstance(found, ir.PhiInstr) else found.operands
+            waiting += (new := {each for each in parts if isinstance(each, ir.Instruction)} - needed)
+            needed |= new
+        if not needed.isdisjoint(self._superseded):
+            raise NotCompiled("a round uses a total so far")
+
+    def keep_order(self, total: Hashable) -> None:
+        """Call this for each term of a float's total. Lanes keep their order only if each of their rounds has one."""
+        for level in self.indices.level.outwards() if self.indices.level else ():
+            level.is_free &= level is self.indices.level and (level, total) not in self._totals
+            self._totals.add((level, total))
+
+    def in_order(self, fold: Callable[[Value, Value], Value], total: Value, terms: Value) -> Value:
+        """Add or multiply, one lane after another."""
+        if terms.lanes == 1:
+            return fold(total, terms)
+        name = f"llvm.vector.reduce.f{fold.__name__}.{type_suffix(terms.dtype, terms.lanes)}"
+        return total.like(self.call(name, total.ir.type, total.ir, terms.ir))
+
+    @contextlib.contextmanager
+    def _in_array(self, access: Access | None) -> Iterator[None]:
+        """Around some loads and stores in one block."""
+        instructions = self.builder.block.instructions
+        count = len(instructions)
+        yield
+        for each in instructions[count:] if access else ():
+            if access and isinstance(each, ir.LoadInstr | ir.StoreInstr):
+                self.tag(each, f"array {access.array.number}")
+
+    def tag(self, instruction: ir.Instruction, memory: str) -> None:
+        """Tell LLVM which memory an instruction uses, so that it can keep the elements of other arrays in registers."""
+        node, zero = self.builder.module.add_metadata, llvm_type(WORD)(0)
+        kind = node([memory, node(["nest"]), zero])
+        instruction.set_metadata("tbaa", node([kind, kind, zero]))
 
     def _note(self, address: Value, is_write: bool) -> tuple[Polynomial, Access | None]:
         place, level = self.indices.of(address), self.indices.level
@@ -105,9 +176,6 @@ class NestCode(Code):
             if not isinstance(stride, Value) and (along := rest.divided(stride)):
                 index[axis], rest = along, Polynomial.of(0)
         assert not rest.terms
-        *_, root = level.outwards()
-        if is_write and root.counter not in place.atoms:
-            raise NotCompiled("its rounds may write to the same element")
         self.accesses.append(Access(array, tuple(index[axis] for axis in sorted(index)), is_write, level))
         return place, self.accesses[-1]
 
@@ -144,8 +212,8 @@ class NestCode(Code):
         return batch.kept[place]
 
     def proves_within(self, index: Polynomial, extent: Polynomial) -> bool:
-        """Under a condition, an index may well be out of bounds in the rounds that skip it, unless it is a counter."""
-        is_plain = all(self.indices.is_counter(atom) for atom in index.atoms) and len(index.terms) < 2
+        """Under a condition, an index that is a sum may well be out of bounds in the rounds that skip it."""
+        is_plain = len(index.terms) < 2
         return (self.is_sure or is_plain) and self.indices.prove_within(index, extent)
 
     def _line(self, place: Polynomial) -> tuple[Value, Polynomial] | None:

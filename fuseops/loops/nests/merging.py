@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
+from fuseops.loops.emit import vectors
+from fuseops.loops.emit.terms import dtype_of, is_vector
 from fuseops.loops.emit.values import Capture, Choice, Compound, Item, NotCompiled, Number, Static, View, mapped
 from fuseops.loops.nests.site import NestSite
 from fuseops.scalar.value import Value
@@ -48,6 +50,11 @@ def zipped(site: NestSite, a: Held | None, b: Held | None, combine: Combine) -> 
         assert only
         found = mapped(only, Value, lambda value: combine(*((None, value) if a is None else (value, None))))
         return mapped(found, View, site.own)
+    if type(a) is Compound and type(b) is Compound and is_vector(a) and is_vector(b) and a.maker != b.maker:
+        if dtype_of(a) != dtype_of(b):
+            raise NotCompiled("a vector has different dtypes on different paths")
+        site.aliased |= {a.maker, b.maker}
+        b = b._replace(maker=a.maker)
     if type(a) is Compound and type(b) is Compound and a.maker == b.maker and len(a.parts) == len(b.parts):
         parts: Any = (zipped(site, x, y, combine) for x, y in zip(a.parts, b.parts, strict=True))
         return Compound(a.maker, tuple(parts))
@@ -89,4 +96,4 @@ def wider(x: Value | None, y: Value | None) -> Value:
 
 
 def type_in_lanes(item: Held) -> object:
-    return mapped(item, Value, lambda value: (value.dtype, value.lanes))
+    return mapped(vectors.renumbered(item), Value, lambda value: (value.dtype, value.lanes))

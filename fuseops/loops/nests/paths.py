@@ -12,8 +12,9 @@ from typing import Any, TypeAlias
 
 from llvmlite import ir
 
-from fuseops.loops.emit import formulas, functions, helpers, operations
-from fuseops.loops.emit.values import INT, NONE, Compound, NotCompiled, Number, View, parts_of
+from fuseops.loops.emit import formulas, functions, helpers, operations, vectors
+from fuseops.loops.emit.terms import is_vector
+from fuseops.loops.emit.values import INT, NONE, Compound, Item, NotCompiled, Number, View, parts_of
 from fuseops.loops.front.instructions import Apply, Jump, JumpUnless, Literal, Raise, Return, Routine, bind, read
 from fuseops.loops.front.spans import Span, live_at, live_unless_empty, spans_of
 from fuseops.loops.front.variables import Names
@@ -53,7 +54,8 @@ class Paths:
 
     def __init__(self, site: NestSite, frame: Frame) -> None:
         self.site, self.code, self.frame = site, site.code, frame
-        self._emitted = 0
+        self._emitted, self._changed = 0, set[object]()
+        site.replace = self._replace
 
     def loop(self, span: Span) -> Onward:
         raise NotImplementedError
@@ -210,6 +212,23 @@ class Paths:
         result = frame.registers.pop("")
         frame.registers |= {} if returned is None else {"": returned}
         return result
+
+    def _replace(self, maker: object, item: Item) -> None:
+        frame = self.frame
+        if not is_vector(item) or any(
+            x.maker == maker for each in [*frame.outwards()][1:] for x in vectors.among(tuple(each.registers.values()))
+        ):
+            self.site.aliased.add(maker)
+        self._changed.add(maker)
+        for level in self.code.indices.level.outwards() if self.code.indices.level else ():
+            level.is_free &= maker not in level.vectors
+        for name, held in list(frame.registers.items()):
+            if any(each.maker == maker for each in vectors.among(held)):
+                self.assign(name, vectors.replaced(held, {maker: item}))
+
+    def check_vectors(self) -> None:
+        if self._changed & self.site.aliased:
+            raise NotCompiled("it changes a vector that has another name")
 
     def _live(self, ahead: int) -> tuple[Any, ...]:
         """What all the routines that are under way still need, from this instruction or the next."""

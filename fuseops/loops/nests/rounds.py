@@ -10,7 +10,7 @@ from typing import Any
 from llvmlite import ir
 
 from fuseops.cpu.schedule import tuning
-from fuseops.loops.emit import sequences
+from fuseops.loops.emit import sequences, vectors
 from fuseops.loops.emit.sequences import Cursor
 from fuseops.loops.emit.values import INT, Compound, Item, Number
 from fuseops.loops.front.instructions import Next, Routine
@@ -37,7 +37,8 @@ FEW_ROUNDS = 8
 _COSTS = {"fdiv": 6, "sdiv": 6, "udiv": 6, "srem": 6, "urem": 6} | dict.fromkeys(
     ("fadd", "fsub", "fmul", "fcmp", "load", "store"), 1
 )
-_CALL_COST, _OTHER_COST = 30, 0.1
+_CALL_COST, _OTHER_COST = 30, 0.03
+"""Most other instructions make addresses, and LLVM removes them."""
 
 
 @dataclass
@@ -114,6 +115,7 @@ class Rounds(Paths):
         parent = indices.level
         level = Level((*key, len(parent.children) if parent else 0, parent and parent.key), parent, count, is_free)
         level.is_free &= all(type(each) is Accumulator for each in carried)
+        level.vectors = frozenset(each.maker for each in vectors.among(tuple(frame.registers.values())))
         if parent:
             parent.children.append(level)
         self._tally()
@@ -132,6 +134,9 @@ class Rounds(Paths):
     def _end_round(self, level: Level) -> None:
         self._tally()
         self.site.poll(picoseconds(level, self.code.batch is not None))
+        cost = level.cost
+        self._tally()
+        level.cost = cost  # without the poll, which is seldom run
 
     def _round(self, span: Span, source: Item, number: Value) -> Onward:
         head = self.frame.routine.instructions[span.head]
@@ -181,7 +186,12 @@ class Rounds(Paths):
         is_counted = length is not None and length.lanes == 1
         early = span.early_exits if is_counted else span.exits
         live = routine.live[span.head].union(*(live_at(routine, each) for each in span.exits))
-        names = [name for name in sorted(span.assigned & live) if type(frame.registers.get(name)) is not Accumulator]
+        holders = {name for name, item in frame.registers.items() if any(vectors.among(item))}
+        names = [
+            name
+            for name in sorted((span.assigned | holders) & live)
+            if type(frame.registers.get(name)) is not Accumulator
+        ]
         everyone, nobody = code.mask, code.constant(False, BOOL).splat(code.mask.lanes)
         active, left, counter = Variable(everyone), {each: Variable(nobody) for each in early}, code.variable(0)
         entry, heads, taken = builder.block, dict[str, Held](), set[int]()
@@ -194,6 +204,12 @@ class Rounds(Paths):
         def goes_on() -> Value:
             for name in names:
                 value, like = frame.registers.get(name), self._plan.types.get((level.key, name))
+                makers = [x.maker for x in vectors.among(value)] or [
+                    vectors.new(site, ()).maker for _ in vectors.among(like)
+                ]
+                pairs = zip(vectors.among(like), makers, strict=False)
+                like = vectors.replaced(like, {old.maker: old._replace(maker=new) for old, new in pairs})
+                site.aliased.update(makers if value is None else ())
                 if value is not None or like is not None:
                     heads[name] = merging.zipped(site, value, like, entered)
             frame.registers |= heads
@@ -230,7 +246,8 @@ class Rounds(Paths):
 
     def _close(self, level: Level, name: str, head: Held | None, end: Held | None, last: ir.Block) -> None:
         """Hand a variable on to the next round."""
-        self._plan.types[level.key, name] = both = merging.zipped(self.site, head, end, merging.wider)
+        both = merging.zipped(self.site, head, end, merging.wider)
+        self._plan.types[level.key, name] = both
         if head is None or merging.type_in_lanes(both) != merging.type_in_lanes(head):
             self.is_stale, self.frame.registers[name] = True, both
         else:
@@ -239,10 +256,12 @@ class Rounds(Paths):
 
 def picoseconds(level: Level, in_lanes: bool) -> int:
     """An estimate for a round, or for a batch of them, without the loops inside it."""
-    return int((level.cost + 2) * tuning.PS_PER_VECTOR_OP * (1.5 if in_lanes else 1))
+    return int((level.cost + 2) * tuning.PS_PER_VECTOR_OP * (2.5 if in_lanes else 1.5))
 
 
 def _cost(instruction: ir.Instruction) -> float:
+    if any(isinstance(each, ir.AllocaInstr) for each in instruction.operands):
+        return 0
     if not isinstance(instruction, ir.CallInstr):
         return _COSTS.get(instruction.opname, _OTHER_COST)
     name = getattr(instruction.callee, "name", "")

@@ -12,11 +12,12 @@ from fuseops.cpu.runtime.records import fields
 from fuseops.cpu.schedule import tuning
 from fuseops.loops.emit.outlines import Imports
 from fuseops.loops.emit.site import SLOT_BYTES, SLOTS, Site
+from fuseops.loops.emit.terms import is_vector
 from fuseops.loops.emit.values import INT, Capture, Extent, Item, NotCompiled, Path, View
 from fuseops.loops.nests.dependence import Array
 from fuseops.loops.nests.indices import Atom
 from fuseops.loops.nests.memory import NestCode
-from fuseops.scalar.value import DType, Value
+from fuseops.scalar.value import DType, Value, select
 
 PS_PER_ELEMENT = 200
 """What an element of a whole array is taken to cost."""
@@ -35,7 +36,10 @@ class NestSite(Site):
         super().__init__(plain, outer, table, heap, outer.merges)
         self.code, self.captures, self._outer, self.record = code, outer.captures, outer, record
         self._nest = code
-        self.imports, self._taken = Imports(code, table), dict[ir.Value, Value]()
+        self.imports, self._taken = Imports(code, outer.code, table), dict[ir.Value, Value]()
+        code.indices.imports, self._remainders = self.imports, dict[ir.Value, Value]()
+        self.aliased: set[object] = set()
+        """The makers of the vectors that a change could not be carried to all the holders of."""
         self.round = code.variable(first)
         """The first of the outermost loop's rounds that are under way."""
         self.may_fail = False
@@ -53,7 +57,10 @@ class NestSite(Site):
     def require(self, holds: Value | bool, only_if: Value | bool = True) -> None:
         if holds is not True and only_if is not False:
             breaks = ~self.truth(holds) & self.truth(only_if)
-            super().require(~(breaks & self._nest.mask).any())
+            if self._nest.is_sure and holds is not False and (outside := self.imports.copy_out(~breaks)) is not None:
+                self._nest.indices.required.append(outside)
+            else:
+                super().require(~(breaks & self._nest.mask).any())
 
     def position_in(self, index: Value, extent: Extent) -> Value | None:
         """An index that moves with a counter is not expected to be negative, unless it plainly begins so."""
@@ -62,10 +69,21 @@ class NestSite(Site):
         if code.proves_within(polynomial, indices.of(extent)):
             return index
         ends = indices.ends(polynomial) if code.is_sure else None
-        if not any(map(indices.is_counter, polynomial.atoms)) or (ends and (ends[0].literal or 0) < 0):
+        if ends and (low := ends[0].literal or 0) < 0:
+            length = indices.of(extent)
+            is_proved = indices.prove_within(polynomial - low, length - low) and indices.prove_within(
+                length + low, length
+            )
+            return select(index < 0, index + extent, index) if is_proved else None
+        if (divisor := self._remainders.get(index.ir)) is not None:
+            return index if code.proves_within(indices.of(divisor) - 1, indices.of(extent)) else None
+        if not any(map(indices.is_counter, polynomial.atoms)):
             return None
         self.require(index.view("u8") < code.word(extent).view("u8"))
         return index
+
+    def note_remainder(self, value: Value, divisor: Value) -> None:
+        self._remainders[value.ir] = divisor
 
     def is_small(self, value: Value) -> bool:
         return value.dtype == INT and self.code.indices.prove_small(self.code.indices.of(value))
@@ -87,6 +105,8 @@ class NestSite(Site):
         """An item of the code around the nest."""
         if type(item) is View:
             return self._taken_view(item)
+        if is_vector(item):
+            self.aliased.add(item.maker)
         if isinstance(item, tuple):
             return tuple.__new__(type(item), map(self.taken, item))
         return self._take(item) if isinstance(item, Value) else item
@@ -155,6 +175,7 @@ class NestSite(Site):
             self._work.value += tuning.PS_PER_POLL - self._fuel.value
             self._fuel.value = code.word(tuning.PS_PER_POLL)
             must_stop = exported.call(code, "must_stop", self.record, self.round.value) != 0
+            self.code.tag(code.builder.block.instructions[-2], "runtime")
             code.builder.cbranch(must_stop.ir, self._failure, rest := code.builder.append_basic_block())
             code.builder.position_at_end(rest)
 

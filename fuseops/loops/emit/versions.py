@@ -1,0 +1,138 @@
+"""The registers of a loop that is being emitted, and the versions of its code: one for each label and set of types."""
+
+from __future__ import annotations
+
+import contextlib
+from collections import deque
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from llvmlite import ir
+
+from fuseops.codegen.code import Code
+from fuseops.loops.emit import formulas, places, vectors
+from fuseops.loops.emit.entries import Exit, Frame, Stack
+from fuseops.loops.emit.outlines import Words
+from fuseops.loops.emit.site import Site
+from fuseops.loops.emit.values import (
+    Choice,
+    Compound,
+    Item,
+    Leaf,
+    Number,
+    mapped,
+    parts_of,
+    type_of,
+)
+from fuseops.loops.front.instructions import (
+    Ending,
+    Routine,
+)
+from fuseops.scalar.value import BOOL, Value, llvm_type
+
+
+class Version(NamedTuple):
+    block: ir.Block
+    stack: Stack
+    """Its Values are the block's phi nodes."""
+
+
+class Versions:
+    """`joins` has the type of each version, and grows from one attempt at a loop to the next.
+
+    With `merges`, a Python number and a NumPy scalar of one dtype share a version, and a flag tells them apart.
+    """
+
+    site: Site
+    _code: Code
+    _buffer: Words
+
+    def __init__(self, routine: Routine, position: int, joins: dict[Stack, Stack], merges: bool) -> None:
+        self._joins, self._merges = joins, merges
+        self.exits: dict[Exit, int] = {}
+        self.is_stale = False
+        """Whether some version's type widened after it was emitted, so that there must be another attempt."""
+        self._versions: dict[Stack, Version] = {}
+        self._waiting: deque[Version] = deque()
+        self._callers: Stack = ()
+        self._routine, self._position = routine, position
+        self._registers: dict[str, Item] = {}
+
+    def _stack(self, position: int) -> Stack:
+        live = sorted(self._routine.live[position] & self._registers.keys() | places.among(self._registers).keys())
+        return *self._callers, Frame(self._routine, position, tuple((name, self._registers[name]) for name in live))
+
+    def _go_to(self, position: int) -> None:
+        """End the block with a jump to the version for the present types."""
+        builder, stack = self._code.builder, vectors.renumbered(self._stack(position))
+        own = type_of(stack)
+        key = mapped(own, Number, lambda number: number._replace(is_python=True)) if self._merges else own
+        known = self._joins.setdefault(key, own)
+        flags = (number.is_python for number in parts_of(own, Number))
+        joined = mapped(known, Number, lambda x: x if x.is_python == next(flags) else x._replace(is_python=Leaf(BOOL)))
+        self._joins[key] = joined
+        self.is_stale |= joined != known and key in self._versions
+        if key not in self._versions:
+            with builder.goto_block(block := builder.append_basic_block()):
+                phis = mapped(joined, Leaf, lambda x: Value(self._code, builder.phi(llvm_type(x.dtype)), x.dtype))
+            self._waiting.append(self._versions.setdefault(key, Version(block, phis)))
+        version = self._versions[key]
+        wanted = (number.is_python for number in parts_of(version.stack, Number))
+
+        def fitted(number: Number) -> Number:
+            flag = next(wanted)
+            return number._replace(is_python=self.site.truth(number.is_python) if isinstance(flag, Value) else flag)
+
+        for phi, value in zip(
+            parts_of(version.stack, Value), parts_of(mapped(stack, Number, fitted), Value), strict=True
+        ):
+            phi.ir.add_incoming(value.ir, builder.block)
+        builder.branch(version.block)
+
+    def _go_on_with(self, changes: list[tuple[str, Item | Choice]]) -> None:
+        if not changes:
+            return self._go_to(self._position)
+        (name, item), *rest = changes
+        if isinstance(item, Choice):
+            with self._only_if(item.condition):
+                self._go_on_with([(name, item.if_true), *rest])
+            return self._go_on_with([(name, item.if_false), *rest])
+        self._registers[name] = item
+        return self._go_on_with(rest)
+
+    def _enter(self, stack: Stack) -> None:
+        self._callers, (self._routine, self._position, registers) = stack[:-1], stack[-1]
+        self._registers = dict(registers)
+
+    @contextlib.contextmanager
+    def _only_if(self, condition: Value) -> Iterator[None]:
+        """Around code that ends its block, and runs if a condition holds. The code after it runs otherwise."""
+        state = self._callers, self._routine, self._position, dict(self._registers), list(self.site.busy)
+        with self._code.when(condition):
+            yield
+        self._callers, self._routine, self._position, self._registers, self.site.busy = state
+
+    def _hand_over(self, ending: Ending | None, stack: Stack) -> None:
+        number = self.exits.setdefault(Exit(ending, type_of(stack)), len(self.exits))
+        for index, value in enumerate([self._code.word(number + 1), self.site.work.value, *parts_of(stack, Value)]):
+            self._buffer.put(index, value)
+
+    def _leave(self, ending: Ending | None, stack: Stack) -> None:
+        self._hand_over(ending, stack)
+        self.site.finish(0)
+
+    def _replace(self, maker: object, item: Item) -> None:
+        self._callers = vectors.replaced(self._callers, {maker: item})
+        self._registers.update({name: vectors.replaced(x, {maker: item}) for name, x in self._registers.items()})
+
+    def _settle(self) -> None:
+        """Compute the formulas that outlive this instruction, since it is about to write."""
+
+        def settled(item: Compound) -> Item:
+            if formulas.is_formula(item):
+                return formulas.as_view(self.site, item)
+            return item._replace(parts=mapped(item.parts, Compound, settled))
+
+        self._callers = mapped(self._callers, Compound, settled)
+        for name in sorted(self._routine.live[self._position + 1] & self._registers.keys()):
+            self._registers[name] = mapped(self._registers[name], Compound, settled)
