@@ -7,6 +7,7 @@
     runner    compiles a loop, and calls the native code
     reading   turns what that hands over into Python objects, and `heap` its lists
     scans/    makes a scan of a loop, under a gradient and on a GPU
+    nests/    runs independent rounds in lanes and on threads
     emit/     specialises the instructions to the types at hand
     front/    from a function's source to instructions, and the interpreter of those
 
