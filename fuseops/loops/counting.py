@@ -12,7 +12,8 @@ from fuseops.loops.captures import Captures
 from fuseops.loops.emit.outside import LIST, LONG_TUPLE, ROOT, SequenceType
 from fuseops.loops.emit.values import Path
 from fuseops.loops.front.loop import Loop
-from fuseops.loops.front.variables import LoopNode, Names, loops_in
+from fuseops.loops.front.variables import LoopNode, Names, loaded, loops_in
+from fuseops.proxies import trees
 from fuseops.proxies.proxy import Lazy, Number
 
 _ARITHMETIC = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul}
@@ -35,6 +36,22 @@ def has_more_rounds(loop: Loop, captures: Captures, limit: int) -> bool:
         return bool(total(loop.node, frozenset()) > limit)
     except _Unknown:
         return True
+
+
+def may_be_long(loop: Loop, captures: Captures) -> bool:
+    """False for a `for` of unknown count that names no `range` and no array, such as one over a dict's items."""
+    if isinstance(loop.node, ast.While):
+        return True
+    named = [captures.at((ROOT, "free", name)) for name in sorted(loaded(loop.node.iter))]
+    if any(
+        type(each) in (Lazy, np.ndarray) or trees.sample(each) is range or trees.sample(each) is np for each in named
+    ):
+        return True
+    try:
+        _Header(captures, frozenset()).length(loop.node.iter)
+    except _Unknown:
+        return False
+    return True
 
 
 class _Header:

@@ -15,7 +15,7 @@ from typing import Any
 from fuseops import faults
 from fuseops.loops import guarded, steps
 from fuseops.loops.captures import Captures
-from fuseops.loops.counting import has_more_rounds
+from fuseops.loops.counting import has_more_rounds, may_be_long
 from fuseops.loops.emit.values import NotCompiled
 from fuseops.loops.front import resuming
 from fuseops.loops.front.hooks import with_own_hooks
@@ -48,6 +48,8 @@ MAX_VARIANTS = 12
 
 def is_too_long_to_trace(tracer: Tracer, loop: Loop, captures: GuardedCaptures, variables: dict[str, Any]) -> bool:
     """Whether its rounds are likely to pass the budget, and do not work on arrays that repay tracing."""
+    if not may_be_long(loop, captures):
+        return False
     parts = [part for node in loop.node.body for part in ast.walk(node)]
     operations = sum(isinstance(part, ast.BinOp | ast.AugAssign | ast.Call | ast.Subscript) for part in parts)
     is_straight = not any(isinstance(part, ast.If | ast.IfExp | ast.For | ast.While) for part in parts)

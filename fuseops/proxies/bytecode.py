@@ -75,8 +75,8 @@ def scan(code: types.CodeType) -> Facts:
             before = latest.get((where.lineno, where.col_offset))
             if name in _CALLS and before and before.opname in _LOADS:
                 callees.add(before.offset)
-
-            latest[where.lineno, where.col_offset] = instruction
+            if not (before and name == "LOAD_CONST"):  # the names of a call's keywords, from Python 3.13 on
+                latest[where.lineno, where.col_offset] = instruction
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
             inner = scan(constant)

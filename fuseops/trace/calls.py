@@ -89,6 +89,8 @@ def dispatch(
         if result is not NotImplemented:
             return result
         has_array = Lazy in map(type, given)
+    if has_array and not kwargs and (number := deferred.conversion(tracer, function, args)) is not NotImplemented:
+        return number
     if tracer.options.moves_indices and moving.applies(tracer, function, args):
         return moving.call(tracer, function, args)
     if rule and not tracer.phase.is_eager and _needs_rule(function, given, has_array):
@@ -116,6 +118,10 @@ def _passes_on(function: Any, args: tuple[Any, ...]) -> bool:
 
 
 def _stores(function: Any, args: tuple[Any, ...]) -> bool:
+    """Whether a call only puts a value into an object from outside, and so need not know that value yet."""
+    is_item = function is operator.setitem and type(args[0]) is Guarded and args[0].proxy_parts is None
+    if is_item:
+        return type(args[0].proxy_value) in (list, *containers.MAPPINGS)
     return (function is setattr or function is object.__setattr__) and type(args[0]) is Guarded
 
 
@@ -187,6 +193,8 @@ def _without_arrays(tracer: Tracer, function: Any, args: tuple[Any, ...], kwargs
         return None
     if function in changes.STORES and len(args) == 3 and not kwargs:
         return changes.STORES[function](tracer, *args)
+    if function is operator.iadd and (grown := changes.add_in_place(tracer, *args)) is not NotImplemented:
+        return grown
     if function in objects.READS and type(args[0]) is Guarded:
         return objects.READS[function](tracer, *args)
     if _runs_on_host(function, args, kwargs):

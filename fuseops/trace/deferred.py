@@ -32,6 +32,19 @@ def number(tracer: Tracer, scalar: Lazy) -> Number:
     return Number.to_come(tracer, elementwise.copy(tracer, scalar, np.dtype(f"{_kind(scalar)}8"), None, scalar=True))
 
 
+def conversion(tracer: Tracer, function: object, args: tuple[Any, ...]) -> Any:
+    """`float(x)` or `x.item()` of a float, in a call with effects. Its break waits, since it may only be stored."""
+    if (function is not float and function is not np.generic.item) or [*map(type, args)] != [Lazy]:
+        return NotImplemented
+    if not (args[0].proxy_is_scalar and args[0].dtype in (np.float32, np.float64) and tracer.has_pending_effects):
+        return NotImplemented
+    if tracer.tape or tracer.on_gpu or tracer.rule_depth or errstate.is_checked() or not tracer.may_defer:
+        return NotImplemented
+    result = number(tracer, args[0])
+    tracer.conversions[id(result)] = result
+    return result
+
+
 def _kind(scalar: Lazy) -> str:
     return "f" if scalar.dtype.kind == "f" else "i"
 
@@ -45,6 +58,10 @@ def compute(tracer: Tracer, deferred: Number) -> None:
     """Give a deferred number its value."""
     scalar = scalar_of(deferred)
     assert scalar is not None
+    if tracer.conversions.get(id(deferred)) is not None and scalar.proxy_storage.origin is None:
+        if tracer.has_branched_in_a_loop(reason := "float() is not fused"):
+            tracer.prefer_plain("a loop branches on its values")
+        tracer.interrupt(reason)
     value = scalar.proxy_real().item()
     source = tracer.recorder.fresh(operator.methodcaller("item"), host.emit_source(tracer, scalar), role=Role.WORK)
     Number.__init__(deferred, tracer, value, source)
@@ -83,7 +100,8 @@ def operands(tracer: Tracer, function: object, args: tuple[Any, ...], kwargs: di
         args = _beside(tracer, *args), _beside(tracer, *args[::-1])
     for part in trees.walk((args, kwargs)):
         if scalar_of(part) is not None:
-            tracer.note_planned_call("item")
+            if tracer.conversions.get(id(part)) is None:
+                tracer.note_planned_call("item")
             compute(tracer, part)
     return args
 

@@ -20,7 +20,7 @@ from fuseops.graph.layout import Layout
 from fuseops.graph.node import Node
 from fuseops.proxies import trees
 from fuseops.proxies.operators import Function
-from fuseops.proxies.proxy import is_rejected
+from fuseops.proxies.proxy import Number, is_rejected
 from fuseops.proxies.storage import Known, Source, Storage
 from fuseops.trace.backend import ArrayBackend
 from fuseops.trace.breaks import Break, here
@@ -38,6 +38,7 @@ from fuseops.trace.state.parameters import Parameters
 from fuseops.trace.state.pending import Pending
 from fuseops.trace.state.phase import Phase, Restart, Retrace
 from fuseops.trace.state.tape import Tape
+from fuseops.weak import WeakValues
 
 Result = TypeVar("Result")
 
@@ -112,6 +113,8 @@ class Tracer(Builder):
         """How many elements may have been worked on by the time that the messages which wait are written."""
         self.has_deferred_numbers = False
         """Whether some Number has stood for a value that a kernel was still to compute."""
+        self.conversions: WeakValues[int, Number] = WeakValues()
+        """By id, those that come from `float`, and so take a break if their values are needed."""
         self.compiled_loops: list[Break] = []
         """The place of each loop that has run as native code, and its kind."""
         self.rewrites: dict[str, None] = {}

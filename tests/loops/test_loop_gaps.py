@@ -1,7 +1,7 @@
 """Loops that Python does all or a part of, and loops whose exceptions the function catches."""
 
 import contextlib
-import time
+import random
 import types
 
 import numpy as np
@@ -158,14 +158,14 @@ def test_a_call_that_is_left_to_numpy_still_compiles_its_loop(monkeypatch):
     runs, real, count = [], CompiledLoop.run, 0
     monkeypatch.setattr(CompiledLoop, "run", lambda self, *args: runs.append(self) or real(self, *args))
 
-    def timed(x, k=2):
+    def tossed(x, k=2):
         nonlocal count
-        start = time.time()
+        start = random.random()
         for i in range(1, len(x)):
             x[i] += x[i - 1] / k
             count += 1
         return i, start > 0
 
-    fused = check(timed, values(N))
+    fused = check(tossed, values(N))
     assert fused.stats().plain == len(runs) == 2 and count == 3 * (N - 1)
     assert fused(values(9)) == (8, True) and len(runs) == 2

@@ -1,8 +1,10 @@
 """Stores, appends, new instances, messages and draws are replayed: in order, exactly once, and never stale."""
 
+import collections
 import contextlib
 import copy
 import dataclasses
+import functools
 import io
 import logging
 import threading
@@ -155,6 +157,7 @@ def test_messages_are_written_once_and_in_order(caplog):
         x += k
         log.warning("sum %s", x.max())
         print(f"step {k:3d}: {x.max():.2f}", end="!\n")
+        print("{:>4} is {top:.1f}".format(k, top=x.max()))  # noqa: UP032
 
     def story(wrap):
         caplog.clear()
@@ -175,6 +178,7 @@ def test_messages_are_written_once_and_in_order(caplog):
         lambda k: print(f"{k:.1f}".center(9, "*")),
         lambda k: print(len(f"{k}"), f"{k!r:>9}", f"{1:{int(k)}}"),
         lambda k: print(f"{k}", Base(1).x, end=f"{k}\n"),
+        lambda k: print("{:{}}".format(k, int(k)), "{}".format(k)[1:], "{!r}".format(k)),  # noqa: UP032
         lambda k: print("%.2f" % k, f"{k}" if k else ""),  # noqa: UP031
     ],
 )
@@ -278,6 +282,57 @@ def test_a_loop_is_not_taken_back_while_another_thread_may_write_beside_it():
     (thread := threading.Thread(target=fused, args=(values(500), np.random.default_rng(0)))).start()
     thread.join()
     assert fused.stats() == (0, 2, 0)
+
+
+@pytest.mark.breaks("defaultdict|indexing")
+def test_a_history_by_name():
+    def note(x, history, latest, tops):
+        history["top"].append(x.max())
+        latest.update({"x": x * 2}, calls=latest.setdefault("calls", 0) + 1)
+        tops += [x.min()]
+
+    def story(wrap):
+        fused, held = wrap(note), (collections.defaultdict(list), {}, [])
+        for k in range(5):
+            fused(X + k, *held)
+            held[0].pop("top") if k == 3 else None
+        assert fused is note or fused.stats() == (2, 1, 2)
+        return held
+
+    same_story(story)
+
+
+def test_a_float_that_is_only_stored_takes_no_break():
+    def decay(box):
+        box.x *= 0.5
+        box.history.append(float(box.x.max()))
+        box.table["low"] = box.x.min().item()
+        return float(box.x[0])
+
+    replays(decay, Particle(X), traced=2)  # the first call adds a key
+
+
+class Model:
+    def __init__(self):
+        self.params = {"w": X.copy(), "b": X * 2}
+
+    @functools.cached_property
+    def rate(self):
+        return 0.25
+
+    def step(self, slope):
+        for name in self.params:
+            self.params[name] = self.params[name] - self.rate * slope
+        logging.getLogger("run").debug("done")
+
+
+@pytest.mark.breaks("reading .rate")
+def test_a_loop_over_a_dict_replays_once_a_cached_property_has_its_value():
+    fused, mine, theirs = fuse(Model.step), Model(), Model()
+    for _ in range(5):
+        fused(mine, X), theirs.step(X)
+    same(state(mine), state(theirs))
+    assert fused.stats() == (3, 1, 1)
 
 
 def test_indices_and_windows_that_move():

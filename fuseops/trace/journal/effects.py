@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import logging
 import operator
 import random
 import types
@@ -67,7 +68,7 @@ class Effects:
         self.is_draw = _is_draw(function) and not (guarded or self._outs)
         self.has_varying_shapes = bool(lazies) and _has_varying_shapes(function, args)
         """The shapes of its results depend on values."""
-        self.is_pure = is_pure or is_memo or (_makes_generator(function) and not (guarded or local or lazies))
+        self.is_pure = is_pure or is_memo or (_gives_an_object(function) and not (guarded or local or lazies))
         """It reads and writes nothing but its arguments."""
         self.targets = [out for out in self._outs if is_pure and not out.proxy_storage.fresh]
         """The outside arrays that it writes to, if it changes nothing else."""
@@ -133,8 +134,9 @@ def _works_in_place(function: Function) -> bool:
     return is_at or any(function is each for each in _IN_PLACE)
 
 
-def _makes_generator(function: Function) -> bool:
-    return function is np.random.default_rng
+def _gives_an_object(function: Function) -> bool:
+    """Whether this function makes a generator or finds a logger, which may be done any number of times."""
+    return function is np.random.default_rng or function is logging.getLogger
 
 
 def _is_numpy(function: Function) -> bool:

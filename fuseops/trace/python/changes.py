@@ -122,6 +122,16 @@ def _add(tracer: Tracer, owner: Guarded, name: str, /, *args: Any, **kwargs: Any
     )
 
 
+def add_in_place(tracer: Tracer, owner: Any, items: Any) -> Any:
+    """`+=` on a list from outside."""
+    if type(owner) is not Guarded or owner.proxy_parts is not None or type(owner.proxy_value) is not list:
+        return NotImplemented
+    if type(items) is not list:
+        return NotImplemented
+    _add(tracer, owner, "extend", items)
+    return owner
+
+
 STORES: dict[Any, Function] = {
     setattr: functools.partial(set_attribute, setattr),
     object.__setattr__: functools.partial(set_attribute, object.__setattr__),

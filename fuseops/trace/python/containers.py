@@ -5,12 +5,13 @@ Each function takes the tracer and the real one's arguments, and gives NotImplem
 
 from __future__ import annotations
 
+import copy
 import enum
 import functools
 import itertools
 import operator
 import types
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -23,7 +24,7 @@ from fuseops.proxies.proxy import Guarded, Number
 from fuseops.proxies.storage import Known
 from fuseops.trace.tracer import Tracer
 
-MAPPINGS: tuple[type[dict[Any, Any]], ...] = (dict, OrderedDict)
+MAPPINGS: tuple[type[dict[Any, Any]], ...] = (dict, OrderedDict, defaultdict)
 _KEYS = tuple(type(kind().keys()) for kind in MAPPINGS)
 _VIEWS = (*_KEYS, *(type(view) for kind in MAPPINGS for view in (kind().values(), kind().items())))
 _ITEMS = tuple(type(kind().items()) for kind in MAPPINGS)
@@ -61,6 +62,8 @@ def getitem(tracer: Tracer, owner: Guarded, key: Any) -> Any:
     key = settled_key(tracer, key)
     if tracer.journal.stores.changes_outside and (stored := _stored(tracer, owner, key)):
         return stored[0]
+    if type(value) is defaultdict and key not in owner:  # reading it would add it
+        return NotImplemented
     return tracer.wrap(*tracer.journal.item(owner.proxy_known, key))
 
 
@@ -178,9 +181,29 @@ def combine(function: Function, tracer: Tracer, *args: Any) -> Any:
     return function(*(list(arg) if type(arg) is Guarded else arg for arg in pinned))
 
 
+def _copy(tracer: Tracer, owner: Guarded) -> Any:
+    if type(owner.proxy_value) is defaultdict:
+        return tracer.call(copy.copy, (owner,))
+    return type(owner.proxy_value)(owner.items())
+
+
+def _update(tracer: Tracer, owner: Guarded, other: Any = (), /, **named: Any) -> None:
+    pairs = ((key, other[key]) for key in other.keys()) if hasattr(other, "keys") else other  # noqa: SIM118
+    for key, value in itertools.chain(pairs, named.items()):
+        operator.setitem(owner, key, value)  # type: ignore[call-overload]
+
+
+def _setdefault(tracer: Tracer, owner: Guarded, key: Any, default: Any = None, /) -> Any:
+    if not tracer.call(operator.contains, (owner, key)):
+        _update(tracer, owner, [(key, default)])
+    return owner[key]
+
+
 DICT_METHODS: dict[str, Function] = {
     **{name: functools.partial(_view, name) for name in ("keys", "values", "items")},
-    "copy": lambda tracer, owner: type(owner.proxy_value)(owner.items()),
+    "copy": _copy,
+    "update": _update,
+    "setdefault": _setdefault,
     "get": lambda tracer, owner, key, default=None, /: owner[key] if key in owner else default,  # noqa: SIM401
 }
 

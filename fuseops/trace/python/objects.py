@@ -101,6 +101,8 @@ def _attribute(tracer: Tracer, owner: Guarded, name: str) -> Any:
         if type(found) is property and inspect.isfunction(found.fget) and not isinstance(value, type):
             recorder.guard_identity(recorder.attribute(recorder.constant(kind), name), found)
             return tracer.call(tracer.wrap(found.fget, recorder.constant(found.fget)), (owner,))
+        if type(found) is functools.cached_property and not isinstance(value, type):  # later calls will find its value
+            recorder.guard(f"{recorder.constant(name)} not in {recorder.attribute(source, '__dict__')}")
         return boundary.outside(tracer, getattr, (owner, name), {}, f"reading .{name} runs untraced code")
     if tracer.journal.stores and (stored := tracer.journal.stores.attribute(owner.proxy_known, name)):
         return stored[0]

@@ -12,6 +12,7 @@ from fuseops.proxies.proxy import Guarded, Number
 from fuseops.trace.tracer import Tracer
 
 _OF_ONE = {id(function): f"__{name}__" for name, function in UNARY.items()} | {
+    id(len): "__len__",
     id(operator.getitem): "__getitem__",
     id(operator.setitem): "__setitem__",
 }
