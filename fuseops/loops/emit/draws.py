@@ -12,10 +12,10 @@ from llvmlite import ir
 
 from fuseops.cpu.draws import numpy_function
 from fuseops.cpu.runtime import capi
-from fuseops.loops.emit import arithmetic, formulas, lists, views
+from fuseops.loops.emit import arithmetic, formulas, lists, vectors, views
 from fuseops.loops.emit.outside import GENERATOR, RANDOM, RANDOM_STATE, CaptureType
 from fuseops.loops.emit.site import Site
-from fuseops.loops.emit.values import FLOAT, INT, NONE, Capture, Compound, Item, NotCompiled, Number, describe
+from fuseops.loops.emit.values import FLOAT, INT, NONE, Capture, Compound, Item, NotCompiled, Number, View, describe
 from fuseops.loops.front.instructions import pack
 from fuseops.scalar.flow import Variable, either
 from fuseops.scalar.value import DType, Value, intrinsic, llvm_type
@@ -75,6 +75,8 @@ class Source(NamedTuple):
             raise NotCompiled("it makes an array with no axes")
         for extent in extents:
             site.require(extent >= 0)
+        if len(extents) == 1 and (length := vectors.length_of((int(extents[0].literal or 0),))):
+            return vectors.new(site, [draw() for _ in range(length)])
         result = site.allocate(dtype, [1 if each.literal == 1 else each for each in extents])
         site.note_sweep(len(extents), count := views.size_of(site, extents))
         with site.code.count(0, count) as index:
@@ -175,10 +177,12 @@ def _beta(source: Source, a: Item, b: Item, size: Item = NONE) -> Item:
 def _choice(source: Source, a: Item, *, p: Item = NONE) -> Item:
     """One item of a range, a vector or a short list of numbers."""
     site, code = source.site, source.site.code
-    items = (
-        None if type(a) is Number else formulas.as_view(site, a) if formulas.is_array(a) else lists.as_array(site, a)
-    )
-    weights = None if p == NONE else formulas.as_view(site, p) if formulas.is_array(p) else lists.as_array(site, p)
+
+    def in_memory(item: Item) -> View:
+        return formulas.as_view(site, item if formulas.is_array(item) else lists.as_array(site, item))
+
+    items, weights = None if type(a) is Number else in_memory(a), None if p == NONE else in_memory(p)
+    site.wait()
     if any(len(each.shape) > 1 for each in (items, weights) if each) or (weights and weights.dtype != FLOAT):
         raise NotCompiled("it chooses among rows, or with weights that are not float64")
     site.require((count := code.word(items.shape[0]) if items else views.index_of(site, a)) > 0)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from fuseops.loops.emit import arithmetic, overlap, statements, sweeps, vectors, views
+from fuseops.loops.emit.lessons import DeadEnd
 from fuseops.loops.emit.outlines import Numbering
 from fuseops.loops.emit.site import Site
 from fuseops.loops.emit.terms import (
@@ -45,6 +46,8 @@ def require_fit(site: Site, shape: Shape, whole: Shape) -> None:
         raise NotCompiled("it assigns an array to a part of another that has fewer axes")
     for extent, wanted in zip(shape[::-1], whole[::-1], strict=False):
         if not is_one(extent) and extent is not wanted:
+            if type(extent) is type(wanted) is int and extent != wanted:
+                raise DeadEnd
             site.require(site.code.word(extent) == wanted)
 
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from fuseops.cpu.runtime import exported, nests
 from fuseops.cpu.runtime.records import fields, on_stack, size_of
 from fuseops.loops.emit import overlap
+from fuseops.loops.emit.lessons import DeadEnd
 from fuseops.loops.emit.outlines import discard, outline
 from fuseops.loops.emit.sequences import Cursor
 from fuseops.loops.emit.site import Site
@@ -63,7 +64,7 @@ def run_nest(
     assert plan
     try:
         nest = _build(site, plan, routine, span, registers, cursor)
-    except NotCompiled:
+    except (NotCompiled, DeadEnd):
         plans[routine, head] = None
         return None
     state = site.code.stack(size_of(State) * len(nest.accumulators))
