@@ -107,6 +107,11 @@ def operator_at(frame: types.FrameType) -> str:
     return scan(frame.f_code).operators.get(frame.f_lasti, "")
 
 
+def is_updating(frame: types.FrameType) -> bool:
+    """Whether a frame is reading the item that it will update, as in `x[i] += y`. That first copies `x` and `i`."""
+    return frame.f_code.co_code[frame.f_lasti - 4 : frame.f_lasti] == bytes([dis.opmap["COPY"], 2] * 2)
+
+
 def user_frame() -> types.FrameType:
     """The innermost frame that is not running the code of fuseops or of NumPy."""
     frame = inspect.currentframe()

@@ -10,6 +10,7 @@ import pint
 import pytest
 import scipy.special
 import xarray as xr
+from labelled_support import alike
 from support import launches, run_python, same, values
 
 import fuseops
@@ -38,23 +39,6 @@ def grid(seed=0, dims=("y", "x"), dtype="f8", name="t"):
     whole = xr.DataArray(data, coords, dims, name, {"units": "K", "seed": seed})
     whole.encoding["zlib"] = True
     return whole
-
-
-def alike(got, want):
-    assert type(got) is type(want)
-    if isinstance(want, tuple):
-        for pair in zip(got, want, strict=True):
-            alike(*pair)
-    elif isinstance(want, pd.Series | pd.DataFrame):
-        check = pd.testing.assert_series_equal if want.ndim == 1 else pd.testing.assert_frame_equal
-        check(got, want, check_index_type=True, rtol=1e-6, atol=1e-12)
-        assert got.attrs == want.attrs
-    elif isinstance(want, xr.DataArray):
-        xr.testing.assert_identical(got.copy(data=want.data), want)
-        assert got.encoding == want.encoding
-        same(got.data, want.data, rtol=1e-6, atol=1e-12)
-    else:
-        same(got, want, rtol=1e-6, atol=1e-12)
 
 
 def matches(function, *args, strict=True):
@@ -166,7 +150,6 @@ BROKEN = {
     "other coordinates": (lambda a, b: a * 2 + b, grid(), grid(1).isel(x=slice(None, None, -1))),
     "fewer coordinates": (lambda a, b: a * 2 + b, grid(), grid(1).isel(x=[1, 3])),
     "nullable": (lambda s: (s * 2 + 1, s.sum()), pd.Series([1, None, 3], dtype="Int64")),
-    "mixed dtypes": (lambda t: t * 2 + 1, table().drop(columns="text")),
     "dates": (lambda s: s - s.min(), pd.Series(series().index)),
     "a zero divisor": (lambda a, b: (a // b, a % b), pd.Series([1, -2, 0, 4]), pd.Series([0, 0, 0, 3])),
     "a float zero": (lambda a: a // 0, series(dtype="f4")),

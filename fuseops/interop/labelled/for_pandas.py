@@ -56,12 +56,52 @@ def _uses_numexpr(size: int) -> bool:
     return size > NUMEXPR_ELEMENTS and "numexpr" in sys.modules and sys.modules["pandas"].options.compute.use_numexpr
 
 
+def is_plain(dtype: Any) -> bool:
+    """Whether pandas computes in this dtype as NumPy does."""
+    return isinstance(dtype, np.dtype) and dtype.kind in "biuf" and dtype.isnative and dtype != np.float16
+
+
+def copies_on_write() -> bool:
+    """Whether objects that share values are independent, as they are from version 3."""
+    return int(sys.modules["pandas"].__version__.partition(".")[0]) >= 3
+
+
+def _shift(x: Any, periods: Any = 1) -> Any:
+    if x.dtype.kind == "b" or not 0 < abs(periods := operator.index(periods)) < x.shape[0]:
+        raise Unfused("it is fused for numbers, and for fewer periods than there are rows")
+    shifted = np.full_like(x, np.nan, x.dtype if x.dtype.kind == "f" else float)
+    if periods > 0:
+        shifted[periods:] = x[:-periods]
+    else:
+        shifted[:periods] = x[-periods:]
+    return shifted
+
+
+def _diff(x: Any, periods: Any = 1) -> Any:
+    if x.dtype.kind != "f":
+        raise Unfused("pandas subtracts integers before it converts them")
+    return x - _shift(x, periods)
+
+
+def _accumulated(accumulate: Function, neutral: float, x: Any) -> Any:
+    """Along the rows. It skips NaN."""
+    if x.dtype.kind != "f":
+        return accumulate(x, 0)
+    return np.where(x != x, np.nan, accumulate(np.where(x != x, neutral, x), 0))
+
+
+def _pct_change(x: Any, periods: Any = 1) -> Any:
+    if not copies_on_write():
+        raise Unfused("before version 3, pandas fills the gaps first")
+    return x / _shift(x, periods) - 1
+
+
 def _miniature(x: Any) -> Any:
     dtype = x.dtype if x.ndim == 1 else x.dtypes.iloc[0]
     return type(x)(np.ones((2,) * x.ndim, dtype)).__finalize__(x)
 
 
-def _are_identical(a: Any, b: Any) -> bool:
+def are_identical(a: Any, b: Any) -> bool:
     return a.identical(b)
 
 
@@ -71,17 +111,23 @@ class Pandas(Library):
         **dict.fromkeys(("notna", "notnull"), lambda x: x == x),
         "abs": lambda x: abs(x),
         "round": lambda x, decimals=0: np.round(x, decimals),
-        "fillna": lambda x, value: _replaced(x, x != x, value),
+        "fillna": lambda x, value: _replaced(x, x != x, value) if x.dtype.kind == "f" else x.copy("K"),
         "where": lambda x, cond, other=np.nan: _replaced(x, ~cond, other),
         "mask": lambda x, cond, other=np.nan: _replaced(x, cond, other),
         "clip": _clip,
         "astype": _astype,
+        "shift": _shift,
+        "diff": _diff,
+        "pct_change": _pct_change,
+        "cumsum": lambda x: _accumulated(np.cumsum, 0.0, x),
+        "cumprod": lambda x: _accumulated(np.cumprod, 1.0, x),
+        "cummax": lambda x: _accumulated(np.maximum.accumulate, -np.inf, x),
+        "cummin": lambda x: _accumulated(np.minimum.accumulate, np.inf, x),
     }
 
     def values(self, x: Any) -> Any:
         dtype, *others = {x.dtype} if x.ndim == 1 else set(x.dtypes) or {None}
-        is_plain = isinstance(dtype, np.dtype) and dtype.kind in "biuf" and dtype.isnative and dtype != np.float16
-        return x.to_numpy() if is_plain and not others and len(x) else None
+        return x.to_numpy() if is_plain(dtype) and not others and len(x) else None
 
     def stamp(self, x: Any) -> Any:
         name = x.name if x.ndim == 1 else None
@@ -111,7 +157,7 @@ class Pandas(Library):
         for x in operands:
             for mine, theirs in zip(x.axes[::-1] if type(x) is Parts else (), widest.axes[::-1], strict=False):
                 if mine.value is not theirs.value or mine.source != theirs.source:
-                    require(tracer, _are_identical, mine, theirs)
+                    require(tracer, are_identical, mine, theirs)
             own = bare(x).proxy_layout.shape if type(bare(x)) is Lazy else ()
             if own not in ((), shape) and not (own == shape[1:] and (broadcasts or function in COMPARISONS.values())):
                 raise Unfused("pandas broadcasts these shapes in its own way")
@@ -149,6 +195,9 @@ class Pandas(Library):
         if len(x.axes) > 1 or self.values(x.miniature.value).flags.writeable:
             raise Unfused("whether pandas copies the values depends on how it stores them")
         return np.broadcast_to(x.values, x.values.shape)
+
+
+PANDAS = Pandas()
 
 
 def _refuse_numexpr(values: Sequence[Any]) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from fuseops import faults
 from fuseops.builder.refusals import Unfused
+from fuseops.proxies.data import is_data
 from fuseops.proxies.operators import IN_PLACE, Function
 from fuseops.proxies.proxy import Guarded, Lazy
 from fuseops.proxies.storage import Known, Source
@@ -44,7 +45,7 @@ class Library:
     """What sets one library apart. The methods that take no tracer are pure, and a replay calls them too."""
 
     methods: ClassVar[Mapping[str, Function]]
-    """Its elementwise methods, as NumPy functions of the values."""
+    """Its methods that keep the shape and the labels, as NumPy functions of the values."""
 
     def values(self, x: Any) -> Any:
         """The ndarray inside, or None if kernels cannot stand in for the library on it."""
@@ -125,6 +126,21 @@ def _quietly(function: Function, first: Any, *others: Any) -> Any:
     return function(copy.copy(first) if function in IN_PLACE.values() else first, *others)
 
 
+def kind_of(x: Any) -> Any:
+    """The class of the object that a Guarded stands for, or None for any other value. It assembles nothing."""
+    if type(x) is not Guarded:
+        return None
+    return type(x.proxy_value) if x.proxy_parts is None else x.proxy_parts.kind
+
+
+def read(tracer: Tracer, function: Function, x: Guarded, *keys: Any) -> Any:
+    """A column, a coordinate, a slice, a size or a copy of a real object. A replay reads it again."""
+    if x.proxy_parts is None and is_data(keys) and not tracer.pending.has_writes:
+        with faults.suppress(LookupError, AttributeError):
+            return tracer.evaluate(function, (x, *keys), {})
+    raise Unfused
+
+
 def values_of(tracer: Tracer, values: Function, x: Guarded) -> Any:
     """The array inside an object from outside. It is one input, though the library makes a new view for each asker."""
     if tracer.pending.has_writes:
@@ -139,14 +155,25 @@ def values_of(tracer: Tracer, values: Function, x: Guarded) -> Any:
 
 
 def parts_of(tracer: Tracer, library: Library, x: Guarded) -> Parts:
-    if x.proxy_parts is not None:
+    if type(x.proxy_parts) is Parts:
         return x.proxy_parts
-    values, whole = values_of(tracer, library.values, x), x.proxy_known
+    if x.proxy_parts is not None or tracer.journal.stores.is_changed(x.proxy_known):
+        raise Unfused("its columns are separate arrays")
+    values = values_of(tracer, library.values, x)
+    guard_state(tracer, library, x.proxy_known)
+    return Parts(library, values, *library.labels(tracer, x.proxy_known))
+
+
+def guard_state(tracer: Tracer, library: Library, whole: Known) -> None:
+    """Have a replay check an object's stamp, and its library's options."""
     stamp = tracer.journal.derive(library.stamp, whole)
     tracer.recorder.guard(f"{stamp.source} == {tracer.recorder.constant(stamp.value)}")
+    guard_options(tracer, library)
+
+
+def guard_options(tracer: Tracer, library: Library) -> None:
     for options in library.options():
         tracer.recorder.guard(f"{tracer.recorder.constant(options)} == {tracer.recorder.constant(_copy_of(options))}")
-    return Parts(library, values, *library.labels(tracer, whole))
 
 
 def _copy_of(options: dict[str, Any]) -> dict[str, Any]:

@@ -36,7 +36,7 @@ def mapped(
     axes = library.align(tracer, real, operands)
     if names:
         real, on_values = (functools.partial(with_keywords, each, names) for each in (real, on_values))
-    miniature = ask(tracer, real, [_small(tracer, library, x) for x in operands])
+    miniature = ask(tracer, real, [small(tracer, library, x) for x in operands])
     dtype = _dtype_of(library, miniature.value, operands)
     compute = library.update if real in IN_PLACE.values() else library.compute
     values = compute(tracer, on_values, operands, miniature.value)
@@ -45,7 +45,7 @@ def mapped(
     return Parts(library, values, miniature, axes)
 
 
-def _small(tracer: Tracer, library: Library, x: Any) -> Known:
+def small(tracer: Tracer, library: Library, x: Any) -> Known:
     """An operand as the miniatures get it. A number is a constant there, since its value decides no label."""
     if type(x) is Parts:
         return x.miniature

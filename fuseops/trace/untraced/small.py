@@ -41,11 +41,10 @@ def is_small(tracer: Tracer, step: Any = (), draw: Function | None = None) -> bo
     journal, parts = tracer.journal, list(trees.walk(step))
     tracer.fix_size()
     work = max([tracer.budget.largest_operation, *(x.proxy_layout.size for x in parts if type(x) is Lazy)])
-    if (
-        work >= budget.PLAIN_ELEMENTS
-        or tracer.rewrites
-        or any(type(x) is Guarded and _is_foreign(x.proxy_value) for x in parts)
-    ):
+    objects = [x.proxy_known for x in parts if type(x) is Guarded and x.proxy_parts is None]
+    if work >= budget.PLAIN_ELEMENTS or tracer.rewrites or any(_is_foreign(x.value) for x in objects):
+        return False
+    if (tables := [x for x in objects if _is_pandas(x.value)]) and not journal.ask(_arrays_within, *tables):
         return False
     functions = list(filter(classify.is_users, tracer.code.entered))
     holders = [x.proxy_known for x in tracer.identities.guarded.values()]
@@ -107,7 +106,11 @@ def _is_small_shape(*extents: object) -> bool:
 def _is_foreign(value: object) -> bool:
     """Whether this is an array of another library, which may be lazy or on a GPU."""
     is_array = classify.is_array_like(value) or hasattr(type(value), "__cuda_array_interface__")
-    return is_array and not isinstance(value, np.ndarray | np.generic)
+    return is_array and not isinstance(value, np.ndarray | np.generic) and not _is_pandas(value)
+
+
+def _is_pandas(value: object) -> bool:
+    return classify.package_of(type(value)) == "pandas" and classify.is_array_like(value)
 
 
 def _members(value: Any) -> Any:
@@ -119,10 +122,10 @@ def _members(value: Any) -> Any:
 
 def _arrays_within(*values: object) -> bool | None:
     """Whether the arrays among these and their nearest members that have any are small, or None if there are none."""
-    level = list(values)
+    level: list[Any] = list(values)
     for _ in range(DEPTH + 1):
         others = [x for x in level if type(x) not in _LEAVES]
-        if sizes := [x.size for x in others if isinstance(x, np.ndarray)]:
+        if sizes := [x.size for x in others if isinstance(x, np.ndarray) or _is_pandas(x)]:
             return max(sizes) < budget.PLAIN_ELEMENTS
         if any(type(x) not in (list, tuple, dict) and _is_foreign(x) for x in others):
             return False
