@@ -36,6 +36,7 @@ def numpy_function(name: str) -> Address:
     return Address(ctypes.cast(library[f"random_{name}"], ctypes.c_void_p).value or 0)
 
 
+@functools.cache
 def _ziggurat() -> Address:
     """NumPy's table, from the normal that it makes of a word that picks a layer and has the size 1."""
     rng, inverse, widths = np.random.Generator(np.random.PCG64(0)), pow(pcg64.MULTIPLIER, -1, pcg64.MODULUS), []
@@ -47,6 +48,47 @@ def _ziggurat() -> Address:
     limits[1] = 0  # the top layer has none above it
     table = np.array(widths).tobytes() + limits.tobytes()
     return capi.forever(len(table), table)
+
+
+def _sampler(kind: str) -> tuple[pcg64.Sampler, Address]:
+    """That of the "uniform" or the "normal", with NumPy's function for one."""
+    sample = pcg64.uniform if kind == "uniform" else functools.partial(pcg64.normal, _ziggurat())
+    return sample, numpy_function(f"standard_{kind}")
+
+
+def fill_with(kind: str, code: Code, bitgen: Value, out: Value, count: Value, affine: tuple[Value, Value]) -> None:
+    """Emit a fill from a PCG64."""
+    pcg64.fill(code, bitgen, out, count, affine, *_sampler(kind))
+
+
+def one_of(kind: str, code: Code, bitgen: Value) -> Value:
+    """Emit a standard draw from a PCG64."""
+    return pcg64.one(code, bitgen, *_sampler(kind))
+
+
+def is_pcg64(code: Code, bitgen: Value) -> Value | None:
+    """Emit the test that must come before those, and before `pcg64.below`. None if they differ from this NumPy."""
+    return code.load(bitgen, 8) == code.word(marker) if (marker := _marker()) else None
+
+
+@jit.once
+def _marker() -> Address | None:
+    """PCG64's function for the next word, if the emitted draws agree with NumPy's."""
+    (ours, numpys), rounds = (np.random.default_rng(0) for _ in range(2)), 300
+
+    def sample(code: Code, bitgen: Value, out: Value) -> None:
+        with code.count(out, out + 24 * rounds, 24) as row:
+            code.store(row, 0, one_of("uniform", code, bitgen))
+            code.store(row, 8, one_of("normal", code, bitgen))
+            code.store(row, 16, pcg64.below(code, bitgen, code.word(1000), lambda: code.word(-1)).astype("f8"))
+        code.finish()
+
+    found, interface = np.empty((rounds, 3)), ours.bit_generator.ctypes
+    native = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)(jit.compile_function(sample, 2))
+    native(interface.bit_generator, found.ctypes.data)
+    wanted = [[numpys.random(), numpys.standard_normal(), numpys.integers(1000)] for _ in range(rounds)]
+    agrees = found.tolist() == wanted and ours.bit_generator.state == numpys.bit_generator.state
+    return Address(capi.word_at(interface.bit_generator.value + 8).value) if agrees else None
 
 
 def _builtin(dtype: type, body: Callable[..., None]) -> Callable[..., None]:
@@ -88,8 +130,7 @@ def _filled(fill: Callable[..., None], rng: np.random.Generator, out: Array, a: 
 
 
 def _uniforms() -> dict[str, Callable[..., Array]]:
-    slow = numpy_function("standard_uniform")
-    fill = _builtin(np.float64, functools.partial(pcg64.fill, sample=pcg64.uniform, slow=slow))
+    fill = _builtin(np.float64, functools.partial(fill_with, "uniform"))
 
     def uniform(rng: np.random.Generator, size: Any, low: float = 0.0, high: float = 1.0) -> Array:
         if type(rng.bit_generator) is np.random.PCG64 and 0 < (width := float(high) - float(low)) < math.inf:
@@ -100,8 +141,7 @@ def _uniforms() -> dict[str, Callable[..., Array]]:
 
 
 def _normals() -> dict[str, Callable[..., Array]]:
-    sample, slow = functools.partial(pcg64.normal, _ziggurat()), numpy_function("standard_normal")
-    fill = _builtin(np.float64, functools.partial(pcg64.fill, sample=sample, slow=slow))
+    fill = _builtin(np.float64, functools.partial(fill_with, "normal"))
 
     def normal(rng: np.random.Generator, size: Any, loc: float = 0.0, scale: float = 1.0) -> Array:
         if type(rng.bit_generator) is np.random.PCG64 and scale > 0:

@@ -14,7 +14,7 @@ import numpy as np
 from llvmlite import ir
 
 from fuseops.codegen.code import Address, Code
-from fuseops.scalar.flow import Variables
+from fuseops.scalar.flow import Variables, either
 from fuseops.scalar.value import Value, intrinsic, llvm_type, smaller
 
 MULTIPLIER, MODULUS = 0x2360ED051FC65DA44385DF649FCCF645, 2**128
@@ -61,6 +61,8 @@ def _step(code: Code, state: _Wide, factor: int, term: _Wide) -> _Wide:
 
 
 def _lookup(code: Code, table: Address, index: Value, dtype: np.dtype[np.generic]) -> Value:
+    if index.lanes == 1:
+        return code.load(table, index.view("i8") * 8, dtype)
     builder, kind, mask = code.builder, llvm_type(dtype, index.lanes), code.constant(True, bool).splat(index.lanes)
     addresses = index.view("i8") * 8 + code.word(table)
     pointers = builder.inttoptr(addresses.ir, ir.VectorType(llvm_type(dtype).as_pointer(), index.lanes))
@@ -83,6 +85,62 @@ def normal(table: Address, code: Code, words: Value) -> tuple[Value, Value]:
     return signed, size >= _lookup(code, table + 8 * LAYERS, layer, np.dtype(np.int64))
 
 
+class _Place:
+    """Where a bit generator keeps its state, which the increment follows."""
+
+    def __init__(self, code: Code, bitgen: Value) -> None:
+        self._code, self._address = code, code.load(code.load(bitgen))
+
+    def read(self, offset: int = 0) -> _Wide:
+        return _Wide(*(self._code.load(self._address, offset + half, _U8) for half in (0, 8)))
+
+    def write(self, state: _Wide) -> None:
+        self._code.store(self._address, 0, state.low)
+        self._code.store(self._address, 8, state.high)
+
+    def following(self) -> _Wide:
+        return _step(self._code, self.read(), MULTIPLIER, self.read(16))
+
+
+def _output(state: _Wide) -> Value:
+    mixed = state.high ^ state.low
+    return intrinsic("fshr", mixed, mixed, state.high >> 58)
+
+
+def call(code: Code, function: Address, bitgen: Value) -> Value:
+    """One of NumPy's functions that gives a float."""
+    signature = ir.FunctionType(llvm_type(_F8), [bitgen.ir.type])
+    return Value(code, code.builder.call(code.pointer(function, signature), [bitgen.ir]), _F8)
+
+
+def one(code: Code, bitgen: Value, sample: Sampler, slow: Address) -> Value:
+    """A single draw."""
+    place = _Place(code, bitgen)
+    draw, is_rejected = sample(code, _output(state := place.following()))
+
+    def accept() -> Value:
+        place.write(state)
+        return draw
+
+    return accept() if is_rejected is None else either(is_rejected, lambda: call(code, slow, bitgen), accept, False)
+
+
+def below(code: Code, bitgen: Value, count: Value, slow: Callable[[], Value]) -> Value:
+    """An integer by Lemire's method, from half a word. The other half is kept for the next, after a flag."""
+    place, spare = _Place(code, bitgen), code.load(bitgen) + 8
+    has_spare, word = code.load(spare, 0, "i4") != 0, _output(state := place.following())
+    product = has_spare.choose(code.load(spare, 4, "u4"), word.astype("u4")).astype(_U8) * count.view(_U8)
+
+    def accept() -> Value:
+        code.store(spare, 0, (~has_spare).astype("i4"))
+        with code.when(~has_spare):
+            place.write(state)
+            code.store(spare, 4, (word >> 32).astype("u4"))
+        return (product >> 32).view("i8")
+
+    return either((count > 1) & (product & 0xFFFFFFFF >= count.view(_U8)), accept, slow, True)
+
+
 def fill(
     code: Code, bitgen: Value, out: Value, count: Value, affine: tuple[Value, Value], sample: Sampler, slow: Address
 ) -> None:
@@ -90,23 +148,14 @@ def fill(
     lanes = code.machine.vector_bytes // 4
     powers = [pow(MULTIPLIER, k, MODULUS) for k in range(lanes + 1)]
     sums = list(itertools.accumulate(powers[:-1]))
-    place = code.load(code.load(bitgen))  # of the state, which the increment follows
-
-    def read(offset: int) -> _Wide:
-        return _Wide(code.load(place, offset, _U8), code.load(place, offset + 8, _U8))
-
-    def write(value: _Wide) -> None:
-        code.store(place, 0, value.low)
-        code.store(place, 8, value.high)
-
-    terms = _product(_constants(code, sums), read(16))
-    last_term = _step(code, read(16), sums[-1] % MODULUS, _Wide(*[code.constant(0, _U8)] * 2))
-    state, done, lane = Variables(read(0)), code.variable(0), code.vector(range(lanes), "i8")
+    place = _Place(code, bitgen)
+    terms = _product(_constants(code, sums), place.read(16))
+    last_term = _step(code, place.read(16), sums[-1] % MODULUS, _Wide(*[code.constant(0, _U8)] * 2))
+    state, done, lane = Variables(place.read()), code.variable(0), code.vector(range(lanes), "i8")
     with code.repeat(lambda: done.value < count):
         before, left = _Wide(*state.state), count - done.value
         states = _sum(_product(_constants(code, powers[1:]), before), terms)
-        mixed = states.high ^ states.low
-        draws, is_rejected = sample(code, intrinsic("fshr", mixed, mixed, states.high >> 58))
+        draws, is_rejected = sample(code, _output(states))
         is_wanted = lane < left
         stops = ~is_wanted if is_rejected is None else ~is_wanted | is_rejected
         with code.branch(stops.any()) as (in_part, whole):
@@ -120,9 +169,7 @@ def fill(
                     state.state = tuple(code.first_where(lane == taken - 1, each) for each in states)
                 done.value += smaller(taken + 1, left)
                 with code.when(taken < left):
-                    write(_Wide(*state.state))
-                    signature = ir.FunctionType(llvm_type(_F8), [bitgen.ir.type])
-                    draw = Value(code, code.builder.call(code.pointer(slow, signature), [bitgen.ir]), _F8)
-                    code.store(out, done.value * 8 - 8, affine[0] + affine[1] * draw)
-                    state.state = read(0)
-    write(_Wide(*state.state))
+                    place.write(_Wide(*state.state))
+                    code.store(out, done.value * 8 - 8, affine[0] + affine[1] * call(code, slow, bitgen))
+                    state.state = place.read()
+    place.write(_Wide(*state.state))

@@ -10,7 +10,8 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from llvmlite import ir
 
-from fuseops.cpu.draws import numpy_function
+from fuseops.cpu.draws import fill_with, is_pcg64, numpy_function, one_of
+from fuseops.cpu.emit import pcg64
 from fuseops.cpu.runtime import capi
 from fuseops.loops.emit import arithmetic, formulas, lists, vectors, views
 from fuseops.loops.emit.outside import GENERATOR, RANDOM, RANDOM_STATE, CaptureType
@@ -23,6 +24,9 @@ from fuseops.trace.journal.generators import cache_offset
 
 MAX_MEAN = 1e18
 """That of a Poisson draw, which NumPy checks more finely."""
+
+_WITHOUT_FMA = ("x86_64", "AMD64")
+"""Elsewhere NumPy's rounding of `a + b * x` depends on its compiler."""
 
 Real: TypeAlias = Item | float
 
@@ -53,6 +57,41 @@ class Source(NamedTuple):
         signature = ir.FunctionType(llvm_type(dtype), [arg.type for arg in args])
         return Value(code, code.builder.call(code.pointer(numpy_function(name), signature), args), dtype)
 
+    def _unless_pcg64(self, slow: Callable[[], Value], inline: Callable[[Value], Value]) -> Value:
+        """NumPy's default bit generator is emitted in place."""
+        code, bitgen = self.site.code, self.state()
+        with code.builder.goto_block(self.site.prologue):
+            is_known = None if self.is_legacy else is_pcg64(code, bitgen)
+        return slow() if is_known is None else either(is_known, lambda: inline(bitgen), slow, likely=True)
+
+    def scaled(self, kind: str, start: Value, width: Value, size: Item) -> Item:
+        """`start + width * x`, for a standard "uniform" or "normal". NumPy computes it so, if it uses no FMA."""
+        code = self.site.code
+        is_exact = platform.machine() in _WITHOUT_FMA or width.literal == 1
+
+        def slow() -> Value:
+            return self.call(kind, start, width)
+
+        def draw() -> Value:
+            return self._unless_pcg64(slow, lambda bitgen: start + width * one_of(kind, code, bitgen))
+
+        def fill(data: Value, count: Value) -> None:
+            def in_turn() -> Value:
+                self._fill(slow, FLOAT, data, count)
+                return count
+
+            def in_lanes(bitgen: Value) -> Value:
+                fill_with(kind, code, bitgen, data, count, (start, width))
+                return count
+
+            self._unless_pcg64(in_turn, in_lanes)
+
+        return self.some(size, draw, fill=fill) if is_exact else self.some(size, slow)
+
+    def _fill(self, draw: Callable[[], Value], dtype: DType, data: Value, count: Value) -> None:
+        with self.site.code.count(0, count) as index:
+            self.site.code.store(data, index * dtype.itemsize, draw())
+
     def real(self, item: Real, least: float | None = None) -> Value:
         """A parameter, which must be above `least` if that is given. Here 0.0 is above -0.0."""
         site = self.site
@@ -64,7 +103,14 @@ class Source(NamedTuple):
         site.require(least is None or (value.view("i8") >= 0 if np.signbit(least) else value > least))
         return value
 
-    def some(self, size: Item, draw: Callable[[], Value], dtype: DType = FLOAT, is_python: bool = True) -> Item:
+    def some(
+        self,
+        size: Item,
+        draw: Callable[[], Value],
+        dtype: DType = FLOAT,
+        is_python: bool = True,
+        fill: Callable[[Value, Value], None] | None = None,
+    ) -> Item:
         """One number, or an array of them. Nothing may bail out after this."""
         site = self.site
         if self.is_legacy and dtype == INT != np.dtype("l"):
@@ -79,20 +125,23 @@ class Source(NamedTuple):
             return vectors.new(site, [draw() for _ in range(length)])
         result = site.allocate(dtype, [1 if each.literal == 1 else each for each in extents])
         site.note_sweep(len(extents), count := views.size_of(site, extents))
-        with site.code.count(0, count) as index:
-            site.code.store(result.data, index * dtype.itemsize, draw())
+        (fill or functools.partial(self._fill, draw, dtype))(result.data, count)
         return result
 
     def below(self, start: Value, stop: Value) -> Value:
         code, result = self.site.code, self.site.code.stack(8)
-        fill = numpy_function("bounded_uint64_fill")
-        code.invoke(fill, self.state(), start, stop - start - 1, 1, int(self.is_legacy), result)
-        return code.load(result)
+
+        def slow() -> Value:
+            fill = numpy_function("bounded_uint64_fill")
+            code.invoke(fill, self.state(), 0, stop - start - 1, 1, int(self.is_legacy), result)
+            return code.load(result)
+
+        return start + self._unless_pcg64(slow, lambda bitgen: pcg64.below(code, bitgen, stop - start, slow))
 
     def gauss(self) -> Value:
         """A RandomState's normal, by the polar method. It makes two, and keeps one in the object after a flag."""
         site, code = self.site, self.site.code
-        if not cache_offset() or platform.machine() not in ("x86_64", "AMD64"):  # elsewhere NumPy's rounding varies
+        if not cache_offset() or platform.machine() not in _WITHOUT_FMA:
             raise NotCompiled("it draws normals from a RandomState")
         with code.builder.goto_block(site.prologue):
             cache = site.object_at(self.rng.path) + cache_offset()
@@ -113,25 +162,27 @@ class Source(NamedTuple):
 
 
 def _random(source: Source, size: Item = NONE) -> Item:
-    return source.some(size, lambda: source.call("standard_uniform"))
+    return source.scaled("uniform", source.real(0.0), source.real(1.0), size)
 
 
 def _uniform(source: Source, low: Real = 0.0, high: Real = 1.0, size: Item = NONE) -> Item:
     start = source.real(low)
     width = source.real(high) - start
     source.site.require((width.view("i8") >= 0) & (width < np.inf))
-    return source.some(size, lambda: source.call("uniform", start, width))
+    return source.scaled("uniform", start, width, size)
 
 
 def _standard_normal(source: Source, size: Item = NONE) -> Item:
-    return source.some(size, source.gauss if source.is_legacy else lambda: source.call("standard_normal"))
+    if source.is_legacy:
+        return source.some(size, source.gauss)
+    return source.scaled("normal", source.real(-0.0), source.real(1.0), size)  # a zero keeps its sign
 
 
 def _normal(source: Source, loc: Real = 0.0, scale: Real = 1.0, size: Item = NONE) -> Item:
     mean, width = source.real(loc), source.real(scale, -0.0)
-    return source.some(
-        size, lambda: mean + width * source.gauss() if source.is_legacy else source.call("normal", mean, width)
-    )
+    if source.is_legacy:
+        return source.some(size, lambda: mean + width * source.gauss())
+    return source.scaled("normal", mean, width, size)
 
 
 def _exponential(source: Source, scale: Real = 1.0, size: Item = NONE) -> Item:
