@@ -3,6 +3,7 @@
 import random
 
 import numpy as np
+import pytest
 from loop_support import compiles
 from support import same_story
 
@@ -71,3 +72,16 @@ def test_bad_parameters_raise_after_the_draws_so_far():
         return total
 
     compiles(walk, np.random.default_rng(1), CHAIN[0])
+
+
+@pytest.mark.parametrize("bits", [np.random.PCG64, np.random.MT19937])
+def test_draws_in_place_keep_the_stream_at_any_range(bits):
+    def mix(rng, limits):
+        out, hits = np.zeros((len(limits), 40)), 0
+        for i, limit in enumerate(limits):
+            out[i] = rng.normal(1, 2, 40) + rng.integers(-1, limit) + rng.standard_normal()
+            if rng.random() < 0.5:
+                hits += 1
+        return out, hits
+
+    compiles(mix, np.random.Generator(bits(0)), np.tile([0, 1, 9, 3 << 30, 2**32 - 2, 2**32 - 1, 2**62], 60))

@@ -7,12 +7,13 @@ that begins as `0` and becomes a float32 has both types in turn, as it does in P
 from __future__ import annotations
 
 import functools
+import operator
 from typing import assert_never
 
 from llvmlite import ir
 
 from fuseops.codegen.code import Code
-from fuseops.loops.emit import bounds, effects, entries, formulas, helpers, operations, places, sequences
+from fuseops.loops.emit import arithmetic, bounds, effects, entries, formulas, helpers, operations, places, sequences
 from fuseops.loops.emit.entries import Frame, Stack
 from fuseops.loops.emit.lessons import DeadEnd, Lessons
 from fuseops.loops.emit.outlines import Words
@@ -21,10 +22,12 @@ from fuseops.loops.emit.queue import Queue
 from fuseops.loops.emit.sequences import UNPROVED, Cursor
 from fuseops.loops.emit.site import TOO_LARGE, Site
 from fuseops.loops.emit.values import (
+    INT,
     Choice,
     Compound,
     Item,
     NotCompiled,
+    Number,
     Path,
     Static,
     View,
@@ -33,6 +36,7 @@ from fuseops.loops.emit.values import (
     parts_of,
 )
 from fuseops.loops.emit.versions import Version, Versions
+from fuseops.loops.front.idioms import counted_if
 from fuseops.loops.front.instructions import (
     CALLEE,
     Apply,
@@ -145,7 +149,9 @@ class Specialiser(Versions):
                 self._go_to(place)
             case JumpUnless(condition, label):
                 truth = operations.truth(site, site.open(registers[condition]))
-                if isinstance(truth, Value):
+                if isinstance(truth, Value) and self._counts_if(truth, label):
+                    truth = False
+                elif isinstance(truth, Value):
                     with self._only_if(~truth):
                         self._go_to(routine.labels[label])
                 self._position = routine.labels[label] if truth is False else self._position + 1
@@ -169,6 +175,15 @@ class Specialiser(Versions):
             case _:
                 assert_never(instruction)
         return False
+
+    def _counts_if(self, truth: Value, label: int) -> bool:
+        """Count without a branch, which LLVM cannot do where the sum is checked for overflow."""
+        name, step = counted_if(self._routine, self._position, label) or ("", 0)
+        if type(count := self._registers.get(name)) is not Number or count.value.dtype != INT or not step:
+            return False
+        term = self.site.integer(truth.astype(INT) * step)
+        self._registers[name] = arithmetic.apply_operator(self.site, operator.add, [count, term])
+        return True
 
     def _begin(self) -> None:
         """Tell the site how things stand before an instruction."""

@@ -1,11 +1,12 @@
-"""Statements that are lowered as one operation, which a nest can then do in any order."""
+"""Statements that are done as one operation, with no branch."""
 
 from __future__ import annotations
 
 import ast
+import operator
 from collections.abc import Callable
 
-from fuseops.loops.front.instructions import keep_larger, keep_smaller
+from fuseops.loops.front.instructions import Apply, Jump, Literal, Routine, bind, keep_larger, keep_smaller, read
 
 _PURE = (ast.Name, ast.Constant, ast.Subscript, ast.Tuple, ast.BinOp, ast.UnaryOp, ast.operator, ast.unaryop, ast.Load)
 
@@ -22,3 +23,14 @@ def record_kept(node: ast.If) -> tuple[Callable[..., object], ast.Name, ast.expr
 
 def _is_pure(node: ast.AST) -> bool:
     return isinstance(node, _PURE) or (isinstance(node, ast.Call) and ast.unparse(node.func) == "abs")
+
+
+def counted_if(routine: Routine, position: int, label: int) -> tuple[str, int] | None:
+    """For the branch of `if x: count += 1` and its like: the variable and the step."""
+    place = routine.labels[label]
+    match routine.instructions[position + 1 : place]:
+        case [Apply(old, first, (name,)), Literal(step, int(size)), Apply(new, add, args), Apply() as last, Jump(end)]:
+            is_sum = (first, args, last) == (read, (old, step), Apply(name, bind, (new,))) and abs(size) < 1 << 31
+            if is_sum and add in (operator.iadd, operator.isub) and routine.labels[end] == place:
+                return name, int(size) if add is operator.iadd else -size
+    return None
