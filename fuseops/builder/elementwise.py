@@ -64,7 +64,7 @@ def shape_of(value: Any) -> Shape:
 def holds_arrays(value: Any) -> bool:
     """Whether this is a list or a tuple with an array in it, at any depth."""
     items = value.proxy_value if type(value) is Guarded else value
-    if type(items) not in (list, tuple):
+    if type(items) not in (list, tuple) or trees.is_flat(items):
         return False
     if items and items is not value and builder_of(value).is_device_array(items[0]):
         return True

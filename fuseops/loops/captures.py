@@ -20,6 +20,7 @@ from fuseops.loops.emit.functions import LOOP_DTYPES, is_unusual
 from fuseops.loops.emit.lessons import TAGS
 from fuseops.loops.emit.operations import rule_of
 from fuseops.loops.emit.outside import (
+    DICT,
     FUSED,
     GENERATOR,
     LIST,
@@ -198,7 +199,7 @@ def object_type(value: Any) -> CaptureType:
         and getattr(receiver, name, 0) == value
     ):
         return DrawType(name)
-    known = {types.MethodType: METHOD, **_GENERATORS}
+    known = {types.MethodType: METHOD, dict: DICT, **_GENERATORS}
     return (
         NUMBA
         if kind.__module__ == "numba.core.registry"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import operator
 from typing import Any
 
@@ -12,9 +13,12 @@ from fuseops.loops.captures import Captures
 from fuseops.loops.emit.outside import LIST, LONG_TUPLE, ROOT, SequenceType
 from fuseops.loops.emit.values import Path
 from fuseops.loops.front.loop import Loop
-from fuseops.loops.front.variables import LoopNode, Names, loaded, loops_in
+from fuseops.loops.front.variables import Comprehension, LoopNode, Names, assigned, loaded, loops_in
 from fuseops.proxies import trees
 from fuseops.proxies.proxy import Lazy, Number
+
+TRACED_ITEMS = 200
+"""A comprehension with no more is traced, since the rest of its statement would compile with it, and not fuse."""
 
 _ARITHMETIC = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul}
 
@@ -33,9 +37,23 @@ def has_more_rounds(loop: Loop, captures: Captures, limit: int) -> bool:
         return count * sum(total(each, loop.assigned) for each in inner) if inner else count
 
     try:
+        if isinstance(loop.node, Comprehension):
+            return bool(_items_in(loop.node, captures) > max(limit, TRACED_ITEMS))
         return bool(total(loop.node, frozenset()) > limit)
     except _Unknown:
         return True
+
+
+def _items_in(node: Comprehension, captures: Captures) -> Any:
+    """A clause of unknown length counts for one."""
+    header, total = _Header(captures, assigned(*(x.target for each in node.clauses_in(node) for x in each))), 0
+    for clauses in node.clauses_in(node):
+        count = 1
+        for clause in clauses:
+            with contextlib.suppress(_Unknown):
+                count = count * header.length(clause.iter)
+        total = total + count
+    return total
 
 
 def may_be_long(loop: Loop, captures: Captures) -> bool:

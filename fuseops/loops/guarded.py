@@ -83,7 +83,7 @@ class GuardedCaptures(captures.Captures):
     def _ask(self, question: Callable[..., object], *held: Any) -> Any:
         """What the function made is the same in each replay, as far as its types and its keys go."""
         if not all(type(each) is Guarded for each in held):
-            return question(*(held if len(held) > 1 or is_flat(held[0]) else trees.sample(held)))
+            return question(*(held if len(held) > 1 or trees.is_flat(held[0]) else trees.sample(held)))
         answer, source = self._tracer.journal.derive(question, *(each.proxy_known for each in held))
         self._tracer.recorder.guard(f"{source} == {self._tracer.recorder.constant(answer)}")
         return answer
@@ -168,11 +168,6 @@ def _refused(kind: type) -> Missing:
     return Missing(f"it uses {kind.__name__} values, or another byte order")
 
 
-def is_flat(held: Any) -> bool:
-    """Whether this is a long list of plain numbers, which is not worth going through one by one."""
-    return type(held) is list and len(held) > captures.MAX_ITEMS and {*map(type, held)} <= TAGS.keys()
-
-
 def _is_inner(held: object) -> bool:
     """Whether this is a function that the traced one has defined."""
     return type(held) is types.FunctionType and hasattr(held.__globals__, "real")
@@ -185,7 +180,7 @@ def _held_by(function: types.FunctionType) -> tuple[Any, ...]:
 
 def parts_in(held: Any, outer: tuple[object, ...] = ()) -> list[Any]:
     """The containers and the leaves in something that the function holds, with those that its inner functions hold."""
-    parts = [held] if is_flat(held) else list(trees.walk(held))
+    parts = [held] if trees.is_flat(held) else list(trees.walk(held))
     inner = [each for each in parts if _is_inner(each) and each not in outer]
     return parts + [part for each in inner for part in parts_in(_held_by(each), (*outer, each))]
 
@@ -212,7 +207,7 @@ def can_hand_over(held: Any) -> bool:
 
 def handed_over(tracer: Tracer, held: Any) -> Any:
     """Something that the function holds, with a proxy for each inner function and long list. Its arrays must exist."""
-    if is_flat(held):
+    if trees.is_flat(held):
         return Guarded(tracer, held, tracer.recorder.fresh(list, tracer.recorder.constant(tuple(held)), role=Role.READ))
 
     def real(part: Any) -> Any:

@@ -39,7 +39,7 @@ TRACED_ROUNDS = 200
 PLAIN_ROUNDS = 500
 """In a call that is not traced, fewer rounds would not repay reading the types of what a loop uses."""
 
-WORK_PER_GAP, FREE_GAPS = 300, 12
+WORK_PER_GAP, FREE_GAPS = 1500, 3
 """Going back to native code takes as long as so many rounds in Python. With fewer between gaps, Python does all."""
 
 MAX_VARIANTS = 12
@@ -58,7 +58,7 @@ def is_too_long_to_trace(tracer: Tracer, loop: Loop, captures: GuardedCaptures, 
     if sizes:
         tracer.fix_size()
     if (largest := max(sizes, default=0)) >= budget.LARGE:
-        return isinstance(loop.node, ast.For) and has_more_rounds(loop, captures, max(limit, largest // 100))
+        return type(loop.node) is not ast.While and has_more_rounds(loop, captures, max(limit, largest // 100))
     return has_more_rounds(loop, captures, limit)
 
 
@@ -188,7 +188,7 @@ def _with_gaps(loop: Loop, own: Activation, is_native: bool) -> Stop:
             if not (compiled := _compiled(loop, captures, own.position)):
                 break
             stop = compiled.run(tuple(map(captures.at, compiled.inputs)))
-        own, credit = stop.activations[0], credit + stop.work - WORK_PER_GAP
+        own, credit = stop.activations[0], credit + stop.work - WORK_PER_GAP * (compiled in used)
         own.scope, own.registers = scope, {x: y for x, y in own.registers.items() if not routine.is_free(x)}
         used.add(compiled)
         origin = tuple((each.routine, each.position) for each in stop.activations)

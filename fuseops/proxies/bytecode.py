@@ -82,7 +82,7 @@ def scan(code: types.CodeType) -> Facts:
             inner = scan(constant)
             uncopyable, identity = uncopyable or inner.uncopyable, identity or inner.compares_identity
             stored |= inner.stored
-            has_loop |= inner.has_loop and constant.co_name[0] != "<"
+            has_loop |= inner.has_loop and (constant.co_name[0] != "<" or "range" in code.co_names)
             literals += inner.literals
             names |= inner.names
         else:

@@ -12,7 +12,7 @@ def is_data(tree: object, sequences: bool = True) -> bool:
     """Whether the tree holds only numbers and constants, or also lists and tuples of them from outside."""
     for value in trees.walk(tree):
         if type(value) is Guarded:
-            outside = trees.walk(value.proxy_value)
+            outside = () if trees.is_flat(value.proxy_value) else trees.walk(value.proxy_value)
             if not sequences or not all(type(x) in (list, tuple) or classify.is_inert(x) for x in outside):
                 return False
         elif type(value) is not Number and not classify.is_inert(value) and trees.children(value) is None:

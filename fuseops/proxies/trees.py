@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
+
 from fuseops.proxies.proxy import PROXIES, Lazy, Selected
 
 MUTABLE = (list, dict, set)
+_NUMBERS, _SHORT = frozenset({bool, int, float, *(np.dtype(code).type for code in "?bhilqBHILQfd")}), 64
 _ARRAYS = (Lazy, Selected)
 
 
@@ -46,6 +50,14 @@ def walk(tree: object) -> Iterator[Any]:
         if id(value) not in entered and (parts := children(value)):
             entered.add(id(value))
             stack += reversed(parts)
+
+
+def is_flat(value: object) -> bool:
+    """Whether this is a long list of plain numbers or of tuples of them, which is not worth going through."""
+    if type(value) is not list or len(value) <= _SHORT:
+        return False
+    kinds = {*map(type, value)}
+    return _NUMBERS.issuperset(map(type, itertools.chain.from_iterable(value)) if kinds == {tuple} else kinds)
 
 
 def is_sole(holder: Any, key: object, others: int = 0) -> bool:

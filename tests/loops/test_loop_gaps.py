@@ -49,6 +49,18 @@ def test_a_rare_branch_costs_only_itself(python_rounds):
     assert "Python does a part of the loop" in plan.breaks[0].reason
 
 
+@pytest.mark.breaks
+def test_a_loop_over_any_iterator_runs_its_inner_loop_natively(python_rounds):
+    def smooth(u, weights):
+        for weight in iter(weights.values()):
+            for i in range(1, len(u)):
+                u[i] += weight * (u[i - 1] - u[i])
+
+    fused, want = fuseops.fuse(smooth), outcome(smooth, args := (values(3000), dict(enumerate([0.5, 0.25] * 20))))
+    same(outcome(fused, args), want)
+    assert not python_rounds and fused.explain(*args).loops
+
+
 def sample(model, x):
     if len(model.seen) < x:
         model.seen.add(str(x))
@@ -95,7 +107,7 @@ def test_a_loop_that_does_not_compile_is_one_break():
     args = values(300_000), np.arange(3000) % 7
     plan = check(weigh, *args).explain(*args)
     (only,) = plan.breaks
-    assert f"(line {weigh.__code__.co_firstlineno + 4})" in only.reason and ".get" in only.reason
+    assert f"(line {weigh.__code__.co_firstlineno + 4})" in only.reason and "a key that varies" in only.reason
     assert len(plan.kernels) == 2 and not plan.loops
 
 

@@ -93,6 +93,29 @@ def test_generator_expressions_and_comprehensions():
     compiles(scan, m * 0, np.zeros(N))  # the least of nothing
 
 
+def test_a_comprehension_outside_any_loop():
+    def roughness(x, k):
+        steps = np.array([abs(x[i] - x[i - 1]) if x[i] > k else 0.0 for i in range(1, len(x))])
+        return max(steps[i] * i for i in range(len(steps))), steps * 2
+
+    compiles(roughness, values(N), 0.5, loops=2)
+
+
+def test_unpacked_arguments_and_other_shorthands():
+    def predation(y, a, b):
+        return [a * y[0] - b * y[0] * y[1], y[0] * y[1] - y[1]]
+
+    def euler(y, args, options):
+        seen = []
+        for _ in range(N):
+            y = y + options.get("dt", 0.01) * np.asarray(predation(y, *args)) * options.get("sign", 1)
+            if (total := y[0] + y[1]) > 3:
+                seen += [total, -total]
+        return y, seen
+
+    compiles(euler, np.array([1.0, 2.0]), (1.5, 1), {"sign": -1})
+
+
 def test_an_array_in_a_list_stays_the_same_array():
     def chain(x, limit):
         found = []

@@ -63,6 +63,11 @@ def _extend(items: Any, more: Any) -> None:
         items.append(each)
 
 
+def _add_in_place(items: Any, more: Any) -> Any:
+    items.extend(more)
+    return items
+
+
 BUILTINS: dict[object, Callable[..., Any]] = {sum: _sum, min: _min, max: _max, any: _any, all: _all, list: _list}
 METHODS: dict[str, Callable[..., Any]] = {"copy": _list, "extend": _extend}
 """Those of a list."""
@@ -70,7 +75,7 @@ METHODS: dict[str, Callable[..., Any]] = {"copy": _list, "extend": _extend}
 
 def find(site: Site, function: object, args: Sequence[Item]) -> tuple[Callable[..., Any], Sequence[Item]] | None:
     """The idiom for an operation with no keywords, and its arguments."""
-    if function not in (operator.call, operator.contains, operator.getitem, operator.mul, operator.add):
+    if function not in (operator.call, operator.contains, operator.getitem, operator.mul, operator.add, operator.iadd):
         return None
     first, *rest = args = list(map(site.open, args))
     are_lists = [lists.is_list(site, each) and not lists.is_long_tuple(site, each) for each in args]
@@ -87,4 +92,6 @@ def find(site: Site, function: object, args: Sequence[Item]) -> tuple[Callable[.
             return _slice, args
         case (Number(_, True), [_]) | (_, [Number(_, True)]) if function is operator.mul and any(are_lists):
             return _repeat if are_lists[0] else _repeat_reflected, args
+        case _, [more] if function is operator.iadd and are_lists[0] and (are_lists[1] or lists.is_tuple(more)):
+            return _add_in_place, args
     return (_concatenate, args) if function is operator.add and all(are_lists) else None

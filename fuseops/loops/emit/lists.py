@@ -44,7 +44,8 @@ def is_list(site: Site, item: Item) -> bool:
 
 
 def make(site: Site, *items: Item) -> Item:
-    if (form := site.lessons.made.get(site.origin)) is None:
+    form = site.lessons.made.get(site.origin) if items else site.lessons.made.setdefault(site.origin, Form())
+    if form is None:
         return records.small_list(site, items)
     block = site.allocate(np.dtype("u1"), [0])
     assert isinstance(block.owner, Value)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import inspect
 import operator
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,6 +13,7 @@ import numpy as np
 from fuseops.loops.emit import (
     arithmetic,
     arrays,
+    builtin_rules,
     draws,
     formulas,
     functions,
@@ -28,7 +28,7 @@ from fuseops.loops.emit import (
 from fuseops.loops.emit.arrays import METHODS
 from fuseops.loops.emit.formulas import is_array, is_vector
 from fuseops.loops.emit.functions import FUNCTIONS, Rule, number
-from fuseops.loops.emit.outside import NUMBA, DrawType, ObjectType
+from fuseops.loops.emit.outside import DICT, NUMBA, DrawType, ObjectType
 from fuseops.loops.emit.site import Site
 from fuseops.loops.emit.values import (
     FLOAT,
@@ -41,7 +41,6 @@ from fuseops.loops.emit.values import (
     Item,
     NotCompiled,
     Number,
-    Path,
     Static,
     View,
     combined,
@@ -50,6 +49,7 @@ from fuseops.loops.emit.values import (
 from fuseops.loops.front.instructions import (
     add_up,
     bind,
+    chained,
     formatted,
     joined,
     keep_larger,
@@ -132,6 +132,8 @@ def _call(site: Site, callee: Item, args: Sequence[Item], keywords: Sequence[str
                 args = [lists.as_array(site, args[0]), *args[1:]]
         case Compound(maker, (Static(str()), _)) if maker is getattr and not keywords:
             return Compound(operator.call, (callee, *args))
+        case Compound(maker, (Capture() as owner, Static("get"))) if maker is getattr:
+            name, rule, args = "get", places.get, [owner, *args]
         case Compound(maker, (Capture(path) as rng, Static(name))) if maker is getattr:
             rule = draws.METHODS.get(site.type_at(path), {}).get(name)
             return call_rule(draws.Source(site, rng), name, rule, args, keywords)
@@ -141,7 +143,7 @@ def _call(site: Site, callee: Item, args: Sequence[Item], keywords: Sequence[str
         case Compound(maker, (receiver, Static(name))) if maker is getattr:
             rule, args = METHODS.get(name) if is_array(receiver) else None, [receiver, *args]
         case Capture(path) if site.type_at(path) == NUMBA and not keywords and {*map(type, args)} == {Number}:
-            return _numba(site, path, list(map(number, args)))
+            return builtin_rules.call_numba(site, path, list(map(number, args)))
         case Capture(path) if isinstance(kind := site.type_at(path), ObjectType):
             name = kind.name or f"a {kind.kind}"
         case _:
@@ -163,19 +165,6 @@ def call_rule(
     return rule(site, *args[:count], **named)
 
 
-def _numba(site: Site, path: Path, numbers: list[Number]) -> Number:
-    """Numba's own code is linked in. It gives a Python number."""
-    if (found := site.ask(path, "ops", tuple(each.value.dtype for each in numbers))) is None:
-        raise NotCompiled("it calls a Numba function that is not one of numbers alone, in exact arithmetic")
-    op, raises = found
-    inputs, output = op.signature([each.value.dtype for each in numbers])
-    values = list(map(arithmetic.converted, numbers, inputs))
-    site.require(raises is None or ~raises.emit(values, BOOL))
-    result = op.emit(values, output)
-    site.require(output.kind not in "iu" or arithmetic.fits(result, INT))
-    return Number(result.astype({"b": BOOL, "f": FLOAT}.get(output.kind, INT)), True)
-
-
 _signature = functools.lru_cache(maxsize=256)(inspect.signature)
 
 
@@ -193,6 +182,8 @@ def _attribute(site: Site, owner: Item, key: Item) -> Item:
     if lists.is_list(site, owner) or (type(owner) is Static and type(owner.value) is str and name == "format"):
         if name in ("format", "copy", "extend", *lists.METHODS):
             return Compound(getattr, (owner, key))
+    elif type(owner) is Capture and site.type_at(owner.path) == DICT and name == "get":
+        return Compound(getattr, (owner, key))
     elif type(owner) is Capture and site.type_at(owner.path) not in draws.METHODS:
         return places.read(site, owner.path, "attribute", name)
     elif name in (
@@ -267,20 +258,9 @@ def _store(site: Site, value: Item, target: View, offset: Extent = 0) -> None:
         site.code.store(target.data, offset, arithmetic.stored(site, number(value), target.dtype))
 
 
-def _operator(function: Callable[..., object], site: Site, /, *args: Item) -> Item:
-    if function is operator.mod and type(args[0]) is Static and type(args[0].value) is str:
-        return Compound(function, args)
-    if any(map(is_array, args)):
-        return formulas.apply(site, arithmetic.OPERATORS[function], function, args)
-    options = [arg.value for arg in args if type(arg) is Static and (arg.value is None or type(arg.value) is str)]
-    if function in (operator.eq, operator.ne) and len(options) == 2:
-        return _flag(site, bool(function(*options)))
-    return arithmetic.apply_operator(site, function, list(map(number, args)))
-
-
 def _in_place(function: Callable[..., object], site: Site, target: Item, operand: Item) -> Item:
     target = formulas.as_view(site, target) if formulas.is_formula(target) else target
-    result = _operator(function, site, target, operand)
+    result = builtin_rules.operate(function, site, target, operand)
     if not is_array(target):
         return result
     if not np.can_cast(formulas.dtype_of(result), dtype := formulas.dtype_of(target), "same_kind"):
@@ -293,26 +273,24 @@ def _in_place(function: Callable[..., object], site: Site, target: Item, operand
     return target
 
 
-def _flag(site: Site, value: bool) -> Number:
-    return Number(site.code.constant(value, BOOL), True)
-
-
 def truth(site: Site, item: Item) -> Value | bool:
     return lists.length(site, item) > 0 if lists.is_list(site, item) else functions.truth(item)
 
 
 def _not(site: Site, item: Item) -> Number:
     holds = truth(site, item)
-    return _flag(site, not holds) if isinstance(holds, bool) else Number(~holds, True)
+    return builtin_rules.flag(site, not holds) if isinstance(holds, bool) else Number(~holds, True)
 
 
 def _is(wanted: bool, site: Site, a: Item, b: Item) -> Number:
     are_none = [type(each) is Static and each.value is None for each in (a, b)]
-    if type(b) is Static and any(b.value is each for each in _FOLDS):
-        return _flag(site, (a == b) is wanted)
+    if type(b) is Static and any(b.value is each for each in builtin_rules.FOLDS):
+        return builtin_rules.flag(site, (a == b) is wanted)
+    if type(a) is Capture and type(b) is Capture:
+        return builtin_rules.flag(site, site.ask(a.path, "is", b.path) is wanted)
     if not any(are_none):
         raise NotCompiled("it uses `is` with something other than None")
-    return _flag(site, all(are_none) is wanted)
+    return builtin_rules.flag(site, all(are_none) is wanted)
 
 
 def _unpack(site: Site, iterable: Item, count: Item) -> Item | Choice:
@@ -333,49 +311,6 @@ def iterate(site: Site, iterable: Item) -> Item:
     return sequences.Cursor(source, zero, zero, length, sequences.UNPROVED).item
 
 
-def _text(maker: Callable[..., object], site: Site, *parts: Item) -> Compound:
-    return Compound(maker, parts)
-
-
-def _add_up(site: Site, total: Item, item: Item) -> Item:
-    if (
-        sys.version_info >= (3, 12)
-        and type(item) is Number
-        and item.value.dtype == FLOAT
-        and item.is_python is not False
-    ):
-        if item.is_python is not True:
-            raise arithmetic.NeedsStaticKinds
-        raise NotCompiled("it calls sum on Python's floats, whose rounding errors that makes up for")
-    return _operator(operator.add, site, total, item)
-
-
-def _of_numbers(function: Callable[..., Any], site: Site, /, *args: Item) -> Item | Choice:
-    """`sum`, `min` or `max`. A sequence that is not held as its numbers has an idiom."""
-    if len(args) != 1 and function is not sum:
-        return FUNCTIONS[function](site, *args)
-    if len(args) != 1 or not (numbers := lists.numbers_of(site, args[0])):
-        raise NotCompiled(f"it calls {function.__name__} with arguments that do not compile")
-    if function is sum:
-        return functools.reduce(functools.partial(_add_up, site), numbers, literal(site, 0))
-    return FUNCTIONS[function](site, *numbers) if len(numbers) > 1 else numbers[0]
-
-
-def _array(copies: bool, site: Site, a: Item, /, dtype: Item = NONE) -> Item:
-    wanted = None if dtype == NONE else functions.dtype_from(dtype)
-    if not is_array(a):
-        if type(a) is Number:
-            raise NotCompiled("it makes an array with no axes")
-        return lists.as_array(site, a, wanted)
-    if wanted is not None and wanted != formulas.dtype_of(a):
-        return formulas.cast(site, a, wanted)
-    return formulas.copied(site, functions.array(a)) if copies else a
-
-
-def _only_as_idiom(site: Site) -> Item:
-    raise NotCompiled("it calls a builtin with arguments that do not compile")
-
-
 def _matmul(site: Site, a: Item, b: Item) -> Item:
     return reductions.product(site, functions.array(a), functions.array(b))
 
@@ -385,21 +320,23 @@ def _refuse_matmul(site: Site, a: Item, b: Item) -> Item:
 
 
 _OPERATIONS: dict[object, Rule] = {
-    **{function: functools.partial(_operator, function) for function in arithmetic.OPERATORS},
+    **{function: functools.partial(builtin_rules.operate, function) for function in arithmetic.OPERATORS},
     **{function: functools.partial(_in_place, BINARY[name]) for name, function in IN_PLACE.items()},
     **{operator.matmul: _matmul, operator.imatmul: _refuse_matmul, operator.not_: _not},
     **{operator.is_: functools.partial(_is, True), operator.is_not: functools.partial(_is, False)},
     **{getattr: _attribute, operator.getitem: _get_item, operator.setitem: _set_item},
-    **{slice: FUNCTIONS[slice], unpack: _unpack, iter: iterate, add_up: _add_up},
+    **{
+        slice: FUNCTIONS[slice],
+        unpack: _unpack,
+        iter: iterate,
+        add_up: builtin_rules.add_to_sum,
+        chained: builtin_rules.chain,
+    },
     **{keep_larger: FUNCTIONS[max], keep_smaller: FUNCTIONS[min]},
-    **{maker: functools.partial(_text, maker) for maker in (formatted, joined)},
+    **{maker: functools.partial(builtin_rules.text, maker) for maker in (formatted, joined)},
 }
 _KNOWN: dict[int, Rule] = {id(function): rule for function, rule in (FUNCTIONS | arrays.FUNCTIONS).items()}
-_FOLDS = (sum, min, max, any, all)
-_KNOWN |= {id(each): functools.partial(_of_numbers, each) for each in _FOLDS[:3]}
-_KNOWN |= dict.fromkeys(map(id, (any, all, list)), _only_as_idiom)
-_KNOWN |= {id(np.array): functools.partial(_array, True), id(np.asarray): functools.partial(_array, False)}
+_KNOWN |= builtin_rules.RULES
 _ON_ARRAYS = {id(each) for each in (np.linalg.norm, *(getattr(np, name, None) for name in METHODS))}
 """Their first argument may be a list."""
 _TEXTS = (joined, operator.mod, operator.call)
-_KNOWN[id(abs)] = lambda site, x, /: _operator(abs, site, x)

@@ -64,7 +64,7 @@ class ObjectType:
 
 METHOD, GENERATOR = ObjectType("bound method"), ObjectType("np.random.Generator")
 RANDOM_STATE, RANDOM = ObjectType("np.random.RandomState"), ObjectType("random.Random")
-LIST, LONG_TUPLE = ObjectType("list"), ObjectType("long tuple")
+LIST, LONG_TUPLE, DICT = ObjectType("list"), ObjectType("long tuple"), ObjectType("dict")
 FUSED, NUMBA = ObjectType("fused function"), ObjectType("Numba function")
 OUTPUT = ObjectType("function that prints or logs")
 

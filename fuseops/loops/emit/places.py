@@ -7,7 +7,7 @@ from collections.abc import Hashable
 from fuseops.loops.emit.lessons import Place
 from fuseops.loops.emit.outside import Missing
 from fuseops.loops.emit.site import Site
-from fuseops.loops.emit.values import Item, NotCompiled, Path
+from fuseops.loops.emit.values import NONE, Capture, Item, NotCompiled, Path, Static
 
 
 def among(registers: dict[str, Item]) -> dict[str, Item]:
@@ -41,6 +41,17 @@ def read(site: Site, owner: Path, way: str, key: Hashable) -> Item:
     """An attribute, an item, or a free variable of a function."""
     name = _register(site, owner, way, key)
     return (name and site.place(name)) or site.capture(owner, way, key)
+
+
+def get(site: Site, owner: Capture, key: Item, default: Item = NONE, /) -> Item:
+    """That method of a dict."""
+    if type(key) is not Static:
+        raise NotCompiled("it looks up a key that varies")
+    name = _register(site, owner.path, "item", key.value)
+    is_there = (name and site.place(name)) or site.ask(owner.path, "has", ("item", key.value))
+    if is_there is None:
+        raise NotCompiled("it calls get on a module's variables")
+    return read(site, owner.path, "item", key.value) if is_there else default
 
 
 def write(site: Site, owner: Path, way: str, key: Hashable, value: Item) -> None:

@@ -30,6 +30,9 @@ from fuseops.loops.emit.values import (
 from fuseops.loops.front.instructions import pack
 from fuseops.scalar.value import Value, select, smaller
 
+MAX_KINDS = 4
+"""The code after a choice among items is compiled for each type, and for each object."""
+
 MAX_END = 1 << 62
 """A range that reaches further is left to Python, so that its length fits a word."""
 
@@ -170,4 +173,6 @@ def _one_of(site: Site, parts: Sequence[Item], index: Value) -> Item | Choice:
         if chosen is not option:
             chosen = mapped(chosen, Value, lambda old: select(is_this, next(values), old))  # noqa: B023
         found[type_of(option)] = holds | is_this, chosen
+    if len(found) > MAX_KINDS:
+        raise NotCompiled(f"it picks among more than {MAX_KINDS} lists or other objects, or items of as many types")
     return records.first_of(site, list(found.values()))[1]

@@ -264,6 +264,7 @@ class Site:
         """Call this before work on a whole array. The next check for signals waits until the round is over."""
         self.rank, self.has_swept = max(self.rank, rank), True
         self._fuel.value -= elements
+        self.count_work(4)  # what a call of NumPy costs
 
     def poll(self, rounds: Extent) -> None:
         """Call this before some rounds. A long loop releases the GIL, and lets signal handlers run."""

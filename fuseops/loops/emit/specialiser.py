@@ -51,6 +51,7 @@ from fuseops.loops.front.instructions import (
     Return,
     Routine,
     bind,
+    call_with,
 )
 from fuseops.loops.front.loop import Loop
 from fuseops.loops.front.spans import Span, is_used_once, spans_of
@@ -204,7 +205,8 @@ class Specialiser(Versions):
         owners = (view.owner for view in parts_of((stack, self._checkpoint), View))
         self.site.busy = list({id(owner): owner for owner in owners if isinstance(owner, Value)}.values())
         name, subscript = self._routine.subscripts.get(self._position, ("", None))
-        self.site.is_proved = name in self._registers and subscript in Cursor.of(self._registers[name]).proved.value
+        cursor = self._registers.get(name)
+        self.site.is_proved = type(cursor) is Compound and subscript in Cursor.of(cursor).proved.value
 
     def _assign(self, target: str, result: Item | Choice) -> bool:
         if isinstance(result, Choice):
@@ -225,7 +227,8 @@ class Specialiser(Versions):
         routine, head = self._routine, self._position
         self._checkpoint = None
         registers = dict(self._stack(head)[-1].registers)
-        if self._follows_nest() or not (changed := run_nest(self.site, self._plans, routine, head, registers)):
+        is_pointless = self._lessons.is_stale or self._follows_nest()  # a stale attempt has only lessons to give
+        if is_pointless or not (changed := run_nest(self.site, self._plans, routine, head, registers)):
             return True
         self._nests.add((routine, spans_of(routine)[head]))
         self._go_on_with(list(changed.items()))
@@ -247,6 +250,8 @@ class Specialiser(Versions):
         self._registers.update({name: mapped(item, Compound, ended) for name, item in self._registers.items()})
 
     def _next(self, instruction: Next) -> bool:
+        if type(self._registers[instruction.iterator]) is not Compound:
+            raise NotCompiled("it goes through an iterator of Python's")
         site, cursor = self.site, Cursor.of(self._registers[instruction.iterator])
         done = cursor.done.value
         with self._only_if(done >= cursor.stop.value):
@@ -264,7 +269,11 @@ class Specialiser(Versions):
         stop = done + smaller(cursor.length.value - done, STRETCH)
         site.poll(stop - done)
         cursor, loop = cursor._replace(stop=site.integer(stop), proved=UNPROVED), instruction.counted
-        is_rare = self._follows_nest() or (self._routine, spans_of(self._routine)[self._position]) in self._nests
+        is_rare = (
+            self._lessons.is_stale
+            or self._follows_nest()
+            or (self._routine, spans_of(self._routine)[self._position]) in self._nests
+        )
         if loop and not is_rare and (proof := bounds.prove(site, loop, self._registers, cursor.source, done, stop - 1)):
             with self._only_if(proof.holds):
                 self._registers[instruction.iterator] = cursor._replace(proved=Static(proof.subscripts)).item
@@ -281,6 +290,8 @@ class Specialiser(Versions):
         site, args = self.site, [self._registers[name] for name in instruction.args]
         if instruction.function is bind and formulas.is_formula(args[0]) and self._may_wait(instruction.target):
             return self._assign(instruction.target, args[0])
+        if instruction.function is call_with:
+            instruction, args = Apply(instruction.target, operator.call, ()), [args[0], *getattr(args[1], "parts", ())]
         under_way = [self._routine, *(frame.routine for frame in self._callers)]
         if not (call := helpers.call_of(site, instruction, args, under_way)):
             result, busy = effects.perform(site, instruction, args, self._scope()), len(site.busy)

@@ -142,17 +142,18 @@ def mapped(tree: Tree, kind: type, function: Callable[[Any], object]) -> Tree:
         return function(tree)  # type: ignore[return-value]
     if not isinstance(tree, tuple):
         return tree
-    parts = [mapped(part, kind, function) for part in tree]
+    parts = [mapped(x, kind, function) if isinstance(x, tuple) or type(x) is kind else x for x in tree]
     return tuple.__new__(type(tree), parts)
 
 
 def parts_of(tree: object, kind: type[Tree]) -> Iterator[Tree]:
     """The outermost parts of some class, in order."""
-    if type(tree) is kind:
-        yield tree
-    elif isinstance(tree, tuple):
-        for part in tree:
-            yield from parts_of(part, kind)
+    waiting = [tree]
+    while waiting:
+        if type(part := waiting.pop()) is kind:
+            yield part
+        elif isinstance(part, tuple):
+            waiting += part[::-1]
 
 
 def type_of(tree: Tree) -> Tree:

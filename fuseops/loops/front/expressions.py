@@ -22,6 +22,8 @@ from fuseops.loops.front.instructions import (
     add_up,
     assign_free,
     bind,
+    call_with,
+    chained,
     formatted,
     joined,
     make_list,
@@ -50,8 +52,8 @@ _CONSTRUCTS: dict[type, str] = {
     **dict.fromkeys((ast.FunctionDef, ast.Lambda), "a function definition"),
     **dict.fromkeys((ast.Import, ast.ImportFrom), "an import"),
     **{ast.Dict: "a new dict", ast.Set: "a new set", ast.GeneratorExp: "a generator expression"},
-    **{ast.NamedExpr: "`:=`", ast.Delete: "`del`", ast.Compare: "a chain of `in`", ast.Call: "`*` or `**`"},
-    **{ast.Tuple: "`*`", ast.List: "`*`", ast.Assign: "`*`"},
+    **{ast.Delete: "`del`", ast.Compare: "a chain of `in`", ast.Call: "`**`, or `*` with keywords"},
+    **{ast.List: "`*`", ast.Assign: "`*`"},
 }
 _LAZY = (ast.GeneratorExp, ast.Lambda)
 FOLDS = ("sum", "min", "max", "any", "all")
@@ -181,6 +183,11 @@ class Expressions:
                 return self.apply(slice, *ends)
             case ast.Tuple(items) | ast.List(items) if ast.Starred not in map(type, items):
                 return self.apply(pack if isinstance(node, ast.Tuple) else make_list, *map(self.value, items))
+            case ast.Tuple(items):
+                return self._spread(items)
+            case ast.NamedExpr(target, value):
+                self._assign(target, result := self.apply(bind, self.value(value)))
+                return result
             case ast.ListComp(element, clauses):
                 append = self.apply(getattr, result := self.apply(make_list), self.literal("append"))
                 self._each(clauses, element, functools.partial(self.apply, operator.call, append))
@@ -218,10 +225,24 @@ class Expressions:
             ):
                 values = map(self.value, (callee, *args, *(each.value for each in keywords)))
                 return self.apply(operator.call, *values, keywords=tuple(each.arg or "" for each in keywords))
+            case ast.Call(callee, args, []):
+                return self.apply(call_with, self.value(callee), self._spread(args))
             case ast.Name() | ast.Attribute():
                 return self.refuse(node, "a name that begins with two underscores")
             case _:
                 return self.refuse(node)
+
+    def _spread(self, items: Sequence[ast.expr]) -> str:
+        """A tuple. What has a `*` is gone through before the next item is evaluated."""
+        return self.apply(
+            chained,
+            *(
+                self.apply(chained, self.value(x.value))
+                if isinstance(x, ast.Starred)
+                else self.apply(pack, self.value(x))
+                for x in items
+            ),
+        )
 
     def _into(self, target: str, node: ast.expr) -> None:
         self.add(Apply(target, read, (self.value(node),)))

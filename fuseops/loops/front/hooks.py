@@ -12,6 +12,7 @@ from typing import Any
 from fuseops.loops.front.loop import Hook, Loop
 from fuseops.loops.front.source import Definition, definition_of
 from fuseops.loops.front.variables import (
+    Comprehension,
     LoopNode,
     live_after_loops,
     loaded,
@@ -63,6 +64,9 @@ def original(code: types.CodeType) -> types.CodeType:
 
 
 def with_own_hooks(definition: Definition, hook: Hook) -> types.CodeType:
+    if Comprehension.clauses_in(definition.node):
+        node, module = copy.deepcopy((definition.node, definition.module))
+        definition = definition._replace(node=_Comprehensions().generic_visit(node), module=module)  # type: ignore[arg-type]
     function, code = definition.node, definition.code
     if not isinstance(function, ast.FunctionDef):
         return code
@@ -82,6 +86,20 @@ def with_own_hooks(definition: Definition, hook: Hook) -> types.CodeType:
     assert hooked and hooked.co_freevars == code.co_freevars
     constants = (marks.get(each, each) if type(each) is str else each for each in hooked.co_consts)
     return hooked.replace(co_consts=tuple(constants))
+
+
+class _Comprehensions(ast.NodeTransformer):
+    """Makes a loop of each statement that has a comprehension and is in no loop."""
+
+    def visit(self, node: ast.AST) -> Any:
+        if isinstance(node, ast.Assign | ast.AugAssign | ast.Return) and Comprehension.clauses_in(node):
+            return ast.copy_location(
+                Comprehension(
+                    ast.copy_location(ast.Constant(True), node), [node, ast.copy_location(ast.Break(), node)], []
+                ),
+                node,
+            )
+        return self.generic_visit(node) if isinstance(node, ast.If | ast.With | ast.Try) else node
 
 
 class _Hooks(ast.NodeTransformer):

@@ -213,6 +213,15 @@ def make_list(*items: object) -> list[object]:
     return list(items)
 
 
+def chained(*groups: Iterable[object]) -> tuple[object, ...]:
+    """The items of a display or the arguments of a call, some of which have `*`."""
+    return tuple(item for group in groups for item in group)
+
+
+def call_with(function: Callable[..., object], args: tuple[object, ...]) -> object:
+    return function(*args)
+
+
 def add_up(total: Any, item: Any) -> Any:
     """A step of `sum`."""
     return total + item

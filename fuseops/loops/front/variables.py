@@ -10,6 +10,15 @@ LoopNode: TypeAlias = ast.For | ast.While
 Names: TypeAlias = frozenset[str]
 
 
+class Comprehension(ast.While):
+    """A loop of one round, around a statement that has a comprehension over a range."""
+
+    @staticmethod
+    def clauses_in(statement: ast.AST) -> list[list[ast.comprehension]]:
+        found = [part.generators for part in ast.walk(statement) if isinstance(part, ast.ListComp | ast.GeneratorExp)]
+        return [each for each in found if any(getattr(getattr(x.iter, "func", 0), "id", "") == "range" for x in each)]
+
+
 def loaded(*nodes: ast.AST) -> Names:
     """The names whose values may be needed."""
     parts = [part for node in nodes for part in ast.walk(node)]

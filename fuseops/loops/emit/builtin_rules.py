@@ -1,0 +1,125 @@
+"""The rules of operators, of the builtins that take sequences, and of `np.array` and Numba's functions."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fuseops.loops.emit import (
+    arithmetic,
+    formulas,
+    functions,
+    lists,
+    sequences,
+)
+from fuseops.loops.emit.formulas import is_array
+from fuseops.loops.emit.functions import FUNCTIONS, Rule, number
+from fuseops.loops.emit.site import Site
+from fuseops.loops.emit.values import (
+    FLOAT,
+    INT,
+    NONE,
+    Choice,
+    Compound,
+    Item,
+    NotCompiled,
+    Number,
+    Path,
+    Static,
+)
+from fuseops.loops.front.instructions import (
+    pack,
+)
+from fuseops.scalar.value import BOOL
+
+
+def operate(function: Callable[..., object], site: Site, /, *args: Item) -> Item:
+    if function is operator.mod and type(args[0]) is Static and type(args[0].value) is str:
+        return Compound(function, args)
+    if any(map(is_array, args)):
+        return formulas.apply(site, arithmetic.OPERATORS[function], function, args)
+    options = [arg.value for arg in args if type(arg) is Static and (arg.value is None or type(arg.value) is str)]
+    if function in (operator.eq, operator.ne) and len(options) == 2:
+        return flag(site, bool(function(*options)))
+    return arithmetic.apply_operator(site, function, list(map(number, args)))
+
+
+def flag(site: Site, value: bool) -> Number:
+    return Number(site.code.constant(value, BOOL), True)
+
+
+def chain(site: Site, *groups: Item) -> Compound:
+    opened = [sequences.opened(site, each) for each in groups]
+    if not all(map(lists.is_tuple, opened)):
+        raise NotCompiled("it uses `*` on something other than a tuple or a short list")
+    return Compound(pack, tuple(part for each in opened for part in each.parts))  # type: ignore[union-attr]
+
+
+def text(maker: Callable[..., object], site: Site, *parts: Item) -> Compound:
+    return Compound(maker, parts)
+
+
+def add_to_sum(site: Site, total: Item, item: Item) -> Item:
+    if (
+        sys.version_info >= (3, 12)
+        and type(item) is Number
+        and item.value.dtype == FLOAT
+        and item.is_python is not False
+    ):
+        if item.is_python is not True:
+            raise arithmetic.NeedsStaticKinds
+        raise NotCompiled("it calls sum on Python's floats, whose rounding errors that makes up for")
+    return operate(operator.add, site, total, item)
+
+
+def _of_numbers(function: Callable[..., Any], site: Site, /, *args: Item) -> Item | Choice:
+    """`sum`, `min` or `max`. A sequence that is not held as its numbers has an idiom."""
+    if len(args) != 1 and function is not sum:
+        return FUNCTIONS[function](site, *args)
+    if len(args) != 1 or not (numbers := lists.numbers_of(site, args[0])):
+        raise NotCompiled(f"it calls {function.__name__} with arguments that do not compile")
+    if function is sum:
+        zero: Item = site.integer(0)
+        return functools.reduce(functools.partial(add_to_sum, site), numbers, zero)
+    return FUNCTIONS[function](site, *numbers) if len(numbers) > 1 else numbers[0]
+
+
+def _array(copies: bool, site: Site, a: Item, /, dtype: Item = NONE) -> Item:
+    wanted = None if dtype == NONE else functions.dtype_from(dtype)
+    if not is_array(a):
+        if type(a) is Number:
+            raise NotCompiled("it makes an array with no axes")
+        return lists.as_array(site, a, wanted)
+    if wanted is not None and wanted != formulas.dtype_of(a):
+        return formulas.cast(site, a, wanted)
+    return formulas.copied(site, functions.array(a)) if copies else a
+
+
+def _only_as_idiom(site: Site) -> Item:
+    raise NotCompiled("it calls a builtin with arguments that do not compile")
+
+
+def call_numba(site: Site, path: Path, numbers: list[Number]) -> Number:
+    """Numba's own code is linked in. It gives a Python number."""
+    if (found := site.ask(path, "ops", tuple(each.value.dtype for each in numbers))) is None:
+        raise NotCompiled("it calls a Numba function that is not one of numbers alone, in exact arithmetic")
+    op, raises = found
+    inputs, output = op.signature([each.value.dtype for each in numbers])
+    values = list(map(arithmetic.converted, numbers, inputs))
+    site.require(raises is None or ~raises.emit(values, BOOL))
+    result = op.emit(values, output)
+    site.require(output.kind not in "iu" or arithmetic.fits(result, INT))
+    return Number(result.astype({"b": BOOL, "f": FLOAT}.get(output.kind, INT)), True)
+
+
+FOLDS = (sum, min, max, any, all)
+RULES: dict[int, Rule] = {id(each): functools.partial(_of_numbers, each) for each in FOLDS[:3]}
+RULES |= dict.fromkeys(map(id, (any, all, list)), _only_as_idiom)
+RULES |= {id(np.array): functools.partial(_array, True), id(np.asarray): functools.partial(_array, False)}
+RULES[id(abs)] = lambda site, x, /: operate(abs, site, x)
+"""By the ids of their functions."""
