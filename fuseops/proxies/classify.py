@@ -173,14 +173,16 @@ def is_chunked(value: object) -> bool:
 
 
 def receiver_of(function: object) -> Any:
-    """The object that a method is bound to, or None."""
-    receiver = getattr(function, "__self__", None)
+    """The object that a method is bound to, or None. Data is not asked, since its `__getattr__` may do anything."""
+    receiver = getattr(function, "__self__", None) if callable(function) else None
     return None if isinstance(receiver, types.ModuleType) else receiver
 
 
 def module_of(thing: object) -> str:
     """The module that defines a function, a class, or the class of a method."""
     receiver = receiver_of(thing)
+    if not callable(thing) and hasattr(type(thing), "__getattr__"):
+        return type(thing).__module__
     owner = getattr(thing, "__objclass__", thing) if receiver is None else type(receiver)
     return str(getattr(owner, "__module__", None))
 

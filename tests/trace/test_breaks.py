@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import importlib
 import types
 
 import numpy as np
@@ -215,6 +216,8 @@ def test_returned_objects_closures_and_generators():
 
 
 def test_impure_reads_are_never_replayed():
+    importlib.import_module("scipy.stats")  # whose objects are then looked for
+
     class Clock:
         ticks = 0
 
