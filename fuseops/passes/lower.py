@@ -23,6 +23,9 @@ MAX_PRODUCT_IN_LOOP = 16_384
 MAX_TERMS, MIN_RESULTS = 4, 256
 """A product whose many results each have so few terms, such as a rotation of points, wastes BLAS's blocking."""
 
+CHAIN, MAX_TINY = range(6, 33), 8
+"""So many products of matrices with sides up to this, as in a Kalman filter, are mostly the cost of calling BLAS."""
+
 
 def lower_products(outputs: list[Node], in_loop: bool = False, on_gpu: bool = False) -> list[Node]:
     """The outputs, with sums for the products that are better fused. `in_loop` is true for the step of a scan."""
@@ -31,11 +34,13 @@ def lower_products(outputs: list[Node], in_loop: bool = False, on_gpu: bool = Fa
         return outputs
     swept = {_source(arg) for node in nodes if node.op is TIMES for arg in node.args}
 
+    is_chain = not on_gpu and len(products) in CHAIN and all(map(_is_tiny, products))
+
     def rule(node: Node, args: list[Node]) -> Node:
         if node not in products:
             return node.with_args(args)
         absorbs = products[node] is ABSORBING_MATMUL
-        if _is_better_fused(node, in_loop, swept) or (absorbs and not all(arg.layout.size for arg in args)):
+        if _is_better_fused(node, in_loop or is_chain, swept) or (absorbs and not all(arg.layout.size for arg in args)):
             return _summed(node, args, absorbs)
         return _absorbing(node, args, on_gpu) if absorbs else node.with_args(args)
 
@@ -47,6 +52,10 @@ def _product_of(node: Node) -> Primitive | None:
     primitive = node.kind.primitive if type(node.kind) is Call else None
     is_matmul = primitive in (MATMUL, ABSORBING_MATMUL) or (primitive is DOT and len(node.args[1].shape) <= 2)
     return primitive if is_matmul else None
+
+
+def _is_tiny(product: Node) -> bool:
+    return all(0 < extent <= MAX_TINY for operand in product.args for extent in operand.shape)
 
 
 def _source(node: Node) -> Node:

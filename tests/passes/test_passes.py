@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from graph_support import evaluated
-from support import values
+from support import agrees, values
 
 from fuseops import FusionError
 from fuseops.graph import build
@@ -93,3 +93,11 @@ def test_zero_absorbs_infinity_however_a_product_is_lowered(site):
     a, b = map(builder.constant_array, (np.array([[2.0, 0], [1, 1]])[:, ::-1], np.array([[np.inf, 1], [3, 4]])))
     (found,) = evaluated(builder, lower_products([ABSORBING_MATMUL(a, b).proxy_node], **site))
     np.testing.assert_array_equal(found, [[6, 8], [np.inf, 5]])
+
+
+def test_a_chain_of_tiny_products_calls_no_library():
+    def propagate(f, p, x):
+        return f @ (f @ p @ f.T) @ f.T, f @ (f @ x)
+
+    args = values(3, 3), values(3, 3, seed=1), values(3)
+    assert not agrees(propagate, *args, rtol=1e-12).explain(*args).calls
