@@ -1,0 +1,1 @@
+"""Whole programs with objects, generators and state, beside NumPy, Numba and JAX."""
