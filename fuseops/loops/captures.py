@@ -51,6 +51,7 @@ from fuseops.loops.front.iterators import Recipe, Remaining
 from fuseops.loops.front.scopes import Scope
 from fuseops.loops.heap import form_of
 from fuseops.proxies import bytecode, classify
+from fuseops.proxies.proxy import LOG_LEVELS
 from fuseops.scalar.value import DType
 from fuseops.trace.inlining import Inlined
 from fuseops.trace.journal import effects
@@ -60,7 +61,6 @@ MAX_ITEMS = 64
 """A longer tuple or list is held as records, since each item would be an input of its own."""
 
 _GENERATORS = {np.random.Generator: GENERATOR, np.random.RandomState: RANDOM_STATE, random.Random: RANDOM}
-_LEVELS = ("debug", "info", "warning", "error", "critical", "log")
 
 
 class Captures:
@@ -181,7 +181,7 @@ def array_type(dtype: DType, layout: Layout, is_writeable: bool) -> ArrayType:
 def object_type(value: Any) -> CaptureType:
     """The type of what is neither a number, an array nor a constant."""
     kind, name = type(value), getattr(value, "__name__", "") if inspect.isroutine(value) or type(value) is type else ""
-    if value is print or (classify.package_of(value) == "logging" and name in _LEVELS):
+    if value is print or (classify.package_of(value) == "logging" and name in LOG_LEVELS):
         return OUTPUT
     if kind is types.FunctionType and classify.is_users(value) and not bytecode.scan(value.__code__).uncopyable:
         return FunctionType(value.__code__)

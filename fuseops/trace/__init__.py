@@ -12,7 +12,8 @@ Each part imports only those below it:
     deferred         Python numbers that a kernel is still to compute
     host, flushing   work on numbers alone; planning and running the pending work on arrays
     stability        whether a call changes what its own guards check
-    tracer           the state of a trace, and the transitions between its phases
+    tracer           the transitions between a trace's phases
+    recording        the state of a trace
     journal/         every read of outside state, and every effect on it
     state/, loops/   the other parts of that state
     replay/          writes the replay

@@ -30,7 +30,7 @@ def flush(tracer: Tracer, last: bool = False) -> None:
     """Compute every pending array that is still in use, and make the pending writes. `last` ends the trace."""
     pending = tracer.pending
     tracer.journal.stores.forget_dead()
-    if not (tracer.has_pending_work or (last and pending.inputs)):
+    if not (tracer.has_pending_work or (last and pending.inputs and (tracer.has_symbols or not pending.are_checked))):
         return
     tracer.need_values("it needs an array's values")
     new = [storage for storage in dict.fromkeys(pending.changed.values()) if storage.origin is None]

@@ -28,11 +28,12 @@ from fuseops.trace.journal.rehearsal import Rehearsal
 from fuseops.trace.loops.rounds import Loops
 from fuseops.trace.numpy import picking
 from fuseops.trace.python import messages, wrapping
+from fuseops.trace.recording import Options
 from fuseops.trace.replay import errstate
 from fuseops.trace.replay.budget import Budget
 from fuseops.trace.replay.dependence import Role
 from fuseops.trace.state.foreign import Foreign
-from fuseops.trace.tracer import Options, Tracer
+from fuseops.trace.tracer import Tracer
 from fuseops.trace.untraced import eager, small
 
 _GUARDED_ERRORS = ((id(getattr), AttributeError), (id(operator.getitem), KeyError))

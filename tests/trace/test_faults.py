@@ -166,19 +166,19 @@ def test_an_interruption_leaves_a_loops_arrays_and_counters_in_step(counter, siz
     monkeypatch.setitem(globals(), "STEPS", 0)
 
     def with_attribute(state):
-        for _ in range(100):
+        for _ in range(30):
             state.u += 1
             state.steps += 1
 
     def with_global(state):
         global STEPS
-        for _ in range(100):
+        for _ in range(30):
             state.u += 1
             STEPS += 1
 
     with pytest.raises(KeyboardInterrupt):
         fuse(locals()[f"with_{counter}"])(state := types.SimpleNamespace(u=np.zeros(size), steps=0))
-    assert state.steps + STEPS < 100 and (state.u == state.steps + STEPS).all()
+    assert state.steps + STEPS < 30 and (state.u == state.steps + STEPS).all()
 
 
 def test_a_restart_takes_back_only_its_own_part_of_what_threads_share(monkeypatch):

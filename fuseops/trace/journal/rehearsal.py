@@ -21,6 +21,7 @@ import numpy as np
 
 from fuseops import faults
 from fuseops.proxies import bytecode, classify
+from fuseops.proxies.proxy import LOG_LEVELS
 from fuseops.trace.backend import ArrayBackend
 from fuseops.trace.journal.snapshot import Snapshot, assign, reachable, real_globals, variables
 
@@ -30,7 +31,7 @@ _OUTPUT = re.compile(
 _LASTING = re.compile(
     r"open(_memmap)?|input|system|touch|unlink|rmtree|mkdir|makedirs|seed|spawn|resize|seterr|set_printoptions"
 )
-_LEVELS = ("debug", "info", "warning", "error", "exception", "critical", "log")
+_LEVELS = (*LOG_LEVELS, "exception")
 _SYSTEM = ("io", "_io", "posix", "nt", "shutil", "socket", "_socket", "subprocess", "tempfile", "sqlite3", "_sqlite3")
 
 

@@ -35,6 +35,8 @@ class Pending:
         """Those among them whose arrays exist."""
         self.inputs: list[Node] = []
         """The arrays that a replay reads from outside. A launch checks their layouts, whether it uses them or not."""
+        self.are_checked = False
+        """Whether a launch has checked them all."""
         self.made: set[Node] = set()
         """The inputs that came from a replayed call. One check is enough for those."""
         self._storages: WeakValues[int, Storage] = WeakValues()
@@ -72,6 +74,7 @@ class Pending:
         self._latest.append(weakref.ref(origin))
         if is_replayed:
             self.inputs.append(origin)
+            self.are_checked = False
         return self._register(Storage(origin, fresh), origin)
 
     def detached_storage(self, backend: ArrayBackend, array: Array) -> Storage:
@@ -122,6 +125,7 @@ class Pending:
 
     def finish(self) -> None:
         """Note that all the work has been done."""
+        self.are_checked = True
         self.forget_made()
         self.changed.clear()
         self.written.clear()

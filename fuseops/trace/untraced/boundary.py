@@ -187,6 +187,8 @@ def _replayed(
     for storage in (lazy.proxy_storage for lazy in effects.lazies):
         recorder.guard_type(storage.source, storage.array)
     stand_in, named = tracer.backend.stand_in(function), host.emit_source(tracer, kwargs) if kwargs else "{}"
+    if stand_in is bool:  # which neither warns nor computes
+        return recorder.fresh(bool, *(host.emit_source(tracer, arg) for arg in args))
     source = callee.proxy_source if type(callee) is Guarded and stand_in is function else recorder.constant(stand_in)
     return recorder.fresh(host.as_here(tracer, from_user_line()), source, host.emit_source(tracer, args), named)
 
