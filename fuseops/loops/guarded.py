@@ -185,24 +185,65 @@ def parts_in(held: Any, outer: tuple[object, ...] = ()) -> list[Any]:
     return parts + [part for each in inner for part in parts_in(_held_by(each), (*outer, each))]
 
 
-def can_hand_over(held: Any) -> bool:
-    """Whether something that the function holds has a real form, for native code, for Python and for a replay."""
+def can_hand_over(held: Any, with_cells: bool = False) -> bool:
+    """Whether something that the function holds has a real form, for native code, for Python and for a replay.
+
+    An inner function that assigns a variable outside itself has one only `with_cells` of its own.
+    """
     for part in parts_in(held):
         if _is_inner(part):
             code, inside = part.__code__, parts_in(_held_by(part), (part,))
-            if (
-                bytecode.scan(code).stored
-                or len(_held_by(part)[0]) < len(code.co_freevars)
-                or any(x is part for x in inside)
-            ):
-                return False
-        elif (
-            part.proxy_parts is not None
-            if type(part) is Guarded
-            else type(part) is Selected or (effects.is_local(part) and type(part) not in trees.MUTABLE)
-        ):
+            is_complete = len(_held_by(part)[0]) == len(code.co_freevars) and not any(x is part for x in inside)
+            is_plain = is_complete and not bytecode.scan(code).stored
+            is_real = not any(type(x) in trees.MUTABLE for x in inside) if with_cells else is_plain
+        elif type(part) is Guarded:
+            is_real = part.proxy_parts is None
+        else:
+            is_real = type(part) in trees.MUTABLE or not (type(part) is Selected or effects.is_local(part))
+        if not is_real:
             return False
     return True
+
+
+class RealForms:
+    """Gives what the function holds as real values, whose inner functions share real cells."""
+
+    def __init__(self, tracer: Tracer, captures: GuardedCaptures) -> None:
+        self._tracer, self._captures = tracer, captures
+        self._twins: dict[int, tuple[types.CellType, types.CellType, list[Any]]] = {}
+        """Each cell of the traced code's, its twin, and what that was given, as a list of one value or none."""
+
+    def of(self, held: Any) -> Any:
+        def real(part: Any) -> Any:
+            if not _is_inner(part):
+                return part
+            cells, (_, defaults, named) = tuple(map(self.cell, part.__closure__ or ())), _held_by(part)
+            return _function(original(part.__code__), part.__globals__.real, self.of(((), defaults, named)), cells)
+
+        if trees.is_flat(held):
+            return held
+        return trees.substitute(boundary.real_arguments(self._tracer, held), lambda proxy: proxy, other=real)
+
+    def cell(self, copy: types.CellType) -> types.CellType:
+        if known := self._captures.real_cell(copy):
+            return known.value
+        if id(copy) not in self._twins:
+            _, twin, given = self._twins[id(copy)] = copy, types.CellType(), list[Any]()
+            for value in _contents(copy):
+                twin.cell_contents = self.of(value)
+                given.append(twin.cell_contents)
+        return self._twins[id(copy)][1]
+
+    def update_cells(self) -> None:
+        """Give the traced code what has been assigned to the twins."""
+        for copy, twin, given in self._twins.values():
+            for value in _contents(twin):
+                if not given or value is not given[0]:
+                    copy.cell_contents = self._tracer.wrap(value)
+
+
+def _contents(cell: types.CellType) -> list[Any]:
+    return list(Scope({}, {"": cell}).find([""]).values())
 
 
 def handed_over(tracer: Tracer, held: Any) -> Any:
@@ -221,7 +262,9 @@ def handed_over(tracer: Tracer, held: Any) -> Any:
     return trees.substitute(held, lambda proxy: proxy, other=real)
 
 
-def _function(code: types.CodeType, scope: dict[str, Any], held: tuple[Any, ...]) -> types.FunctionType:
-    function = types.FunctionType(code, scope, None, held[1], tuple(map(types.CellType, held[0])))
+def _function(
+    code: types.CodeType, scope: dict[str, Any], held: tuple[Any, ...], cells: tuple[types.CellType, ...] = ()
+) -> types.FunctionType:
+    function = types.FunctionType(code, scope, None, held[1], cells or tuple(map(types.CellType, held[0])))
     function.__kwdefaults__ = dict(held[2]) or None
     return function

@@ -70,7 +70,7 @@ class _Step:
             inputs = tuple(linked)
         stop = compiled.run(inputs, self.as_arrays, self.is_silent)
         if not stop.ending:
-            own, names = stop.activations[0], loop.definition.code.co_freevars
+            own, names = stop.activations[0], loop.cells
             cells = {x: types.CellType(own.registers[x]) for x in names if x in own.registers}
             held = dict(zip(compiled.inputs, inputs, strict=False))
             own.scope = Scope(
@@ -111,8 +111,8 @@ def own_changes(compiled: CompiledLoop, captures: GuardedCaptures, sole: Collect
 
 def is_reassigned(loop: Loop, name: str, sole: Collection[str]) -> bool:
     """Whether nothing after a loop sees the container that a variable had before it."""
-    is_needed = name in loop.after.live or name in loop.enclosed
-    return name in sole and name not in loop.definition.code.co_freevars and (name in loop.outputs or not is_needed)
+    is_private = name in sole and name not in loop.cells and name not in loop.enclosed
+    return is_private and (name in loop.outputs or name not in loop.after.live)
 
 
 def run(

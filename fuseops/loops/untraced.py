@@ -24,7 +24,7 @@ from fuseops.loops.front.loop import Loop, Offer
 from fuseops.loops.front.resuming import Activation
 from fuseops.loops.front.scopes import Scope
 from fuseops.loops.front.source import definition_of
-from fuseops.loops.front.variables import can_run_apart, changed, loaded, loops_in, repeated_part
+from fuseops.loops.front.variables import assigned, can_run_apart, changed, loaded, loops_in, repeated_part
 from fuseops.loops.guarded import GuardedCaptures
 from fuseops.loops.runner import CompiledLoop, Stop, compiled_for
 from fuseops.proxies import bytecode, trees
@@ -64,11 +64,17 @@ def is_too_long_to_trace(tracer: Tracer, loop: Loop, captures: GuardedCaptures, 
 
 def can_run(loop: Loop, captures: GuardedCaptures, variables: dict[str, Any], sole: Collection[str]) -> bool:
     """Whether the loop does the same on the real forms of its variables."""
-    if not all(captures.real_cell(captures.scope.cells[x]) for x in bytecode.scan(loop.definition.code).stored - {""}):
+    own = [
+        x
+        for name in loop.cells
+        if not captures.real_cell(captures.scope.cells[name])
+        for x in guarded.parts_in(variables.get(name))
+    ]
+    if any(type(each) in trees.MUTABLE for each in own):
         return False
     return (
         all(can_run_apart(part, ()) for part in repeated_part(loop.node))
-        and all(map(guarded.can_hand_over, variables.values()))
+        and all(guarded.can_hand_over(each, with_cells=True) for each in variables.values())
         and all(steps.is_reassigned(loop, name, sole) for name in _may_change(loop, variables))
     )
 
@@ -92,29 +98,35 @@ def run(tracer: Tracer, loop: Loop, captures: GuardedCaptures, variables: dict[s
     if not arrays:
         tracer.interrupt(reason)
     tracer.flush()
-    reals = boundary.real_arguments(tracer, {name: guarded.handed_over(tracer, x) for name, x in variables.items()})
-    found = {name: captures.real_cell(cell) for name, cell in captures.scope.cells.items()}
-    cells = tuple(real.value if real else types.CellType(reals.get(name)) for name, real in found.items())
-    function = types.FunctionType(code, captures.real_globals, closure=cells)
+    forms = guarded.RealForms(tracer, captures)
+    cells = {
+        x: forms.cell(captures.scope.cells[x]) if x in loop.used | assigned(loop.node) else types.CellType()
+        for x in loop.cells
+    }
+    reals = {name: forms.of(variables[name]) for name in variables.keys() - cells.keys()}
+    function = types.FunctionType(code, captures.real_globals, closure=tuple(cells[x] for x in code.co_freevars))
     outputs = [name for name in loop.outputs if name in loop.assigned | _may_change(loop, variables)]
 
-    def whole_loop(given: dict[str, Any], function: types.FunctionType, *arrays: object) -> tuple[Any, ...]:
-        registers = {name: given.pop(name) for name in given.keys() - {*code.co_freevars}}
-        ending, left = steps.finish(
-            loop, _with_gaps(loop, Activation(loop.routine, 0, registers, Scope.of(function)), is_native)
+    def whole_loop(given: dict[str, Any], *reachable: object) -> tuple[Any, ...]:
+        own = Activation(
+            loop.routine, 0, {name: given.pop(name) for name in list(given)}, Scope(function.__globals__, cells)
         )
+        ending, left = steps.finish(loop, _with_gaps(loop, own, is_native))
         names = [name for name in ("", *outputs) if name in left]
         return ending.name, tuple(names), *(left[name] for name in names)
 
-    args = Guarded(tracer, dict(reals), ""), Guarded(tracer, function, ""), *arrays
-    ending, names, *values = boundary.outside(tracer, whole_loop, args, {}, reason)
+    args = Guarded(tracer, reals, ""), Guarded(tracer, [function, *cells.values()], ""), *arrays
+    try:
+        ending, names, *values = boundary.outside(tracer, whole_loop, args, {}, reason)
+    finally:
+        forms.update_cells()
     tracer.loops.refusal = ""
     return Offer(Ending[ending], dict(zip(names, values, strict=True)))
 
 
 def _is_mostly_python(tracer: Tracer, loop: Loop, why: NotCompiled) -> bool:
     """Whether what does not compile is in each round of a deepest loop, and no helper has a loop."""
-    if not _is_in_deepest_loop(loop, why):
+    if loop.shared or not _is_in_deepest_loop(loop, why):  # only real cells compile
         return False
     codes = {each.__code__ for each in small.functions_within_reach(tracer)} - {loop.definition.code}
     names = {getattr(part, "attr", None) for part in ast.walk(loop.node)} | loaded(loop.node)

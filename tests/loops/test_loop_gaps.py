@@ -126,6 +126,37 @@ def test_an_exception_in_a_gap():
     check(parse, np.zeros(N))
 
 
+@pytest.mark.breaks
+def test_variables_in_common_with_inner_functions(python_rounds):
+    def swing(x, steps):
+        v, calls = x * 0, 0
+
+        def force():
+            nonlocal calls
+            calls += 1
+            return -x * x * x
+
+        for _ in range(steps):
+            v = v + 0.01 * force()
+            x = x + 0.01 * v
+        return force(), calls
+
+    assert check(swing, values(5), N).explain(values(5), N).loops and not python_rounds
+
+
+@pytest.mark.breaks
+def test_an_inner_function_that_appends_to_a_list():
+    def collect(x):
+        found = [x[0]]
+        keep = lambda v: found.append(str(v))
+        for i in range(len(x)):
+            if i % 299 == 0:
+                keep(i)
+        return found
+
+    check(collect, values(N))
+
+
 def test_a_handler_sees_the_variables():
     def total(x, count):
         s = 0

@@ -188,4 +188,4 @@ def test_sum_rounds_as_pythons_does():
             out[i] = sum([1e16, 1.0 * i, -1e16])
 
     same_story(lambda wrap: outcome(wrap(totals), (np.zeros(N),)))
-    assert bool(fuseops.fuse(totals).explain(np.zeros(N)).breaks) == (sys.version_info >= (3, 12))
+    assert bool(fuseops.fuse(totals).explain(np.zeros(N)).loops) == (sys.version_info < (3, 12))

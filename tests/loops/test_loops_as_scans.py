@@ -109,7 +109,15 @@ def aliased(start, k):
     return y.sum()
 
 
-@pytest.mark.parametrize("program", [collects, aliased])
+def rewrites_a_row(start, k):
+    y = np.zeros((STEPS + 1, 6))
+    for t in range(STEPS):
+        y[t + 1] = np.sin(y[t] + start) * k
+        y[t][0] = 0
+    return y.sum()
+
+
+@pytest.mark.parametrize("program", [collects, aliased, rewrites_a_row])
 def test_any_other_loop_is_traced_round_by_round(program, traced):
     start, k = values(6), values(6)[::-1] / 2
     gradient = fuseops.grad(program, argnums=1)(start, k)

@@ -35,10 +35,7 @@ _ELSE = "if offer.has_finished:\n    ELSE"
 
 
 def with_hooks(definition: Definition, hook: Hook) -> types.CodeType:
-    """The function's code, in which each loop is first offered to `hook`, with its variables. So are inner functions'.
-
-    A loop is left out if it assigns a variable that an inner function can see, or reads one that such may assign.
-    """
+    """The function's code, in which each loop is first offered to `hook`. So are those of its inner functions."""
     hooked = with_own_hooks(definition, hook)
 
     def inner(constant: object) -> object:
@@ -71,8 +68,6 @@ def with_own_hooks(definition: Definition, hook: Hook) -> types.CodeType:
     if not isinstance(function, ast.FunctionDef):
         return code
     loops = [Loop(definition, node, after, hook) for node, after in live_after_loops(function).items()]
-    declared = {name for part in ast.walk(function) if isinstance(part, ast.Nonlocal) for name in part.names}
-    loops = [loop for loop in loops if loop.enclosed.isdisjoint(loop.assigned | loop.used & declared)]
     if not loops:
         return code
     copies: dict[int, Any] = {}
@@ -116,7 +111,7 @@ class _Hooks(ast.NodeTransformer):
         mark, loop = self._loops[node]
 
         def filled(template: str, name: str = "", **blocks: list[ast.stmt]) -> list[ast.stmt]:
-            return _Filler(node, mark, name, blocks, loop.definition.code.co_freevars).visit(ast.parse(template)).body
+            return _Filler(node, mark, name, blocks, loop.cells).visit(ast.parse(template)).body
 
         used = loop.used | loaded(*loop.tail or ()) & loop.own_names
         reads = [line for name in sorted(used) for line in filled(_READ, name)]

@@ -48,7 +48,7 @@ class Loop:
     def offer(self, variables: dict[str, Any], cells: tuple[types.CellType, ...] | None) -> Offer | None:
         """The outcome of running the loop some other way, or None if Python is to run it."""
         try:
-            names = self.definition.code.co_freevars
+            names = self.cells
             return self.hook(
                 self, variables, Scope(sys._getframe(1).f_globals, dict(zip(names, cells or (), strict=True)))
             )
@@ -57,23 +57,33 @@ class Loop:
 
     @functools.cached_property
     def assigned(self) -> Names:
-        return assigned(*repeated_part(self.node)) & self.definition.own_names
+        return assigned(*repeated_part(self.node)) & self.definition.own_names - self.shared
+
+    @functools.cached_property
+    def shared(self) -> Names:
+        """The function's variables that it has in common with an inner function, and that either of them assigns."""
+        nodes = [part for part in ast.walk(self.definition.node) if isinstance(part, ast.Nonlocal)]
+        return self.enclosed & assigned(*repeated_part(self.node)).union(*(each.names for each in nodes))
+
+    @functools.cached_property
+    def cells(self) -> tuple[str, ...]:
+        """The variables that it reads and assigns in their cells."""
+        return tuple(sorted(self.shared.union(self.definition.code.co_freevars)))
 
     @functools.cached_property
     def own_names(self) -> Names:
         """The function's variables that are no globals."""
-        code = self.definition.code
-        return frozenset((*code.co_varnames, *code.co_cellvars, *code.co_freevars))
+        return self.definition.own_names.union(self.definition.code.co_freevars)
 
     @functools.cached_property
     def used(self) -> Names:
-        return loaded(*repeated_part(self.node)) & self.own_names | self.assigned
+        return loaded(*repeated_part(self.node)) & self.own_names | self.assigned | self.shared
 
     @functools.cached_property
     def outputs(self) -> tuple[str, ...]:
         """The variables that may be read later, and that it assigns or whose list or dict it may change."""
         containers = changed(*repeated_part(self.node)) & self._containers
-        return tuple(sorted((self.assigned | containers) & (self.after.live | self.enclosed)))
+        return tuple(sorted((self.assigned | containers) & self.after.live - self.shared))
 
     @functools.cached_property
     def enclosed(self) -> Names:
@@ -91,7 +101,8 @@ class Loop:
 
     @functools.cached_property
     def routine(self) -> Routine:
-        return lower_loop(self.definition, self.node, self.outputs, self.after.is_caught)
+        own = self.definition.own_names - self.shared
+        return lower_loop(self.definition, self.node, own, self.outputs, self.after.is_caught)
 
     @functools.cached_property
     def may_return(self) -> bool:

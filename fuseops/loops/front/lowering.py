@@ -11,15 +11,18 @@ from fuseops.loops.front.idioms import record_kept
 from fuseops.loops.front.instructions import Apply, Ending, Jump, Leave, Next, Raise, Return, Rounds, Routine, bind
 from fuseops.loops.front.source import Definition
 from fuseops.loops.front.subscripts import counted
-from fuseops.loops.front.variables import LoopNode, has_private_name, is_private
+from fuseops.loops.front.variables import LoopNode, Names, has_private_name, is_private
 
 ITERATOR = "%iterator"
 """The register of the outermost loop's iterator."""
 
 
-def lower_loop(definition: Definition, loop: LoopNode, outputs: tuple[str, ...], is_caught: bool) -> Routine:
+def lower_loop(
+    definition: Definition, loop: LoopNode, own: Names, outputs: tuple[str, ...], is_caught: bool
+) -> Routine:
     """A loop without its `else`. Its `outputs` are needed after it, and if it `is_caught` after an exception too."""
     lowering = _Lowering(definition, loop.lineno)
+    lowering.routine.own = own
     lowering.routine.always_live = frozenset(outputs if is_caught else ())
     head, finished, broke = lowering.label(), lowering.label(), lowering.label()
     lowering.rounds(loop, ITERATOR, head, finished, broke)

@@ -53,7 +53,13 @@ def _is_plain(loop: Loop, node: ast.For, scope: Any) -> bool:
     callees = {ast.unparse(part.func) for part in ast.walk(node.iter) if isinstance(part, ast.Call)}
     has_builtins = callees <= _IN_HEADERS and callees.isdisjoint({*scope, *scope.real, *loop.own_names})
     is_apart = all(can_run_apart(part, (ast.Return, ast.Break, ast.Try)) for part in (node.iter, *node.body))
-    return has_builtins and is_apart and not loop.after.is_caught and assigned(node) <= loop.definition.own_names
+    return (
+        has_builtins
+        and is_apart
+        and not loop.after.is_caught
+        and assigned(node) <= loop.routine.own
+        and not loop.shared
+    )
 
 
 def _run(rounds: Rounds) -> None:

@@ -124,6 +124,12 @@ class Scan:
         own |= {name: x[...].copy() for name, x in (xs | rows).items() if name.endswith("]")}
         given = [x.proxy_storage for x in trees.walk((carried, xs)) if type(x) is Lazy]
         nodes = [each.node for each in given]
+        kept = [
+            own[x].proxy_storage
+            for x in own
+            if x.endswith("]") and x not in {row_name(*y) for y in self._stored.items()}
+        ]
+        before_step = [each.node for each in kept]
         hidden = {x: scans.carry_like(x.node) for x, name in self._by_rows.items() if name in self._stored}
         draws = len(tracer.journal.draws)
         with (
@@ -143,6 +149,8 @@ class Scan:
                 raise TakesTurns("its variables take turns at the arrays that it writes to")
         if any(x.node.base is not y.base for x, y in zip(given, nodes, strict=True)) and not self._are_distinct(own):
             raise Unfused("it writes to an array that has a second name")
+        if any(x.node.base is not y.base for x, y in zip(kept, before_step, strict=True)):
+            raise Unfused("it writes to several rows of an array in a round")
         stored = {name: own[row_name(name, offset)] for name, offset in self._stored.items()}
         for name, offset in self._stored.items():
             names = [row_name(name, each) for each in (offset, *self._behind(name))]
