@@ -64,7 +64,7 @@ class CompiledLoop:
         ]
         """The lists, dicts and other objects that it may change."""
         self.rank, self.prints = site.rank, specialiser.prints
-        self.has_matrix_products = site.has_matrix_products
+        self.delegates = site.delegates
         self._positions = {path: index for index, path in enumerate(self.inputs)}
         self._generators = [
             index for index in self.written if site.captures[self.inputs[index]] in (GENERATOR, RANDOM_STATE)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import math
 import types
 from typing import Any
 
@@ -28,8 +27,8 @@ from fuseops.trace.untraced import boundary, overflows
 UNROLLED_ROUNDS = 32
 """A loop with no more rounds is traced through, so that its work fuses with what is around it."""
 
-BLAS_ELEMENTS = 4096
-"""A loop that multiplies matrices is traced if it has one with more elements, since BLAS is then faster."""
+WIDE = 10_000
+"""On arrays of so many elements, fusing what a compiled loop would leave to NumPy repays tracing the rounds."""
 
 
 def hooked(code: types.CodeType) -> types.CodeType | None:
@@ -72,7 +71,7 @@ def _attempt(tracer: Tracer, loop: Loop, captures: GuardedCaptures, variables: d
         return None
     if isinstance(compiled := _compile(tracer, loop, captures), CompiledLoop):
         values = [captures.at(path) for path in compiled.inputs]
-        if not tracer.backend.runs_loops or _is_better_unrolled(tracer, compiled, values):
+        if not tracer.backend.runs_loops or _is_better_unrolled(tracer, compiled, captures, values):
             return None
         has_objects = any(type(captures.at(path)) is Guarded for path in compiled.changed)
         may_be_stale = has_objects or journal.stores.has_containers or journal.variables.has_stores()
@@ -107,18 +106,18 @@ def _compile(tracer: Tracer, loop: Loop, captures: GuardedCaptures) -> CompiledL
         raise
 
 
-def _is_better_unrolled(tracer: Tracer, compiled: CompiledLoop, values: list[Any]) -> bool:
-    """Whether a loop on whole arrays needs what only a trace has: stable rewrites, or BLAS."""
+def _is_better_unrolled(tracer: Tracer, compiled: CompiledLoop, captures: GuardedCaptures, values: list[Any]) -> bool:
+    """Whether a loop on whole arrays needs what only a trace has: stable rewrites, or more kernels."""
     if not compiled.rank:
         return False
     codes = [compiled.loop.definition.code, *(x.proxy_value.__code__ for x in values if _is_function(x))]
     if tracer.options.stabilize and overflows.may_be_rewritten(codes):
         return True
-    if not compiled.has_matrix_products:
-        return False
-    tracer.fix_size()
-    shapes = [x.proxy_layout.shape for x in values if type(x) is Lazy]
-    return any(len(shape) > 1 and math.prod(shape[-2:]) > BLAS_ELEMENTS for shape in shapes)
+    sizes = [x.proxy_layout.size for x in values if type(x) is Lazy] if compiled.delegates else []
+    if sizes:
+        tracer.fix_size()
+    is_wide = max(sizes, default=0) >= WIDE
+    return is_wide and not untraced.is_too_long_to_trace(tracer, compiled.loop, captures, {"": values})
 
 
 def _is_function(value: object) -> bool:

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import functools
 import operator
+from collections.abc import Callable
 
 import numpy as np
 
-from fuseops.loops.emit import arithmetic, formulas, functions, reductions, views
+from fuseops.loops.emit import formulas, functions, products, reductions, sequences, vectors, views
 from fuseops.loops.emit.functions import Rule, array, number
 from fuseops.loops.emit.site import Site
 from fuseops.loops.emit.terms import Array, dtype_of, is_array, shape_of
-from fuseops.loops.emit.values import FLOAT, NONE, Compound, Item, NotCompiled, Number, Static, View
-from fuseops.scalar.table import CLIP, OPS, WHERE
+from fuseops.loops.emit.values import FLOAT, INT, NONE, Compound, Item, NotCompiled, Number, Static, View
+from fuseops.loops.front.instructions import pack
+from fuseops.scalar.table import CLIP, OPS
+from fuseops.scalar.value import Value
 
 
 def _constant(item: Item) -> int:
@@ -36,13 +39,28 @@ def _is_none(item: Item) -> bool:
 
 
 def _reduce(ufunc: np.ufunc, site: Site, a: Item, /, axis: Item = NONE, *, keepdims: Item = NONE) -> Item:
-    keeps, own = not _is_none(keepdims) and _constant(keepdims), None if _is_none(axis) else _axis(a, axis)
-    if own is not None and len(shape_of(a)) > 1:
-        result = reductions.reduce_along(site, ufunc, array(a), own)
-        return result if keeps else views.without_axis(result, own)
-    if keeps:
-        raise NotCompiled("it keeps all the axes of a reduction")
-    return reductions.reduce(site, ufunc, array(a))
+    keeps, rank = not _is_none(keepdims) and _constant(keepdims), len(shape_of(array(a)))
+    axes = range(rank) if _is_none(axis) else sorted(_axis(a, each) for each in views.items_of(site, axis))
+    if not axes or len(set(axes)) < len(axes) or (keeps and len(axes) == rank):
+        raise NotCompiled("it reduces no axis, or keeps all those of a reduction")
+    if len(axes) == rank:
+        return reductions.reduce(site, ufunc, array(a))
+    result = reductions.reduce_along(site, ufunc, array(a), axes)
+    return result if keeps else functools.reduce(views.without_axis, reversed(axes), result)
+
+
+def _extreme(is_better: Callable[[Value, Value], Value], site: Site, a: Item, /, axis: Item = NONE) -> Item:
+    if _is_none(axis) or (_axis(a, axis) == 0 and len(shape_of(a)) == 1):
+        return reductions.position_of_extreme(site, is_better, array(a))
+    if len(shape_of(a)) > 2:
+        raise NotCompiled("it looks for an extreme along one of three axes")
+    rows = formulas.as_view(site, a) if _axis(a, axis) else views.transposed(formulas.as_view(site, a))
+    site.require(site.code.word(rows.shape[1]) > 0)
+    result = site.allocate(INT, rows.shape[:1])
+    with site.code.count(0, rows.shape[0]) as row:
+        found = reductions.position_of_extreme(site, is_better, array(sequences.item_at(site, rows, row)))  # type: ignore[arg-type]
+        site.code.store(result.data, 8 * row, found.value)
+    return result
 
 
 def _floats(site: Site, a: Item) -> Array:
@@ -55,7 +73,9 @@ def _ufunc(site: Site, ufunc: np.ufunc, *args: Item) -> Item:
 
 def _mean(site: Site, a: Item, /, axis: Item = NONE, *, keepdims: Item = NONE) -> Item:
     shape = shape_of(array(a))
-    count = views.size_of(site, shape if _is_none(axis) else [shape[_axis(a, axis)]])
+    count = views.size_of(
+        site, shape if _is_none(axis) else [shape[_axis(a, each)] for each in views.items_of(site, axis)]
+    )
     site.require(count > 0)
     return _ufunc(
         site, np.divide, _reduce(np.add, site, _floats(site, a), axis, keepdims=keepdims), site.integer(count)
@@ -72,11 +92,11 @@ def _norm(site: Site, x: Item, /, *, axis: Item = NONE, keepdims: Item = NONE) -
     )
 
 
-def _outer(site: Site, a: Item, b: Item, /) -> Item:
+def outer_by(ufunc: np.ufunc, site: Site, a: Item, b: Item, /) -> Item:
     column, row = (formulas.as_view(site, each) for each in (a, b))
-    if len(column.shape) > 1 or len(row.shape) > 1:
+    if ufunc not in functions.FUNCTIONS or len(column.shape) > 1 or len(row.shape) > 1:
         raise NotCompiled("it takes the outer product of arrays that are no vectors")
-    return _ufunc(site, np.multiply, views.with_axis(column, 1), row)
+    return _ufunc(site, ufunc, views.with_axis(column, 1), row)
 
 
 # Elementwise functions and rearrangements
@@ -92,14 +112,6 @@ def _clip(site: Site, a: Item, low: Item, high: Item, /) -> Item:
     ):
         raise NotCompiled("it clips between arrays")
     return functions.apply_op(CLIP, np.clip, site, a._replace(is_python=False) if type(a) is Number else a, low, high)
-
-
-def where_masked(site: Site, target: View, mask: Item, value: Number) -> Item:
-    """What an array holds after `target[mask] = value`."""
-    if list(map(views.is_one, shape_of(mask))) != list(map(views.is_one, target.shape)):
-        raise NotCompiled("it indexes by a mask of another shape")
-    stored = Number(arithmetic.stored(site, value, target.dtype), False)
-    return formulas.apply(site, WHERE, np.where, [mask, stored, target])
 
 
 def _roll(site: Site, a: Item, /, shift: Item, axis: Item = NONE) -> Item:
@@ -123,6 +135,76 @@ def _diff(site: Site, a: Item, /, *, axis: Item | None = None) -> Item:
     return _ufunc(site, np.not_equal if view.dtype.kind == "b" else np.subtract, later, earlier)
 
 
+def _flip(site: Site, a: Item, /, axis: Item = NONE) -> Item:
+    view = formulas.as_view(site, a)
+    axes = range(len(view.shape)) if _is_none(axis) else [_axis(a, axis)]
+    steps = [site.integer(-1) if each in axes else NONE for each in range(len(view.shape))]
+    return views.element_or_view(site, *views.window(site, view, [Compound(slice, (NONE, NONE, x)) for x in steps]))
+
+
+def _reshape(site: Site, a: Item, /, *shape: Item) -> View:
+    """Of an array in C order with no gaps, which NumPy does not copy."""
+    code, view = site.code, formulas.as_view(site, a)
+    extents = [views.index_of(site, x) for x in (views.items_of(site, shape[0]) if len(shape) == 1 else shape)]
+    is_likely_dense = view.is_ordered and (view.is_whole or type(view.strides[0]) is int)
+    if not (extents and is_likely_dense) or [x.literal for x in extents].count(-1) > 1:
+        raise NotCompiled("it reshapes an array that is not in C order, or to no axes")
+    for stride, wanted, extent in zip(
+        view.strides, views.c_strides(site, view.dtype, view.shape), view.shape, strict=True
+    ):
+        site.require(views.is_one(extent) or code.word(stride) == wanted)
+    given, size = [x for x in extents if x.literal != -1], views.size_of(site, view.shape)
+    for extent in given:
+        site.require((extent - 1).view("u8") < 1 << 62 // len(given))
+    rest = size // views.size_of(site, given)
+    site.require(
+        rest * views.size_of(site, given) == size if len(given) < len(extents) else views.size_of(site, given) == size
+    )
+    new = tuple(rest if x.literal == -1 else 1 if x.literal == 1 else x for x in extents)
+    return view._replace(shape=new, strides=views.c_strides(site, view.dtype, new), is_whole=False)
+
+
+def _ravel(site: Site, a: Item, /) -> View:
+    return _reshape(site, a, site.integer(-1))
+
+
+def _transpose(site: Site, a: Item, /) -> View:
+    return views.transposed(formulas.as_view(site, a))
+
+
+def _cross(site: Site, a: Item, b: Item, /) -> Item:
+    if (
+        not all(len(shape := shape_of(array(x))) == 1 and vectors.length_of(shape) == 3 for x in (a, b))
+        or dtype_of(a).kind != "f"
+    ):
+        raise NotCompiled("it takes a cross product of other than two points in space")
+    (x0, x1, x2), (y0, y1, y2) = (
+        vectors.elements(site, x, 3, np.result_type(dtype_of(a), dtype_of(b))) for x in (a, b)
+    )
+    return vectors.new(site, [x1 * y2 - x2 * y1, x2 * y0 - x0 * y2, x0 * y1 - x1 * y0])
+
+
+def _eye(site: Site, n: Item, /) -> Item:
+    matrix = formulas.as_view(site, functions.FUNCTIONS[np.zeros](site, Compound(pack, (n, n))))  # type: ignore[arg-type]
+    diagonal = matrix._replace(shape=matrix.shape[1:], strides=(site.code.word(matrix.strides[0]) + matrix.strides[1],))
+    formulas.fill(site, diagonal, Number(site.code.constant(1, FLOAT), False))
+    return matrix
+
+
+DELEGATED_METHODS = (
+    "argsort",
+    "cumprod",
+    "cumsum",
+    "flatten",
+    "nonzero",
+    "repeat",
+    "round",
+    "searchsorted",
+    "take",
+    "trace",
+)
+"""Those of an array that only NumPy does."""
+
 _REDUCTIONS = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
 _REDUCTIONS |= {"any": np.logical_or, "all": np.logical_and}
 
@@ -132,14 +214,26 @@ METHODS |= {
     "mean": _mean,
     "var": _variance,
     "std": lambda site, a, /: _ufunc(site, np.sqrt, _variance(site, a)),
-    "argmax": lambda site, a, /: reductions.position_of_extreme(site, operator.gt, array(a)),
-    "argmin": lambda site, a, /: reductions.position_of_extreme(site, operator.lt, array(a)),
-    "dot": lambda site, a, b, /: reductions.product(site, array(a), array(b)),
+    "argmax": functools.partial(_extreme, operator.gt),
+    "argmin": functools.partial(_extreme, operator.lt),
+    "dot": lambda site, a, b, /: products.product(site, array(a), array(b)),
     "astype": lambda site, a, dtype, /: formulas.cast(site, array(a), functions.dtype_from(dtype)),
     "copy": lambda site, a, /: formulas.copied(site, array(a)),
     "clip": _clip,
+    "reshape": _reshape,
+    "ravel": _ravel,
+    "transpose": _transpose,
 }
 FUNCTIONS: dict[object, Rule] = {getattr(np, name): rule for name, rule in METHODS.items()}
 FUNCTIONS |= {np.amax: METHODS["max"], np.amin: METHODS["min"], np.matmul: METHODS["dot"]}
-FUNCTIONS |= {np.outer: _outer, np.linalg.norm: _norm, np.roll: _roll, np.diff: _diff}
+FUNCTIONS |= {
+    np.outer: functools.partial(outer_by, np.multiply),
+    np.flip: _flip,
+    np.cross: _cross,
+    np.eye: _eye,
+    np.linalg.norm: _norm,
+    np.roll: _roll,
+    np.diff: _diff,
+}
+FUNCTIONS[np.reshape] = lambda site, a, shape, /: _reshape(site, a, shape)
 FUNCTIONS[np.count_nonzero] = lambda site, a, /: _reduce(np.add, site, formulas.cast(site, array(a), np.dtype(bool)))

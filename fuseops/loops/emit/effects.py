@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Sequence
 
-from fuseops.loops.emit import formulas, lists, operations, places
+from fuseops.loops.emit import formulas, indexing, lists, operations, places
 from fuseops.loops.emit.outside import OUTPUT
 from fuseops.loops.emit.site import Site
 from fuseops.loops.emit.values import NONE, Capture, Choice, Compound, Item, NotCompiled, Path, Static, describe
@@ -18,7 +18,7 @@ def perform(site: Site, instruction: Apply, args: Sequence[Item], scope: Path) -
     if function is make_list:
         return lists.make(site, *args)
     if function is assign_free:
-        places.write(site, scope, "free", operations.key_of(site, args[0]), operations.bound(site, args[1]))
+        places.write(site, scope, "free", indexing.key_of(site, args[0]), operations.bound(site, args[1]))
         return NONE
     if function is setattr or function is operator.setitem:
         owner, key = map(site.open, args[:2])
@@ -26,7 +26,7 @@ def perform(site: Site, instruction: Apply, args: Sequence[Item], scope: Path) -
             return lists.set_item(site, owner, key, args[2])
         if type(owner) is Capture:
             way = "attribute" if function is setattr else "item"
-            places.write(site, owner.path, way, operations.key_of(site, key), operations.bound(site, args[2]))
+            places.write(site, owner.path, way, indexing.key_of(site, key), operations.bound(site, args[2]))
             return NONE
         if function is setattr:
             raise NotCompiled(f"it assigns an attribute of {describe(owner)}")

@@ -23,6 +23,7 @@ from fuseops.loops.emit.terms import (
     dtype_of,
     is_array,
     is_formula,
+    is_picked,
     is_vector,
     shape_of,
     take,
@@ -74,12 +75,12 @@ def apply(site: Site, op: ScalarOp, numpy: Callable[..., object], items: Sequenc
 
 def _formula(site: Site, maker: Elementwise, items: Sequence[Item]) -> Compound:
     """A short one is computed at once."""
-    formula = Compound(maker, tuple(map(_operand, items)))
+    formula = Compound(maker, tuple(map(operand, items)))
     count = vectors.length_of(shape_of(formula))
     return vectors.new(site, vectors.elements(site, formula, count)) if count else formula
 
 
-def _operand(item: Item) -> Item:
+def operand(item: Item) -> Item:
     """A later change to a vector is not to reach the formula."""
     return Compound(Vector(None), item.parts) if type(item) is Compound and is_vector(item) else item
 
@@ -95,12 +96,10 @@ def _casting(dtype: DType) -> Callable[..., object]:
 
 
 def gather(site: Site, table: View, indices: Array) -> Compound:
-    """`table[indices]`, for a vector."""
-    if len(table.shape) != 1 or dtype_of(indices).kind not in "iu" or dtype_of(indices) == np.uint64:
-        raise NotCompiled("it indexes by a mask, or indexes an array with several axes by another")
+    """`table[indices]`, for a vector and integers."""
     for place in sweeps.sweep(code := statements.here(site, shape_of(indices)), shape_of(indices), 1):
         views.position(site, sweeps.element(code, indices, place).astype(INT), table.shape[0])
-    return Compound(take, (table, _operand(indices)))
+    return Compound(take, (table, operand(indices)))
 
 
 def roll(site: Site, item: Array, shift: Value, axis: int) -> Compound:
@@ -126,7 +125,20 @@ def copied(site: Site, item: Array) -> Array:
     return vectors.new(site, vectors.elements(site, item, count)) if count else computed(site, item)
 
 
+def _gathered(site: Site, values: Item, mask: Item) -> View:
+    shape, count, end = shape_of(mask), site.code.variable(0), site.code.variable(0)
+    for place in sweeps.sweep(code := statements.here(site, shape), shape, 1):
+        count.value += sweeps.element(code, mask, place).astype(INT)
+    result = site.allocate(dtype_of(values), [count.value])
+    for place in sweeps.sweep(code, shape, 1):  # a block of the heap has room for one more
+        code.store(result.data, end.value * result.dtype.itemsize, sweeps.element(code, values, place))
+        end.value += sweeps.element(code, mask, place).astype(INT)
+    return result
+
+
 def as_view(site: Site, item: Item) -> View:
+    if type(item) is Compound and is_picked(item):
+        return _gathered(site, *item.parts)
     if not is_array(item):
         raise NotCompiled(f"it uses {describe(item)} as an array")
     assert isinstance(item, Array)
@@ -146,7 +158,7 @@ def fill_soon(site: Site, target: View, item: Item) -> None:
     """The same, by the next `Site.wait`."""
     if vectors.length_of(target.shape):
         return fill(site, target, item)
-    return statements.by_rows(site, target.shape, sweeps.fill, target, _operand(item))
+    return statements.by_rows(site, target.shape, sweeps.fill, target, operand(item))
 
 
 def assign(site: Site, target: View, item: Item) -> None:

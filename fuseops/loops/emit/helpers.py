@@ -10,7 +10,7 @@ import types
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fuseops.loops.emit import formulas, idioms, lists, operations, places
+from fuseops.loops.emit import formulas, idioms, indexing, lists, operations, places
 from fuseops.loops.emit.outside import FUSED, METHOD, FunctionType, Missing, ObjectType, PartialType
 from fuseops.loops.emit.site import Site
 from fuseops.loops.emit.values import Capture, Item, NotCompiled, Static
@@ -37,7 +37,7 @@ def call_of(site: Site, instruction: Apply, args: Sequence[Item], under_way: Seq
     count = len(args) - len(keywords)
     named, args = dict(zip(keywords, args[count:], strict=True)), args[1:count]
     if function is getattr:
-        getter = callee.path, "class", operations.key_of(site, args[0])
+        getter = callee.path, "class", indexing.key_of(site, args[0])
         if not isinstance(site.type_at(callee.path), ObjectType) or isinstance(site.type_at(getter), Missing):
             return None
         callee, args = Capture(getter), [callee]

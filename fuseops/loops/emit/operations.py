@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,15 +14,15 @@ from fuseops.loops.emit import (
     arithmetic,
     arrays,
     builtin_rules,
+    delegation,
     draws,
     formulas,
     functions,
+    indexing,
     lists,
+    masks,
     places,
-    records,
-    reductions,
     sequences,
-    vectors,
     views,
 )
 from fuseops.loops.emit.arrays import METHODS
@@ -30,14 +30,13 @@ from fuseops.loops.emit.formulas import is_array, is_vector
 from fuseops.loops.emit.functions import FUNCTIONS, Rule, number
 from fuseops.loops.emit.outside import DICT, NUMBA, DrawType, ObjectType
 from fuseops.loops.emit.site import Site
+from fuseops.loops.emit.terms import is_picked
 from fuseops.loops.emit.values import (
     FLOAT,
     INT,
-    NONE,
     Capture,
     Choice,
     Compound,
-    Extent,
     Item,
     NotCompiled,
     Number,
@@ -76,8 +75,14 @@ def perform(
             Compound(pack, tuple(args)) if function is pack else args[0] if function is read else bound(site, args[0])
         )
     if function is getattr and type(args[0]) is Capture and lists.is_tuple(site.open(args[0])):
-        return site.capture(args[0].path, "attribute", key_of(site, args[1]))  # a named tuple's field
+        return site.capture(args[0].path, "attribute", indexing.key_of(site, args[1]))  # a named tuple's field
     args = list(map(site.open, args))
+    if any(map(is_picked, args if function is not operator.setitem else args[:2])) or masks.is_picked_method(args):
+        if not keywords and (
+            found := masks.operate(site, function, args, functools.partial(perform, site, keywords=()))
+        ):
+            return found
+        args = [masks.gathered(site, each) for each in args]
     if function is operator.call:
         return _call(site, args[0], args[1:], keywords)
     if function not in _OPERATIONS:
@@ -120,7 +125,11 @@ def rule_of(function: object) -> Rule | None:
         return functools.partial(functions.apply_op, function, function)
     if type(function) is np.ufunc and id(function) not in _KNOWN and (op := special.op_for(function)):
         return functions.ufunc_rule(function, op)
-    return _KNOWN.get(id(function))
+    return _KNOWN.get(id(function), _no_rule if delegation.is_delegated(function) else None)
+
+
+def _no_rule(site: Site, /, *args: Item, **keywords: Item) -> Item:
+    raise NotCompiled("it calls a function of NumPy's in a way that does not compile")
 
 
 def _call(site: Site, callee: Item, args: Sequence[Item], keywords: Sequence[str]) -> Item | Choice:
@@ -130,6 +139,8 @@ def _call(site: Site, callee: Item, args: Sequence[Item], keywords: Sequence[str
             name, rule = getattr(function, "__name__", "an op"), rule_of(function)
             if id(function) in _ON_ARRAYS and args and (lists.is_list(site, args[0]) or lists.is_tuple(args[0])):
                 args = [lists.as_array(site, args[0]), *args[1:]]
+            if delegation.is_delegated(function) or (type(function) is np.ufunc and "out" not in keywords):
+                return _rule_or_numpy(site, name, rule, function, args, keywords)
         case Compound(maker, (Static(str()), _)) if maker is getattr and not keywords:
             return Compound(operator.call, (callee, *args))
         case Compound(maker, (Capture() as owner, Static("get"))) if maker is getattr:
@@ -140,8 +151,13 @@ def _call(site: Site, callee: Item, args: Sequence[Item], keywords: Sequence[str
         case Capture(path) if isinstance(kind := site.type_at(path), DrawType):
             method = Compound(getattr, (site.capture(path, "attribute", "__self__"), Static(kind.name)))
             return _call(site, method, args, keywords)
-        case Compound(maker, (receiver, Static(name))) if maker is getattr:
-            rule, args = METHODS.get(name) if is_array(receiver) else None, [receiver, *args]
+        case Compound(maker, (Static(ufunc), Static(name))) if maker is getattr and type(ufunc) is np.ufunc:
+            rule = functools.partial(arrays.outer_by, ufunc) if name == "outer" else None
+            return _rule_or_numpy(site, name, rule, getattr(ufunc, name), args, keywords)
+        case Compound(maker, (receiver, Static(name))) if maker is getattr and is_array(receiver):
+            return _rule_or_numpy(site, name, METHODS.get(name), getattr(np.ndarray, name), [receiver, *args], keywords)
+        case Compound(maker, (_, Static(name))) if maker is getattr:
+            pass
         case Capture(path) if site.type_at(path) == NUMBA and not keywords and {*map(type, args)} == {Number}:
             return builtin_rules.call_numba(site, path, list(map(number, args)))
         case Capture(path) if isinstance(kind := site.type_at(path), ObjectType):
@@ -149,6 +165,21 @@ def _call(site: Site, callee: Item, args: Sequence[Item], keywords: Sequence[str
         case _:
             name = describe(callee)
     return call_rule(site, name, rule, args, keywords)
+
+
+def _rule_or_numpy(
+    site: Site, name: str, rule: Rule | None, function: Any, args: Sequence[Item], keywords: Sequence[str]
+) -> Item | Choice:
+    """NumPy is called for what a rule refuses, unless that is work on numbers alone, which is too little."""
+    try:
+        return call_rule(site, name, rule, args, keywords)
+    except NotCompiled:
+        if type(function) is np.ufunc and not any(map(is_array, args)):
+            raise
+    try:
+        return delegation.call(site, function, args, keywords)
+    except NotCompiled as why:
+        raise NotCompiled(f"it calls {name}, and {why}") from None
 
 
 def call_rule(
@@ -168,17 +199,8 @@ def call_rule(
 _signature = functools.lru_cache(maxsize=256)(inspect.signature)
 
 
-def key_of(site: Site, item: Item) -> Any:
-    """A key or a name that is known while the loop is compiled."""
-    if type(item) is Static:
-        return item.value
-    if type(item) is Number and item.value.dtype.kind in "iu" and item.value.literal is not None:
-        return item.value.literal
-    raise NotCompiled("it looks up a key that varies")
-
-
 def _attribute(site: Site, owner: Item, key: Item) -> Item:
-    name = key_of(site, key)
+    name = indexing.key_of(site, key)
     if lists.is_list(site, owner) or (type(owner) is Static and type(owner.value) is str and name == "format"):
         if name in ("format", "copy", "extend", *lists.METHODS):
             return Compound(getattr, (owner, key))
@@ -186,9 +208,7 @@ def _attribute(site: Site, owner: Item, key: Item) -> Item:
         return Compound(getattr, (owner, key))
     elif type(owner) is Capture and site.type_at(owner.path) not in draws.METHODS:
         return places.read(site, owner.path, "attribute", name)
-    elif name in (
-        METHODS if is_array(owner) else draws.METHODS[site.type_at(owner.path)] if type(owner) is Capture else ()
-    ):
+    elif name in _methods(site, owner):
         return Compound(getattr, (owner, key))
     if is_array(owner):
         shape = formulas.shape_of(owner)
@@ -204,73 +224,12 @@ def _attribute(site: Site, owner: Item, key: Item) -> Item:
     raise NotCompiled(f"it uses .{name}")
 
 
-def _get_item(site: Site, owner: Item, key: Item) -> Item | Choice:
-    if type(owner) is Compound and is_vector(owner) and type(key) is Number and key.value.dtype != BOOL:
-        return vectors.get_item(site, owner, key)
-    if is_array(owner):
-        view = formulas.as_view(site, owner)
-        if is_array(key):
-            return formulas.gather(site, view, functions.array(key))
-        window, offset = views.window(site, view, views.items_of(site, key))
-        return views.element_or_view(site, window, offset)
-    if type(owner) is Capture and not lists.is_list(site, owner):
-        return places.read(site, owner.path, "item", key_of(site, key))
-    if type(key) is Compound and key.maker is slice:
-        return sequences.sliced(site, owner, key)
-    owner, index = sequences.opened(site, owner), views.index_of(site, key)
-    if lists.is_list(site, owner):
-        return lists.get_item(site, owner, index)
-    if type(owner) is not Compound or owner.maker not in (pack, range):
-        raise NotCompiled(f"it indexes {describe(owner)}")
-    if owner.maker is pack and index.literal is not None and -len(owner.parts) <= index.literal < len(owner.parts):
-        return owner.parts[int(index.literal)]
-    return sequences.item_at(site, owner, views.position(site, index, sequences.length(site, owner)))
-
-
-def _set_item(site: Site, owner: Item, key: Item, value: Item) -> Item:
-    if not is_array(owner):
-        raise NotCompiled("it assigns to an item of something that is no array")
-    if type(owner) is Compound and is_vector(owner) and type(key) is Number and key.value.dtype != BOOL:
-        vectors.set_item(site, owner, key, number(value))
-        return NONE
-    view = formulas.as_view(site, owner)
-    if is_array(key) and formulas.dtype_of(key) == BOOL and type(value) is Number:
-        _store(site, arrays.where_masked(site, view, key, value), view)
-    else:
-        _store(site, value, *views.window(site, view, views.items_of(site, key)))
-    return NONE
-
-
-def _store(site: Site, value: Item, target: View, offset: Extent = 0) -> None:
-    if not target.is_writeable:
-        raise NotCompiled("it writes to an array that is read-only, or whose elements overlap")
-    if type(target.owner) is Capture:
-        site.written.add(target.owner.path)
-    records.require_unshared(site, target)
-    site.settle()
-    target = target._replace(data=target.data + offset) if target.shape else target
-    if is_array(value) and target.shape:
-        formulas.assign(site, target, value)
-    elif target.shape:
-        formulas.fill_soon(site, target, Number(arithmetic.stored(site, number(value), target.dtype), False))
-    else:
-        site.wait()
-        site.code.store(target.data, offset, arithmetic.stored(site, number(value), target.dtype))
-
-
-def _in_place(function: Callable[..., object], site: Site, target: Item, operand: Item) -> Item:
-    target = formulas.as_view(site, target) if formulas.is_formula(target) else target
-    result = builtin_rules.operate(function, site, target, operand)
-    if not is_array(target):
-        return result
-    if not np.can_cast(formulas.dtype_of(result), dtype := formulas.dtype_of(target), "same_kind"):
-        raise NotCompiled(f"it updates an array of {dtype} with {formulas.dtype_of(result)}")
-    if type(target) is Compound:
-        formulas.require_fit(site, formulas.shape_of(result), formulas.shape_of(target))
-        values = vectors.elements(site, result, len(target.parts), dtype)
-        return vectors.overwrite(site, target, values)
-    _store(site, result, formulas.as_view(site, target))
-    return target
+def _methods(site: Site, owner: Item) -> Collection[str]:
+    if type(owner) is Static and type(owner.value) is np.ufunc:
+        return "outer", "reduce", "accumulate"
+    if type(owner) is Capture:
+        return draws.METHODS[site.type_at(owner.path)]
+    return (*METHODS, *arrays.DELEGATED_METHODS) if is_array(owner) else ()
 
 
 def truth(site: Site, item: Item) -> Value | bool:
@@ -294,8 +253,9 @@ def _is(wanted: bool, site: Site, a: Item, b: Item) -> Number:
 
 
 def _unpack(site: Site, iterable: Item, count: Item) -> Item | Choice:
-    iterable = iterable._replace(maker=pack) if type(iterable) is Compound and is_vector(iterable) else iterable
-    source, wanted = sequences.opened(site, iterable), key_of(site, count)
+    if type(iterable) is Compound and (is_vector(iterable) or hasattr(iterable.maker, "_fields")):
+        iterable = iterable._replace(maker=pack)
+    source, wanted = sequences.opened(site, iterable), indexing.key_of(site, count)
     assert isinstance(wanted, int)
     if type(source) is Compound and source.maker is pack and len(source.parts) == wanted:
         return source
@@ -312,7 +272,7 @@ def iterate(site: Site, iterable: Item) -> Item:
 
 
 def _matmul(site: Site, a: Item, b: Item) -> Item:
-    return reductions.product(site, functions.array(a), functions.array(b))
+    return _rule_or_numpy(site, "matmul", METHODS["dot"], operator.matmul, [a, b], ())
 
 
 def _refuse_matmul(site: Site, a: Item, b: Item) -> Item:
@@ -321,10 +281,10 @@ def _refuse_matmul(site: Site, a: Item, b: Item) -> Item:
 
 _OPERATIONS: dict[object, Rule] = {
     **{function: functools.partial(builtin_rules.operate, function) for function in arithmetic.OPERATORS},
-    **{function: functools.partial(_in_place, BINARY[name]) for name, function in IN_PLACE.items()},
+    **{function: functools.partial(indexing.in_place, BINARY[name]) for name, function in IN_PLACE.items()},
     **{operator.matmul: _matmul, operator.imatmul: _refuse_matmul, operator.not_: _not},
     **{operator.is_: functools.partial(_is, True), operator.is_not: functools.partial(_is, False)},
-    **{getattr: _attribute, operator.getitem: _get_item, operator.setitem: _set_item},
+    **{getattr: _attribute, operator.getitem: indexing.get_item, operator.setitem: indexing.set_item},
     **{
         slice: FUNCTIONS[slice],
         unpack: _unpack,

@@ -144,8 +144,9 @@ def _row_bytes(site: Site, itemsize: int, shape: Sequence[Value | int]) -> Value
 
 def _elements(site: Site, address: Value, like: View) -> View:
     """Those of an array's field."""
-    strides = itertools.accumulate(like.shape[:0:-1], lambda a, b: site.code.word(b) * a, initial=like.dtype.itemsize)  # type: ignore[arg-type, return-value]
-    return like._replace(data=address + 8 * (1 + len(like.shape)), strides=tuple(strides)[::-1])
+    return like._replace(
+        data=address + 8 * (1 + len(like.shape)), strides=views.c_strides(site, like.dtype, like.shape)
+    )
 
 
 def _write_row(site: Site, records: Records, offset: Value, row: View) -> None:

@@ -1,10 +1,9 @@
-"""Reductions of an array or a slice, and the products that are made of those."""
+"""Reductions of an array or a slice."""
 
 from __future__ import annotations
 
 import functools
-import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -12,8 +11,8 @@ from fuseops.codegen.code import Code
 from fuseops.loops.emit import formulas, statements, sweeps, vectors, views
 from fuseops.loops.emit.site import Site
 from fuseops.loops.emit.sweeps import Place, Rows
-from fuseops.loops.emit.terms import Array, dtype_of, is_vector, shape_of
-from fuseops.loops.emit.values import FLOAT, Item, NotCompiled, Number, View, parts_of
+from fuseops.loops.emit.terms import Array, dtype_of, shape_of
+from fuseops.loops.emit.values import FLOAT, NotCompiled, Number, View, parts_of
 from fuseops.scalar.flow import Variable
 from fuseops.scalar.reduction import REDUCTIONS
 from fuseops.scalar.table import CAST, OPS
@@ -45,21 +44,30 @@ def reduce(site: Site, ufunc: np.ufunc, item: Array, dtype: DType | None = None)
     return Number(_total(ufunc, _fold(site.code, ufunc, item, _held_in(ufunc, dtype), [])).astype(dtype), False)
 
 
-def reduce_along(site: Site, ufunc: np.ufunc, item: Array, axis: int, dtype: DType | None = None) -> View:
-    """`ufunc.reduce(item, axis, dtype, keepdims=True)`, for two axes or more. The axis counts from the first."""
-    shape, dtype = shape_of(item), result_dtype(ufunc, item, dtype)
-    if not all(view.is_ordered for view in parts_of(item, View)) and len(shape) > 2:
+def reduce_along(site: Site, ufunc: np.ufunc, item: Array, axes: Sequence[int]) -> View:
+    """`ufunc.reduce(item, axes, keepdims=True)`, for some of its axes, which are in order."""
+    shape, dtype = shape_of(item), result_dtype(ufunc, item)
+    if not all(view.is_ordered for view in parts_of(item, View)) and len(shape) - len(axes) > 1:
         raise NotCompiled("it makes an array from one that is not in C order")
     if ufunc.identity is None:
-        site.require(site.code.word(shape[axis]) > 0)
-    result = site.allocate(dtype, (*shape[:axis], 1, *shape[axis + 1 :]), is_queued=axis == len(shape) - 1)
-    if axis == len(shape) - 1:
-        statements.by_rows(site, shape, _fold_rows, result, item, ufunc, True)
-        return result
-    formulas.fill(site, result, Number(_identity(site.code, ufunc, dtype), False))
-    both = formulas.apply(site, OPS[ufunc.__name__], ufunc, [result, formulas.cast(site, item, dtype)])
-    sweeps.fill(statements.here(site, shape), result, both, shape=shape)
+        site.require(views.size_of(site, [shape[axis] for axis in axes]) > 0)
+    if len(axes) > 1 and axes[-1] == len(shape) - 1:
+        return reduce_along(site, ufunc, reduce_along(site, ufunc, item, axes[-1:]), axes[:-1])
+    reduce_into(site, ufunc, item, axes[-1], result := allocate_for(site, item, axes, dtype))
     return result
+
+
+def allocate_for(site: Site, item: Array, axes: Sequence[int], dtype: DType) -> View:
+    return site.allocate(dtype, [1 if axis in axes else x for axis, x in enumerate(shape_of(item))], is_queued=True)
+
+
+def reduce_into(site: Site, ufunc: np.ufunc, item: Array, axis: int, result: View) -> None:
+    """Along the axes at which the result has length 1. This is the last of them."""
+    if axis == len(shape := shape_of(item)) - 1:
+        return statements.by_rows(site, shape, _fold_rows, result, item, ufunc, True)
+    formulas.fill(site, result, Number(_identity(site.code, ufunc, result.dtype), False))
+    both = formulas.apply(site, OPS[ufunc.__name__], ufunc, [result, formulas.cast(site, item, result.dtype)])
+    return sweeps.fill(statements.here(site, shape), result, both, shape=shape)
 
 
 def _held_in(ufunc: np.ufunc, dtype: DType) -> DType:
@@ -133,27 +141,3 @@ def position_of_extreme(site: Site, is_better: Callable[[Value, Value], Value], 
         best.value, found.value = select(wins, value, best.value), select(wins, count.value, found.value)
         count.value += 1
     return Number(found.value, False)
-
-
-def product(site: Site, a: Array, b: Array) -> Item:
-    """`a @ b`, for vectors and matrices."""
-    ranks, dtype = (len(shape_of(a)), len(shape_of(b))), np.result_type(dtype_of(a), dtype_of(b))
-    if max(ranks) > 2 or dtype.kind == "b":
-        raise NotCompiled("it multiplies stacks of matrices, or bools")
-    site.require(site.code.word(shape_of(a)[-1]) == shape_of(b)[0])
-
-    def times(x: Array, y: Array) -> Array:
-        return formulas.apply(site, OPS["multiply"], operator.mul, [x, y])
-
-    if ranks == (1, 1):
-        return reduce(site, np.add, times(a, b), dtype)
-    if ranks == (2, 1) and is_vector(b):
-        b = formulas.copied(site, b)  # which leaves the variable its numbers
-    left, right = (formulas.as_view(site, each) for each in (a, b))
-    if ranks == (2, 1) and type(left.strides[0]) is int:
-        return product(site, right, views.transposed(left))
-    if ranks == (2, 1):
-        return views.without_axis(reduce_along(site, np.add, times(left, right), 1, dtype), 1)
-    site.has_matrix_products |= ranks == (2, 2)
-    left, right = views.with_axis(left, ranks[0])._replace(is_ordered=True), right._replace(is_ordered=True)
-    return views.without_axis(reduce_along(site, np.add, times(left, right), ranks[0] - 1, dtype), ranks[0] - 1)

@@ -77,7 +77,7 @@ class Site:
         """The arrays that may be written, and the generators that may be drawn from."""
         self.rank = 0
         """The most axes of any array that is computed as a whole."""
-        self.allocates = self.has_matrix_products = False
+        self.allocates = self.delegates = False
         self.has_swept = False
         """Whether the instruction has worked on a whole array."""
         self.bail_out: Callable[[], ir.Block]
@@ -241,7 +241,7 @@ class Site:
         with code.when(code.load(slot.capacity) <= size, likely=False):
             self.wait()
             code.invoke(capi.python("PyMem_RawFree"), code.load(slot.address))
-            code.store(slot.address, 0, address := code.invoke(capi.python("PyMem_RawMalloc"), size + 64))
+            code.store(slot.address, 0, address := code.invoke(capi.python("PyMem_RawMalloc"), size + 72))
             code.store(slot.capacity, 0, (address != 0).choose(size + 1, 0))
             self.require(address != 0)
         code.store(slot.used, 0, size)
@@ -279,15 +279,19 @@ class Site:
         if self.lessons.gaps is not None:
             self.work.value += rounds
 
+    def take_gil(self) -> None:
+        """Call this before Python's code runs, which may look at any array."""
+        self.wait()
+        exported.call(self.code, "take_back", self.timer)
+        self.code.store(self.timer, 0, 0)
+
     def call_python(self, function: Value | None = None) -> Value:
         """Call a function and give the float that it returns, or else call the last input.
 
         If it raises, or a signal handler does, the loop bails out with the exception set.
         """
         code = self.code
-        self.wait()
-        exported.call(code, "take_back", self.timer)
-        code.store(self.timer, 0, 0)
+        self.take_gil()
         is_last = function is None
         if function is None:
             last = code.invoke(capi.python("PyTuple_Size"), self._inputs) - 1

@@ -55,8 +55,17 @@ def take(table: Any, indices: Any) -> Any:
     return table[indices]
 
 
+def pick(array: Any, mask: Any) -> Any:
+    """The maker of the elements that a mask picks. They are no array until they are gathered, which counts them."""
+    return array[mask]
+
+
+def is_picked(item: object) -> bool:
+    return type(item) is Compound and item.maker is pick
+
+
 def is_formula(item: object) -> bool:
-    return type(item) is Compound and (type(item.maker) in (Elementwise, Rolled) or item.maker is take)
+    return type(item) is Compound and (type(item.maker) in (Elementwise, Rolled) or item.maker in (take, pick))
 
 
 def is_vector(item: object) -> bool:
@@ -64,7 +73,7 @@ def is_vector(item: object) -> bool:
 
 
 def is_array(item: object) -> bool:
-    return type(item) is View or is_formula(item) or is_vector(item)
+    return type(item) is View or (is_formula(item) and not is_picked(item)) or is_vector(item)
 
 
 def dtype_of(item: Item) -> DType:

@@ -11,7 +11,7 @@ from fuseops.loops.emit import arithmetic
 from fuseops.loops.emit.site import Site
 from fuseops.loops.emit.values import INT, Compound, Extent, Item, NotCompiled, Number, Static, View, describe
 from fuseops.loops.front.instructions import pack
-from fuseops.scalar.value import BOOL, Value, larger, select, smaller
+from fuseops.scalar.value import BOOL, DType, Value, larger, select, smaller
 
 MAX_STEP = 1 << 31
 """A slice with a longer step is left to NumPy, so that no stride overflows."""
@@ -23,6 +23,10 @@ def is_one(extent: Extent) -> bool:
 
 def size_of(site: Site, shape: Sequence[Extent]) -> Value:
     return functools.reduce(operator.mul, shape, site.code.word(1))
+
+
+def c_strides(site: Site, dtype: DType, shape: Sequence[Extent]) -> tuple[Extent, ...]:
+    return *(size_of(site, shape[axis:]) * dtype.itemsize for axis in range(1, len(shape))), dtype.itemsize
 
 
 def index_of(site: Site, item: Item) -> Value:

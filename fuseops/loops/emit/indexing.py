@@ -1,0 +1,146 @@
+"""Reading and assigning the items of arrays and sequences, and updating an array in place."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fuseops.loops.emit import (
+    arithmetic,
+    builtin_rules,
+    delegation,
+    formulas,
+    functions,
+    lists,
+    masks,
+    places,
+    records,
+    sequences,
+    vectors,
+    views,
+)
+from fuseops.loops.emit.formulas import is_array, is_vector
+from fuseops.loops.emit.functions import number
+from fuseops.loops.emit.site import Site
+from fuseops.loops.emit.values import (
+    INT,
+    NONE,
+    Capture,
+    Choice,
+    Compound,
+    Extent,
+    Item,
+    NotCompiled,
+    Number,
+    Static,
+    View,
+    describe,
+)
+from fuseops.loops.front.instructions import (
+    pack,
+)
+from fuseops.scalar.value import BOOL
+
+
+def key_of(site: Site, item: Item) -> Any:
+    """A key or a name that is known while the loop is compiled."""
+    if type(item) is Static:
+        return item.value
+    if type(item) is Number and item.value.dtype.kind in "iu" and item.value.literal is not None:
+        return item.value.literal
+    raise NotCompiled("it looks up a key that varies")
+
+
+def _is_advanced(site: Site, key: Item) -> bool:
+    """Whether an index has an array or a list."""
+    return any(is_array(each) or lists.is_list(site, each) for each in views.items_of(site, key))
+
+
+def get_item(site: Site, owner: Item, key: Item) -> Item | Choice:
+    if type(owner) is Compound and is_vector(owner) and type(key) is Number and key.value.dtype != BOOL:
+        return vectors.get_item(site, owner, key)
+    if is_array(owner):
+        view = formulas.as_view(site, owner)
+        if (
+            is_array(key)
+            and len(view.shape) == 1
+            and np.can_cast(dtype := formulas.dtype_of(key), INT)
+            and dtype != BOOL
+        ):
+            return formulas.gather(site, view, functions.array(key))
+        if masks.is_mask_of(view, key):
+            return masks.picked(site, view, key)
+        if _is_advanced(site, key):
+            return delegation.call(site, operator.getitem, [view, key])
+        window, offset = views.window(site, view, views.items_of(site, key))
+        return views.element_or_view(site, window, offset)
+    if type(owner) is Capture and not lists.is_list(site, owner):
+        return places.read(site, owner.path, "item", key_of(site, key))
+    if type(key) is Compound and key.maker is slice:
+        return sequences.sliced(site, owner, key)
+    owner, index = sequences.opened(site, owner), views.index_of(site, key)
+    if lists.is_list(site, owner):
+        return lists.get_item(site, owner, index)
+    if type(owner) is not Compound or owner.maker not in (pack, range):
+        raise NotCompiled(f"it indexes {describe(owner)}")
+    if owner.maker is pack and index.literal is not None and -len(owner.parts) <= index.literal < len(owner.parts):
+        return owner.parts[int(index.literal)]
+    return sequences.item_at(site, owner, views.position(site, index, sequences.length(site, owner)))
+
+
+def set_item(site: Site, owner: Item, key: Item, value: Item) -> Item:
+    if not is_array(owner):
+        raise NotCompiled("it assigns to an item of something that is no array")
+    if type(owner) is Compound and is_vector(owner) and type(key) is Number and key.value.dtype != BOOL:
+        vectors.set_item(site, owner, key, number(value))
+        return NONE
+    view = formulas.as_view(site, owner)
+    if masks.is_mask_of(view, key) and (result := masks.assigned(site, view, key, value)):
+        _store(site, result, view)
+        return NONE
+    value = masks.gathered(site, value)
+    if _is_advanced(site, key):
+        _before_write(site, view)
+        delegation.set_item(site, view, key, value)
+    else:
+        _store(site, value, *views.window(site, view, views.items_of(site, key)))
+    return NONE
+
+
+def _before_write(site: Site, target: View) -> None:
+    if not target.is_writeable:
+        raise NotCompiled("it writes to an array that is read-only, or whose elements overlap")
+    if type(target.owner) is Capture:
+        site.written.add(target.owner.path)
+    records.require_unshared(site, target)
+    site.settle()
+
+
+def _store(site: Site, value: Item, target: View, offset: Extent = 0) -> None:
+    _before_write(site, target)
+    target = target._replace(data=target.data + offset) if target.shape else target
+    if is_array(value) and target.shape:
+        formulas.assign(site, target, value)
+    elif target.shape:
+        formulas.fill_soon(site, target, Number(arithmetic.stored(site, number(value), target.dtype), False))
+    else:
+        site.wait()
+        site.code.store(target.data, offset, arithmetic.stored(site, number(value), target.dtype))
+
+
+def in_place(function: Callable[..., object], site: Site, target: Item, operand: Item) -> Item:
+    target = formulas.as_view(site, target) if formulas.is_formula(target) else target
+    result = builtin_rules.operate(function, site, target, operand)
+    if not is_array(target):
+        return result
+    if not np.can_cast(formulas.dtype_of(result), dtype := formulas.dtype_of(target), "same_kind"):
+        raise NotCompiled(f"it updates an array of {dtype} with {formulas.dtype_of(result)}")
+    if type(target) is Compound:
+        formulas.require_fit(site, formulas.shape_of(result), formulas.shape_of(target))
+        values = vectors.elements(site, result, len(target.parts), dtype)
+        return vectors.overwrite(site, target, values)
+    _store(site, result, formulas.as_view(site, target))
+    return target
