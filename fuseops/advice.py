@@ -16,7 +16,7 @@ _ADVICE = {
     r"differs from call to call": "Keep that step outside the fused function, and pass in or return its data.",
     r"whole of a container": "Read the container before changing it, or outside the fused function.",
     r"there are more than": "Work on whole arrays, or fuse the loop's body and keep the loop outside.",
-    r"^(random\.|Random\.)": "Draw from a np.random.Generator, which is replayed.",
+    r"^(random\.|Random\.)": "Draw from a np.random.Generator, whose methods are replayed.",
     r"is not fused.*NumPy does the": "Make that call outside the fused function, so that the rest can be replayed.",
     r"is not fused": "If that step takes much of the time, write it with functions that fuse.",
 }

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-import random
+import time
 
 import numpy as np
 import pytest
@@ -148,7 +148,7 @@ def test_many_small_steps_stay_on_the_device(place, monkeypatch):
 @pytest.mark.defaults
 @pytest.mark.breaks
 def test_small_calls_are_never_plain():
-    fused, x = fuseops.fuse(lambda held: random.random() and held[0] * 2), f4(4)
+    fused, x = fuseops.fuse(lambda held: time.thread_time() and held[0] * 2), f4(4)
     for _ in range(3):
         fused([x])
     for _ in range(3):

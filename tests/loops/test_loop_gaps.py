@@ -1,7 +1,7 @@
 """Loops that Python does all or a part of, and loops whose exceptions the function catches."""
 
 import contextlib
-import random
+import time
 import types
 
 import numpy as np
@@ -203,7 +203,7 @@ def test_a_call_that_is_left_to_numpy_still_compiles_its_loop(monkeypatch):
 
     def tossed(x, k=2):
         nonlocal count
-        start = random.random()
+        start = time.thread_time()
         for i in range(1, len(x)):
             x[i] += x[i - 1] / k
             count += 1

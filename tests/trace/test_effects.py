@@ -7,6 +7,7 @@ import dataclasses
 import functools
 import io
 import logging
+import random
 import threading
 import time
 import types
@@ -29,6 +30,8 @@ def state(thing):
         return thing.bit_generator.state
     if isinstance(thing, np.random.RandomState):
         return thing.get_state(legacy=False)
+    if isinstance(thing, random.Random):
+        return thing.getstate()
     if isinstance(thing, list | tuple):
         return list(map(state, thing))
     if dataclasses.is_dataclass(thing):
@@ -217,6 +220,13 @@ def test_a_generator_is_rewound_before_a_new_branch_is_traced(kind, bits):
         return rng.standard_normal(3) * 2 if rng.standard_normal() > 0 else rng.random(2) * 2
 
     replays(coin, kind(bits(0)), calls=12, traced=2)
+
+
+def test_pythons_generator():
+    def coin(x, rng):
+        return x * rng.gauss(0, 1) if rng.gauss(0, 1) > rng.random() - 0.5 else x + rng.randint(1, 6)
+
+    replays(coin, X, random.Random(0), calls=12, traced=2)
 
 
 DRAWS = [

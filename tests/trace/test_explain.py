@@ -7,6 +7,7 @@ import functools
 import itertools
 import logging
 import random
+import time
 import types
 
 import numpy as np
@@ -47,7 +48,7 @@ class Model:
         global STEPS
         STEPS += 1
         Model.built += 1
-        self.layer.w -= x * self.rng.random() + np.random.rand() + random.random() + next(self.ticks)
+        self.layer.w -= x * self.rng.random() + np.random.rand() + time.thread_time() + next(self.ticks)
         self.layer.history.append(self.layer.w.max())
         self.layer.w = self.layer.w + fuseops.random.normal(self.rng, LARGE)
         self.frame["b"] = self.frame["a"] * 2
@@ -157,8 +158,8 @@ def by_element(x):
         (lambda x, box: x * 2, 9, "replayed"),
         (lambda x, box: np.sort(x) * 2, 9, "replayed"),
         (lambda x, box: setattr(box, "y", x * 2), 9, "replayed"),
-        (lambda x, box: (random.random(), x * 2), LARGE, "traced"),
-        (lambda x, box: (random.random(), x * 2), 9, "plain"),
+        (lambda x, box: (time.thread_time(), x * 2), LARGE, "traced"),
+        (lambda x, box: (time.thread_time(), x * 2), 9, "plain"),
         (lambda x, box: by_element(x), 3000, "plain"),
         (lambda x, box: lambda: x, LARGE, "plain"),
     ],

@@ -7,6 +7,7 @@ import random
 import signal
 import sys
 import threading
+import time
 import types
 import warnings
 
@@ -144,7 +145,7 @@ def test_an_interruption_while_tracing_launches_nothing(interruption, has_had_an
 @pytest.mark.parametrize("kind", [KeyboardInterrupt, MemoryError, TimeoutError, SystemExit])
 def test_what_the_function_raises_itself_is_no_interruption(kind):
     def stop(x):
-        random.random()
+        time.thread_time()
         x += 1
         raise kind
 
@@ -246,7 +247,7 @@ def test_a_gradient_passes_through_a_global_or_a_nonlocal():
     def remembered(x):
         nonlocal last
         last = x**2, 1
-        random.random()
+        time.thread_time()
         return last[0].sum()
 
     same([grad(f)(X) for f in (logged_loss, remembered) * 2], [2 * X] * 4)

@@ -4,7 +4,7 @@ import collections
 import enum
 import functools
 import gc
-import random
+import time
 import types
 import weakref
 from typing import NamedTuple
@@ -316,7 +316,7 @@ def a_handler_sees_no_error_of_ours(wrap):
 
 def unbound_methods_after_an_effect(wrap):
     def measure(x, n, options, box):
-        random.random()
+        time.thread_time()
         total = np.ndarray.sum(x)
         object.__setattr__(box, "total", total)
         return int.bit_length(n), dict.get(options, "k"), [*map(np.ndarray.max, [x, x])], str.upper("a")

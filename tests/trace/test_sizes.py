@@ -1,7 +1,7 @@
 """One trace serves every size, and gives the bits that a trace for just that size would."""
 
 import copy
-import random
+import time
 
 import numpy as np
 import pytest
@@ -151,7 +151,7 @@ def test_sizes_that_follow_from_values_become_symbols_too():
 @pytest.mark.breaks("arrays are small")
 def test_small_calls_that_numpy_does_need_no_trace_either(traces):
     def unreplayable(x):
-        return (x * x).sum() + 0 * random.random()
+        return (x * x).sum() + 0 * time.thread_time()
 
     fused = fuseops.fuse(unreplayable)
     for n in SIZES:

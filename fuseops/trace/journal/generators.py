@@ -1,14 +1,16 @@
 """Reads and restores the state of a random generator.
 
-NumPy's `state` property builds a dict, which for MT19937 takes 50 us. Its own bit generators keep their state in plain
-fields of the object, so those bytes are copied instead, once a trial has shown that they do hold all of it.
+NumPy's `state` property builds a dict, which for MT19937 takes 50 us. Its bit generators, and Python's, keep their
+state in plain fields of the object. So those bytes are copied instead, once a trial has shown that they hold all of it.
 """
 
 from __future__ import annotations
 
 import ctypes
 import functools
+import marshal
 import pickle
+import random
 import struct
 from typing import Any, Protocol
 
@@ -33,7 +35,7 @@ def state_of(generator: Any) -> State:
         return _fields(bits) if type(bits) in _plain_kinds() else _Pickled(bits)
     if type(generator) is np.random.RandomState and type(generator._bit_generator) in _plain_kinds():
         return _Legacy(generator) if cache_offset() else _Pickled(generator)
-    return _Pickled(generator)
+    return _Python(generator) if type(generator) is random.Random and _twister_is_plain() else _Pickled(generator)
 
 
 class _Pickled:
@@ -61,6 +63,34 @@ class _Legacy:
     @raw.setter
     def raw(self, state: bytes) -> None:
         self._cache.raw, self._stream.raw = state[: len(self._cache)], state[len(self._cache) :]
+
+
+class _Python:
+    """The words of a `random.Random`, and the normal that `gauss` keeps."""
+
+    def __init__(self, generator: Any) -> None:
+        self._generator, self._stream = generator, _TWISTER.from_address(id(generator) + object.__basicsize__)
+
+    @property
+    def raw(self) -> bytes:
+        return self._stream.raw + marshal.dumps(self._generator.gauss_next, 2)
+
+    @raw.setter
+    def raw(self, state: bytes) -> None:
+        self._stream.raw = state[: len(self._stream)]
+        self._generator.gauss_next = marshal.loads(state[len(self._stream) :])
+
+
+_TWISTER = ctypes.c_char * (625 * 4)
+"""A position, and 624 words."""
+
+
+@functools.cache
+def _twister_is_plain() -> bool:
+    generator = random.Random(0)
+    *words, position = generator.getstate()[1]
+    fits = random.Random.__basicsize__ >= object.__basicsize__ + ctypes.sizeof(_TWISTER)
+    return fits and _Python(generator).raw.startswith(struct.pack("i624I", position, *words))
 
 
 _BASE = np.random.BitGenerator.__basicsize__

@@ -1,9 +1,10 @@
-"""Planned calls that give something new each time: draws from NumPy's generators, and readings of a clock."""
+"""Planned calls that give something new each time: draws from random generators, and readings of a clock."""
 
 from __future__ import annotations
 
 import functools
 import inspect
+import random
 import time
 import types
 from collections.abc import Callable
@@ -22,9 +23,10 @@ from fuseops.trace.tracer import Tracer
 from fuseops.trace.untraced import boundary, steps
 
 CLOCKS = (time.time, time.perf_counter, time.monotonic, time.process_time, time.time_ns, time.perf_counter_ns)
-_GENERATORS = (np.random.Generator, np.random.RandomState)
+_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
+_OF_PYTHON = ("expovariate", "gauss", "normalvariate", "randint", "random", "randrange", "uniform")
 _OTHERS = ("bytes", "get_state", "permuted", "random_integers", "seed", "set_state", "spawn")
-"""The public methods that do something other than draw numbers."""
+"""The public methods of NumPy's that do something other than draw numbers."""
 _NOT_ELEMENTWISE = ("choice", "dirichlet", "multinomial", "multivariate_", "permutation")
 """How the names begin of the draws whose shape is not just their `size`, or that of their parameters."""
 _SHAPING = ("size", "args", "x", "axis")
@@ -32,11 +34,12 @@ _SHAPING = ("size", "args", "x", "axis")
 
 
 def is_draw(function: Any) -> bool:
-    """Whether this is a method of one of NumPy's generators that draws from it."""
+    """Whether this is a method of a generator that draws numbers from it."""
     if type(function) not in (types.MethodType, types.BuiltinMethodType) or type(function.__self__) not in _GENERATORS:
         return False
     name = function.__name__
-    return not name.startswith("_") and name not in _OTHERS and function == getattr(function.__self__, name, None)
+    is_known = name in _OF_PYTHON if type(function.__self__) is random.Random else name not in _OTHERS
+    return is_known and not name.startswith("_") and function == getattr(function.__self__, name, None)
 
 
 def call(tracer: Tracer, callee: Guarded, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -45,6 +48,9 @@ def call(tracer: Tracer, callee: Guarded, args: tuple[Any, ...], kwargs: dict[st
     name, parts = method.__name__, list(trees.walk((args, kwargs)))
     lazies = [part for part in parts if type(part) in (Lazy, Selected)]
     if tracer.on_gpu or tracer.step or tracer.foreign.visited or (lazies and tracer.tape) or "out" in kwargs:
+        return NotImplemented
+    is_numpys = type(method.__self__) is not random.Random  # whose methods check their arguments before they draw
+    if not is_numpys and not all(type(trees.sample(each)) in (int, float) for each in (*args, *kwargs.values())):
         return NotImplemented
     bound = _bind(method, args, kwargs)
     if bound is None or "out" in bound or not all(map(_is_operand, parts)):
@@ -66,7 +72,7 @@ def call(tracer: Tracer, callee: Guarded, args: tuple[Any, ...], kwargs: dict[st
     flushing.shed(tracer)
     steps.prepare(tracer, (args, kwargs), changed, is_atomic=True)
     line, draw = _forms(tracer, generator, name, args, kwargs)
-    result = steps.take(tracer, line, draw, changed, is_atomic=True)
+    result = steps.take(tracer, line, draw, changed, is_atomic=is_numpys)
     is_fresh = not any(np.may_share_memory(result.value, each.proxy_storage.array) for each in lazies)
     if type(result.value) is not np.ndarray or tracer.phase.is_eager:
         return steps.held(tracer, result, is_fresh)
