@@ -93,15 +93,14 @@ class Table:
 
     def items(self, twins: dict[int, Array]) -> list[Any]:
         """`twins` has the arrays that are known so far, and gets the others."""
+        return self._built(self._form.skeleton, twins) if self.count else []
 
-        def built(skeleton: Skeleton | None) -> list[Any]:
-            if isinstance(skeleton, int):
-                return self._field(self.offsets[skeleton], self._form.fields[skeleton], twins)
-            assert skeleton
-            rows = zip(*map(built, skeleton[1]), strict=True)
-            return list(rows if skeleton[0] is tuple else map(list, rows))
-
-        return built(self._form.skeleton) if self.count else []
+    def _built(self, skeleton: Skeleton | None, twins: dict[int, Array]) -> list[Any]:
+        if isinstance(skeleton, int):
+            return self._field(self.offsets[skeleton], self._form.fields[skeleton], twins)
+        assert skeleton
+        rows = zip(*(self._built(part, twins) for part in skeleton[1]), strict=True)
+        return list(rows if skeleton[0] is tuple else map(list, rows))
 
     def _field(self, offset: int, kind: frozenset[Tag] | Row, twins: dict[int, Array]) -> list[Any]:
         if isinstance(kind, Row):

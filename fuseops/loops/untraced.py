@@ -160,13 +160,13 @@ def for_plain_call(function: types.FunctionType) -> types.FunctionType:
 @functools.lru_cache(maxsize=1024)
 def _for_plain_call(code: types.CodeType, filename: str) -> types.CodeType:
     definition = None if bytecode.scan(code).uncopyable else definition_of(code)
-    return with_own_hooks(definition, _offer) if definition else code
+    return with_own_hooks(definition, _offer, _is_worth_offering) if definition else code
 
 
 def _offer(loop: Loop, variables: dict[str, Any], scope: Scope) -> Offer | None:
     registers = {name: variables[name] for name in loop.used & variables.keys() - scope.cells.keys()}
     with contextlib.closing(Captures(loop.routine, registers, scope)) as captures:
-        if not has_more_rounds(loop, captures, PLAIN_ROUNDS) or errstate.is_checked() or not _is_portable(loop):
+        if not (has_more_rounds(loop, captures, PLAIN_ROUNDS) and may_be_long(loop, captures)) or errstate.is_checked():
             return None
         compiled = _compiled(loop, captures, 0)
     if not compiled or any(_is_in_deepest_loop(loop, why) for why in (compiled.lessons.gaps or {}).values()):
@@ -175,9 +175,10 @@ def _offer(loop: Loop, variables: dict[str, Any], scope: Scope) -> Offer | None:
     return Offer(ending, {name: left[name] for name in ("", *loop.outputs) if name in left})
 
 
-@functools.lru_cache(maxsize=256)
-def _is_portable(loop: Loop) -> bool:
-    return loop.routine.is_interpretable and all(can_run_apart(part, ()) for part in repeated_part(loop.node))
+def _is_worth_offering(loop: Loop) -> bool:
+    """Whether Python can do any part of a loop, and its text alone does not show that it is short."""
+    is_portable = loop.routine.is_interpretable and all(can_run_apart(part, ()) for part in repeated_part(loop.node))
+    return is_portable and has_more_rounds(loop, Captures(loop.routine, {}, Scope({}, {})), PLAIN_ROUNDS)
 
 
 def _compiled(loop: Loop, captures: Captures, start: int) -> CompiledLoop | None:

@@ -1,6 +1,8 @@
 """Lists in a compiled loop: the function's own, those from outside, and those that the loop makes."""
 
+import gc
 import sys
+import weakref
 
 import numpy as np
 import pytest
@@ -133,6 +135,24 @@ def test_an_array_in_a_list_stays_the_same_array():
         return results, [(a[0] is start, a[2] is a[4], a[4] is a[5], a[-1] is x) for a, x in results]
 
     same_story(story)
+
+
+def test_a_call_keeps_no_argument_alive():
+    def sums(x):
+        found = []
+        for i in range(N):
+            found.append(x[0] + i)
+        return found
+
+    x = np.ones(3)
+    fused, reference = compiles(sums, x), weakref.ref(x)
+    gc.disable()
+    try:
+        fused(x)
+        del x
+        assert reference() is None
+    finally:
+        gc.enable()
 
 
 def test_an_exception_leaves_the_items_so_far():

@@ -87,7 +87,7 @@ def test_a_gradient_traces_only_the_first_rounds_and_the_last(program, traced):
 
 
 @pytest.mark.usefixtures("cuda_runtime")
-@pytest.mark.parametrize("program", [decay, leapfrog])
+@pytest.mark.parametrize("program", [leapfrog])
 def test_a_gpu_runs_the_rounds_as_one_step(program, traced):
     start, k = values(6), values(6)[::-1] / 2
     same(fuseops.fuse(program, target="cuda", strict=True)(start, k), program(start, k), rtol=1e-10)

@@ -7,6 +7,7 @@ import copy
 import operator
 import types
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 from fuseops.loops.front.loop import Hook, Loop
@@ -60,7 +61,7 @@ def original(code: types.CodeType) -> types.CodeType:
     return _ORIGINALS.get(code, code)
 
 
-def with_own_hooks(definition: Definition, hook: Hook) -> types.CodeType:
+def with_own_hooks(definition: Definition, hook: Hook, is_wanted: Callable[[Loop], bool] = bool) -> types.CodeType:
     if Comprehension.clauses_in(definition.node):
         node, module = copy.deepcopy((definition.node, definition.module))
         definition = definition._replace(node=_Comprehensions().generic_visit(node), module=module)  # type: ignore[arg-type]
@@ -68,7 +69,7 @@ def with_own_hooks(definition: Definition, hook: Hook) -> types.CodeType:
     if not isinstance(function, ast.FunctionDef):
         return code
     loops = [Loop(definition, node, after, hook) for node, after in live_after_loops(function).items()]
-    if not loops:
+    if not (loops := list(filter(is_wanted, loops))):
         return code
     copies: dict[int, Any] = {}
     module = copy.deepcopy(definition.module, copies)

@@ -52,7 +52,11 @@ class Scope(NamedTuple):
         names = tuple(sorted(given))
         code = _compiled(block, names, tuple(self.cells))
         function = types.FunctionType(code, self.globals, closure=tuple(map(self.cells.__getitem__, code.co_freevars)))
-        return function(left.update, locals, *map(given.pop, names))
+        try:
+            return function(left.update, locals, *map(given.pop, names))
+        finally:
+            for name in [name for name in left if name.startswith(".")]:  # its own, one of which refers to `left`
+                del left[name]
 
 
 def assign(holder: dict[str, Any] | types.CellType, name: str, value: object) -> None:

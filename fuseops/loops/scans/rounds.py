@@ -30,11 +30,7 @@ class Rounds:
     def _run(self, key: object, body: list[ast.stmt], variables: dict[str, Any]) -> Any:
         given = dict(variables)
         variables.clear()
-        try:
-            return self._scope.run(Block(key, self.loop.routine, lambda: copy.deepcopy(body)), given, variables)
-        finally:
-            for name in [name for name in variables if name.startswith(".")]:
-                del variables[name]
+        return self._scope.run(Block(key, self.loop.routine, lambda: copy.deepcopy(body)), given, variables)
 
     def _columns(self, target: ast.expr, source: ast.expr) -> list[tuple[str, Any]]:
         match target, source:
