@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from fuseops.graph import build
 from fuseops.graph.layout import Layout
 from fuseops.graph.node import Node
+from fuseops.graph.sizes.extent import Extent, pinned, present
 from fuseops.proxies import bytecode
 from fuseops.proxies.operators import (
     SYMBOLS,
@@ -210,7 +211,8 @@ class Lazy(Proxy):
         return self.proxy_owner.realize(self)
 
     def proxy_sample(self, with_shape: bool = True) -> Any:
-        shape = tuple([int(n) if with_shape else getattr(n, "value", n) for n in self.proxy_layout.shape])
+        if Extent in map(type, shape := self.proxy_layout.shape):
+            shape = pinned(shape) if with_shape else present(shape)
         array = np.ndarray(shape, self.dtype, np.ones(1, self.dtype), 0, (0,) * len(shape))
         return array[()] if self.proxy_is_scalar else array
 

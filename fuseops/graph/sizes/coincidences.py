@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
 from fuseops.graph.layout import Layout
+from fuseops.graph.node import Graph, View
 from fuseops.graph.sizes import polynomials
 from fuseops.graph.sizes.extent import Extent
 
@@ -28,3 +30,13 @@ def compare_with_numbers(layouts: Iterable[Layout]) -> None:
             for number in plain:
                 if extent == number:
                     break
+
+
+def compare_views(graph: Graph) -> None:
+    """The same, among the views of each array."""
+    windows: dict[tuple[int, ...], list[Layout]] = defaultdict(list)
+    for kind, operands, _, layout in graph.rows:
+        if type(kind) is View:
+            windows[operands].append(layout)
+    for layouts in windows.values():
+        compare_with_numbers(layouts)

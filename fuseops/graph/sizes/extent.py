@@ -233,7 +233,7 @@ def is_symbolic(tree: object) -> bool:
 
 def present(tree: Tree) -> Tree:
     """The tree as it is at the present sizes. That leaves no guard, so it is for what no other size inherits."""
-    return replaced(tree, operator.attrgetter("value"))
+    return tree if type(tree) is int else replaced(tree, operator.attrgetter("value"))
 
 
 def pinned(tree: Tree) -> Tree:

@@ -8,6 +8,7 @@ from fuseops import faults
 from fuseops.trace.function_tracer import FunctionTracer
 from fuseops.trace.replay.routes import Replay
 from fuseops.trace.sizes.history import Histories
+from fuseops.trace.sizes.measuring import MeasuringTracer
 from fuseops.trace.sizes.tracer import SizedTracer
 from fuseops.trace.tracer import Tracer
 
@@ -23,14 +24,20 @@ class Sizing:
 
     def __init__(self, histories: Histories | None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self._history = histories.of(args, kwargs) if histories else None
-        self.kind = SizedTracer if histories else FunctionTracer
-        self._tracer: SizedTracer | None = None
+        self._tracer: MeasuringTracer | None = None
         self._has_doubted = False
+
+    @property
+    def kind(self) -> type[FunctionTracer]:
+        """The class of the next tracer."""
+        if not self._history:
+            return FunctionTracer
+        return SizedTracer if self._history.allows_symbols and not self._has_doubted else MeasuringTracer
 
     def begin(self, tracer: Tracer) -> Tracer:
         """Call this with each new tracer, which is of `kind`."""
-        if self._history and isinstance(tracer, SizedTracer):
-            tracer.begin(self._history, self._history.allows_symbols and not self._has_doubted)
+        if self._history and isinstance(tracer, MeasuringTracer):
+            tracer.begin(self._history)
             self._tracer = tracer
         return tracer
 

@@ -97,6 +97,7 @@ class Symbols:
     def close(self) -> bool:
         """End the trace, and say whether the replay checks all that it must."""
         self.scope.is_closed = True
+        del self._recorder  # which holds the caller's objects
         for place, size in self._places.items() if self.scope.has_pins else ():
             if abs(size.value) > SHORT and type(extent.simplest(size)) is int:
                 self._history.note_pinned(place, size.value)

@@ -10,7 +10,7 @@ import math
 import operator
 import typing
 from collections.abc import Iterable
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
@@ -19,10 +19,9 @@ from fuseops.fusion.planner import Request
 from fuseops.fusion.program import Launch, Program
 from fuseops.graph.layout import Layout
 from fuseops.graph.node import INPUT, POINT, Node
-from fuseops.graph.sizes.coincidences import compare_with_numbers
-from fuseops.graph.sizes.extent import Extent, assume, is_symbolic, present
+from fuseops.graph.sizes.coincidences import compare_views
+from fuseops.graph.sizes.extent import Extent, assume, is_symbolic, pinned, present
 from fuseops.graph.sizes.template import Template
-from fuseops.graph.traversal import in_order
 from fuseops.passes.stabilise import is_logarithm
 from fuseops.proxies import trees
 from fuseops.proxies.operators import COMPARISONS, Function
@@ -30,12 +29,11 @@ from fuseops.proxies.proxy import Guarded, Lazy, Number
 from fuseops.proxies.storage import Known, Source, Storage
 from fuseops.scalar.value import DType
 from fuseops.trace import host
-from fuseops.trace.function_tracer import FunctionTracer
+from fuseops.trace.backend import ArrayBackend
 from fuseops.trace.replay import budget
 from fuseops.trace.replay.dependence import Role
-from fuseops.trace.replay.recorder import is_constant
 from fuseops.trace.sizes.history import History
-from fuseops.trace.sizes.symbols import Symbols
+from fuseops.trace.sizes.measuring import MeasuringTracer
 
 _ARITHMETIC = frozenset({operator.add, operator.sub, operator.mul, operator.neg, operator.floordiv, operator.mod})
 _ARITHMETIC |= {operator.index, int, math.prod}
@@ -44,54 +42,34 @@ _CACHED_INTEGERS = range(-5, 257)
 """CPython has one object for each, so a size that equals a literal of the function passes for that literal."""
 
 
-class SizedTracer(FunctionTracer):
+class SizedTracer(MeasuringTracer):
     """The methods that it overrides do just what they did, for as long as no size has become a symbol."""
 
-    def begin(self, history: History, wants_symbols: bool) -> None:
-        """Call this first."""
-        self.history, self.symbols = history, Symbols(self.recorder, history, wants_symbols)
-        self.wants_symbols = wants_symbols
-        self.reasons: list[str] = []
-        """Those of the breaks so far."""
-        self.is_general = False
-        """Whether some launch takes more than one size."""
-        self.has_all_guards = False
-        """Whether the replay checks all that was assumed of the sizes. It is known once the trace is closed."""
-        self.is_refused = False
-        """Whether the trace has ended because it might not go as one with no symbols does."""
-        self._is_evaluating, self._calling_depth = False, 0
+    wants_symbols = True
+
+    def begin(self, history: History) -> None:
+        super().begin(history)
+        self._calling_depth = 0
+        """How many traced functions were running when the innermost call on proxies began."""
         self._varying: dict[int, tuple[Number, Extent | None]] = {}
         """By id, the Numbers that follow from a symbol, and their Extents if they have any yet."""
         self._derived: set[int] = set()
-        self._operands: list[tuple[DType, Any, Any]] = []
-        """Each integer that kernels are passed: the dtype, its value or Extent, and what the function holds."""
+        self._operands: dict[DType, tuple[dict[int, int], list[tuple[Extent, Number]]]] = {}
+        """The plain and the derived integers that kernels are passed, each with what the function holds for it."""
+        self._has_logarithm = False
 
     def close(self) -> None:
-        self.has_all_guards = self.symbols.close()
         super().close()
-        self.symbols = Symbols(self.recorder, self.history, False)
         for held in (self._varying, self._derived, self._operands):
             held.clear()
 
     # From real values to symbols
 
-    def layout_of(self, array: Known) -> Layout:
-        dtype, layout = self.backend.describe(array.value)
-        if is_constant(array.source) or self.on_gpu or self.recorder.no_replay_reason:
-            return layout
-        layout = self.symbols.layout(layout, dtype.itemsize, array.source)
-        self.has_symbols |= bool(self.symbols.scope.values)
-        return layout
-
-    def wrap(self, value: Any, source: Source = "", fresh: bool = False) -> Any:
-        held = super().wrap(value, source, fresh)
-        if type(held) is not Number or self._is_evaluating or id(held) in self._varying or self.on_gpu:
-            return held
-        is_read = isinstance(value, int | np.integer) and source and not is_constant(source)
-        if is_read and self.symbols.is_varying(int(value)):
-            size = self.symbols.latest(held.proxy_source, value) if type(value) is int else None
-            self._varying[id(held)], self.has_symbols = (held, size), True
-        return held
+    def _note_varying(self, number: Number) -> None:
+        if id(number) not in self._varying:
+            value = number.proxy_value
+            size = self.symbols.latest(number.proxy_source, value) if type(value) is int else None
+            self._varying[id(number)], self.has_symbols = (number, size), True
 
     def extent(self, number: Number) -> Any:
         found = self._extent_of(number)
@@ -121,7 +99,7 @@ class SizedTracer(FunctionTracer):
     # Between Extents and Numbers
 
     def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any] | None = None) -> Any:
-        if not self.wants_symbols or self._phase.is_closed:
+        if self._phase.is_closed:
             return super().call(function, args, kwargs)
         is_rules = self.rule_depth and self.code.depth == self._calling_depth  # and not traced code that it runs
         outer, self._calling_depth = self._calling_depth, self.code.depth
@@ -157,27 +135,19 @@ class SizedTracer(FunctionTracer):
         else:
             super().compute(number)
 
-    def evaluate(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        outer, self._is_evaluating = self._is_evaluating, Guarded not in map(type, args)  # a frame's length is read
-        try:
-            if not self.has_symbols:
-                return super().evaluate(function, args, kwargs)
-            return self._evaluate(function, *self._as_numbers((args, kwargs)))
-        finally:
-            self._is_evaluating = outer
-
     def _evaluate(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        args, kwargs = self._as_numbers((args, kwargs))
         parts = list(trees.walk((args, kwargs)))
         proxies = [part for part in parts if type(part) in (Number, Guarded)]
         if not any(id(proxy) in self._varying for proxy in proxies):
-            return super().evaluate(function, args, kwargs)
+            return super()._evaluate(function, args, kwargs)
         is_derived = all(id(proxy) in self._derived for proxy in proxies)
         has_extents = not kwargs and all(map(self._has_extent, parts))
         if has_extents and is_derived and (function in _ARITHMETIC or function in COMPARISONS.values()):
             function(*trees.sample(args))  # which raises what it must
             found = self._on_extents(function, args)
             return self._number(found) if type(found) is Extent else found
-        result = super().evaluate(function, args, kwargs)
+        result = super()._evaluate(function, args, kwargs)
         for part in [part for part in trees.walk(result) if type(part) is Number and id(part) not in self._varying]:
             found = self._on_extents(function, args) if has_extents and function in _ARITHMETIC else None
             self._varying[id(part)] = part, found if type(found) is Extent else None
@@ -241,12 +211,16 @@ class SizedTracer(FunctionTracer):
             return super().number(value.proxy_value, dtype)
         if is_derived and any(size == literal for literal in _CACHED_INTEGERS if id(literal) in literals):
             return super().number(value.proxy_value, dtype)
-        for other_dtype, other, held in self._operands if self.has_symbols else ():
-            if other_dtype == dtype and other == size:
+        plain, symbolic = self._operands.setdefault(dtype, ({}, []))
+        earlier: list[Any] = [*symbolic, *plain.items()] if is_derived else symbolic
+        for other, held in earlier:
+            if other == size:
                 return super().number(held, dtype)
         node = super().number(value, dtype)
-        if node.is_input and len(self._operands) < budget.SINGLE_OPERATIONS:
-            self._operands.append((dtype, size, value))
+        if is_derived:
+            symbolic.append((size, value))
+        elif node.is_input:
+            plain[value] = value
         return node
 
     def size(self, role: str, number: Any) -> Number:
@@ -259,27 +233,17 @@ class SizedTracer(FunctionTracer):
         return super().size(role, number)
 
     def stabilised(self, node: Node) -> Node:
-        if self.has_symbols and is_logarithm(node):  # a rewrite looks for nodes that are computed alike
-            compare_with_numbers(each.layout for each in in_order([node]) if each.base is not each)
+        self._has_logarithm |= is_logarithm(node)
         return super().stabilised(node)
 
     def is_small(self, step: object, draw: Function | None) -> bool:
         self.budget.compare_symbols(budget.PLAIN_ELEMENTS)
         return super().is_small(step, draw)
 
-    def _note_break(self, reason: str, allowed: bool = False) -> None:
-        self._expect(reason)
-        super()._note_break(reason, allowed)
-
-    def fail(self, reason: str) -> NoReturn:
-        self._expect(reason)
-        super().fail(reason)
-
-    def _expect(self, reason: str) -> None:
-        if self.has_symbols and reason not in self.history.reasons and self._phase.is_restartable:
-            self.is_refused = True
-            self.retrace()
-        self.reasons.append(reason)
+    def move_to(self, backend: ArrayBackend) -> None:
+        if self.has_symbols:
+            self._expect("it meets a device array")
+        super().move_to(backend)
 
     # Launches
 
@@ -288,7 +252,9 @@ class SizedTracer(FunctionTracer):
             return super().compile(request, inputs)
         if self.operations > budget.SINGLE_OPERATIONS or not self.budget.fits_any_size():
             self.budget.compare_symbols(2, budget.SMALL, budget.LARGE, budget.PLAIN_ELEMENTS)
-        template = Template.of(request.graph)
+        if self._has_logarithm:  # a stable rewrite looks for nodes that are computed alike
+            compare_views(request.graph)
+        template = Template.of(request.graph if self.backend.takes_symbols else pinned(request.graph))
         sizes = tuple([self.symbols.scope.values[variable] for variable in template.variables])
         program, launch = super().compile(request._replace(graph=template.at(sizes)), inputs)
         self.symbols.write_guards(are_needed=not program.scale)
