@@ -1,1 +1,1 @@
-"""Programs with Python loops, timed beside Numba: python -m bench.loops"""
+"""Programs with Python loops, timed beside Numba and JAX: python -m bench.loops [names]"""

@@ -1,49 +1,144 @@
-"""Times each program in Python, in fuseops and in Numba, after checking their results."""
+"""Checks each program's results, and times it in Python, fuseops, Numba and JAX."""
 
 from __future__ import annotations
 
+import dataclasses
 import inspect
+import os
 import statistics
 import sys
+import tempfile
 import time
 import timeit
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
+import jax
 import numba
 import numpy as np
 from tabulate import tabulate
 
-import fuseops
-from bench.loops.programs import PROGRAMS, Program
+from bench.contenders import configure_jax
+from bench.loops import in_jax, in_numba, tuned, untuned
+from bench.loops.program import PROGRAMS, Array, Function, Program
+
+Call: TypeAlias = Callable[[], Any]
+
+TURNS, BATCH_SECONDS = 3, 0.1
+PAUSE_SECONDS = 0.15
+"""Long enough for the idle threads of the last library, or of OpenBLAS, to stop spinning."""
 
 
-def first_call(function: Callable[..., Any], program: Program) -> tuple[Any, float]:
-    args, start = program.arguments(np.random.default_rng(0)), time.perf_counter()
-    return function(*args), (time.perf_counter() - start) * 1e3
+class Row(NamedTuple):
+    """A line of the table, in milliseconds."""
+
+    name: str
+    python: float
+    fuseops: float
+    numba: float
+    jax: float
+    lead: float
+    fuseops_cold: float
+    numba_cold: float
 
 
-def measure(program: Program) -> list[Any]:
-    """A row of the table, in milliseconds."""
-    want, plain = first_call(program.function, program)
-    forms = [fuseops.fuse(program.function), numba.njit(program.by_hand, error_model="numpy")]
-    if "prange" in inspect.getsource(program.by_hand):
-        forms.append(numba.njit(program.by_hand, error_model="numpy", parallel=True))
-    results, firsts = zip(*(first_call(form, program) for form in forms), strict=True)
-    for result in results:
-        np.testing.assert_allclose(result, want, 1e-10)
-    args = program.arguments(np.random.default_rng(0))
-    rounds = [[min(timeit.repeat(partial(form, *args), number=1, repeat=10)) for form in forms] for _ in range(5)]
-    ours, *theirs = np.min(rounds, axis=0) * 1e3
-    return [program.function.__name__, plain, ours, min(theirs), min(theirs) / ours, *firsts[:2]]
+def arguments(program: Program, flat: bool = False) -> list[Any]:
+    """Fresh arguments. If `flat`, an object becomes the tuple of its fields."""
+    args: list[Any] = list(program.arguments(np.random.default_rng(0)))
+    return [tuple(vars(x).values()) if flat and dataclasses.is_dataclass(x) else x for x in args]
+
+
+def fused_call(program: Program) -> Call:
+    import fuseops  # only once the cache folder is set
+
+    return partial(fuseops.fuse(program.function), *arguments(program))
+
+
+def numba_calls(function: Function, program: Program) -> list[Call]:
+    """The serial version, and the parallel one if it has a `prange`."""
+    choices = [False, True] if "prange" in inspect.getsource(function) else [False]
+    return [partial(numba.njit(function, error_model="numpy", parallel=x), *arguments(program, True)) for x in choices]
+
+
+def jax_call(function: Function, program: Program) -> Call:
+    args = [jax.random.key(0) if isinstance(x, np.random.Generator) else x for x in arguments(program, True)]
+    args = [jax.numpy.array(x) if isinstance(x, np.ndarray) else x for x in args]
+    jitted = jax.jit(function, static_argnums=[i for i, x in enumerate(args) if not isinstance(x, jax.Array)])
+    return lambda: jax.block_until_ready(jitted(*args))
+
+
+def arrays(result: Any) -> list[Array]:
+    """Flat copies of a result's parts, less the NaNs that pad a list in JAX."""
+    return [x[~np.isnan(x)] for x in map(np.asarray, result if isinstance(result, tuple) else [result])]
+
+
+def first_call(call: Call) -> tuple[list[Array], float]:
+    start, result = time.perf_counter(), call()
+    milliseconds = (time.perf_counter() - start) * 1e3
+    return arrays(result), milliseconds
+
+
+def check(label: str, results: list[Array], expected: list[Array], same_draws: bool = True) -> None:
+    for got, want in zip(results, expected, strict=True):
+        if same_draws:
+            tolerance = 1e-4 if want.dtype == np.float32 else 1e-10
+            np.testing.assert_allclose(got, want, tolerance, tolerance * abs(want).mean(), err_msg=label)
+        else:
+            np.testing.assert_allclose([abs(got).mean(), got.size], [abs(want).mean(), want.size], 0.05, err_msg=label)
+
+
+def fastest(call: Call) -> float:
+    """The least time of a call in a batch, in milliseconds."""
+    time.sleep(PAUSE_SECONDS)
+    times: list[float] = []
+    while len(times) < 2 or sum(times) < BATCH_SECONDS:
+        times.append(timeit.timeit(call, number=1))
+    return min(times) * 1e3
+
+
+def measure(name: str) -> Row:
+    program = PROGRAMS[name]
+    expected, plain = first_call(partial(program.function, *arguments(program)))
+    by_hand = numba_calls(getattr(in_numba, name), program)
+    calls = [fused_call(program), *by_hand, jax_call(getattr(in_jax, name), program)]
+    draws = any(isinstance(x, np.random.Generator) for x in arguments(program))
+    results, colds = zip(*map(first_call, calls), strict=True)
+    for form, result in zip(["fuseops", *["Numba"] * len(by_hand), "JAX"], results, strict=True):
+        check(f"{name} in {form}", result, expected, same_draws=not (draws and form == "JAX"))
+    ours, *peers = np.min([list(map(fastest, calls)) for _ in range(TURNS)], axis=0)
+    return Row(name, plain, ours, min(peers[:-1]), peers[-1], min(peers) / ours, colds[0], colds[1])
+
+
+def running_sum(x: Array) -> Array:
+    x = x.copy()
+    for i in range(1, len(x)):
+        x[i] += x[i - 1]
+    return x
+
+
+def start_compilers() -> None:
+    """Compile a trivial loop in fuseops and in Numba, so that no first call pays for their start-up."""
+    trivial = Program(running_sum, lambda rng: (rng.random(100_000),))
+    for call in (fused_call(trivial), *numba_calls(running_sum, trivial)):
+        call()
 
 
 def main() -> None:
-    rows = [measure(each) for each in PROGRAMS if each.function.__name__ in sys.argv[1:] or not sys.argv[1:]]
-    names = ["Program", "Python", "fuseops", "Numba", "Lead", "fuseops, first call", "Numba, first call"]
-    print(tabulate(rows, names, "github", floatfmt=("", ".0f", ".2f", ".2f", ".2f", ".0f", ".0f")))
-    print(f"\nTimes are in ms. The geometric mean of the leads is {statistics.geometric_mean(x[4] for x in rows):.2f}.")
+    names = sys.argv[1:] or sorted(PROGRAMS, key=lambda name: PROGRAMS[name].function.__module__)
+    if unknown := [name for name in names if name not in PROGRAMS]:
+        sys.exit(f"No program is called {unknown[0]}. Choose from {', '.join(PROGRAMS)}.")
+    configure_jax()
+    with tempfile.TemporaryDirectory() as os.environ["FUSEOPS_CACHE_DIR"]:
+        start_compilers()
+        rows = list(map(measure, names))
+    headers = ["Program", "Python", "fuseops", "Numba", "JAX", "Lead", "fuseops, cold", "Numba, cold"]
+    print(tabulate(rows, headers, "github", floatfmt=("", ".0f", *[".2f"] * 4, ".0f", ".0f")))
+    print("\nTimes are in ms. Numba's cold call is that of its serial version. The geometric mean of the leads:")
+    for label, modules in {"tuned": [tuned], "untuned": [untuned], "all": [tuned, untuned]}.items():
+        if leads := [row.lead for row in rows if inspect.getmodule(PROGRAMS[row.name].function) in modules]:
+            print(f"- {label} ({len(leads)}): {statistics.geometric_mean(leads):.2f}")
 
 
-main()
+if __name__ == "__main__":
+    main()

@@ -1,31 +1,13 @@
-"""Loop programs as their fields write them. One that uses slices has a version in plain loops for Numba."""
+"""The ten programs on which the loop compiler was tuned."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any
 
 import numpy as np
-from numba import prange
-from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[Any]
-Arguments: TypeAlias = Callable[[np.random.Generator], tuple[object, ...]]
-
-
-class Program(NamedTuple):
-    function: Callable[..., Any]
-    arguments: Arguments
-    by_hand: Callable[..., Any]
-    """What Numba compiles. It is timed with and without `parallel=True`."""
-
-
-PROGRAMS: list[Program] = []
-
-
-def program(arguments: Arguments, by_hand: Callable[..., Any] | None = None) -> Callable[[Callable[..., Any]], None]:
-    return lambda function: PROGRAMS.append(Program(function, arguments, by_hand or function))
+from bench.loops.program import Array, program
 
 
 @program(lambda rng: (*rng.random((3, 100_000)), rng.random(100_000) + 3))
@@ -72,18 +54,7 @@ def gauss_seidel(u: Array, sweeps: int) -> Array:
     return u
 
 
-def _mandelbrot(xs: Array, ys: Array, limit: int) -> Array:
-    counts = np.zeros((len(ys), len(xs)), np.int64)
-    for i in prange(len(ys)):
-        for j in range(len(xs)):
-            x, y, n = 0.0, 0.0, 0
-            while x * x + y * y < 4 and n < limit:
-                x, y, n = x * x - y * y + xs[j], 2 * x * y + ys[i], n + 1
-            counts[i, j] = n
-    return counts
-
-
-@program(lambda rng: (np.linspace(-2, 1, 200), np.linspace(-1.2, 1.2, 150), 100), _mandelbrot)
+@program(lambda rng: (np.linspace(-2, 1, 200), np.linspace(-1.2, 1.2, 150), 100))
 def mandelbrot(xs: Array, ys: Array, limit: int) -> Array:
     counts = np.zeros((len(ys), len(xs)), np.int64)
     for i, b in enumerate(ys):
@@ -106,19 +77,7 @@ def metropolis(rng: np.random.Generator, n: int, beta: float) -> Array:
     return chain
 
 
-def _lu(a: Array) -> Array:
-    a = a.copy()
-    for k in range(len(a) - 1):
-        pivot = a[k, k + 1 :]
-        for i in range(k + 1, len(a)):
-            a[i, k] = factor = a[i, k] / a[k, k]
-            row = a[i, k + 1 :]
-            for j in range(len(row)):
-                row[j] -= factor * pivot[j]
-    return a
-
-
-@program(lambda rng: (rng.random((200, 200)) + 200 * np.eye(200),), _lu)
+@program(lambda rng: (rng.random((200, 200)) + 200 * np.eye(200),))
 def lu(a: Array) -> Array:
     a = a.copy()
     for k in range(len(a) - 1):
@@ -127,22 +86,12 @@ def lu(a: Array) -> Array:
     return a
 
 
-def _sparse_rows(starts: Array, columns: Array, values: Array, x: Array) -> Array:
-    y = np.empty(len(starts) - 1)
-    for i in prange(len(y)):
-        total = 0.0
-        for k in range(starts[i], starts[i + 1]):
-            total += values[k] * x[columns[k]]
-        y[i] = total
-    return y
-
-
 def _sparse_matrix(rng: np.random.Generator) -> tuple[Array, ...]:
     starts = np.concatenate([[0], np.cumsum(rng.integers(5, 40, 20_000))])
     return starts, rng.integers(0, 20_000, starts[-1]), rng.random(starts[-1]), rng.random(20_000)
 
 
-@program(_sparse_matrix, _sparse_rows)
+@program(_sparse_matrix)
 def sparse_rows(starts: Array, columns: Array, values: Array, x: Array) -> Array:
     y = np.empty(len(starts) - 1)
     for i in range(len(y)):
@@ -150,17 +99,7 @@ def sparse_rows(starts: Array, columns: Array, values: Array, x: Array) -> Array
     return y
 
 
-def _heat(u: Array, steps: int) -> Array:
-    u, new = u.copy(), u.copy()
-    for _ in range(steps):
-        for i in range(1, u.shape[0] - 1):
-            for j in range(1, u.shape[1] - 1):
-                new[i, j] = u[i, j] + 0.2 * (u[i + 1, j] + u[i - 1, j] + u[i, j + 1] + u[i, j - 1] - 4 * u[i, j])
-        u, new = new, u
-    return u
-
-
-@program(lambda rng: (rng.random((64, 64)), 5000), _heat)
+@program(lambda rng: (rng.random((64, 64)), 5000))
 def heat(u: Array, steps: int) -> Array:
     u = u.copy()
     for _ in range(steps):
@@ -168,19 +107,7 @@ def heat(u: Array, steps: int) -> Array:
     return u
 
 
-def _jacobi(u: Array, tolerance: float) -> Array:
-    u, new, change = u.copy(), u.copy(), np.inf
-    while change > tolerance:
-        change = 0.0
-        for i in range(1, u.shape[0] - 1):
-            for j in range(1, u.shape[1] - 1):
-                new[i, j] = 0.25 * (u[i + 1, j] + u[i - 1, j] + u[i, j + 1] + u[i, j - 1])
-                change = max(change, abs(new[i, j] - u[i, j]))
-        u, new = new, u
-    return u
-
-
-@program(lambda rng: (rng.random((100, 100)), 1e-3), _jacobi)
+@program(lambda rng: (rng.random((100, 100)), 1e-3))
 def jacobi(u: Array, tolerance: float) -> Array:
     change = np.inf
     while change > tolerance:
