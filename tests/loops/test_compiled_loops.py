@@ -227,3 +227,16 @@ def test_an_exception_leaves_what_python_would(bad):
             out[i] = out[k] + 1 // int(k) + math.sqrt(k)
 
     compiles(fill, values(N), np.where(np.arange(N) == 300, bad, 4))
+
+
+def test_indices_that_are_checked_ahead_belong_to_the_loops_own_counter():
+    def smooth(x):
+        s = 0
+        for i in range(50):
+            s = s * 0.5 + x[i] + max(x[i] for i in range(-3, 0))
+        for _ in range(40):
+            for i, v in enumerate((1, 2.5, 3)):
+                x[i] = v + x[i + 1] / 3 - x[0]
+        return s
+
+    compiles(smooth, np.arange(60.0), loops=2)

@@ -1,12 +1,14 @@
 """Independent rounds run in lanes and on threads, and nothing shows it but the time."""
 
 import math
+import sys
+import textwrap
 
 import numpy as np
 import pytest
 from loop_support import compiles, defined, outcome
 from nest_support import NestProgram, nests
-from support import same
+from support import run_python, same
 
 import fuseops
 
@@ -78,3 +80,95 @@ def test_random_nests():
             function, args = defined(program.text), program.arguments()
             same(outcome(fuseops.fuse(function), args), outcome(function, args))
     assert sum(map(bool, found)) >= 4
+
+
+def test_a_formula_is_computed_before_a_helpers_nest_writes():
+    def bump(a):
+        for i in range(len(a)):
+            a[i] += 1
+
+    def steps(a, b):
+        for _ in range(40):
+            twice = a * 2
+            bump(a)
+            b += twice
+
+    has_nests([[1]], steps, *rng.random((2, 50)))
+
+
+def test_lanes_keep_an_element_of_a_computed_row():
+    def repeat(m, out, k):
+        for j in range(len(out)):
+            for q in range(len(m)):
+                out[j] += m[k // 2, j] / (q + 1)
+
+    has_nests([[1]], repeat, rng.random((9, 50)), np.zeros(50), 5)
+
+
+def last_of_an_inner_loop(x, out):
+    last = -1.0
+    for i in range(len(x)):
+        for j in range(i % 16):
+            last = x[i] + j
+        out[i] = last
+
+
+def largest_bool(x, out):
+    found = False
+    for v in x:
+        found = max(found, v > 0.9)
+    return found
+
+
+def one_old_value_in_an_inner_loop(x, out):
+    for v in x:
+        old = out[1]
+        for w in x:
+            out[1] = old + v * w
+
+
+def one_old_value_twice(x, out):
+    for v in x:
+        old = out[1]
+        out[1] = old + v
+        if v > 0.5:
+            out[1] = old - v
+
+
+@pytest.mark.parametrize(
+    "function", [last_of_an_inner_loop, largest_bool, one_old_value_in_an_inner_loop, one_old_value_twice]
+)
+def test_rounds_that_only_look_independent(function):
+    has_nests([], function, *rng.random((2, 50)))
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it needs SIGALRM")
+def test_an_interrupt_leaves_a_count_of_the_rounds_that_are_done(tmp_path):
+    code = """
+        import signal, numpy as np, fuseops
+
+        @fuseops.fuse
+        def spin(limits, out):
+            done = 0
+            try:
+                for i in range(len(out)):
+                    x = 0.0
+                    while x < limits[i]:
+                        x += 1
+                    out[i] = x
+                    done += 1
+            except KeyboardInterrupt:
+                pass
+            return done
+
+        limits = np.ones(2_000_000)
+        assert len(spin.explain(limits, np.zeros_like(limits)).loops) == 1
+        spin(limits, np.zeros_like(limits))
+        limits[-99:], out = np.inf, np.zeros_like(limits)
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        signal.setitimer(signal.ITIMER_REAL, 0.3)
+        done = spin(limits, out)
+        print(done > 0, out[:done].all(), out[done:].any())
+    """
+    (script := tmp_path / "spin.py").write_text(textwrap.dedent(code))
+    assert run_python(f"import runpy; runpy.run_path({str(script)!r})") == "True True False\n"

@@ -63,3 +63,16 @@ def test_pairs_add_to_a_fixed_element_in_order():
         with nests() as found:
             compiles(forces, rng.random(70), reads)
         assert list(found) == expected
+
+
+def test_a_vector_that_is_gone_through_twice_is_one_array():
+    def pairs(x):
+        total = 0
+        for k in range(40):
+            v = x * k
+            for a, b in zip(v, v):  # noqa: B905
+                v[2] = a + 1
+                total += b
+        return total
+
+    compiles(pairs, rng.random(3))

@@ -54,3 +54,25 @@ def test_reductions_along_axes_and_small_products(dtype):
         return out
 
     compiles(summarise, (rng.random((9, 6)) * 30).astype(dtype), (rng.random((6, 6)) * 5).astype(dtype), rtol=1e-5)
+
+
+def test_empty_rows_have_sums_while_statements_wait():
+    def sums(x, m):
+        total = 0
+        for k in range(40):
+            x += 1
+            total += m[:, : k % 2].sum()
+            x += 1
+            total += m[:, : k % 2].sum(axis=1)[0]
+        return total
+
+    compiles(sums, rng.random(9000), rng.integers(1, 9, (5, 9)))
+
+
+def test_clip_takes_a_python_float_for_a_float64():
+    def limited(high):
+        for k in range(40):
+            x = np.clip(k * 0.1, None, high)
+        return x
+
+    compiles(limited, np.float32(3))

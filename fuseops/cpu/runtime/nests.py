@@ -16,7 +16,7 @@ from fuseops.scalar.flow import Variable
 from fuseops.scalar.value import Operand, Value, larger, select, smaller
 
 INTERRUPTED = -1
-"""What `run_nest` gives if a signal handler raises."""
+"""What `run_nest` leaves in `failed` if a signal handler raises."""
 
 _MEASURE, _SAVE, _RESTORE = range(3)
 
@@ -90,7 +90,8 @@ def _run(code: Code, address: Value) -> None:
         most.value = count.value
     with code.count(0, nest.length, most.value) as first:
         with code.when(first != 0), code.when(code.invoke("pause", nest.timer) != 0):
-            code.finish(INTERRUPTED)
+            update(code, Nest, address, failed=INTERRUPTED)
+            code.finish(first)
         last, buffer = smaller(first + most.value, nest.length), code.variable(0)
         with code.when(nest.box_count != 0):
             buffer.value = code.invoke(capi.python("PyMem_RawMalloc"), copy(first, last, 0, _MEASURE))
@@ -106,7 +107,7 @@ def _run(code: Code, address: Value) -> None:
         with code.when(buffer.value != 0):
             code.invoke(capi.python("PyMem_RawFree"), buffer.value)
         with code.when(done.value < last):
-            code.finish(done.value)
+            code.finish(larger(done.value, first))
     code.finish(nest.length)
 
 

@@ -98,6 +98,9 @@ def _submit(code: Code, address: Value, statement_address: Value) -> None:
     with code.count(0, statement.rank) as axis:
         size.value *= code.load(statement.shape, 8 * axis)
     with code.when(size.value == 0):
+        with code.when(rows != 0):  # the sum of an empty row is still stored
+            code.invoke("flush", address)
+            code.invoke(statement.function, statement.table, 0, rows)
         code.finish()
     needed = 8 * statement.words + statement.operand_count * size_of(_Reach)
     with code.when((queue.count == _TASKS) | (queue.used + needed > _ARENA_BYTES)):

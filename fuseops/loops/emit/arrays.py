@@ -103,15 +103,16 @@ def outer_by(ufunc: np.ufunc, site: Site, a: Item, b: Item, /) -> Item:
 
 
 def _clip(site: Site, a: Item, low: Item, high: Item, /) -> Item:
+    strong = a._replace(is_python=False) if type(a) is Number else a
     if _is_none(low) != _is_none(high):
-        return _ufunc(site, np.minimum, a, high) if _is_none(low) else _ufunc(site, np.maximum, a, low)
+        return _ufunc(site, np.minimum, strong, high) if _is_none(low) else _ufunc(site, np.maximum, strong, low)
     if (
         is_array(low)
         or is_array(high)
         or (type(a) is Number and a.is_python is not False and dtype_of(a) != dtype_of(low))
     ):
         raise NotCompiled("it clips between arrays")
-    return functions.apply_op(CLIP, np.clip, site, a._replace(is_python=False) if type(a) is Number else a, low, high)
+    return functions.apply_op(CLIP, np.clip, site, strong, low, high)
 
 
 def _roll(site: Site, a: Item, /, shift: Item, axis: Item = NONE) -> Item:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from fuseops.loops.emit import sequences
 from fuseops.loops.emit.site import Site
-from fuseops.loops.emit.values import INT, Compound, Item, Number, View
+from fuseops.loops.emit.values import INT, Compound, Item, Number, View, parts_of
 from fuseops.loops.front.subscripts import Counted, indices_of
 from fuseops.scalar.value import Value, larger, smaller
 
@@ -38,8 +38,10 @@ def prove(
     """For the rounds from `first` to `last` of a loop that goes through `source`."""
     if not _counts(source, loop.is_paired):
         return None
-    items = [sequences.item_at(site, source, each) for each in (first, last)]
-    ends = [x.value for item in items if type(x := item.parts[0] if type(item) is Compound else item) is Number]
+    if type(source) is Compound and source.maker is enumerate:
+        ends = [start + each for start in parts_of(source.parts[1], Value) for each in (first, last)]
+    else:
+        ends = [*parts_of(tuple(sequences.item_at(site, source, each) for each in (first, last)), Value)]
     conditions, counter = list[Value](), _Interval(smaller(*ends), larger(*ends))
 
     def opened(node: ast.expr) -> Item | None:

@@ -35,7 +35,8 @@ def reduce(site: Site, ufunc: np.ufunc, item: Array, dtype: DType | None = None)
         return Number(functools.reduce(lambda a, b: op.emit([a, b], dtype), first + values), False)
     if ufunc.identity is None:
         site.require(views.size_of(site, shape) > 0)
-    if len(shape) > 1 and site.queue:
+    is_narrow = len(shape) == 2 and type(shape[1]) is int  # a vector for each row would outweigh the array
+    if len(shape) > 1 and site.queue and not is_narrow:
         lanes = sweeps.lanes_for(shape, [item])
         rows = site.allocate(_held_in(ufunc, dtype), [shape[0], lanes], is_queued=True)
         statements.by_rows(site, shape, _fold_rows, rows, item, ufunc, False)

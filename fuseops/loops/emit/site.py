@@ -98,6 +98,8 @@ class Site:
         self.serial, self.work = code.variable(0), code.variable(0)
         self.replace: Callable[[object, Item], None]
         """Gives something else to all that hold the vector with some maker."""
+        self.moved: dict[object, View] = {}
+        """By their makers, the vectors that this instruction has put in memory."""
         self.new_identity: Callable[[], int] = itertools.count().__next__ if not self.outer else self.outer.new_identity
         self.is_proved = False
         """Whether the instruction's indices are known to be in bounds, or its arithmetic not to overflow."""

@@ -198,7 +198,7 @@ class Specialiser(Versions):
 
         if self._checkpoint is None:
             self._checkpoint, self.site.bail_out = stack, bail_out
-        self.site.settle, self.site.has_swept = self._settle, False
+        self.site.settle, self.site.has_swept, self.site.moved = self._settle, False, {}
         self.site.registers, self.site.stack = self._registers, stack
         self.site.origin = tuple((frame.routine, frame.position) for frame in stack)
         self.site.held = lambda: self._stack(self._position + 1)
@@ -228,10 +228,14 @@ class Specialiser(Versions):
         self._checkpoint = None
         registers = dict(self._stack(head)[-1].registers)
         is_pointless = self._lessons.is_stale or self._follows_nest()  # a stale attempt has only lessons to give
-        if is_pointless or not (changed := run_nest(self.site, self._plans, routine, head, registers)):
+        if is_pointless or not (outcome := run_nest(self.site, self._plans, routine, head, registers)):
             return True
         self._nests.add((routine, spans_of(routine)[head]))
-        self._go_on_with(list(changed.items()))
+        for _ in self._ways_to_assign(list(outcome.registers.items())):
+            self._checkpoint = None
+            self._begin()
+            self.site.require(~outcome.is_interrupted)
+            self._go_to(head)
         return False
 
     def _follows_nest(self) -> bool:

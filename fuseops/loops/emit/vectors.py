@@ -62,10 +62,11 @@ def overwrite(site: Site, vector: Compound, values: Iterable[Value]) -> Compound
 
 def in_memory(site: Site, vector: Compound) -> View:
     """From now on, each variable that holds the vector has this."""
-    view = site.allocate(dtype_of(vector), [len(vector.parts)])
-    store(site, view, vector, len(vector.parts))
-    site.replace(vector.maker, view)
-    return view
+    if vector.maker not in site.moved:
+        site.moved[vector.maker] = view = site.allocate(dtype_of(vector), [len(vector.parts)])
+        store(site, view, vector, len(vector.parts))
+        site.replace(vector.maker, view)
+    return site.moved[vector.maker]
 
 
 def among(tree: object) -> Iterator[Compound]:

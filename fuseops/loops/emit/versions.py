@@ -89,16 +89,19 @@ class Versions:
             phi.ir.add_incoming(value.ir, builder.block)
         builder.branch(version.block)
 
-    def _go_on_with(self, changes: list[tuple[str, Item | Choice]]) -> None:
+    def _ways_to_assign(self, changes: list[tuple[str, Item | Choice]]) -> Iterator[None]:
+        """Yields in a block for each set of types that some registers may get. The caller ends that block."""
         if not changes:
-            return self._go_to(self._position)
+            yield
+            return
         (name, item), *rest = changes
         if isinstance(item, Choice):
             with self._only_if(item.condition):
-                self._go_on_with([(name, item.if_true), *rest])
-            return self._go_on_with([(name, item.if_false), *rest])
-        self._registers[name] = item
-        return self._go_on_with(rest)
+                yield from self._ways_to_assign([(name, item.if_true), *rest])
+            yield from self._ways_to_assign([(name, item.if_false), *rest])
+        else:
+            self._registers[name] = item
+            yield from self._ways_to_assign(rest)
 
     def _enter(self, stack: Stack) -> None:
         self._callers, (self._routine, self._position, registers) = stack[:-1], stack[-1]

@@ -26,6 +26,7 @@ def counted(loop: ast.For) -> Counted | None:
         case _:
             return None
     parts = [part for node in loop.body for part in ast.walk(node)]
+    others |= assigned(*(part.target for part in parts if isinstance(part, ast.comprehension)))
     if counter in others or any(isinstance(part, LoopNode | ast.Slice) for part in parts):
         return None
     found = [

@@ -73,11 +73,13 @@ class Accumulator:
             raise NotCompiled("it adds up something that is no number")
         is_extreme = fold in (larger, smaller)
         value = self._checked(term) if is_extreme else self._converted(term, fold)
+        if value.dtype == BOOL:
+            raise NotCompiled("it folds bools")
         kind = fold, value.dtype, (term.is_python, update.is_first) if is_extreme else None
         if self._kind is None:
             self._kind, self.is_ordered = kind, value.dtype.kind == "f" and not is_extreme
             self._begin()
-        if kind != self._kind or value.dtype == BOOL or (fold is operator.mul and not self.is_ordered):
+        if kind != self._kind or (fold is operator.mul and not self.is_ordered):
             raise NotCompiled("it updates a variable in several ways")
         if self.is_ordered:
             code.keep_order(self)

@@ -108,6 +108,8 @@ class Indices:
                 self._known[found] = _ARITHMETIC[name](*(self.of(value.like(each)) for each in found.operands))
             else:
                 atom = Atom(value if value.lanes == 1 else None, self._level_of(found), self.imports.copy_out(value))
+                if atom.outside is not None:  # so that it is at hand before the code that computes it
+                    atom.first_lane = self.imports.take(atom.outside)
                 atom.is_loaded = self._is_loaded(found, set())
                 self.add(value, atom)
         return self._known[found]

@@ -51,10 +51,14 @@ class _Nest(NamedTuple):
     accumulators: dict[str, Accumulator]
 
 
-def run_nest(
-    site: Site, plans: Plans, routine: Routine, head: int, registers: Mapping[str, Item]
-) -> dict[str, Item | Choice] | None:
-    """Do the rounds that a nest can. Gives the registers that this changes, or None if there is no nest."""
+class Outcome(NamedTuple):
+    registers: dict[str, Item | Choice]
+    """Those that a nest has changed."""
+    is_interrupted: Value
+
+
+def run_nest(site: Site, plans: Plans, routine: Routine, head: int, registers: Mapping[str, Item]) -> Outcome | None:
+    """Do the rounds that a nest can. Gives None if there is no nest."""
     span, instruction = spans_of(routine)[head], routine.instructions[head]
     assert type(instruction) is Next
     if span.early_exits or (routine, head) in plans:
@@ -67,12 +71,14 @@ def run_nest(
     except (NotCompiled, DeadEnd):
         plans[routine, head] = None
         return None
+    if any(access.is_write for access in nest.rounds.code.accesses):
+        site.settle()
     state = site.code.stack(size_of(State) * len(nest.accumulators))
     places = {name: state + index * size_of(State) for index, name in enumerate(nest.accumulators)}
     conditions = [each.prepare(site.code, places[name]) for name, each in nest.accumulators.items()]
-    done = site.integer(_launch(site, nest, cursor.length.value, state, conditions))
+    done, is_interrupted = _launch(site, nest, cursor.length.value, state, conditions)
     changed = {name: each.result(site, places[name]) for name, each in nest.accumulators.items()}
-    return changed | {instruction.iterator: cursor._replace(done=done, stop=done).item}
+    return Outcome(changed | {instruction.iterator: cursor._replace(done=done, stop=done).item}, is_interrupted)
 
 
 def _build(
@@ -158,8 +164,8 @@ def _is_ordered(nest: _Nest) -> bool:
     )
 
 
-def _launch(site: Site, nest: _Nest, length: Value, state: Value, conditions: list[Value]) -> Value:
-    """Gives how many rounds are done. A nest that has failed is not tried again in this call."""
+def _launch(site: Site, nest: _Nest, length: Value, state: Value, conditions: list[Value]) -> tuple[Number, Value]:
+    """Gives how many rounds are done, and whether a signal handler raised. A nest that has failed is not run again."""
     code, inner, in_lanes = site.code, nest.rounds.site, [level for level, _ in nest.rounds.in_lanes]
     indices, accesses = inner.code.indices, inner.code.accesses
     boxes = _boxes(indices, accesses, nest.root) if inner.may_fail else []
@@ -169,7 +175,7 @@ def _launch(site: Site, nest: _Nest, length: Value, state: Value, conditions: li
     estimate = smaller(estimate, 1e12).astype("i8") + 1
     each = select(measured.value > 0, measured.value, estimate) if is_guess else estimate
     is_worthwhile = (length >= MIN_LENGTH) | ((length > 1) & (each * length >= MIN_PICOSECONDS))
-    done = code.variable(0)
+    done, is_interrupted = code.variable(0), Variable(site.truth(False))
     with code.when(is_worthwhile & ~has_failed.value):
         conditions += indices.conditions(code) + _are_apart(site, accesses)
         with code.when(functools.reduce(operator.and_, conditions, site.truth(True))):
@@ -193,11 +199,11 @@ def _launch(site: Site, nest: _Nest, length: Value, state: Value, conditions: li
                 timer=site.timer,
             )
             done.value = exported.call(code, "run_nest", address := on_stack(code, record))
-            site.require(done.value != nests.INTERRUPTED)
+            is_interrupted.value = code.load(fields(nests.Nest, address).failed) == nests.INTERRUPTED
             has_failed.value = done.value < length
             measured.value = code.load(fields(nests.Nest, address).work) // length
             site.count_work(measured.value * length // PS_PER_ELEMENT)
-    return done.value
+    return site.integer(done.value), is_interrupted.value
 
 
 def _estimate(site: Site, indices: Indices, level: Level, in_lanes: list[Level], lanes: int) -> tuple[Value, bool]:

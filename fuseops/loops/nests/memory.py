@@ -108,7 +108,8 @@ class NestCode(Code):
         name, operands = getattr(value.ir, "opname", ""), getattr(value.ir, "operands", ())
         old, term = (value.like(each) for each in operands) if name in ("fadd", "fsub") else (value, value)
         load, is_fixed = self._loads.get(old.unsplat().ir), not self.indices.changes_in(self.indices.of(address), root)
-        if not (load and load[:2] == access[:2] and old is not value and is_fixed):
+        latest = next((each for each in self.accesses[-2::-1] if each[:2] == access[:2]), None)
+        if not (load and load is latest and load.level is access.level and old is not value and is_fixed):
             raise NotCompiled("its rounds may write to the same element")
         self.accesses[-1] = access._replace(is_update=True)
         self.accesses.remove(load)

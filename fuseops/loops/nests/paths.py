@@ -180,7 +180,7 @@ class Paths:
                 raise NotCompiled("a round uses a value of the one before it")
             return self.assign(instruction.target, args[0] if is_copy else update_by(site, function, args))
         site.busy = [view.owner for view in parts_of(self._live(0), View) if isinstance(view.owner, Value)]
-        site.settle = self._refuse_formulas
+        site.settle, site.moved = self._refuse_formulas, {}
         if call := helpers.call_of(site, instruction, args, [each.routine for each in frame.outwards()]):
             routine, registers = call
             if live_unless_empty(routine)[0] - registers.keys():

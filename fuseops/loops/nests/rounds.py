@@ -12,14 +12,14 @@ from llvmlite import ir
 from fuseops.cpu.schedule import tuning
 from fuseops.loops.emit import sequences, vectors
 from fuseops.loops.emit.sequences import Cursor
-from fuseops.loops.emit.values import INT, Compound, Item, Number
+from fuseops.loops.emit.values import INT, Compound, Item, NotCompiled, Number
 from fuseops.loops.front.instructions import Next, Routine
 from fuseops.loops.front.spans import Span, live_at, live_unless_empty
 from fuseops.loops.front.variables import Names
 from fuseops.loops.nests import merging
 from fuseops.loops.nests.accumulators import Accumulator
 from fuseops.loops.nests.dependence import Array
-from fuseops.loops.nests.indices import Atom, Level
+from fuseops.loops.nests.indices import SMALL_BITS, Atom, Level
 from fuseops.loops.nests.memory import Batch
 from fuseops.loops.nests.merging import Held
 from fuseops.loops.nests.paths import Frame, Onward, Paths
@@ -78,9 +78,11 @@ class Rounds(Paths):
             with self._level(span, None, None) as level:
                 return self._serial(span, level, None, None)
         source, length = (cursor := Cursor.of(frame.registers[head.iterator])).source, cursor.length.value
-        if frame.unassigned & routine.live[span.head] - live_unless_empty(routine)[span.head]:
-            self.site.require(length > 0)
-        count = self._length(source, length).literal
+        rounds = self._length(source, length)
+        needs_a_round = frame.unassigned & routine.live[span.head] - live_unless_empty(routine)[span.head]
+        if needs_a_round and not code.indices.prove_within(rounds - 1, Polynomial.of(1 << SMALL_BITS)):
+            raise NotCompiled("a round may use a value of the one before it")  # which a failure would lose
+        count = rounds.literal
         if count is not None and count <= UNROLLED and not span.early_exits:
             for number in range(count):
                 self._round(span, source, code.word(number))
