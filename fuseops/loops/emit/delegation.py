@@ -174,8 +174,9 @@ def _python(site: Site, name: str, *args: Any) -> Value:
 
 def _fits(value: Any, result: _Result) -> bool:
     kind, dtype, shape = result
-    if type(value) is not kind or not shape:
-        return type(value) is kind and (kind is not int or -(1 << 63) <= value < 1 << 63)
+    is_same_kind = type(value) is kind
+    if not (is_same_kind and shape):
+        return is_same_kind and (kind is not int or -(1 << 63) <= value < 1 << 63)
     if value.dtype != dtype or not value.flags.carray or value.ndim != len(shape):
         return False
     return not any(shape) or all(x in (None, y) for x, y in zip(shape, value.shape, strict=True))

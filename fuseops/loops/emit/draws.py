@@ -20,7 +20,7 @@ from fuseops.loops.emit.values import FLOAT, INT, NONE, Capture, Compound, Item,
 from fuseops.loops.front.instructions import pack
 from fuseops.scalar.flow import Variable, either
 from fuseops.scalar.value import DType, Value, intrinsic, llvm_type
-from fuseops.trace.journal.generators import cache_offset
+from fuseops.trace.journal.cached_normal import cache_offset
 
 MAX_MEAN = 1e18
 """That of a Poisson draw, which NumPy checks more finely."""

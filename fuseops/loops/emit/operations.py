@@ -271,7 +271,7 @@ def iterate(site: Site, iterable: Item) -> Item:
     return sequences.Cursor(source, zero, zero, length, sequences.UNPROVED).item
 
 
-def _matmul(site: Site, a: Item, b: Item) -> Item:
+def _matmul(site: Site, a: Item, b: Item) -> Item | Choice:
     return _rule_or_numpy(site, "matmul", METHODS["dot"], operator.matmul, [a, b], ())
 
 

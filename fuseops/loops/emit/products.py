@@ -13,7 +13,7 @@ from fuseops.loops.emit.values import Item, NotCompiled
 from fuseops.scalar.table import OPS
 
 BLAS_TERMS = 20_000
-"""From so many multiplications on, BLAS repays its call. A matrix times a vector gains nothing, and uses our threads."""
+"""From so many multiplications on, BLAS repays its call. A matrix times a vector gains nothing from it."""
 
 
 def product(site: Site, a: Array, b: Array) -> Item:

@@ -16,8 +16,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from fuseops.trace.journal.cached_normal import cache_offset
+
 _BIT_GENERATORS = (np.random.PCG64, np.random.PCG64DXSM, np.random.MT19937, np.random.Philox, np.random.SFC64)
-_CACHED_NORMAL = 0.123456789
 _FLAG_AND_NORMAL = ctypes.c_char * 16
 """A RandomState makes normals in pairs, and keeps the second after a flag."""
 
@@ -112,13 +113,3 @@ def _plain_kinds() -> frozenset[type]:
         return pickle.dumps(bits.state) == before
 
     return frozenset(filter(holds_state, _BIT_GENERATORS))
-
-
-@functools.cache
-def cache_offset() -> int:
-    """Where a RandomState keeps its flag and its normal, or 0 if they are not found."""
-    generator: Any = np.random.RandomState(0)
-    generator.set_state((*generator.get_state()[:3], 1, _CACHED_NORMAL))
-    memory = ctypes.string_at(id(generator), type(generator).__basicsize__)
-    offset = memory.find(struct.pack("d", _CACHED_NORMAL)) - 8
-    return offset if offset > 0 and struct.unpack_from("i", memory, offset) == (1,) else 0
