@@ -7,6 +7,7 @@ import math
 import resource
 import sys
 import time
+import timeit
 from collections.abc import Callable
 from typing import Any
 
@@ -60,6 +61,18 @@ def compare(client: Any, chunks: int) -> str:
     return tabulate(rows, ["case", "dtype", "dask.array, ms", "fuseops, ms", "speed-up"], "github")
 
 
+def small() -> str:
+    """Where building the graph takes longer than the arithmetic. It runs on Dask's threaded scheduler."""
+    x, fused = da.from_array(np.linspace(0, 1, 40_000), 10_000), fuseops.fuse(formula, strict=True)
+    forms: dict[str, Callable[[], Any]] = {
+        "dask.array": lambda: formula(x).compute(),
+        "map_blocks": lambda: da.map_blocks(fused, x, dtype=x.dtype).compute(),
+        "fuseops": lambda: fused(x).compute(),
+    }
+    times = {name: min(timeit.repeat(form, number=1, repeat=20 * REPEATS)) for name, form in forms.items()}
+    return "4 chunks of 10,000 elements: " + ", ".join(f"{name} {t * 1e3:.2f} ms" for name, t in times.items())
+
+
 def _peak_bytes() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
@@ -87,6 +100,7 @@ def main() -> None:
     parser.add_argument("--workers", type=int, default=2, help="processes, each with one thread")
     workers = parser.parse_args().workers
     chunks = 6 * workers
+    print(small(), end="\n\n")
     print(f"{workers} worker processes, {chunks} chunks of {CHUNK:,} elements\n")
     with _cluster(workers) as cluster, Client(cluster) as client:
         print(compare(client, chunks), end="\n\n")

@@ -83,7 +83,7 @@ class Fused(Inlined, _Signature[Parameters, Result]):
             self.takes_out,
             stabilize,
             self.may_be_plain and not strict,
-            (scipy.apply, numba.apply, labelled.apply),
+            (functools.partial(dask.apply, self._for_tasks), scipy.apply, numba.apply, labelled.apply),
             _offering_loops,
             Histories(),
         )

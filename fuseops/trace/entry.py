@@ -22,7 +22,6 @@ from fuseops.trace.breaks import Break
 from fuseops.trace.calls import Extension
 from fuseops.trace.function_tracer import FunctionTracer
 from fuseops.trace.journal.rehearsal import Rehearsal, Unrehearsable
-from fuseops.trace.python.wrapping import LEFT_TO_DASK
 from fuseops.trace.recording import Options
 from fuseops.trace.replay import budget, errstate
 from fuseops.trace.replay.budget import Budget
@@ -31,7 +30,7 @@ from fuseops.trace.sizes.history import Histories
 from fuseops.trace.sizes.sizing import Sizing
 from fuseops.trace.state.foreign import Foreign
 from fuseops.trace.state.phase import Restart, Retrace
-from fuseops.trace.tracer import Tracer
+from fuseops.trace.tracer import LEFT_TO_DASK, Tracer
 
 
 @dataclass

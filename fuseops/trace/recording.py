@@ -94,6 +94,8 @@ class Recording(Builder):
         """Whether a break has given an array whose shape depends on values."""
         self._message_due: int | None = None
         """How many elements may have been worked on by the time that the messages which wait are written."""
+        self.holds_dask = False
+        """Whether the function has met a Dask array, so that any break leaves the whole call to Dask."""
         self.has_deferred_numbers = False
         """Whether some Number has stood for a value that a kernel was still to compute."""
         self.conversions: WeakValues[int, Number] = WeakValues()

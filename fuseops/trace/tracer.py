@@ -29,6 +29,7 @@ ROUNDS_OF_BRANCHES = 3
 """A line that branches on values this often is in a loop, whose count is likely to differ on the next call."""
 FEW_CALLS = 3
 """A replay adds about half a microsecond to each planned call. Small arrays may not repay that for more than these."""
+LEFT_TO_DASK = "it builds a Dask graph, whose tasks run the kernels"
 
 
 class Tracer(Recording):
@@ -69,12 +70,18 @@ class Tracer(Recording):
         self, reason: str, step: object = (), draw: Function | None = None, where: Break | None = None
     ) -> None:
         """Call this before a step that rules out a replay. It leaves a small call to plain NumPy, if it still can."""
+        self.leave_to_dask()
         may_restart = self._phase.is_restartable and not (self.tape or self.on_gpu or self._phase.is_forwarding)
         if self.options.may_be_plain and may_restart:
             if self.is_small(step, draw):
                 reason = f"{self.loops.with_refusal(reason)}, and the arrays are small, so NumPy does the whole call"
                 self.restart(where._replace(reason=reason) if where else here(reason))
             self.options = self.options._replace(may_be_plain=False)
+
+    def leave_to_dask(self) -> None:
+        """Have the plain function build the graph, if the call has met a Dask array and can still start again."""
+        if self.holds_dask and self._phase.is_restartable and not self._phase.is_eager:
+            self.restart(here(LEFT_TO_DASK), allowed=True)
 
     def has_branched_in_a_loop(self, reason: str) -> bool:
         """Whether a break for this reason, at this line, would complete ROUNDS_OF_BRANCHES."""
@@ -132,6 +139,7 @@ class Tracer(Recording):
             self.expose_state("a compiled loop follows a message, which must not wait for it")
 
     def _note_break(self, reason: str, allowed: bool = False) -> None:
+        self.leave_to_dask()
         self.breaks.append(here(reason))
         if self.options.strict and not allowed:
             why = self.breaks[-1]._replace(reason=self.loops.with_refusal(reason))
@@ -166,6 +174,7 @@ class Tracer(Recording):
 
     def can_take_back(self, storage: Storage, windows: Iterable[Layout] | None) -> bool:
         """Try to keep what an array holds, before it is written anywhere or in some windows."""
+        self.leave_to_dask()
         return self._phase.is_restartable and self.journal.note_write(self.backend, storage.array, windows)
 
     def expose_state(self, reason: str) -> None:
@@ -179,6 +188,7 @@ class Tracer(Recording):
     def commit(self) -> None:
         """Make the deferred effects, which a replay could not do here. From here on the call cannot start again."""
         self.refuse_visit("something outside is changed")
+        self.leave_to_dask()
         if has_deferred := self.journal.has_deferred:
             self._before_stores()
         if self.checks or (has_deferred and self.pending.has_outside_writes):

@@ -136,6 +136,71 @@ def test_containers_and_captured_arrays():
         same(result["rest"][0].compute(), values(8) * k + (values(8, seed=1) + 1))
 
 
+def test_elementwise_work_is_replayed_without_dasks_layers():
+    def twice(x, y, k):
+        z = formula(x, y) * k
+        z += 1
+        return z, np.sum(z * z, axis=0), (x > y).mean()
+
+    fused = fuseops.fuse(twice, strict=True)
+    for k, rows, dtype in [(2.0, 8, "f8"), (3.0, 12, "f8"), (3.0, 12, "f4")]:
+        x, y = chunked(rows, 4, dtype=dtype), chunked(rows, 4, seed=1, dtype=dtype)
+        for got, want in zip(fused(x, y, k), twice(x, y, k), strict=True):
+            assert (got.dtype, got.chunks) == (want.dtype, want.chunks)
+            same(got.compute(), want.compute(), 1e-5, 1e-6)
+    assert fused.stats() == (1, 2, 0)
+    same(*(each.compute() for each in (fused(x, y.rechunk(3), 2.0)[0], twice(x, y, 2.0)[0])), 1e-5, 1e-6)
+    assert len({fused(*args)[0].name for args in [(x, y, 2.0), (x, y, 2.0), (x, y, 3.0), (y, x, 2.0)]}) == 3
+
+
+def test_work_that_two_results_share_is_done_once():
+    x, function = chunked(8), lambda x: ((z := np.exp(x) + 1) * 2, z * 3)
+    fused = fuseops.fuse(function, strict=True)
+    for _ in range(2):
+        results = fused(x)
+        assert [groups(each) for each in results] == [[2, 2], [2, 2]]
+        same(dask.compute(*results), dask.compute(*function(x)), 1e-12)
+
+
+def test_an_array_that_is_written_after_a_step_has_read_it():
+    def function(x, large):
+        z = x + 1
+        large += 1
+        x[0] = float(large.sum())
+        return z
+
+    x, large = chunked(8), np.zeros(1_000_000)
+    same(fuseops.fuse(function)(x, large).compute(), values(8) + 1)
+    assert (x[0].compute(), large[0]) == (1e6, 1)
+
+
+def test_dask_arrays_in_an_objects_state():
+    class Average:
+        def add(self, x, rate):
+            self.level = self.level * (1 - rate) + rate * x
+            return (self.level > x).any()
+
+    ours, plain, fused = Average(), Average(), fuseops.fuse(Average.add)
+    ours.level = plain.level = chunked(8)
+    for seed in range(1, 5):
+        same(
+            *(
+                each(own, chunked(8, seed=seed), 1 / seed).compute()
+                for each, own in [(fused, ours), (Average.add, plain)]
+            )
+        )
+        same(ours.level.compute(), plain.level.compute())
+
+
+def test_a_number_out_of_range_raises_when_the_graph_is_built():
+    fused, x = fuseops.fuse(lambda x, k: x + k), chunked(8, dtype="i1")
+    fused(x, 1)
+    with pytest.raises((OverflowError, ValueError)) as want:
+        x + 300
+    with pytest.raises(want.type):
+        fused(x, 300)
+
+
 def test_a_fused_helper_joins_its_callers_tasks():
     helper = fuseops.fuse(formula, strict=True)
     assert groups(lazily_agrees(lambda x: helper(x + 1, x) * 2, chunked(8))) == [2]

@@ -1,4 +1,4 @@
-"""Dask arrays. The plain function builds Dask's graph, and each chain of steps on a chunk becomes one fused task."""
+"""Dask arrays. Each chain of steps on a chunk becomes one fused task."""
 
 from __future__ import annotations
 
@@ -10,11 +10,20 @@ import numpy as np
 from fuseops.interop.dask.tasks import Options
 from fuseops.proxies import classify, trees
 from fuseops.trace.entry import Outcome, Setting, trace_call
-from fuseops.trace.python.wrapping import LEFT_TO_DASK
+from fuseops.trace.tracer import LEFT_TO_DASK, Tracer
 
 
 def _collections(tree: Any) -> list[Any]:
     return [part for part in trees.walk(tree) if classify.is_chunked(part)]
+
+
+def apply(options: Options, tracer: Tracer, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Trace a step on Dask arrays, or give NotImplemented."""
+    if not (tracer.holds_dask and tracer.phase.is_restartable):
+        return NotImplemented
+    from fuseops.interop.dask import chains
+
+    return chains.call(options, tracer, function, args, kwargs)
 
 
 def fused(result: Any, given: Any, options: Options) -> Any:

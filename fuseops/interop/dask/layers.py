@@ -67,7 +67,7 @@ class Layers:
             return False
         if type(task.func) is FusedTask:
             return task.func.options == self._options
-        return _has_rule(task.kwargs.get("enforce_dtype_function", task.func))
+        return has_rule(task.kwargs.get("enforce_dtype_function", task.func))
 
     def _joins(self, layer: Any, root: str) -> bool:
         """Whether a layer can join a group. One that is broadcast over blocks would be computed again for each."""
@@ -89,6 +89,8 @@ class Layers:
         return new
 
     def _merged(self, group: list[Any]) -> Any:
+        if len(group) == 1 and type(group[0].task.func) is FusedTask:
+            return group[0]
         (recipe, inputs), last = _recipe(group), group[-1]
         operands = (TaskRef(blockwise_token(number)) for number in range(len(inputs)))
         task = Task(last.output, FusedTask(recipe, self._options), *operands)
@@ -114,9 +116,10 @@ def _is_literal(value: Any) -> bool:
     return not isinstance(value, TaskRef) and not hasattr(value, "dependencies")
 
 
-def _has_rule(function: Any) -> bool:
+def has_rule(function: Any) -> bool:
+    """Whether a function of chunks fuses."""
     if isinstance(function, functools.partial):
-        return _has_rule(function.func)
+        return has_rule(function.func)
     is_wrapper = getattr(function, "__name__", None) in _WRAPPERS.get(classify.module_of(function), ())
     is_op = isinstance(function, ScalarOp) or (type(function) is np.ufunc and bool(borrowed.find_rule(function)))
     return is_wrapper or is_op or id(function) in _KNOWN

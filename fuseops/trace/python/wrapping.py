@@ -20,8 +20,6 @@ from fuseops.trace.tracer import Tracer
 MAX_TUPLE = 64
 """A longer tuple is guarded as it is read, and not all at once."""
 
-LEFT_TO_DASK = "it builds a Dask graph, whose tasks run the kernels"
-
 
 def wrap(tracer: Tracer, value: Any, source: Source, fresh: bool) -> Any:
     """What the function holds for a value from outside, with the guards under which a replay may do the same."""
@@ -66,7 +64,9 @@ def wrap(tracer: Tracer, value: Any, source: Source, fresh: bool) -> Any:
         return _items(tracer, value, source)
     if tracer.phase.is_restartable and classify.is_chunked(value):
         recorder.guard(recorder.call(classify.is_chunked, source))
-        tracer.restart(here(LEFT_TO_DASK), allowed=True)
+        tracer.holds_dask = True
+        if tracer.tape or tracer.step or tracer.on_gpu or classify.package_of(kind) != "dask":
+            tracer.leave_to_dask()
     if kind is dict and "__builtins__" in value and tracer.journal.variables.has_stores():
         tracer.expose_state("it reads a module's variables after assigning one")
     is_own = kind in (types.MethodType, super) and tracer.journal.stores.is_made(value.__self__)
