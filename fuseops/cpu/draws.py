@@ -25,8 +25,6 @@ Array = NDArray[Any]
 
 LONG = 20_000
 """Draws, from which on a fill releases the GIL."""
-_MARGIN = 1024
-"""The ziggurat's thresholds are found by a division, so they are lowered by this much. NumPy decides the rest."""
 
 
 @functools.cache
@@ -44,26 +42,25 @@ def _ziggurat() -> Address:
         state = {"state": ((1 << 9 | layer) - 1) * inverse % pcg64.MODULUS, "inc": 1}
         rng.bit_generator.state = {"bit_generator": "PCG64", "state": state, "has_uint32": 0, "uinteger": 0}
         widths.append(rng.standard_normal())
-    limits = (np.roll(widths, 1) / widths * 2**52).astype(np.int64) - _MARGIN
+    limits = (np.roll(widths, 1) / widths * 2**52).astype(np.int64) - pcg64.MARGIN
     limits[1] = 0  # the top layer has none above it
-    table = np.array(widths).tobytes() + limits.tobytes()
+    table = np.column_stack([np.array(widths).view(np.int64), limits]).tobytes()
+    table += np.r_[0, 1, np.exp(-0.5 * (np.array(widths[1:]) * 2**52) ** 2)].tobytes()
     return capi.forever(len(table), table)
 
 
-def _sampler(kind: str) -> tuple[pcg64.Sampler, Address]:
-    """That of the "uniform" or the "normal", with NumPy's function for one."""
-    sample = pcg64.uniform if kind == "uniform" else functools.partial(pcg64.normal, _ziggurat())
-    return sample, numpy_function(f"standard_{kind}")
-
-
 def fill_with(kind: str, code: Code, bitgen: Value, out: Value, count: Value, affine: tuple[Value, Value]) -> None:
-    """Emit a fill from a PCG64."""
-    pcg64.fill(code, bitgen, out, count, affine, *_sampler(kind))
+    """Emit a "uniform" or a "normal" fill from a PCG64."""
+    if kind == "uniform":
+        pcg64.fill_uniform(code, bitgen, out, count, affine)
+    else:
+        pcg64.fill_normal(code, bitgen, out, count, affine, _ziggurat(), numpy_function("standard_normal"))
 
 
 def one_of(kind: str, code: Code, bitgen: Value) -> Value:
     """Emit a standard draw from a PCG64."""
-    return pcg64.one(code, bitgen, *_sampler(kind))
+    sample = pcg64.uniform if kind == "uniform" else functools.partial(pcg64.normal, _ziggurat())
+    return pcg64.one(code, bitgen, sample, numpy_function(f"standard_{kind}"))
 
 
 def is_pcg64(code: Code, bitgen: Value) -> Value | None:

@@ -20,7 +20,7 @@ CASES = [
 def test_the_stream_is_numpys(method, args, bits):
     faster = draws.faster(method, {"low": int} if method == "integers" else {})
     ours, numpys = (np.random.Generator(bits(3)) for _ in range(2))
-    for size in [*range(35), (), (3, 0), (2, 7), 200_001]:
+    for size in [*range(35), *range(500, 530), (), (3, 0), (2, 7), 200_001]:
         ours.integers(9), numpys.integers(9)  # which leaves half a word waiting
         np.testing.assert_array_equal(faster(ours, size, *args), getattr(numpys, method)(*args, size=size), strict=True)
         np.testing.assert_equal(ours.bit_generator.state, numpys.bit_generator.state)
