@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import statistics
 import sys
 import timeit
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -15,9 +16,11 @@ from tabulate import tabulate
 
 import fuseops
 from bench.stateful import programs
-from bench.stateful.pure import REWRITES, Pure, Step
+from bench.stateful.loops import LOOPS
+from bench.stateful.pure import ONLY_FOR_JAX, REWRITES, Pure, Step
 
 CHECKED_STEPS, BATCH_SECONDS, TURNS = 5, 0.02, 5
+PEERS = ("NumPy", "JAX", "Numba", "Numba loops")
 
 
 class Keys:
@@ -56,10 +59,13 @@ class Stepper:
         *self.state, self.record = self.step(*self.state, *self.fixed)  # type: ignore[assignment]
 
 
-def in_numba(pure: Pure, program: Any) -> Stepper:
-    """A program with no generator passes None, since Numba takes microseconds to unbox one."""
-    step, rng = numba.njit(pure.make(np), error_model="numpy"), getattr(program, "rng", None)
-    return Stepper(lambda *args: step(rng, *args), pure.state(program), pure.fixed(program))
+def in_numba(step: Step, pure: Pure, program: Any, fastmath: bool = False) -> Stepper:
+    """The generator goes in a typed list, since Numba takes microseconds to unbox one on each call."""
+    inner = numba.njit(step, error_model="numpy", fastmath=fastmath)
+    if not hasattr(program, "rng"):
+        return Stepper(functools.partial(inner, None), pure.state(program), pure.fixed(program))
+    outer, held = numba.njit(lambda held, *args: inner(held[0], *args)), numba.typed.List([program.rng])
+    return Stepper(functools.partial(outer, held), pure.state(program), pure.fixed(program))
 
 
 def in_jax(pure: Pure, program: Any) -> Stepper:
@@ -73,34 +79,45 @@ def in_jax(pure: Pure, program: Any) -> Stepper:
     return Stepper(jax.jit(with_key), (jax.random.PRNGKey(0), *state), fixed)
 
 
-def measure(name: str) -> list[Any]:
-    """A row of the table, in microseconds."""
+def measure(name: str) -> dict[str, float]:
+    """The microseconds that a step takes in each form."""
     kind, pure = getattr(programs, name), REWRITES[name]
-    plain, ours, *others = (kind(np.random.default_rng(0)) for _ in range(4))
-    fused, compiled, traced = fuseops.fuse(kind.step), in_numba(pure, others[0]), in_jax(pure, others[1])
-    forms: list[Callable[[], object]] = [plain.step, lambda: fused(ours), compiled, traced]
-    for form in forms * CHECKED_STEPS:
+    plain, ours, *others = (kind(np.random.default_rng(0)) for _ in range(5))
+    compiled = {} if name in ONLY_FOR_JAX else {"Numba": in_numba(pure.make(np), pure, others[0])}
+    if name in LOOPS:
+        compiled["Numba loops"] = in_numba(LOOPS[name], pure, others[1], fastmath=True)
+    fused, traced = functools.partial(fuseops.fuse(kind.step), ours), in_jax(pure, others[2])
+    forms: dict[str, Callable[[], object]] = {"fuseops": fused, "NumPy": plain.step, **compiled, "JAX": traced}
+    for form in [*forms.values()] * CHECKED_STEPS:
         form()
-    for state in (pure.state(ours), compiled.state):
+    for state in (pure.state(ours), *(each.state for each in compiled.values())):
         np.testing.assert_allclose(state[0], pure.state(plain)[0], 1e-7, 1e-9)
+    if not hasattr(plain, "rng"):
+        np.testing.assert_allclose(traced.state[1], pure.state(plain)[0], 1e-7, 1e-9)
 
     def seconds(form: Callable[[], object], calls: int) -> float:
         """JAX may run ahead of its results, which are awaited only after a batch."""
         wait = timeit.Timer(lambda: jax.block_until_ready(traced.state))
         return (timeit.timeit(form, number=calls) + (wait.timeit(1) if form is traced else 0)) / calls
 
-    calls = [max(3, int(BATCH_SECONDS / seconds(form, 3))) for form in forms]
-    turns = [list(map(seconds, forms, calls)) for _ in range(TURNS)]
-    numpy, mine, *peers = np.min(turns, axis=0) * 1e6
-    return [name, mine, numpy, *peers, min(numpy, *peers) / mine]
+    calls = [max(3, int(BATCH_SECONDS / seconds(form, 3))) for form in forms.values()]
+    turns = [list(map(seconds, forms.values(), calls)) for _ in range(TURNS)]
+    return dict(zip(forms, np.min(turns, axis=0) * 1e6, strict=True))
 
 
 def main() -> None:
     jax.config.update("jax_enable_x64", True)
-    rows = [measure(name) for name in REWRITES if name in sys.argv[1:] or not sys.argv[1:]]
-    names = ["Program", "fuseops", "NumPy", "Numba", "JAX", "Lead"]
-    print(tabulate(rows, names, "github", floatfmt=("", *[".1f"] * 4, ".2f")))
-    print(f"\nTimes are in us. The geometric mean of the leads is {statistics.geometric_mean(x[5] for x in rows):.2f}.")
+    times = {name: measure(name) for name in REWRITES if name in sys.argv[1:] or not sys.argv[1:]}
+
+    def leads(peers: Sequence[str]) -> list[float]:
+        return [min(each[peer] for peer in peers if peer in each) / each["fuseops"] for each in times.values()]
+
+    rows = zip(times.items(), leads(PEERS), strict=True)
+    table = [[name, *map(each.get, ("fuseops", *PEERS)), lead] for (name, each), lead in rows]
+    print(tabulate(table, ["Program", "fuseops", *PEERS, "Lead"], "github", floatfmt=("", *[".1f"] * 5, ".2f")))
+    print("\nTimes are in us. The geometric mean of the leads is")
+    for peers in (PEERS, PEERS[:-1], PEERS[:1]):
+        print(f"  {statistics.geometric_mean(leads(peers)):.2f} over {', '.join(peers)}")
 
 
 main()

@@ -24,6 +24,8 @@ class Pure(NamedTuple):
 
 
 REWRITES: dict[str, Pure] = {}
+ONLY_FOR_JAX = ("Relaxation", "Ising")
+"""Numba lacks `.at` and a `roll` along an axis. It has these two in `loops.py`."""
 
 
 def rewrite(name: str, state: str | Callable[[Any], tuple[Any, ...]], fixed: str = "") -> Callable[[Any], None]:
@@ -112,19 +114,11 @@ def _(xp: Any) -> Step:
 
 @rewrite("Relaxation", "u", "source")
 def _(xp: Any) -> Step:
-    def new_interior(u: Any, source: Any) -> Any:
+    def step(rng: Any, u: Any, source: Any) -> Any:
         new = (u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:] + source) / 4
         return u.at[1:-1, 1:-1].set(new), xp.abs(new - u[1:-1, 1:-1]).max() < 1e-12
 
-    def step(rng: Any, u: Any, source: Any) -> Any:
-        new, change = u.copy(), 0.0
-        for i in range(1, len(u) - 1):
-            for j in range(1, len(u) - 1):
-                new[i, j] = (u[i - 1, j] + u[i + 1, j] + u[i, j - 1] + u[i, j + 1] + source[i - 1, j - 1]) / 4
-                change = max(change, abs(new[i, j] - u[i, j]))
-        return new, change < 1e-12
-
-    return step if xp is np else lambda rng, u, source: new_interior(u, source)
+    return step
 
 
 @rewrite("Neurons", "v u")
@@ -139,24 +133,14 @@ def _(xp: Any) -> Step:
 
 @rewrite("Ising", "spins", "beta")
 def _(xp: Any) -> Step:
-    def whole(rng: Any, s: Any, beta: Any) -> Any:
+    def step(rng: Any, s: Any, beta: Any) -> Any:
         for colour in (0, 1):
             field = xp.roll(s, 1, 0) + xp.roll(s, -1, 0) + xp.roll(s, 1, 1) + xp.roll(s, -1, 1)
             flips = (xp.indices(s.shape).sum(0) % 2 == colour) & (rng.random(s.shape) < xp.exp(-2 * beta * s * field))
             s = xp.where(flips, -s, s)
         return s, s.mean()
 
-    def step(rng: Any, s: Any, beta: Any) -> Any:
-        s, n = s.copy(), len(s)
-        for colour in (0, 1):
-            chance = rng.random(s.shape)
-            for i in range(n):
-                for j in range((i + colour) % 2, n, 2):
-                    field = s[i - 1, j] + s[i + 1 - n, j] + s[i, j - 1] + s[i, j + 1 - n]
-                    s[i, j] *= -1 if chance[i, j] < np.exp(-2 * beta * s[i, j] * field) else 1
-        return s, s.mean()
-
-    return step if xp is np else whole
+    return step
 
 
 @rewrite("Normaliser", "mean var count", "batch")
