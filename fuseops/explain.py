@@ -172,7 +172,7 @@ def _call_name(step: ProgramStep) -> str | None:
         case MapStep() | ReduceStep() | RecurrenceStep() | CheckStep():
             return None
         case ScatterStep():
-            return name_of(Scatter(step.target.window, step.adds))
+            return name_of(Scatter(step.target.window, step.ufunc))
         case CallStep():
             return step.primitive.name
         case LoopStep():

@@ -196,7 +196,7 @@ class RandomGraph:
     def scatter(self, node):
         base, shape = self.writable(node), (3, *node.shape[1:])
         value = build.spread(build.cast(self.operand(shape), base.dtype), shape)
-        return build.scatter(base, base.layout, value, [self.indices(base.shape[0])], self.choose(False, True))
+        return build.scatter(base, base.layout, value, [self.indices(base.shape[0])], self.choose(None, np.add))
 
     def product(self, node):
         """`node @ other`, or the same in which 0 absorbs, for a vector, a matrix or a stack."""

@@ -114,10 +114,10 @@ def as_mask(builder: Builder, where: object, shape: tuple[int, ...]) -> Any:
     return mask
 
 
-def scatter(builder: Builder, target: Lazy, value: Lazy, indices: list[Lazy], adds: bool) -> None:
-    """Assign or add to the elements that index arrays pick along the target's first axes."""
+def scatter(builder: Builder, target: Lazy, value: Lazy, indices: list[Lazy], ufunc: np.ufunc | None) -> None:
+    """Assign to the elements that index arrays pick along the target's first axes, or apply `ufunc.at` to them."""
     storage, picks = target.proxy_storage, [each.proxy_node for each in indices]
-    builder.change(storage, build.scatter(storage.node, target.proxy_layout, value.proxy_node, picks, adds))
+    builder.change(storage, build.scatter(storage.node, target.proxy_layout, value.proxy_node, picks, ufunc))
 
 
 def fill_out(

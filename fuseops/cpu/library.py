@@ -63,7 +63,7 @@ def _routine(step: LibraryStep) -> Routine:
         case CheckStep():
             return lambda faults: 1 not in faults.tobytes()  # much quicker to call than any()
         case ScatterStep():
-            scatter: Routine = np.add.at if step.adds else operator.setitem
+            scatter: Routine = step.ufunc.at if step.ufunc else operator.setitem
             return lambda value, *rest: scatter(rest[-1], rest[:-1], value)
         case CallStep(primitive, operands, results):
             types = [ArrayType(access.dtype, access.window) for access in operands + results]

@@ -173,9 +173,9 @@ def _opaque_steps(request: Request, node: Node, group: Group, memory: Memory) ->
         case Call(primitive):
             operands = memory.operands(node, stored)
             return [CallStep(primitive, operands[: len(node.args)], operands[len(node.args) :])]
-        case Scatter(adds=adds):
+        case Scatter(ufunc=ufunc):
             value, *indices, target = memory.operands(node, stored)
-            return [ScatterStep(value, tuple(indices), target, adds)]
+            return [ScatterStep(value, tuple(indices), target, ufunc)]
         case Check():
             return [CheckStep(memory.operands(node, stored)[0])]
         case Scan():

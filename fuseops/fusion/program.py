@@ -9,6 +9,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias, assert_never
 
+import numpy as np
+
 from fuseops.fusion.kernel import IOTA, Access, Kernel
 from fuseops.graph.layout import Layout
 from fuseops.graph.primitives.primitive import Primitive
@@ -69,12 +71,12 @@ class RecurrenceStep(NamedTuple):
 
 
 class ScatterStep(NamedTuple):
-    """`target[indices] = value`, or with `adds`, `np.add.at(target, indices, value)`. The indices are in bounds."""
+    """`target[indices] = value`, or `ufunc.at(target, indices, value)`. The indices are in bounds."""
 
     value: Access
     indices: tuple[Access, ...]
     target: Access
-    adds: bool
+    ufunc: np.ufunc | None
 
 
 class CheckStep(NamedTuple):
@@ -150,7 +152,7 @@ def relocated(step: ProgramStep, places: Mapping[int, tuple[int, int]]) -> Progr
             return step._replace(kernel=kernel._replace(loads=moved(*kernel.loads), stores=moved(*kernel.stores)))
         case ScatterStep():
             value, target = moved(step.value, step.target)
-            return ScatterStep(value, moved(*step.indices), target, step.adds)
+            return ScatterStep(value, moved(*step.indices), target, step.ufunc)
         case CheckStep():
             return CheckStep(*moved(step.faults))
         case CallStep():

@@ -141,9 +141,9 @@ def call(primitive: Primitive, args: Sequence[Node], layouts: Sequence[Layout] =
     return node, [Node(Item(index), (node,), *each) for index, each in enumerate(types)]
 
 
-def scatter(base: Node, window: Layout, value: Node, indices: Sequence[Node], adds: bool) -> Node:
-    """`base` after `window[indices] = value`, or after `np.add.at` if `adds`."""
-    return Node(Scatter(window, adds), (base, value, *indices), base.dtype, base.layout)
+def scatter(base: Node, window: Layout, value: Node, indices: Sequence[Node], ufunc: np.ufunc | None) -> Node:
+    """`base` after `window[indices] = value`, or after `ufunc.at`."""
+    return Node(Scatter(window, ufunc), (base, value, *indices), base.dtype, base.layout)
 
 
 def check(faults: Node) -> Node:

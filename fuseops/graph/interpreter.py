@@ -105,9 +105,9 @@ class _Interpreter:
                 self._store(node, operands[0])
                 for window, value in zip(windows, operands[1:], strict=True):
                     self._window(node, window)[...] = value
-            case Scatter(window, adds):
+            case Scatter(window, ufunc):
                 self._store(node, operands[0])
-                scatter: Routine = np.add.at if adds else operator.setitem
+                scatter: Routine = ufunc.at if ufunc else operator.setitem
                 scatter(self._window(node, window), tuple(operands[2:]), operands[1])
             case Check():
                 if operands[0].any():

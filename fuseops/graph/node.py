@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Final, NamedTuple, TypeAlias
 
+import numpy as np
+
 from fuseops.graph.layout import Layout, Shape
 from fuseops.graph.primitives.primitive import Primitive
 from fuseops.scalar.op import Constant, ScalarOp
@@ -85,13 +87,13 @@ class Call:
 
 @dataclass(frozen=True)
 class Scatter:
-    """Its first operand, with a value assigned or added to the elements that index arrays pick.
+    """Its first operand, with a value assigned to the elements that index arrays pick, or combined by `ufunc.at`.
 
     The other operands are the value and the indices, which are in bounds and pick along the window's first axes.
     """
 
     window: Layout
-    adds: bool
+    ufunc: np.ufunc | None
 
 
 class Check:
@@ -278,5 +280,5 @@ def round_of(node: Node) -> int:
 def name_of(kind: Opaque) -> str:
     """What a plan calls a step."""
     if isinstance(kind, Scatter):
-        return "add_at" if kind.adds else "assign"
+        return f"{kind.ufunc.__name__}_at" if kind.ufunc else "assign"
     return kind.primitive.name if isinstance(kind, Call) else type(kind).__name__.lower()

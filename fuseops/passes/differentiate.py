@@ -140,7 +140,7 @@ class _Sweep:
         total = build.apply(CAST, [found or build.constant(0, dtype)], dtype, home)
         flat = Layout.dense((home.size,), dtype.itemsize)
         for cotangents, places in self._picks.pop(node):
-            total = build.scatter(total, flat, build.cast(cotangents, dtype), [places], adds=True)
+            total = build.scatter(total, flat, build.cast(cotangents, dtype), [places], np.add)
         return build.cast(total, node.dtype)
 
     def step(self, node: Node) -> None:
@@ -170,8 +170,8 @@ class _Sweep:
                 self._custom(node, kind, gradient)
             case Update(windows):
                 self._update(node, windows, gradient)
-            case Scatter(window, adds):
-                self._scatter(node, window, adds, gradient)
+            case Scatter(window, ufunc):
+                self._scatter(node, window, ufunc, gradient)
             case Call(primitive):
                 self._call(node, primitive, gradient)
             case Scan():
@@ -299,15 +299,17 @@ class _Sweep:
         for operand, cotangent in reverse_scan(self.builder, node, self._items.pop(node), self.requires_grad, inner):
             self.add(operand, cotangent)
 
-    def _scatter(self, node: Node, window: Layout, adds: bool, gradient: Node) -> None:
+    def _scatter(self, node: Node, window: Layout, ufunc: np.ufunc | None, gradient: Node) -> None:
+        if ufunc and ufunc is not np.add:
+            raise FusionError(f"np.{ufunc.__name__}.at has no derivative, and the gradient needs one.")
         base, value, *indices = node.args
         whole, window = _laid_out(gradient, _dense(node)), _in_dense(window, node)
         if self.requires_grad.get(value):
             part, index = self.value(build.view(whole, window)), tuple(map(self.value, indices))
-            self.add(value, part[index] if adds else _assigned(self.builder, part, index))
-        if not adds:
+            self.add(value, part[index] if ufunc else _assigned(self.builder, part, index))
+        if not ufunc:
             zeros = build.spread(build.copy(build.constant(0, value.dtype), POINT), value.shape)
-            whole = build.scatter(whole, window, zeros, indices, adds=False)
+            whole = build.scatter(whole, window, zeros, indices, None)
         self.add(base, whole)
 
 

@@ -32,7 +32,7 @@ TOP, SECOND, INDICES = viewed(X, lambda x: x[0]), viewed(X, lambda x: x[1]), arr
 ADD, TOTAL = mapped("add", X, X), reduced(SUM, X, (0,))
 UPDATE = build.update(X, [(TOP.layout, ROW), (SECOND.layout, ROW)])
 PRODUCT = build.call(MATMUL, [X, ROW])[0]
-SCATTER = build.scatter(X, X.layout, ADD, [INDICES], adds=False)
+SCATTER = build.scatter(X, X.layout, ADD, [INDICES], None)
 CHECK = build.check(array_node(np.ones(2, bool)))
 SCAN, LAST, STACKED = running_total(X, ROW)
 STORE, ADDRESSES = Node(Store(1), (ADD,), F8, X.layout), build.addresses(X)

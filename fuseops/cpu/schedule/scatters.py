@@ -5,6 +5,8 @@ from __future__ import annotations
 import functools
 from typing import NamedTuple
 
+import numpy as np
+
 from fuseops.codegen import jit
 from fuseops.codegen.code import WORD, Code
 from fuseops.codegen.llvm import Function
@@ -15,7 +17,7 @@ from fuseops.cpu.schedule.jobs import Job, JobOperand, job_on, paced
 from fuseops.fusion.kernel import IOTA
 from fuseops.fusion.program import ScatterStep
 from fuseops.graph.layout import Layout, broadcast_shapes, merged
-from fuseops.scalar.table import OPS
+from fuseops.scalar.table import UFUNCS
 from fuseops.scalar.value import DType, Value
 
 
@@ -60,7 +62,7 @@ class _Scatter(NamedTuple):
 
     dtype: DType
     indices: int
-    adds: bool
+    ufunc: np.ufunc | None
     picks_rows: bool
     is_vector: bool
 
@@ -80,8 +82,8 @@ def _compile(scatter: _Scatter) -> Function:
                 mask = code.first_lanes(columns - column, lanes, size) if lanes > 1 else None
                 source, offset = value.address + row * value.row_stride, column * target.column_stride
                 new = code.load(source, column * value.column_stride, dtype, lanes, mask)
-                if scatter.adds:
-                    new = OPS["add"].emit([code.load(place, offset, dtype, lanes, mask), new], dtype)
+                if scatter.ufunc:
+                    new = UFUNCS[scatter.ufunc][0].emit([code.load(place, offset, dtype, lanes, mask), new], dtype)
                 code.store(place, offset, new, mask)
         code.finish()
 
@@ -90,11 +92,11 @@ def _compile(scatter: _Scatter) -> Function:
 
 def write_job(step: ScatterStep, tables: Tables, exposed: frozenset[int]) -> Job:
     """A scatter is one tile, since the last of the writes to an element must win."""
-    (value, indices, target, adds), tile, still = step, _tile_of(step), tables.words([0, 0])
+    (value, indices, target, ufunc), tile, still = step, _tile_of(step), tables.words([0, 0])
     assert tile
     rows, columns, dtype = tile.rows, tile.columns, target.dtype
     is_vector = tile.value_strides[1] == tile.target_stride == dtype.itemsize
-    function = _compile(_Scatter(dtype, len(indices), adds, columns > 1, is_vector))
+    function = _compile(_Scatter(dtype, len(indices), ufunc, columns > 1, is_vector))
     tables.object(function)
     operands = [JobOperand(value.slot, value.window.offset, still, *tile.value_strides, 0)]
     for index, row_stride, stride in zip(indices, tile.index_strides, target.window.strides, strict=False):

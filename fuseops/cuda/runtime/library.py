@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import assert_never
 
+import numpy as np
+
 from fuseops.cuda.runtime import transfers
 from fuseops.cuda.runtime.frame import Frame
 from fuseops.fusion.program import CallStep, CheckStep, LibraryStep, ScatterStep, SlotValue, loads_and_stores
@@ -35,7 +37,8 @@ def _on_device(step: LibraryStep, frame: Frame) -> bool:
             return not faults.any()
         case ScatterStep():
             value, *indices, target = operands
-            (library.add_at if step.adds else library.assign)(target, tuple(indices), value)
+            assert step.ufunc in (None, np.add), "the rules leave any other to the library, as a break"
+            (library.add_at if step.ufunc else library.assign)(target, tuple(indices), value)
             return True
         case CallStep(primitive):
             return primitive.reporting_failure(primitive.on_gpu)(library, *operands) is not False

@@ -202,14 +202,14 @@ def _take_along_axis(builder: Builder, arr: object, indices: object, axis: objec
 
 
 @rule_for(operator.setitem)
-def _setitem(builder: Builder, x: Any, index: object, value: Any, adds: bool = False) -> None:
+def _setitem(builder: Builder, x: Any, index: object, value: Any, ufunc: np.ufunc | None = None) -> None:
     key = _parse(builder, writes.claim(builder, x), index)
     if not key.arrays:
         writes.check_scalar(builder, value, x.dtype)
     mask = _only_mask(key)
     is_whole = key.basic in ((...,), (_ALL,) * len(key.basic)) and len(key.basic) <= x.ndim
     view = x if is_whole else basic_index(builder, x, key.basic)
-    if adds and (mask is not None or not key.arrays):
+    if ufunc and (mask is not None or not key.arrays):
         raise Unfused("it is fused only with integer index arrays")
     if mask is not None and not key.axes[0]:
         masks.assign(builder, view, mask, value)
@@ -223,14 +223,14 @@ def _setitem(builder: Builder, x: Any, index: object, value: Any, adds: bool = F
         masks.refuse_scattered_rows(builder, view, mask)
         writes.assign(builder, view, value, mask)
     elif key.arrays:
-        _scatter(builder, adds, view, key, value)
+        _scatter(builder, ufunc, view, key, value)
     elif key.is_element and np.ndim(trees.specimen(elementwise.operand(builder, value))):
         raise Unfused
     else:
         writes.assign(builder, view, value)
 
 
-def _scatter(builder: Builder, adds: bool, view: Any, key: _Key, value: Any) -> None:
+def _scatter(builder: Builder, ufunc: np.ufunc | None, view: Any, key: _Key, value: Any) -> None:
     picked = broadcast_shapes(*(each.shape for each in key.arrays))
     rest = [extent for axis, extent in enumerate(view.shape) if axis not in key.axes]
     shape = (*rest[: key.place], *picked, *rest[key.place :])
@@ -243,7 +243,7 @@ def _scatter(builder: Builder, adds: bool, view: Any, key: _Key, value: Any) -> 
     value = np.moveaxis(value, range(key.place, key.place + len(picked)), range(len(picked)))
     indices = [in_bounds(builder, each, view.shape[axis]) for each, axis in zip(key.arrays, key.axes, strict=True)]
     if value.size:
-        writes.scatter(builder, np.moveaxis(view, key.axes, range(len(key.axes))), value, indices, adds)
+        writes.scatter(builder, np.moveaxis(view, key.axes, range(len(key.axes))), value, indices, ufunc)
 
 
 @rule_for(method_of(np.add, "at"))
@@ -251,7 +251,7 @@ def _add_at(builder: Builder, a: Any, indices: object, b: Any) -> None:
     if np.result_type(array(a).dtype, trees.specimen(elementwise.operand(builder, b))) != a.dtype:
         raise Unfused("the sum has another dtype than the array")
     builder.refuse_checked()
-    _setitem(builder, a, indices, b, adds=True)
+    _setitem(builder, a, indices, b, np.add)
 
 
 @rule_for(np.ndarray.fill)
