@@ -117,8 +117,8 @@ class Captures:
                 return self._of_class(owner, key)
             case "part":
                 return _parts(value)[1][key]
-            case "is":
-                return Answer(self._ask(operator.is_, owner, self.at(key)))
+            case "is" | "shares":
+                return Answer(self._ask(operator.is_ if way == "is" else _share_names, owner, self.at(key)))
             case "has":
                 return Answer(self._ask(functools.partial(_has, *key), owner))
             case "length" | "form":
@@ -225,6 +225,13 @@ def _is_sequence(value: object) -> bool:
 
 def _short_length(items: Any) -> int | None:
     return len(items) if len(items) <= MAX_ITEMS else None
+
+
+def _share_names(a: object, b: object) -> bool:
+    def namespace(owner: object) -> object:
+        return object.__getattribute__(owner, "__dict__") if type(owner).__dictoffset__ else owner
+
+    return a is b or namespace(a) is namespace(b)
 
 
 def _has(way: str, key: Any, owner: Any) -> bool | None:

@@ -56,6 +56,8 @@ class CompiledLoop:
         self._link = jit.once(functools.partial(_link, [module]))
         site = specialiser.site
         self.inputs = [path for path, kind in site.captures.items() if not isinstance(kind, Missing)]
+        self.unread = {path[2] for path in site.captures.keys() - self.inputs if path[:2] == (ROOT, "free")}
+        """The variables that it begins without, though they may have values. It may leave them unassigned."""
         self.written = [index for index, path in enumerate(self.inputs) if path in site.written]
         """The positions of the inputs that it may write to or draw from."""
         self.changed = [

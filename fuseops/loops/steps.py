@@ -79,9 +79,7 @@ class _Step:
         ending, values = finish(loop, stop)
         if self.tail and ending is not Ending.RETURNED:
             given = {name: values.pop(name) for name in loop.outputs if name in values}
-            return Ending.RETURNED, self.tail.run(
-                self.scope, given | dict(zip(self.tail.names, inputs[len(compiled.inputs) :], strict=True))
-            )
+            return Ending.RETURNED, self.tail.run(self.scope, given, inputs[len(compiled.inputs) :])
         return ending, values.get(""), *[values.get(name, NO_VALUE) for name in loop.outputs]
 
 
@@ -115,17 +113,15 @@ def is_reassigned(loop: Loop, name: str, sole: Collection[str]) -> bool:
     return is_private and (name in loop.outputs or name not in loop.after.live)
 
 
-def run(
-    tracer: Tracer, compiled: CompiledLoop, captures: GuardedCaptures, variables: dict[str, Any], own: set[str]
-) -> Offer:
+def run(tracer: Tracer, compiled: CompiledLoop, captures: GuardedCaptures, own: set[str]) -> Offer:
     """Run the loop now, and have a replay run it. `own` is what `own_changes` gives."""
     loop, recorder, paths = compiled.loop, tracer.recorder, compiled.inputs
-    tail = tails.tail_of(tracer, loop, captures) if compiled.changed else None
+    tail = tails.tail_of(tracer, compiled, captures) if compiled.changed else None
     as_arrays = tails.as_arrays(tracer, loop, captures, bool(tail)) & own if own else frozenset()
     inner = [x for x in paths if x[1] == "item" and _variable_of(x) in own and type(captures.at(x)) in trees.MUTABLE]
     links = tuple((paths.index(x), paths.index(cast(Path, x[0])), x[2]) for x in inner)
     step = _Step(compiled, captures.real_globals, links, as_arrays, tail, bool(tracer.journal.rehearsal))
-    values = [captures.at(path) for path in (*paths, *((ROOT, "free", name) for name in (tail.names if tail else ())))]
+    values = [captures.at(path) for path in (*paths, *(tail.paths if tail else ()))]
     objects = [captures.at(path) for path in compiled.changed if _variable_of(path) not in own]
     tracer.begin_loop(place_of(loop))
     ending, returned, *outputs = _take(tracer, step, values, objects)
@@ -139,12 +135,13 @@ def run(
     if held:
         tracer.disable_replay(f"it catches a {type(returned.value).__name__}")
     for name, output in zip(loop.outputs, outputs, strict=True):
-        if name not in variables:
+        if name in compiled.unread:
             verb = "is" if output.value is NO_VALUE else "is not"
             recorder.guard(f"{output.source} {verb} {recorder.constant(NO_VALUE)}", Role.CHECK)
         if output.value is not NO_VALUE and (name in loop.assigned or name in own):
             held[name] = _held(tracer, loop, output, loop.is_last)
-    if any(type(x.value) is list and len(x.value) > budget.SMALL for x in outputs) and not loop.is_last:
+    lists = [x.value for name, x in zip(loop.outputs, outputs, strict=True) if name in held and type(x.value) is list]
+    if max(map(len, lists), default=0) > budget.SMALL and not loop.is_last:
         tracer.mark_committed()  # if a long list is too much for the trace, NumPy does only the rest
     return Offer(ending.value, held)
 

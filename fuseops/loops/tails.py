@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import ast
 import copy
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fuseops.loops.counting import path_of
-from fuseops.loops.emit.outside import ROOT, Missing
+from fuseops.loops.emit.outside import ROOT, UNBOUND, Missing
+from fuseops.loops.emit.values import Path
 from fuseops.loops.front.loop import Loop
 from fuseops.loops.front.scopes import Block, Scope
 from fuseops.loops.front.variables import assigned, loaded
 from fuseops.loops.guarded import GuardedCaptures
+from fuseops.loops.runner import CompiledLoop
 from fuseops.proxies.proxy import Guarded
 from fuseops.trace.tracer import Tracer
 
@@ -45,12 +47,15 @@ class Tail(NamedTuple):
     """The rest of a function, which Python runs on real values."""
 
     loop: Loop
-    names: tuple[str, ...]
-    """The variables that it reads from before the loop."""
+    paths: tuple[Path, ...]
+    """Of the variables that it reads from before the loop, or of their cells if the loop may assign those."""
 
-    def run(self, scope: dict[str, Any], given: dict[str, Any]) -> Any:
+    def run(self, scope: dict[str, Any], given: dict[str, Any], values: Sequence[Any]) -> Any:
+        cells: dict[str, Any] = {}
+        for (_, way, name), value in zip(self.paths, values, strict=True):
+            (cells if way == "holder" else given)[str(name)] = value
         block = Block(self, self.loop.routine, lambda: copy.deepcopy(self.loop.tail or []))
-        return Scope(scope, {}).run(block, given, {})
+        return Scope(scope, cells).run(block, given, {})
 
 
 def _callees(
@@ -70,15 +75,21 @@ def _callees(
     return found
 
 
-def tail_of(tracer: Tracer, loop: Loop, captures: GuardedCaptures) -> Tail | None:
+def tail_of(tracer: Tracer, compiled: CompiledLoop, captures: GuardedCaptures) -> Tail | None:
     """The rest of the function, if Python may as well do that. Then no guard follows the loop, whatever it gives."""
-    if not loop.tail or not tracer.code.is_in_root(loop.definition.code) or assigned(*loop.tail) - loop.own_names:
+    loop = compiled.loop
+    if not loop.tail or not tracer.code.is_in_root(loop.definition.code):
+        return None
+    if not assigned(*loop.tail) <= loop.definition.own_names - loop.enclosed:
+        return None
+    if any(captures.at((ROOT, "free", name)) is not UNBOUND for name in compiled.unread.intersection(loop.outputs)):
         return None
     if _callees(tracer, loop, captures, loop.tail) is None:
         return None
     names = sorted(loaded(*loop.tail) & loop.own_names & loop.after.live - {*loop.outputs})
-    is_missing = any(isinstance(captures.type_at((ROOT, "free", name)), Missing) for name in names)
-    return None if is_missing else Tail(loop, tuple(names))
+    cells = {place.key for place in compiled.lessons.places if place.way == "free"}.intersection(loop.cells)
+    paths = tuple((ROOT, "holder" if name in cells else "free", name) for name in names)
+    return None if any(isinstance(captures.type_at(path), Missing) for path in paths) else Tail(loop, paths)
 
 
 def as_arrays(tracer: Tracer, loop: Loop, captures: GuardedCaptures, has_tail: bool) -> frozenset[str]:

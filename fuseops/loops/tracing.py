@@ -78,7 +78,7 @@ def _attempt(tracer: Tracer, loop: Loop, captures: GuardedCaptures, variables: d
         if journal.has_deferred and (may_be_stale or journal.is_deferred_among(values)):
             return NotImplemented
         if (own := steps.own_changes(compiled, captures, sole)) is not None:
-            return steps.run(tracer, compiled, captures, variables, own)
+            return steps.run(tracer, compiled, captures, own)
         compiled = NotCompiled("it changes or hands back a list or a dict of the function's that has another name too")
     tracer.loops.refusal = f"the loop at line {loop.node.lineno} is not compiled, because {compiled}"
     variables = {name: variables[name] for name in loop.used & variables.keys()}

@@ -24,7 +24,7 @@ from fuseops.loops.front.loop import Loop, Offer
 from fuseops.loops.front.resuming import Activation
 from fuseops.loops.front.scopes import Scope
 from fuseops.loops.front.source import definition_of
-from fuseops.loops.front.variables import assigned, can_run_apart, changed, loaded, loops_in, repeated_part
+from fuseops.loops.front.variables import assigned, can_run_apart, exposed, loaded, loops_in, repeated_part
 from fuseops.loops.guarded import GuardedCaptures
 from fuseops.loops.runner import CompiledLoop, Stop, compiled_for
 from fuseops.proxies import bytecode, trees
@@ -81,8 +81,15 @@ def can_run(loop: Loop, captures: GuardedCaptures, variables: dict[str, Any], so
 
 def _may_change(loop: Loop, variables: dict[str, Any]) -> set[str]:
     """The variables with containers of the function's own that the loop may change or hand back."""
-    names = (changed(*repeated_part(loop.node)) | loop.assigned) & variables.keys()
-    return {name for name in names if any(type(x) in trees.MUTABLE for x in guarded.parts_in(variables[name]))}
+    depths = exposed(*repeated_part(loop.node)) | dict.fromkeys(loop.assigned, 0)
+    return {name for name in depths.keys() & variables.keys() if _has_container(variables[name], depths[name])}
+
+
+def _has_container(held: Any, depth: int) -> bool:
+    """Whether there is a mutable one, at some depth or further in."""
+    if not depth:
+        return any(type(x) in trees.MUTABLE for x in guarded.parts_in(held))
+    return not trees.is_flat(held) and any(_has_container(x, depth - 1) for x in trees.children(held) or ())
 
 
 def run(tracer: Tracer, loop: Loop, captures: GuardedCaptures, variables: dict[str, Any], why: NotCompiled) -> Offer:

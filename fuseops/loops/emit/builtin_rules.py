@@ -54,7 +54,7 @@ def flag(site: Site, value: bool) -> Number:
 
 
 def chain(site: Site, *groups: Item) -> Compound:
-    opened = [sequences.opened(site, each) for each in groups]
+    opened = [sequences.spread(site, each) for each in groups]
     if not all(map(lists.is_tuple, opened)):
         raise NotCompiled("it uses `*` on something other than a tuple or a short list")
     return Compound(pack, tuple(part for each in opened for part in each.parts))  # type: ignore[union-attr]

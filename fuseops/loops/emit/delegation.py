@@ -6,7 +6,6 @@ type is found by trying the call on made-up operands. If the real one differs, o
 
 from __future__ import annotations
 
-import contextlib
 import operator
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -14,6 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from fuseops import faults
 from fuseops.cpu.runtime import capi
 from fuseops.cpu.runtime.records import fetch, on_stack
 from fuseops.loops.emit import formulas, lists
@@ -115,8 +115,10 @@ class _Operands:
         def checked(*arrays: Any) -> tuple[Any, ...] | None:
             try:
                 given = compute(*arrays)
-            except Exception:  # Python does it again, where the user can see it
-                return None
+            except Exception as error:
+                if faults.is_interruption(error):
+                    raise
+                return None  # Python does it again, where the user can see it
             parts = given if maker else (given,)
             fits = (
                 (not maker or type(given) is maker) and len(parts) == len(results) and all(map(_fits, parts, results))
@@ -186,7 +188,7 @@ def _type_of(compute: Callable[..., Any], leaves: list[View | Number]) -> tuple[
     """The class of the tuple that a call gives, if it gives one, and the type of each result."""
     known = [x for leaf in leaves if isinstance(leaf, View) for x in leaf.shape if isinstance(x, int) and x > 1]
     for extents in (_EXTENTS, *((each, each) for each in dict.fromkeys(known))):  # some must equal those that are known
-        with contextlib.suppress(Exception), np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+        with faults.suppress(Exception), np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
             first, second = (compute(*_made_up(leaves, *each)) for each in zip(extents, _INTEGERS, strict=True))
             break
     else:

@@ -19,6 +19,7 @@ from fuseops.loops.emit import (
     places,
     records,
     sequences,
+    texts,
     vectors,
     views,
 )
@@ -81,7 +82,7 @@ def get_item(site: Site, owner: Item, key: Item) -> Item | Choice:
         return places.read(site, owner.path, "item", key_of(site, key))
     if type(key) is Compound and key.maker is slice:
         return sequences.sliced(site, owner, key)
-    owner, index = sequences.opened(site, owner), views.index_of(site, key)
+    owner, index = sequences.spread(site, owner), views.index_of(site, key)
     if lists.is_list(site, owner):
         return lists.get_item(site, owner, index)
     if type(owner) is not Compound or owner.maker not in (pack, range):
@@ -94,6 +95,7 @@ def get_item(site: Site, owner: Item, key: Item) -> Item | Choice:
 def set_item(site: Site, owner: Item, key: Item, value: Item) -> Item:
     if not is_array(owner):
         raise NotCompiled("it assigns to an item of something that is no array")
+    texts.require_none_waiting(site)
     if type(owner) is Compound and is_vector(owner) and type(key) is Number and key.value.dtype != BOOL:
         vectors.set_item(site, owner, key, number(value))
         return NONE
@@ -136,6 +138,7 @@ def in_place(function: Callable[..., object], site: Site, target: Item, operand:
     result = builtin_rules.operate(function, site, target, operand)
     if not is_array(target):
         return result
+    texts.require_none_waiting(site)
     if not np.can_cast(formulas.dtype_of(result), dtype := formulas.dtype_of(target), "same_kind"):
         raise NotCompiled(f"it updates an array of {dtype} with {formulas.dtype_of(result)}")
     if type(target) is Compound:

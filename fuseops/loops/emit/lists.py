@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from fuseops.cpu.runtime import capi
-from fuseops.loops.emit import arithmetic, formulas, records, vectors, views
+from fuseops.loops.emit import arithmetic, formulas, records, texts, vectors, views
 from fuseops.loops.emit.lessons import DeadEnd, Form
 from fuseops.loops.emit.outside import LIST, LONG_TUPLE
 from fuseops.loops.emit.records import Records
@@ -139,6 +139,7 @@ def get_item(site: Site, item: Item, index: Value) -> Item | Choice:
 def _to_change(site: Site, item: Item, is_whole: bool, resizes: bool) -> Records:
     if type(item) is Capture and site.type_at(item.path) != LIST:
         raise NotCompiled("it changes a tuple")
+    texts.require_none_waiting(site)
     held = records_of(site, item, is_whole)
     cursors = [each for each in parts_of(site.stack, Compound) if each.maker is iterator]
     sources = [

@@ -23,6 +23,7 @@ from fuseops.loops.emit import (
     masks,
     places,
     sequences,
+    texts,
     views,
 )
 from fuseops.loops.emit.arrays import METHODS
@@ -114,7 +115,7 @@ def bound(site: Site, item: Item) -> Item:
         return item
     if item.maker in sequences.ONE_SHOT:
         raise NotCompiled("it keeps an iterator in a variable")
-    if item.maker in _TEXTS:  # which is made only when it is printed
+    if item.maker in texts.MAKERS:  # which is made only when it is printed
         raise NotCompiled("it keeps formatted text in a variable")
     return item._replace(parts=tuple(bound(site, part) for part in item.parts))
 
@@ -255,7 +256,7 @@ def _is(wanted: bool, site: Site, a: Item, b: Item) -> Number:
 def _unpack(site: Site, iterable: Item, count: Item) -> Item | Choice:
     if type(iterable) is Compound and (is_vector(iterable) or hasattr(iterable.maker, "_fields")):
         iterable = iterable._replace(maker=pack)
-    source, wanted = sequences.opened(site, iterable), indexing.key_of(site, count)
+    source, wanted = sequences.spread(site, iterable), indexing.key_of(site, count)
     assert isinstance(wanted, int)
     if type(source) is Compound and source.maker is pack and len(source.parts) == wanted:
         return source
@@ -299,4 +300,3 @@ _KNOWN: dict[int, Rule] = {id(function): rule for function, rule in (FUNCTIONS |
 _KNOWN |= builtin_rules.RULES
 _ON_ARRAYS = {id(each) for each in (np.linalg.norm, *(getattr(np, name, None) for name in METHODS))}
 """Their first argument may be a list."""
-_TEXTS = (joined, operator.mod, operator.call)

@@ -95,9 +95,10 @@ class MadeType:
 class Answer:
     """What a path gives that ends in a question. The answer is compiled in, and is no input.
 
-    "is" asks whether the key's path leads to the same object, and "has" whether an attribute or an item is there, or
-    None if it cannot simply be assigned. "length" asks for that of a list if it is short, "form" for the skeleton and
-    the fields of its items, and "ops" for those of a Numba function on numbers of some dtypes.
+    "is" asks whether the key's path leads to the same object, and "shares" whether it leads to the same namespace, as
+    a module and its functions' globals are. "has" asks whether an attribute or an item is there, or None if it cannot
+    simply be assigned. "length" asks for that of a list if it is short, "form" for the skeleton and the fields of its
+    items, and "ops" for those of a Numba function on numbers of some dtypes.
     """
 
     value: Any

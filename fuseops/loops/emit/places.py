@@ -32,9 +32,10 @@ def is_variable(site: Site, name: str) -> bool:
 
 
 def _register(site: Site, owner: Path, way: str, key: Hashable) -> str | None:
-    alike = [place for place in site.lessons.places if place[1:] == (way, key)]
+    alike = [place for place in site.lessons.places if place.key == key]
     owner = site.capture(owner, "holder", key).path if alike and way == "free" else owner
-    return next((site.lessons.places[x] for x in alike if x.owner == owner or site.ask(x.owner, "is", owner)), None)
+    found = (x for x in alike if x == (owner, way, key) or site.ask(x.owner, "shares", owner))
+    return next((site.lessons.places[x] for x in found), None)
 
 
 def read(site: Site, owner: Path, way: str, key: Hashable) -> Item:

@@ -76,6 +76,12 @@ def fit(site: Site, form: Form, skeleton: Skeleton, kinds: Sequence[frozenset[Ta
 def leaves_of(site: Site, form: Form, item: Item) -> list[Number | View]:
     """The numbers and the arrays in an item that is to be put in a list."""
     leaves: list[Number | View] = []
+    serials: set[int] = set()
+
+    def is_unshared(serial: Value) -> bool:
+        is_new = id(serial) not in serials
+        serials.add(id(serial))
+        return is_new and not _is_held(site, serial)
 
     def skeleton(part: Item) -> Skeleton:
         part = site.open_to_keep(part)
@@ -85,7 +91,7 @@ def leaves_of(site: Site, form: Form, item: Item) -> list[Number | View]:
                 return len(leaves) - 1
             case Compound(maker, parts) if maker is pack and parts:
                 return tuple, tuple(map(skeleton, parts))
-            case Compound(SmallList(), (_, Compound(_, parts))) if parts and not _is_held(site, part.parts[0].value):  # type: ignore[union-attr]
+            case Compound(SmallList(), (Number(serial), Compound(_, parts))) if parts and is_unshared(serial):
                 return list, tuple(map(skeleton, parts))
         raise NotCompiled(f"it puts {'a view' if type(part) is View else describe(part)} in a list")
 
@@ -97,7 +103,8 @@ def leaves_of(site: Site, form: Form, item: Item) -> list[Number | View]:
 
 def _is_held(site: Site, mark: Value) -> bool:
     """Whether a variable may have the array in some slot, or the list of some serial number, after this instruction."""
-    return isinstance(mark.ir, ir.PhiInstr) or any(each is mark for each in parts_of(site.held(), Value))
+    is_fresh = not isinstance(mark.ir, ir.PhiInstr | ir.SelectInstr)
+    return not is_fresh or any(each is mark for each in parts_of(site.held(), Value))
 
 
 def _tags(number: Number) -> frozenset[Tag]:
@@ -125,7 +132,8 @@ def append(site: Site, records: Records, item: Item) -> None:
         code.store(slot.capacity, 0, size + 1)
     for leaf, offset in zip(leaves, offsets, strict=True):
         if type(leaf) is View:
-            _write_row(site, records, used + offset, leaf)
+            is_repeated = sum(type(x) is View and x.owner is leaf.owner for x in leaves) > 1
+            _write_row(site, records, used + offset, leaf, is_repeated)
         elif type(leaf) is Number:
             write_number(site, code.load(slot.address) + used + offset, leaf)
     code.store(slot.used, 0, used + width)
@@ -149,14 +157,14 @@ def _elements(site: Site, address: Value, like: View) -> View:
     )
 
 
-def _write_row(site: Site, records: Records, offset: Value, row: View) -> None:
+def _write_row(site: Site, records: Records, offset: Value, row: View, is_repeated: bool) -> None:
     code = site.code
     address = code.load(records.slot.address) + offset
     if isinstance(row.owner, Capture):
         code.store(address, 0, -1 - site.input_number(row.owner.path))
     else:
         code.store(address, 0, code.load(site.slot(row.owner).extra))
-        if _is_held(site, row.owner):
+        if is_repeated or _is_held(site, row.owner):
             _share(site, records, offset, code.load(address), row)
     for axis, extent in enumerate(row.shape, 1):
         code.store(address, 8 * axis, extent)

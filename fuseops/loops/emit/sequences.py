@@ -88,15 +88,20 @@ def make_grid(site: Site, *args: Item) -> Compound:
 
 
 def opened(site: Site, item: Item) -> Item:
-    """Something to go through, in the form that `length` and `item_at` take."""
+    """Something to go through, in the form that `length` and `item_at` take. A list stays one: a gap may change it."""
     item = site.open(item)
-    if lists.is_list(site, item) and (items := lists.items_of(site, item)) is not None:
-        return Compound(pack, tuple(items))
     return formulas.as_view(site, item) if formulas.is_array(item) else item
 
 
+def spread(site: Site, item: Item) -> Item:
+    """The same, with a tuple for a list that is held as its items."""
+    item = opened(site, item)
+    items = lists.items_of(site, item) if lists.is_list(site, item) else None
+    return item if items is None else Compound(pack, tuple(items))
+
+
 def length(site: Site, item: Item) -> Value:
-    match item:
+    match item := spread(site, item) if site.outer else item:
         case _ if lists.is_list(site, item):
             return lists.length(site, item)
         case View(shape=shape):
@@ -117,7 +122,7 @@ def length(site: Site, item: Item) -> Value:
 
 def item_at(site: Site, item: Item, index: Value) -> Item | Choice:
     """The item at a position that is in bounds."""
-    match item:
+    match item := spread(site, item):
         case _ if lists.is_list(site, item):
             return records.read(site, lists.records_of(site, item), index)
         case View(shape=shape, strides=strides):

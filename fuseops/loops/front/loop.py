@@ -21,7 +21,6 @@ from fuseops.loops.front.variables import (
     Names,
     assigned,
     can_run_apart,
-    changed,
     enclosed,
     loaded,
     repeated_part,
@@ -81,8 +80,8 @@ class Loop:
 
     @functools.cached_property
     def outputs(self) -> tuple[str, ...]:
-        """The variables that may be read later, and that it assigns or whose list or dict it may change."""
-        containers = changed(*repeated_part(self.node)) & self._containers
+        """The variables that may be read later, and that it assigns or that have a list or a dict which it uses."""
+        containers = self.used & self._containers
         return tuple(sorted((self.assigned | containers) & self.after.live - self.shared))
 
     @functools.cached_property

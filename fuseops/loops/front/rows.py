@@ -8,7 +8,7 @@ import functools
 from typing import Any, NamedTuple
 
 from fuseops.loops.front.subscripts import indices_of
-from fuseops.loops.front.variables import assigned, loaded
+from fuseops.loops.front.variables import loaded
 
 
 class Rows(NamedTuple):
@@ -33,7 +33,9 @@ def rows_in(loop: ast.For, counter: str, arrays: frozenset[str]) -> Rows:
     owners += [x.value for x in parts if isinstance(x, ast.Attribute) and x.attr in ("shape", "dtype", "size", "ndim")]
     others = loaded(*(part for part in parts if isinstance(part, ast.Name) and part not in owners))
     found = Rows([], {}, {})
-    names = arrays - others - assigned(*loop.body) if counter not in assigned(*loop.body) else frozenset()
+    bound = {x.id for x in parts if isinstance(x, ast.Name) and isinstance(x.ctx, ast.Store)}
+    bound |= {x.arg for x in parts if isinstance(x, ast.arg)}  # those of comprehensions and lambdas count too
+    names = arrays - others - bound if counter not in bound else frozenset()
 
     class Replacing(ast.NodeTransformer):
         def visit_Subscript(self, node: ast.Subscript) -> Any:

@@ -52,20 +52,28 @@ def repeated_part(loop: LoopNode) -> list[ast.AST]:
     return [loop.target, loop.iter, *loop.body] if isinstance(loop, ast.For) else [loop.test, *loop.body]
 
 
-def changed(*nodes: ast.AST) -> Names:
-    """The names of lists and dicts that may be changed: those that have an item assigned, or take part in a call."""
+def exposed(*nodes: ast.AST) -> dict[str, int]:
+    """For each name, the least depth of the parts of its value that may be changed or get another name.
 
-    def root(node: ast.AST) -> ast.AST:
-        return root(node.value) if isinstance(node, ast.Attribute | ast.Subscript) else node
-
+    That is 0 for `rows.append(x)`, 1 for `f(rows[i])` or `for row in rows`, and 2 for `f(rows[i][j])`.
+    """
     parts = [part for node in nodes for part in ast.walk(node)]
-    found = [root(part) for part in parts if isinstance(part, ast.Subscript) and not isinstance(part.ctx, ast.Load)]
-    for call in (part for part in parts if isinstance(part, ast.Call)):
-        if isinstance(call.func, ast.Attribute):
-            found.append(root(call.func))
-        if getattr(call.func, "id", "") not in _READERS:
-            found += [*call.args, *(each.value for each in call.keywords)]
-    return frozenset(each.id for each in found if isinstance(each, ast.Name))
+    parents = {child: part for part in parts for child in ast.iter_child_nodes(part)}
+
+    def depth(node: ast.AST) -> int:
+        match parents.get(node):
+            case ast.Subscript(owner, key, ast.Load()) as item if owner is node:
+                return 1 if isinstance(key, ast.Slice) else 1 + depth(item)
+            case ast.Call(ast.Name(name), args) if name in _READERS and node in args:
+                return 1
+            case ast.For(iter=source) | ast.comprehension(iter=source) | ast.Assign([ast.Tuple()], source):
+                return int(source is node)
+            case ast.Compare() | ast.BinOp() | ast.FormattedValue() | ast.Starred() | ast.If() | None:
+                return 1
+        return 0
+
+    names = [part for part in parts if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Load)]
+    return {name: least for least, name in sorted(((depth(each), each.id) for each in names), reverse=True)}
 
 
 _READERS = ("len", "enumerate", "zip", "reversed", "sum", "min", "max", "print")

@@ -24,8 +24,8 @@ class Rounds:
         """The range or the array that each of its targets goes through. It is empty if one has none."""
         self.count = 0
         with contextlib.suppress(Unfused):
-            self.columns = dict(self._columns(node.target, node.iter))
-            self.count = min(map(len, self.columns.values()))
+            columns = self._columns(node.target, node.iter)
+            self.columns, self.count = dict(columns), min(len(column) for _, column in columns)
 
     def _run(self, key: object, body: list[ast.stmt], variables: dict[str, Any]) -> Any:
         given = dict(variables)
