@@ -11,6 +11,7 @@ from fuseops import fused, targets
 from fuseops.codegen.llvm import Effort
 from fuseops.cpu.schedule import jobs
 from fuseops.cuda.runtime import discovery
+from fuseops.loops import tracing
 from fuseops.trace.replay import budget
 
 pytest.register_assert_rewrite("support")
@@ -88,6 +89,12 @@ def traces(monkeypatch):
     log, real = [], fused.trace_call
     monkeypatch.setattr(fused, "trace_call", lambda *args: log.append("trace_call") or real(*args))
     return log
+
+
+@pytest.fixture
+def unrolled(monkeypatch):
+    """Loops are traced round by round, as those that do not compile are."""
+    monkeypatch.setattr(tracing, "UNROLLED_ROUNDS", 10**9)
 
 
 @pytest.fixture

@@ -15,8 +15,8 @@ from fuseops import fuse, scan
 from fuseops.cpu.runtime import launcher
 fuseops.set_num_threads(3)
 
-def compile_group(*args, real=launcher.compile_group):
-    launch = real(*args)
+def compile_group(*args, real=launcher.compile_group, **kwargs):
+    launch = real(*args, **kwargs)
     def launching(*inputs):
         return launch(*inputs)
     return launching

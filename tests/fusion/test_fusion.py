@@ -84,7 +84,7 @@ def test_equal_results_get_their_own_memory_and_one_result_stays_one():
         assert not np.shares_memory(a, b) and b is c and d.base is b and a.flags.owndata
 
 
-def test_a_long_chain_is_cut_into_kernels_that_share_code_and_buffers():
+def test_a_long_chain_is_cut_into_kernels_that_share_code_and_buffers(unrolled):
     def chain(x):
         for _ in range(5000):
             x = x * 0.999 + 0.5

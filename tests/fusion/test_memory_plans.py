@@ -50,7 +50,7 @@ MEASURES = {"an element": lambda u: u[7], "the energy": lambda u: (u * u).sum(),
 
 @pytest.mark.parametrize("steps", [12, 60])
 @pytest.mark.parametrize("name", MEASURES)
-def test_what_is_kept_of_each_step_does_not_keep_the_step(name, steps):
+def test_what_is_kept_of_each_step_does_not_keep_the_step(name, steps, unrolled):
     def simulate(u):
         return keeps(MEASURES[name], steps, u)
 
@@ -156,7 +156,7 @@ def test_dtypes_share_memory_where_the_target_allows():
     stays_near(two_precisions, fuseops.fuse(two_precisions), values(600, 8), values(2000, 8))
 
 
-def test_a_plan_for_any_size_is_small_even_if_it_was_made_for_a_small_size(traces):
+def test_a_plan_for_any_size_is_small_even_if_it_was_made_for_a_small_size(traces, unrolled):
     def relax(x):
         for _ in range(150):
             x = x * 0.9
@@ -207,7 +207,7 @@ def test_a_plan_in_phases_keeps_the_bits_of_a_sum_that_is_spelled_as_a_loop():
     same(fused(parts), total(parts))
 
 
-def test_the_rounds_of_a_loop_share_the_buffers_of_their_split_reductions():
+def test_the_rounds_of_a_loop_share_the_buffers_of_their_split_reductions(unrolled):
     def centre(x):
         for _ in range(150):
             x = x - 0.001 * x.mean(0)

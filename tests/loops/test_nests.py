@@ -172,3 +172,32 @@ def test_an_interrupt_leaves_a_count_of_the_rounds_that_are_done(tmp_path):
     """
     (script := tmp_path / "spin.py").write_text(textwrap.dedent(code))
     assert run_python(f"import runpy; runpy.run_path({str(script)!r})") == "True True False\n"
+
+
+@pytest.mark.breaks("tracing meets")
+@pytest.mark.parametrize(
+    ("columns", "update", "is_skewed"),
+    [
+        ("9, n - 9", "u[i, j - 1] + u[i - 1, j + 8] - u[i + 1, j - 8]", True),
+        ("9, n - 9", "u[i, j - 1] + u[i - 1, j + 9]", False),
+        ("n - 2, 0, -1", "u[i, j + 1] + u[i - 1, j - 1] / (i - bad)", True),
+        ("1, min(n, 3 * i)", "u[i, j - 1] + u[0, j] - u[i - 1, j - 1]", True),
+        ("i % 3 * 9 + 1, n", "u[i, j - 1] + u[i - 1, j]", False),
+        ("1, n", "u[i, j - 1] + u[i - 1, -j]", False),
+    ],
+)
+def test_rows_of_a_recurrence_take_turns(columns, update, is_skewed):
+    relax = defined(
+        textwrap.dedent(f"""
+        def f(u, n, bad):
+            most = 0.0
+            for i in range(1, len(u) - 1):
+                for j in range({columns}):
+                    u[i, j] = ({update}) / 3 + 1 / (i - bad)
+                    most = max(most, u[i, j])
+            return most
+        """)
+    )
+    fused = has_nests([[]] * is_skewed, relax, rng.random((45, 70)), 70, -1)
+    for args in ((rng.random((45, 70)), 70, 20), (rng.random((45, 70)), 85, -1), (rng.random((90, 19)), 19, -1)):
+        same(outcome(fused, args), outcome(relax, args))

@@ -244,12 +244,21 @@ def c_function(name: str, *args: Value) -> Value:
 def choose(site: Site, condition: Value, if_true: Item | Choice, if_false: Item | Choice) -> Item | Choice:
     """One of two items."""
     if type(if_true) is Number and type(if_false) is Number and if_true.value.dtype == if_false.value.dtype:
-        value, (first, second) = select(condition, if_true.value, if_false.value), (if_true[1], if_false[1])
+        value, (first, second) = _unbranched(condition, if_true.value, if_false.value), (if_true[1], if_false[1])
         if first is second:
             return Number(value, first)
         if site.merges:
             return Number(value, select(condition, site.truth(first), site.truth(second)))
     return Choice(condition, if_true, if_false)
+
+
+def _unbranched(condition: Value, if_true: Value, if_false: Value) -> Value:
+    """A `select` that LLVM does not turn into a branch, as it would for a least integer in a recurrence."""
+    if condition.lanes > 1 or if_true.dtype.kind == "f":
+        return select(condition, if_true, if_false)
+    value = select(condition.emitter.freeze(condition), if_true, if_false)
+    value.ir.set_metadata("unpredictable", condition.emitter.builder.module.add_metadata([]))
+    return value
 
 
 def stored(site: Site, number: Number, dtype: DType) -> Value:

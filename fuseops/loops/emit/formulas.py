@@ -5,18 +5,20 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
-from fuseops.loops.emit import arithmetic, overlap, statements, sweeps, vectors, views
+from fuseops.loops.emit import arithmetic, overlap, statements, sweeps, vectors
 from fuseops.loops.emit.lessons import DeadEnd
 from fuseops.loops.emit.outlines import Numbering
-from fuseops.loops.emit.site import Site
+from fuseops.loops.emit.site import LINE, Site
 from fuseops.loops.emit.terms import (
     Array,
     Elementwise,
     Rolled,
     Shape,
+    Take,
     Vector,
     broadcast,
     cost_of,
@@ -26,10 +28,10 @@ from fuseops.loops.emit.terms import (
     is_picked,
     is_vector,
     shape_of,
-    take,
 )
 from fuseops.loops.emit.values import INT, Compound, Item, NotCompiled, Number, View, describe, parts_of
 from fuseops.loops.emit.views import is_one
+from fuseops.scalar.flow import Variable
 from fuseops.scalar.integer import wrapped
 from fuseops.scalar.op import ScalarOp, Signature
 from fuseops.scalar.table import CAST, OPS
@@ -39,6 +41,9 @@ __all__ = ["Array", "dtype_of", "is_array", "is_formula", "is_vector", "shape_of
 
 REPEATED_COST = 4
 """A formula that costs more is computed before it is broadcast."""
+
+VECTOR_COST = 14
+"""An op that costs so much repays a copy of its operands to where they are adjacent."""
 
 
 def require_fit(site: Site, shape: Shape, whole: Shape) -> None:
@@ -65,12 +70,17 @@ def apply(site: Site, op: ScalarOp, numpy: Callable[..., object], items: Sequenc
     for item in items:
         require_fit(site, shape_of(item), shape)
 
-    def unless_repeated(item: Item) -> Item:
+    def prepared(item: Item) -> Item:
         is_repeated = sum(not is_one(x) for x in shape_of(item)) < sum(not is_one(x) for x in shape)
-        is_ordered = all(view.is_ordered for view in parts_of(item, View))
-        return as_view(site, item) if is_repeated and is_ordered and cost_of(item) > REPEATED_COST else item
+        is_apart = op.cost >= VECTOR_COST and not vectors.length_of(shape) and not sweeps.is_adjacent(item)
+        return _stored(site, item) if is_apart or (is_repeated and cost_of(item) > REPEATED_COST) else item
 
-    return _formula(site, Elementwise(op, signature, numpy), list(map(unless_repeated, items)))
+    return _formula(site, Elementwise(op, signature, numpy), list(map(prepared, items)))
+
+
+def _stored(site: Site, item: Any) -> View:
+    """An operand's values in C order. What is computed from them is taken to lie as the item does."""
+    return computed(site, item, any_order=True)._replace(is_ordered=all(x.is_ordered for x in parts_of(item, View)))
 
 
 def _formula(site: Site, maker: Elementwise, items: Sequence[Item]) -> Compound:
@@ -96,10 +106,17 @@ def _casting(dtype: DType) -> Callable[..., object]:
 
 
 def gather(site: Site, table: View, indices: Array) -> Compound:
-    """`table[indices]`, for a vector and integers."""
-    for place in sweeps.sweep(code := statements.here(site, shape_of(indices)), shape_of(indices), 1):
-        views.position(site, sweeps.element(code, indices, place).astype(INT), table.shape[0])
-    return Compound(take, (table, operand(indices)))
+    """`table[indices]`, for a vector and integers. A nest checks each index as it is used."""
+    if position := site.defer_checks():
+        return Compound(Take(position), (table, operand(indices)))
+    shape, lanes = shape_of(indices), sweeps.lanes_for(shape_of(indices), [indices])
+    code, is_bad = statements.here(site, shape), Variable(site.truth(False).splat(lanes))
+    for place in sweeps.sweep(code, shape, lanes, [indices]):
+        index = sweeps.element(code, indices, place).astype(INT)
+        is_outside = (index < -table.shape[0]) | (index >= table.shape[0])
+        is_bad.value |= is_outside if place.mask is None else is_outside & place.mask
+    site.require(~is_bad.value.any())
+    return Compound(Take(), (table, operand(indices)))
 
 
 def roll(site: Site, item: Array, shift: Value, axis: int) -> Compound:
@@ -127,10 +144,10 @@ def copied(site: Site, item: Array) -> Array:
 
 def _gathered(site: Site, values: Item, mask: Item) -> View:
     shape, count, end = shape_of(mask), site.code.variable(0), site.code.variable(0)
-    for place in sweeps.sweep(code := statements.here(site, shape), shape, 1):
+    for place in sweeps.sweep(code := statements.here(site, shape), shape, 1, [mask]):
         count.value += sweeps.element(code, mask, place).astype(INT)
     result = site.allocate(dtype_of(values), [count.value])
-    for place in sweeps.sweep(code, shape, 1):  # a block of the heap has room for one more
+    for place in sweeps.sweep(code, shape, 1, [values, mask]):  # a block of the heap has room for one more
         code.store(result.data, end.value * result.dtype.itemsize, sweeps.element(code, values, place))
         end.value += sweeps.element(code, mask, place).astype(INT)
     return result
@@ -170,12 +187,14 @@ def assign(site: Site, target: View, item: Item) -> None:
     if count := vectors.length_of(target.shape, shape_of(item)):
         vectors.store(site, target, item, count)
         return
+    if cost_of(item) >= 2 * VECTOR_COST and sweeps.is_adjacent(item) and not sweeps.is_adjacent(target):
+        item = _stored(site, item)
     overlaps = overlap.is_hazard(code, target, item)
     if not isinstance(overlaps, Value) or not site.queue:
         site.require(overlaps is False or ~site.truth(overlaps))
         fill_soon(site, target, item)
         return
-    spare = site.allocate(target.dtype, target.shape, only_if=overlaps, is_queued=True)
+    spare = _spare_for(site, target, overlaps)
     strides = [
         mine if type(mine) is type(theirs) is int and mine == theirs else select(overlaps, code.word(mine), theirs)
         for mine, theirs in zip(spare.strides, target.strides, strict=True)
@@ -183,3 +202,14 @@ def assign(site: Site, target: View, item: Item) -> None:
     fill_soon(site, target._replace(data=select(overlaps, spare.data, target.data), strides=tuple(strides)), item)
     with code.when(overlaps):
         fill_soon(site, target, spare)
+
+
+def _spare_for(site: Site, target: View, is_needed: Value) -> View:
+    """A new array of a target's shape. Its rows lie across cache lines as the target's do, if little is wasted."""
+    code, size, (*outer, length) = site.code, target.dtype.itemsize, target.shape
+    if not sweeps.is_adjacent(target) or type(length) is int:
+        return site.allocate(target.dtype, target.shape, only_if=is_needed, is_queued=True)
+    gap = (code.word(target.strides[-2]) // size - length & LINE // size - 1) if outer else code.word(0)
+    shape = [*outer, length + select(gap * 8 <= length, gap, 0)]
+    spare = site.allocate(target.dtype, shape, only_if=is_needed, is_queued=True)
+    return spare._replace(data=spare.data + (target.data & LINE - size), shape=target.shape)

@@ -13,7 +13,7 @@ from fuseops.loops.emit.values import Item, NotCompiled
 from fuseops.scalar.table import OPS
 
 BLAS_TERMS = 20_000
-"""From so many multiplications on, BLAS repays its call. A matrix times a vector gains nothing from it."""
+"""From so many multiplications on, BLAS repays its call. A product with a vector gains nothing from it."""
 
 
 def product(site: Site, a: Array, b: Array) -> Item:
@@ -36,9 +36,9 @@ def product(site: Site, a: Array, b: Array) -> Item:
     result = reductions.allocate_for(site, terms, [axis], dtype)
     is_large = views.size_of(site, shape_of(terms)) >= BLAS_TERMS
     is_narrow = all(type(each) is int for each in shape_of(terms)[-2:])
-    may_need_blas = ranks != (2, 1) and dtype.kind == "f" and not is_narrow
+    may_need_blas = ranks == (2, 2) and dtype.kind == "f" and not is_narrow
     if site.outer or not may_need_blas:
-        site.require(not (may_need_blas and ranks == (2, 2)) or ~is_large)
+        site.require(not may_need_blas or ~is_large)
         reductions.reduce_into(site, np.add, terms, axis, result)
     else:
         with code.branch(is_large) as (large, small):

@@ -8,18 +8,23 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from fuseops.codegen.code import Code
-from fuseops.loops.emit import formulas, statements, sweeps, vectors, views
+from fuseops.loops.emit import statements, sweeps, vectors, views
 from fuseops.loops.emit.site import Site
 from fuseops.loops.emit.sweeps import Place, Rows
-from fuseops.loops.emit.terms import Array, dtype_of, shape_of
-from fuseops.loops.emit.values import FLOAT, NotCompiled, Number, View, parts_of
+from fuseops.loops.emit.terms import Array, Elementwise, dtype_of, seams_of, shape_of
+from fuseops.loops.emit.values import FLOAT, Compound, NotCompiled, Number, View, parts_of
+from fuseops.loops.emit.views import is_one
 from fuseops.scalar.flow import Variable
+from fuseops.scalar.op import Signature
 from fuseops.scalar.reduction import REDUCTIONS
 from fuseops.scalar.table import CAST, OPS
-from fuseops.scalar.value import DType, Value, larger, select, smaller
+from fuseops.scalar.value import BOOL, DType, Value, larger, select, smaller
 
 BLOCK = 16
 """Elements that each lane adds in a row. The blocks' sums are compensated, which gives NumPy's accuracy."""
+
+PART_ELEMENTS, PART_ROWS, MAX_PARTS = 16_384, 16, 8
+"""Columns are reduced in parts, which threads can share. A part has at least so many elements and rows."""
 
 
 def result_dtype(ufunc: np.ufunc, item: Array, dtype: DType | None = None) -> DType:
@@ -39,10 +44,11 @@ def reduce(site: Site, ufunc: np.ufunc, item: Array, dtype: DType | None = None)
     if len(shape) > 1 and site.queue and not is_narrow:
         lanes = sweeps.lanes_for(shape, [item])
         rows = site.allocate(_held_in(ufunc, dtype), [shape[0], lanes], is_queued=True)
-        statements.by_rows(site, shape, _fold_rows, rows, item, ufunc, False)
+        statements.by_rows(site, shape, _fold_rows, rows, item, ufunc, dtype, False)
         item = rows._replace(shape=(site.code.word(lanes) * shape[0],), strides=rows.strides[1:])
     statements.here(site, shape_of(item))
-    return Number(_total(ufunc, _fold(site.code, ufunc, item, _held_in(ufunc, dtype), [])).astype(dtype), False)
+    own = dtype if len(shape_of(item)) == len(shape) else dtype_of(item)
+    return Number(_total(ufunc, _fold(site.code, ufunc, item, own, [])).astype(dtype), False)
 
 
 def reduce_along(site: Site, ufunc: np.ufunc, item: Array, axes: Sequence[int]) -> View:
@@ -65,10 +71,32 @@ def allocate_for(site: Site, item: Array, axes: Sequence[int], dtype: DType) -> 
 def reduce_into(site: Site, ufunc: np.ufunc, item: Array, axis: int, result: View) -> None:
     """Along the axes at which the result has length 1. This is the last of them."""
     if axis == len(shape := shape_of(item)) - 1:
-        return statements.by_rows(site, shape, _fold_rows, result, item, ufunc, True)
-    formulas.fill(site, result, Number(_identity(site.code, ufunc, result.dtype), False))
-    both = formulas.apply(site, OPS[ufunc.__name__], ufunc, [result, formulas.cast(site, item, result.dtype)])
-    return sweeps.fill(statements.here(site, shape), result, both, shape=shape)
+        return statements.by_rows(site, shape, _fold_rows, result, item, ufunc, result.dtype, True)
+    if len(shape) > 2 or not site.queue or is_one(shape[0]) or type(shape[1]) is int:
+        return _accumulate(statements.here(site, shape), ufunc, item, result, None)
+    code, size = site.code, views.size_of(site, shape)
+    count = larger(smaller(smaller(size // PART_ELEMENTS, code.word(shape[0]) // PART_ROWS), MAX_PARTS), 1)
+    parts = site.allocate(result.dtype, [count, shape[1]], only_if=count > 1, is_queued=True)
+    parts = parts._replace(data=select(count > 1, parts.data, result.data))
+    statements.by_rows(site, (count, size // count), _accumulate_parts, parts, item, ufunc)
+    with code.when(count > 1):
+        return _accumulate(statements.here(site, parts.shape), ufunc, parts, result, None)
+
+
+def _accumulate_parts(code: Code, parts: View, item: Array, rows: Rows | None, ufunc: np.ufunc) -> None:
+    """Each row of `parts` takes its share of the item's rows."""
+    count, length = parts.shape[0], code.word(shape_of(item)[0])
+    with code.count(*(rows or (0, count))) as part:
+        own = parts._replace(data=parts.data + part * parts.strides[0], shape=(1, parts.shape[1]))
+        _accumulate(code, ufunc, item, own, (length * part // count, length * (part + 1) // count))
+
+
+def _accumulate(code: Code, ufunc: np.ufunc, item: Array, result: View, rows: Rows | None) -> None:
+    """Take each element into its place in the result, in turn."""
+    op, dtype = OPS[ufunc.__name__], result.dtype
+    sweeps.fill(code, result, Number(_identity(code, ufunc, dtype), False))
+    both = Compound(Elementwise(op, Signature((dtype, dtype), dtype), ufunc), (result, item))
+    sweeps.fill(code, result, both, rows, shape_of(item))
 
 
 def _held_in(ufunc: np.ufunc, dtype: DType) -> DType:
@@ -79,11 +107,13 @@ def _identity(code: Code, ufunc: np.ufunc, dtype: DType) -> Value:
     return code.constant(REDUCTIONS[ufunc].identity([dtype])[0], dtype)
 
 
-def _fold_rows(code: Code, target: View, item: Array, rows: Rows | None, ufunc: np.ufunc, is_last: bool) -> None:
+def _fold_rows(
+    code: Code, target: View, item: Array, rows: Rows | None, ufunc: np.ufunc, dtype: DType, is_last: bool
+) -> None:
     """Along the last axis to a number, or else along all axes but the first to a vector."""
     shape = shape_of(item)
     with sweeps.each_row(code, (*shape[: len(shape) - 1 if is_last else 1], 1), rows) as (outer, zero, _):
-        vector = _fold(code, ufunc, item, _held_in(ufunc, target.dtype), outer)
+        vector = _fold(code, ufunc, item, dtype, outer)
         value = _total(ufunc, vector).astype(target.dtype) if is_last else vector
         code.store(Place([*outer, zero], 1, None).address(target), 0, value)
 
@@ -100,17 +130,18 @@ def across(vector: Value, fold: Callable[[Value, Value], Value]) -> Value:
 
 
 def _fold(code: Code, ufunc: np.ufunc, item: Array, dtype: DType, fixed: list[Value]) -> Value:
-    """Each lane's share of the elements whose first indices are `fixed`."""
+    """Each lane's share of the elements whose first indices are `fixed`. It has the dtype that `_held_in` gives."""
     shape, lanes = shape_of(item), sweeps.lanes_for(shape_of(item), [item])
-    identity = _identity(code, ufunc, dtype).splat(lanes)
-    total, error, has_nan = Variable(identity), Variable(identity), Variable(identity != identity)
+    identity, held = (_identity(code, ufunc, each).splat(lanes) for each in (dtype, _held_in(ufunc, dtype)))
+    total, error, has_nan = Variable(held), Variable(held), Variable(identity != identity)
+    block, has_block, run = Variable(identity), Variable(code.constant(False, BOOL)), BLOCK * max(lanes, 4)
 
     def terms(outer: list[Value], start: Value, stop: Value) -> Iterator[Value]:
-        for place in sweeps.along_row(code, fixed + outer, start, stop, lanes):
+        for place in sweeps.along_row(code, fixed + outer, start, stop, lanes, list(seams_of(item))):
             term = CAST.emit([sweeps.element(code, item, place)], dtype).splat(lanes)
             yield term if place.mask is None else select(place.mask, term, identity)
 
-    with sweeps.each_row(code, shape[len(fixed) :]) as (outer, start, stop):
+    with sweeps.each_row(code, shape[len(fixed) :], None, [item]) as (outer, start, stop):
         if dtype.kind != "f" or ufunc not in (np.add, np.maximum, np.minimum):
             for term in terms(outer, start, stop):
                 total.value = OPS[ufunc.__name__].emit([total.value, term], dtype)
@@ -119,15 +150,17 @@ def _fold(code: Code, ufunc: np.ufunc, item: Array, dtype: DType, fixed: list[Va
                 total.value = (larger if ufunc is np.maximum else smaller)(term, total.value)
                 has_nan.value |= term != term
         else:
-            with code.count(start, stop, BLOCK * lanes) as first:
-                block = Variable(identity)
-                for term in terms(outer, first, smaller(first + BLOCK * lanes, stop)):
+            with code.count(start, stop, run) as first:
+                with code.when(has_block.value):  # so that a short row costs no more than its terms
+                    old, term = total.value, block.value.astype(held.dtype)
+                    total.value = new = old + term
+                    error.value += (old - (new - (new - old))) + (term - (new - old))
+                block.value, has_block.value = identity, code.constant(True, BOOL)
+                for term in terms(outer, first, smaller(first + run, stop)):
                     block.value += term
-                old, term = total.value, block.value
-                total.value = new = old + term
-                error.value += (old - (new - (new - old))) + (term - (new - old))
     if dtype.kind == "f" and ufunc is np.add:
-        return select(abs(total.value) < np.inf, total.value + error.value, total.value)
+        last = block.value.astype(held.dtype)
+        return total.value + select(abs(total.value) < np.inf, error.value + last, last)
     return select(has_nan.value, np.nan, total.value) if dtype.kind == "f" else total.value
 
 
@@ -136,7 +169,7 @@ def position_of_extreme(site: Site, is_better: Callable[[Value, Value], Value], 
     code, shape = site.code, shape_of(item)
     site.require(views.size_of(site, shape) > 0)
     best, found, count = Variable(code.constant(0, dtype_of(item))), code.variable(0), code.variable(0)
-    for place in sweeps.sweep(statements.here(site, shape), shape, 1):
+    for place in sweeps.sweep(statements.here(site, shape), shape, 1, [item]):
         value = sweeps.element(code, item, place)
         wins = (count.value == 0) | ((best.value == best.value) & (is_better(value, best.value) | (value != value)))
         best.value, found.value = select(wins, value, best.value), select(wins, count.value, found.value)

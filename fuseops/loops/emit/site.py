@@ -37,6 +37,9 @@ SLOTS = 63
 ROUNDS_PER_POLL = 1 << 17
 """Rounds, or elements of arrays, between looks at the clock. They take a millisecond or so."""
 
+LINE = 64
+"""The bytes of a cache line. A block of the heap has room for one more than its array needs."""
+
 TOO_LARGE = -1
 """What the native function returns if a captured integer does not fit a word."""
 
@@ -58,7 +61,7 @@ SLOT_BYTES = 8 * len(Slot._fields)
 
 
 def start_of(address: Word) -> Word:
-    return (address + 63) & -64
+    return (address + LINE - 1) & -LINE
 
 
 class Site:
@@ -124,6 +127,10 @@ class Site:
     def position_in(self, index: Value, extent: Extent) -> Value | None:
         """An index that is known to be in bounds and not negative, or else None."""
         return index if self.is_proved else None
+
+    def defer_checks(self) -> Callable[[Value, Extent], Value] | None:
+        """What checks the indices of a gather as they are used, if a failure then does no harm."""
+        return None
 
     def is_small(self, value: Value) -> bool:
         """Whether an integer is known to have no more bits than a float, and not to have overflowed."""
@@ -243,7 +250,7 @@ class Site:
         with code.when(code.load(slot.capacity) <= size, likely=False):
             self.wait()
             code.invoke(capi.python("PyMem_RawFree"), code.load(slot.address))
-            code.store(slot.address, 0, address := code.invoke(capi.python("PyMem_RawMalloc"), size + 72))
+            code.store(slot.address, 0, address := code.invoke(capi.python("PyMem_RawMalloc"), size + 2 * LINE))
             code.store(slot.capacity, 0, (address != 0).choose(size + 1, 0))
             self.require(address != 0)
         code.store(slot.used, 0, size)

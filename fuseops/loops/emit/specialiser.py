@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from typing import assert_never
+from typing import Any, assert_never
 
 from llvmlite import ir
 
@@ -63,6 +63,9 @@ MAX_INSTRUCTIONS = 6000
 
 STRETCH = 1 << 14
 """The most rounds of a `for` loop between its checks for signals."""
+
+SHORT_RANGE = 64
+"""A constant count of up to this may repay unrolling."""
 
 
 class Specialiser(Versions):
@@ -229,6 +232,7 @@ class Specialiser(Versions):
         registers = dict(self._stack(head)[-1].registers)
         is_pointless = self._lessons.is_stale or self._follows_nest()  # a stale attempt has only lessons to give
         if is_pointless or not (outcome := run_nest(self.site, self._plans, routine, head, registers)):
+            self._take_as_one_stretch()
             return True
         self._nests.add((routine, spans_of(routine)[head]))
         for _ in self._ways_to_assign(list(outcome.registers.items())):
@@ -237,6 +241,21 @@ class Specialiser(Versions):
             self.site.require(~outcome.is_interrupted)
             self._go_to(head)
         return False
+
+    def _take_as_one_stretch(self) -> None:
+        """Give a short, constant `range` no checks between its rounds, so that LLVM can unroll it."""
+        head = self._routine.instructions[self._position]
+        assert type(head) is Next
+        if type(item := self._registers[head.iterator]) is not Compound or (head.counted and head.counted.subscripts):
+            return
+        match cursor := Cursor.of(item):
+            case Cursor(Compound(maker, parts)) if maker is range:
+                ends: list[Any] = [each.literal for each in parts_of(parts, Value)]
+                if None not in ends and ends[2] and len(rounds := range(*ends)[: SHORT_RANGE + 1]) <= SHORT_RANGE:
+                    self._begin()
+                    self.site.poll(len(rounds))
+                    count = self.site.integer(len(rounds))
+                    self._registers[head.iterator] = cursor._replace(stop=count, length=count).item
 
     def _follows_nest(self) -> bool:
         frames = self._stack(self._position)

@@ -4,23 +4,33 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Iterator, Sequence
+import operator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from fuseops.codegen.code import Code
 from fuseops.graph.build import EXACT_POWERS
 from fuseops.loops.emit import arithmetic
-from fuseops.loops.emit.terms import Elementwise, Rolled, Shape, Vector, cost_of, has_gather
+from fuseops.loops.emit.terms import (
+    Elementwise,
+    Rolled,
+    Shape,
+    Take,
+    Vector,
+    cost_of,
+    has_gather,
+    is_in_place,
+    seams_of,
+)
 from fuseops.loops.emit.values import INT, Compound, Extent, Item, NotCompiled, Number, View, describe, parts_of
 from fuseops.loops.emit.views import is_one
-from fuseops.scalar.flow import either
 from fuseops.scalar.table import CAST, OPS
-from fuseops.scalar.value import Value, select
+from fuseops.scalar.value import Value, select, smaller
 
 Rows = tuple[Extent, Extent]
 """A range along the first axis."""
 
-ALIGNED_VECTORS, ALIGNED_COSTS = 16, range(2, 20)
+ALIGNED_VECTORS, ALIGNED_COSTS = 6, range(2, 20)
 """A row of so many vectors repays the masked step that aligns its stores, if the formula repays compiling that."""
 
 
@@ -31,62 +41,119 @@ class Place:
     indices: list[Value]
     lanes: int
     mask: Value | None
+    segment: Value | None = None
+    """An index along the row from which no rolled view wraps around before this place ends."""
 
     def address(self, view: View) -> Value:
         axes = zip(view.shape[::-1], view.strides[::-1], self.indices[::-1], strict=False)
         return sum((index * stride for extent, stride, index in reversed(list(axes)) if not is_one(extent)), view.data)
 
+    def load(self, code: Code, view: View) -> Value:
+        if is_one(view.shape[-1]):
+            return code.load(self.address(view), 0, view.dtype)
+        offset, in_memory_order = self._layout(view)
+        mask = None if self.mask is None else in_memory_order(self.mask)
+        return in_memory_order(code.load(self.address(view), offset, view.dtype, self.lanes, mask))
+
+    def store(self, code: Code, view: View, value: Value) -> None:
+        offset, in_memory_order = self._layout(view)
+        mask = None if self.mask is None else in_memory_order(self.mask)
+        code.store(self.address(view), offset, in_memory_order(value.splat(self.lanes)), mask)
+
+    def _layout(self, view: View) -> tuple[int, Callable[[Value], Value]]:
+        """Where a vector begins from its first lane, and what puts its lanes in the order of memory, or back."""
+        if self.lanes > 1 and type(stride := view.strides[-1]) is int and stride < 0:
+            return (self.lanes - 1) * stride, lambda vector: vector.shuffle(range(self.lanes)[::-1])
+        return 0, lambda vector: vector
+
 
 @contextlib.contextmanager
-def each_row(code: Code, shape: Shape, rows: Rows | None = None) -> Iterator[tuple[list[Value], Value, Value]]:
-    """Loops over all axes but the last. It gives their indices, and the range that is left."""
-    ranges = [rows or (0, shape[0]), *((0, extent) for extent in shape[1:])]
+def each_row(
+    code: Code, shape: Shape, rows: Rows | None = None, items: Sequence[Item] = ()
+) -> Iterator[tuple[list[Value], Value, Value]]:
+    """Loops over all axes but the last. It gives their indices, and the range that is left.
+
+    If the rows of the `items` follow each other with no gaps, they are taken as one.
+    """
+    ranges: list[Rows] = [rows or (0, shape[0]), *((0, extent) for extent in shape[1:])]
+    if len(shape) > 1 and (is_dense := _is_dense(code, shape, items)) is not None:
+        first, last = map(code.word, ranges[-2])
+        joined = select(is_dense, last - first, 1)
+        ranges[-2:] = (first, select(is_dense, smaller(first + 1, last), last)), (0, joined * shape[-1])
     with contextlib.ExitStack() as loops:
         yield [loops.enter_context(code.count(*each)) for each in ranges[:-1]], *map(code.word, ranges[-1])  # type: ignore[misc]
 
 
-def along_row(code: Code, outer: list[Value], start: Value, stop: Value, lanes: int) -> Iterator[Place]:
-    """It yields inside each copy of the loop's body."""
-    whole = start + (stop - start & -lanes)
-    with code.count(start, whole, lanes) as index:
-        yield Place([*outer, index], lanes, None)
-    if lanes > 1:
-        with code.when(whole < stop):
-            yield Place([*outer, whole], lanes, code.first_lanes(stop - whole, lanes, 4))
+def _is_dense(code: Code, shape: Shape, items: Sequence[Item]) -> Value | None:
+    """Whether each row of every view begins where the one before it ends. None if that cannot be, or is no help."""
+    found = list(parts_of(tuple(items), View))
+    if not found or not all(map(is_in_place, items)) or is_one(shape[-1]):
+        return None
+    if any(len(x.shape) < 2 or any(map(is_one, x.shape[-2:])) for x in found):
+        return None
+    return functools.reduce(operator.and_, [code.word(x.strides[-2]) == x.strides[-1] * shape[-1] for x in found])
+
+
+def along_row(
+    code: Code, outer: list[Value], start: Value, stop: Value, lanes: int, seams: Sequence[Value] = ()
+) -> Iterator[Place]:
+    """It yields inside each copy of the loop's body. No vector crosses a seam, which is an index."""
+
+    def segment(start: Value, stop: Value) -> Iterator[Place]:
+        whole = start + (stop - start & -lanes)
+        with code.count(start, whole, lanes) as index:
+            yield Place([*outer, index], lanes, None, start if seams and lanes > 1 else None)
+        if lanes > 1:
+            with code.when(whole < stop):
+                yield Place([*outer, whole], lanes, code.first_lanes(stop - whole, lanes, 4))
+
+    if lanes == 1 or not seams:
+        yield from segment(start, stop)
+        return
+    done = code.variable(start)
+    with code.repeat(lambda: done.value < stop):
+        first = done.value
+        done.value = functools.reduce(smaller, [select(seam > first, seam, stop) for seam in seams], stop)
+        yield from segment(first, done.value)
 
 
 def sweep(
-    code: Code, shape: Shape, lanes: int, rows: Rows | None = None, aligned: View | None = None
+    code: Code, shape: Shape, lanes: int, items: Sequence[Item], rows: Rows | None = None, aligned: View | None = None
 ) -> Iterator[Place]:
-    """The whole vectors of a long row are aligned in one view."""
-    with each_row(code, shape, rows) as (outer, start, stop):
-        if aligned and lanes > 1:
+    """Through the elements of some items. The whole vectors of a long row are aligned in one view."""
+    seams = [seam for item in items for seam in seams_of(item)]
+    with each_row(code, shape, rows, items) as (outer, start, stop):
+        if aligned and lanes > 1 and not seams:
             short = (-Place([*outer, start], lanes, None).address(aligned)).view("u8") // aligned.dtype.itemsize % lanes
             head = select(stop - start < ALIGNED_VECTORS * lanes, 0, short.view(INT))
             with code.when(head != 0):
                 yield Place([*outer, start], lanes, code.first_lanes(head, lanes, 4))
             start += head
-        yield from along_row(code, outer, start, stop, lanes)
+        yield from along_row(code, outer, start, stop, lanes, seams)
+
+
+def is_adjacent(item: Item) -> bool:
+    """Whether every array's rows are adjacent, forwards or backwards, or are broadcast."""
+    return not has_gather(item) and all(
+        is_one(x.shape[-1]) or (type(x.strides[-1]) is int and abs(x.strides[-1]) == x.dtype.itemsize)
+        for x in parts_of(item, View)
+    )
 
 
 def lanes_for(shape: Shape, items: Sequence[Item]) -> int:
-    """A vector's worth, if every array's rows are adjacent or are broadcast."""
+    """A vector's worth, if the items allow it."""
     found = list(parts_of(tuple(items), View))
-    are_adjacent = all(
-        is_one(x.shape[-1]) or (type(x.strides[-1]) is int and x.strides[-1] == x.dtype.itemsize) for x in found
-    )
-    if is_one(shape[-1]) or not found or not are_adjacent or any(map(has_gather, items)):
+    if is_one(shape[-1]) or not found or not all(map(is_adjacent, items)):
         return 1
     return found[0].data.emitter.machine.vector_bytes // max(4, *(view.dtype.itemsize for view in found))
 
 
 def fill(code: Code, target: View, item: Item, rows: Rows | None = None, shape: Shape | None = None) -> None:
     """Store an item that does not overlap the target, unless in step with it."""
-    shape = shape or target.shape
+    shape, items = shape or target.shape, [item, target]
     is_light = rows is not None and cost_of(item) in ALIGNED_COSTS
-    for place in sweep(code, shape, lanes_for(shape, [item, target]), rows, target if is_light else None):
-        value = CAST.emit([element(code, item, place)], target.dtype)
-        code.store(place.address(target), 0, value.splat(place.lanes), place.mask)
+    for place in sweep(code, shape, lanes_for(shape, items), items, rows, target if is_light else None):
+        place.store(code, target, CAST.emit([element(code, item, place)], target.dtype))
 
 
 def element(code: Code, item: Item, place: Place) -> Value:
@@ -94,10 +161,8 @@ def element(code: Code, item: Item, place: Place) -> Value:
     match item:
         case Number(value):
             return value
-        case View() if is_one(item.shape[-1]):
-            return code.load(place.address(item), 0, item.dtype)
         case View():
-            return code.load(place.address(item), 0, item.dtype, place.lanes, place.mask)
+            return place.load(code, item)
         case Compound(Elementwise() as maker, parts):
             return computed(maker, [x if type(x) is Number else element(code, x, place) for x in parts])
         case Compound(Vector(), parts):
@@ -109,11 +174,14 @@ def element(code: Code, item: Item, place: Place) -> Value:
                 lambda rest, k: select(index == k, values[k], rest), range(1, len(values)), values[0]
             )
         case Compound(Rolled(axes), (View() as view, *shifts)):
-            return _rolled(code, view, dict(zip(axes, parts_of(tuple(shifts), Value), strict=True)), place)
-        case Compound(_, (View() as table, indices)):
-            index = element(code, indices, place).astype(INT)
-            offset = select(index < 0, index + table.shape[0], index) * table.strides[0]
-            return code.load(table.data, offset, table.dtype)
+            indices = list(place.indices)
+            for axis, shift in zip(axes, parts_of(tuple(shifts), Value), strict=True):
+                same_side = place.segment if axis == -1 and place.segment is not None else indices[axis]
+                indices[axis] += select(same_side < shift, view.shape[axis] - shift, -shift)
+            return Place(indices, place.lanes, place.mask).load(code, view)
+        case Compound(Take(position), (View() as table, indices)):
+            index = position(element(code, indices, place).astype(INT), table.shape[0])
+            return code.load(table.data, index * table.strides[0], table.dtype)
         case _:
             raise NotCompiled(f"it computes with {describe(item)}")
 
@@ -131,25 +199,3 @@ def computed(maker: Elementwise, operands: Sequence[Number | Value]) -> Value:
         if args[1].literal is None:
             return select(args[1] == 0.5, OPS["sqrt"].emit(args[:1], output), op.emit(args, output))
     return op.emit(args, output)
-
-
-def _rolled(code: Code, view: View, shifts: dict[int, Value], place: Place) -> Value:
-    indices, lanes = list(place.indices), place.lanes
-    for axis, shift in shifts.items():
-        indices[axis] -= shift
-        if axis != -1 or lanes == 1:
-            indices[axis] += select(indices[axis] < 0, code.word(view.shape[axis]), 0)
-    if -1 not in shifts or lanes == 1:
-        return element(code, view, Place(indices, lanes, place.mask))
-    first = indices[-1]
-
-    def part(start: Value, mask: Value | None) -> Value:
-        return element(code, view, Place([*indices[:-1], start], lanes, mask))
-
-    def split() -> Value:
-        wraps = code.first_lanes(-first, lanes, 4)
-        inside = wraps | True if place.mask is None else place.mask
-        return select(wraps, part(first + view.shape[-1], wraps & inside), part(first, ~wraps & inside))
-
-    start = first + select(first < 0, code.word(view.shape[-1]), 0)
-    return either((first < 0) & (first > -lanes), split, lambda: part(start, place.mask), likely=False)

@@ -10,8 +10,9 @@ import numpy as np
 
 from fuseops.loops.emit.values import Compound, Extent, Item, NotCompiled, Number, View, describe
 from fuseops.loops.emit.views import is_one
+from fuseops.scalar.memory import GATHER
 from fuseops.scalar.op import ScalarOp, Signature
-from fuseops.scalar.value import DType
+from fuseops.scalar.value import DType, Value, select
 
 Array: TypeAlias = View | Compound
 Shape: TypeAlias = tuple[Extent, ...]
@@ -50,9 +51,19 @@ class Vector:
         return np.array(elements)
 
 
-def take(table: Any, indices: Any) -> Any:
+def _from_start(index: Value, extent: Extent) -> Value:
+    return select(index < 0, index + extent, index)
+
+
+@dataclass(frozen=True)
+class Take:
     """The maker of a formula that picks elements of a vector."""
-    return table[indices]
+
+    position: Callable[[Value, Extent], Value] = _from_start
+    """Counts an index from 0. It checks it too, unless all have been checked."""
+
+    def __call__(self, table: Any, indices: Any) -> Any:
+        return table[indices]
 
 
 def pick(array: Any, mask: Any) -> Any:
@@ -65,7 +76,7 @@ def is_picked(item: object) -> bool:
 
 
 def is_formula(item: object) -> bool:
-    return type(item) is Compound and (type(item.maker) in (Elementwise, Rolled) or item.maker in (take, pick))
+    return type(item) is Compound and (type(item.maker) in (Elementwise, Rolled, Take) or item.maker is pick)
 
 
 def is_vector(item: object) -> bool:
@@ -97,7 +108,7 @@ def shape_of(item: Item) -> Shape:
         return ()
     if is_vector(item):
         return (len(item.parts),)
-    return broadcast([shape_of(part) for part in (item.parts[1:] if item.maker is take else item.parts)])
+    return broadcast([shape_of(part) for part in (item.parts[1:] if type(item.maker) is Take else item.parts)])
 
 
 def broadcast(shapes: Sequence[Shape]) -> Shape:
@@ -114,7 +125,7 @@ def reads(item: Item) -> Iterator[tuple[View, set[int]]]:
             yield item, set()
         case Compound(Rolled(axes), (View() as view, *_)):
             yield view, set(axes)
-        case Compound(maker, (View() as table, indices)) if maker is take:
+        case Compound(Take(), (View() as table, indices)):
             yield table, {-1}
             yield from reads(indices)
         case Compound(_, parts):
@@ -123,11 +134,27 @@ def reads(item: Item) -> Iterator[tuple[View, set[int]]]:
 
 
 def has_gather(item: Item) -> bool:
-    return type(item) is Compound and (item.maker is take or any(map(has_gather, item.parts)))
+    return type(item) is Compound and (type(item.maker) is Take or any(map(has_gather, item.parts)))
+
+
+def is_in_place(item: Item) -> bool:
+    """Whether each element comes from those of its views at the same place, whatever the shape."""
+    return type(item) is not Compound or (type(item.maker) is Elementwise and all(map(is_in_place, item.parts)))
+
+
+def seams_of(item: Item) -> Iterator[Value]:
+    """The indices along a row at which a rolled view wraps around."""
+    match item:
+        case Compound(Rolled(axes), (_, *shifts)):
+            yield from (x.value for axis, x in zip(axes, shifts, strict=True) if axis == -1 and type(x) is Number)
+        case Compound(_, parts):
+            for part in parts:
+                yield from seams_of(part)
 
 
 def cost_of(item: Item) -> int:
     """That of its ops on an element."""
     if type(item) is not Compound or is_vector(item):
         return 0
-    return (item.maker.op.cost if type(item.maker) is Elementwise else 2) + sum(map(cost_of, item.parts))
+    own = item.maker.op.cost if type(item.maker) is Elementwise else GATHER.cost if type(item.maker) is Take else 0
+    return own + sum(map(cost_of, item.parts))

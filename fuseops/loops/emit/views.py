@@ -142,7 +142,7 @@ def slice_of(site: Site, item: Compound, extent: Extent) -> tuple[Extent, Extent
     first = select(step < 0, high, low) if start is None else clipped(start, low, high)
     last = select(step < 0, low, high) if stop is None else clipped(stop, low, high)
     count = count_steps(first, last, step)
-    return select(count > 0, first, 0), count, step
+    return select(count > 0, first, 0), count, -1 if step.literal == -1 else step
 
 
 def count_steps(start: Value, stop: Value, step: Value) -> Value:

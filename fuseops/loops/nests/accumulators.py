@@ -66,6 +66,8 @@ class Accumulator:
         self._flags: set[bool | None] = set()
         """Whether its terms are Python numbers. None stands for those that may be either."""
         self.is_ordered = False
+        self.levels: set[object] = set()
+        """The loops that update it."""
 
     def absorb(self, update: Update, item: Item) -> Item:
         site, code, fold, lanes = self._site, self._site.code, _FOLDS[update.function], self._site.lanes
@@ -95,6 +97,7 @@ class Accumulator:
                 site.require(is_small(value) & is_small(total), arithmetic.all_python(site, [term]))
         else:
             self._partial.value = code.in_order(fold, self._partial.value, value)
+        self.levels.add(code.indices.level)
         self._flags.add(term.is_python if isinstance(term.is_python, bool) else None)
         self._has_terms.value |= code.mask
         self._has_numpy_terms.value |= code.mask & ~site.truth(term.is_python)

@@ -20,6 +20,9 @@ TRIPS = 32
 GATHER_COST, SCATTER_COST = 3, 7
 """What an element costs in a vector that is not adjacent in memory, in units of `Level.cost`."""
 
+SKEW, SKEWED_ROWS = 8, 8
+"""Skewed rows take turns at so many elements, few enough for the processor to work on several turns at once."""
+
 
 @dataclass(eq=False)
 class Array:
@@ -70,6 +73,28 @@ def _are_apart(indices: Indices, level: Level, a: Polynomial, b: Polynomial) -> 
         width = step * -1 if (step.literal or 0) < 0 else step
         return exceeds(a_rest, b_rest, width) and exceeds(b_rest, a_rest, width)
     return exceeds(a, b, Polynomial.of(0)) or exceeds(b, a, Polynomial.of(0))
+
+
+def may_skew(indices: Indices, accesses: Sequence[Access], root: Level) -> bool:
+    """Whether a loop is one recurrence along each row, which can begin while the row before is SKEW elements ahead."""
+    if len(root.children) != 1 or (inner := root.children[0]).children or not (root.is_free and inner.is_free):
+        return False
+    pairs = [(a, b) for a in accesses if a.is_write for b in accesses if b.array is a.array]
+
+    def gap(a: Polynomial, b: Polynomial) -> int | None:
+        """That of two indices which move together along a row, and in the same way in each."""
+        step, rest = a.split(inner.counter)
+        return (a - b).literal if step.literal in (1, -1) and not indices.changes_in(rest, root) else None
+
+    def is_near(a: Polynomial, b: Polynomial) -> bool:
+        return (size := gap(a, b)) is not None and abs(size) <= SKEW
+
+    axes = [list(zip(a.position, b.position, strict=True)) for a, b in pairs]
+    return (
+        all(each.level is inner and not each.is_update for pair in pairs for each in pair)
+        and all(any(is_near(*pair) or _are_apart(indices, root, *pair) for pair in each) for each in axes)
+        and any(len(moved := [x for x in each if x[0] != x[1]]) == 1 and gap(*moved[0]) for each in axes)
+    )
 
 
 def is_steady(indices: Indices, access: Access, level: Level) -> bool:

@@ -138,7 +138,11 @@ def _is_final(nest: _Nest, plan: Plan) -> bool:
     """It raises NotCompiled if there is to be no nest."""
     indices, accesses, root = nest.rounds.code.indices, nest.rounds.code.accesses, nest.root
     if not dependence.is_independent(indices, accesses, root):
-        raise NotCompiled("its rounds depend on each other")
+        are_inside = all(each.levels <= {*root.children} for each in nest.accumulators.values())
+        if _is_ordered(nest) or not are_inside or not dependence.may_skew(indices, accesses, root):
+            raise NotCompiled("its rounds depend on each other")
+        was_skewed, plan.is_skewed = plan.is_skewed, True
+        return was_skewed and not nest.rounds.is_stale
     if plan.lanes is None:
         plan.lanes = {
             level.key: {
@@ -191,8 +195,8 @@ def _launch(site: Site, nest: _Nest, length: Value, state: Value, conditions: li
                 table=table,
                 state=state,
                 length=length,
-                lanes=inner.lanes if nest.root in in_lanes else 1,
-                is_threaded=int(not _is_ordered(nest)),
+                lanes=inner.lanes if nest.root in in_lanes or nest.rounds.plan.is_skewed else 1,
+                is_threaded=int(not (_is_ordered(nest) or nest.rounds.plan.is_skewed)),
                 picoseconds=each,
                 boxes=on_stack(code, [word for box in records for word in box]),
                 box_count=len(records),

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
 from llvmlite import ir
 
@@ -18,7 +17,7 @@ from fuseops.loops.front.spans import Span, live_at, live_unless_empty
 from fuseops.loops.front.variables import Names
 from fuseops.loops.nests import merging
 from fuseops.loops.nests.accumulators import Accumulator
-from fuseops.loops.nests.dependence import Array
+from fuseops.loops.nests.dependence import SKEW, SKEWED_ROWS, Array
 from fuseops.loops.nests.indices import SMALL_BITS, Atom, Level
 from fuseops.loops.nests.memory import Batch
 from fuseops.loops.nests.merging import Held
@@ -26,7 +25,7 @@ from fuseops.loops.nests.paths import Frame, Onward, Paths
 from fuseops.loops.nests.polynomials import Polynomial
 from fuseops.loops.nests.site import NestSite
 from fuseops.scalar.flow import Variable
-from fuseops.scalar.value import BOOL, Value
+from fuseops.scalar.value import BOOL, Value, larger, smaller
 
 UNROLLED = 4
 """A loop with a constant count of up to this is unrolled, so that its indices are constants."""
@@ -49,6 +48,8 @@ class Plan:
     """The loops that have lanes, each with the numbers of the arrays whose elements it may keep in registers."""
     types: dict[Hashable, Held] = field(default_factory=dict)
     """For each variable that a loop carries from round to round, an item of a type that has room for its values."""
+    is_skewed: bool = False
+    """Whether the outermost loop's rounds take turns, each at the next part of its inner loop."""
 
 
 def carried_by(routine: Routine, span: Span, unassigned: Names = frozenset()) -> Names:
@@ -62,14 +63,16 @@ class Rounds(Paths):
 
     def __init__(self, site: NestSite, frame: Frame, plan: Plan) -> None:
         super().__init__(site, frame)
-        self._plan, self._counted = plan, dict[ir.Block, int]()
+        self.plan, self._counted = plan, dict[ir.Block, int]()
         self.is_stale = False
         """Whether a variable's type has widened, so that there must be another attempt."""
         self.in_lanes: list[tuple[Level, set[Array]]] = []
+        self._turn: tuple[Value, Variable] | None = None
+        """Where a skewed row's part begins, and the length of the longest row."""
 
     def root(self, span: Span, source: Item, first: Value, last: Value, length: Value) -> Level:
         with self._level(span, source, length) as level:
-            self._independent(span, level, source, first, last)
+            (self._skewed if self.plan.is_skewed else self._independent)(span, level, source, first, last)
         return level
 
     def loop(self, span: Span) -> Onward:
@@ -88,9 +91,16 @@ class Rounds(Paths):
                 self._round(span, source, code.word(number))
             return {span.end + 1: code.mask}
         with self._level(span, source, length) as level:
-            if level.key not in (self._plan.lanes or ()):
+            if self._turn:
+                start, longest = self._turn
+                longest.value = larger(longest.value, length)
+                with self._apart(span), code.count(larger(start, 0), smaller(start + SKEW, length)) as index:
+                    level.counter = code.indices.add(index, Atom(index, level))
+                    self._round(span, source, index)
+            elif level.key in (self.plan.lanes or ()):
+                self._independent(span, level, source, code.word(0), length)
+            else:
                 return self._serial(span, level, source, length)
-            self._independent(span, level, source, code.word(0), length)
         return {span.end + 1: code.mask}
 
     def _length(self, source: Item, length: Value) -> Polynomial:
@@ -146,16 +156,39 @@ class Rounds(Paths):
         self.frame.registers[head.target] = sequences.item_at(self.site, source, number)
         return self.scope(span.head + 1, span.end)
 
-    def _independent(self, span: Span, level: Level, source: Item, first: Value, last: Value) -> None:
-        """Rounds that leave nothing in variables."""
-        site, code, frame, builder = self.site, self.code, self.frame, self.code.builder
-        kept = (self._plan.lanes or {}).get(level.key)
-        lanes, before = 1 if kept is None else site.lanes, (dict(frame.registers), frame.unassigned, frame.awaited)
+    @contextlib.contextmanager
+    def _apart(self, span: Span) -> Iterator[None]:
+        """Around rounds that leave nothing in variables."""
+        frame = self.frame
+        before = dict(frame.registers), frame.unassigned, frame.awaited
         frame.registers = {
             name: x for name, x in before[0].items() if name not in span.assigned or type(x) is Accumulator
         }
         frame.unassigned, frame.awaited = frame.unassigned | span.assigned & frame.routine.live[span.head], ()
-        with code.count(first, last, lanes) as start:
+        yield
+        frame.registers, frame.unassigned, frame.awaited = before
+
+    def _skewed(self, span: Span, level: Level, source: Item, first: Value, last: Value) -> None:
+        """A recurrence waits for each result, so those of several rows are interleaved."""
+        code = self.code
+        with self._apart(span), code.count(first, last, SKEWED_ROWS) as top:
+            self.site.round.value, longest, front = top, code.variable(0), code.variable(0)
+            bottom = smaller(top + SKEWED_ROWS, last)
+            with code.repeat(lambda: front.value < longest.value + SKEW * (bottom - top)):
+                with code.count(top, bottom) as number:
+                    level.counter = code.indices.add(number, Atom(number, level))
+                    self._turn = front.value - (number - top) * SKEW, longest
+                    self._round(span, source, number)
+                front.value += SKEW
+            self._tally()
+            self.site.round.value = bottom
+            self.site.poll(longest.value * SKEWED_ROWS * sum(picoseconds(each, False) for each in level.children))
+
+    def _independent(self, span: Span, level: Level, source: Item, first: Value, last: Value) -> None:
+        site, code, builder = self.site, self.code, self.code.builder
+        kept = (self.plan.lanes or {}).get(level.key)
+        lanes = 1 if kept is None else site.lanes
+        with self._apart(span), code.count(first, last, lanes) as start:
             number = start if lanes == 1 else code.vector(range(lanes), INT) + start
             level.counter = code.indices.add(number, Atom(start, level))
             if level.parent is None:
@@ -163,7 +196,7 @@ class Rounds(Paths):
             if kept is None:
                 self._round(span, source, number)
                 self._end_round(level)
-                return self._restore(*before)
+                return
             self.in_lanes.append((level, arrays := set()))
 
             def may_keep(array: Array) -> bool:
@@ -177,10 +210,6 @@ class Rounds(Paths):
                 self._end_round(level)
             with builder.goto_block(batch.start):
                 builder.branch(body)
-        return self._restore(*before)
-
-    def _restore(self, registers: dict[str, Any], unassigned: Names, awaited: tuple[int, ...]) -> None:
-        self.frame.registers, self.frame.unassigned, self.frame.awaited = registers, unassigned, awaited
 
     def _serial(self, span: Span, level: Level, source: Item | None, length: Value | None) -> Onward:
         """Rounds in turn, for as long as any lane has another."""
@@ -205,7 +234,7 @@ class Rounds(Paths):
 
         def goes_on() -> Value:
             for name in names:
-                value, like = frame.registers.get(name), self._plan.types.get((level.key, name))
+                value, like = frame.registers.get(name), self.plan.types.get((level.key, name))
                 makers = [x.maker for x in vectors.among(value)] or [
                     vectors.new(site, ()).maker for _ in vectors.among(like)
                 ]
@@ -249,7 +278,7 @@ class Rounds(Paths):
     def _close(self, level: Level, name: str, head: Held | None, end: Held | None, last: ir.Block) -> None:
         """Hand a variable on to the next round."""
         both = merging.zipped(self.site, head, end, merging.wider)
-        self._plan.types[level.key, name] = both
+        self.plan.types[level.key, name] = both
         if head is None or merging.type_in_lanes(both) != merging.type_in_lanes(head):
             self.is_stale, self.frame.registers[name] = True, both
         else:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from llvmlite import ir
@@ -17,6 +17,7 @@ from fuseops.loops.emit.values import INT, Capture, Extent, Item, NotCompiled, P
 from fuseops.loops.nests.dependence import Array
 from fuseops.loops.nests.indices import Atom
 from fuseops.loops.nests.memory import NestCode
+from fuseops.scalar.flow import Variable
 from fuseops.scalar.value import DType, Value, select
 
 PS_PER_ELEMENT = 200
@@ -46,6 +47,7 @@ class NestSite(Site):
         self._failure, self._work = code.builder.append_basic_block(), code.variable(0)
         self._fuel.value = code.word(tuning.PS_PER_POLL)
         self.bail_out, self.settle = self._fail, lambda: None
+        self._unchecked: set[object] = set()
         self._views: dict[int, Array] = {}
         self.lanes = code.machine.vector_bytes // 4
         """Those of a batch. Two vectors of float64 hide each other's latency."""
@@ -60,7 +62,10 @@ class NestSite(Site):
             if self._nest.is_sure and holds is not False and (outside := self.imports.copy_out(~breaks)) is not None:
                 self._nest.indices.required.append(outside)
             else:
-                super().require(~(breaks & self._nest.mask).any())
+                self._require_here(~(breaks & self._nest.mask).any())
+
+    def _require_here(self, holds: Value) -> None:
+        super().require(holds)
 
     def position_in(self, index: Value, extent: Extent) -> Value | None:
         """An index that moves with a counter is not expected to be negative, unless it plainly begins so."""
@@ -68,8 +73,10 @@ class NestSite(Site):
         polynomial = indices.of(index)
         if code.proves_within(polynomial, indices.of(extent)):
             return index
-        ends = indices.ends(polynomial) if code.is_sure else None
-        if ends and (low := ends[0].literal or 0) < 0:
+        if (ends := indices.ends(polynomial)) and (ends[1].literal or 0) < 0:
+            self.require((index + extent).view("u8") < code.word(extent).view("u8"))
+            return index + extent
+        if ends and code.is_sure and (low := ends[0].literal or 0) < 0:
             length = indices.of(extent)
             is_proved = indices.prove_within(polynomial - low, length - low) and indices.prove_within(
                 length + low, length
@@ -81,6 +88,18 @@ class NestSite(Site):
             return None
         self.require(index.view("u8") < code.word(extent).view("u8"))
         return index
+
+    def defer_checks(self) -> Callable[[Value, Extent], Value]:
+        def position(index: Value, extent: Extent) -> Value:
+            self._unchecked.discard(position)
+            found, limit = Variable(index), self.code.word(extent).view("u8")
+            with self.code.when(index.view("u8") >= limit, likely=False):
+                found.value += extent
+                self._require_here(found.value.view("u8") < limit)
+            return found.value
+
+        self._unchecked.add(position)
+        return position
 
     def note_remainder(self, value: Value, divisor: Value) -> None:
         self._remainders[value.ir] = divisor
@@ -181,6 +200,8 @@ class NestSite(Site):
 
     def end(self, last: Value) -> None:
         """Emit the two ways out. The function gives the first round that it has not done."""
+        if self._unchecked:
+            raise NotCompiled("it gathers elements that it does not use")
         code = self.code.plain
         self.round.value = last
         code.builder.branch(self._failure)

@@ -1,0 +1,76 @@
+"""Array statements in a loop, over every layout and length of row."""
+
+import random
+
+import numpy as np
+import pytest
+from loop_support import compiles, defined, outcome
+from support import THOROUGH, same
+
+import fuseops
+
+rng = np.random.default_rng(0)
+
+TERMS = [
+    "a",
+    "b",
+    "a[::-1]",
+    "b[:, ::-1]",
+    "np.roll(a, 1, 1)",
+    "np.roll(b, k - 20, 1)",
+    "np.roll(a, (1, -2), (0, 1))",
+    "np.roll(a[:, ::-1], 3, 1)",
+    "a[0]",
+    "b[:, -1:]",
+    "b[0][picks]",
+    "np.floor_divide(b[0][picks], 3)",
+    "a.max(0)",
+    "b.sum(0)",
+    "a.min(1)[:, None]",
+    "(a[:, ::-1] * np.roll(b, 2, 1)).sum()",
+    "(a[:, 0] @ b)",
+]
+STATEMENTS = [
+    "a[:] = ({} + {}) % 7",
+    "b[:, ::-1] = ({} - {} + a) % 5",
+    "a[1:, 1:] = (a[:-1, :-1] + ({} * {} + b)[1:, 1:]) % 7",
+    "b[:, 0] = np.floor_divide(({} + {} + a)[:, -1], 9) % 3",
+    "a = (b + {} + {}) % 11",
+]
+
+
+@pytest.mark.parametrize("seed", range(60 if THOROUGH else 3))
+def test_random_statements(seed):
+    pick = random.Random(seed).choice
+    lines = [f"        {pick(STATEMENTS).format(pick(TERMS), pick(TERMS))}" for _ in range(3)]
+    function = defined("\n".join(["def f(a, b, picks):", "    for k in range(33):", *lines, "    return a\n"]))
+    fused, dtypes = fuseops.fuse(function), [pick(["f4", "f8", "i4", "i8"])] * 2
+    for rows, columns, margin in ((9, 7, 0), (8, 67, 0), (12, 64, 3), (210, 170, 0), (200, 171, 1)):
+        a, b = (rng.integers(0, 5, (rows, columns + margin)).astype(each) for each in dtypes)
+        args = a, b, rng.integers(-columns, columns, columns)
+        own = lambda f: lambda a, b, picks: f(a[:, margin:], b[:, margin:], picks)  # noqa: B023
+        same(outcome(own(fused), args), outcome(own(function), args))
+
+
+@pytest.mark.breaks("tracing meets")
+def test_a_bad_index_in_a_gather_leaves_the_rows_before_it():
+    def rows(starts, columns, x, y):
+        for i in range(len(y)):
+            y[i] = x[columns[starts[i] : starts[i + 1]]].sum()
+
+    args = np.arange(0, 303, 3), rng.integers(-9, 9, 300), np.arange(9.0), np.zeros(100)
+    fused = compiles(rows, *args)
+    args[1][200] = 9
+    same(outcome(fused, args), outcome(rows, args))
+
+
+@pytest.mark.parametrize("special", [np.inf, np.nan, 1e3])
+def test_a_long_sum_of_float32_is_accurate(special):
+    def totals(x, out):
+        for k in range(33):
+            out[k] = x[k * 3000 :].sum()
+
+    x = rng.random(100_000, np.float32)
+    x[50_000] = special
+    fuseops.fuse(totals)(x, out := np.zeros(33))
+    same(out, np.array([x[k * 3000 :].sum(dtype=float) for k in range(33)]), 1e-7)
