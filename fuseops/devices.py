@@ -18,6 +18,7 @@ from fuseops.fusion.program import Launch, Program
 from fuseops.graph.layout import Layout
 from fuseops.proxies import classify, trees
 from fuseops.proxies.operators import CONVERSIONS, ROUNDINGS, Function
+from fuseops.proxies.storage import PartView
 from fuseops.scalar.op import ScalarOp
 from fuseops.scalar.value import DType
 from fuseops.trace.backend import ArrayBackend
@@ -102,7 +103,8 @@ class OnDevice(OnHost):
         return array  # a window does not depend on the array's shape
 
     def steps(self, views: tuple[Function, ...], layout: Layout, scalar: bool) -> tuple[Function, ...]:
-        return (functools.partial(self.library.window, layout=layout),) if views else ()
+        parts = (view for view in views if type(view) is PartView)
+        return (functools.partial(self.library.window, layout=layout), *parts) if views else ()
 
     def _spanned(self, array: Any) -> tuple[Any, Layout]:
         """A flat view from the array's lowest address to its highest, and the array's layout in that."""

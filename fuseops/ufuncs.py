@@ -137,5 +137,6 @@ def _body(setting: Setting, dtypes: tuple[DType, ...]) -> Composite:
         raise FusionError("as_ufunc needs an elementwise function: one that uses no shapes, views or captured arrays")
     if any(map(is_half, (*dtypes, result.dtype))):
         raise FusionError("Numba's ufuncs cannot take or return float16: cast to float32, or call the fused function")
-
+    if any(dtype.kind == "c" for dtype in (*dtypes, result.dtype)):
+        raise FusionError("as_ufunc needs a function that takes and returns real numbers: call the fused function")
     return composite_of(graph, len(args), numbers)

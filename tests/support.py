@@ -22,6 +22,8 @@ def values(*shape, dtype="f8", seed=0):
     kind = np.dtype(dtype).kind
     if kind in "iu":
         return rng.integers(-100 * (kind == "i"), 100, shape).astype(dtype)
+    if kind == "c":
+        return (rng.standard_normal(shape) + 1j * rng.standard_normal(shape)).astype(dtype)
     return rng.random(shape) < 0.5 if kind == "b" else rng.standard_normal(shape).astype(dtype)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fuseops.builder.builder import Builder, builder_of
-from fuseops.builder.refusals import not_an_array, storable, supported
+from fuseops.builder.refusals import check_cast, not_an_array, storable, supported, unsupported
 from fuseops.graph import build
 from fuseops.graph.layout import Layout, Shape
 from fuseops.graph.node import POINT, Node
@@ -17,6 +17,7 @@ from fuseops.proxies import classify, trees
 from fuseops.proxies.data import is_data
 from fuseops.proxies.proxy import Guarded, Lazy, Number
 from fuseops.scalar import math
+from fuseops.scalar.complex.table import takes_complex
 from fuseops.scalar.half import computed_in, is_half
 from fuseops.scalar.op import Kind, ScalarOp, Signature, kind_of, ufunc_signature
 from fuseops.scalar.table import CAST, OPS
@@ -110,13 +111,19 @@ def counting(builder: Builder, count: int, dtype: DType) -> Any:
 def convert(x: Lazy, dtype: DType, layout: Layout) -> Node:
     """The values of `x`, cast, and broadcast to a dense layout."""
     if supported(x.dtype) != storable(dtype):
+        check_cast(x.dtype, dtype)
         builder_of(x).refuse_checked()
     return build.apply(CAST, [x.proxy_node], dtype, layout)
 
 
 def node_of(builder: Builder, value: Any, dtype: DType) -> Node:
     """The node of what `operand` gives, in a dtype."""
-    return build.cast(value.proxy_node, dtype) if type(value) is Lazy else builder.number(value, dtype)
+    if type(value) is Lazy:
+        check_cast(value.dtype, dtype)
+        return build.cast(value.proxy_node, dtype)
+    if isinstance(value, complex | np.complex64):
+        check_cast(np.dtype(complex), dtype)
+    return builder.number(value, dtype)
 
 
 def _signature(op: ScalarOp, dtype: object, *given: Kind) -> Signature:
@@ -124,7 +131,8 @@ def _signature(op: ScalarOp, dtype: object, *given: Kind) -> Signature:
     types = tuple([each if isinstance(each, type) else supported(each) for each in given])
     signature = op.signature(types) if dtype is None else ufunc_signature(op.numpy, types, dtype=dtype)
     for each in (*signature.inputs, signature.output):
-        supported(each)
+        if supported(each).kind == "c" and not takes_complex(op):
+            raise unsupported(each)
     return signature
 
 
@@ -144,16 +152,21 @@ def _has_own_form(exponent: float) -> bool:
     return exponent == 0 or exponent in build.EXACT_POWERS or math.has_constant_power(float(exponent))
 
 
+def _is_small_whole(exponent: complex) -> bool:
+    return exponent in range(-MAX_UNROLLED_POWER, MAX_UNROLLED_POWER + 1)
+
+
 def _exponent(builder: Builder, value: Any, dtype: DType, result: Layout) -> Node | None:
     """A constant, for an exponent that has a faster form. It also sees to it that an integer one is not negative."""
-    is_float = computed_in(dtype).kind == "f"
+    is_float = computed_in(dtype).kind in "fc"
     if type(value) is Lazy:
         if not is_float and value.dtype.kind == "i" and result.size:
             defer_check_any(builder, value < False, lambda: np.power(1, -1))  # unlike 0, False is always compiled in
         return None
     if not is_float and value < 0:
         raise ValueError("a negative integer exponent")
-    special = builder.evaluate(_has_own_form, (value,), {}) if is_float else value <= MAX_UNROLLED_POWER
+    has_form = _is_small_whole if dtype.kind == "c" else _has_own_form
+    special = builder.evaluate(has_form, (value,), {}) if is_float else value <= MAX_UNROLLED_POWER
     return build.constant(trees.real(value), dtype) if special else None
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from fuseops.proxies import classify, trees
 from fuseops.proxies.proxy import Selected
 from fuseops.scalar.half import is_half
-from fuseops.scalar.op import DTYPES
+from fuseops.scalar.op import COMPLEX_DTYPES, DTYPES
 from fuseops.scalar.value import DType
 
 
@@ -28,12 +28,25 @@ ARGUMENT_ERRORS = (TypeError, ValueError, IndexError, OverflowError)
 
 
 def kernel_dtype(dtype: DType) -> bool:
-    """Whether kernels compute in this dtype. They read it in either byte order."""
+    """Whether this is a real dtype that kernels compute in. They read it in either byte order."""
     return dtype in DTYPES or is_half(dtype) or (not dtype.isnative and dtype.newbyteorder("=") in DTYPES)
+
+
+def real_or_complex(dtype: DType) -> bool:
+    """Whether kernels compute in this dtype. A rule takes complex operands only if it names this as its `dtypes`."""
+    return kernel_dtype(dtype) or (dtype.kind == "c" and dtype.newbyteorder("=") in COMPLEX_DTYPES)
+
+
+def check_cast(old: DType, new: DType) -> None:
+    """Raises Unfused if NumPy warns of the cast."""
+    if old.kind == "c" and new.kind not in "cb":
+        raise Unfused("it drops an imaginary part, which `.real` does with no break")
 
 
 def unsupported(dtype: DType) -> Unfused:
     """The refusal of a dtype."""
+    if real_or_complex(dtype):
+        return Unfused(f"it is not fused for {dtype}")
     return Unfused(f"kernels do not compute in {dtype}")
 
 
@@ -50,7 +63,7 @@ def supported(dtype: DType) -> DType:
     """The dtype in which a kernel holds such values. Raises Unfused if there is none."""
     if dtype in DTYPES:
         return dtype
-    if not kernel_dtype(dtype):
+    if not real_or_complex(dtype):
         raise unsupported(dtype)
     return dtype if dtype.isnative else dtype.newbyteorder("=")
 

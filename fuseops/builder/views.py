@@ -10,6 +10,8 @@ from fuseops.graph.sizes import views
 from fuseops.graph.sizes.extent import is_symbolic, present
 from fuseops.proxies.operators import Function
 from fuseops.proxies.proxy import Lazy
+from fuseops.proxies.storage import PartView
+from fuseops.scalar.op import ScalarOp
 
 
 @dataclass
@@ -22,6 +24,17 @@ class SizedView:
 
     def __call__(self, real: Any) -> Any:
         return self.function(real, *present(self.args), **present(self.kwargs))
+
+
+def part(builder: Builder, x: Lazy, op: ScalarOp) -> Lazy:
+    """`x.real` or `x.imag` of a complex array, for the op `REAL` or `IMAG`."""
+    return Lazy(builder, x.proxy_storage, x.proxy_layout, (*x.proxy_views, PartView(op)))
+
+
+def whole(x: Lazy) -> Lazy:
+    """The complex elements that a `part` is a view of."""
+    steps = tuple(step for step in x.proxy_views if type(step) is not PartView)
+    return Lazy(x.proxy_owner, x.proxy_storage, x.proxy_layout, steps)
 
 
 def view(builder: Builder, x: Lazy, function: Function, /, *args: Any, **kwargs: Any) -> Lazy:

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from fuseops.builder import elementwise
+from fuseops.builder import elementwise, views
 from fuseops.builder.builder import Builder
-from fuseops.builder.refusals import Allowed, NeedsValues, Unfused, supported
+from fuseops.builder.refusals import Allowed, NeedsValues, Unfused, check_cast, supported
 from fuseops.graph import build
 from fuseops.graph.layout import broadcast_shapes
 from fuseops.graph.node import Map
@@ -17,6 +17,7 @@ from fuseops.graph.sizes.extent import present
 from fuseops.proxies import trees
 from fuseops.proxies.data import is_data
 from fuseops.proxies.proxy import Lazy, Number
+from fuseops.scalar.complex.table import IMAG, PAIR, REAL
 from fuseops.scalar.half import is_float
 from fuseops.scalar.table import WHERE
 from fuseops.scalar.value import DType
@@ -55,6 +56,7 @@ def assignable(builder: Builder, value: object, target: Lazy, shape: tuple[int, 
     if type(value) is Lazy:
         supported(value.dtype)
         if value.dtype != target.dtype:
+            check_cast(value.dtype, target.dtype)
             builder.refuse_checked()
         if value.ndim > len(shape):
             value = value.reshape(value.shape[value.ndim - len(shape) :])
@@ -69,10 +71,15 @@ def check_scalar(builder: Builder, value: Any, dtype: DType) -> None:
     def try_it(number: object) -> None:
         np.empty((), dtype)[()] = number
 
-    if dtype.kind not in "iu" or not isinstance(trees.specimen(value), np.number) or np.can_cast(value.dtype, dtype):
+    if (
+        dtype.kind not in "iu"
+        or not isinstance(sample := trees.specimen(value), np.number)
+        or np.can_cast(value.dtype, dtype)
+    ):
         return
+    check_cast(value.dtype, dtype)
     if type(value) is not Lazy:
-        return try_it(trees.specimen(value))
+        return try_it(sample)
     whole: Any = np.trunc(value.astype(float)) if is_float(value.dtype) else value
     lows, highs = zip(_range(dtype), _range(whole.dtype), strict=True)
     low, high = max(lows), min(highs)
@@ -88,13 +95,22 @@ def assign(builder: Builder, target: Lazy, value: object, where: object = True) 
     """`np.copyto(target, value, "unsafe", where)`, for a target that has been claimed."""
     storage, window, dtype = target.proxy_storage, target.proxy_layout, target.dtype
     value = assignable(builder, value, target, window.shape)
-    if type(value) is Lazy and value.proxy_storage is storage and value.proxy_layout == window:
+    part = target.proxy_part
+    if (
+        type(value) is Lazy
+        and value.proxy_storage is storage
+        and (value.proxy_layout, value.proxy_part) == (window, part)
+    ):
         return target  # as at the end of `x[1:] += y`
     mask = None if where is True else as_mask(builder, where, window.shape)
     node, layout = elementwise.node_of(builder, value, dtype), window.compacted(dtype.itemsize)
     if mask is not None:
         chosen = elementwise.node_of(builder, mask, np.dtype(bool))
         node = build.apply(WHERE, [chosen, node, target.proxy_node], dtype, layout)
+    if part:  # the other part is written too, as it was
+        old = views.whole(target).proxy_node
+        parts = [node if each is part else build.part(each, old) for each in (REAL, IMAG)]
+        node = build.apply(PAIR, parts, old.dtype, window.compacted(old.dtype.itemsize))
     if storage.origin is None and window == storage.node.layout:
         is_ready = type(node.kind) is Map and node.layout == window
         builder.change(storage, node if is_ready else build.copy(node, window))
@@ -116,6 +132,8 @@ def as_mask(builder: Builder, where: object, shape: tuple[int, ...]) -> Any:
 
 def scatter(builder: Builder, target: Lazy, value: Lazy, indices: list[Lazy], ufunc: np.ufunc | None) -> None:
     """Assign to the elements that index arrays pick along the target's first axes, or apply `ufunc.at` to them."""
+    if target.proxy_part:
+        raise Unfused("it writes through an index array to the .real or .imag of an array")
     storage, picks = target.proxy_storage, [each.proxy_node for each in indices]
     builder.change(storage, build.scatter(storage.node, target.proxy_layout, value.proxy_node, picks, ufunc))
 

@@ -14,8 +14,8 @@ from llvmlite import ir
 from numpy.typing import DTypeLike
 
 from fuseops.scalar.flow import Variable, repeat
-from fuseops.scalar.memory import from_memory, in_memory
-from fuseops.scalar.value import BOOL, Emitter, Machine, Operand, Value, llvm_type, smaller, type_suffix
+from fuseops.scalar.memory import from_alternating, from_memory, in_memory
+from fuseops.scalar.value import BOOL, Emitter, Machine, Operand, Value, llvm_type, part_of, smaller, type_suffix
 
 WORD = np.dtype(np.int64)
 Block = AbstractContextManager[None]
@@ -65,6 +65,11 @@ class Module(ir.Module):  # type: ignore[misc]
         return self.symbols[base]
 
 
+def _for_parts(mask: Value | None) -> Value | None:
+    """The mask of complex lanes, for their parts in memory."""
+    return None if mask is None else mask.shuffle([lane // 2 for lane in range(2 * mask.lanes)])
+
+
 class Code(Emitter):
     """The body of a native function that takes words and returns a word."""
 
@@ -80,7 +85,7 @@ class Code(Emitter):
         finally:
             self.active = outer
 
-    def constant(self, number: float, dtype: DTypeLike) -> Value:
+    def constant(self, number: complex, dtype: DTypeLike) -> Value:
         if not isinstance(number, Address):
             return super().constant(number, dtype)
         base = self.builder.ptrtoint(self.builder.module.symbol(number.base), llvm_type(WORD))
@@ -160,6 +165,8 @@ class Code(Emitter):
     ) -> Value:
         """Adjacent values at any alignment. Lanes outside `mask` are not read, and are zero."""
         dtype = np.dtype(dtype)
+        if dtype.kind == "c":
+            return from_alternating(self.load(address, offset, part_of(dtype), 2 * lanes, _for_parts(mask)))
         if dtype == BOOL or not dtype.isnative:
             return from_memory(self.load(address, offset, f"u{dtype.itemsize}", lanes, mask), dtype)
         kind = llvm_type(dtype, lanes)
@@ -176,7 +183,8 @@ class Code(Emitter):
         return [Value(self, builder.load(builder.gep(start, [word(index)]), align=1), WORD) for index in range(count)]
 
     def store(self, address: Operand, offset: Operand, value: Operand, mask: Value | None = None) -> None:
-        value = in_memory(self.word(value))
+        value = self.word(value)
+        value, mask = in_memory(value), _for_parts(mask) if value.dtype.kind == "c" else mask
         pointer = self.pointer(address, value.ir.type, offset)
         if mask is None:
             self.builder.store(value.ir, pointer, align=1)
@@ -201,7 +209,7 @@ class Code(Emitter):
 
     def first_lanes(self, count: Value, lanes: int, itemsize: int) -> Value:
         """The mask of the first `count` lanes, in the form that suits elements of `itemsize` bytes."""
-        dtype = f"i{itemsize}"
+        dtype = f"i{min(itemsize, WORD.itemsize)}"
         return self.vector(range(lanes), dtype) < smaller(count, lanes).astype(dtype)
 
     def first_where(self, mask: Value, values: Value) -> Value:

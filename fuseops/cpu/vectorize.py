@@ -109,7 +109,7 @@ def takes(step: ProgramStep) -> TypeGuard[MapStep]:
     if not isinstance(step, MapStep):
         return False
     kernel = step.kernel
-    if any(access.address or is_half(access.dtype) for access in kernel.accesses):
+    if any(access.address or is_half(access.dtype) or access.dtype.kind == "c" for access in kernel.accesses):
         return False
     if any(each.op.is_linked for each in kernel.body.steps):
         return False

@@ -15,7 +15,8 @@ from fuseops.proxies import trees
 from fuseops.proxies.proxy import Lazy
 from fuseops.proxies.structures import leaves, mapped, opened
 from fuseops.scalar.half import is_float, is_half
-from fuseops.scalar.op import DTYPES
+from fuseops.scalar.op import COMPLEX_DTYPES, DTYPES
+from fuseops.scalar.table import OPS
 
 
 class _Leaf:
@@ -32,6 +33,17 @@ def is_real(value: Any) -> bool:
     return is_half(dtype) or (is_float(dtype) and dtype in DTYPES)
 
 
+def _is_inexact(value: Any) -> bool:
+    return is_real(value) or np.result_type(value).newbyteorder("=") in COMPLEX_DTYPES
+
+
+def _conjugated(node: Node) -> Node:
+    """A gradient in `x + iy` is `dL/dx + i dL/dy`, which points uphill. The backward pass works on its conjugate."""
+    if node.dtype.kind != "c":
+        return node
+    return build.apply(OPS["conjugate"], [node], node.dtype, build.result_layout((node.layout,), node.dtype.itemsize))
+
+
 def describe(value: object) -> str:
     """What an error message calls a value's type."""
     return f"{value.dtype}{list(value.shape)}" if isinstance(value, np.ndarray) else type(value).__name__
@@ -42,8 +54,8 @@ def leaves_of(builder: Builder, argument: object, position: int) -> Any:
 
     def leaf(value: object) -> Any:
         sample = trees.specimen(value)
-        is_array = type(sample) is np.ndarray or isinstance(sample, float | np.generic)
-        if not is_array or not is_real(sample):
+        is_array = type(sample) is np.ndarray or isinstance(sample, float | complex | np.generic)
+        if not is_array or not _is_inexact(sample):
             given = describe(sample)
             raise TypeError(f"a gradient is taken in floats and arrays of them, but argument {position} has {given}")
         value = elementwise.operand(builder, value)
@@ -82,12 +94,12 @@ def cotangents(builder: Builder, form: Any, given: Any) -> list[Any]:
         if leaf.dtype.kind in "biu":
             found.append(None)
             continue
-        if not is_real(leaf.dtype):
-            raise TypeError(f"a pullback needs results that are real floats or integers, not {leaf.dtype}")
+        if not _is_inexact(leaf.dtype):
+            raise TypeError(f"a pullback needs results that are floats, complex numbers or integers, not {leaf.dtype}")
         value = elementwise.operand(builder, value)
         if (shape := elementwise.shape_of(value)) != leaf.layout.shape:
             raise ValueError(f"a cotangent has shape {shape}, but the result has {leaf.layout.shape}")
-        found.append(elementwise.node_of(builder, value, leaf.dtype))
+        found.append(_conjugated(elementwise.node_of(builder, value, leaf.dtype)))
     return found
 
 
@@ -96,7 +108,7 @@ def filled(builder: Builder, form: object, gradients: list[Node | None]) -> Any:
     rest = iter(gradients)
 
     def leaf(like: _Leaf) -> Lazy:
-        node = next(rest) or build.constant(0, like.dtype)
+        node = _conjugated(found) if (found := next(rest)) else build.constant(0, like.dtype)
         is_ready = node.base is node and node.args and node.layout == like.layout
         return builder.lazy(node if is_ready else build.copy(node, like.layout), like.is_scalar)
 

@@ -27,12 +27,13 @@ from fuseops.graph.node import (
     View,
 )
 from fuseops.graph.primitives.primitive import ArrayType, Primitive
+from fuseops.scalar.complex.table import IMAG, PAIR, REAL, for_operands
 from fuseops.scalar.half import is_float
 from fuseops.scalar.memory import EMPTY
 from fuseops.scalar.op import Constant, ScalarOp
 from fuseops.scalar.reduction import SUM, Position, Reduction
 from fuseops.scalar.table import CAST, OPS
-from fuseops.scalar.value import DType
+from fuseops.scalar.value import DType, part_of
 
 _INT64 = np.dtype(np.int64)
 
@@ -74,10 +75,16 @@ def apply(op: ScalarOp, args: Sequence[Node], dtype: DType, layout: Layout) -> N
     if op is not CAST and type(args[0].kind) is Const and all(type(arg.kind) is Const for arg in args):
         with np.errstate(all="ignore"):
             op, args = CAST, [constant(op.evaluate(list(map(number_of, args)), dtype), dtype)]
-    shape = layout.shape
+    shape, op = layout.shape, for_operands(op, [args[0].dtype])
     return Node(
         Map(op), tuple([arg if arg.layout.shape in (shape, ()) else spread(arg, shape) for arg in args]), dtype, layout
     )
+
+
+def part(op: ScalarOp, node: Node) -> Node:
+    """The `REAL` or the `IMAG` part of a complex node, as an array of its own."""
+    dtype = part_of(node.dtype.newbyteorder("="))
+    return apply(op, [node], dtype, result_layout((node.layout,), dtype.itemsize))
 
 
 def copy(node: Node, layout: Layout) -> Node:
@@ -155,6 +162,13 @@ def reduce(op: Reduction, args: Sequence[Node], axes: tuple[int, ...], dtype: DT
     """`op` over `axes`, which hold at least one element. `layout` is dense, and has the operands' other axes."""
     shape = args[0].shape
     axes = tuple(axis for axis in sorted(axes) if shape[axis] > 1)
+    if axes and dtype.kind == "c":  # the sum of each part, which share a sweep
+        assert op is SUM
+        half = part_of(dtype)
+        totals = [
+            reduce(op, [part(each, args[0])], axes, half, layout.compacted(half.itemsize)) for each in (REAL, IMAG)
+        ]
+        return apply(PAIR, totals, dtype, layout)
     if axes:
         return Node(Reduce(op, axes), tuple(args), dtype, layout)
     if isinstance(op, Position):

@@ -39,6 +39,7 @@ from fuseops.graph.primitives.primitive import ArrayType, Primitive
 from fuseops.graph.printer import format_node, node_names
 from fuseops.graph.sizes.extent import is_symbolic
 from fuseops.graph.traversal import in_order
+from fuseops.scalar.complex.table import ComplexOp
 from fuseops.scalar.composite import Composite
 from fuseops.scalar.memory import EMPTY, GATHER, REDO_PRODUCT, SEARCH
 from fuseops.scalar.op import ScalarOp
@@ -204,7 +205,12 @@ def _has_signature(op: ScalarOp, inputs: tuple[DType, ...], output: DType) -> bo
         return inputs == (output, *[_ADDRESS] * 5)
     if op in SEARCH.values():
         return (*inputs[:-1], output) == (_ADDRESS,) * 4
-    if OPS.get(op.name) is op or isinstance(op.numpy, np.ufunc) or isinstance(op, Composite) or op.is_linked:
+    if (
+        OPS.get(op.name) is op
+        or isinstance(op.numpy, np.ufunc)
+        or isinstance(op, Composite | ComplexOp)
+        or op.is_linked
+    ):
         try:
             return op.signature(inputs) == (inputs, output)
         except (TypeError, ValueError):

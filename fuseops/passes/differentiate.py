@@ -49,6 +49,7 @@ from fuseops.passes.formulas import builtin_name
 from fuseops.passes.reverse_scan import reverse_scan
 from fuseops.proxies import classify
 from fuseops.proxies.proxy import Lazy
+from fuseops.scalar.complex.table import REAL, ComplexOp
 from fuseops.scalar.composite import Composite
 from fuseops.scalar.half import computed_in
 from fuseops.scalar.memory import GATHER
@@ -117,6 +118,7 @@ class _Sweep:
         axes = tuple(axis for axis, n in extents if n != 1 and (axis < extra or node.shape[axis - extra] == 1))
         cotangent = cotangent.sum(axes, keepdims=True) if axes else cotangent
         cotangent = cotangent[(0,) * extra + (...,)] if extra > 0 else cotangent
+        cotangent = REAL(cotangent) if cotangent.dtype.kind == "c" and node.dtype.kind != "c" else cotangent
         cotangent = cotangent.astype(node.dtype.newbyteorder("="), copy=False)
         if node in self._whole:
             cotangent = self.value(self._whole[node]) + cotangent
@@ -192,6 +194,9 @@ class _Sweep:
         operands = [self._for_user(arg) if is_users else self.builder.holding(arg) for arg in node.args]
         for index, arg in enumerate(node.args):
             if not self.requires_grad.get(arg):
+                continue
+            if isinstance(op, ComplexOp) and op.cotangents:
+                self.add(arg, op.cotangents[index](g, *operands))
                 continue
             if index >= len(op.derivatives) or (derivative := op.derivatives[index]) is None:
                 raise FusionError(f"the op {op.name} has no derivative in operand {index}, and the gradient needs one.")
@@ -327,9 +332,10 @@ def _times(g: Any, slope: Any) -> Any:
     if type(slope) is not Lazy:
         if slope == 0:
             return None
-        if abs(slope) == 1:
+        if slope in (1, -1):
             return g if slope == 1 else -g
-        return g * float(slope) if np.isfinite(slope) else TIMES(g, float(slope))
+        slope = complex(slope) if np.iscomplexobj(slope) else float(slope)
+        return g * slope if np.isfinite(slope) else TIMES(g, slope)
     if slope.dtype == np.bool_:
         return np.where(slope, g, 0)
     slope = slope.astype(g.dtype, copy=False)

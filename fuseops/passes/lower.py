@@ -73,11 +73,13 @@ def _is_better_fused(node: Node, in_loop: bool, swept: set[Node]) -> bool:
     (a, b), results = node.args, node.layout.size
     if node.dtype.kind in "iu":  # NumPy has only a plain loop for them
         return bool(results)
-    if node.dtype.kind != "f" or node.dtype.itemsize < 4:
+    if node.dtype.kind not in "fc" or node.dtype.itemsize < 4:
         return False
     if 0 < a.shape[-1] <= MAX_TERMS and results >= MIN_RESULTS:
         return True
     ranks = len(a.shape), len(b.shape)
+    if node.dtype.kind == "c" and ranks == (1, 1):  # one operand is usually a conjugate, which BLAS needs in memory
+        return True
     is_small = a.layout.size * math.prod(b.shape[1:]) <= MAX_PRODUCT_IN_LOOP
     is_swept = 1 in ranks and any(_source(x) in swept for x in (a, b) if len(x.shape) == max(ranks))
     return max(ranks) <= 2 and (is_swept or (in_loop and is_small))

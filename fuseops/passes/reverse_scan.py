@@ -32,7 +32,7 @@ def reverse_scan(
     step.sequences |= {node: _backwards(operands[node]) for node in rows}
 
     # It carries the cotangents of the float carries, and sums those of what is captured. The elements' are collected.
-    states = [index for index, carry in enumerate(firsts) if carry.dtype.kind == "f"]
+    states = [index for index, carry in enumerate(firsts) if carry.dtype.kind in "fc"]
     sums = [node for node in captured if requires_grad.get(operands[node])]
     elements = [node for node in rows if requires_grad.get(operands[node])]
     carries = {scans.carry_like(firsts[i]): gradients.get(i) or build.zeros_like(firsts[i]) for i in states}

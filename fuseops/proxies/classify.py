@@ -24,6 +24,7 @@ from fuseops.scalar.op import DTYPES, ScalarOp
 from fuseops.scalar.table import UFUNCS
 
 NUMBERS = frozenset({int, float, *(dtype.type for dtype in DTYPES), np.longlong, np.ulonglong}) - {np.bool_}
+NUMBERS |= {complex, np.complex64, np.complex128}
 """Types whose values are run-time parameters. A bool is not: code tests it with `is`."""
 
 OPERATIONS = (ScalarOp, Primitive)

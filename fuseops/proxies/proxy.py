@@ -22,7 +22,9 @@ from fuseops.proxies.operators import (
     Function,
     method_of,
 )
-from fuseops.proxies.storage import Known, Source, Storage
+from fuseops.proxies.storage import Known, PartView, Source, Storage
+from fuseops.scalar.op import ScalarOp
+from fuseops.scalar.value import part_of
 
 
 class Owner(ABC):
@@ -200,12 +202,24 @@ class Lazy(Proxy):
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self.proxy_array.dtype if type(self.proxy_array) is np.ndarray else self.proxy_storage.node.dtype
+        if type(self.proxy_array) is np.ndarray:
+            return self.proxy_array.dtype
+        dtype = self.proxy_storage.node.dtype
+        return part_of(dtype) if dtype.kind == "c" and self.proxy_part else dtype
+
+    @property
+    def proxy_part(self) -> ScalarOp | None:
+        """`REAL` or `IMAG`, for a view of that part. `proxy_layout` is then that of the complex elements."""
+        return next((view.op for view in self.proxy_views if type(view) is PartView), None)
 
     @property
     def proxy_node(self) -> Node:
+        """Its value. That has its layout too, unless it is a `proxy_part`."""
         node = self.proxy_storage.node
-        return build.view(node, self.proxy_layout) if self.proxy_views else node
+        if not self.proxy_views:
+            return node
+        node = build.view(node, self.proxy_layout)
+        return build.part(op, node) if node.dtype.kind == "c" and (op := self.proxy_part) else node
 
     def proxy_real(self) -> Any:
         return self.proxy_owner.realize(self)
@@ -312,7 +326,7 @@ def as_loaded(owner: Owner, value: object, frame: types.FrameType) -> Any:
     name = bytecode.attribute_after(frame) if type(value) is type else ""
     if name and isinstance(method := getattr(value, name, None), _UNBOUND):
         return types.SimpleNamespace(**{name: functools.partial(_call_unbound, method)})
-    is_type = type(value) is type and (value in (int, float) or issubclass(value, np.generic))
+    is_type = type(value) is type and (value in (int, float, complex) or issubclass(value, np.generic))
     if (is_type or type(value) is np.ufunc) and not owner.is_forwarding and bytecode.loads_callee(frame):
         return lambda *args, **kwargs: owner.call(value, args, kwargs)
     return value

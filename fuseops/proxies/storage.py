@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import weakref
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
 from fuseops.graph.node import Node
+from fuseops.scalar.op import ScalarOp
 
 Source: TypeAlias = str
 """The name that holds a value in a replay, or "" if there will be no replay."""
@@ -17,6 +22,17 @@ class Known(NamedTuple):
     source: Source
 
 
+@dataclass(frozen=True)
+class PartView:
+    """The step from a complex array to its `real` or its `imag`, among the views of a proxy."""
+
+    op: ScalarOp
+
+    def __call__(self, array: Any) -> Any:
+        is_phantom = type(array) is np.ndarray and array.dtype.kind == "V"
+        return array if is_phantom else getattr(array, self.op.name)
+
+
 _UNKNOWN = Known(None, "")
 
 
@@ -27,7 +43,7 @@ class Storage:
     nothing else refers to.
     """
 
-    __slots__ = ("__weakref__", "fresh", "node", "origin", "real", "window")
+    __slots__ = ("__weakref__", "fresh", "node", "origin", "real", "selections", "window")
 
     def __init__(self, node: Node, fresh: bool = True) -> None:
         self.node, self.fresh = node, fresh
@@ -35,6 +51,8 @@ class Storage:
         self.real = _UNKNOWN
         self.window: Any = None
         """The array as it was shaped before untraced code got it. The views that were taken by then start from this."""
+        self.selections: tuple[weakref.ref[Any], ...] = ()
+        """If it is that of a complex `z[mask]`, that proxy and those of its parts. They are picked together."""
 
     def hold(self, origin: Node, real: Known) -> Storage:
         """Note that an array which exists holds the value."""

@@ -10,7 +10,7 @@ from fuseops.builder import gradients, intrinsics
 from fuseops.builder.arguments import array, dtype_argument, settled
 from fuseops.builder.builder import Builder, ScanStep
 from fuseops.builder.elementwise import counting
-from fuseops.builder.refusals import Unfused
+from fuseops.builder.refusals import Unfused, real_or_complex
 from fuseops.graph import build
 from fuseops.proxies import trees
 from fuseops.proxies.operators import Function
@@ -24,7 +24,7 @@ def _positions(builder: Builder, like: Lazy, axis: int, dtype: object) -> Lazy:
     return counting(builder, shape[axis], dtype_argument(dtype))[(..., *[None] * (len(shape) - 1 - axis % len(shape)))]
 
 
-@rule_for(intrinsics.defer_check)
+@rule_for(intrinsics.defer_check, dtypes=real_or_complex)
 def _defer_check(builder: Builder, faults: object, raise_error: Function, *args: object) -> None:
     if type(faults) is not Lazy:
         raise Unfused
@@ -45,9 +45,9 @@ def _number(builder: Builder, step: ScanStep) -> Any:
     return own if step.outer is None else _number(builder, step.outer) * np.uint32(step.rounds) + own
 
 
-@rule_for(intrinsics.with_gradient)
+@rule_for(intrinsics.with_gradient, dtypes=real_or_complex)
 def _with_gradient(builder: Builder, rule: Function, *args: Any) -> Lazy:
     return gradients.with_gradient(builder, trees.real(rule), *args)
 
 
-rule_for(intrinsics.held_constant)(gradients.held_constant)
+rule_for(intrinsics.held_constant, dtypes=real_or_complex)(gradients.held_constant)

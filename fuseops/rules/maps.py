@@ -12,19 +12,23 @@ import numpy as np
 from fuseops.builder import elementwise, library, writes
 from fuseops.builder.arguments import UNSET, coerced, memory_order, require
 from fuseops.builder.builder import Builder
-from fuseops.builder.refusals import Unfused, not_an_array
+from fuseops.builder.refusals import Unfused, not_an_array, real_or_complex
 from fuseops.graph.primitives.primitive import Primitive
 from fuseops.proxies import trees
 from fuseops.proxies.operators import BINARY, COMPARISONS, IN_PLACE, UFUNC_NAMES, UNARY, Function, method_of
 from fuseops.proxies.proxy import Lazy
-from fuseops.rules.registry import RULES, rule_for
+from fuseops.rules.registry import RULES, NumPyRule, rule_for
 from fuseops.scalar import special
+from fuseops.scalar.complex.table import PAIR
 from fuseops.scalar.op import ScalarOp
 from fuseops.scalar.table import CAST, CLIP, CLIP_BY_ELEMENT, OPS, UFUNCS, WHERE
 
 _ROUND_KEEPS_INTEGERS = not np.arange(2)[:].round().flags.owndata
 _SQUARES_BOOLS = (np.ones(1, bool) ** 2).dtype == np.int8
 """Both differ between versions of NumPy."""
+_COMPLEX_SHORTCUTS = {(int, 2): "square", (int, -1): "reciprocal", (float, 0.5): "sqrt"}
+"""The exponents for which `**` applies another ufunc to a complex array, where `np.power` does not."""
+
 _SAME_KIND = "same_kind"
 _CASTINGS = (_SAME_KIND, "unsafe")
 
@@ -73,18 +77,28 @@ def special_rule(function: np.ufunc) -> Function | None:
 def op_rule(op: ScalarOp | Primitive) -> Function | None:
     """The rule for a call of one of our own operations."""
     if isinstance(op, Primitive):
-        return lambda builder, *args: library.call(builder, op, [coerced(builder, arg) for arg in args])
-    return None if op is CAST else lambda builder, *args: elementwise.apply(builder, op, args, scalar=op is not WHERE)
+        return NumPyRule(op, functools.partial(_call_primitive, op), real_or_complex)
+    return None if op is CAST else NumPyRule(op, functools.partial(_apply_op, op), real_or_complex)
+
+
+def _call_primitive(primitive: Primitive, builder: Builder, /, *args: object) -> Any:
+    return library.call(builder, primitive, [coerced(builder, arg) for arg in args])
+
+
+def _apply_op(op: ScalarOp, builder: Builder, /, *args: object) -> Lazy:
+    return elementwise.apply(builder, op, args, scalar=op is not WHERE)
 
 
 _APPLY: dict[np.ufunc, Function] = {ufunc: functools.partial(apply_ufunc, ufunc, ops) for ufunc, ops in UFUNCS.items()}
 for _ufunc, _apply in _APPLY.items():
-    rule_for(_ufunc, is_elementwise=True)(_apply)
+    rule_for(_ufunc, dtypes=real_or_complex, is_elementwise=True)(_apply)
 for _name, _to in UFUNC_NAMES.items():
-    rule_for((BINARY | COMPARISONS | UNARY)[_name], is_elementwise=True)(_APPLY[getattr(np, _to)])
+    rule_for((BINARY | COMPARISONS | UNARY)[_name], dtypes=real_or_complex, is_elementwise=True)(
+        _APPLY[getattr(np, _to)]
+    )
 
 
-@rule_for(operator.pow, is_elementwise=True)
+@rule_for(operator.pow, dtypes=real_or_complex, is_elementwise=True)
 def _power(builder: Builder, base: Any, exponent: Any) -> Lazy:
     is_array = type(base) is Lazy and not base.proxy_is_scalar
     if (
@@ -95,10 +109,14 @@ def _power(builder: Builder, base: Any, exponent: Any) -> Lazy:
         and exponent == 2
     ):
         return elementwise.apply(builder, OPS["square"], (base,))  # which has another dtype than the power
+    if is_array and base.dtype.kind == "c":
+        for (kind, number), name in _COMPLEX_SHORTCUTS.items():
+            if type(trees.specimen(exponent)) is kind and exponent == number:
+                return elementwise.apply(builder, OPS[name], (base,))
     return elementwise.apply(builder, OPS["power"], (base, exponent))
 
 
-@rule_for(operator.mul, is_elementwise=True)
+@rule_for(operator.mul, dtypes=real_or_complex, is_elementwise=True)
 def _multiply(builder: Builder, *args: object) -> Lazy:
     for count, other in (args, args[::-1]) if len(args) == 2 else ():
         if type(count) is Lazy and count.proxy_is_scalar and type(trees.specimen(other)) in (list, tuple):
@@ -117,10 +135,12 @@ def _in_place(function: Function, builder: Builder, target: Any, other: object) 
 
 
 for _name, _operator in IN_PLACE.items():
-    rule_for(_operator, is_elementwise=_name != "matmul")(functools.partial(_in_place, BINARY[_name]))
+    rule_for(_operator, dtypes=real_or_complex, is_elementwise=_name != "matmul")(
+        functools.partial(_in_place, BINARY[_name])
+    )
 
 
-@rule_for(np.where, is_elementwise=True)
+@rule_for(np.where, dtypes=real_or_complex, is_elementwise=True)
 def _where(builder: Builder, *args: object) -> Lazy:
     if len(args) != 3:
         raise Unfused("it is fused only with three arguments")
@@ -162,13 +182,19 @@ def _clip(builder: Builder, a: Any, min: Any = None, max: Any = None) -> Lazy:
     return elementwise.apply(builder, CLIP_BY_ELEMENT if by_element else CLIP, (a, *bounds))
 
 
-@rule_for(np.round, np.around, np.ndarray.round, np.generic.round, is_elementwise=True, takes_out=True)
+@rule_for(
+    np.round, np.around, np.ndarray.round, np.generic.round, dtypes=real_or_complex, is_elementwise=True, takes_out=True
+)
 def _round(builder: Builder, a: object, decimals: Any = 0) -> Lazy:
     decimals = operator.index(decimals)
     if type(a) is Lazy and a.dtype.kind in "iu" and decimals >= 0:
         return a if _ROUND_KEEPS_INTEGERS else elementwise.copy(builder, a, a.dtype, memory_order(a, "K"), not a.ndim)
     if type(a) is not Lazy:
         raise not_an_array(a)
+    if a.dtype.kind == "c" and a.dtype.isnative:
+        parts = [_round(builder, getattr(a, name), decimals) for name in ("real", "imag")]
+        whole = elementwise.apply(builder, PAIR, parts)
+        return elementwise.copy(builder, whole, a.dtype, memory_order(a, "C"), whole.proxy_is_scalar)
     if a.dtype.kind != "f" or not a.dtype.isnative or abs(decimals) > 22:  # 1e22 is exact
         raise Unfused(f"decimals={decimals} is not fused for {a.dtype}")
     if not decimals:
@@ -199,4 +225,4 @@ def _outer(
 
 for _ufunc in UFUNCS:
     if _ufunc.nin == 2:
-        rule_for(method_of(_ufunc, "outer"))(functools.partial(_outer, _ufunc))
+        rule_for(method_of(_ufunc, "outer"), dtypes=real_or_complex)(functools.partial(_outer, _ufunc))

@@ -12,7 +12,7 @@ import numpy as np
 
 from fuseops.builder.arguments import into_out
 from fuseops.builder.builder import Builder
-from fuseops.builder.refusals import Unfused, kernel_dtype, unsupported
+from fuseops.builder.refusals import Unfused, kernel_dtype, real_or_complex, unsupported
 from fuseops.proxies.operators import Function
 from fuseops.proxies.proxy import Guarded, Lazy, Number, Selected
 from fuseops.scalar.value import DType
@@ -21,8 +21,8 @@ Rule = TypeVar("Rule", bound=Function)
 
 MAX_NESTING = 64
 """Lists inside lists. NumPy's arrays have no more axes, and a list that holds itself has no end."""
-_WITHOUT_DTYPE = frozenset({bool, int, float, Number, str, slice, type(None), type(...)})
-"""The commonest arguments that are no arrays. A Number has a dtype that kernels compute in, or none."""
+_WITHOUT_DTYPE = frozenset({bool, int, float, str, slice, type(None), type(...)})
+"""The commonest arguments that are no arrays."""
 _WITH_DTYPE = (complex, np.dtype, np.number, np.datetime64)
 
 
@@ -97,10 +97,16 @@ def rule_for(
     return register
 
 
-def apply_rule(builder: Builder, rule: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Apply a rule to a call's arguments."""
+def apply_rule(
+    builder: Builder,
+    rule: Function,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    dtypes: Callable[[DType], bool] = kernel_dtype,
+) -> Any:
+    """Apply a rule to a call's arguments. `dtypes` serves for one that is no NumPyRule."""
     if type(rule) is not NumPyRule:
-        _check_operands((*args, *kwargs.values()), kernel_dtype)
+        _check_operands((*args, *kwargs.values()), dtypes)
     if not builder.rule_depth:
         builder.begin_operation()
     builder.rule_depth += 1
@@ -108,6 +114,11 @@ def apply_rule(builder: Builder, rule: Function, args: tuple[Any, ...], kwargs: 
         return rule(builder, *args, **kwargs)
     finally:
         builder.rule_depth -= 1
+
+
+def accepted_by(rule: Function | None) -> Callable[[DType], bool]:
+    """The dtypes that a rule takes under a mask, where even a view is a copy that a kernel makes."""
+    return real_or_complex if type(rule) is NumPyRule and rule.dtypes is not kernel_dtype else kernel_dtype
 
 
 def _keywords_of(function: Function) -> set[str] | None:
@@ -133,6 +144,10 @@ def _check_operands(values: Iterable[Any], accepts: Callable[[DType], bool], dep
             kind = type(value := value.proxy_value)
         if kind is Lazy or kind is Selected or kind is np.ndarray:
             dtype = value.dtype
+        elif kind is Number:
+            if value.proxy_scalar is not None or not isinstance(value.proxy_value, complex | np.complex64):
+                continue
+            dtype = np.result_type(value.proxy_value)
         elif kind is tuple or kind is list:
             if depth == MAX_NESTING:
                 raise Unfused("a sequence is nested too deeply")

@@ -17,7 +17,7 @@ from fuseops.proxies.data import is_data
 from fuseops.proxies.operators import Function
 from fuseops.proxies.proxy import Lazy, Selected
 from fuseops.proxies.storage import Known, Storage
-from fuseops.rules import intrinsics, maps  # noqa: F401 - importing a module registers its rules
+from fuseops.rules import complex, intrinsics, maps  # noqa: F401 - importing a module registers its rules
 from fuseops.rules.arrays import copies, creation, indexing, joins, views  # noqa: F401
 from fuseops.rules.arrays.attributes import attribute
 from fuseops.rules.numerics import (  # noqa: F401
@@ -29,7 +29,7 @@ from fuseops.rules.numerics import (  # noqa: F401
     searches,
     statistics,
 )
-from fuseops.rules.registry import RULES, NumPyRule, apply_rule
+from fuseops.rules.registry import RULES, NumPyRule, accepted_by, apply_rule
 from fuseops.rules.selected import on_all_elements
 
 
@@ -61,7 +61,9 @@ class GraphBuilder(Builder):
         if function is getattr:
             result = attribute(self, *args)
         elif any(type(arg) is Selected for arg in (*args, *kwargs.values())):
-            result = apply_rule(self, functools.partial(on_all_elements, function, rule), args, kwargs)
+            result = apply_rule(
+                self, functools.partial(on_all_elements, function, rule), args, kwargs, accepted_by(rule)
+            )
         elif function in _QUESTIONS or (is_data((args, kwargs)) and not (isinstance(rule, NumPyRule) and rule.creates)):
             result = self.evaluate(function, *trees.sample((args, kwargs)))
         else:

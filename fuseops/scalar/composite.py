@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from fuseops.scalar.half import is_half
-from fuseops.scalar.op import DTYPES, Constant, Kind, ScalarOp, Signature, kind_of
+from fuseops.scalar.op import COMPLEX_DTYPES, DTYPES, Constant, Kind, ScalarOp, Signature, kind_of
 from fuseops.scalar.value import DType, Emitter, Value
 
 Ref: TypeAlias = int | Constant
@@ -148,6 +148,6 @@ class CompositeBuilder:
 
 
 def _supported(dtype: DType) -> DType:
-    if dtype not in DTYPES and not is_half(dtype):
+    if dtype not in DTYPES and dtype not in COMPLEX_DTYPES and not is_half(dtype):
         raise TypeError(f"kernels do not compute in {dtype}")
     return dtype

@@ -19,5 +19,10 @@ def is_float(dtype: np.dtype[Any]) -> bool:
     return dtype.kind == "f" or is_half(dtype)
 
 
+def is_inexact(dtype: np.dtype[Any]) -> bool:
+    """Whether this is a float or a complex dtype."""
+    return dtype.kind == "c" or is_float(dtype)
+
+
 def computed_in(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return FLOAT32 if is_half(dtype) else dtype

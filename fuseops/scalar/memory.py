@@ -9,16 +9,29 @@ from fuseops.scalar.flow import Variable, either, repeat
 from fuseops.scalar.integer import wrapped
 from fuseops.scalar.op import ScalarOp
 from fuseops.scalar.slopes import TIMES
-from fuseops.scalar.value import BOOL, DType, Value, intrinsic, llvm_type, select
+from fuseops.scalar.value import BOOL, DType, Value, intrinsic, llvm_type, pair, part_of, select
 
 
 def unsigned(size: int) -> DType:
     return np.dtype(f"u{size}")
 
 
+def carrier(size: int) -> DType:
+    """The dtype in which elements of this size are copied. No integer is as wide as a complex128."""
+    return np.dtype(np.complex128) if size == 16 else unsigned(size)
+
+
 def in_memory(value: Value) -> Value:
-    """The value as it is stored: a bool takes a byte."""
+    """The value as it is stored: a bool takes a byte, and the parts of complex lanes alternate."""
+    if value.dtype.kind == "c":
+        real, imag = value.splat(max(2, value.lanes)).parts
+        return real.shuffle([lane // 2 + lane % 2 * real.lanes for lane in range(2 * value.lanes)], imag)
     return value.astype(np.uint8) if value.dtype == BOOL else value
+
+
+def from_alternating(parts: Value) -> Value:
+    """The complex lanes whose parts alternate in a vector."""
+    return pair(parts.shuffle(range(0, parts.lanes, 2)), parts.shuffle(range(1, parts.lanes, 2)))
 
 
 def from_memory(bits: Value, dtype: DType) -> Value:
@@ -29,6 +42,10 @@ def from_memory(bits: Value, dtype: DType) -> Value:
 
 
 def _adjacent(address: Value, unit: DType, lanes: int) -> Value:
+    if unit.kind == "c":
+        return (
+            _scattered(address, unit) if lanes == 1 else from_alternating(_adjacent(address, part_of(unit), 2 * lanes))
+        )
     builder = address.emitter.builder
     pointer = builder.inttoptr(address.ir, llvm_type(unit, lanes).as_pointer())
     return Value(address.emitter, builder.load(pointer, align=1 if lanes > 1 else unit.itemsize), unit)
@@ -36,6 +53,10 @@ def _adjacent(address: Value, unit: DType, lanes: int) -> Value:
 
 def _scattered(address: Value, unit: DType) -> Value:
     """A load for each lane. A gather instruction is no faster in the cache, and overlaps fewer misses."""
+    if unit.kind == "c":
+        return pair(*(_scattered(address + start, part_of(unit)) for start in (0, unit.itemsize // 2)))
+    if address.lanes == 1:
+        return _adjacent(address, unit, 1)
     builder, found = address.emitter.builder, address.emitter.constant(0, unit).splat(address.lanes)
     for lane in range(address.lanes):
         element = _adjacent(address.shuffle([lane]), unit, 1)
@@ -45,7 +66,7 @@ def _scattered(address: Value, unit: DType) -> Value:
 
 def load(start: Value, offset: Value, dtype: DType) -> Value:
     """The value at `start + offset` in each lane. The lanes of `start` are evenly spaced, or repeat the first."""
-    address, unit = start + offset, unsigned(dtype.itemsize)
+    address, unit = start + offset, dtype if dtype.kind == "c" else unsigned(dtype.itemsize)
     if address.lanes == 1:
         bits = _adjacent(address, unit, 1)
     elif offset.lanes > 1:
@@ -54,7 +75,7 @@ def load(start: Value, offset: Value, dtype: DType) -> Value:
         first, last = address.shuffle([0]), address.shuffle([address.lanes - 1])
         is_adjacent = last - first == (address.lanes - 1) * unit.itemsize
         bits = either(is_adjacent, lambda: _adjacent(first, unit, address.lanes), lambda: _scattered(address, unit))
-    return from_memory(bits, dtype)
+    return bits if dtype.kind == "c" else from_memory(bits, dtype)
 
 
 class _Gather(ScalarOp):

@@ -11,11 +11,14 @@ import numpy as np
 from fuseops.errors import FusionError
 from fuseops.scalar.value import BOOL, DType, Value
 
-Kind: TypeAlias = "DType | type[int] | type[float]"
+Kind: TypeAlias = "DType | type[int] | type[float] | type[complex]"
 """An operand's type under NumPy 2 promotion: a dtype, or the type of a Python number, which is weak."""
 
 DTYPES = frozenset(map(np.dtype, ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8")))
-"""The dtypes that kernels compute in."""
+"""The real dtypes that kernels compute in."""
+
+COMPLEX_DTYPES = frozenset(map(np.dtype, ("c8", "c16")))
+"""Kernels compute in these too, with the ops of `complex/`."""
 
 
 class Signature(NamedTuple):
@@ -124,6 +127,6 @@ def promote(kinds: tuple[Kind, ...]) -> DType:
 
 def kind_of(operand: Any) -> Kind:
     """The type of a Python number, or of anything with a dtype."""
-    if type(operand) in (int, float):
+    if type(operand) in (int, float, complex):
         return type(operand)
     return BOOL if type(operand) is bool else operand.dtype

@@ -2,6 +2,7 @@
 
 A value has a NumPy dtype and a lane count. Operands of one operation share a dtype, which a Python number takes on.
 A one-lane operand is spread over the lanes of the others, so the same code emits scalars and vectors.
+A complex value is a `pair` of real ones. It can be moved, selected and cast, and `complex/` has its arithmetic.
 """
 
 from __future__ import annotations
@@ -39,8 +40,15 @@ class Machine:
     avx2: bool = False
 
 
+def part_of(dtype: DType) -> DType:
+    """The dtype of the real part, in the same byte order."""
+    return np.dtype(f"{dtype.byteorder}f{dtype.itemsize // 2}") if dtype.kind == "c" else dtype
+
+
 def llvm_type(dtype: DType, lanes: int = 1) -> ir.Type:
     """The register type of `lanes` values of `dtype`. A bool is one bit, and a half is an integer."""
+    if dtype.kind == "c":
+        return ir.LiteralStructType([llvm_type(part_of(dtype), lanes)] * 2)
     if dtype.kind == "f" and not is_half(dtype):
         element = ir.FloatType() if dtype.itemsize == 4 else ir.DoubleType()
     else:
@@ -61,12 +69,14 @@ class Emitter:
     builder: ir.IRBuilder
     machine: Machine
 
-    def constant(self, number: float, dtype: DTypeLike) -> Value:
+    def constant(self, number: complex, dtype: DTypeLike) -> Value:
         """A one-lane constant. An integer is taken modulo the width of an integer dtype."""
         dtype = np.dtype(dtype)
+        if dtype.kind == "c":
+            return pair(self.constant(number.real, part_of(dtype)), self.constant(number.imag, part_of(dtype)))
         if is_half(dtype):
             return self.constant(np.array(number, dtype).view("u2").item(), "u2").view(dtype)
-        exact = float(np.array(number, dtype)) if dtype.kind == "f" else int(number)
+        exact = float(np.array(number, dtype)) if dtype.kind == "f" else int(number.real)
         return Value(self, ir.Constant(llvm_type(dtype), exact), dtype)
 
     def vector(self, numbers: Sequence[float], dtype: DTypeLike) -> Value:
@@ -138,7 +148,22 @@ class Value:
 
     @property
     def lanes(self) -> int:
-        return self.ir.type.count if isinstance(self.ir.type, ir.VectorType) else 1
+        kind = self.ir.type.elements[0] if self.dtype.kind == "c" else self.ir.type
+        return kind.count if isinstance(kind, ir.VectorType) else 1
+
+    @property
+    def parts(self) -> tuple[Value, Value]:
+        """Those of a complex value."""
+        known = getattr(self.ir, "parts", None) or [self.emitter.builder.extract_value(self.ir, i) for i in (0, 1)]
+        return Value(self.emitter, known[0], part_of(self.dtype)), Value(self.emitter, known[1], part_of(self.dtype))
+
+    @property
+    def real(self) -> Value:
+        return self.parts[0]
+
+    @property
+    def imag(self) -> Value:
+        return self.parts[1]
 
     @property
     def bits(self) -> int:
@@ -156,7 +181,7 @@ class Value:
         """Wrap an LLVM value of this dtype."""
         return Value(self.emitter, value, self.dtype)
 
-    def constant(self, number: float) -> Value:
+    def constant(self, number: complex) -> Value:
         """A one-lane constant of this dtype."""
         return self.emitter.constant(number, self.dtype)
 
@@ -165,6 +190,8 @@ class Value:
         if self.lanes == lanes:
             return self
         assert self.lanes == 1, "operands have different lane counts"
+        if self.dtype.kind == "c":
+            return pair(*(part.splat(lanes) for part in self.parts))
         vector = llvm_type(self.dtype, lanes)
         if isinstance(self.ir, ir.Constant):
             spread = ir.FormattedConstant(self.ir.type, f"splat ({self.ir})")
@@ -182,6 +209,9 @@ class Value:
 
     def shuffle(self, order: Sequence[int], other: Value | None = None) -> Value:
         """The lanes that `order` picks from this vector followed by `other`."""
+        if self.dtype.kind == "c":
+            seconds = (self if other is None else other).parts
+            return pair(*(part.shuffle(order, second) for part, second in zip(self.parts, seconds, strict=True)))
         if len(order) == 1:
             return self.like(self.emitter.builder.extract_element(self.ir, ir.IntType(32)(order[0])))
         second = self if other is None else other
@@ -197,6 +227,11 @@ class Value:
         old, new = self.dtype, np.dtype(dtype)
         if new == old:
             return self
+        if old.kind == "c" and new.kind != "c":
+            return (self.real != 0) | (self.imag != 0) if new.kind == "b" else self.real.astype(new)
+        if new.kind == "c":
+            parts = self.parts if old.kind == "c" else (self, self.emitter.constant(0, part_of(new)))
+            return pair(*(part.astype(part_of(new)) for part in parts))
         if new.kind == "b":
             return self != 0
         if is_half(old):
@@ -222,9 +257,11 @@ class Value:
         """A half as a float32, and any other value as it is."""
         return self.astype(computed_in(self.dtype))
 
-    def choose(self, if_true: Operand, if_false: Operand) -> Value:
+    def choose(self, if_true: Value | complex, if_false: Value | complex) -> Value:
         """`if_true` in the lanes where this bool holds, else `if_false`. One of the two must be a Value."""
         yes, no = align(if_true, if_false)
+        if yes.dtype.kind == "c":
+            return pair(*map(self.choose, yes.parts, no.parts))
         lanes = max(self.lanes, yes.lanes)
         return yes.like(yes.emitter.builder.select(self.splat(lanes).ir, yes.splat(lanes).ir, no.splat(lanes).ir))
 
@@ -263,7 +300,18 @@ class Value:
     __eq__, __ne__ = _comparison("=="), _comparison("!=")  # type: ignore[assignment]
 
 
-def align(*operands: Operand) -> list[Value]:
+def pair(real: Value, imag: Value) -> Value:
+    """The complex value with these parts, which are float32 or float64."""
+    real, imag = align(real, imag)
+    dtype = np.dtype(f"c{2 * real.dtype.itemsize}")
+    whole = ir.Constant(llvm_type(dtype, real.lanes), ir.Undefined)
+    for index, part in enumerate((real, imag)):
+        whole = real.emitter.builder.insert_value(whole, part.ir, index)
+    whole.parts = real.ir, imag.ir  # so that a constant part is still known to be one
+    return Value(real.emitter, whole, dtype)
+
+
+def align(*operands: Value | complex) -> list[Value]:
     """The operands as values of one dtype and one lane count."""
     values = [operand for operand in operands if isinstance(operand, Value)]
     first, lanes = values[0], max(value.lanes for value in values)

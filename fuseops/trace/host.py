@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import cmath
 import operator
 from collections.abc import Mapping
 from typing import Any
@@ -23,8 +24,9 @@ FUNCTIONS = frozenset(
 )
 """Pure, on numbers."""
 _TYPES = set(np.sctypeDict.values()) - {np.object_, np.datetime64}  # which can be "now"
+_CMATH = [value for value in vars(cmath).values() if callable(value) and not isinstance(value, type)]
 ON_SEQUENCES = frozenset[Function](
-    {np.eye, *_TYPES, *classify.MATH, normalize_axis_index, normalize_axis_tuple, np.broadcast_shapes}
+    {np.eye, *_TYPES, *classify.MATH, *_CMATH, normalize_axis_index, normalize_axis_tuple, np.broadcast_shapes}
 )
 """Pure on numbers and on sequences of them, as is every NumPy function that has a rule."""
 

@@ -15,10 +15,14 @@ from fuseops.graph import build, scans
 from fuseops.graph.node import Node
 from fuseops.proxies import structures, trees
 from fuseops.scalar.table import OPS
+from fuseops.scalar.value import part_of
 from fuseops.trace import deferred, flushing
 from fuseops.trace.inlining import call_any
 from fuseops.trace.journal.purity import without_effects
 from fuseops.trace.tracer import Tracer
+
+_WEAK = (int, float, complex)
+"""Python's numbers, which take the precision of what they meet."""
 
 
 def carry_and_output(result: Any, init: Any) -> tuple[Any, Any]:
@@ -60,9 +64,9 @@ class ScanTracer:
         flushing.settle_gaps(tracer)
         tracer.begin_operation()
         values = [elementwise.operand(tracer, each) for each in structures.leaves(self.init)]
-        weak = {index: x for index, x in enumerate(values) if type(trees.specimen(x)) in (bool, int, float)}
+        weak = {index: x for index, x in enumerate(values) if type(trees.specimen(x)) in (bool, *_WEAK)}
         firsts = [self._node(value) for value in values]
-        if weak and any(supported(x.dtype).itemsize < 8 and x.dtype != bool for x in sequences):
+        if weak and any(part_of(supported(x.dtype)).itemsize < 8 and x.dtype != bool for x in sequences):
             step, _, nexts, _ = self._trace(firsts, weak)  # only as a number does it not widen what it meets
             self.take_back()
             firsts = [self._like(x, nexts[i]) if i in weak else firsts[i] for i, x in enumerate(values)]
@@ -83,10 +87,9 @@ class ScanTracer:
     def _trace(self, firsts: list[Node], numbers: dict[int, Any]) -> tuple[ScanStep, list[Node], list[Node], Any]:
         tracer, step = self.tracer, ScanStep(self.rounds, self.tracer.step)
         carries = list(map(scans.carry_like, firsts))
-        windows = [
-            (x, scans.by_rounds(x.proxy_layout, self.axis % x.ndim, self.reverse)) for x in structures.leaves(self.xs)
-        ]
-        elements = [step.element(build.view(x.proxy_node, window)) for x, window in windows]
+        sequences = [x.proxy_node for x in structures.leaves(self.xs)]
+        windows = [scans.by_rounds(x.layout, self.axis % len(x.shape), self.reverse) for x in sequences]
+        elements = list(map(step.element, map(build.view, sequences, windows)))
         with tracer.running(step), without_effects(self.function):
             given = [numbers[i] if i in numbers else tracer.given(node) for i, node in enumerate(carries)]
             args = structures.refilled(self.init, given), structures.refilled(self.xs, map(tracer.given, elements))
@@ -100,7 +103,7 @@ class ScanTracer:
             return build.cast(scalar.proxy_node, supported(np.result_type(number, *([like.dtype] if like else []))))
         value = elementwise.operand(self.tracer, value)
         sample = trees.sample(value)
-        dtype = np.result_type(sample, like.dtype) if like and type(sample) in (int, float) else np.result_type(sample)
+        dtype = np.result_type(sample, like.dtype) if like and type(sample) in _WEAK else np.result_type(sample)
         return elementwise.node_of(self.tracer, value, supported(dtype))
 
     def _results(self, step: ScanStep, carries: dict[Node, Node], nexts: list[Node], y: object) -> tuple[Any, Any]:

@@ -41,7 +41,7 @@ def number(tracer: Tracer, value: Any, source: Source) -> Lazy | None:
     if (known := tracer.identities.arrays.get(id(value))) is not None:
         tracer.disable_replay("it reads back a value that it stored")
         return known
-    if not tracer.tape.leak or not isinstance(value, float | np.floating):
+    if not tracer.tape.leak or not isinstance(value, float | complex | np.inexact):
         return None
     array: Any = tracer.evaluate(np.array, (Number(tracer, value, source),), {})
     return array[()]

@@ -187,6 +187,7 @@ COMPOSED = {
         nn.flatten(nn.prepend_column(x, y[0, 0])),
         nn.one_hot(LABELS, 4, x[0, 0], y[0, 0]),
     ),
+    "complex parts": lambda x, y: np.angle((x + 1j * y + 9).conj()),
     "conv_transpose2d": lambda x, y: nn.conv_transpose2d(x.reshape(1, 2, 2, 3), y[0].reshape(2, 1, 1, 2), y[1, :1]),
     "block_sparse_dot": lambda x, y: nn.block_sparse_dot(
         y[:1, None, :2], x.reshape(3, 1, 2, 2), y[1].reshape(1, 2, 2), [[2, 2]], [[0]]

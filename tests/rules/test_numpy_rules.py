@@ -37,7 +37,7 @@ def echo(tracer, a, axis=None):
 )
 def test_a_rule_that_declares_nothing_gets_only_the_kernels_dtypes(operand):
     for args, kwargs in (((operand,), {}), ((X,), {"axis": operand})):
-        with pytest.raises(Unfused, match="kernels do not compute in"):
+        with pytest.raises(Unfused, match=r"kernels do not compute in|not fused for complex"):
             NumPyRule(np.sum, echo)(None, *args, **kwargs)
     assert NumPyRule(np.sum, echo, any_dtype)(None, operand)[0] is operand
 
@@ -60,10 +60,10 @@ def test_a_list_that_holds_itself_is_refused():
 @pytest.mark.parametrize(
     ("function", "cause"),
     [
-        (lambda x, z: np.var(z), "np.var: kernels do not compute in complex128"),
-        (lambda x, z: np.stack([x, z]), "np.stack: kernels do not compute in complex128"),
-        (lambda x, z: np.linalg.norm([x, z]), "complex128"),
-        (lambda x, z: np.average(x, weights=[1, 2j, 3, 4]), "complex128"),
+        (lambda x, z: np.max(z), "np.max: it is not fused for complex128"),
+        (lambda x, z: np.stack([x, THIRDS]), "kernels do not compute in object"),
+        (lambda x, z: np.argmin([x, z]), "complex128"),
+        (lambda x, z: np.clip(x, [1, 2j, 3, 4], 9), "complex128"),
         (lambda x, z: np.vecdot(x, THIRDS), "Fraction"),
         (lambda x, z: np.vecdot(x, [10**30] * 4), "object"),
         (lambda x, z: x.mean(dtype="c8"), "complex64"),

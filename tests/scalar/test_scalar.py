@@ -60,8 +60,8 @@ def test_misuse_of_a_composite():
         norm(values(3))
     with pytest.raises(TypeError, match="where"):
         Composite.trace(lambda x: x if x > 0 else -x, "f4")
-    with pytest.raises(TypeError, match="complex"):
-        Composite.trace(lambda x: x, "c8")
+    with pytest.raises(TypeError, match="datetime"):
+        Composite.trace(lambda x: x, "M8[s]")
 
 
 @pytest.mark.parametrize("function", [np.nan_to_num, np.sinc, np.real, lambda x: np.isclose(x, 1)])

@@ -17,6 +17,7 @@ from fuseops.cpu.emit import shuffles
 from fuseops.cpu.emit.shuffles import Order, Records
 from fuseops.cpu.schedule import tuning
 from fuseops.graph.sizes.extent import pinned
+from fuseops.scalar.memory import carrier
 from fuseops.scalar.value import Value, smaller
 
 MAX_BLOCK = 16
@@ -40,13 +41,13 @@ class _Tile(NamedTuple):
 
     def load(self, row: Value, column: Value, lanes: int = 1, mask: Value | None = None) -> Value:
         offset = row * self.row_stride + column * self.column_stride
-        return self.code.load(self.data, offset, f"u{self.itemsize}", lanes, mask)
+        return self.code.load(self.data, offset, carrier(self.itemsize), lanes, mask)
 
     def store(self, row: Value, column: Value, value: Value, mask: Value | None = None) -> None:
         self.code.store(self.data, row * self.row_stride + column * self.column_stride, value, mask)
 
     def recall(self, row: Value, column: Value, lanes: int = 1) -> Value:
-        return self.code.load(self.scratch, row * self.pitch + column * self.itemsize, f"u{self.itemsize}", lanes)
+        return self.code.load(self.scratch, row * self.pitch + column * self.itemsize, carrier(self.itemsize), lanes)
 
     def fill(self, row: Value, column: Value, value: Value) -> None:
         self.code.store(self.scratch, row * self.pitch + column * self.itemsize, value)
@@ -72,8 +73,8 @@ def scatter(itemsize: int, row_stride: int, column_stride: int, rows: int, colum
 
 def shuffler(itemsize: int, records: Records, length: int, outward: bool) -> int:
     """The address of the mover for tiles of `length` records."""
-    lanes = jit.host().vector_bytes // itemsize
-    return _compile(_shuffle, itemsize, pinned(records), lanes if length >= lanes else 16 // itemsize, outward)
+    lanes = _lanes(itemsize) if length >= _lanes(itemsize) else _lanes(itemsize, is_short=True)
+    return _compile(_shuffle, itemsize, pinned(records), lanes, outward)
 
 
 def idle() -> int:
@@ -87,17 +88,22 @@ def _stay(tile: _Tile) -> None:
 
 def for_any_step(itemsize: int) -> tuple[int, int, int]:
     """The movers for a row whose step is known only at run time: to spread a value, to gather, and to scatter."""
-    spread = _compile(_spread, itemsize, jit.host().vector_bytes // itemsize)
+    spread = _compile(_spread, itemsize, _lanes(itemsize))
     return spread, _compile(_singly, itemsize, False), _compile(_singly, itemsize, True)
+
+
+def _lanes(itemsize: int, is_short: bool = False) -> int:
+    """Those of the narrowest vector or of the widest. One complex128 would fill the first, and be no vector."""
+    return max(2, (16 if is_short else jit.host().vector_bytes) // itemsize)
 
 
 def _row_lanes(itemsize: int, columns: int) -> int:
     """A short row gets a short vector, since a wide one would straddle cache lines."""
-    return (16 if columns * itemsize <= 16 else jit.host().vector_bytes) // itemsize
+    return _lanes(itemsize, is_short=columns * itemsize <= 16)
 
 
 def _transposer(itemsize: int, rows: int, outward: bool) -> int:
-    lanes = min(MAX_BLOCK, jit.host().vector_bytes // itemsize)
+    lanes = min(MAX_BLOCK, _lanes(itemsize))
     few = min(lanes, max(4, 1 << (rows - 1).bit_length())) if rows < lanes else 0
     return _compile(_transpose, itemsize, lanes, few, outward)
 
@@ -169,7 +175,7 @@ def _shuffle(tile: _Tile, records: Records, lanes: int, outward: bool) -> None:
         start = tile.scratch + (first * tile.pitch if order is Order.PACKED else line * tile.pitch + first * size)
         apart = {Order.PACKED: code.word(lanes * size), Order.ROWS: tile.pitch, Order.PLANES: tile.plane}[order]
         if outward:
-            vectors = [code.load(start, number * apart, f"u{size}", lanes) for number in range(count)]
+            vectors = [code.load(start, number * apart, carrier(size), lanes) for number in range(count)]
             shuffles.write(code, address, records, vectors)
         else:
             for number, vector in enumerate(shuffles.read(code, address, size, records, lanes)):

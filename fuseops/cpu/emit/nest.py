@@ -19,7 +19,7 @@ from fuseops.fusion.sweeps import RowPlan, Sweep, plan_row
 from fuseops.scalar.composite import Composite
 from fuseops.scalar.flow import Variable, Variables, either
 from fuseops.scalar.half import computed_in
-from fuseops.scalar.value import BOOL, DType, Machine, Operand, Value, select, smaller
+from fuseops.scalar.value import BOOL, DType, Machine, Operand, Value, part_of, select, smaller
 
 MAX_LANES = 64
 SLOT_BYTES = 8
@@ -71,7 +71,7 @@ class Nest(NamedTuple):
     @property
     def widest(self) -> int:
         """The size of the widest value in the body."""
-        return max(computed_in(dtype).itemsize for dtype in self.body.dtypes)
+        return max(lane_bytes(dtype) for dtype in self.body.dtypes)
 
     def swept(self, level: Level) -> bool:
         return level.by_row if self.across else level.by_column
@@ -86,7 +86,7 @@ class Nest(NamedTuple):
         swept = [
             p for sweep in plan.sweeps for p in (*sweep.values, *sweep.reductions, *(outputs[i] for i in sweep.stores))
         ]
-        return max(computed_in(self.body.dtypes[position]).itemsize for position in swept)
+        return max(lane_bytes(self.body.dtypes[position]) for position in swept)
 
     def scratch_bytes(self, plan: RowPlan, rows: int, columns: int) -> int:
         """Room for the kept values, and for the results of the reductions."""
@@ -97,6 +97,11 @@ class Nest(NamedTuple):
         if self.across:
             return padded(columns) * (kept * rows + totals)
         return (padded(columns) * kept + totals) * max(1, min(tuning.GROUP_ROWS, tuning.GROUP_ELEMENTS // columns))
+
+
+def lane_bytes(dtype: DType) -> int:
+    """What an element takes of a register. Each part of a complex one has a register of its own."""
+    return part_of(computed_in(dtype)).itemsize
 
 
 def padded(columns: Operand) -> Word:

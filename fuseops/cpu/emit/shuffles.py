@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeAlias
 from fuseops.codegen import jit
 from fuseops.codegen.code import Code
 from fuseops.cpu.schedule import tuning
+from fuseops.scalar.memory import carrier
 from fuseops.scalar.value import BOOL, Value
 
 _Picks: TypeAlias = Sequence[tuple[int, int] | None]
@@ -91,7 +92,7 @@ def _permuted(vectors: Sequence[Value], wanted: Sequence[_Picks], alternate: boo
 def read(code: Code, address: Value, itemsize: int, records: Records, lanes: int) -> list[Value]:
     """`lanes` records, as the vectors that go to scratch memory."""
     starts = _starts(places := records.places(lanes), lanes)
-    vectors = [code.load(address, start * itemsize, f"u{itemsize}", lanes) for start in starts]
+    vectors = [code.load(address, start * itemsize, carrier(itemsize), lanes) for start in starts]
     picks = [(number := (place - starts[0]) // lanes, place - starts[number]) for place in places]
     return _permuted(vectors, [picks[first : first + lanes] for first in range(0, len(picks), lanes)], alternate=True)
 

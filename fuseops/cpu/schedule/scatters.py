@@ -17,6 +17,7 @@ from fuseops.cpu.schedule.jobs import Job, JobOperand, job_on, paced
 from fuseops.fusion.kernel import IOTA
 from fuseops.fusion.program import ScatterStep
 from fuseops.graph.layout import Layout, broadcast_shapes, merged
+from fuseops.scalar.complex.table import for_operands
 from fuseops.scalar.table import UFUNCS
 from fuseops.scalar.value import DType, Value
 
@@ -83,7 +84,8 @@ def _compile(scatter: _Scatter) -> Function:
                 source, offset = value.address + row * value.row_stride, column * target.column_stride
                 new = code.load(source, column * value.column_stride, dtype, lanes, mask)
                 if scatter.ufunc:
-                    new = UFUNCS[scatter.ufunc][0].emit([code.load(place, offset, dtype, lanes, mask), new], dtype)
+                    op = for_operands(UFUNCS[scatter.ufunc][0], [dtype])
+                    new = op.emit([code.load(place, offset, dtype, lanes, mask), new], dtype)
                 code.store(place, offset, new, mask)
         code.finish()
 

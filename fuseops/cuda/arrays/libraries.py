@@ -67,6 +67,8 @@ class Torch(ArrayAdapter):
     def describe(self, array: DeviceArray) -> Description:
         if array.is_neg():
             raise FusionError("a PyTorch tensor is a negated view, whose memory has other values: resolve_neg() it")
+        if array.is_conj():
+            raise FusionError("a PyTorch tensor is a conjugate view, whose memory has other values: resolve_conj() it")
         dtype = _from_torch(array.dtype)
         strides = tuple([stride * dtype.itemsize for stride in array.stride()])
         recorded = array.requires_grad and self._torch.is_grad_enabled()
@@ -95,13 +97,13 @@ class Torch(ArrayAdapter):
         return array.as_strided(layout.shape, strides, array.storage_offset() + layout.offset // size)
 
     def from_host(self, host: NDArray[Any], beside: DeviceArray) -> DeviceArray:
-        raw = np.require(host.ravel("K").view(f"i{host.itemsize}"), requirements="W")  # PyTorch warns if it is not
+        raw = np.require(host.ravel("K").view(_bits(host.dtype)), requirements="W")  # PyTorch warns if it is not
         flat = self._torch.from_numpy(raw).to(beside.device, copy=True).view(_to_torch(host.dtype))
         return self.window(flat, Layout(host.shape, host.strides))
 
     def to_host(self, array: DeviceArray) -> NDArray[Any]:
-        dtype = _from_torch(array.dtype)  # PyTorch gives NumPy no bfloat16, so the bits go as integers
-        return array.detach().view(_to_torch(np.dtype(f"i{dtype.itemsize}"))).to("cpu", copy=True).numpy().view(dtype)
+        dtype = _from_torch(array.dtype)
+        return array.detach().view(_to_torch(_bits(dtype))).to("cpu", copy=True).numpy().view(dtype)
 
     def address(self, array: DeviceArray) -> int:
         return array.data_ptr()
@@ -124,6 +126,11 @@ class Torch(ArrayAdapter):
     def note_write(self, array: DeviceArray) -> None:
         """Otherwise a backward pass that had saved the tensor would use the new contents in silence."""
         self._torch.autograd.graph.increment_version(array)
+
+
+def _bits(dtype: DType) -> DType:
+    """The dtype in which elements cross between NumPy and PyTorch, which share no bfloat16."""
+    return dtype if dtype.kind == "c" else np.dtype(f"i{dtype.itemsize}")
 
 
 @functools.cache

@@ -14,7 +14,7 @@ from llvmlite import ir
 from fuseops.codegen.code import WORD, Code
 from fuseops.scalar.half import FLOAT16, FLOAT32
 from fuseops.scalar.memory import from_memory, in_memory, unsigned
-from fuseops.scalar.value import DType, Machine, Value, llvm_type
+from fuseops.scalar.value import DType, Machine, Value, llvm_type, pair, part_of
 
 GPU = Machine(vector_bytes=16, fma=True, gpu=True)
 INT32, UINT32 = np.dtype(np.int32), np.dtype(np.uint32)
@@ -59,6 +59,9 @@ class ThreadCode(Code, ABC):
 
     def read(self, address: Value, dtype: DType, count: int = 1, aligned: bool = True) -> list[Value]:
         """Adjacent elements, in one instruction. If `aligned`, the address is a multiple of their total size."""
+        if dtype.kind == "c":
+            parts = self.read(address, part_of(dtype), 2 * count, aligned)
+            return list(map(pair, parts[::2], parts[1::2]))
         unit, lanes = _carrier(dtype, count)
         alignment = dtype.itemsize * count if aligned else 1
         pointer = self.global_pointer(address, llvm_type(unit, lanes), alignment)
@@ -67,6 +70,8 @@ class ThreadCode(Code, ABC):
         return [from_memory(bits, dtype) for bits in _repacked(words, dtype.itemsize)]
 
     def write(self, address: Value, values: Sequence[Value], aligned: bool = True) -> None:
+        if values[0].dtype.kind == "c":
+            values = [part for value in values for part in value.parts]
         unit, lanes = _carrier(values[0].dtype, len(values))
         words = _repacked([_bits(value) for value in values], unit.itemsize)
         stored = ir.Constant(llvm_type(unit, lanes), ir.Undefined)
@@ -76,12 +81,15 @@ class ThreadCode(Code, ABC):
         self.builder.store(stored, self.global_pointer(address, stored.type, alignment), align=alignment)
 
     def read_shared(self, offset: Value, dtype: DType) -> Value:
+        if dtype.kind == "c":
+            return pair(*(self.read_shared(offset + start, part_of(dtype)) for start in (0, dtype.itemsize // 2)))
         unit = unsigned(dtype.itemsize)
         return from_memory(Value(self, self.builder.load(self.shared_pointer(offset, llvm_type(unit))), unit), dtype)
 
     def write_shared(self, offset: Value, value: Value) -> None:
-        bits = _bits(value).ir
-        self.builder.store(bits, self.shared_pointer(offset, bits.type))
+        for index, part in enumerate(value.parts if value.dtype.kind == "c" else [value]):
+            bits = _bits(part).ir
+            self.builder.store(bits, self.shared_pointer(offset + part.dtype.itemsize if index else offset, bits.type))
 
 
 def _bits(value: Value) -> Value:

@@ -34,7 +34,7 @@ def chain_product(a: Array, b: Array) -> Array:
     if a.shape[-1] == 1:
         return TIMES(a, b)
     dtype = np.result_type(a.dtype, b.dtype)
-    return ABSORBING_MATMUL(a.astype(dtype, copy=False), b.astype(dtype, copy=False))
+    return (MATMUL if dtype.kind == "c" else ABSORBING_MATMUL)(a.astype(dtype, copy=False), b.astype(dtype, copy=False))
 
 
 def _as_matrices(g: Array, a: Array, b: Array) -> tuple[Array, Array, Array]:

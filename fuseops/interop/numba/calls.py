@@ -102,6 +102,8 @@ def _argument(given: Any) -> Any:
 def _number_type(dtype: DType) -> Any:
     if is_half(dtype):
         raise FusionError(f"its result is {dtype}, which Numba lacks: cast an argument to float32")
+    if dtype.kind == "c":
+        raise FusionError(f"its result is {dtype}, and it gives only real numbers there: return each part")
     return getattr(types, dtype.name)
 
 

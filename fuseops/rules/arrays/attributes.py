@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from fuseops.builder.builder import Builder
+from fuseops.builder.refusals import real_or_complex
 from fuseops.proxies.proxy import Lazy, Selected
+from fuseops.rules.complex import PARTS, part
 from fuseops.scalar.half import computed_in
 
 _METADATA = ("dtype", "ndim", "itemsize", "device")
@@ -21,6 +23,8 @@ def attribute(builder: Builder, x: Lazy, name: str) -> Any:
         raise AttributeError(f"'numpy.{x.__class__.__name__}' object has no attribute {name!r}")
     if type(x) is Selected and name == "ndim":
         return len(x.proxy_layout.shape) - x.proxy_mask.ndim + 1
+    if name in PARTS and x.dtype.kind == "c" and real_or_complex(x.dtype):
+        return part(builder, x, name)
     if type(x) is Selected and not (name in _METADATA or name == "real" or callable(found)):
         builder.pick(x)
     if name in _SIZES:

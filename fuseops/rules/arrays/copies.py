@@ -12,12 +12,12 @@ import numpy as np
 from fuseops.builder import elementwise
 from fuseops.builder.arguments import ON_HOST, array, dtype_argument, memory_order, require
 from fuseops.builder.builder import Builder
-from fuseops.builder.refusals import Unfused, not_an_array
+from fuseops.builder.refusals import Unfused, not_an_array, real_or_complex
 from fuseops.proxies.data import is_data
 from fuseops.proxies.proxy import Lazy
 from fuseops.rules.arrays import joins
 from fuseops.rules.registry import any_dtype, rule_for
-from fuseops.scalar.op import DTYPES
+from fuseops.scalar.op import COMPLEX_DTYPES, DTYPES
 
 _COPY_MODES = {"ALWAYS": True, "IF_NEEDED": None, "NEVER": False}
 
@@ -52,13 +52,13 @@ def _astype_function(builder: Builder, x: Lazy, dtype: object, /, *, copy: bool 
     return _astype(builder, x, dtype, copy=copy)
 
 
-@rule_for(np.ndarray.copy, np.generic.copy, is_elementwise=True)
+@rule_for(np.ndarray.copy, np.generic.copy, dtypes=real_or_complex, is_elementwise=True)
 def copy_of(builder: Builder, x: Lazy, order: str = "C") -> Lazy:
     """`x.copy(order)`."""
     return _astype(builder, x, x.dtype, order)
 
 
-@rule_for(copy.copy, copy.deepcopy, is_elementwise=True)
+@rule_for(copy.copy, copy.deepcopy, dtypes=real_or_complex, is_elementwise=True)
 def _python_copy(builder: Builder, x: object) -> Lazy:
     if type(x) is not Lazy:
         raise not_an_array(x)
@@ -94,7 +94,7 @@ def _array(
     return result[(None,) * (ndmin - a.ndim)] if ndmin > a.ndim else result
 
 
-@rule_for(np.copy, is_elementwise=True)
+@rule_for(np.copy, dtypes=real_or_complex, is_elementwise=True)
 def _copy(builder: Builder, a: object, order: str = "K", subok: bool = False) -> Lazy:
     return _array(builder, a, order=order)
 
@@ -127,5 +127,5 @@ def _scalar_type(kind: type, builder: Builder, x: Lazy, /) -> Lazy:
     return elementwise.copy(builder, x, np.dtype(kind), None, scalar=True)
 
 
-for _dtype in DTYPES:
-    rule_for(_dtype.type, is_elementwise=True)(functools.partial(_scalar_type, _dtype.type))
+for _dtype in DTYPES | COMPLEX_DTYPES:
+    rule_for(_dtype.type, dtypes=real_or_complex, is_elementwise=True)(functools.partial(_scalar_type, _dtype.type))

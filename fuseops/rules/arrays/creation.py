@@ -12,7 +12,7 @@ from fuseops.builder import elementwise, writes
 from fuseops.builder.arguments import ON_HOST, coerced, dtype_argument, extents, memory_order, require, settled
 from fuseops.builder.builder import Builder
 from fuseops.builder.elementwise import counting
-from fuseops.builder.refusals import Unfused, storable, supported
+from fuseops.builder.refusals import Unfused, real_or_complex, storable, supported
 from fuseops.graph import build
 from fuseops.graph.layout import Layout, Shape
 from fuseops.graph.node import POINT
@@ -40,7 +40,7 @@ def _shape(builder: Builder, shape: object) -> Shape:
     return np.broadcast_to(False, shape).shape
 
 
-@rule_for(np.empty, creates=True)
+@rule_for(np.empty, dtypes=real_or_complex, creates=True)
 def _empty(builder: Builder, shape: object, dtype: object = None, order: str = "C", *, device: object = None) -> Lazy:
     require("order", order, ("C", "F"))
     require("device", device, ON_HOST)
@@ -75,11 +75,11 @@ def _filled(empty: Function, value: bool) -> Function:
 
 
 for _value, _function, _like in ((False, np.zeros, np.zeros_like), (True, np.ones, np.ones_like)):
-    rule_for(_function, creates=True)(_filled(_empty, _value))
+    rule_for(_function, dtypes=real_or_complex, creates=True)(_filled(_empty, _value))
     rule_for(_like, dtypes=any_dtype, is_elementwise=True)(_filled(_empty_like, _value))
 
 
-@rule_for(np.full, creates=True)
+@rule_for(np.full, dtypes=real_or_complex, creates=True)
 def _full(
     builder: Builder,
     shape: object,
@@ -94,12 +94,12 @@ def _full(
     return writes.assign(builder, _empty(builder, shape, dtype, order, device=device), fill)
 
 
-@rule_for(np.full_like, is_elementwise=True)
+@rule_for(np.full_like, dtypes=real_or_complex, is_elementwise=True)
 def _full_like(builder: Builder, a: Any, fill_value: Any, *args: Any, **kwargs: Any) -> Lazy:
     return writes.assign(builder, _empty_like(builder, a, *args, **kwargs), fill_value)
 
 
-@rule_for(np.eye, creates=True)
+@rule_for(np.eye, dtypes=real_or_complex, creates=True)
 def _eye(builder: Builder, N: object, M: object = None, k: object = 0, dtype: object = float) -> Any:
     rows, columns = _shape(builder, (N, N if M is None else M))
     if rows * columns < MIN_COMPUTED_EYE or type(k := settled(builder, k)) is not int or abs(k) >= rows + columns:

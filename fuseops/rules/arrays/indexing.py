@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from fuseops.builder import elementwise, masks, writes
+from fuseops.builder import elementwise, masks, views, writes
 from fuseops.builder.arguments import array, axis_argument, coerced, extents, require, settled
 from fuseops.builder.builder import Builder, builder_of
 from fuseops.builder.models import model
-from fuseops.builder.refusals import Unfused, storable, supported
+from fuseops.builder.refusals import Unfused, real_or_complex, storable, supported
 from fuseops.graph import build
 from fuseops.graph.layout import Layout, broadcast_shapes
 from fuseops.graph.sizes.extent import Extent
@@ -159,6 +159,9 @@ def gather(
     With no `mode`, the indices are known to be in bounds.
     """
     dtype, storage = storable(x.dtype), x.proxy_storage
+    if op := x.proxy_part:
+        whole = gather(builder, views.whole(x), window, picks, layout.compacted(2 * dtype.itemsize), scalar, mode)
+        return builder.lazy(build.apply(op, [whole.proxy_node], dtype, layout), scalar)
     builder.settle(storage)
     moves = [
         (in_bounds(builder, index, extent, mode) if mode else index) * builder.size("stride", stride)
@@ -177,7 +180,7 @@ def _as_indices(builder: Builder, indices: object) -> Any:
     return indices
 
 
-@rule_for(np.take, np.ndarray.take, np.generic.take, takes_out=True)
+@rule_for(np.take, np.ndarray.take, np.generic.take, dtypes=real_or_complex, takes_out=True)
 def _take(builder: Builder, a: object, indices: object, axis: object = None, *, mode: str = "raise") -> Lazy:
     a, indices = coerced(builder, a), _as_indices(builder, indices)
     require("mode", mode, ("raise", "wrap", "clip"))
@@ -191,7 +194,7 @@ def _take(builder: Builder, a: object, indices: object, axis: object = None, *, 
     return gather(builder, a, window, [pick], Layout.dense(result, a.dtype.itemsize), not result, mode)
 
 
-@rule_for(np.take_along_axis)
+@rule_for(np.take_along_axis, dtypes=real_or_complex)
 def _take_along_axis(builder: Builder, arr: object, indices: object, axis: object = -1) -> Lazy:
     arr, indices, axis = array(arr), array(indices), settled(builder, axis)
     shaped = model(functools.partial(np.take_along_axis, axis=axis), arr, indices)
@@ -201,7 +204,7 @@ def _take_along_axis(builder: Builder, arr: object, indices: object, axis: objec
     return gather(builder, arr, first, [pick], shaped.layout())
 
 
-@rule_for(operator.setitem)
+@rule_for(operator.setitem, dtypes=real_or_complex)
 def _setitem(builder: Builder, x: Any, index: object, value: Any, ufunc: np.ufunc | None = None) -> None:
     key = _parse(builder, writes.claim(builder, x), index)
     if not key.arrays:
@@ -246,7 +249,7 @@ def _scatter(builder: Builder, ufunc: np.ufunc | None, view: Any, key: _Key, val
         writes.scatter(builder, np.moveaxis(view, key.axes, range(len(key.axes))), value, indices, ufunc)
 
 
-@rule_for(method_of(np.add, "at"))
+@rule_for(method_of(np.add, "at"), dtypes=real_or_complex)
 def _add_at(builder: Builder, a: Any, indices: object, b: Any) -> None:
     if np.result_type(array(a).dtype, trees.specimen(elementwise.operand(builder, b))) != a.dtype:
         raise Unfused("the sum has another dtype than the array")
@@ -254,7 +257,7 @@ def _add_at(builder: Builder, a: Any, indices: object, b: Any) -> None:
     _setitem(builder, a, indices, b, np.add)
 
 
-@rule_for(np.ndarray.fill)
+@rule_for(np.ndarray.fill, dtypes=real_or_complex)
 def _fill(builder: Builder, a: Any, value: Any) -> None:
     if np.ndim(trees.specimen(elementwise.operand(builder, value))):
         raise Unfused
@@ -262,7 +265,7 @@ def _fill(builder: Builder, a: Any, value: Any) -> None:
     writes.assign(builder, a, value)
 
 
-@rule_for(np.copyto)
+@rule_for(np.copyto, dtypes=real_or_complex)
 def _copyto(builder: Builder, dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
     src = elementwise.operand(builder, src)
     sample = trees.specimen(src)
@@ -272,7 +275,7 @@ def _copyto(builder: Builder, dst: Any, src: Any, casting: Any = "same_kind", wh
     writes.assign(builder, dst, src, where)
 
 
-@rule_for(np.putmask)
+@rule_for(np.putmask, dtypes=real_or_complex)
 def _putmask(builder: Builder, a: Any, /, mask: Any, values: Any) -> None:
     values = elementwise.operand(builder, values)
     if np.shape(array(mask)) != np.shape(array(a)) or np.shape(values) not in ((), a.shape):

@@ -13,7 +13,7 @@ from fuseops.builder import elementwise
 from fuseops.builder.arguments import axis_argument, coerced, memory_order, require, settled
 from fuseops.builder.builder import Builder
 from fuseops.builder.models import model
-from fuseops.builder.refusals import Unfused
+from fuseops.builder.refusals import Unfused, real_or_complex
 from fuseops.proxies import trees
 from fuseops.proxies.data import is_data
 from fuseops.proxies.proxy import Lazy
@@ -28,7 +28,7 @@ def _along(axis: int, start: int | None, stop: int | None, step: int | None = No
     return (*[slice(None)] * axis, slice(start, stop, step))
 
 
-@rule_for(np.concatenate, takes_out=True)
+@rule_for(np.concatenate, dtypes=real_or_complex, takes_out=True)
 def _concatenate(
     builder: Builder, arrays: Any, /, axis: Any = 0, *, dtype: Any = None, casting: Any = "same_kind"
 ) -> Any:
@@ -67,7 +67,7 @@ def nested(builder: Builder, items: Any, dtype: Any) -> Lazy:
     return result
 
 
-@rule_for(np.roll)
+@rule_for(np.roll, dtypes=real_or_complex)
 def _roll(builder: Builder, a: object, shift: object, axis: object = None) -> Any:
     a, (shift, axis) = coerced(builder, a), settled(builder, (shift, axis))
     if axis is None:
@@ -99,7 +99,7 @@ def _sides(mode: str, extent: int, before: int, after: int) -> tuple[slice, slic
     return slice(before + skip - 1, None if not skip else 0, -1), slice(-1 - skip, -1 - skip - after, -1)
 
 
-@rule_for(np.pad)
+@rule_for(np.pad, dtypes=real_or_complex)
 def _pad(builder: Builder, array: object, pad_width: object, mode: Any = "constant", **options: object) -> Any:
     a, widths = coerced(builder, array), np.asarray(settled(builder, pad_width))
     require("mode", mode, ("constant", "edge", "wrap", "reflect", "symmetric"))
@@ -136,7 +136,7 @@ def _pad(builder: Builder, array: object, pad_width: object, mode: Any = "consta
     return result
 
 
-@rule_for(np.repeat, np.ndarray.repeat, np.generic.repeat)
+@rule_for(np.repeat, np.ndarray.repeat, np.generic.repeat, dtypes=real_or_complex)
 def _repeat(builder: Builder, a: object, repeats: object, axis: object = None) -> Any:
     a, (repeats, axis) = coerced(builder, a), settled(builder, (repeats, axis))
     a, axis = (a.ravel(), 0) if axis is None else (a, axis_argument(builder, axis, a.ndim))

@@ -11,10 +11,10 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.lib.stride_tricks import sliding_window_view
 
-from fuseops.builder import elementwise
+from fuseops.builder import elementwise, writes
 from fuseops.builder.arguments import array, coerced, extents, memory_order, require, settled
 from fuseops.builder.builder import Builder
-from fuseops.builder.refusals import Unfused, supported
+from fuseops.builder.refusals import Unfused, real_or_complex, supported
 from fuseops.builder.views import view
 from fuseops.graph.layout import Layout, broadcast_shapes
 from fuseops.graph.sizes.extent import present
@@ -22,6 +22,7 @@ from fuseops.graph.sizes.views import PERMUTATIONS, broadcast_beside, reshaped
 from fuseops.proxies.operators import Function
 from fuseops.proxies.proxy import Lazy
 from fuseops.rules.arrays.copies import copy_of
+from fuseops.rules.complex import PARTS, part
 from fuseops.rules.registry import any_dtype, rule_for
 
 
@@ -64,7 +65,7 @@ def _reshape(builder: Builder, a: Any, /, shape: Any, order: str = "C") -> Lazy:
     return reshape(builder, a, shape, order=order)
 
 
-@rule_for(np.ndarray.flatten, np.generic.flatten)
+@rule_for(np.ndarray.flatten, np.generic.flatten, dtypes=real_or_complex)
 def _flatten(builder: Builder, x: Lazy, order: str = "C") -> Lazy:
     return reshape(builder, copy_of(builder, array(x), order), -1, order=order)
 
@@ -97,6 +98,13 @@ def _broadcast_arrays(builder: Builder, *args: object, subok: bool = False) -> t
 
 
 @rule_for(setattr, dtypes=any_dtype)
+def _set_attribute(builder: Builder, x: Any, name: str, value: object) -> None:
+    if name in PARTS and type(x) is Lazy and x.dtype.kind == "c":
+        writes.assign(builder, part(builder, writes.claim(builder, x), name), value)
+    else:
+        _set_shape(builder, x, name, value)
+
+
 def _set_shape(builder: Builder, x: object, name: str, shape: object) -> None:
     if type(x) is not Lazy or name != "shape" or x.proxy_array is not None or not x.proxy_views:
         raise Unfused
@@ -133,7 +141,7 @@ def _vsplit(builder: Builder, ary: object, indices_or_sections: object) -> list[
     return _pieces(np.split, builder, ary, indices_or_sections)
 
 
-@rule_for(np.trace, np.ndarray.trace)
+@rule_for(np.trace, np.ndarray.trace, dtypes=real_or_complex)
 def _trace(builder: Builder, a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1, dtype: Any = None) -> Any:
     return np.diagonal(array(a), offset, axis1, axis2).sum(-1, dtype)
 

@@ -12,7 +12,7 @@ from fuseops.builder.arguments import coerced, require, settled
 from fuseops.builder.builder import Builder
 from fuseops.builder.elementwise import counting
 from fuseops.builder.gradients import with_gradient
-from fuseops.builder.refusals import Allowed, Unfused, supported
+from fuseops.builder.refusals import Allowed, Unfused, real_or_complex, supported
 from fuseops.rules.registry import rule_for
 from fuseops.scalar.slopes import TIMES
 
@@ -33,10 +33,10 @@ def _correlation(reverses: bool, builder: Builder, a: object, v: object, mode: o
         raise Unfused(f"it is not fused for {dtype}")
     if (a.ndim, v.ndim) != (1, 1) or not 0 < v.size <= a.size:
         raise Unfused("it is fused only for two vectors, of which the second is not the longer")
-    width, weights = v.size, v[::-1] if reverses else v
+    width, weights = v.size, v[::-1] if reverses else v.conj()
     before, after = margins = _MARGINS[mode](width)
     is_wide = width > (MAX_WIDTH if a.size >= 8 * sum(margins) else MAX_WIDTH_AT_ENDS)
-    if is_wide and dtype.kind == "f" and not (builder.is_differentiating or builder.step or builder.on_gpu):
+    if is_wide and dtype.kind in "fc" and not (builder.is_differentiating or builder.step or builder.on_gpu):
         raise Allowed(f"NumPy's BLAS is faster for {width} weights")
     total = np.add.reduce(sliding_window_view(a, width) * weights, 1, dtype)
     if before or after:  # the end of `a`, a gap and its start hold all the windows that reach outside
@@ -69,5 +69,9 @@ _MARGINS: dict[str, Callable[[int], tuple[int, int]]] = {
     "full": lambda width: (width - 1, width - 1),
 }
 """For each mode, how far a window of some width reaches past each end."""
-rule_for(np.convolve)(lambda builder, a, v, mode="full": _correlation(True, builder, a, v, mode))
-rule_for(np.correlate)(lambda builder, a, v, mode="valid": _correlation(False, builder, a, v, mode))
+rule_for(np.convolve, dtypes=real_or_complex)(
+    lambda builder, a, v, mode="full": _correlation(True, builder, a, v, mode)
+)
+rule_for(np.correlate, dtypes=real_or_complex)(
+    lambda builder, a, v, mode="valid": _correlation(False, builder, a, v, mode)
+)

@@ -14,7 +14,7 @@ from fuseops.builder import elementwise, library
 from fuseops.builder.arguments import array, axis_argument, coerced, into_out, settled
 from fuseops.builder.builder import Builder
 from fuseops.builder.models import Model, model
-from fuseops.builder.refusals import Unfused
+from fuseops.builder.refusals import Unfused, real_or_complex
 from fuseops.graph.primitives.primitive import Primitive
 from fuseops.graph.primitives.products import DOT, MATMUL
 from fuseops.proxies.proxy import Lazy
@@ -30,10 +30,12 @@ def _product(primitive: Primitive, builder: Builder, a: object, b: object, /) ->
     return library.call(builder, primitive, operands, model(primitive.numpy, *operands))
 
 
-rule_for(np.matmul, np.linalg.matmul, operator.matmul, takes_out=True)(functools.partial(_product, MATMUL))
+rule_for(np.matmul, np.linalg.matmul, operator.matmul, dtypes=real_or_complex, takes_out=True)(
+    functools.partial(_product, MATMUL)
+)
 
 
-@rule_for(np.dot, np.ndarray.dot)
+@rule_for(np.dot, np.ndarray.dot, dtypes=real_or_complex)
 def _dot(builder: Builder, a: object, b: object, out: Any = None) -> Any:
     if out is not None:
         if not array(out).proxy_layout.is_contiguous(out.itemsize):
@@ -47,19 +49,22 @@ def _dot(builder: Builder, a: object, b: object, out: Any = None) -> Any:
     return _product(DOT, builder, a, b)
 
 
-@rule_for(np.vdot)
+@rule_for(np.vdot, dtypes=real_or_complex)
 def _vdot(builder: Builder, a: object, b: object, /) -> Any:
-    return _dot(builder, coerced(builder, a).ravel(), coerced(builder, b).ravel())
+    first, second = coerced(builder, a).ravel(), coerced(builder, b).ravel()
+    return (_vecdot if first.dtype.kind == "c" else _dot)(builder, first, second)
 
 
-@rule_for(np.vecdot, np.linalg.vecdot)
+@rule_for(np.vecdot, np.linalg.vecdot, dtypes=real_or_complex)
 def _vecdot(builder: Builder, a: object, b: object, /, *, axis: object = -1) -> Any:
     a, b = (
         np.moveaxis(x, axis_argument(builder, axis, x.ndim), -1) for x in (coerced(builder, a), coerced(builder, b))
     )
     if a.shape[-1] != b.shape[-1]:
         raise ValueError("the vectors have different lengths")
-    return _sum_of_products([a, b], -1, np.vecdot.resolve_dtypes((a.dtype, b.dtype, None))[-1])
+    return _sum_of_products(
+        [a.conj() if a.dtype.kind == "c" else a, b], -1, np.vecdot.resolve_dtypes((a.dtype, b.dtype, None))[-1]
+    )
 
 
 def _sum_of_products(factors: list[Any], axes: Any, dtype: DType) -> Any:
@@ -69,13 +74,13 @@ def _sum_of_products(factors: list[Any], axes: Any, dtype: DType) -> Any:
     return np.add.reduce(product, axes, wide).astype(dtype, copy=False)
 
 
-@rule_for(np.inner)
+@rule_for(np.inner, dtypes=real_or_complex)
 def _inner(builder: Builder, a: object, b: object, /) -> Any:
     b = coerced(builder, b)
     return _dot(builder, a, b.mT if b.ndim > 1 else b)
 
 
-@rule_for(np.kron)
+@rule_for(np.kron, dtypes=real_or_complex)
 def _kron(builder: Builder, a: object, b: object) -> Any:
     a, b = coerced(builder, a), coerced(builder, b)
     if not a.ndim or a.ndim != b.ndim:
@@ -95,7 +100,7 @@ def _labels(subscripts: str, ranks: list[int]) -> tuple[list[str], str]:
     return terms, wanted.replace("...", spare) if arrow else spare + "".join(once)
 
 
-@rule_for(np.einsum, takes_out=True)
+@rule_for(np.einsum, dtypes=real_or_complex, takes_out=True)
 def _einsum(builder: Builder, subscripts: object, /, *arrays: object, optimize: object = False) -> Any:
     """A product of matrices goes to `matmul`. Any other is a map and a sum, which fuse."""
     operands, optimize = [coerced(builder, each) for each in arrays], settled(builder, optimize)

@@ -15,15 +15,15 @@ from fuseops.builder import elementwise
 from fuseops.builder.arguments import UNSET, coerced, dtype_argument, settled
 from fuseops.builder.builder import Builder
 from fuseops.builder.gradients import with_gradient
-from fuseops.builder.refusals import Unfused, not_an_array, supported
+from fuseops.builder.refusals import Unfused, check_cast, not_an_array, real_or_complex, supported, unsupported
 from fuseops.graph import build, scans
 from fuseops.graph.layout import Layout, result_order
 from fuseops.proxies import trees
 from fuseops.proxies.operators import Function, method_of
 from fuseops.proxies.proxy import Lazy
-from fuseops.rules.numerics.cumulative import running_total
+from fuseops.rules.numerics.cumulative import check_fold, running_total
 from fuseops.rules.registry import rule_for
-from fuseops.scalar.half import computed_in, is_float, is_half
+from fuseops.scalar.half import computed_in, is_float, is_half, is_inexact
 from fuseops.scalar.reduction import ARGMAX, ARGMIN, MANTISSA_PRODUCT, PROD, REDUCTIONS, SUM, Position, Reduction
 from fuseops.scalar.slopes import TIMES
 from fuseops.scalar.table import CAST
@@ -96,7 +96,9 @@ def _reduce(
     op, axes = REDUCTIONS[ufunc], reduced_axes(builder, a, axis)
     if out is not None:
         raise Unfused("its out= argument is fused only as a keyword")
-    dtype = ufunc.reduce(np.ones(1, a.dtype), dtype=None if dtype is None else dtype_argument(dtype)).dtype
+    if dtype is not None:
+        check_cast(a.dtype, dtype := dtype_argument(dtype))
+    check_fold(ufunc, a.dtype, dtype := ufunc.reduce(np.ones(1, a.dtype), dtype=dtype).dtype)
     has_start = initial is not None and (initial is not UNSET or ufunc.identity is not None)
     if not has_start and (where is not True or not count_along(a, axes)):
         raise ValueError("the reduction has no identity")
@@ -107,7 +109,7 @@ def _reduce(
         a = np.where(np.broadcast_to(where, a.shape), a.astype(dtype, copy=False), dtype.type(op.identity([dtype])[0]))
     if op is SUM and dtype.kind in "iu" and dtype.itemsize == 8 and _sum_fits_int32(a.dtype, count_along(a, axes)):
         result = _fold(builder, op, a, axes, _INT32, keepdims).astype(dtype)
-    elif op is PROD and is_float(dtype):
+    elif op is PROD and is_inexact(dtype):
         result = _product(builder, widened(a.astype(dtype, copy=False)), axes, keepdims)
     elif is_half(dtype):
         result = _fold(builder, op, a.astype(dtype, copy=False), axes, computed_in(dtype), keepdims)
@@ -116,6 +118,7 @@ def _reduce(
     if initial is not None and initial is not UNSET:
         if np.ndim(trees.specimen(initial)):
             raise Unfused("its initial= is not a scalar")
+        check_cast(np.result_type(trees.specimen(initial)), dtype)
         result = ufunc(result, builder.call(computed_in(dtype).type, (initial,)))
     return rounded(result, dtype)
 
@@ -126,7 +129,9 @@ def _product(builder: Builder, a: Any, axes: tuple[int, ...], keepdims: object) 
     order = [axis for axis in result_order([a.proxy_layout], a.ndim) if shape[axis] > 1]
     is_long = count >= -np.finfo(a.dtype).minexp
     is_across = count > 1 and a.size >= MIN_COLUMNS * count and order[-1] not in axes
-    if (is_long or is_across) and a.size and not builder.on_gpu:
+    if a.dtype.kind == "c" and not a.size:
+        raise Unfused("it is not fused for an empty complex array")
+    if a.dtype.kind == "c" or ((is_long or is_across) and a.size and not builder.on_gpu):
         product = _ordered_product(builder, a, axes, keepdims)
     else:
         product = _scaled_product(builder, a, axes, keepdims, is_long)
@@ -198,7 +203,7 @@ def reduction(*functions: object) -> Callable[[Function], None]:
         def call(builder: Builder, a: object, *args: object, **kwargs: object) -> Any:
             return traced(builder, coerced(builder, a) if elementwise.holds_arrays(a) else a, *args, **kwargs)
 
-        rule_for(*functions, takes_out=True)(call)
+        rule_for(*functions, dtypes=real_or_complex, takes_out=True)(call)
 
     return register
 
@@ -232,6 +237,8 @@ def _position(
         raise Unfused("its out= argument is fused only as a keyword")
     if not count_along(a, axes):
         raise ValueError("the axis is empty")
+    if a.dtype.kind == "c":
+        raise unsupported(a.dtype)
     return _fold(builder, op, a, axes, computed_in(supported(a.dtype)), keepdims).astype(_INTP, copy=False)
 
 
@@ -249,7 +256,7 @@ for _op in (ARGMAX, ARGMIN):
 
 
 def _skipping_nan(ufunc: np.ufunc, builder: Builder, a: object, *args: object, **kwargs: object) -> Any:
-    if type(a) is Lazy and is_float(a.dtype):
+    if type(a) is Lazy and is_inexact(a.dtype):
         a = a.astype(a.dtype.type)  # NumPy reduces a copy, whose memory order the result then has
         a = np.where(np.isnan(a), bool(ufunc.identity), a)
     return _with_dtype(ufunc)(builder, a, *args, **kwargs)
@@ -259,7 +266,7 @@ reduction(np.nansum)(functools.partial(_skipping_nan, np.add))
 reduction(np.nanprod)(functools.partial(_skipping_nan, np.multiply))
 
 
-@rule_for(np.count_nonzero)
+@rule_for(np.count_nonzero, dtypes=real_or_complex)
 def _count_nonzero(builder: Builder, a: object, axis: object = None, *, keepdims: object = False) -> Any:
     return _reduce(np.add, builder, coerced(builder, a).astype(bool, copy=False), axis, _INTP, None, keepdims)
 

@@ -34,7 +34,7 @@ def _table(builder: Builder, values: object, dtype: Any) -> Any:
     if table.ndim != 1 or not table.size or not np.can_cast(table.dtype, dtype):
         raise Unfused
     builder.settle(table.proxy_storage)
-    return table.astype(dtype, copy=False)
+    return table.astype(dtype, copy=bool(table.proxy_part))
 
 
 @rule_for(np.searchsorted, np.ndarray.searchsorted)

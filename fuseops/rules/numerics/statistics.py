@@ -11,11 +11,12 @@ import numpy as np
 from fuseops.builder import elementwise
 from fuseops.builder.arguments import coerced, dtype_argument, settled
 from fuseops.builder.builder import Builder, builder_of
-from fuseops.builder.refusals import Unfused
+from fuseops.builder.refusals import Unfused, real_or_complex
 from fuseops.proxies.operators import Function
 from fuseops.rules.numerics.reductions import count_along, named, reduced_axes, reduction, rounded, widened
 from fuseops.rules.registry import rule_for
-from fuseops.scalar.half import computed_in, is_float
+from fuseops.scalar.half import computed_in, is_inexact
+from fuseops.scalar.value import part_of
 
 
 class _Sample:
@@ -25,14 +26,16 @@ class _Sample:
         self, builder: Builder, a: Any, axis: object, dtype: Any, out: object, where: Any, skips_nan: bool
     ) -> None:
         self.axes = reduced_axes(builder, a, axis)
-        self.dtype = dtype_argument(dtype, a.dtype.type if is_float(a.dtype) else float)
+        self.dtype = dtype_argument(dtype, a.dtype.type if is_inexact(a.dtype) else float)
         if out is not None:
             raise Unfused("its out= argument is fused only as a keyword")
-        if not is_float(self.dtype) or (skips_nan and dtype is not None and self.dtype.kind != "f"):
+        if (self.dtype.kind == "c") != (a.dtype.kind == "c"):
+            raise Unfused(f"dtype={self.dtype} is not fused for {a.dtype}")
+        if not is_inexact(self.dtype) or (skips_nan and dtype is not None and self.dtype.kind != "f"):
             raise Unfused(f"dtype={self.dtype} is not fused")  # the nan forms do not take bfloat16 for a float
         if where is not True:
             where = np.broadcast_to(elementwise.operand(builder, where), a.shape)
-        if skips_nan and is_float(a.dtype):
+        if skips_nan and is_inexact(a.dtype):
             a = a.astype(a.dtype.type)
             where = a == a if where is True else where & (a == a)
         self.values, self._where, self.is_masked = widened(a), where, where is not True
@@ -41,10 +44,15 @@ class _Sample:
         if not self.is_masked:
             count = count_along(self.values, self.axes)
             return float(count) if type(count) is int else builder_of(self.values).evaluate(float, (count,), {})
-        return np.count_nonzero(self._where, self.axes, keepdims=keepdims).astype(computed_in(self.dtype))
+        return np.count_nonzero(self._where, self.axes, keepdims=keepdims).astype(part_of(computed_in(self.dtype)))
 
     def sum(self, values: Any, keepdims: Any) -> Any:
-        return np.add.reduce(values, self.axes, computed_in(self.dtype), keepdims=keepdims, where=self._where)
+        dtype = computed_in(self.dtype if values.dtype.kind == "c" else part_of(self.dtype))
+        return np.add.reduce(values, self.axes, dtype, keepdims=keepdims, where=self._where)
+
+
+def _squared_size(x: Any) -> Any:
+    return x.real * x.real + x.imag * x.imag if x.dtype.kind == "c" else x * x
 
 
 def _mean(
@@ -80,13 +88,15 @@ def _spread(
     if correction is not None and ddof != 0:
         raise ValueError("both ddof and correction are given")
     sample = _Sample(builder, a, axis, dtype, out, where, skips_nan)
+    if sample.dtype.kind == "c" and dtype is not None:
+        raise Unfused(f"dtype={sample.dtype} is not fused")
     deviation = sample.values - (sample.sum(sample.values, True) / sample.count(True) if mean is None else mean)
     freedom: Any = sample.count(keepdims) - builder.call(float, (ddof if correction is None else correction,))
     if sample.is_masked:
-        freedom = np.where(freedom > 0, freedom, np.nan if skips_nan and is_float(a.dtype) else 0)[()]
+        freedom = np.where(freedom > 0, freedom, np.nan if skips_nan and is_inexact(a.dtype) else 0)[()]
     elif freedom < 0:
         freedom = 0.0
-    variance = sample.sum(deviation * deviation, keepdims) / freedom
+    variance = sample.sum(_squared_size(deviation), keepdims) / freedom
     return rounded(np.sqrt(variance) if root else variance, sample.dtype)
 
 
@@ -108,18 +118,18 @@ def _norm(builder: Builder, x: Any, ord: Any = None, axis: Any = None, keepdims:
     axes, ord = reduced_axes(builder, x, axis), settled(builder, ord)
     if x.dtype.type is np.float16:  # NumPy takes the norm of bfloat16 in float64
         return rounded(_norm(builder, widened(x), ord, axis, keepdims), x.dtype)
-    x = x if x.dtype.kind == "f" else x.astype(float)
+    x = x if x.dtype.kind in "fc" else x.astype(float)
     if len(axes) not in (1, 2) and not (axis is None and ord is None):
         raise ValueError("a norm is taken over one axis or two")
     if ord is None or (ord == 2 and len(axes) == 1) or (ord in ("f", "fro") and len(axes) == 2):
-        return np.sqrt(np.sum(x * x, axes, keepdims=keepdims))
+        return np.sqrt(np.sum(_squared_size(x), axes, keepdims=keepdims))
     size = abs(x)
     if len(axes) == 2:
         if ord not in (1, -1, np.inf, -np.inf):
             raise Unfused("this norm needs singular values")
         size = size.sum(axes[abs(ord) != 1], keepdims=True)
     elif ord == 0:
-        return np.sum((x != 0).astype(x.dtype.type), axes, keepdims=keepdims)
+        return np.sum((x != 0).astype(size.dtype.type), axes, keepdims=keepdims)
     elif abs(ord) != np.inf:
         return np.sum(size ** float(ord), axes, keepdims=keepdims) ** (1 / float(ord))
     return size.max(axes, keepdims=keepdims, initial=False) if ord > 0 else size.min(axes, keepdims=keepdims)
@@ -128,7 +138,7 @@ def _norm(builder: Builder, x: Any, ord: Any = None, axis: Any = None, keepdims:
 reduction(np.linalg.norm)(_norm)
 
 
-@rule_for(np.average)
+@rule_for(np.average, dtypes=real_or_complex)
 def _average(
     builder: Builder,
     a: object,
@@ -148,7 +158,7 @@ def _average(
             if weights.shape != (a.shape[axis],):
                 raise Unfused
             weights = weights.reshape([-1 if each == axis % a.ndim else 1 for each in range(a.ndim)])
-        dtype = np.result_type(a.dtype, weights.dtype, *[float] * (not is_float(a.dtype)))
+        dtype = np.result_type(a.dtype, weights.dtype, *[float] * (not is_inexact(a.dtype)))
         total = weights.sum(axis, dtype, keepdims=keepdims)
         builder.defer_check(total == 0, lambda: np.average([1], weights=[0]))
         mean = np.multiply(a, weights, dtype=dtype).sum(axis, keepdims=keepdims) / total

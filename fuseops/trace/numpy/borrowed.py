@@ -12,7 +12,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from fuseops.builder import smooth
 from fuseops.builder.arguments import array, coerced, settled
-from fuseops.builder.refusals import Unfused, kernel_dtype
+from fuseops.builder.refusals import Unfused, real_or_complex
 from fuseops.proxies import trees
 from fuseops.proxies.operators import Function
 from fuseops.proxies.proxy import Lazy
@@ -41,7 +41,7 @@ def _through_source(function: Function, tracer: Tracer, /, *args: object, **kwar
 
 
 for _function in (*_MAPS, *_VIEWS, *_OTHERS):
-    _dtypes = any_dtype if _function in _VIEWS else kernel_dtype
+    _dtypes = any_dtype if _function in _VIEWS else real_or_complex
     _register = rule_for(_function, dtypes=_dtypes, is_elementwise=_function in _MAPS, needs_tracer=True)
     _register(functools.partial(_through_source, _function))
 
@@ -53,7 +53,7 @@ def _sinc(tracer: Tracer, x: object) -> Any:
     return smooth.with_sinc_slopes(tracer, y, coerced(tracer, x)) if tracer.tape else y
 
 
-@rule_for(np.gradient, needs_tracer=True)
+@rule_for(np.gradient, dtypes=real_or_complex, needs_tracer=True)
 def _gradient(tracer: Tracer, f: object, *spacings: object, axis: object = None, edge_order: object = 1) -> Any:
     """If coordinates are evenly spaced, NumPy reads only the first two. The result depends on them all."""
     found = _through_source(np.gradient, tracer, f, *spacings, axis=axis, edge_order=edge_order)
@@ -68,7 +68,7 @@ def _gradient(tracer: Tracer, f: object, *spacings: object, axis: object = None,
     return tuple(results) if type(found) is tuple else results[0]
 
 
-@rule_for(np.piecewise, needs_tracer=True)
+@rule_for(np.piecewise, dtypes=real_or_complex, needs_tracer=True)
 def _piecewise(tracer: Tracer, x: Any, condlist: Any, funclist: Any, *args: object, **kwargs: object) -> Any:
     x = array(x)
     conditions: list[Any] = [condlist] if type(condlist) is Lazy and condlist.ndim == x.ndim else list(condlist)

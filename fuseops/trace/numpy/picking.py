@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from fuseops.builder import masks
+from fuseops.builder import masks, views
 from fuseops.builder.refusals import ARGUMENT_ERRORS, Allowed, Unfused
 from fuseops.graph.interning import without_holes
 from fuseops.graph.node import Input
 from fuseops.proxies.operators import Function
 from fuseops.proxies.proxy import Lazy, Selected
-from fuseops.rules.registry import apply_rule
+from fuseops.rules.registry import accepted_by, apply_rule
 from fuseops.rules.selected import on_all_elements
 from fuseops.trace.tracer import Tracer
 from fuseops.trace.untraced import boundary
@@ -33,7 +33,7 @@ def apply(
         return NotImplemented
     try:
         tracer.refuse_checked()
-        return apply_rule(tracer, functools.partial(on_all_elements, function, rule), args, kwargs)
+        return apply_rule(tracer, functools.partial(on_all_elements, function, rule), args, kwargs, accepted_by(rule))
     except (Unfused, *ARGUMENT_ERRORS) as why:
         if why is tracer.verdict:
             raise
@@ -46,6 +46,8 @@ def apply(
 
 def pick(tracer: Tracer, selected: Selected, allowed: bool = False) -> None:
     """Have NumPy pick the elements, and make `selected` the Lazy that holds them."""
+    if selected.proxy_storage.selections:
+        return _pick_with_parts(tracer, selected, allowed)
     if not (tracer.phase.is_forwarding or tracer.tape):  # a copy that nothing holds is never made
         selected.proxy_mask = _original(tracer, selected.proxy_mask)
         if (source := _original(tracer, selected)) is not selected:
@@ -61,11 +63,29 @@ def pick(tracer: Tracer, selected: Selected, allowed: bool = False) -> None:
     else:
         picked = boundary.outside(tracer, operator.getitem, args, {}, reason, allowed)
     storage = picked.proxy_storage if type(picked) is Lazy else tracer.pending.detached_storage(tracer.backend, picked)
-    del selected.proxy_mask
-    object.__dict__["__class__"].__set__(selected, Lazy)  # its true class, which a proxy's `__class__` hides
-    Lazy.__init__(selected, tracer, storage, storage.node.layout)
+    _become(selected, tracer, storage, storage.node.layout)
     if storage.origin:
         tracer.identities.arrays[id(storage.array)] = selected
+    return None
+
+
+def _pick_with_parts(tracer: Tracer, selected: Selected, allowed: bool) -> None:
+    """Pick complex elements once, so that their `.real` and `.imag` stay views of them."""
+    storage = selected.proxy_storage
+    sharing, storage.selections = {id(x): x for ref in storage.selections if (x := ref()) is not None}, ()
+    whole = next((x for x in sharing.values() if not x.proxy_part), None)
+    whole = masks.as_selected(views.whole(selected), selected.proxy_mask) if whole is None else whole
+    pick(tracer, whole, allowed)
+    for each in sharing.values():
+        if op := each.proxy_part:
+            part = views.part(tracer, whole, op)
+            _become(each, tracer, part.proxy_storage, part.proxy_layout, part.proxy_views)
+
+
+def _become(selected: Selected, *fields: Any) -> None:
+    del selected.proxy_mask
+    object.__dict__["__class__"].__set__(selected, Lazy)  # its true class, which a proxy's `__class__` hides
+    Lazy.__init__(selected, *fields)
 
 
 def _original(tracer: Tracer, x: Lazy) -> Lazy:

@@ -43,6 +43,11 @@ def _getattr(tracer: Tracer, owner: Any, name: str, *default: Any) -> Any:
         if type(owner) is not Number:
             return _of_plain_value(tracer, owner, name)
         value = getattr(owner.proxy_value, name)
+        if name in ("real", "imag"):
+            return tracer.evaluate(getattr, (owner, name), {})
+        if name in ("conjugate", "conj"):
+            method = getattr(type(owner.proxy_value), name)
+            return lambda *args, **kwargs: tracer.evaluate(method, (owner, *args), kwargs)
         return value if name in ("dtype", "ndim", "shape", "size") else getattr(owner.proxy_real(), name)
     except AttributeError:
         if default:

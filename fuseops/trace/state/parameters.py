@@ -12,7 +12,8 @@ from fuseops.graph import build
 from fuseops.graph.node import PARAMETER, POINT, Node
 from fuseops.proxies.proxy import Number
 from fuseops.proxies.storage import Known
-from fuseops.scalar.value import DType
+from fuseops.scalar.complex.table import PAIR
+from fuseops.scalar.value import DType, part_of
 from fuseops.trace.replay.recorder import Recorder
 from fuseops.trace.state.bindings import Bindings
 
@@ -28,6 +29,8 @@ class Parameters:
         self._nodes: dict[Hashable, Node] = {}
         self._computed: set[float] = set()
         """The numbers that Python has computed and that are compiled in."""
+        self._held: list[complex] = []
+        """The complex numbers whose ids are in keys."""
         self._varies = False
         self.literals: set[int] = set()
         """The ids of the constants in the code that has been traced."""
@@ -58,6 +61,23 @@ class Parameters:
             return build.constant(value, dtype)
         else:
             number, source = value, self._recorder.constant(value)
+        if dtype.kind == "c":
+            return self._complex(value, Known(number, source), dtype)
+        return self._parameter(value, Known(number, source), dtype)
+
+    def _complex(self, value: object, real: Known, dtype: DType) -> Node:
+        """A parameter holds one word, so each part has its own."""
+        if not np.iscomplexobj(real.value):
+            return build.cast(self._parameter(value, real, part_of(dtype)), dtype)
+        if (key := (real.source, id(real.value), dtype)) not in self._nodes:
+            parts = [Known(getattr(real.value, x), self._recorder.attribute(real.source, x)) for x in ("real", "imag")]
+            nodes = [self._parameter(None, part, part_of(dtype)) for part in parts]
+            self._nodes[key] = build.apply(PAIR, nodes, dtype, POINT)
+            self._held.append(real.value)
+        return self._nodes[key]
+
+    def _parameter(self, value: object, real: Known, dtype: DType) -> Node:
+        number, source = real
         key: Hashable = (source, id(number), dtype)
         if type(value) is int:  # only the small ones that are equal are one object
             key = value, dtype

@@ -17,6 +17,7 @@ from fuseops.proxies import bytecode, classify, trees
 from fuseops.proxies.operators import CONVERSIONS, Function
 from fuseops.proxies.proxy import Guarded, Lazy, Number, Selected
 from fuseops.proxies.storage import Source
+from fuseops.scalar.value import part_of
 from fuseops.trace import flushing, host, taping
 from fuseops.trace.breaks import here
 from fuseops.trace.journal.effects import Effects
@@ -205,7 +206,10 @@ def _value(proxy: Any) -> Any:
 
 def _is_as_traced(tracer: Tracer, lazy: Lazy) -> bool:
     dtype, layout = tracer.backend.describe(lazy.proxy_real())
-    return layout.shape == present(lazy.proxy_layout.shape) and dtype == lazy.proxy_storage.node.dtype
+    traced = lazy.proxy_storage.node.dtype
+    return layout.shape == present(lazy.proxy_layout.shape) and dtype == (
+        part_of(traced) if lazy.proxy_part else traced
+    )
 
 
 def from_user_line() -> Function:
