@@ -206,7 +206,7 @@ def test_a_new_array_has_the_byte_order_that_is_asked_for(create):
 def test_installed_code_is_traced_if_it_is_numpy_and_called_whole_if_not():
     x = values(50)
     does_the_same(lambda x: distance.sqeuclidean(x * 2, x) + x, x, rtol=1e-14)
-    plan = agrees_across_breaks(lambda x: stats.skew(x * 2) + x, x, rtol=1e-14)
+    plan = agrees_across_breaks(lambda x: stats.circmean(x * 2) + x, x, rtol=1e-14)
     assert len(plan.breaks) == 1 and "because inside it" in plan.breaks[0].reason
 
 

@@ -1,4 +1,4 @@
-"""Decides what becomes of a call of one of SciPy's distributions, or of its method."""
+"""Decides what becomes of a call of one of SciPy's distributions, of its method, or of a statistic."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from scipy import stats
 
 from fuseops import faults
 from fuseops.builder.refusals import ARGUMENT_ERRORS, Allowed, Unfused
-from fuseops.interop.scipy import multivariate, univariate
+from fuseops.interop.scipy import descriptive, multivariate, univariate
 from fuseops.interop.scipy.families import FAMILIES
 from fuseops.proxies import classify, trees
 from fuseops.proxies.operators import Function
@@ -73,6 +73,8 @@ _stock: Any = functools.cache(_Stock)
 def call(tracer: Tracer, callee: Guarded, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Do the call, or give NotImplemented if it is not that of a distribution or a method that fuses."""
     target = callee.proxy_value
+    if type(target) is types.FunctionType:
+        return _call_statistic(tracer, callee, args, kwargs)
     distribution, function = (target.__self__, target.__func__) if type(target) is types.MethodType else (target, None)
     kind, method = type(distribution), getattr(function, "__name__", "freeze")
     if kind is _frozen_kind(_NAMES[_MULTIVARIATE]) and method in multivariate.METHODS:
@@ -88,6 +90,17 @@ def call(tracer: Tracer, callee: Guarded, args: tuple[Any, ...], kwargs: dict[st
     else:
         step = functools.partial(_evaluate, distribution, method)
     return _attempt(tracer, step, callee, f"scipy.stats.{name}{f'.{method}' if function else ''}()", args, kwargs)
+
+
+def _call_statistic(tracer: Tracer, callee: Guarded, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    function, name = callee.proxy_value, callee.proxy_value.__name__
+    if name not in descriptive.STATISTICS or classify.package_of_code(function) != "scipy":
+        return NotImplemented
+    if function is not getattr(stats, name):  # that of `mstats`
+        return NotImplemented
+    tracer.recorder.guard_callee(callee.proxy_source, function)
+    step = functools.partial(descriptive.evaluate, name, function)
+    return _attempt(tracer, step, callee, f"scipy.stats.{name}()", args, kwargs)
 
 
 def _call_factored(tracer: Tracer, callee: Any, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -1,0 +1,68 @@
+"""The descriptive statistics of `scipy.stats`."""
+
+import numpy as np
+import pytest
+from scipy import stats
+from support import agrees, agrees_across_breaks, same, values
+
+import fuseops
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
+CASES = {
+    "means": lambda x, **axis: (stats.gmean(x, **axis), stats.hmean(x, **axis), stats.pmean(x, 2.5, **axis)),
+    "spreads": lambda x, **axis: (stats.gstd(x, **axis), stats.sem(x, **axis), stats.variation(x, ddof=1, **axis)),
+    "moments": lambda x, **axis: (stats.moment(x, 3, **axis), stats.skew(x, **axis), stats.kurtosis(x, **axis)),
+    "unbiased": lambda x, **axis: (
+        stats.skew(x, bias=False, keepdims=True, **axis),
+        stats.kurtosis(x, fisher=False, bias=False, **axis),
+    ),
+    "scores": lambda x, **axis: (stats.zscore(x, ddof=1, **axis), stats.gzscore(x, **axis)),
+    "entropies": lambda x, **axis: (stats.entropy(x, **axis), stats.entropy(x, x[::-1], 2, **axis)),
+}
+
+
+def columns():
+    """One is ordinary, one constant, and the others each have one special value."""
+    x = np.exp(values(9, 6))
+    x[:, 1], x[2, 2:] = 2, (0, -1, np.nan, np.inf)
+    return x
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_each_statistic(name):
+    agrees(CASES[name], columns(), rtol=1e-12, atol=1e-14)
+    agrees(lambda x: CASES[name](x, axis=None), np.exp(values(5, 4, dtype="f4")), rtol=2e-5, atol=1e-6)
+
+
+def test_integers_and_new_lengths():
+    function = lambda x: (stats.sem(x, -1), stats.skew(x, 1, False), stats.zscore(x, 1))
+    fused = fuseops.fuse(function, strict=True)
+    for length in range(20, 26):
+        same(fused(x := values(3, length, dtype="i8")), function(x), 1e-12, 1e-14)
+    assert fused.stats().traced == 2
+
+
+def test_gradients():
+    function = lambda x: stats.skew(x) + stats.gmean(x) + stats.entropy(x, x[::-1]) + stats.zscore(x)[0]
+    x, step = np.exp(values(6)), 1e-6
+    want = [(function(x + move) - function(x - move)) / (2 * step) for move in np.eye(6) * step]
+    same(fuseops.grad(function)(x), np.array(want), 1e-6, 1e-8)
+
+
+@pytest.mark.breaks
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: stats.skew(x, nan_policy="omit"),
+        lambda x: stats.gmean(x, weights=x),
+        lambda x: stats.kurtosis(x[:3], bias=False),
+        lambda x: stats.sem(x, ddof=9),
+        lambda x: stats.moment(x, [2, 3]),
+        lambda x: stats.skew(x, (0, 1)),
+        lambda x: np.ma.filled(stats.mstats.skew(x[:, :1])),
+    ],
+)
+def test_what_is_left_to_scipy(function):
+    agrees_across_breaks(function, columns())
