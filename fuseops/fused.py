@@ -28,6 +28,7 @@ from fuseops.trace import breaks, nested, out
 from fuseops.trace.entry import Outcome, Setting, call_plainly, trace_call
 from fuseops.trace.inlining import Inlined
 from fuseops.trace.journal.rehearsal import Rehearsal
+from fuseops.trace.numpy import callables
 from fuseops.trace.sizes.history import Histories
 from fuseops.trace.tracer import Tracer
 
@@ -83,7 +84,7 @@ class Fused(Inlined, _Signature[Parameters, Result]):
             self.takes_out,
             stabilize,
             self.may_be_plain and not strict,
-            (functools.partial(dask.apply, self._for_tasks), scipy.apply, numba.apply, labelled.apply),
+            (callables.apply, functools.partial(dask.apply, self._for_tasks), scipy.apply, numba.apply, labelled.apply),
             _offering_loops,
             Histories(),
         )

@@ -5,6 +5,7 @@ import types
 from typing import NamedTuple
 
 import numpy as np
+import scipy.linalg
 
 from fuseops.graph.layout import Layout
 from fuseops.proxies import trees
@@ -67,7 +68,7 @@ class ndarray:
         return self
 
 
-for _name in ("__setitem__", "__matmul__", "dot", "sort", "cumsum"):
+for _name in ("__setitem__", "__matmul__", "dot", "sort", "cumsum", "swapaxes"):
     setattr(ndarray, _name, _forwarded(getattr(np.ndarray, _name)))
 
 
@@ -83,6 +84,13 @@ def _module(name, **members):
     return module
 
 
+_LINALG = {
+    x: _forwarded(getattr(np.linalg, x)) for x in ["inv", "det", "slogdet", "eigh", "eigvalsh", "svd", "qr", "pinv"]
+}
+_LINALG["cholesky"] = _forwarded(lambda a: np.linalg.cholesky(a))
+_cupyx_scipy = types.SimpleNamespace(
+    linalg=types.SimpleNamespace(solve_triangular=_forwarded(scipy.linalg.solve_triangular))
+)
 _cupy = _module(
     "cupy",
     ndarray=ndarray,
@@ -91,9 +99,12 @@ _cupy = _module(
         alloc=lambda size: _pointer(np.empty(size, np.uint8)),
         get_current_stream=lambda device_id: types.SimpleNamespace(ptr=0),
     ),
-    linalg=types.SimpleNamespace(solve=_forwarded(_solve), inv=_forwarded(np.linalg.inv)),
+    linalg=types.SimpleNamespace(solve=_forwarded(_solve), **_LINALG),
     broadcast_to=_forwarded(np.broadcast_to),
     add=types.SimpleNamespace(at=_forwarded(np.add.at)),
     **{name: _forwarded(getattr(np, name)) for name in ("zeros", "sort", "argsort", "cumsum", "nonzero", "unique")},
 )
-MODULES = {"cupy": _cupy, "cupyx": _module("cupyx", errstate=lambda linalg: contextlib.nullcontext())}
+MODULES = {
+    "cupy": _cupy,
+    "cupyx": _module("cupyx", errstate=lambda linalg: contextlib.nullcontext(), scipy=_cupyx_scipy),
+}

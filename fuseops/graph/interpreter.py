@@ -44,6 +44,7 @@ from fuseops.scalar.memory import GATHER, REDO_PRODUCT, SEARCH
 from fuseops.scalar.op import ScalarOp
 from fuseops.scalar.reduction import MANTISSA_PRODUCT, Position
 from fuseops.scalar.slopes import TIMES
+from fuseops.scalar.sparse import RowProduct
 from fuseops.scalar.value import DType
 
 _POSITION_BITS = 40
@@ -166,6 +167,15 @@ class _Interpreter:
             found, rows, along, columns, down, terms = operands
             factors = self._load_rows(rows, along, terms, dtype), self._load_rows(columns, down, terms, dtype)
             return np.where(np.isnan(found), TIMES.numpy(*factors).sum(-1, np.float64), found)
+        if isinstance(op, RowProduct):
+            start, stop, x, stride, last, data, indices = np.broadcast_arrays(*operands)
+            total = np.zeros(start.shape, dtype)
+            for step in range((stop - start).max(initial=0)):
+                places = (start + step)[is_live := start + step < stop]
+                columns = np.minimum(self._load(indices[is_live] + places * start.itemsize, start.dtype), last[is_live])
+                factors = data[is_live] + places * dtype.itemsize, x[is_live] + columns * stride[is_live]
+                total[is_live] += self._load(factors[0], dtype) * self._load(factors[1], dtype)
+            return total
         return op.evaluate(operands, dtype)
 
     def _call(self, node: Node, primitive: Primitive, operands: list[Array]) -> None:

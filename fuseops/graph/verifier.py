@@ -44,6 +44,7 @@ from fuseops.scalar.composite import Composite
 from fuseops.scalar.memory import EMPTY, GATHER, REDO_PRODUCT, SEARCH
 from fuseops.scalar.op import ScalarOp
 from fuseops.scalar.reduction import Position, Reduction
+from fuseops.scalar.sparse import RowProduct
 from fuseops.scalar.table import CAST, OPS
 from fuseops.scalar.value import BOOL, DType
 
@@ -203,6 +204,8 @@ def _has_signature(op: ScalarOp, inputs: tuple[DType, ...], output: DType) -> bo
         return inputs == (_ADDRESS, _ADDRESS)
     if op is REDO_PRODUCT:
         return inputs == (output, *[_ADDRESS] * 5)
+    if isinstance(op, RowProduct):
+        return inputs[0] == inputs[1] and inputs[2:] == (_ADDRESS,) * 5
     if op in SEARCH.values():
         return (*inputs[:-1], output) == (_ADDRESS,) * 4
     if (

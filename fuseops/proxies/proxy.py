@@ -326,7 +326,7 @@ def as_loaded(owner: Owner, value: object, frame: types.FrameType) -> Any:
     name = bytecode.attribute_after(frame) if type(value) is type else ""
     if name and isinstance(method := getattr(value, name, None), _UNBOUND):
         return types.SimpleNamespace(**{name: functools.partial(_call_unbound, method)})
-    is_type = type(value) is type and (value in (int, float, complex) or issubclass(value, np.generic))
+    is_type = type(value) is type and (value in (int, float, complex, np.ndarray) or issubclass(value, np.generic))
     if (is_type or type(value) is np.ufunc) and not owner.is_forwarding and bytecode.loads_callee(frame):
         return lambda *args, **kwargs: owner.call(value, args, kwargs)
     return value

@@ -121,17 +121,17 @@ def _redo_product(found: Value, row: Value, along: Value, column: Value, down: V
     return either(is_nan.any(), summed, lambda: found, likely=False)
 
 
-def _in_kernels_only(*args: object) -> None:
+def in_kernels_only(*args: object) -> None:
     raise TypeError("this op takes addresses, which only a kernel has")
 
 
-GATHER = _Gather("gather", _in_kernels_only, load, 12)
+GATHER = _Gather("gather", in_kernels_only, load, 12)
 WRAP = ScalarOp("wrap", np.remainder, wrapped, 8)
 SEARCH = {
-    "left": ScalarOp("search_left", _in_kernels_only, lambda *args: _search(False, *args), 150),
-    "right": ScalarOp("search_right", _in_kernels_only, lambda *args: _search(True, *args), 150),
+    "left": ScalarOp("search_left", in_kernels_only, lambda *args: _search(False, *args), 150),
+    "right": ScalarOp("search_right", in_kernels_only, lambda *args: _search(True, *args), 150),
 }
-REDO_PRODUCT = ScalarOp("redo_product", _in_kernels_only, _redo_product, 12)
+REDO_PRODUCT = ScalarOp("redo_product", in_kernels_only, _redo_product, 12)
 """Its cost is that of the test for NaN, but high enough that fusion stores the result rather than repeat the sum."""
 REDO_PRODUCT.takes_halves = True
 EMPTY = ScalarOp("empty", np.copy, lambda x: x, 0)

@@ -27,7 +27,7 @@ from fuseops.trace import deferred, host
 from fuseops.trace.inlining import INLINED, Inlined
 from fuseops.trace.journal import effects
 from fuseops.trace.naming import callee_name
-from fuseops.trace.numpy import borrowed, keys, picking  # noqa: F401 - and so do these
+from fuseops.trace.numpy import along_axis, borrowed, keys, picking  # noqa: F401 - and so do these
 from fuseops.trace.python import changes, containers, instances, messages, objects, scopes, special
 from fuseops.trace.replay import errstate
 from fuseops.trace.tracer import Tracer

@@ -106,11 +106,13 @@ def written(x, y):
     np.copyto(z, x)
     np.putmask(z, GRID % 2 == 0, x * y)
     np.add.at(z, [0, 0], y[1:])
+    np.fill_diagonal(z, y[:, 0])
     filled.fill(y[0, 0])
     return z, filled
 
 
 LABELS, KNOTS, EYE = np.array([3, 0, 1]), np.array([-1.0, 0, 1, 2]), 9 * np.eye(3)
+UNEVEN = np.diag([9.0, 20, 35])
 FOLDS = np.add, np.multiply, np.maximum, np.minimum, np.fmax, np.fmin
 WITH_RULES = {
     "interp": lambda x, y: np.interp(x, KNOTS + y[0] / 8 - y[1] / 8, y[2] + KNOTS**2),
@@ -119,6 +121,7 @@ WITH_RULES = {
     "products": lambda x, y: (np.prod(x[:2], 1), x[2].prod(), np.nanprod(y, 0)),
     "solve": lambda x, y: (np.linalg.solve(x[:, 1:] + EYE, y) ** 2, np.linalg.solve(y[:, :3] + EYE, x[:, 0])),
     "inv": lambda x, y: np.linalg.inv(x[:, 1:] + EYE) * y[:, :3],
+    "determinants": lambda x, y: (np.linalg.det(x[:, 1:] + EYE / 2) / 50, np.linalg.slogdet(y[:, 1:] + EYE)[1]),
     "convolutions": lambda x, y: (np.convolve(x[0], y[0, :3]), np.correlate(x[1], y[1, :2], "same")),
     "stable ratios": lambda x, y: (np.log((1 + np.exp(x)) / y / y[0]), sp.xlogy(y, nn.sigmoid(x))),
     "softmax": lambda x, y: (nn.softmax(x, bias=y[0]), nn.log_softmax(y, 0), nn.logsumexp(x, 1)),
@@ -148,6 +151,25 @@ COMPOSED = {
     "matmul": lambda x, y: (x @ y.T, np.linalg.matmul(x, y[0]), np.dot(x.T, y), x[0].dot(y[1])),
     "inner products": lambda x, y: (np.inner(x, y), np.vdot(x, y), np.linalg.vecdot(x, y), np.tensordot(x, y, (0, 0))),
     "outer products": lambda x, y: (np.outer(x[0], y[0]), np.kron(x[:2, :2], y[:2]), np.cross(x[:, 1:], y[:, :3])),
+    "symmetric factors": lambda x, y: (
+        np.linalg.cholesky(x[:, 1:] + EYE),
+        np.linalg.eigh(y[:, 1:] + UNEVEN)[1] ** 2 * np.linalg.eigvalsh(x[:, :3] + UNEVEN),
+    ),
+    "other factors": lambda x, y: (
+        np.linalg.svd(x[:, 1:] + UNEVEN)[0] ** 2 + np.linalg.svdvals(y[:, 1:] + UNEVEN),
+        np.linalg.qr(y[:, 1:] + EYE)[0] ** 2 + np.linalg.pinv(x[:, 1:] + EYE),
+        np.linalg.lstsq(x[:, :3] + EYE, y)[0],
+    ),
+    "covariances": lambda x, y: (np.cov(x, y[0]), np.corrcoef(x + GRID**2 % 7)),
+    "chains": lambda x, y: (np.linalg.multi_dot([x, y.T, x]), np.linalg.matrix_power(y[:, 1:], 3)),
+    "the array API": lambda x, y: (
+        np.linalg.vector_norm(x + 5) + np.linalg.matrix_norm(y + 5),
+        np.cumulative_sum(x[0]) + np.cumulative_prod(y[0]),
+    ),
+    "constructions": lambda x, y: (
+        np.block([np.diag(x[0]), np.diagflat(y[0]), np.vander(x[1])]),
+        np.unwrap(y / 9) + np.apply_along_axis(np.cumsum, 0, x * y),
+    ),
     "einsum": lambda x, y: (np.einsum("ij,kj->ki", x, y), np.einsum("ij,ij,j->i", x, y, x[0])),
     "polynomials": lambda x, y: (np.polyval(y[0], x[0]), np.trapezoid(x, y), np.diff(x * y, 2)),
     "gradient with a step": lambda x, y: np.gradient(x, y[0, 0], y[0, 1], edge_order=2),
@@ -206,6 +228,7 @@ BREAKING = {
 NO_SLOPE = """
     all allclose any arange argmax argmin array_equal count_nonzero eye isclose isneginf isposinf ix_ nanargmax
     nanargmin ones ones_like searchsorted zeros zeros_like glorot_uniform
+    diag_indices diag_indices_from identity indices matrix_rank
 """
 FUNCTIONS = WITH_RULES | COMPOSED
 

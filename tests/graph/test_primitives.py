@@ -8,8 +8,8 @@ from support import agrees, same, values
 
 import fuseops
 from fuseops.graph.layout import Layout
-from fuseops.graph.primitives import linalg, products
-from fuseops.graph.primitives.primitive import ArrayType, Primitive, copying, in_library
+from fuseops.graph.primitives import factorisations, linalg, products
+from fuseops.graph.primitives.primitive import ArrayType, Primitive
 
 PAIRS = [((3, 4), (4, 2)), ((2, 3, 4), (4, 2)), ((3, 4), (2, 4, 5)), ((3, 1), (1, 2))]
 WITH_VECTORS = [*PAIRS, ((4,), (4,)), ((3, 4), (4,)), ((4,), (4, 2)), ((2, 3, 4), (4,)), ((4,), (2, 4, 3))]
@@ -19,6 +19,15 @@ SHAPES = {
     products.ABSORBING_MATMUL: PAIRS,
     linalg.SOLVE: [((3, 3), (3,)), ((2, 3, 3), (3,)), ((3, 3), (2, 3, 4))],
     linalg.INVERSE: [((3, 3),), ((2, 3, 3),), ((1, 1),)],
+    linalg.INVERSE_OR_ADJUGATE: [((2, 3, 3), (2,))],
+    linalg.DETERMINANT: [((3, 3),), ((2, 3, 3),)],
+    linalg.LOG_DETERMINANT: [((3, 3),), ((2, 3, 3),)],
+    factorisations.eigh("L"): [((2, 3, 3),)],
+    factorisations.eigvalsh("U"): [((2, 3, 3),)],
+    factorisations.svd(False): [((4, 2),), ((2, 2, 3),)],
+    factorisations.SINGULAR_VALUES: [((2, 2, 3),)],
+    factorisations.qr("reduced"): [((4, 2),), ((2, 2, 3),)],
+    factorisations.qr("r"): [((4, 2),)],
 }
 each_case = pytest.mark.parametrize(("primitive", "shapes"), [(p, each) for p in SHAPES for each in SHAPES[p]], ids=str)
 
@@ -27,39 +36,51 @@ def operands(shapes, *batch):
     return [values(*batch, *shape, seed=seed) for seed, shape in enumerate(shapes)]
 
 
+def listed(result):
+    return list(map(np.asarray, result if isinstance(result, tuple) else [result]))
+
+
 def type_of(x):
     return ArrayType(x.dtype, Layout(x.shape, x.strides))
 
 
 def test_every_primitive_has_cases():
-    assert {x for module in (linalg, products) for x in vars(module).values() if type(x) is Primitive} == set(SHAPES)
+    modules = factorisations, linalg, products
+    assert {x for module in modules for x in vars(module).values() if type(x) is Primitive} <= set(SHAPES)
 
 
 @each_case
 def test_the_result_rule_and_the_cpu_routine(primitive, shapes):
     args = operands(shapes)
-    want = np.asarray(primitive(*args))
-    (result,) = primitive.result_types(*map(type_of, args))
-    out = np.empty(result.layout.shape, result.dtype)
-    primitive.on_cpu(*map(type_of, args), result)(*args, out)
-    same(out, want, rtol=1e-12)
+    results = primitive.result_types(*map(type_of, args))
+    outs = [np.empty(result.layout.shape, result.dtype) for result in results]
+    primitive.on_cpu(*map(type_of, args), *results)(*args, *outs)
+    same(outs, listed(primitive(*args)), rtol=1e-12)
 
 
 @each_case
 def test_the_batching_rule_is_a_loop(primitive, shapes):
     args = operands(shapes, 5)
-    np.testing.assert_allclose(primitive.batched(*args), list(map(primitive, *args)), rtol=1e-9, strict=True)
+    each = [listed(result) for result in map(primitive, *args)]
+    same(listed(primitive.batched(*args)), list(map(np.stack, zip(*each, strict=True))), rtol=1e-9)
 
 
 @each_case
 def test_the_cotangents_on_plain_arrays_match_finite_differences(primitive, shapes):
     args = operands(shapes)
-    result = np.asarray(primitive(*args))
-    g = np.random.default_rng(7).standard_normal(result.shape)
+    results = listed(primitive(*args))
+    gs = [np.random.default_rng(7).standard_normal(result.shape) for result in results]
+    g, result = (gs, results) if primitive.results > 1 else (*gs, *results)
     for index, rule in enumerate(primitive.cotangents):
         step = 1e-6 * values(*shapes[index], seed=9)
         ahead, behind = ([*args[:index], args[index] + each, *args[index + 1 :]] for each in (step, -step))
-        change = (g * (primitive(*ahead) - primitive(*behind))).sum() / 2
+        change = (
+            sum(
+                np.sum(w * (a - b))
+                for w, a, b in zip(gs, *(listed(primitive(*x)) for x in (ahead, behind)), strict=True)
+            )
+            / 2
+        )
         np.testing.assert_allclose((rule(g, result, *args) * step).sum(), change, rtol=1e-5)
 
 
@@ -109,27 +130,9 @@ def test_a_singular_matrix_raises_before_any_write():
     same(out, np.ones(3))
 
 
-def slogdet(a):
-    return tuple(np.linalg.slogdet(a))
-
-
-SLOGDET = Primitive(
-    name="slogdet",
-    numpy=slogdet,
-    shapes=lambda a: (a[:-2], a[:-2]),
-    fails_with=None,
-    cotangents=(lambda g, results, a: g[1][..., None, None] * linalg.INVERSE(a).mT,),
-    batched=slogdet,
-    on_cpu=copying(slogdet, 2),
-    on_gpu=in_library("numpy.linalg.slogdet", 2),
-    results=2,
-)
-
-
 def test_a_primitive_with_two_results(target):
     a = values(5, 3, 3)
-    agrees(lambda a: np.multiply(*SLOGDET(a * 2)), a, target=target)
-    agrees(lambda a: SLOGDET(a)[1] + 1, a[0], target=target)
-    gradient = fuseops.fuse(fuseops.grad(lambda a: (SLOGDET(a)[1] ** 2).sum()), target=target, strict=True)
-    np.testing.assert_allclose(gradient(a), 2 * slogdet(a)[1][:, None, None] * np.linalg.inv(a).mT, rtol=1e-9)
-    assert sorted(gradient.explain(a).calls) == ["inv", "slogdet"]
+    agrees(lambda a: np.multiply(*np.linalg.slogdet(a * 2)), a, target=target)
+    gradient = fuseops.fuse(fuseops.grad(lambda a: (np.linalg.slogdet(a)[1] ** 2).sum()), target=target, strict=True)
+    np.testing.assert_allclose(gradient(a), 2 * np.linalg.slogdet(a)[1][:, None, None] * np.linalg.inv(a).mT, rtol=1e-9)
+    assert sorted(gradient.explain(a).calls) == ["inv_or_adjugate", "slogdet"]

@@ -66,7 +66,7 @@ def matches(x):
 CASES = {
     "a statistic": (lambda x: (x - np.median(x * 2)) / np.std(x), "median"),
     "a branch on a value": (lambda x: x * 2 if x[0] > 0 else x * 3, "bool"),
-    "a list of arrays": (lambda x: np.block([x * 2, x + 1]) * 3, "block"),
+    "a list of arrays": (lambda x: np.lexsort([x * 2, x + 1]) * 3, "lexsort"),
     "complex numbers": (lambda x: (x * 1j + 1).max().imag * 2, "complex"),
     "time spans": (lambda x: (x * 9).astype("m8[s]").astype("f8") + x, "timedelta64"),
     "a callback": (lambda x: np.apply_along_axis(lambda row: row * x[0], 0, x + 1) * 2, "apply_along_axis"),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import operator
 import pkgutil
@@ -72,8 +73,18 @@ def of_torch(torch: Any, name: str) -> Counterpart | None:
         "linalg.det": lambda a: torch.linalg.det(a),
         "linalg.cholesky": lambda a: torch.linalg.cholesky(a),
         "linalg.solve": lambda a, b: torch.linalg.solve(*as_systems(a, b, torch.result_type(a, b))),
+        "linalg.slogdet": lambda a: torch.linalg.slogdet(a),
+        "linalg.eigh": lambda a, UPLO="L": torch.linalg.eigh(a, UPLO),
+        "linalg.eigvalsh": lambda a, UPLO="L": torch.linalg.eigvalsh(a, UPLO),
+        "linalg.svd": lambda a, full_matrices=True, compute_uv=True: (
+            torch.linalg.svd(a, full_matrices) if compute_uv else torch.linalg.svdvals(a)
+        ),
+        "linalg.qr": lambda a, mode="reduced": torch.linalg.qr(a, mode)[1 if mode == "r" else slice(None)],
+        "linalg.pinv": lambda a, rcond=1e-15: torch.linalg.pinv(a, rtol=rcond),
     }
-    if package != "numpy" or rest not in table:
+    if name == "scipy.linalg.solve_triangular":
+        table[rest] = functools.partial(_solve_triangular, torch)
+    elif package != "numpy" or rest not in table:
         return None
 
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -87,6 +98,12 @@ def of_torch(torch: Any, name: str) -> Counterpart | None:
             raise np.linalg.LinAlgError(str(error)) from None
 
     return call
+
+
+def _solve_triangular(torch: Any, a: Any, b: Any, trans: int, lower: bool, unit_diagonal: bool) -> Any:
+    a, is_upper = (a.mT, lower) if trans else (a, not lower)
+    x = torch.linalg.solve_triangular(a, b.reshape(len(b), -1), upper=is_upper, unitriangular=unit_diagonal)
+    return x.reshape(b.shape)
 
 
 def as_systems(a: Any, b: Any, dtype: Any) -> tuple[Any, Any]:

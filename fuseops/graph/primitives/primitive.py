@@ -102,10 +102,19 @@ def copying(function: Callable[..., Array | tuple[Array, ...]], results: int = 1
     return lambda *types: routine
 
 
-def in_library(name: str, results: int = 1) -> Callable[..., None]:
-    """The `on_gpu` of a primitive that the device libraries have under the dotted name of a NumPy function."""
+def one_by_one(primitive: Primitive, *stacks: Array) -> Array | tuple[Array, ...]:
+    """The `batched` of a primitive whose library takes no stacks."""
+    results = list(map(primitive, *stacks))
+    return tuple(map(np.stack, zip(*results, strict=True))) if primitive.results > 1 else np.stack(results)
+
+
+def in_library(name: str, results: int = 1, *options: object) -> Callable[..., None]:
+    """The `on_gpu` of a primitive that the device libraries have under the dotted name of a NumPy function.
+
+    That function gets the `options` after the operands.
+    """
 
     def routine(library: DeviceLibrary, *arrays: object) -> None:
-        library.apply(name, arrays[:-results], arrays[-results:])
+        library.apply(name, (*arrays[:-results], *options), arrays[-results:])
 
     return routine

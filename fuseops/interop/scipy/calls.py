@@ -6,23 +6,21 @@ import functools
 import inspect
 import operator
 import types
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import stats
 
-from fuseops import faults
-from fuseops.builder.refusals import ARGUMENT_ERRORS, Allowed, Unfused
+from fuseops.builder.refusals import Unfused
 from fuseops.interop.scipy import descriptive, multivariate, univariate
+from fuseops.interop.scipy.attempts import attempt
 from fuseops.interop.scipy.families import FAMILIES
 from fuseops.proxies import classify, trees
 from fuseops.proxies.operators import Function
-from fuseops.proxies.proxy import Guarded, Selected
-from fuseops.proxies.storage import Source
-from fuseops.rules.registry import apply_rule
-from fuseops.trace import host
+from fuseops.proxies.proxy import Guarded
 from fuseops.trace.tracer import Tracer
-from fuseops.trace.untraced import boundary
+from fuseops.trace.untraced.postponed import Postponed
 
 _MULTIVARIATE = type(stats.multivariate_normal)
 _NAMES = {type(getattr(stats, name)): name for name in (*FAMILIES, "multivariate_normal")}
@@ -31,20 +29,12 @@ _HOOKS = (*univariate.METHODS, "argcheck", "get_support", "support_mask", "nonze
 _REPLACEABLE = (*univariate.METHODS, "freeze", "__call__", *(f"_{name}" for name in _HOOKS))
 
 
-class Frozen(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Frozen(Postponed):
     """The parts of a frozen distribution that the function has made. Making the real one takes SciPy 0.3 ms."""
 
-    kind: type
-    make: Function
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
     methods: dict[str, Function]
     """Each takes the points."""
-
-    def assemble(self, tracer: Tracer) -> tuple[Any, Source]:
-        args, kwargs = boundary.real_arguments(tracer, (self.args, self.kwargs))
-        sources = f"*{host.emit_source(tracer, self.args)}", f"**{host.emit_source(tracer, self.kwargs)}"
-        return self.make(*args, **kwargs), tracer.recorder.fresh(self.make, *sources)
 
 
 class _Stock:
@@ -89,7 +79,7 @@ def call(tracer: Tracer, callee: Guarded, args: tuple[Any, ...], kwargs: dict[st
         step = functools.partial(_freeze, callee, distribution)
     else:
         step = functools.partial(_evaluate, distribution, method)
-    return _attempt(tracer, step, callee, f"scipy.stats.{name}{f'.{method}' if function else ''}()", args, kwargs)
+    return attempt(tracer, step, callee, f"scipy.stats.{name}{f'.{method}' if function else ''}()", args, kwargs)
 
 
 def _call_statistic(tracer: Tracer, callee: Guarded, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -100,7 +90,7 @@ def _call_statistic(tracer: Tracer, callee: Guarded, args: tuple[Any, ...], kwar
         return NotImplemented
     tracer.recorder.guard_callee(callee.proxy_source, function)
     step = functools.partial(descriptive.evaluate, name, function)
-    return _attempt(tracer, step, callee, f"scipy.stats.{name}()", args, kwargs)
+    return attempt(tracer, step, callee, f"scipy.stats.{name}()", args, kwargs)
 
 
 def _call_factored(tracer: Tracer, callee: Any, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -114,7 +104,7 @@ def _call_factored(tracer: Tracer, callee: Any, method: str, args: tuple[Any, ..
     def step(tracer: Tracer, /, x: Any) -> Any:
         return getattr(multivariate.from_frozen(tracer, frozen), method)(x)
 
-    return _attempt(tracer, step, callee, f".{method}()", args, kwargs)
+    return attempt(tracer, step, callee, f".{method}()", args, kwargs)
 
 
 def _is_stock(tracer: Tracer, callee: Guarded, kind: type, function: Any) -> bool:
@@ -127,24 +117,6 @@ def _is_stock(tracer: Tracer, callee: Guarded, kind: type, function: Any) -> boo
 def _methods(distribution: object) -> tuple[str, ...]:
     kind = type(distribution)
     return multivariate.METHODS if kind is _MULTIVARIATE else univariate.methods_of(FAMILIES[_NAMES[kind]])
-
-
-def _attempt(
-    tracer: Tracer, step: Function, real: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> Any:
-    """If the step does not fuse, SciPy does it, and raises if the arguments are at fault."""
-    for part in trees.walk((args, kwargs)):
-        if type(part) is Selected:
-            tracer.pick(part)
-    try:
-        tracer.refuse_checked()
-        return apply_rule(tracer, step, args, kwargs)
-    except (Unfused, *ARGUMENT_ERRORS) as why:
-        if why is tracer.verdict or faults.is_interruption(why):
-            raise
-        reason = f"{name}: {why}" if isinstance(why, Unfused) else f"{name} is not fused with these arguments"
-        is_allowed = isinstance(why, Allowed)
-    return boundary.outside(tracer, real, args, kwargs, reason, is_allowed)
 
 
 def _evaluate(distribution: Any, method: str, tracer: Tracer, /, *args: Any, **kwargs: Any) -> Any:
@@ -203,4 +175,4 @@ def _call_frozen(tracer: Tracer, name: str, real: Function, /, *args: Any, **kwa
     def step(tracer: Tracer, /, *args: Any, **kwargs: Any) -> Any:
         return parts.methods[name](_signature(real).bind(*args, **kwargs).args[1])
 
-    return _attempt(tracer, step, real, f".{name}()", args, kwargs)
+    return attempt(tracer, step, real, f".{name}()", args, kwargs)

@@ -10,7 +10,8 @@ import numpy as np
 import scipy.linalg
 
 from fuseops.builder.refusals import Unfused
-from fuseops.graph.primitives.primitive import Array, Primitive, copying, in_library
+from fuseops.graph.primitives.factorisations import onto_triangle
+from fuseops.graph.primitives.primitive import Array, Primitive, copying, in_library, one_by_one
 from fuseops.interop.scipy.operands import as_array, as_result
 from fuseops.proxies.proxy import Lazy
 from fuseops.trace.tracer import Tracer
@@ -42,7 +43,7 @@ def _cotangent(g: tuple[Array, ...], results: tuple[Array, ...], covariance: Arr
     """It holds since only the lengths of whitened points are used. SciPy reads the lower triangle alone."""
     whitening = results[0]
     slope = (g[1] * whitening - 0.5 * whitening @ (whitening.T @ g[0])) @ whitening.T
-    return np.tril(slope) + np.tril(slope.T, -1)
+    return onto_triangle(slope, lower=True)
 
 
 def _primitive(allows_singular: bool) -> Primitive:
@@ -53,7 +54,7 @@ def _primitive(allows_singular: bool) -> Primitive:
         shapes=lambda covariance: (covariance, (), covariance, ()),
         fails_with=ValueError,
         cotangents=(_cotangent,),
-        batched=lambda stack: tuple(map(np.stack, zip(*map(_WHITEN[allows_singular], stack), strict=True))),
+        batched=lambda stack: one_by_one(_WHITEN[allows_singular], stack),
         on_cpu=copying(factor, 4),
         on_gpu=in_library("scipy.stats.multivariate_normal", 4),
         results=4,

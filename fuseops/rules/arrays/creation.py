@@ -48,6 +48,11 @@ def _empty(builder: Builder, shape: object, dtype: object = None, order: str = "
     return new(builder, shape, dtype_argument(dtype, float), list(range(len(shape)))[:: 1 if order == "C" else -1])
 
 
+@rule_for(np.ndarray, creates=True)
+def _ndarray(builder: Builder, shape: object, dtype: object = None, *, order: Any = None) -> Lazy:
+    return _empty(builder, shape, dtype, "C" if order is None else order)
+
+
 @rule_for(np.empty_like, dtypes=any_dtype, is_elementwise=True)
 def _empty_like(
     builder: Builder,

@@ -49,6 +49,31 @@ def _dot(builder: Builder, a: object, b: object, out: Any = None) -> Any:
     return _product(DOT, builder, a, b)
 
 
+@rule_for(np.linalg.multi_dot, dtypes=real_or_complex)
+def _multi_dot(builder: Builder, arrays: Any) -> Any:
+    """The products are bracketed so that they take the fewest multiplications."""
+    first, *middle, last = (coerced(builder, each) for each in arrays)
+    if not middle:
+        return _dot(builder, first, last)
+    factors = [first[None] if first.ndim == 1 else first, *middle, last[:, None] if last.ndim == 1 else last]
+    if any(each.ndim != 2 for each in factors):
+        raise ValueError("a factor is no matrix")
+    sides = [*(each.shape[0] for each in factors), factors[-1].shape[1]]
+
+    @functools.cache
+    def cheapest(start: int, stop: int) -> tuple[int, int]:
+        """The cost of a run of factors, and where to split it."""
+        splits = range(start + 1, stop)
+        costs = (cheapest(start, k)[0] + cheapest(k, stop)[0] + sides[start] * sides[k] * sides[stop] for k in splits)
+        return min(zip(costs, splits, strict=True), key=operator.itemgetter(0), default=(0, start))
+
+    def product(start: int, stop: int) -> Any:
+        split = cheapest(start, stop)[1]
+        return factors[start] if split == start else _dot(builder, product(start, split), product(split, stop))
+
+    return product(0, len(factors))[0 if first.ndim == 1 else slice(None), 0 if last.ndim == 1 else slice(None)]
+
+
 @rule_for(np.vdot, dtypes=real_or_complex)
 def _vdot(builder: Builder, a: object, b: object, /) -> Any:
     first, second = coerced(builder, a).ravel(), coerced(builder, b).ravel()
@@ -65,6 +90,18 @@ def _vecdot(builder: Builder, a: object, b: object, /, *, axis: object = -1) -> 
     return _sum_of_products(
         [a.conj() if a.dtype.kind == "c" else a, b], -1, np.vecdot.resolve_dtypes((a.dtype, b.dtype, None))[-1]
     )
+
+
+@rule_for(np.matvec)
+def _matvec(builder: Builder, a: object, x: object, /) -> Any:
+    shaped = model(np.matvec, a := coerced(builder, a), x := coerced(builder, x))
+    return _laid_out(builder, a @ x if x.ndim == 1 else _vecdot(builder, a, x[..., None, :]), shaped)
+
+
+@rule_for(np.vecmat)
+def _vecmat(builder: Builder, x: object, a: object, /) -> Any:
+    shaped = model(np.vecmat, x := coerced(builder, x), a := coerced(builder, a))
+    return _laid_out(builder, x @ a if x.ndim == 1 else _vecdot(builder, x[..., None, :], a.mT), shaped)
 
 
 def _sum_of_products(factors: list[Any], axes: Any, dtype: DType) -> Any:

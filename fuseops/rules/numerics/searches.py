@@ -14,6 +14,7 @@ from fuseops.builder.smooth import with_slopes_of
 from fuseops.graph import build
 from fuseops.graph.layout import Layout
 from fuseops.graph.node import Node
+from fuseops.proxies import classify, trees
 from fuseops.proxies.proxy import Lazy
 from fuseops.rules.arrays.indexing import gather
 from fuseops.rules.registry import rule_for
@@ -23,9 +24,18 @@ from fuseops.scalar.memory import SEARCH
 _INTP = np.dtype(np.intp)
 
 
-def _size_node(builder: Builder, role: str, number: int) -> Node:
+def size_node(builder: Builder, role: str, number: int) -> Node:
     """An extent or a stride, as an operand that a kernel gets at run time."""
     return elementwise.node_of(builder, builder.size(role, number), _INTP)
+
+
+def start_and_stride(builder: Builder, x: Lazy) -> tuple[Node, Node]:
+    """The operands by which a kernel walks along the first axis of `x`. The addresses have its other axes."""
+    builder.settle(x.proxy_storage)
+    x = elementwise.copy(builder, x, x.dtype, None) if x.proxy_part else x
+    (_, *shape), (stride, *strides), offset = x.proxy_layout
+    start = build.addresses(build.view(x.proxy_node, Layout(tuple(shape), tuple(strides), offset)))
+    return start, build.constant(stride, _INTP) if stride == x.dtype.itemsize else size_node(builder, "stride", stride)
 
 
 def _table(builder: Builder, values: object, dtype: Any) -> Any:
@@ -44,16 +54,33 @@ def _searchsorted(builder: Builder, a: object, v: object, side: str = "left") ->
     if side not in SEARCH or is_half(dtype):
         raise Unfused
     table = _table(builder, a, dtype)
-    (count,), (stride,), offset = table.proxy_layout
-    start = build.addresses(build.view(table.proxy_node, Layout((), (), offset)))
-    step = build.constant(stride, _INTP) if stride == dtype.itemsize else _size_node(builder, "stride", stride)
-    args = [start, step, _size_node(builder, "extent", count), elementwise.node_of(builder, v, dtype)]
+    args = [
+        *start_and_stride(builder, table),
+        size_node(builder, "extent", table.size),
+        elementwise.node_of(builder, v, dtype),
+    ]
     return builder.lazy(build.apply(SEARCH[side], args, _INTP, Layout.dense(v.shape, _INTP.itemsize)), not v.ndim)
 
 
+def _periodic(builder: Builder, x: Any, xp: Any, fp: Any, period: Any) -> tuple[Any, Any, Any]:
+    """The queries and the table within one period. The table is sorted, and gets one more entry at each end."""
+    x, xp, fp = coerced(builder, x).astype(float, copy=False), _table(builder, xp, float), _table(builder, fp, float)
+    if xp.size != fp.size or type(trees.specimen(period)) not in classify.NUMBERS:
+        raise Unfused
+    if type(period) is Lazy:
+        builder.defer_check(builder.call(np.equal, (period, 0)), lambda: np.interp(0, [0], [0], period=0))
+    elif period == 0:
+        raise ValueError("the period is 0")
+    order = np.argsort(xp := xp % (period := abs(period)))
+    xp, fp = xp[order], fp[order]
+    return x % period, np.concatenate([xp[-1:] - period, xp, xp[:1] + period]), np.concatenate([fp[-1:], fp, fp[:1]])
+
+
 @rule_for(np.interp)
-def _interp(builder: Builder, x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
+def _interp(builder: Builder, x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None) -> Any:
     """NumPy's formula, and its answers where that gives NaN. It reads only the entries that the queries need."""
+    if period is not None:
+        return _interp(builder, *_periodic(builder, x, xp, fp, period))
     x, xp, fp = coerced(builder, x), _table(builder, xp, float), _table(builder, fp, float)
     if xp.size != fp.size or xp.size < 2 or not np.can_cast(x.dtype, float) or np.ndim(left) or np.ndim(right):
         raise Unfused

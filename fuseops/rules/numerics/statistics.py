@@ -116,17 +116,22 @@ for _name, _statistic in (("mean", _mean), ("var", _variance), ("std", _deviatio
 
 def _norm(builder: Builder, x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
     axes, ord = reduced_axes(builder, x, axis), settled(builder, ord)
-    if x.dtype.type is np.float16:  # NumPy takes the norm of bfloat16 in float64
+    is_spectral = len(axes) == 2 and ord in (2, -2, "nuc")
+    if x.dtype.type is np.float16 and not is_spectral:  # NumPy takes the norm of bfloat16 in float64
         return rounded(_norm(builder, widened(x), ord, axis, keepdims), x.dtype)
     x = x if x.dtype.kind in "fc" else x.astype(float)
     if len(axes) not in (1, 2) and not (axis is None and ord is None):
         raise ValueError("a norm is taken over one axis or two")
     if ord is None or (ord == 2 and len(axes) == 1) or (ord in ("f", "fro") and len(axes) == 2):
         return np.sqrt(np.sum(_squared_size(x), axes, keepdims=keepdims))
+    if is_spectral:
+        values = np.linalg.svdvals(np.moveaxis(x, axes, (-2, -1)))
+        found = values.sum(-1) if ord == "nuc" else values.max(-1) if ord > 0 else values.min(-1)
+        return np.expand_dims(found, axes) if keepdims else found
     size = abs(x)
     if len(axes) == 2:
         if ord not in (1, -1, np.inf, -np.inf):
-            raise Unfused("this norm needs singular values")
+            raise ValueError("a matrix has no such norm")
         size = size.sum(axes[abs(ord) != 1], keepdims=True)
     elif ord == 0:
         return np.sum((x != 0).astype(size.dtype.type), axes, keepdims=keepdims)

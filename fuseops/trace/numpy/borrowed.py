@@ -24,39 +24,46 @@ from fuseops.trace.python.scopes import visiting
 from fuseops.trace.tracer import Tracer
 
 _MAPS = (np.nan_to_num, np.isclose, np.isposinf, np.isneginf, np.real, np.imag)
-_VIEWS = (np.atleast_1d, np.atleast_2d, np.atleast_3d, np.unstack)
+_VIEWS = (np.atleast_1d, np.atleast_2d, np.atleast_3d, np.unstack, np.linalg.diagonal, np.linalg.matrix_transpose)
 _OTHERS = (
     *(np.select, np.polyval, np.diff, np.trapezoid, np.outer, np.cross, np.tensordot),
     *(np.stack, np.hstack, np.vstack, np.dstack, np.column_stack, np.append, np.tile, np.meshgrid),
     *(np.tril, np.triu, np.allclose, np.array_equal, np.ix_),
+    *(np.linalg.matrix_power, np.linalg.matrix_rank, np.linalg.vector_norm, np.linalg.matrix_norm),
+    *(np.linalg.trace, np.linalg.outer, np.linalg.cross, np.linalg.tensordot),
+    *(np.cov, np.corrcoef, np.vander, np.unwrap, np.cumulative_sum, np.cumulative_prod),
 )
+_CREATORS = (np.indices, np.diag_indices, np.identity)
 
 STAND_INS: dict[str, Function] = {}
 """By its name in `scipy.special`, the fused function that does another's work. `nn` adds them."""
 
 
-def _through_source(function: Function, tracer: Tracer, /, *args: object, **kwargs: object) -> Any:
+def through_source(function: Function, tracer: Tracer, /, *args: object, **kwargs: object) -> Any:
+    """The rule that traces NumPy's own code for a function."""
     source = inspect.unwrap(function)
     return scopes.enter(tracer, source, tracer.recorder.fixed(source), *args, **kwargs)
 
 
-for _function in (*_MAPS, *_VIEWS, *_OTHERS):
+for _function in (*_MAPS, *_VIEWS, *_OTHERS, *_CREATORS):
     _dtypes = any_dtype if _function in _VIEWS else real_or_complex
-    _register = rule_for(_function, dtypes=_dtypes, is_elementwise=_function in _MAPS, needs_tracer=True)
-    _register(functools.partial(_through_source, _function))
+    _register = rule_for(
+        _function, dtypes=_dtypes, is_elementwise=_function in _MAPS, creates=_function in _CREATORS, needs_tracer=True
+    )
+    _register(functools.partial(through_source, _function))
 
 
 @rule_for(np.sinc, is_elementwise=True, needs_tracer=True)
 def _sinc(tracer: Tracer, x: object) -> Any:
     """NumPy's formula swaps a zero for a tiny number, and its derivatives cancel near there."""
-    y = _through_source(np.sinc, tracer, x)
+    y = through_source(np.sinc, tracer, x)
     return smooth.with_sinc_slopes(tracer, y, coerced(tracer, x)) if tracer.tape else y
 
 
 @rule_for(np.gradient, dtypes=real_or_complex, needs_tracer=True)
 def _gradient(tracer: Tracer, f: object, *spacings: object, axis: object = None, edge_order: object = 1) -> Any:
     """If coordinates are evenly spaced, NumPy reads only the first two. The result depends on them all."""
-    found = _through_source(np.gradient, tracer, f, *spacings, axis=axis, edge_order=edge_order)
+    found = through_source(np.gradient, tracer, f, *spacings, axis=axis, edge_order=edge_order)
     if not tracer.tape or not any(np.ndim(trees.specimen(each)) for each in spacings):
         return found
     f, results = coerced(tracer, f), list(found) if type(found) is tuple else [found]
