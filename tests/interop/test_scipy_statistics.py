@@ -1,9 +1,10 @@
-"""The descriptive statistics of `scipy.stats`."""
+"""The descriptive statistics of `scipy.stats`, and `cdist`."""
 
 import numpy as np
 import pytest
 from scipy import stats
-from support import agrees, agrees_across_breaks, same, values
+from scipy.spatial.distance import cdist
+from support import agrees, agrees_across_breaks, does_the_same, same, values
 
 import fuseops
 
@@ -43,6 +44,14 @@ def test_integers_and_new_lengths():
     assert fused.stats().traced == 2
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean", "cityblock"])
+def test_cdist(metric):
+    a, b = np.asfortranarray(columns()), values(6, 5, dtype="f4").T
+    does_the_same(lambda a, b: (cdist(a, b, metric), cdist(b > 0, b[:2] > 1, metric=metric)), a, b, rtol=1e-14)
+    with pytest.raises(ValueError, match="same number of columns"):
+        fuseops.fuse(cdist)(a, b[:, :1], metric)
+
+
 def test_gradients():
     function = lambda x: stats.skew(x) + stats.gmean(x) + stats.entropy(x, x[::-1]) + stats.zscore(x)[0]
     x, step = np.exp(values(6)), 1e-6
@@ -59,6 +68,8 @@ def test_gradients():
         lambda x: stats.gmean(x, weights=x),
         lambda x: stats.kurtosis(x[:3], bias=False),
         lambda x: stats.sem(x, ddof=9),
+        lambda x: cdist(x, x, "cosine"),
+        lambda x: cdist(x, x, w=x[0]),
         lambda x: stats.moment(x, [2, 3]),
         lambda x: stats.skew(x, (0, 1)),
         lambda x: np.ma.filled(stats.mstats.skew(x[:, :1])),

@@ -32,6 +32,10 @@ def apply(tracer: Tracer, function: Any, args: tuple[Any, ...], kwargs: dict[str
 
         is_function = type(function.proxy_value) is types.FunctionType
         return linalg.call(tracer, function, args, kwargs) if is_function else NotImplemented
+    if module == "scipy.spatial.distance" and type(function) is Guarded:
+        from fuseops.interop.scipy import distances
+
+        return distances.call(tracer, function, args, kwargs)
     if type(function) is not Guarded and any(_module(x).startswith("scipy.sparse.") for x in args[:2]):
         from fuseops.interop.scipy import sparse
 
