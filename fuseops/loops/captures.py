@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import logging
 import operator
 import random
 import types
@@ -59,6 +60,8 @@ from fuseops.trace.python import objects
 
 MAX_ITEMS = 64
 """A longer tuple or list is held as records, since each item would be an input of its own."""
+ENDS, SAMPLES = 3, 7
+"""So many items at each end of a list, and so many in between, stand for the types of all. Any other type bails out."""
 
 _GENERATORS = {np.random.Generator: GENERATOR, np.random.RandomState: RANDOM_STATE, random.Random: RANDOM}
 
@@ -121,8 +124,8 @@ class Captures:
                 return Answer(self._ask(operator.is_ if way == "is" else _share_names, owner, self.at(key)))
             case "has":
                 return Answer(self._ask(functools.partial(_has, *key), owner))
-            case "length" | "form":
-                return Answer(self._ask(_short_length if way == "length" else form_of, owner))
+            case _ if way in _QUESTIONS:
+                return Answer(self._ask(_QUESTIONS[way], owner))
         return Missing(f"it indexes a {type(value).__name__}")
 
     # What a subclass that holds proxies does otherwise
@@ -225,6 +228,19 @@ def _is_sequence(value: object) -> bool:
 
 def _short_length(items: Any) -> int | None:
     return len(items) if len(items) <= MAX_ITEMS else None
+
+
+def _form_of_sample(items: Any) -> object:
+    return form_of([*items[:ENDS], *items[:: len(items) // SAMPLES + 1], *items[-ENDS:]])
+
+
+def _is_muted(output: Any) -> bool:
+    """Whether this is a method of a logger that drops messages of its level."""
+    logger, level = getattr(output, "__self__", None), getattr(logging, output.__name__.upper(), None)
+    return type(logger) in (logging.Logger, logging.RootLogger) and bool(level) and not logger.isEnabledFor(level)  # type: ignore[union-attr]
+
+
+_QUESTIONS = {"length": _short_length, "form": form_of, "sample": _form_of_sample, "muted": _is_muted}
 
 
 def _share_names(a: object, b: object) -> bool:

@@ -13,7 +13,7 @@ from fuseops.loops.captures import Captures
 from fuseops.loops.emit.outside import LIST, LONG_TUPLE, ROOT, SequenceType
 from fuseops.loops.emit.values import Path
 from fuseops.loops.front.loop import Loop
-from fuseops.loops.front.variables import Comprehension, LoopNode, Names, assigned, loaded, loops_in
+from fuseops.loops.front.variables import Comprehension, LoopNode, Names, assigned
 from fuseops.proxies import trees
 from fuseops.proxies.proxy import Lazy, Number
 
@@ -33,7 +33,7 @@ def has_more_rounds(loop: Loop, captures: Captures, limit: int) -> bool:
     def total(node: LoopNode, varying: Names) -> Any:
         if isinstance(node, ast.While):
             raise _Unknown
-        count, inner = _Header(captures, varying).length(node.iter), list(loops_in(node.body))
+        count, inner = _Header(captures, varying).length(node.iter), loop.inner[node]
         return count * sum(total(each, loop.assigned) for each in inner) if inner else count
 
     try:
@@ -60,7 +60,7 @@ def may_be_long(loop: Loop, captures: Captures) -> bool:
     """False for a `for` of unknown count that names no `range` and no array, such as one over a dict's items."""
     if isinstance(loop.node, ast.While):
         return True
-    named = [captures.at((ROOT, "free", name)) for name in sorted(loaded(loop.node.iter))]
+    named = [captures.at((ROOT, "free", name)) for name in loop.header_names]
     if any(
         type(each) in (Lazy, np.ndarray) or trees.sample(each) is range or trees.sample(each) is np for each in named
     ):

@@ -222,7 +222,7 @@ class RealForms:
 
         if trees.is_flat(held):
             return held
-        return trees.substitute(boundary.real_arguments(self._tracer, held), lambda proxy: proxy, other=real)
+        return boundary.real_arguments(self._tracer, trees.substitute(held, lambda proxy: proxy, other=real))
 
     def cell(self, copy: types.CellType) -> types.CellType:
         if known := self._captures.real_cell(copy):

@@ -25,8 +25,8 @@ def slot_of(heap: Any, number: int) -> Slot:
     return Slot(*heap[_WORDS * number : _WORDS * (number + 1)])
 
 
-def free(heap: Any) -> None:
-    for address in filter(None, heap[::_WORDS]):
+def free(heap: Any, first: int) -> None:
+    for address in filter(None, heap[_WORDS * first :: _WORDS]):
         _free(address)
 
 
@@ -122,6 +122,8 @@ class Table:
     def array(self, first: list[Any], twins: dict[int, Array]) -> Array | None:
         """What `np.array` gives for some items and then these, or None if that is not plain."""
         skeleton = self._form.skeleton
+        if not self.count and self._form.replaces and form_of(first):
+            return np.array(first)
         if not self.count or (isinstance(skeleton, tuple) and not all(isinstance(x, int) for x in skeleton[1])):
             return None
         pieces = [self._pieces(*each, twins) for each in zip(self.offsets, self._form.fields, strict=True)]

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import collections
 import ctypes
 import functools
 import struct
-from collections.abc import Callable, Collection
-from typing import Any, assert_never
+from collections.abc import Callable, Collection, Iterable
+from typing import Any, TypeAlias, assert_never
 
 import numpy as np
 
@@ -14,9 +15,10 @@ from fuseops.graph.primitives.primitive import Array
 from fuseops.loops.emit.entries import Stack
 from fuseops.loops.emit.lessons import Form
 from fuseops.loops.emit.outside import ROOT
+from fuseops.loops.emit.records import slots_of
 from fuseops.loops.emit.sequences import ONE_SHOT
-from fuseops.loops.emit.site import SLOTS, start_of
-from fuseops.loops.emit.terms import Vector
+from fuseops.loops.emit.site import start_of
+from fuseops.loops.emit.terms import Vector, is_formula
 from fuseops.loops.emit.values import (
     Capture,
     Compound,
@@ -31,6 +33,7 @@ from fuseops.loops.emit.values import (
     iterator,
     parts_of,
 )
+from fuseops.loops.front.instructions import pack
 from fuseops.loops.front.iterators import Recipe
 from fuseops.loops.heap import Table, slot_of
 
@@ -38,98 +41,144 @@ HEADER = 2
 """The words before the variables in the buffer: the number of the exit, and the work."""
 
 
-class Reader:
-    """Goes through the buffer once, in the order in which it was stored."""
+class Handed:
+    """What native code has handed over at one exit, and the objects that have been made of it so far."""
 
-    def __init__(self, positions: dict[Path, int], inputs: tuple[Any, ...], buffer: Any, heap: Any) -> None:
-        self._positions, self._inputs, self._buffer, self._heap = positions, inputs, buffer, heap
-        self._position = HEADER - 1
-        self.errors: list[BaseException] = []
+    __slots__ = ("errors", "heap", "inputs", "made", "twins", "words")
+
+    def __init__(self, words: tuple[Any, ...], inputs: tuple[Any, ...], heap: Any, errors: list[BaseException]) -> None:
+        self.words, self.inputs, self.heap = words, inputs, heap
+        self.errors = errors
         """What Python would have raised by now, as for text that cannot be formatted."""
-        self._made: dict[object, Any] = {}
+        self.made: dict[object, Any] = {}
         """The array or the list in each slot of the heap, and each small list."""
+        self.twins: dict[int, Array] = {}
 
-    @functools.cached_property
-    def _twins(self) -> dict[int, Array]:
-        return {-1 - index: each for index, each in enumerate(self._inputs)}
 
-    def update_lists(self, forms: dict[Path, Form], stack: Stack, as_arrays: Collection[str]) -> dict[str, Array]:
+_Read: TypeAlias = Callable[[Handed], Any]
+
+
+class Reader:
+    """Reads the variables of one exit. Their types are gone through once, since a short loop takes no longer."""
+
+    def __init__(self, positions: dict[Path, int], forms: dict[Path, Form], stack: Stack) -> None:
+        self._changed = [(path, forms[path], slot) for path, slot in slots_of(forms).items() if forms[path].is_changed]
+        self._positions, self._stack, self._formats = positions, stack, list[str]()
+        self.frames = [[(name, self._item(kind)) for name, kind in frame.registers] for frame in stack]
+        self.unpack = struct.Struct(f"{8 * HEADER}x{''.join(self._formats)}").unpack_from
+        """Gives Python's numbers, which hold any of NumPy's exactly."""
+
+    def update_lists(self, handed: Handed, as_arrays: Collection[str]) -> dict[str, Array]:
         """Give the captured lists their items, but for those variables that get an array instead."""
         arrays = {}
-        for number, (path, form) in enumerate(forms.items(), SLOTS):
-            if not form.is_changed:
-                continue
-            table, items = Table(form, number, slot_of(self._heap, number)), self._inputs[self._positions[path]]
-            is_alone = path[:2] == (ROOT, "free") and [*parts_of(stack, Capture)].count(Capture(path)) == 1
-            is_wanted = is_alone and path[2] in as_arrays and (path[2], Capture(path)) in stack[0].registers
-            if is_wanted and (array := table.array([] if form.is_whole else items, self._twins)) is not None:
+        for path, form, number in self._changed:
+            table, items = Table(form, number, slot_of(handed.heap, number)), handed.inputs[self._positions[path]]
+            if form.replaces and (copy := slot_of(handed.heap, number + 1)).extra:
+                items[: copy.extra] = Table(form, number + 1, copy).items({})
+            handed.twins = handed.twins or {-1 - index: each for index, each in enumerate(handed.inputs)}
+            is_wanted = path[2] in as_arrays and path in self._unshared
+            if is_wanted and (array := table.array([] if form.is_whole else items, handed.twins)) is not None:
                 arrays[str(path[2])] = array
             else:
-                items[0 if form.is_whole else len(items) :] = table.items(self._twins)
+                items[0 if form.is_whole else len(items) :] = table.items(handed.twins)
         return arrays
 
-    def read(self, kind: Item) -> Any:
+    @functools.cached_property
+    def _unshared(self) -> set[Path]:
+        """Those of the captured variables that are handed back under their own names, and under no other."""
+        counts, own = collections.Counter(parts_of(self._stack, Capture)), self._stack[0].registers
+        return {x.path for name, x in own if x == Capture((ROOT, "free", name)) and counts[x] == 1}
+
+    def _item(self, kind: Item) -> _Read:
         match kind:
-            case Number():
-                value = self._leaf(kind.value)
-                return value if self._leaf(kind.is_python) else kind.value.dtype.type(value)
+            case Number(value, is_python):
+                return self._number(value, is_python)
             case Compound(StoredList(form), (View() as block,)):
-                _, number = self._leaf(block.data), self._leaf(block.owner)
-                if number not in self._made:
-                    self._made[number] = Table(form, number, slot_of(self._heap, number)).items({})
-                return self._made[number]
-            case Compound(SmallList(), (serial, items)):
-                return self._made.setdefault((SmallList, self.read(serial)), list(self.read(items)))
+                _, owner = self._leaf(block.data), self._leaf(block.owner)
+                return functools.partial(_stored_list, form, owner)
+            case Compound(SmallList(), parts):
+                serial, items = map(self._item, parts)
+                return lambda handed: handed.made.setdefault((SmallList, serial(handed)), list(items(handed)))
             case Compound(Vector(identity) as maker, parts) if identity is not None:
-                return self._made.setdefault(maker, maker(*map(self.read, parts)))
+                make = _applying(maker, map(self._item, parts))
+                return lambda handed: handed.made.setdefault(maker, make(handed))
             case Compound(maker, (source, *parts)) if maker is iterator:
-                return iterator(self._source(source), *map(self.read, parts))
+                return _applying(iterator, [self._source(source), *map(self._item, parts)])
+            case Compound(maker, parts) if maker in (pack, range, slice):
+                return _applying(maker, map(self._item, parts))
             case Compound(maker, parts):
-                return self._make(maker, [self.read(part) for part in parts])
+                make = _applying(maker, map(self._item, parts))
+                return functools.partial(_attempt, np.errstate(all="ignore")(make) if is_formula(kind) else make)
             case Static(value):
-                return value
+                return lambda _: value
             case Capture(path):
-                return self._inputs[self._positions[path]]
+                position = self._positions[path]
+                return lambda handed: handed.inputs[position]
             case View():
                 return self._view(kind)
             case _:
                 assert_never(kind)
 
-    def _make(self, maker: Callable[..., object], parts: list[Any]) -> Any:
-        try:
-            with np.errstate(all="ignore"):
-                return maker(*parts)
-        except Exception as error:
-            self.errors.append(error)
-            return ""
+    def _number(self, leaf: Any, flag: Any) -> _Read:
+        value, is_python, scalar = self._leaf(leaf), self._leaf(flag), leaf.dtype.type
+        return value if flag is True else lambda handed: value(handed) if is_python(handed) else scalar(value(handed))
 
-    def _source(self, kind: Item) -> Any:
+    def _source(self, kind: Item) -> _Read:
         if type(kind) is Compound and kind.maker in ONE_SHOT:
-            return Recipe(kind.maker, tuple(map(self._source, kind.parts)))
-        return self.read(kind)
+            return _applying(lambda *parts: Recipe(kind.maker, parts), map(self._source, kind.parts))
+        return self._item(kind)
 
-    def _leaf(self, leaf: Any) -> Any:
-        """A Python number, which holds any of NumPy's exactly."""
+    def _leaf(self, leaf: Any) -> _Read:
+        """Call this in the order in which the leaves were stored."""
         if type(leaf) is not Leaf:
-            return leaf
-        self._position += 1
-        return struct.unpack_from(leaf.dtype.char, self._buffer, 8 * self._position)[0]
+            return lambda _: leaf
+        position = len(self._formats)
+        self._formats.append(f"{leaf.dtype.char}{8 - leaf.dtype.itemsize}x")
+        return lambda handed: handed.words[position]
 
-    def _view(self, kind: View) -> Array:
+    def _view(self, kind: View) -> _Read:
         data = self._leaf(kind.data)
-        shape, strides = (tuple(map(self._leaf, part)) for part in (kind.shape, kind.strides))
-        if isinstance(kind.owner, Capture):
-            whole = self.read(kind.owner)
-            return whole if kind.is_whole else _window(whole, data - whole.ctypes.data, shape, strides)
-        slot = slot_of(self._heap, number := self._leaf(kind.owner))
-        if (whole := self._made.get(number)) is None:
-            whole = np.empty(slot.used // kind.dtype.itemsize, kind.dtype)
-            ctypes.memmove(whole.ctypes.data, start_of(slot.address), slot.used)
-            whole = self._made[number] = self._twins.setdefault(slot.extra, whole) if slot.extra else whole
-        if not kind.is_whole:
-            return _window(whole, data - start_of(slot.address), shape, strides)
-        whole.resize(shape, refcheck=False)  # its size stays, and so does its memory
-        return whole
+        shape, strides = (_applying(pack, map(self._leaf, part)) for part in (kind.shape, kind.strides))
+        if not isinstance(kind.owner, Capture):
+            owner = self._leaf(kind.owner)
+            return lambda x: _heap_array(x, kind, owner(x), data(x), shape(x), strides(x))
+        whole = self._item(kind.owner)
+        if kind.is_whole:
+            return whole
+        return lambda x: _window(whole(x), data(x) - whole(x).ctypes.data, shape(x), strides(x))
+
+
+def _applying(maker: Callable[..., object], parts: Iterable[_Read]) -> _Read:
+    reads = list(parts)
+    return lambda handed: maker(*[read(handed) for read in reads])
+
+
+def _attempt(make: _Read, handed: Handed) -> Any:
+    try:
+        return make(handed)
+    except Exception as error:
+        handed.errors.append(error)
+        return ""
+
+
+def _stored_list(form: Form, owner: _Read, handed: Handed) -> list[Any]:
+    if (number := owner(handed)) not in handed.made:
+        handed.made[number] = Table(form, number, slot_of(handed.heap, number)).items({})
+    return handed.made[number]
+
+
+def _heap_array(
+    handed: Handed, kind: View, number: int, data: int, shape: tuple[int, ...], strides: tuple[int, ...]
+) -> Array:
+    slot = slot_of(handed.heap, number)
+    if (whole := handed.made.get(number)) is None:
+        whole = np.empty(slot.used // kind.dtype.itemsize, kind.dtype)
+        ctypes.memmove(whole.ctypes.data, start_of(slot.address), slot.used)
+        whole = handed.made[number] = handed.twins.setdefault(slot.extra, whole) if slot.extra else whole
+    if not kind.is_whole:
+        return _window(whole, data - start_of(slot.address), shape, strides)
+    whole.resize(shape, refcheck=False)  # its size stays, and so does its memory
+    return whole
 
 
 def _window(array: Array, offset: int, shape: tuple[int, ...], strides: tuple[int, ...]) -> Array:

@@ -6,8 +6,9 @@ import contextlib
 import ctypes
 import functools
 import operator
-from collections.abc import Collection
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Any
 
 from fuseops.codegen import jit, llvm
 from fuseops.codegen.code import Code, Module
@@ -17,6 +18,7 @@ from fuseops.loops.emit.arithmetic import NeedsStaticKinds
 from fuseops.loops.emit.entries import Exit, Frame, Stack
 from fuseops.loops.emit.lessons import Lessons
 from fuseops.loops.emit.outside import GENERATOR, RANDOM_STATE, ROOT, CaptureType, Environment, Missing
+from fuseops.loops.emit.records import slots_of
 from fuseops.loops.emit.site import SLOTS, Slot
 from fuseops.loops.emit.specialiser import Specialiser
 from fuseops.loops.emit.values import Capture, Leaf, NotCompiled, Path, parts_of
@@ -25,7 +27,7 @@ from fuseops.loops.front.instructions import Apply, Ending
 from fuseops.loops.front.loop import Loop
 from fuseops.loops.front.resuming import Activation, caller_at
 from fuseops.loops.nests.launching import Plans
-from fuseops.loops.reading import HEADER, Reader
+from fuseops.loops.reading import HEADER, Handed, Reader
 
 VARIANTS = 16
 """The sets of captured types for which a loop keeps its code, or the reason that it has none."""
@@ -34,11 +36,15 @@ _Native = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.py_object, ctypes.c_void_p, c
 _STORES = {"attribute": setattr, "item": operator.setitem, "free": scopes.assign}
 
 
-class Stop(NamedTuple):
+@dataclass(slots=True)
+class Stop:
     """Where native code has left a loop. With no ending, Python goes on, unless there is an error to raise."""
 
     ending: Ending | None
+    variables: dict[str, Any]
+    """Those of the loop's own routine."""
     activations: list[Activation]
+    """The routines that are under way, unless it has ended."""
     work: int
     """About how many rounds and branches code with gaps has done."""
     errors: list[BaseException]
@@ -75,9 +81,11 @@ class CompiledLoop:
         self._exits = [Exit(None, (Frame(loop.routine, lessons.start, own),)), *specialiser.exits]
         """The first is for a captured integer that does not fit a word."""
         self._buffer = ctypes.c_int64 * (HEADER + max(len(list(parts_of(x.stack, Leaf))) for x in self._exits))
-        self._heap = ctypes.c_int64 * (
-            len(Slot._fields) * (SLOTS + len(lessons.outside)) if site.allocates or lessons.outside else 1
-        )
+        self._slots = range(0 if site.allocates else SLOTS, SLOTS + 2 * len(lessons.outside))
+        """Those of the heap that it may use."""
+        self._heap = ctypes.c_int64 * (len(Slot._fields) * self._slots.stop if self._slots else 1)
+        self._copied = [(x, slot) for x, slot in slots_of(lessons.outside).items() if lessons.outside[x].is_whole]
+        self._readers: dict[int, Reader] = {}
         handed = [pair for each in self._exits if each.ending for pair in each.stack[0].registers]
         self.kept = {x.path for name, item in handed for x in parts_of(item, Capture) if x.path != (ROOT, "free", name)}
         """The captured values that it may hand back, other than in the variables that had them."""
@@ -93,49 +101,64 @@ class CompiledLoop:
 
         The variables `as_arrays` may get what `np.array` would make of their lists.
         """
-        buffer, heap = self._buffer(), self._heap()
-        reader = Reader(self._positions, inputs, buffer, heap)
-        call_back = [functools.partial(self._call_back, inputs, buffer, heap, is_silent)] if self.prints else []
+        buffer, heap, outside = self._buffer(), self._heap(), self.lessons.outside
+        errors: list[BaseException] = []
+        given = (*inputs, self._printer(inputs, buffer, heap, is_silent)) if self.prints else inputs
         try:
-            if not self.lessons.outside or self._put_lists(inputs, heap):
+            if not self._copied or self._put_lists(inputs, heap):
                 try:
-                    (self._locked if self._generators else self._native)((*inputs, *call_back), buffer, heap)
+                    (self._locked if self._generators else self._native)(given, buffer, heap)
                 except BaseException as error:
-                    reader.errors.append(error)
-            ending, stack = self._exits[buffer[0]]
-            arrays = reader.update_lists(self.lessons.outside, stack, as_arrays if ending else ()) if buffer[0] else {}
-            frames = [{name: reader.read(kind) for name, kind in frame.registers} for frame in stack]
+                    errors.append(error)
+            (ending, stack), reader = self._exits[number := buffer[0]], self._reader(number)
+            handed = Handed(reader.unpack(buffer), inputs, heap, errors)
+            arrays = reader.update_lists(handed, as_arrays if ending else ()) if outside and number else None
+            frames = [{name: read(handed) for name, read in frame} for frame in reader.frames]
         finally:
-            heaps.free(heap)
-        frames[0] |= arrays
+            if self._slots:
+                heaps.free(heap, self._slots.start)
+        if arrays:
+            frames[0] |= arrays
         for (owner, way, key), name in self.lessons.places.items():
             if name in frames[-1]:
                 _STORES[way](inputs[self._positions[owner]], key, frames[-1].pop(name))  # type: ignore[operator]
-        activations = [Activation(x.routine, x.position, own) for x, own in zip(stack, frames, strict=True)]
-        return Stop(ending, activations, buffer[1], reader.errors)
+        under_way = [] if ending else [Activation(*x[:2], own) for x, own in zip(stack, frames, strict=True)]
+        return Stop(ending, frames[0], under_way, buffer[1], errors)
+
+    def _reader(self, number: int) -> Reader:
+        if number not in self._readers:
+            self._readers[number] = Reader(self._positions, self.lessons.outside, self._exits[number].stack)
+        return self._readers[number]
 
     def _put_lists(self, inputs: tuple[Any, ...], heap: object) -> bool:
         """Whether their integers all fit."""
         try:
-            for number, (path, form) in enumerate(self.lessons.outside.items(), SLOTS):
-                if form.is_whole:
-                    heaps.put(heap, number, form, inputs[self._positions[path]])
+            for path, number in self._copied:
+                heaps.put(heap, number, self.lessons.outside[path], inputs[self._positions[path]])
         except OverflowError:
             return False
         return True
 
-    def _call_back(self, inputs: tuple[Any, ...], buffer: Any, heap: object, is_silent: bool) -> None:
-        ((routine, position, ((_, call),)),) = self._exits[buffer[0]].stack
-        instruction, reader = routine.instructions[position], Reader(self._positions, inputs, buffer, heap)
-        function, *args = reader.read(call)
-        if reader.errors:
-            raise reader.errors[0]
-        assert isinstance(instruction, Apply)
-        count = len(args) - len(instruction.keywords)
-        if not is_silent:
-            caller_at(routine, position)(
-                function, args[:count], dict(zip(instruction.keywords, args[count:], strict=True))
-            )
+    def _printer(self, inputs: tuple[Any, ...], buffer: Any, heap: object, is_silent: bool) -> Callable[[], None]:
+        """What native code calls once it has handed over a function that writes output, with its arguments."""
+
+        @functools.cache
+        def call_at(number: int) -> tuple[Any, ...]:
+            ((routine, position, _),), reader = self._exits[number].stack, self._reader(number)
+            instruction = routine.instructions[position]
+            assert isinstance(instruction, Apply)
+            return reader.unpack, reader.frames[0][0][1], caller_at(routine, position), instruction.keywords
+
+        def call_back() -> None:
+            unpack, read, caller, keywords = call_at(buffer[0])
+            function, *args = read(handed := Handed(unpack(buffer), inputs, heap, []))
+            if handed.errors:
+                raise handed.errors.pop(0)
+            named = dict(zip(keywords, args[-len(keywords) :], strict=True)) if keywords else {}
+            if not is_silent:
+                caller(function, args[: -len(keywords)] if keywords else args, named)
+
+        return call_back
 
     def _locked(self, inputs: tuple[Any, ...], buffer: object, heap: object) -> int:
         """The native call, while no other thread draws from the generators."""

@@ -34,7 +34,7 @@ NO_VALUE = object()
 
 def finish(loop: Loop, stop: Stop) -> resuming.Outcome:
     """Have Python do what native code has left of a loop. An exception that the function may catch is its ending."""
-    own = stop.activations[0].registers
+    own = stop.variables
     try:
         if stop.errors:
             raise stop.errors[0]
@@ -76,7 +76,7 @@ class _Step:
             own.scope = Scope(
                 self.scope, cells | {x: held[ROOT, "holder", x] for x in names if (ROOT, "holder", x) in held}
             )
-        ending, values = finish(loop, stop)
+        ending, values = (stop.ending, stop.variables) if stop.ending and not stop.errors else finish(loop, stop)
         if self.tail and ending is not Ending.RETURNED:
             given = {name: values.pop(name) for name in loop.outputs if name in values}
             return Ending.RETURNED, self.tail.run(self.scope, given, inputs[len(compiled.inputs) :])

@@ -24,7 +24,7 @@ from fuseops.loops.front.loop import Loop, Offer
 from fuseops.loops.front.resuming import Activation
 from fuseops.loops.front.scopes import Scope
 from fuseops.loops.front.source import definition_of
-from fuseops.loops.front.variables import assigned, can_run_apart, exposed, loaded, loops_in, repeated_part
+from fuseops.loops.front.variables import assigned, can_run_apart, exposed, loaded, repeated_part
 from fuseops.loops.guarded import GuardedCaptures
 from fuseops.loops.runner import CompiledLoop, Stop, compiled_for
 from fuseops.proxies import bytecode, trees
@@ -143,7 +143,7 @@ def _is_mostly_python(tracer: Tracer, loop: Loop, why: NotCompiled) -> bool:
 
 def _is_in_deepest_loop(loop: Loop, why: NotCompiled) -> bool:
     level = [loop.node]
-    while inner := [each for node in level for each in loops_in(node.body)]:
+    while inner := [each for node in level for each in loop.inner[node]]:
         level = inner
     return why.line is not None and any(x.lineno <= why.line <= (x.body[-1].end_lineno or 0) for x in level)
 
@@ -207,16 +207,20 @@ def _with_gaps(loop: Loop, own: Activation, is_native: bool) -> Stop:
         with contextlib.closing(Captures(routine, own.registers, scope)) as captures:
             if not (compiled := _compiled(loop, captures, own.position)):
                 break
+            copied = sum(len(captures.at(path)) for path, form in compiled.lessons.outside.items() if form.is_whole)
             stop = compiled.run(tuple(map(captures.at, compiled.inputs)))
-        own, credit = stop.activations[0], credit + stop.work - WORK_PER_GAP * (compiled in used)
-        own.scope, own.registers = scope, {x: y for x, y in own.registers.items() if not routine.is_free(x)}
+        if stop.ending:
+            return stop
+        own, credit = stop.activations[0], credit + stop.work - (WORK_PER_GAP + copied) * (compiled in used)
+        own.scope = scope
+        own.registers = stop.variables = {x: y for x, y in own.registers.items() if not routine.is_free(x)}
         used.add(compiled)
         origin = tuple((each.routine, each.position) for each in stop.activations)
-        if stop.ending or stop.errors or origin not in (compiled.lessons.gaps or ()):
+        if stop.errors or origin not in (compiled.lessons.gaps or ()):
             return stop
         try:
             if outcome := resuming.resume(stop.activations, pauses=True):
-                return Stop(outcome[0], [Activation(routine, 0, outcome[1])], 0, [])
+                return Stop(*outcome, [], 0, [])
         except BaseException as error:
-            return Stop(None, [own], 0, [error])
-    return Stop(None, [own], 0, [])
+            return Stop(None, own.registers, [own], 0, [error])
+    return Stop(None, own.registers, [own], 0, [])

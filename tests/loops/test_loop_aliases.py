@@ -1,6 +1,7 @@
 """A loop changes something that has a second name, or that the function reads again."""
 
 import heapq
+import random
 import signal
 import types
 
@@ -125,18 +126,20 @@ def test_a_comprehension_hides_the_counter_of_a_scan():
 
 
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer's signal")
-@pytest.mark.parametrize("step", ["np.sort(x)[0]"])
+@pytest.mark.parametrize("step", ["np.sort(x)[0]", "draw()"])
 def test_a_time_limit_stops_a_loop_that_keeps_the_gil(step):
     def expire(*_):
         raise TimeoutError
 
-    run = fuseops.fuse(defined(f"def f(x, n):\n    s = 0.0\n    for i in range(n):\n        s += {step}\n    return s"))
-    run(X, 100)
+    run = fuseops.fuse(
+        defined(f"def f(x, n, draw):\n    s = 0.0\n    for i in range(n):\n        s += {step}\n    return s")
+    )
+    run(X, 100, random.random)
     former = signal.signal(signal.SIGVTALRM, expire)
     try:
         with pytest.raises(TimeoutError):
             signal.setitimer(signal.ITIMER_VIRTUAL, 0.05)
-            run(X, 10**12)
+            run(X, 10**12, random.random)
     finally:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         signal.signal(signal.SIGVTALRM, former)

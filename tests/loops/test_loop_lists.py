@@ -1,6 +1,7 @@
 """Lists in a compiled loop: the function's own, those from outside, and those that the loop makes."""
 
 import gc
+import logging
 import sys
 import weakref
 
@@ -209,3 +210,43 @@ def test_sum_rounds_as_pythons_does():
 
     same_story(lambda wrap: outcome(wrap(totals), (np.zeros(N),)))
     assert bool(fuseops.fuse(totals).explain(np.zeros(N)).loops) == (sys.version_info < (3, 12))
+
+
+@pytest.mark.parametrize("rounds", [50, 200_000])
+@pytest.mark.parametrize("item", [float, lambda k: k if k % 2 else np.float32(k), lambda k: (k, k > 40)])
+def test_a_list_from_outside_is_used_in_place_until_a_loop_is_long(rounds, item):
+    def shuffle(items, rounds):
+        for i in range(rounds):
+            j = i * 7 % len(items)
+            items[j], items[-1] = items[-1], items[j]
+            if i % 10_000 == 20:
+                items.append(items[0])
+        return items[3]
+
+    compiles(shuffle, list(map(item, range(100))), rounds)
+
+
+@pytest.mark.parametrize("odd", [3, 2**70, "text", (1.0,), np.float64(2)])
+@pytest.mark.parametrize("start", [0, 150_000])
+def test_an_item_of_a_rare_type_is_left_to_python(odd, start):
+    def double(items, start):
+        for i in range(start + 100):
+            if i >= start:
+                items[i - start] *= 2
+
+    compiles(double, [0.5] * 50 + [odd] + [1.5] * 49, start)
+
+
+def test_a_logger_is_asked_on_each_call_whether_it_drops_messages(caplog):
+    logger = logging.getLogger("simulation")
+
+    @fuseops.fuse(strict=True)
+    def count(n):
+        for i in range(n):
+            logger.debug("round %d", i)
+
+    for level in (logging.INFO, logging.DEBUG, logging.INFO, logging.DEBUG):
+        caplog.clear()
+        with caplog.at_level(level, logger.name):
+            count(40)
+        assert caplog.messages == [f"round {i}" for i in range(40) if level == logging.DEBUG]

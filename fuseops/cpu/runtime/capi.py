@@ -76,6 +76,7 @@ def _numpy(table: str, index: int) -> Address:
 
 
 # The positions are part of NumPy's ABI: see __multiarray_api.h and __ufunc_api.h.
+SCALAR = _numpy("_ARRAY_API", 60)
 PACK = _numpy("_ARRAY_API", 65)
 NEW_FROM_DESCR = _numpy("_ARRAY_API", 94)
 EQUIVALENT_TYPES = _numpy("_ARRAY_API", 182)

@@ -6,23 +6,25 @@ type is found by trying the call on made-up operands. If the real one differs, o
 
 from __future__ import annotations
 
+import functools
 import operator
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fuseops import faults
 from fuseops.cpu.runtime import capi
-from fuseops.cpu.runtime.records import fetch, on_stack
-from fuseops.loops.emit import formulas, lists
+from fuseops.cpu.runtime.records import fetch
+from fuseops.loops.emit import formulas, lists, objects
 from fuseops.loops.emit.arithmetic import NeedsStaticKinds
 from fuseops.loops.emit.lessons import TAGS
+from fuseops.loops.emit.objects import Group, Part, is_a, python
 from fuseops.loops.emit.site import Site
 from fuseops.loops.emit.terms import is_array, is_vector
 from fuseops.loops.emit.values import SHORT, Compound, Item, NotCompiled, Number, Static, View, describe
-from fuseops.loops.front.instructions import pack
+from fuseops.loops.front.instructions import make_list, pack
 from fuseops.scalar.value import DType, Value
 
 _EXTENTS, _INTEGERS = (7, 9), (1, 2)
@@ -31,8 +33,7 @@ _EXTENTS, _INTEGERS = (7, 9), (1, 2)
 _MAKERS = (np.arange, np.eye, np.full, np.identity, np.linspace, np.tri)
 _UNSAFE = (np.may_share_memory, np.shares_memory, np.save, np.savetxt, np.savez, np.savez_compressed)
 
-_Build: TypeAlias = Callable[[Sequence[Any]], Any]
-"""Makes an argument from the arrays that native code passes, in which a number has no axes."""
+_BEHAVED = capi.C_CONTIGUOUS | capi.WRITEABLE
 
 
 class _Result(NamedTuple):
@@ -49,129 +50,115 @@ def is_delegated(function: object) -> bool:
 
 def call(site: Site, function: Callable[..., Any], args: Sequence[Item], keywords: Sequence[str] = ()) -> Item:
     """`function(*args)`, in which the last arguments go by these keywords."""
-    operands = _Operands(site)
-    builds, count = list(map(operands.add, args)), len(args) - len(keywords)
+    arguments, count = [_argument(site, each) for each in args], len(args) - len(keywords)
 
-    def compute(*arrays: Any) -> Any:
-        values = [build(arrays) for build in builds]
+    def with_keywords(*values: Any) -> Any:
         return function(*values[:count], **dict(zip(keywords, values[count:], strict=True)))
 
-    maker, results = _type_of(compute, operands.leaves)
+    compute = with_keywords if keywords else function
+    maker, results = _type_of(compute, arguments)
     site.delegates = True
-    found = operands.invoke(compute, maker, results, None)
+    found = _invoke(site, compute, arguments, maker, results)
     return Compound(pack if maker is tuple else maker, tuple(found)) if maker else found[0]
 
 
 def call_into(site: Site, function: Callable[..., Any], args: Sequence[View], result: View) -> None:
     """The same for a result that has been allocated. It may have more axes of length 1."""
-    operands = _Operands(site)
-    operands.leaves += args
-    operands.invoke(
-        lambda *arrays: function(*arrays).ravel(), None, [_Result(np.ndarray, result.dtype, (None,))], result
-    )
+    flat = _Result(np.ndarray, result.dtype, (None,))
+    _invoke(site, lambda *arrays: function(*arrays).ravel(), args, None, [flat], into=result)
 
 
 def set_item(site: Site, target: View, key: Item, value: Item) -> None:
     """NumPy checks the indices and the shapes before it writes."""
-    operands = _Operands(site, target)
-    builds = list(map(operands.add, (target, key, value)))
     site.delegates = True
-    operands.invoke(lambda *arrays: operator.setitem(*[build(arrays) for build in builds]) or (), tuple, [], None)
+    _invoke(site, operator.setitem, [_argument(site, each) for each in (target, key, value)], None, [], target=target)
 
 
-class _Operands:
-    """The arrays and the numbers of one call."""
-
-    def __init__(self, site: Site, target: View | None = None) -> None:
-        if site.outer:
-            raise NotCompiled("it calls NumPy in a nest")
-        self._site, self._target, self.leaves = site, target, list[View | Number]()
-
-    def add(self, item: Item) -> _Build:
-        site, place = self._site, len(self.leaves)
-        item = site.open(item)
-        if type(item) is Static and (not callable(item.value) or isinstance(item.value, type)):
-            return lambda arrays: item.value
-        if type(item) is Number:
-            if isinstance(item.is_python, Value):
-                raise NeedsStaticKinds
-            self.leaves.append(item)
-            return (lambda arrays: arrays[place].item()) if item.is_python else lambda arrays: arrays[place][()]
-        if is_array(item):
-            self.leaves.append(formulas.as_view(site, formulas.copied(site, item) if is_vector(item) else item))  # type: ignore[arg-type]
-            return operator.itemgetter(place)
-        is_list = lists.is_list(site, item)
-        parts = lists.items_of(site, item) if is_list else None
-        if type(item) is Compound and item.maker in (pack, slice):
-            parts = item.parts
-        if parts is None:
-            raise NotCompiled(f"it passes {describe(item)} to NumPy")
-        builds, maker = list(map(self.add, parts)), (lambda *each: list(each)) if is_list else item.maker  # type: ignore[union-attr]
-        return lambda arrays: maker(*[build(arrays) for build in builds])
-
-    def invoke(self, compute: Callable[..., Any], maker: Any, results: list[_Result], into: View | None) -> list[Item]:
-        site, code = self._site, self._site.code
-
-        def checked(*arrays: Any) -> tuple[Any, ...] | None:
-            try:
-                given = compute(*arrays)
-            except Exception as error:
-                if faults.is_interruption(error):
-                    raise
-                return None  # Python does it again, where the user can see it
-            parts = given if maker else (given,)
-            fits = (
-                (not maker or type(given) is maker) and len(parts) == len(results) and all(map(_fits, parts, results))
-            )
-            return tuple(map(np.asarray, parts)) if fits else None
-
-        site.take_gil()
-        arguments, is_made = _python(site, "PyTuple_New", len(self.leaves)), site.truth(True)
-        site.require(arguments != 0)
-        for index, leaf in enumerate(self.leaves):
-            is_made &= (array := self._array(leaf)) != 0
-            _python(site, "PyTuple_SetItem", arguments, index, array)
-        given = code.variable(0)
-        with code.when(is_made):
-            given.value = _python(site, "PyObject_CallObject", capi.address_of(checked), arguments)
-        _python(site, "Py_DecRef", arguments)
-        with code.when(given.value == code.word(capi.NONE), likely=False):
-            _python(site, "Py_DecRef", given.value)
-            given.value = code.word(0)
-        site.require(given.value != 0)
-        found = [self._taken(_python(site, "PyTuple_GetItem", given.value, n), x, into) for n, x in enumerate(results)]
-        _python(site, "Py_DecRef", given.value)
-        return found
-
-    def _array(self, leaf: View | Number) -> Value:
-        code = self._site.code
-        if isinstance(leaf, View):
-            dtype, data, shape, strides = leaf[:4]
-        else:
-            dtype, data, shape, strides = leaf.value.dtype, on_stack(code, [leaf.value]), (), ()
-        _python(self._site, "Py_IncRef", descriptor := capi.address_of(dtype))
-        geometry, flags = (
-            (len(shape), on_stack(code, shape), on_stack(code, strides)),
-            capi.WRITEABLE * (leaf is self._target),
-        )
-        return code.invoke(capi.NEW_FROM_DESCR, capi.NDARRAY, descriptor, *geometry, data, flags, 0)
-
-    def _taken(self, address: Value, result: _Result, into: View | None) -> Item:
-        site, code = self._site, self._site.code
-        array = fetch(code, capi.ArrayFields, address + capi.HEADER)
-        if not result.shape:
-            return Number(code.load(array.data, 0, result.dtype), TAGS[result.kind].is_python)
-        shape = [
-            known or x for known, x in zip(result.shape, code.load_words(array.shape, len(result.shape)), strict=True)
-        ]
-        view = into or site.allocate(result.dtype, shape)
-        site.note_sweep(len(shape), size := code.word(view.shape[0]) * view.strides[0])
-        code.invoke("memcpy", view.data, array.data, size)
-        return view
+def _argument(site: Site, item: Item) -> Part:
+    if site.outer:
+        raise NotCompiled("it calls NumPy in a nest")
+    item = site.open(item)
+    if type(item) is Static and (not callable(item.value) or isinstance(item.value, type)):
+        return item
+    if type(item) is Number:
+        if isinstance(item.is_python, Value):
+            raise NeedsStaticKinds
+        return item
+    if is_array(item):
+        return formulas.as_view(site, formulas.copied(site, item) if is_vector(item) else item)  # type: ignore[arg-type]
+    if type(item) is Compound and item.maker in (pack, slice):
+        return Group(item.maker, [_argument(site, part) for part in item.parts])
+    if not lists.is_list(site, item) or (parts := lists.items_of(site, item)) is None:
+        raise NotCompiled(f"it passes {describe(item)} to NumPy")
+    return Group(make_list, [_argument(site, part) for part in parts])
 
 
-def _python(site: Site, name: str, *args: Any) -> Value:
-    return site.code.invoke(capi.python(name), *args)
+def _invoke(
+    site: Site,
+    function: Callable[..., Any],
+    arguments: Sequence[Part],
+    maker: type | None,
+    results: list[_Result],
+    target: View | None = None,
+    into: View | None = None,
+) -> list[Item]:
+    """It gives a tuple of class `maker`, or else at most one result. Only the `target` can be written to."""
+    code = site.code
+
+    def attempt(*values: Any) -> Any:
+        try:
+            return function(*values)
+        except Exception as error:
+            if faults.is_interruption(error):
+                raise
+            return NotImplemented  # Python does it again, where the user can see it
+
+    def part(number: int) -> Value:
+        return python(site, "PyTuple_GetItem", given, number) if maker else given
+
+    site.take_gil()
+    site.require((given := objects.new(site, Group(attempt, list(arguments)), target)) != 0)
+    tests = [lambda: given != code.word(capi.address_of(NotImplemented))]
+    if maker:
+        tests += [lambda: is_a(site, given, maker), lambda: objects.size_of(site, given) == len(results)]
+    tests += [functools.partial(lambda n: _is_like(site, part(n), results[n]), n) for n in range(len(results))]
+    with code.when(~(is_expected := objects.all_hold(site, *tests)), likely=False):
+        python(site, "Py_DecRef", given)
+    site.require(is_expected)
+    found = [_taken(site, part(number), result, into) for number, result in enumerate(results)]
+    python(site, "Py_DecRef", given)
+    return found
+
+
+def _is_like(site: Site, thing: Value, result: _Result) -> Value:
+    """`_fits`, at run time."""
+    code = site.code
+
+    def is_like_array() -> Value:
+        array = fetch(code, capi.ArrayFields, thing + capi.HEADER)
+        has_dtype = array.dtype == code.word(objects.descriptor(result.dtype))
+        return has_dtype & (array.ndim.astype("i4") == len(result.shape)) & (array.flags & _BEHAVED == _BEHAVED)
+
+    def has_extents() -> Value:
+        pairs = zip(_extents(site, thing, len(result.shape)), result.shape, strict=True)
+        return functools.reduce(operator.and_, [x == known for x, known in pairs if known], site.truth(True))
+
+    tests = [is_like_array, has_extents] if result.shape else [lambda: objects.number_in(site, thing, result.kind)[1]]
+    return objects.all_hold(site, lambda: is_a(site, thing, result.kind), *tests)
+
+
+def _extents(site: Site, array: Value, rank: int) -> list[Value]:
+    return site.code.load_words(fetch(site.code, capi.ArrayFields, array + capi.HEADER).shape, rank)
+
+
+def _taken(site: Site, thing: Value, result: _Result, into: View | None) -> Item:
+    if not result.shape:
+        return objects.number_in(site, thing, result.kind)[0]
+    code, extents = site.code, _extents(site, thing, len(result.shape))
+    view = into or site.allocate(result.dtype, [known or x for known, x in zip(result.shape, extents, strict=True)])
+    site.note_sweep(len(extents), size := code.word(view.shape[0]) * view.strides[0])
+    code.invoke("memcpy", view.data, fetch(code, capi.ArrayFields, thing + capi.HEADER).data, size)
+    return view
 
 
 def _fits(value: Any, result: _Result) -> bool:
@@ -184,12 +171,12 @@ def _fits(value: Any, result: _Result) -> bool:
     return not any(shape) or all(x in (None, y) for x, y in zip(shape, value.shape, strict=True))
 
 
-def _type_of(compute: Callable[..., Any], leaves: list[View | Number]) -> tuple[Any, list[_Result]]:
+def _type_of(compute: Callable[..., Any], arguments: list[Part]) -> tuple[Any, list[_Result]]:
     """The class of the tuple that a call gives, if it gives one, and the type of each result."""
-    known = [x for leaf in leaves if isinstance(leaf, View) for x in leaf.shape if isinstance(x, int) and x > 1]
+    known = [x for view in _views(arguments) for x in view.shape if isinstance(x, int) and x > 1]
     for extents in (_EXTENTS, *((each, each) for each in dict.fromkeys(known))):  # some must equal those that are known
         with faults.suppress(Exception), np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-            first, second = (compute(*_made_up(leaves, *each)) for each in zip(extents, _INTEGERS, strict=True))
+            first, second = (_made_up(Group(compute, arguments), *x) for x in zip(extents, _INTEGERS, strict=True))
             break
     else:
         raise NotCompiled("NumPy refuses operands like these")
@@ -206,22 +193,27 @@ def _type_of(compute: Callable[..., Any], leaves: list[View | Number]) -> tuple[
     return maker, results
 
 
-def _made_up(leaves: list[View | Number], extent: int, integer: int) -> Iterator[Any]:
-    """Operands that most functions take: positive, distinct, valid as indices, and positive definite if square."""
-    for leaf in leaves:
-        if isinstance(leaf, Number):
-            dtype, literal = leaf.value.dtype, leaf.value.literal
-            array = np.array((integer / 4 if dtype.kind == "f" else integer) if literal is None else literal, dtype)
-        else:
-            shape = [each if isinstance(each, int) else int(each.literal or extent) for each in leaf.shape]
-            array = np.arange(np.prod(shape)).reshape(shape)
-            array = (
-                (array + 1) / (array.size + 1)
-                if leaf.dtype.kind == "f"
-                else (array + integer) % 2 | (leaf.dtype == bool)
-            )
-            if shape[-1:] == shape[-2:-1] and leaf.dtype.kind == "f":
-                array = array + array.mT + 2 * shape[-1] * np.eye(shape[-1])
-            array = array.astype(leaf.dtype, "C" if leaf.is_ordered else "F")
-        array.flags.writeable = False
-        yield array
+def _made_up(argument: Part, extent: int, integer: int) -> Any:
+    """An operand that most functions take: positive, distinct, valid as indices, and positive definite if square."""
+    match argument:
+        case Static(value):
+            return value
+        case Group(maker, parts):
+            return maker(*(_made_up(part, extent, integer) for part in parts))
+        case Number(value, is_python):
+            dtype, literal = value.dtype, value.literal
+            number = dtype.type((integer / 4 if dtype.kind == "f" else integer) if literal is None else literal)
+            return number.item() if is_python else number
+    dtype, shape = argument.dtype, [x if isinstance(x, int) else int(x.literal or extent) for x in argument.shape]
+    array: Any = np.arange(np.prod(shape)).reshape(shape)
+    array = (array + 1) / (array.size + 1) if dtype.kind == "f" else (array + integer) % 2 | (dtype.kind == "b")
+    if shape[-1:] == shape[-2:-1] and dtype.kind == "f":
+        array = array + array.mT + 2 * shape[-1] * np.eye(shape[-1])
+    array = array.astype(dtype, "C" if argument.is_ordered else "F")
+    array.flags.writeable = False
+    return array
+
+
+def _views(arguments: Sequence[Part]) -> Iterator[View]:
+    for each in arguments:
+        yield from _views(each.parts) if type(each) is Group else [each] if type(each) is View else ()

@@ -34,8 +34,10 @@ def perform(site: Site, instruction: Apply, args: Sequence[Item], scope: Path) -
         case Compound(maker, (owner, Static(name))) if maker is getattr and lists.is_list(site, owner):
             return operations.call_rule(site, name, lists.METHODS.get(name), [owner, *args[1:]], instruction.keywords)
         case Capture(path) if site.type_at(path) == OUTPUT:
-            given = args[1 : len(args) - len(instruction.keywords)]
-            site.call_back(Compound(pack, (args[0], *(_shown(site, x) for x in given), *args[1 + len(given) :])))
+            given = [_shown(site, x) for x in args[1 : len(args) - len(instruction.keywords)]]
+            may_raise = not given or instruction.keywords or Compound in map(type, given)  # as bad formats do
+            if may_raise or not site.ask(path, "muted", None):
+                site.call_back(Compound(pack, (args[0], *given, *args[1 + len(given) :])))
             return NONE
     return None
 

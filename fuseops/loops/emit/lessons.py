@@ -58,6 +58,8 @@ class Form:
     is_whole: bool = True
     """Whether the records are all the items. If not, they follow those that a list from outside has."""
     is_changed: bool = False
+    replaces: bool = False
+    """Whether the loop assigns to items."""
 
 
 class Place(NamedTuple):
@@ -76,7 +78,8 @@ class Lessons:
     places: dict[Place, str] = field(default_factory=dict)
     """The register that holds the value of each. It goes from frame to frame, and its name begins with @."""
     outside: dict[Path, Form] = field(default_factory=dict)
-    """The captured lists that are held as records. Each has a slot after those of the arrays."""
+    """The captured lists that are held as records. Each has two slots after those of the arrays: one for its records,
+    and one for a copy of the items that come before those."""
     made: dict[Origin, Form] = field(default_factory=dict)
     """The same for those that the loop makes."""
     shares_rows: bool = False

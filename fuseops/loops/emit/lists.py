@@ -7,12 +7,12 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from fuseops.cpu.runtime import capi
 from fuseops.loops.emit import arithmetic, formulas, records, texts, vectors, views
 from fuseops.loops.emit.lessons import DeadEnd, Form
+from fuseops.loops.emit.originals import Originals, count_of
 from fuseops.loops.emit.outside import LIST, LONG_TUPLE
 from fuseops.loops.emit.records import Records
-from fuseops.loops.emit.site import SLOTS, Site
+from fuseops.loops.emit.site import Site
 from fuseops.loops.emit.values import (
     NONE,
     Capture,
@@ -30,10 +30,11 @@ from fuseops.loops.emit.values import (
     parts_of,
 )
 from fuseops.loops.front.instructions import pack
+from fuseops.scalar.flow import either
 from fuseops.scalar.value import Value
 
 MAX_BACK = 4
-"""So many of the last items of a list from outside are read from the list itself, so that its length costs nothing."""
+"""So many of the last items of a list from outside are read before the loop, so they may be arrays."""
 
 
 def is_list(site: Site, item: Item) -> bool:
@@ -89,13 +90,39 @@ def records_of(site: Site, item: Item, is_whole: bool = True) -> Records:
     if is_whole and not form.is_whole:
         form.is_whole = True
         lessons.revise(path)
-    if not form.is_whole:
+    if form.is_whole:
+        _fit_items(site, form, path, "form")
+    else:
         lessons.used.add(path)
-    elif (found := site.ask(path, "form", None)) is None:
+    return Records.at(site, form, site.code.word(records.slots_of(lessons.outside)[path]))
+
+
+def _fit_items(site: Site, form: Form, path: Path, question: str) -> bool:
+    """Have a form allow for the items of a list from outside, and give whether it has any."""
+    if (found := site.ask(path, question, None)) is None:
         raise NotCompiled("it indexes or goes through a list that has something other than numbers or tuples of them")
-    elif found:
+    if found:
         records.fit(site, form, *found)
-    return Records.at(site, form, site.code.word(SLOTS + list(lessons.outside).index(path)))
+    return bool(found)
+
+
+def _has_originals(site: Site, item: Capture, form: Form) -> bool:
+    """Whether a list has items that come before its records."""
+    return not form.is_whole and _fit_items(site, form, item.path, "sample")
+
+
+def item_at(site: Site, item: Item, index: Value) -> Item | Choice:
+    """The item at a position that is in bounds."""
+    held = records_of(site, item, is_whole=False)
+    if type(item) is not Capture or not _has_originals(site, item, held.form):
+        return records.read(site, held, index)
+    code, first, width = site.code, count_of(site, item), records.width_of(site, held)
+    address = either(
+        index < first,
+        lambda: Originals(site, item, held).record_at(index),
+        lambda: code.load(held.slot.address) + (index - first) * width,
+    )
+    return records.read_numbers(site, held.form, address)
 
 
 def length(site: Site, item: Item) -> Value:
@@ -103,23 +130,16 @@ def length(site: Site, item: Item) -> Value:
         return site.code.word(len(items))
     if type(item) is Capture and not _outside(site, item):
         site.lessons.used.add(LIST)
-        return _first_length(site, item)
+        return count_of(site, item)
     held = records_of(site, item, is_whole=False)
-    return held.count if held.form.is_whole else held.count + _first_length(site, item)
-
-
-def _first_length(site: Site, item: Item) -> Value:
-    assert type(item) is Capture
-    with site.code.builder.goto_block(site.prologue):
-        return site.code.invoke(capi.python("PyObject_Size"), site.object_at(item.path))
+    return held.count + count_of(site, item) if type(item) is Capture and not held.form.is_whole else held.count
 
 
 def get_item(site: Site, item: Item, index: Value) -> Item | Choice:
     """For a list that is held as records."""
-    is_near_end = index.literal is not None and -MAX_BACK <= index.literal < 0
-    held = records_of(site, item, is_whole=not is_near_end)
-    if held.form.is_whole:
-        return records.read(site, held, views.position(site, index, held.count))
+    held = records_of(site, item, is_whole=False)
+    if held.form.is_whole or held.form.replaces or index.literal is None or not -MAX_BACK <= index.literal < 0:
+        return item_at(site, item, views.position(site, index, length(site, item)))
     assert type(item) is Capture and index.literal is not None
     path, position = item.path, held.count + index
     options = [
@@ -148,7 +168,7 @@ def _to_change(site: Site, item: Item, is_whole: bool, resizes: bool) -> Records
         for each in _within(cursor.parts[0])
         if is_list(site, each) and items_of(site, each) is None
     ]
-    if resizes and any(records_of(site, each).form is held.form for each in sources):
+    if resizes and any(records_of(site, each, is_whole=False).form is held.form for each in sources):
         raise NotCompiled("it changes the length of a list that it is going through")
     held.form.is_changed = True
     return held
@@ -160,21 +180,29 @@ def _within(source: Item) -> list[Item]:
 
 
 def set_item(site: Site, item: Item, key: Item, value: Item) -> Item:
-    held = _to_change(site, item, is_whole=True, resizes=False)
-    leaves = records.leaves_of(site, held.form, value)
-    address = _address(site, held, views.index_of(site, key))
-    for number, leaf in enumerate(leaves):
-        assert type(leaf) is Number
-        records.write_number(site, address + number * records.NUMBER_BYTES, leaf)
+    code, held = site.code, _to_change(site, item, is_whole=False, resizes=False)
+    numbers = [each for each in records.leaves_of(site, held.form, value) if type(each) is Number]
+    index, width = views.position(site, views.index_of(site, key), length(site, item)), _fixed_width(site, held)
+    if not held.form.replaces:
+        held.form.replaces = True
+        site.lessons.revise(held.form)
+    if type(item) is not Capture or not _has_originals(site, item, held.form):
+        records.write_numbers(site, code.load(held.slot.address) + index * width, numbers)
+        return NONE
+    with code.branch(index < (first := count_of(site, item))) as (original, appended):
+        with original:
+            Originals(site, item, held).replace(index, numbers)
+        with appended:
+            records.write_numbers(site, code.load(held.slot.address) + (index - first) * width, numbers)
     return NONE
 
 
-def _address(site: Site, held: Records, index: Value) -> Value:
+def _fixed_width(site: Site, held: Records) -> Value | int:
     """That of a record which is to be replaced or removed."""
     width = records.width_of(site, held)
     if held.has_rows:
         raise NotCompiled("it replaces or removes an item of a list of arrays")
-    return site.code.load(held.slot.address) + views.position(site, index, held.count) * width
+    return width
 
 
 def _append(site: Site, item: Item, value: Item, /) -> Item:
@@ -184,9 +212,10 @@ def _append(site: Site, item: Item, value: Item, /) -> Item:
 
 def _pop(site: Site, item: Item, key: Item | None = None, /) -> Item | Choice:
     code, held = site.code, _to_change(site, item, is_whole=True, resizes=True)
-    index = code.word(-1) if key is None else views.index_of(site, key)
-    address, width = _address(site, held, index), records.width_of(site, held)
-    result, used = records.read(site, held, views.position(site, index, held.count)), code.load(held.slot.used) - width
+    width = _fixed_width(site, held)
+    index = views.position(site, code.word(-1) if key is None else views.index_of(site, key), held.count)
+    address = code.load(held.slot.address) + index * width
+    result, used = records.read(site, held, index), code.load(held.slot.used) - width
     if key is not None:
         code.invoke("memmove", address, address + width, code.load(held.slot.address) + used - address)
     code.store(held.slot.used, 0, used)

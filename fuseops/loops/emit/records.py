@@ -21,6 +21,7 @@ from fuseops.loops.emit.values import (
     Item,
     NotCompiled,
     Number,
+    Path,
     SmallList,
     View,
     combined,
@@ -52,6 +53,11 @@ class Records(NamedTuple):
     @property
     def has_rows(self) -> bool:
         return any(type(each) is Row for each in self.form.fields)
+
+
+def slots_of(outside: dict[Path, Form]) -> dict[Path, int]:
+    """The first slot of each captured list."""
+    return dict(zip(outside, itertools.count(SLOTS, 2), strict=False))
 
 
 def small_list(site: Site, items: Sequence[Item]) -> Compound:
@@ -135,15 +141,17 @@ def append(site: Site, records: Records, item: Item) -> None:
             is_repeated = sum(type(x) is View and x.owner is leaf.owner for x in leaves) > 1
             _write_row(site, records, used + offset, leaf, is_repeated)
         elif type(leaf) is Number:
-            write_number(site, code.load(slot.address) + used + offset, leaf)
+            write_numbers(site, code.load(slot.address) + used + offset, [leaf])
     code.store(slot.used, 0, used + width)
     code.store(slot.extra, 0, records.count + 1)
 
 
-def write_number(site: Site, address: Value, number: Number) -> None:
-    python, numpy = (TAG_NUMBERS.get(Tag(number.value.dtype, flag), 0) for flag in (True, False))
-    site.code.store(address, 0, select(site.truth(number.is_python), site.code.word(python), numpy))
-    site.code.store(address, 8, number.value)
+def write_numbers(site: Site, address: Value, numbers: Sequence[Number]) -> None:
+    """To adjacent fields."""
+    for offset, number in zip(itertools.count(0, NUMBER_BYTES), numbers, strict=False):
+        python, numpy = (TAG_NUMBERS.get(Tag(number.value.dtype, flag), 0) for flag in (True, False))
+        site.code.store(address, offset, select(site.truth(number.is_python), site.code.word(python), numpy))
+        site.code.store(address, offset + 8, number.value)
 
 
 def _row_bytes(site: Site, itemsize: int, shape: Sequence[Value | int]) -> Value:
@@ -216,15 +224,21 @@ def read(site: Site, records: Records, index: Value, only_if: Value | None = Non
         else:
             found.append(read_number(site, address, kind))
             offset += NUMBER_BYTES
+    return _built(records.form.skeleton, found)
 
-    def built(skeleton: Skeleton | None) -> Item | Choice:
-        if isinstance(skeleton, int):
-            return found[skeleton]
-        if not skeleton or skeleton[0] is list:
-            raise NotCompiled("it reads a list from inside another")
-        return combined(pack, list(map(built, skeleton[1])))
 
-    return built(records.form.skeleton)
+def read_numbers(site: Site, form: Form, address: Value) -> Item | Choice:
+    """The item in a record that has no arrays."""
+    fields = [read_number(site, address + n * NUMBER_BYTES, tags) for n, tags in enumerate(form.fields)]  # type: ignore[arg-type]
+    return _built(form.skeleton, fields)
+
+
+def _built(skeleton: Skeleton | None, fields: Sequence[Item | Choice]) -> Item | Choice:
+    if isinstance(skeleton, int):
+        return fields[skeleton]
+    if not skeleton or skeleton[0] is list:
+        raise NotCompiled("it reads a list from inside another")
+    return combined(pack, [_built(part, fields) for part in skeleton[1]])
 
 
 def read_number(site: Site, address: Value, tags: frozenset[Tag]) -> Item | Choice:

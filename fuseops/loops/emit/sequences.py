@@ -124,7 +124,7 @@ def item_at(site: Site, item: Item, index: Value) -> Item | Choice:
     """The item at a position that is in bounds."""
     match item := spread(site, item):
         case _ if lists.is_list(site, item):
-            return records.read(site, lists.records_of(site, item), index)
+            return lists.item_at(site, item, index)
         case View(shape=shape, strides=strides):
             row = item._replace(shape=shape[1:], strides=strides[1:], is_whole=False)
             return views.element_or_view(site, row, index * strides[0])

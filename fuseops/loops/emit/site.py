@@ -301,6 +301,7 @@ class Site:
         """
         code = self.code
         self.take_gil()
+        self.require(code.invoke(capi.python("PyErr_CheckSignals")).astype("i4") == 0)  # `poll` is never due now
         is_last = function is None
         if function is None:
             last = code.invoke(capi.python("PyTuple_Size"), self._inputs) - 1

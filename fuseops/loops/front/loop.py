@@ -23,6 +23,7 @@ from fuseops.loops.front.variables import (
     can_run_apart,
     enclosed,
     loaded,
+    loops_in,
     repeated_part,
 )
 
@@ -102,6 +103,16 @@ class Loop:
     def routine(self) -> Routine:
         own = self.definition.own_names - self.shared
         return lower_loop(self.definition, self.node, own, self.outputs, self.after.is_caught)
+
+    @functools.cached_property
+    def inner(self) -> dict[LoopNode, list[LoopNode]]:
+        """For it and for each loop inside it, the loops that are directly inside that."""
+        return {each: list(loops_in(each.body)) for each in (self.node, *loops_in(self.node.body, all_levels=True))}
+
+    @functools.cached_property
+    def header_names(self) -> list[str]:
+        """Those in what a `for` goes through."""
+        return sorted(loaded(self.node.iter)) if isinstance(self.node, ast.For) else []
 
     @functools.cached_property
     def may_return(self) -> bool:

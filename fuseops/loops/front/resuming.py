@@ -8,6 +8,7 @@ from __future__ import annotations
 import ast
 import builtins
 import copy
+import functools
 import types
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -115,7 +116,7 @@ def _interpret(activation: Activation, paused_at: int | None = None) -> Outcome 
                 assert_never(instruction)
 
 
-_EXHAUSTED = object()
+_EXHAUSTED, _loaded = object(), functools.lru_cache(maxsize=256)(loaded)
 _SEQUENCES = (range, tuple, list, np.ndarray)
 """Native code can take over the iterator of one of these."""
 
@@ -154,28 +155,29 @@ def caller_at(routine: Routine, position: int) -> Callable[..., Any]:
 
 def _execute(activation: Activation, statement: ast.stmt, aliases: dict[str, str]) -> None:
     """Run a statement as it was written."""
-    given = activation.values(loaded(statement)) | {
+    given = activation.values(_loaded(statement)) | {
         x: activation.registers[y] for x, y in aliases.items() if y in activation.registers
     }
     _run(activation, statement, lambda: [copy.deepcopy(statement)], given, hidden=aliases)
 
 
+class _Returns(ast.NodeTransformer):
+    def visit_Return(self, node: ast.Return) -> list[ast.stmt]:
+        value = ast.Assign([ast.Name("", ast.Store())], node.value or ast.Constant(None))
+        return [ast.copy_location(each, node) for each in (value, ast.Return(ast.Constant(Ending.RETURNED.name)))]
+
+
 def _other_rounds(activation: Activation, rounds: Rounds) -> Ending:
     """Run a loop as it was written, from the beginning of a round."""
 
-    class Returns(ast.NodeTransformer):
-        def visit_Return(self, node: ast.Return) -> list[ast.stmt]:
-            value = ast.Assign([ast.Name("", ast.Store())], node.value or ast.Constant(None))
-            return [ast.copy_location(each, node) for each in (value, ast.Return(ast.Constant(Ending.RETURNED.name)))]
-
     def body() -> list[ast.stmt]:
-        node = Returns().visit(copy.deepcopy(rounds.node))
+        node = _Returns().visit(copy.deepcopy(rounds.node))
         node.orelse = [ast.Return(ast.Constant(Ending.FINISHED.name))]
         if isinstance(node, ast.For):
             node.iter = ast.Name(rounds.iterator, ast.Load())
         return [node, ast.Return(ast.Constant(Ending.BROKE.name))]
 
-    return Ending[_run(activation, rounds, body, activation.values({*loaded(rounds.node), rounds.iterator}), {})]
+    return Ending[_run(activation, rounds, body, activation.values({*_loaded(rounds.node), rounds.iterator}), {})]
 
 
 def _run(

@@ -1,0 +1,106 @@
+"""Makes and reads Python's objects in native code, which must hold the GIL."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from fuseops.cpu.runtime import capi
+from fuseops.cpu.runtime.records import on_stack
+from fuseops.loops.emit.lessons import TAGS
+from fuseops.loops.emit.site import Site
+from fuseops.loops.emit.values import Number, Static, View
+from fuseops.loops.front.instructions import pack
+from fuseops.scalar.flow import Variable, either
+from fuseops.scalar.value import DType, Operand, Value
+
+_MAKERS = {"b": "PyBool_FromLong", "i": "PyLong_FromLongLong", "f": "PyFloat_FromDouble"}
+
+
+class Group(NamedTuple):
+    """What `maker(*parts)` gives."""
+
+    maker: Callable[..., object]
+    parts: Sequence[Part]
+
+
+Part: TypeAlias = "Static | Number | View | Group"
+
+
+def python(site: Site, name: str, *args: Operand) -> Value:
+    """Call a function of CPython."""
+    return site.code.invoke(capi.python(name), *args)
+
+
+def descriptor(dtype: DType) -> int:
+    """The address of NumPy's own instance of a dtype."""
+    return capi.address_of(np.dtype(dtype.type))
+
+
+def new(site: Site, part: Part, target: View | None = None) -> Value:
+    """A new reference, or 0 with an exception set. Of the arrays, only the `target` can be written to."""
+    code = site.code
+    match part:
+        case Static(value):
+            python(site, "Py_IncRef", address := capi.address_of(value))
+            return code.word(address)
+        case Number(value, Value() as flag):
+            return either(flag, lambda: new(site, Number(value, True)), lambda: new(site, Number(value, False)))
+        case Number(value, True):
+            return python(site, _MAKERS[value.dtype.kind], value.astype("i8") if value.dtype.kind == "b" else value)
+        case Number(value):
+            return code.invoke(capi.SCALAR, on_stack(code, [value]), descriptor(value.dtype), 0)
+        case View(dtype, data, shape, strides):
+            python(site, "Py_IncRef", own := descriptor(dtype))
+            geometry, flags = (on_stack(code, shape), on_stack(code, strides)), capi.WRITEABLE * (part is target)
+            return code.invoke(capi.NEW_FROM_DESCR, capi.NDARRAY, own, len(shape), *geometry, data, flags, 0)
+    return _new_group(site, part, target)
+
+
+def _new_group(site: Site, group: Group, target: View | None) -> Value:
+    code = site.code
+    result, items = code.variable(0), python(site, "PyTuple_New", len(group.parts))
+    with code.when(items != 0):
+        parts = [new(site, each, target) for each in group.parts]
+        for index, part in enumerate(parts):
+            python(site, "PyTuple_SetItem", items, index, part)
+        with code.when(functools.reduce(operator.and_, [part != 0 for part in parts], site.truth(True))):
+            if group.maker is pack:
+                result.value = python(site, "PySequence_Tuple", items)
+            else:
+                result.value = python(site, "PyObject_CallObject", capi.address_of(group.maker), items)
+        python(site, "Py_DecRef", items)
+    return result.value
+
+
+def is_a(site: Site, thing: Value, kind: type) -> Value:
+    return site.code.load(thing, capi.TYPE_OFFSET) == site.code.word(capi.address_of(kind))
+
+
+def size_of(site: Site, sequence: Value) -> Value:
+    """That of a list or a tuple."""
+    return site.code.load(sequence, capi.HEADER)
+
+
+def number_in(site: Site, thing: Value, kind: type) -> tuple[Number, Value]:
+    """The value of an object of some class of numbers, and whether that fits a word."""
+    code, (dtype, is_python) = site.code, TAGS[kind]
+    if kind is int:
+        value = python(site, "PyLong_AsLongLongAndOverflow", thing, overflow := code.stack(4))
+        return Number(value, True), code.load(overflow, 0, "i4") == 0
+    # A float and a NumPy scalar have their values in the same place.
+    value = thing == code.word(capi.address_of(True)) if kind is bool else code.load(thing, capi.HEADER, dtype)
+    return Number(value, is_python), site.truth(True)
+
+
+def all_hold(site: Site, *tests: Callable[[], Value]) -> Value:
+    """Each test is made only if those before it have passed."""
+    holds = Variable(site.truth(True))
+    for test in tests:
+        with site.code.when(holds.value):
+            holds.value = test()
+    return holds.value
