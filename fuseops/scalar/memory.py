@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 from llvmlite import ir
 
@@ -86,10 +88,14 @@ class _Gather(ScalarOp):
 
 
 def _search(right: bool, start: Value, stride: Value, count: Value, x: Value) -> Value:
+    return search(right, lambda index: load(start, index * stride, x.dtype), count, x)
+
+
+def search(right: bool, entry_at: Callable[[Value], Value], count: Value, x: Value) -> Value:
     """`searchsorted` in `count` values, of which there is at least one. All lanes take the same steps."""
 
     def passes(index: Value) -> Value:
-        entry = load(start, index * stride, x.dtype)
+        entry = entry_at(index)
         return (entry <= x) | (x != x) if right else (entry < x) | ((x != x) & (entry == entry))
 
     low, rest = Variable(count.constant(0).splat(x.lanes)), Variable(count)

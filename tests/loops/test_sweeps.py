@@ -74,3 +74,12 @@ def test_a_long_sum_of_float32_is_accurate(special):
     x[50_000] = special
     fuseops.fuse(totals)(x, out := np.zeros(33))
     same(out, np.array([x[k * 3000 :].sum(dtype=float) for k in range(33)]), 1e-7)
+
+
+def test_adjacent_columns_are_added_as_accurately():
+    def totals(x):
+        for k in range(33):
+            found = (x[:, k:].T * x[:, 0]).sum(0), x[0, k:, None].sum(0)
+        return found
+
+    compiles(totals, rng.random((9, 50_000), np.float32), rtol=3e-7)

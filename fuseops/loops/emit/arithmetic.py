@@ -31,7 +31,7 @@ OPERATORS: dict[Callable[..., object], ScalarOp] = {
 
 _COMPARISONS = {OPERATORS[function] for function in COMPARISONS.values()}
 _KEEP_BOOLS = ("bitwise_and", "bitwise_or", "bitwise_xor")
-_UFUNC_NAMES = {"pow": "power", "atan2": "arctan2"} | {
+_UFUNC_NAMES = {"pow": "power", "atan2": "arctan2", "lgamma": "gammaln"} | {
     f"a{name}{end}": f"arc{name}{end}" for name in ("sin", "cos", "tan") for end in ("", "h")
 }
 """Those that differ from the C library's."""
@@ -232,7 +232,7 @@ def c_function(name: str, *args: Value) -> Value:
     """A function of the C library on floats of one dtype. Lanes get the op table's version of it."""
     first = args[0]
     if any(arg.lanes > 1 for arg in args):
-        op = OPS.get(_UFUNC_NAMES.get(name, name))
+        op = OPS.get(name := _UFUNC_NAMES.get(name, name))
         return op.emit(list(args), first.dtype) if op else special.ENTRIES[name][0](*args)
     symbol = name if first.dtype == FLOAT else f"{name}f"
     result = first.emitter.call(symbol, llvm_type(first.dtype), *(arg.ir for arg in args))

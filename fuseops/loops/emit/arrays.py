@@ -8,39 +8,23 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fuseops.loops.emit import formulas, functions, products, reductions, sequences, vectors, views
-from fuseops.loops.emit.functions import Rule, array, number
+from fuseops.loops.emit import formulas, functions, products, reductions, sequences, statements, sweeps, vectors, views
+from fuseops.loops.emit.arguments import axis_of, constant, is_none, ufunc_of
+from fuseops.loops.emit.functions import Rule, array
 from fuseops.loops.emit.site import Site
-from fuseops.loops.emit.terms import Array, dtype_of, is_array, shape_of
-from fuseops.loops.emit.values import FLOAT, INT, NONE, Compound, Item, NotCompiled, Number, Static, View
+from fuseops.loops.emit.terms import Array, cost_of, dtype_of, is_array, shape_of
+from fuseops.loops.emit.values import FLOAT, INT, NONE, Compound, Item, NotCompiled, Number, View
 from fuseops.loops.front.instructions import pack
+from fuseops.scalar.flow import Variable
 from fuseops.scalar.table import CLIP, OPS
 from fuseops.scalar.value import Value
-
-
-def _constant(item: Item) -> int:
-    if (literal := number(item).value.literal) is None or dtype_of(item).kind == "f":
-        raise NotCompiled("it passes an axis or an option that is not a constant")
-    return int(literal)
-
-
-def _axis(a: Item, axis: Item) -> int:
-    rank = len(shape_of(array(a)))
-    if not -rank <= (number := _constant(axis)) < rank or dtype_of(axis).kind == "b":
-        raise NotCompiled("it names an axis that the array does not have")
-    return number % rank
-
-
-def _is_none(item: Item) -> bool:
-    return type(item) is Static and item.value is None
-
 
 # Reductions
 
 
 def _reduce(ufunc: np.ufunc, site: Site, a: Item, /, axis: Item = NONE, *, keepdims: Item = NONE) -> Item:
-    keeps, rank = not _is_none(keepdims) and _constant(keepdims), len(shape_of(array(a)))
-    axes = range(rank) if _is_none(axis) else sorted(_axis(a, each) for each in views.items_of(site, axis))
+    keeps, rank = not is_none(keepdims) and constant(keepdims), len(shape_of(array(a)))
+    axes = range(rank) if is_none(axis) else sorted(axis_of(a, each) for each in views.items_of(site, axis))
     if not axes or len(set(axes)) < len(axes) or (keeps and len(axes) == rank):
         raise NotCompiled("it reduces no axis, or keeps all those of a reduction")
     if len(axes) == rank:
@@ -50,11 +34,11 @@ def _reduce(ufunc: np.ufunc, site: Site, a: Item, /, axis: Item = NONE, *, keepd
 
 
 def _extreme(is_better: Callable[[Value, Value], Value], site: Site, a: Item, /, axis: Item = NONE) -> Item:
-    if _is_none(axis) or (_axis(a, axis) == 0 and len(shape_of(a)) == 1):
+    if is_none(axis) or (axis_of(a, axis) == 0 and len(shape_of(a)) == 1):
         return reductions.position_of_extreme(site, is_better, array(a))
     if len(shape_of(a)) > 2:
         raise NotCompiled("it looks for an extreme along one of three axes")
-    rows = formulas.as_view(site, a) if _axis(a, axis) else views.transposed(formulas.as_view(site, a))
+    rows = formulas.as_view(site, a) if axis_of(a, axis) else views.transposed(formulas.as_view(site, a))
     site.require(site.code.word(rows.shape[1]) > 0)
     result = site.allocate(INT, rows.shape[:1])
     with site.code.count(0, rows.shape[0]) as row:
@@ -67,28 +51,55 @@ def _floats(site: Site, a: Item) -> Array:
     return array(a) if dtype_of(a).kind == "f" else formulas.cast(site, array(a), FLOAT)
 
 
-def _ufunc(site: Site, ufunc: np.ufunc, *args: Item) -> Item:
-    return functions.apply_op(OPS[ufunc.__name__], ufunc, site, *args)
+def _count(site: Site, a: Item, axis: Item) -> Value:
+    shape = shape_of(array(a))
+    return views.size_of(site, shape if is_none(axis) else [shape[axis_of(a, x)] for x in views.items_of(site, axis)])
 
 
 def _mean(site: Site, a: Item, /, axis: Item = NONE, *, keepdims: Item = NONE) -> Item:
-    shape = shape_of(array(a))
-    count = views.size_of(
-        site, shape if _is_none(axis) else [shape[_axis(a, each)] for each in views.items_of(site, axis)]
-    )
+    site.require((count := _count(site, a, axis)) > 0)
+    total = _reduce(np.add, site, _floats(site, a), axis, keepdims=keepdims)
+    return ufunc_of(site, np.divide, total, site.integer(count))
+
+
+def _variance(site: Site, a: Item, /, axis: Item = NONE, *, ddof: Item | None = None, keepdims: Item = NONE) -> Item:
+    a = formulas.as_view(site, a) if cost_of(a) else array(a)
+    mean = _mean(site, a, axis, keepdims=NONE if is_none(axis) or len(shape_of(a)) == 1 else site.integer(1))
+    squares = ufunc_of(site, np.square, ufunc_of(site, np.subtract, a, mean))
+    total = _reduce(np.add, site, squares, axis, keepdims=keepdims)
+    count = _count(site, a, axis) - (0 if ddof is None else constant(ddof))
     site.require(count > 0)
-    return _ufunc(
-        site, np.divide, _reduce(np.add, site, _floats(site, a), axis, keepdims=keepdims), site.integer(count)
-    )
+    return ufunc_of(site, np.divide, total, site.integer(count))
 
 
-def _variance(site: Site, a: Item, /) -> Item:
-    return _mean(site, _ufunc(site, np.square, _ufunc(site, np.subtract, array(a), _mean(site, a))))
+def _deviation(site: Site, a: Item, /, axis: Item = NONE, *, ddof: Item | None = None, keepdims: Item = NONE) -> Item:
+    return ufunc_of(site, np.sqrt, _variance(site, a, axis, ddof=ddof, keepdims=keepdims))
+
+
+def _range_of(site: Site, a: Item, /, axis: Item = NONE) -> Item:
+    return ufunc_of(site, np.subtract, *(_reduce(each, site, a, axis) for each in (np.maximum, np.minimum)))
+
+
+def _running(ufunc: np.ufunc, site: Site, a: Item, /) -> Item:
+    if len(shape := shape_of(array(a))) > 1:
+        raise NotCompiled("it accumulates a matrix")
+    result = site.allocate(dtype := reductions.result_dtype(ufunc, array(a)), shape)
+    total = Variable(site.code.constant(-0.0 if ufunc is np.add else 1, dtype))
+    for place in sweeps.sweep(code := statements.here(site, shape), shape, 1, [a]):
+        total.value = OPS[ufunc.__name__].emit([total.value, sweeps.element(code, a, place).astype(dtype)], dtype)
+        place.store(code, result, total.value)
+    return result
+
+
+def _inner(site: Site, a: Item, b: Item, /) -> Item:
+    if len(shape_of(array(a))) > 1 or len(shape_of(array(b))) > 1:
+        raise NotCompiled("it takes an inner product of matrices")
+    return products.product(site, array(a), array(b))
 
 
 def _norm(site: Site, x: Item, /, *, axis: Item = NONE, keepdims: Item = NONE) -> Item:
-    return _ufunc(
-        site, np.sqrt, _reduce(np.add, site, _ufunc(site, np.square, _floats(site, x)), axis, keepdims=keepdims)
+    return ufunc_of(
+        site, np.sqrt, _reduce(np.add, site, ufunc_of(site, np.square, _floats(site, x)), axis, keepdims=keepdims)
     )
 
 
@@ -96,7 +107,7 @@ def outer_by(ufunc: np.ufunc, site: Site, a: Item, b: Item, /) -> Item:
     column, row = (formulas.as_view(site, each) for each in (a, b))
     if ufunc not in functions.FUNCTIONS or len(column.shape) > 1 or len(row.shape) > 1:
         raise NotCompiled("it takes the outer product of arrays that are no vectors")
-    return _ufunc(site, ufunc, views.with_axis(column, 1), row)
+    return ufunc_of(site, ufunc, views.with_axis(column, 1), row)
 
 
 # Elementwise functions and rearrangements
@@ -104,8 +115,8 @@ def outer_by(ufunc: np.ufunc, site: Site, a: Item, b: Item, /) -> Item:
 
 def _clip(site: Site, a: Item, low: Item, high: Item, /) -> Item:
     strong = a._replace(is_python=False) if type(a) is Number else a
-    if _is_none(low) != _is_none(high):
-        return _ufunc(site, np.minimum, strong, high) if _is_none(low) else _ufunc(site, np.maximum, strong, low)
+    if is_none(low) != is_none(high):
+        return ufunc_of(site, np.minimum, strong, high) if is_none(low) else ufunc_of(site, np.maximum, strong, low)
     if (
         is_array(low)
         or is_array(high)
@@ -118,7 +129,7 @@ def _clip(site: Site, a: Item, low: Item, high: Item, /) -> Item:
 def _roll(site: Site, a: Item, /, shift: Item, axis: Item = NONE) -> Item:
     rank, result = len(shape_of(array(a))), array(a)
     shifts = views.items_of(site, shift)
-    axes = [0] if _is_none(axis) and rank == 1 else [_axis(a, each) for each in views.items_of(site, axis)]
+    axes = [0] if is_none(axis) and rank == 1 else [axis_of(a, each) for each in views.items_of(site, axis)]
     if len(shifts) != len(axes) or not axes:
         raise NotCompiled("it rolls by more shifts than axes, or fewer")
     for each, own in zip(shifts, axes, strict=True):
@@ -128,17 +139,17 @@ def _roll(site: Site, a: Item, /, shift: Item, axis: Item = NONE) -> Item:
 
 def _diff(site: Site, a: Item, /, *, axis: Item | None = None) -> Item:
     view = formulas.as_view(site, a)
-    whole = [Compound(slice, (NONE,) * 3)] * (len(view.shape) - 1 if axis is None else _axis(a, axis))
+    whole = [Compound(slice, (NONE,) * 3)] * (len(view.shape) - 1 if axis is None else axis_of(a, axis))
     ends: list[tuple[Item, ...]] = [(site.integer(1), NONE, NONE), (NONE, site.integer(-1), NONE)]
     later, earlier = (
         views.element_or_view(site, *views.window(site, view, [*whole, Compound(slice, x)])) for x in ends
     )
-    return _ufunc(site, np.not_equal if view.dtype.kind == "b" else np.subtract, later, earlier)
+    return ufunc_of(site, np.not_equal if view.dtype.kind == "b" else np.subtract, later, earlier)
 
 
 def _flip(site: Site, a: Item, /, axis: Item = NONE) -> Item:
     view = formulas.as_view(site, a)
-    axes = range(len(view.shape)) if _is_none(axis) else [_axis(a, axis)]
+    axes = range(len(view.shape)) if is_none(axis) else [axis_of(a, axis)]
     steps = [site.integer(-1) if each in axes else NONE for each in range(len(view.shape))]
     return views.element_or_view(site, *views.window(site, view, [Compound(slice, (NONE, NONE, x)) for x in steps]))
 
@@ -194,8 +205,6 @@ def _eye(site: Site, n: Item, /) -> Item:
 
 DELEGATED_METHODS = (
     "argsort",
-    "cumprod",
-    "cumsum",
     "flatten",
     "nonzero",
     "repeat",
@@ -214,7 +223,9 @@ METHODS: dict[str, Rule] = {name: functools.partial(_reduce, ufunc) for name, uf
 METHODS |= {
     "mean": _mean,
     "var": _variance,
-    "std": lambda site, a, /: _ufunc(site, np.sqrt, _variance(site, a)),
+    "std": _deviation,
+    "cumsum": functools.partial(_running, np.add),
+    "cumprod": functools.partial(_running, np.multiply),
     "argmax": functools.partial(_extreme, operator.gt),
     "argmin": functools.partial(_extreme, operator.lt),
     "dot": lambda site, a, b, /: products.product(site, array(a), array(b)),
@@ -229,6 +240,10 @@ FUNCTIONS: dict[object, Rule] = {getattr(np, name): rule for name, rule in METHO
 FUNCTIONS |= {np.amax: METHODS["max"], np.amin: METHODS["min"], np.matmul: METHODS["dot"]}
 FUNCTIONS |= {
     np.outer: functools.partial(outer_by, np.multiply),
+    np.inner: _inner,
+    np.vdot: _inner,
+    np.ptp: _range_of,
+    np.einsum: products.einsum,
     np.flip: _flip,
     np.cross: _cross,
     np.eye: _eye,

@@ -25,11 +25,12 @@ from fuseops.loops.emit.terms import (
     dtype_of,
     is_array,
     is_formula,
+    is_ordered,
     is_picked,
     is_vector,
     shape_of,
 )
-from fuseops.loops.emit.values import INT, Compound, Item, NotCompiled, Number, View, describe, parts_of
+from fuseops.loops.emit.values import INT, Compound, Item, NotCompiled, Number, View, describe
 from fuseops.loops.emit.views import is_one
 from fuseops.scalar.flow import Variable
 from fuseops.scalar.integer import wrapped
@@ -80,7 +81,7 @@ def apply(site: Site, op: ScalarOp, numpy: Callable[..., object], items: Sequenc
 
 def _stored(site: Site, item: Any) -> View:
     """An operand's values in C order. What is computed from them is taken to lie as the item does."""
-    return computed(site, item, any_order=True)._replace(is_ordered=all(x.is_ordered for x in parts_of(item, View)))
+    return computed(site, item, any_order=True)._replace(is_ordered=is_ordered(item))
 
 
 def _formula(site: Site, maker: Elementwise, items: Sequence[Item]) -> Compound:
@@ -130,7 +131,7 @@ def roll(site: Site, item: Array, shift: Value, axis: int) -> Compound:
 
 def computed(site: Site, item: Array, any_order: bool = False) -> View:
     """A new array with an item's values. It is in C order, so NumPy's must be too, unless `any_order` will do."""
-    if not any_order and not all(view.is_ordered for view in parts_of(item, View)):
+    if not any_order and not is_ordered(item):
         raise NotCompiled("it makes an array from one that is not in C order")
     result = site.allocate(dtype_of(item), shape_of(item), is_queued=True)
     fill_soon(site, result, item)

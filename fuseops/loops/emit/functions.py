@@ -1,4 +1,4 @@
-"""The functions of Python, `math` and NumPy that compile in a loop. Each rule takes the site and the arguments."""
+"""The functions of Python and NumPy that compile in a loop. Each rule takes the site and the arguments."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ import numpy as np
 from fuseops.loops.emit import arithmetic, formulas, sequences, vectors, views
 from fuseops.loops.emit.formulas import Array, is_array, shape_of
 from fuseops.loops.emit.site import Site
+from fuseops.loops.emit.terms import is_ordered
 from fuseops.loops.emit.values import (
     FLOAT,
     INT,
@@ -25,13 +26,11 @@ from fuseops.loops.emit.values import (
     NotCompiled,
     Number,
     Static,
-    View,
     describe,
-    parts_of,
 )
 from fuseops.loops.front.instructions import pack
 from fuseops.scalar.op import DTYPES, ScalarOp
-from fuseops.scalar.table import OPS, UFUNCS, WHERE
+from fuseops.scalar.table import UFUNCS, WHERE
 from fuseops.scalar.value import BOOL, DType, Value, intrinsic
 
 Rule: TypeAlias = Callable[..., Item | Choice]
@@ -99,49 +98,25 @@ def _scalar_type(dtype: DType, site: Site, x: Item, /) -> Item:
     return Number(arithmetic.stored(site, x, dtype), False)
 
 
+def _float(site: Site, x: Item, /) -> Number:
+    if type(x) is Static and type(x.value) is str and x.value.lower() in ("inf", "+inf", "-inf", "infinity", "nan"):
+        return Number(site.code.constant(float(x.value), FLOAT), True)
+    return Number(real(x), True)
+
+
+def real(item: Item) -> Value:
+    return arithmetic.converted(number(item), FLOAT)
+
+
 FUNCTIONS |= {dtype.type: functools.partial(_scalar_type, dtype) for dtype in LOOP_DTYPES}
 FUNCTIONS |= {
     int: functools.partial(_whole, "trunc"),
     round: functools.partial(_whole, "rint"),
     math.floor: functools.partial(_whole, "floor"),
     math.ceil: functools.partial(_whole, "ceil"),
-    float: lambda site, x, /: Number(_real(x), True),
+    float: _float,
     bool: lambda site, x, /: Number(site.truth(truth(x)), True),
 }
-
-
-# math
-
-
-def _real(item: Item) -> Value:
-    return arithmetic.converted(number(item), FLOAT)
-
-
-def _math(name: str, site: Site, *args: Item) -> Number:
-    """A function of the C library, as in Python. A result that is not finite may be an error, so Python gives it."""
-    values = list(map(_real, args))
-    result = intrinsic(name, *values) if name in ("sqrt", "fabs", "copysign") else arithmetic.c_function(name, *values)
-    site.require(functools.reduce(operator.or_, [value != value for value in values], abs(result) < np.inf))
-    return Number(result, True)
-
-
-def _unary_math(name: str) -> Rule:
-    return lambda site, x, /: _math(name, site, x)
-
-
-def _binary_math(name: str) -> Rule:
-    return lambda site, a, b, /: _math(name, site, a, b)
-
-
-def _float_test(op: ScalarOp) -> Rule:
-    return lambda site, x, /: Number(op.emit([_real(x)], BOOL), True)
-
-
-_UNARY_MATH = "sqrt fabs exp exp2 expm1 log log2 log10 log1p cbrt erf erfc sin cos tan asin acos atan"
-_HYPERBOLIC = "sinh cosh tanh asinh acosh atanh"
-FUNCTIONS |= {getattr(math, name): _unary_math(name) for name in f"{_UNARY_MATH} {_HYPERBOLIC}".split()}
-FUNCTIONS |= {getattr(math, name): _binary_math(name) for name in ("atan2", "copysign", "fmod", "hypot", "pow")}
-FUNCTIONS |= {getattr(math, name): _float_test(OPS[name]) for name in ("isnan", "isinf", "isfinite")}
 
 
 # Python's builtins
@@ -240,7 +215,7 @@ def _new(value: int | None, site: Site, shape: Item, dtype: Item = Static(float)
 
 
 def _new_like(value: int | None, site: Site, a: Item, /, dtype: Item | None = None) -> Array:
-    if not all(view.is_ordered for view in parts_of(array(a), View)):
+    if not is_ordered(array(a)):
         raise NotCompiled("it makes an array from one that is not in C order")
     return _filled(site, formulas.dtype_of(a) if dtype is None else dtype_from(dtype), shape_of(a), value)
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import operator
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,14 +14,18 @@ import numpy as np
 from fuseops.loops.emit import (
     arithmetic,
     arrays,
+    assembly,
     builtin_rules,
+    callouts,
     delegation,
     draws,
     formulas,
     functions,
     indexing,
     lists,
+    lookups,
     masks,
+    math_rules,
     places,
     sequences,
     texts,
@@ -91,11 +96,19 @@ def perform(
     return _OPERATIONS[function](site, *args)
 
 
-def is_pure(site: Site, function: Callable[..., object], args: Sequence[Item]) -> bool:
+def is_pure(site: Site, function: Callable[..., object], args: Sequence[Item], keywords: Sequence[str]) -> bool:
     """Whether an operation that `perform` does can be done again."""
     if function is operator.call:
-        return type(site.open(args[0])) is Static
+        callee = site.open(args[0])
+        return type(callee) is Static and not _writes(callee.value, len(args) - 1, keywords)
     return function is not operator.setitem and (function not in IN_PLACE.values() or not is_array(site.open(args[0])))
+
+
+def _writes(function: object, count: int, keywords: Sequence[str]) -> bool:
+    """Whether a call with so many arguments is one of those that write to an array."""
+    if type(function) is np.ufunc:
+        return function.nout == 1 and count == function.nin + 1 and list(keywords) in ([], ["out"])
+    return any(function is each for each in assembly.WRITERS)
 
 
 def literal(site: Site, value: object) -> Item:
@@ -126,11 +139,12 @@ def rule_of(function: object) -> Rule | None:
         return functools.partial(functions.apply_op, function, function)
     if type(function) is np.ufunc and id(function) not in _KNOWN and (op := special.op_for(function)):
         return functions.ufunc_rule(function, op)
-    return _KNOWN.get(id(function), _no_rule if delegation.is_delegated(function) else None)
+    is_called = delegation.is_delegated(function) or callouts.is_called_out(function)
+    return _KNOWN.get(id(function), _no_rule if is_called else None)
 
 
 def _no_rule(site: Site, /, *args: Item, **keywords: Item) -> Item:
-    raise NotCompiled("it calls a function of NumPy's in a way that does not compile")
+    raise NotCompiled("it passes arguments that do not compile")
 
 
 def _call(site: Site, callee: Item, args: Sequence[Item], keywords: Sequence[str]) -> Item | Choice:
@@ -138,8 +152,21 @@ def _call(site: Site, callee: Item, args: Sequence[Item], keywords: Sequence[str
     match callee:
         case Static(function):
             name, rule = getattr(function, "__name__", "an op"), rule_of(function)
+            if _writes(function, len(args), keywords):
+                if type(function) is not np.ufunc:
+                    return call_rule(site, name, rule, args, keywords)
+                result = call_rule(site, name, rule, args[:-1], ())
+                assert not isinstance(result, Choice)
+                assembly.assign_all(site, target := formulas.as_view(site, args[-1]), result)
+                return target
             if id(function) in _ON_ARRAYS and args and (lists.is_list(site, args[0]) or lists.is_tuple(args[0])):
                 args = [lists.as_array(site, args[0]), *args[1:]]
+            if callouts.is_called_out(function) and not keywords and {*map(type, args)} == {Number}:
+                try:
+                    return call_rule(site, name, rule, args, keywords)
+                except NotCompiled:
+                    with _calling(name):
+                        return callouts.call(site, function, list(map(number, args)))
             if delegation.is_delegated(function) or (type(function) is np.ufunc and "out" not in keywords):
                 return _rule_or_numpy(site, name, rule, function, args, keywords)
         case Compound(maker, (Static(str()), _)) if maker is getattr and not keywords:
@@ -156,7 +183,13 @@ def _call(site: Site, callee: Item, args: Sequence[Item], keywords: Sequence[str
             rule = functools.partial(arrays.outer_by, ufunc) if name == "outer" else None
             return _rule_or_numpy(site, name, rule, getattr(ufunc, name), args, keywords)
         case Compound(maker, (receiver, Static(name))) if maker is getattr and is_array(receiver):
+            if name in assembly.METHODS:
+                return call_rule(site, name, assembly.METHODS[name], [receiver, *args], keywords)
             return _rule_or_numpy(site, name, METHODS.get(name), getattr(np.ndarray, name), [receiver, *args], keywords)
+        case Compound(maker, (Number() as receiver, Static(name))) if maker is getattr:
+            if name not in math_rules.METHODS:
+                return _call(site, Static(getattr(int, name)), [receiver, *args], keywords)
+            rule, args = math_rules.METHODS[name], [receiver, *args]
         case Compound(maker, (_, Static(name))) if maker is getattr:
             pass
         case Capture(path) if site.type_at(path) == NUMBA and not keywords and {*map(type, args)} == {Number}:
@@ -177,8 +210,14 @@ def _rule_or_numpy(
     except NotCompiled:
         if type(function) is np.ufunc and not any(map(is_array, args)):
             raise
-    try:
+    with _calling(name):
         return delegation.call(site, function, args, keywords)
+
+
+@contextlib.contextmanager
+def _calling(name: str) -> Iterator[None]:
+    try:
+        yield
     except NotCompiled as why:
         raise NotCompiled(f"it calls {name}, and {why}") from None
 
@@ -230,7 +269,9 @@ def _methods(site: Site, owner: Item) -> Collection[str]:
         return "outer", "reduce", "accumulate"
     if type(owner) is Capture:
         return draws.METHODS[site.type_at(owner.path)]
-    return (*METHODS, *arrays.DELEGATED_METHODS) if is_array(owner) else ()
+    if type(owner) is Number:
+        return *math_rules.METHODS, "bit_length", "bit_count"
+    return (*METHODS, *assembly.METHODS, *arrays.DELEGATED_METHODS) if is_array(owner) else ()
 
 
 def truth(site: Site, item: Item) -> Value | bool:
@@ -296,7 +337,8 @@ _OPERATIONS: dict[object, Rule] = {
     **{keep_larger: FUNCTIONS[max], keep_smaller: FUNCTIONS[min]},
     **{maker: functools.partial(builtin_rules.text, maker) for maker in (formatted, joined)},
 }
-_KNOWN: dict[int, Rule] = {id(function): rule for function, rule in (FUNCTIONS | arrays.FUNCTIONS).items()}
+_TABLES = FUNCTIONS, arrays.FUNCTIONS, assembly.FUNCTIONS, assembly.WRITERS, lookups.FUNCTIONS, math_rules.FUNCTIONS
+_KNOWN: dict[int, Rule] = {id(function): rule for table in _TABLES for function, rule in table.items()}
 _KNOWN |= builtin_rules.RULES
 _ON_ARRAYS = {id(each) for each in (np.linalg.norm, *(getattr(np, name, None) for name in METHODS))}
 """Their first argument may be a list."""

@@ -11,8 +11,8 @@ from fuseops.codegen.code import Code
 from fuseops.loops.emit import statements, sweeps, vectors, views
 from fuseops.loops.emit.site import Site
 from fuseops.loops.emit.sweeps import Place, Rows
-from fuseops.loops.emit.terms import Array, Elementwise, dtype_of, seams_of, shape_of
-from fuseops.loops.emit.values import FLOAT, Compound, NotCompiled, Number, View, parts_of
+from fuseops.loops.emit.terms import Array, Elementwise, dtype_of, is_in_place, is_ordered, seams_of, shape_of
+from fuseops.loops.emit.values import FLOAT, Compound, NotCompiled, Number, View, mapped, parts_of
 from fuseops.loops.emit.views import is_one
 from fuseops.scalar.flow import Variable
 from fuseops.scalar.op import Signature
@@ -54,7 +54,7 @@ def reduce(site: Site, ufunc: np.ufunc, item: Array, dtype: DType | None = None)
 def reduce_along(site: Site, ufunc: np.ufunc, item: Array, axes: Sequence[int]) -> View:
     """`ufunc.reduce(item, axes, keepdims=True)`, for some of its axes, which are in order."""
     shape, dtype = shape_of(item), result_dtype(ufunc, item)
-    if not all(view.is_ordered for view in parts_of(item, View)) and len(shape) - len(axes) > 1:
+    if not is_ordered(item) and len(shape) - len(axes) > 1:
         raise NotCompiled("it makes an array from one that is not in C order")
     if ufunc.identity is None:
         site.require(views.size_of(site, [shape[axis] for axis in axes]) > 0)
@@ -70,7 +70,9 @@ def allocate_for(site: Site, item: Array, axes: Sequence[int], dtype: DType) -> 
 
 def reduce_into(site: Site, ufunc: np.ufunc, item: Array, axis: int, result: View) -> None:
     """Along the axes at which the result has length 1. This is the last of them."""
-    if axis == len(shape := shape_of(item)) - 1:
+    if len(shape := shape_of(item)) == 2 and axis == 0 and (columns := _by_columns(item)):
+        return reduce_into(site, ufunc, columns, 1, views.transposed(result))
+    if axis == len(shape) - 1:
         return statements.by_rows(site, shape, _fold_rows, result, item, ufunc, result.dtype, True)
     if len(shape) > 2 or not site.queue or is_one(shape[0]) or type(shape[1]) is int:
         return _accumulate(statements.here(site, shape), ufunc, item, result, None)
@@ -81,6 +83,16 @@ def reduce_into(site: Site, ufunc: np.ufunc, item: Array, axis: int, result: Vie
     statements.by_rows(site, (count, size // count), _accumulate_parts, parts, item, ufunc)
     with code.when(count > 1):
         return _accumulate(statements.here(site, parts.shape), ufunc, parts, result, None)
+
+
+def _by_columns(item: Array) -> Array | None:
+    """The transpose of a matrix whose columns are adjacent, along which NumPy too adds in blocks."""
+    found = [view if len(view.shape) == 2 else views.with_axis(view, 0) for view in parts_of(item, View)]
+    is_column = is_one(shape_of(item)[1])
+    if not is_in_place(item) or not (is_column or all(is_one(x.shape[0]) or type(x.strides[0]) is int for x in found)):
+        return None
+    turned = map(views.transposed, found)
+    return mapped(item, View, lambda _: next(turned))
 
 
 def _accumulate_parts(code: Code, parts: View, item: Array, rows: Rows | None, ufunc: np.ufunc) -> None:

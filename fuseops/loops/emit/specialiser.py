@@ -318,7 +318,7 @@ class Specialiser(Versions):
         under_way = [self._routine, *(frame.routine for frame in self._callers)]
         if not (call := helpers.call_of(site, instruction, args, under_way)):
             result, busy = effects.perform(site, instruction, args, self._scope()), len(site.busy)
-            is_pure = not result and operations.is_pure(site, instruction.function, args)
+            is_pure = not result and operations.is_pure(site, instruction.function, args, instruction.keywords)
             result = result or operations.perform(site, instruction.function, args, instruction.keywords)
             if not is_pure or site.has_swept or len(site.busy) > busy:
                 self._checkpoint = None

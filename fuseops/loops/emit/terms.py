@@ -137,6 +137,18 @@ def has_gather(item: Item) -> bool:
     return type(item) is Compound and (type(item.maker) is Take or any(map(has_gather, item.parts)))
 
 
+def is_ordered(item: Item) -> bool:
+    """Whether NumPy would make its result in C order. One operand with all the axes in that order is enough."""
+    rank = _long_axes(item)
+    if rank < 2 or type(item) is not Compound:
+        return rank < 2 or (type(item) is View and item.is_ordered)
+    return all(map(is_ordered, item.parts)) or any(_long_axes(x) == rank and is_ordered(x) for x in item.parts)
+
+
+def _long_axes(item: Item) -> int:
+    return sum(not is_one(extent) for extent in shape_of(item))
+
+
 def is_in_place(item: Item) -> bool:
     """Whether each element comes from those of its views at the same place, whatever the shape."""
     return type(item) is not Compound or (type(item.maker) is Elementwise and all(map(is_in_place, item.parts)))

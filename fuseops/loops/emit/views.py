@@ -101,6 +101,14 @@ def with_axis(view: View, axis: int) -> View:
     return view._replace(shape=shape, strides=strides, is_whole=False)
 
 
+def part(view: View, axis: int, start: Extent, count: Extent, step: int = 1) -> View:
+    """Some positions along an axis, which are in bounds."""
+    shape, strides = list(view.shape), list(view.strides)
+    data, shape[axis] = view.data + start * strides[axis], count
+    strides[axis] = strides[axis] if step == 1 else strides[axis] * step
+    return view._replace(data=data, shape=tuple(shape), strides=tuple(strides), is_whole=False)
+
+
 def without_axis(new: View, axis: int) -> View:
     """A new array in C order, without an axis of length 1."""
     shape, strides = ((*part[:axis], *part[axis + 1 :]) for part in (new.shape, new.strides))

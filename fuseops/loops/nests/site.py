@@ -71,11 +71,11 @@ class NestSite(Site):
         """An index that moves with a counter is not expected to be negative, unless it plainly begins so."""
         code, indices = self.code, self.code.indices
         polynomial = indices.of(index)
-        if code.proves_within(polynomial, indices.of(extent)):
-            return index
         if (ends := indices.ends(polynomial)) and (ends[1].literal or 0) < 0:
             self.require((index + extent).view("u8") < code.word(extent).view("u8"))
             return index + extent
+        if code.proves_within(polynomial, indices.of(extent)):
+            return index
         if ends and code.is_sure and (low := ends[0].literal or 0) < 0:
             length = indices.of(extent)
             is_proved = indices.prove_within(polynomial - low, length - low) and indices.prove_within(

@@ -1,0 +1,110 @@
+"""The functions of `math` and of NumPy that a loop has rules for, or calls as Python would."""
+
+import math
+from unittest import mock
+
+import numpy as np
+import pytest
+import scipy.special
+from loop_support import compiles, defined, outcome
+from support import same
+
+from fuseops.loops.emit import delegation
+
+rng = np.random.default_rng(0)
+
+
+def repeating(*expressions):
+    lines = [f"        r{index} = {each}" for index, each in enumerate(expressions)]
+    results = ", ".join(f"r{index}" for index in range(len(expressions)))
+    return defined("\n".join(["def f(x, m, n):", "    for k in range(40):", *lines, f"    return {results},\n"]))
+
+
+NATIVE = {
+    "joining": [
+        "np.concatenate(([0.5], x[1:] * 2, m[1], (k, 2)))",
+        "np.concatenate([m, m[:, :2] + 1], axis=-1)",
+        "np.hstack((x[0], x, 1.5))",
+        "np.append(x, k)",
+        "np.stack([m, m * x[0]], axis=1)",
+        "np.column_stack((x, x[::-1]))",
+        "np.vstack([m[:, 0], m[:, 1] + 1])",
+    ],
+    "padding": [
+        "np.pad(m, 1)",
+        "np.pad(x, (n, 2), constant_values=k)",
+        "np.pad(m, ((0, n), (2, 1)), 'edge')",
+        "np.pad(m, n, mode='wrap')",
+        "np.pad(m, (n, 1), mode='reflect')",
+        "np.pad(x + 1, n, mode='symmetric')",
+    ],
+    "making": [
+        "np.full(n, k)",
+        "np.full((n, 3), x[0])",
+        "np.full_like(x, 2.5)",
+        "np.arange(n, k) * x[0]",
+        "np.gradient(m, 0.3, x[1])",
+        "np.gradient(m, 2, axis=1)",
+        "np.cumsum(x > 0.5)",
+        "(x * 2).cumprod()",
+        "(m[:7, :7] + m[:7, :7].T) / 2",
+    ],
+    "looking up": [
+        "np.searchsorted(np.cumsum(x), k / 9), np.searchsorted(m[0] * 0, 0, side='right')",
+        "np.interp(x[n] * n, np.cumsum(x), x), np.interp(-1, x[:1], x[:1]), np.interp(k, np.arange(9), m[0])",
+        "np.isclose(x, x[n], atol=0.2), np.allclose(m, m + 1e-7), np.isclose(k, 39), np.isclose(x[0], np.inf)",
+        "np.round(x, 2), np.round(k / 7, 1), np.around(m), np.ptp(m, axis=0)",
+    ],
+    "sums": [
+        "m.std(0, ddof=1), np.var(m * 2, axis=1, keepdims=True), np.inner(x, x), np.vdot(x, x)",
+        "np.einsum('ij,ij->i', m, m), np.einsum('ij, kj -> ik', m, m), np.einsum('i,ij,j->', m[:, 0], m, m[0])",
+    ],
+}
+
+
+@pytest.mark.breaks("tracing meets")
+@pytest.mark.parametrize(("name", "dtype"), [*((name, "f4") for name in NATIVE), ("looking up", "f8")])
+def test_numpys_functions_have_native_code(name, dtype):
+    function, x, m = repeating(*NATIVE[name]), rng.random(11).astype(dtype), rng.random((8, 9)).astype(dtype)
+    with mock.patch.object(delegation, "call", side_effect=AssertionError):
+        fused = compiles(function, x, m, 3, rtol=1e-5 * (name == "sums"))
+    for n in (0, 8, 20, -1):
+        same(outcome(fused, (x, m, n)), outcome(function, (x, m, n)), 1e-5 * (name == "sums"))
+
+
+def test_functions_that_write():
+    def update(u, t, m):
+        for k in range(40):
+            assert np.multiply(u, 0.5, out=t) is not None
+            np.add(u[:-1], t[1:], u[1:])
+            np.fill_diagonal(m, k)
+            t[::2].fill(3)
+            np.copyto(m[0], t[:7] - m[1])
+            u /= u.max() + 1 // (50 - k)
+
+    compiles(update, rng.random(30), np.zeros(30, "f4"), rng.random((9, 7)))
+
+
+@pytest.mark.breaks("tracing meets")
+def test_functions_of_numbers():
+    function = repeating(
+        "math.radians(k), math.degrees(x[0]), math.log(k + 1, n), math.isqrt(k * n), math.gcd(k, -n), pow(k, 2)",
+        "math.isclose(x[0], 0.5, abs_tol=n), x[1].item(), isinstance(x[0], (int, float)), isinstance(k, float)",
+        "math.comb(k, n), math.factorial(n), math.modf(x[0]), round(k / 7, 2), pow(k, 5, 13), k.bit_length()",
+        "np.frexp(x[0]), math.trunc(k / n), math.gamma(n + 0.5), float('-inf')",
+        "math.hypot(1, 2, 2.0), math.dist(m[0], (k, 1.5, n)), np.float64(math.lgamma(x[0] + 7))",
+    )
+    x, m = rng.random(9).astype("f4"), rng.random((8, 3))
+    fused = compiles(function, x, m, 3, rtol=1e-14)
+    for n in (1, 0, -2, 30):
+        same(outcome(fused, (x, m, n)), outcome(function, (x, m, n)), 1e-14)
+
+
+def test_any_ufunc_of_scipy_takes_numbers():
+    def series(x):
+        total = 0
+        for k in range(40):
+            total += scipy.special.jv(k, x) * scipy.special.ellipk(1 / (2 + k)) + math.nextafter(k, 0)
+        return total
+
+    compiles(series, np.float32(1.5))
