@@ -174,7 +174,7 @@ class Memory:
         elif self._should_wait(version, due := self._first_use(version), max(blockers)):
             self._settle(version, self._homes[base], due)
             for piece, window in zip(pieces, windows, strict=True):
-                self._settle(piece, self._free_slot(piece, piece.layout, now), due)
+                self._place_waiting(piece, now, due)
                 self._copies[due].append(_copy(self.access(piece, piece.layout), self.access(version, window)))
             return
         else:
@@ -183,6 +183,15 @@ class Memory:
         if type(version.kind) is Update:
             for piece, window in zip(pieces, windows, strict=True):
                 self._homes[piece] = home[0], self.access(version, window).window
+
+    def _place_waiting(self, piece: Node, now: int, due: int) -> None:
+        """A piece waits in a buffer of its own, unless its kernel stores the same values as a result."""
+        (value,) = piece.args
+        is_twice = self._stores.get(value) == self._stores[piece] and value in self._results
+        kept = value if is_twice and (value.dtype, value.layout) == (piece.dtype, piece.layout) else piece
+        if kept not in self._homes:
+            self._settle(kept, self._free_slot(kept, kept.layout, now), due)
+        self._homes[piece] = self._homes[kept]
 
     def _blockers(self, version: Node, pieces: tuple[Node, ...], slot: int, now: int) -> list[int]:
         """The groups that have to run before a slot's contents may change."""

@@ -257,11 +257,12 @@ def _kernel(group: Group, memory: Memory) -> Kernel:
             refs[use] = computed[use] = args[0]
         else:
             refs[use] = computed[use] = builder.step(use[0].op, args, use[0].dtype)
+    outputs = dict.fromkeys((computed[use], memory.access(*use)) for use in stores)
     return Kernel(
         group.domain.shape,
-        builder.finish([computed[use] for use in stores]),
+        builder.finish([step for step, _ in outputs]),
         tuple(memory.access(*use) for use in loaded),
-        tuple(memory.access(*use) for use in stores),
+        tuple(access for _, access in outputs),
         inner=len(group.domain.inner),
         cuts=tuple(group.cuts.values()),
     )

@@ -4,7 +4,7 @@ from collections import namedtuple
 
 import numpy as np
 import pytest
-from support import LARGE, agrees, launches, peak_bytes, same, values
+from support import LARGE, agrees, does_the_same, launches, peak_bytes, same, values
 
 import fuseops
 
@@ -148,3 +148,14 @@ def test_explain_leaves_its_arguments_alone():
     x, log, state = values(4, 6)[:, ::2], [], {"w": np.zeros(3), "stream": (n for n in ())}
     assert len(fuseops.fuse(change).explain(x, log, state).kernels) == 2
     same((x, log, state["w"]), (values(4, 6)[:, ::2], [], np.zeros(3)))
+
+
+def test_a_write_waits_in_the_result_that_has_its_values():
+    def relax(u):
+        new = (u[:-2] + u[2:]) / 2
+        change = abs(new - u[1:-1]).max()
+        u[1:-1] = new
+        return new, change
+
+    does_the_same(relax, u := values(30, 20))
+    assert "y2" not in fuseops.fuse(relax).explain(u).kernels[0].source
