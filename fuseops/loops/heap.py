@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Sequence
+import itertools
+from collections.abc import Container, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,9 +26,11 @@ def slot_of(heap: Any, number: int) -> Slot:
     return Slot(*heap[_WORDS * number : _WORDS * (number + 1)])
 
 
-def free(heap: Any, first: int) -> None:
-    for address in filter(None, heap[_WORDS * first :: _WORDS]):
-        _free(address)
+def free(heap: Any, slots: range, kept: Container[int] = ()) -> None:
+    for number in itertools.compress(slots, heap[_WORDS * slots.start : _WORDS * slots.stop : _WORDS]):
+        if number not in kept:
+            _free(heap[_WORDS * number])
+            heap[_WORDS * number] = 0
 
 
 def form_of(items: Sequence[Any]) -> tuple[Skeleton, tuple[frozenset[Tag], ...]] | tuple[()] | None:

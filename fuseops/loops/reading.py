@@ -17,7 +17,7 @@ from fuseops.loops.emit.lessons import Form
 from fuseops.loops.emit.outside import ROOT
 from fuseops.loops.emit.records import slots_of
 from fuseops.loops.emit.sequences import ONE_SHOT
-from fuseops.loops.emit.site import start_of
+from fuseops.loops.emit.site import SLOTS, start_of
 from fuseops.loops.emit.terms import Vector, is_formula
 from fuseops.loops.emit.values import (
     Capture,
@@ -35,7 +35,7 @@ from fuseops.loops.emit.values import (
 )
 from fuseops.loops.front.instructions import pack
 from fuseops.loops.front.iterators import Recipe
-from fuseops.loops.heap import Table, slot_of
+from fuseops.loops.heap import Table, free, slot_of
 
 HEADER = 2
 """The words before the variables in the buffer: the number of the exit, and the work."""
@@ -44,7 +44,7 @@ HEADER = 2
 class Handed:
     """What native code has handed over at one exit, and the objects that have been made of it so far."""
 
-    __slots__ = ("errors", "heap", "inputs", "made", "twins", "words")
+    __slots__ = ("errors", "heap", "inputs", "is_last", "made", "twins", "words")
 
     def __init__(self, words: tuple[Any, ...], inputs: tuple[Any, ...], heap: Any, errors: list[BaseException]) -> None:
         self.words, self.inputs, self.heap = words, inputs, heap
@@ -53,6 +53,8 @@ class Handed:
         self.made: dict[object, Any] = {}
         """The array or the list in each slot of the heap, and each small list."""
         self.twins: dict[int, Array] = {}
+        self.is_last = False
+        """Whether native code is done with the heap, so that each block can go once it is copied."""
 
 
 _Read: TypeAlias = Callable[[Handed], Any]
@@ -64,9 +66,16 @@ class Reader:
     def __init__(self, positions: dict[Path, int], forms: dict[Path, Form], stack: Stack) -> None:
         self._changed = [(path, forms[path], slot) for path, slot in slots_of(forms).items() if forms[path].is_changed]
         self._positions, self._stack, self._formats = positions, stack, list[str]()
+        self.owners: list[_Read] = []
+        """They give the slots that the variables use."""
         self.frames = [[(name, self._item(kind)) for name, kind in frame.registers] for frame in stack]
         self.unpack = struct.Struct(f"{8 * HEADER}x{''.join(self._formats)}").unpack_from
         """Gives Python's numbers, which hold any of NumPy's exactly."""
+
+    def free_unused(self, handed: Handed) -> None:
+        """Call this when the loop has been left, so that the copies take no more memory than its arrays did."""
+        handed.is_last = True
+        free(handed.heap, range(SLOTS), kept={owner(handed) for owner in self.owners})
 
     def update_lists(self, handed: Handed, as_arrays: Collection[str]) -> dict[str, Array]:
         """Give the captured lists their items, but for those variables that get an array instead."""
@@ -95,6 +104,7 @@ class Reader:
                 return self._number(value, is_python)
             case Compound(StoredList(form), (View() as block,)):
                 _, owner = self._leaf(block.data), self._leaf(block.owner)
+                self.owners.append(owner)
                 return functools.partial(_stored_list, form, owner)
             case Compound(SmallList(), parts):
                 serial, items = map(self._item, parts)
@@ -140,7 +150,7 @@ class Reader:
         data = self._leaf(kind.data)
         shape, strides = (_applying(pack, map(self._leaf, part)) for part in (kind.shape, kind.strides))
         if not isinstance(kind.owner, Capture):
-            owner = self._leaf(kind.owner)
+            self.owners.append(owner := self._leaf(kind.owner))
             return lambda x: _heap_array(x, kind, owner(x), data(x), shape(x), strides(x))
         whole = self._item(kind.owner)
         if kind.is_whole:
@@ -170,13 +180,16 @@ def _stored_list(form: Form, owner: _Read, handed: Handed) -> list[Any]:
 def _heap_array(
     handed: Handed, kind: View, number: int, data: int, shape: tuple[int, ...], strides: tuple[int, ...]
 ) -> Array:
-    slot = slot_of(handed.heap, number)
-    if (whole := handed.made.get(number)) is None:
-        whole = np.empty(slot.used // kind.dtype.itemsize, kind.dtype)
-        ctypes.memmove(whole.ctypes.data, start_of(slot.address), slot.used)
-        whole = handed.made[number] = handed.twins.setdefault(slot.extra, whole) if slot.extra else whole
+    if number not in handed.made:
+        slot = slot_of(handed.heap, number)
+        whole, start = np.empty(slot.used // kind.dtype.itemsize, kind.dtype), start_of(slot.address)
+        ctypes.memmove(whole.ctypes.data, start, slot.used)
+        handed.made[number] = handed.twins.setdefault(slot.extra, whole) if slot.extra else whole, start
+        if handed.is_last:
+            free(handed.heap, range(number, number + 1))
+    whole, start = handed.made[number]
     if not kind.is_whole:
-        return _window(whole, data - start_of(slot.address), shape, strides)
+        return _window(whole, data - start, shape, strides)
     whole.resize(shape, refcheck=False)  # its size stays, and so does its memory
     return whole
 

@@ -112,11 +112,13 @@ class CompiledLoop:
                     errors.append(error)
             (ending, stack), reader = self._exits[number := buffer[0]], self._reader(number)
             handed = Handed(reader.unpack(buffer), inputs, heap, errors)
+            if reader.owners:
+                reader.free_unused(handed)
             arrays = reader.update_lists(handed, as_arrays if ending else ()) if outside and number else None
             frames = [{name: read(handed) for name, read in frame} for frame in reader.frames]
         finally:
             if self._slots:
-                heaps.free(heap, self._slots.start)
+                heaps.free(heap, self._slots)
         if arrays:
             frames[0] |= arrays
         for (owner, way, key), name in self.lessons.places.items():

@@ -16,6 +16,7 @@ from fuseops import faults
 from fuseops.loops import guarded, steps
 from fuseops.loops.captures import Captures
 from fuseops.loops.counting import has_more_rounds, may_be_long
+from fuseops.loops.emit.outside import ROOT, FunctionType
 from fuseops.loops.emit.values import NotCompiled
 from fuseops.loops.front import resuming
 from fuseops.loops.front.hooks import with_own_hooks
@@ -57,9 +58,19 @@ def is_too_long_to_trace(tracer: Tracer, loop: Loop, captures: GuardedCaptures, 
     sizes = [x.proxy_layout.size for value in variables.values() for x in guarded.parts_in(value) if type(x) is Lazy]
     if sizes:
         tracer.fix_size()
-    if (largest := max(sizes, default=0)) >= budget.LARGE:
+    is_large = (largest := max(sizes, default=0)) >= budget.LARGE
+    has_product = any(isinstance(part, ast.MatMult) for part in parts)  # whose work outgrows its operands
+    if (is_large or has_product) and _goes_through_chunks(loop, captures):
+        return False
+    if is_large:
         return type(loop.node) is not ast.While and has_more_rounds(loop, captures, max(limit, largest // 100))
     return has_more_rounds(loop, captures, limit)
+
+
+def _goes_through_chunks(loop: Loop, captures: GuardedCaptures) -> bool:
+    """Whether it has no inner loop, and goes through what a helper gives. Such a count is unknown, but mostly small."""
+    kinds = (captures.type_at((ROOT, "free", name)) for name in loop.header_names)
+    return len(loop.inner) == 1 and FunctionType in map(type, kinds)
 
 
 def can_run(loop: Loop, captures: GuardedCaptures, variables: dict[str, Any], sole: Collection[str]) -> bool:

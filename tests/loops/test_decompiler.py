@@ -87,3 +87,16 @@ def test_what_is_not_understood_is_left_alone(body):
 def test_code_that_differs_is_told_apart(first, second):
     first, second = (executed(f"f = lambda a, b: lambda: {text}").__code__ for text in (first, second))
     assert is_equivalent(first, first) and not is_equivalent(first, second)
+
+
+@pytest.mark.breaks
+def test_an_assert_that_pytest_has_rewritten_keeps_its_message():
+    def fill(out, picks):
+        for i, k in enumerate(picks):
+            assert k != 7, f"{k} at {i}"
+            out[i] = k
+
+    fused = fuseops.fuse(fill)
+    fused(np.zeros(300), np.ones(300, int))
+    with pytest.raises(AssertionError, match="7 at 7"):
+        fused(np.zeros(300), np.arange(300))

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from loop_support import compiles, outcome
-from support import same
+from support import LARGE, peak_bytes, same, values
 
 rng = np.random.default_rng(0)
 
@@ -76,3 +76,16 @@ def test_clip_takes_a_python_float_for_a_float64():
         return x
 
     compiles(limited, np.float32(3))
+
+
+def test_a_loop_hands_over_its_arrays_in_the_memory_that_numpy_takes():
+    def relax(x):
+        y = x
+        for _ in range(40):
+            x = x * 0.9
+            y = y + x
+            x += 0.1
+        return x, y
+
+    x = values(LARGE)
+    assert peak_bytes(compiles(relax, x), x) < 1.1 * peak_bytes(relax, x)

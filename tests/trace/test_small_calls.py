@@ -44,7 +44,9 @@ def noted(x):
 
 
 def newton(x):
-    while abs(step := np.tanh(x) / 2).max() > 1e-3:
+    for _ in range(30):
+        if abs(step := np.tanh(x) / 2).max() <= 1e-3:
+            break
         x = x - step
     return x
 

@@ -76,7 +76,7 @@ class Lessons:
 
     start: int = 0
     places: dict[Place, str] = field(default_factory=dict)
-    """The register that holds the value of each. It goes from frame to frame, and its name begins with @."""
+    """The register that holds the value of each. It goes from frame to frame, and its name begins with &."""
     outside: dict[Path, Form] = field(default_factory=dict)
     """The captured lists that are held as records. Each has two slots after those of the arrays: one for its records,
     and one for a copy of the items that come before those."""

@@ -12,7 +12,7 @@ from fuseops.loops.emit.values import NONE, Capture, Item, NotCompiled, Path, St
 
 def among(registers: dict[str, Item]) -> dict[str, Item]:
     """The registers of places."""
-    return {name: item for name, item in registers.items() if name.startswith("@")}
+    return {name: item for name, item in registers.items() if name.startswith("&")}
 
 
 def at_entry(site: Site) -> dict[str, Item]:
@@ -60,6 +60,6 @@ def write(site: Site, owner: Path, way: str, key: Hashable, value: Item) -> None
         owner = site.capture(owner, "holder", key).path if way == "free" else owner
         if site.ask(owner, "has", (way, key)) is None:
             raise NotCompiled(f"assigning {'.' * (way == 'attribute')}{key} may run code of its own")
-        name = site.lessons.places[Place(owner, way, key)] = f"@{len(site.lessons.places)}"
+        name = site.lessons.places[Place(owner, way, key)] = f"&{len(site.lessons.places)}"
         site.lessons.is_stale = True
     site.registers[name] = value

@@ -128,7 +128,8 @@ class Routine:
     """By the position at which each statement begins, whether it is inside an `if`."""
 
     def is_free(self, name: str) -> bool:
-        return name.isidentifier() and name not in self.own
+        """Whether a name is a global or a closure variable. Those that pytest adds to an `assert` begin with @."""
+        return name.removeprefix("@").isidentifier() and name not in self.own
 
     @functools.cached_property
     def is_interpretable(self) -> bool:
