@@ -7,6 +7,7 @@ often, the trace starts again and calls it as a whole.
 from __future__ import annotations
 
 import inspect
+import re
 import sys
 import types
 
@@ -29,11 +30,12 @@ class Foreign:
         return package == self._own[0]
 
     def is_foreign(self, function: types.FunctionType) -> bool:
-        return classify.package_of_code(function) not in (*self._own, "numpy") and classify.is_installed(function)
+        is_other = classify.package_of_code(function) not in (*self._own, "numpy")
+        return (is_other or _evaluates_polynomial(function)) and classify.is_installed(function)
 
     def admits(self, function: types.FunctionType, in_rule: bool, is_restartable: bool) -> bool:
         """Whether to trace into a function. NumPy's own are entered only from a rule that borrows its source."""
-        if (package := classify.package_of_code(function)) == "numpy":
+        if (package := classify.package_of_code(function)) == "numpy" and not self.is_foreign(function):
             return in_rule or function.__name__ == "isMaskedArray"
         if not self.is_foreign(function):
             return True
@@ -57,6 +59,12 @@ class Foreign:
         """Have later attempts call the visited function as a whole."""
         assert self.visited
         self._opaque[self.visited] = reason
+
+
+def _evaluates_polynomial(function: types.FunctionType) -> bool:
+    """These are plain arithmetic, so they are traced like another package's. Fitting and algebra are not."""
+    name = f"{function.__globals__.get('__name__')}.{function.__name__}"
+    return bool(re.match(r"numpy\.polynomial\.\w+\.(\w*(val|vander|grid)|map|__call__)", name))
 
 
 def _key(function: types.FunctionType) -> types.CodeType:
