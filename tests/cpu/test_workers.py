@@ -220,3 +220,22 @@ def test_ctrl_c_at_any_moment_leaves_the_library_usable(tmp_path):
         assert finished and np._core.multiarray.get_handler_name() == "default_allocator"
     """
     run_python(code, os.environ | {"FUSEOPS_CACHE_DIR": str(tmp_path)})
+
+
+def test_a_new_worker_joins_a_loop_that_holds_the_gil_under_tracemalloc(tmp_path):
+    (script := tmp_path / "walk.py").write_text("""
+import tracemalloc, numpy as np, fuseops
+
+@fuseops.fuse(strict=True)
+def walk(x, rng):
+    for _ in range(60):
+        x = x + rng.random(x.shape) * np.ones(x.shape)
+    return x
+
+walk(np.ones(9), rng := np.random.default_rng(0))
+tracemalloc.start()
+for count in range(2, 12):
+    fuseops.set_num_threads(count)
+    walk(np.ones(100_000 + 10_000 * count), rng)
+""")
+    run_python(f"import runpy; runpy.run_path({str(script)!r})")

@@ -131,8 +131,9 @@ def serve(code: Code, me: Value) -> None:
             job = code.load(_pool.job)
             needed = fetch(code, Job, job).scratch_bytes
             with code.when(needed > capacity.value):
-                code.invoke(capi.python("PyMem_RawFree"), memory.value)
-                memory.value = code.invoke(capi.python("PyMem_RawMalloc"), needed)
+                # Under tracemalloc Python's allocator takes the GIL, which the caller may hold while it waits for us.
+                code.invoke("free", memory.value)
+                memory.value = code.invoke("malloc", needed)
                 capacity.value = select(memory.value != 0, needed, 0)
             with code.when(memory.value != 0):  # or else the others do the work
                 code.invoke("work", job, code.load(_pool.frame), code.load(_pool.shares), threads, me, memory.value)
