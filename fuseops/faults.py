@@ -77,6 +77,11 @@ def suppress(*kinds: type[Exception]) -> Iterator[None]:
             raise
 
 
+def summary(error: BaseException) -> str:
+    """An exception's class and text. `str` would format its other arguments too, and those may be proxies."""
+    return ": ".join([type(error).__name__, *(each for each in error.args if type(each) is str)])
+
+
 def is_debugging() -> bool:
     return os.environ.get("FUSEOPS_DEBUG", "0") not in ("", "0")
 
@@ -91,11 +96,11 @@ class Fault:
 
     def report(self, name: str) -> None:
         """Warn, once for each place in the compiler. Under FUSEOPS_DEBUG, raise."""
-        summary = "".join(self._error.format_exception_only()).strip()
+        text = "".join(self._error.format_exception_only()).strip()
         if is_debugging():
             raise RuntimeError(f"fuseops failed on {name}, which NumPy runs:\n{''.join(self._error.format())}")
         place = next(frame for frame in reversed(self._error.stack) if frame.filename.startswith(PACKAGE))
         if (key := (place.filename, place.lineno or 0)) not in _reported:
             _reported.add(key)
-            message = f"a bug in fuseops left {name} to plain NumPy ({summary}). FUSEOPS_DEBUG=1 shows the traceback."
+            message = f"a bug in fuseops left {name} to plain NumPy ({text}). FUSEOPS_DEBUG=1 shows the traceback."
             warnings.warn(message, RuntimeWarning, stacklevel=2)

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fuseops import faults
 from fuseops.graph import build
 from fuseops.graph.layout import Layout
 from fuseops.graph.node import Node
@@ -69,6 +70,10 @@ class Owner(ABC):
     def length(self, sized: Any, /) -> Any:
         """`len`, which may give a Number."""
         return len(sized)
+
+    def expect(self, guarded: Guarded) -> None:
+        """Note a Guarded whose real object is still to come."""
+        raise _no_values()
 
     def assemble(self, guarded: Guarded) -> None:
         """Give a Guarded that is still to come its real object."""
@@ -267,6 +272,7 @@ class Guarded(Proxy):
         guarded = object.__new__(cls)
         _set_own(guarded, "proxy_owner", owner)
         _set_own(guarded, "proxy_parts", parts)
+        owner.expect(guarded)
         return guarded
 
     def proxy_real(self) -> Any:
@@ -340,4 +346,6 @@ def _call_unbound(method: Function, /, *args: Any, **kwargs: Any) -> Any:
 
 def is_rejected(error: BaseException | None) -> bool:
     """Whether compiled code has raised this because it was given a proxy. Its message then names the proxy's class."""
-    return isinstance(error, TypeError | AttributeError) and any(kind.__name__ in str(error) for kind in PROXIES)
+    if not isinstance(error, TypeError | AttributeError):
+        return False
+    return any(kind.__name__ in faults.summary(error) for kind in PROXIES)

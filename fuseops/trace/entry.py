@@ -179,7 +179,7 @@ def _is_rehearsed_to_its_end(tracer: Tracer, error: BaseException) -> bool:
 
 def _fallback_for(failure: Any, tracer: Tracer, setting: Setting, given: tuple[Any, Any]) -> _Fallback:
     if not isinstance(failure, Restart):
-        why = breaks.at_start_of(setting.function, f"tracing meets a {type(failure).__name__}: {failure}")
+        why = breaks.at_start_of(setting.function, f"tracing meets a {faults.summary(failure)}")
         is_fault = isinstance(failure, Exception) and faults.is_ours(failure) and not is_rejected(failure)
         return _Fallback(
             why, False, faults.Fault(failure) if is_fault else None, may_raise=not tracer.journal.has_begun

@@ -135,6 +135,9 @@ class FunctionTracer(Tracer):
     def compute(self, number: Number) -> None:
         deferred.compute(self, number)
 
+    def expect(self, guarded: Guarded) -> None:
+        self.identities.to_come[id(guarded)] = guarded
+
     def assemble(self, guarded: Guarded) -> None:
         Guarded.__init__(guarded, self, *guarded.proxy_parts.assemble(self))
         if not self._phase.is_eager:

@@ -56,6 +56,8 @@ def evaluate(tracer: Tracer, function: Function, args: tuple[Any, ...], kwargs: 
         source = recorder.read(f" {_SYMBOLS[function]} ".join(parts))
         return Number(tracer, result, source) if source else result
     source = recorder.fresh(function, *parts, role=Role.READ)
+    if type(result) is tuple:  # `shape * 1` is `shape` itself, which a replay may build anew
+        result = (*result,)
     if tracer.backend.is_device and (moved := tracer.backend.adopt(result)) is not result:
         result, source = moved, recorder.fresh(tracer.backend.adopt, source)
     return tracer.wrap(result, source, fresh=True)

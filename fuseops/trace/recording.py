@@ -155,6 +155,10 @@ class Recording(Builder):
         """That of an array which is new to the graph."""
         return self.backend.describe(array.value)[1]
 
+    def measured(self, number: Number) -> Number:
+        """Note a number from outside, which may be a size."""
+        return number
+
     def is_size(self, number: object) -> bool:
         """Whether this is a Number only because an extent is a symbol."""
         return False

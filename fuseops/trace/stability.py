@@ -40,13 +40,16 @@ def find(tracer: Tracer) -> Instability | None:
     arrays = {source for value, source in changing if type(value) is np.ndarray}
     guards = recorder.dependents(source for _, source in changing).with_role(*PINS)
     guards |= recorder.dependents(tracer.code.numbers).with_role(Role.KEY, Role.INDEX, Role.OFFSET)
-    are_symbols = _can_have_symbols(tracer)
-    if roles := {recorder.role(each) for each in guards} - ({Role.SIZE, Role.OFFSET} if are_symbols else set()):
+    are_symbols, worked = _can_have_symbols(tracer), recorder.dependents()
+    roles = {recorder.role(each) for each in guards} - ({Role.SIZE, Role.OFFSET} if are_symbols else set())
+    if worked.with_role(Role.OFFSET) and not tracer.options.moves_indices:  # drawn, so they often happen to be equal
+        roles.add(Role.OFFSET)
+    if roles:
         reason = "Python needs the value of a number that differs from call to call"
         return Instability(reason, guards, arrays, roles <= {Role.INDEX, Role.OFFSET})
     if (arrays and not are_symbols) or tracer.has_varying_shapes:
         return Instability("the shape of an array differs from call to call", guards, arrays)
-    if len(recorder.dependents().with_role(Role.BRANCH)) > MAX_BRANCHES:
+    if len(worked.with_role(Role.BRANCH)) > MAX_BRANCHES:
         return Instability(f"it has effects, and more than {MAX_BRANCHES} branches on values", guards, arrays)
     return None
 
@@ -70,6 +73,9 @@ def _changing(tracer: Tracer, old: Known, new: Any, depth: int) -> Iterator[Know
             yield old
     elif type(value) in classify.NUMBERS:
         if type(new) is not Number or new.proxy_scalar is not None or new.proxy_source != source:
+            yield old
+    elif classify.is_value(value):
+        if type(new) is type(value) and id(new) not in tracer.parameters.literals and not tracer.identities.has(new):
             yield old
     elif type(new) is Guarded:
         for name, each in tracer.journal.stores.attributes_of(new).items():

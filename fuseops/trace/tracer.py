@@ -280,7 +280,7 @@ class Tracer(Recording):
         if is_rejected(error):
             self.refuse_visit("compiled code needs real values")
         fault = None if is_rejected(error) else faults.Fault(error)
-        self.abort(Restart(here(f"tracing meets a {type(error).__name__}: {error}"), fault=fault))
+        self.abort(Restart(here(f"tracing meets a {faults.summary(error)}"), fault=fault))
 
     def close(self) -> None:
         """Let go of the caller's objects. A proxy that escaped goes on forwarding to its value."""

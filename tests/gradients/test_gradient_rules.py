@@ -172,7 +172,7 @@ def through_stored_state(x):
 
 class Box:
     def __matmul__(self, other):
-        return self.content.sum()
+        return eval("self.content.sum()")
 
     def put(self, x):
         exec("self.content = x * 2")

@@ -176,3 +176,27 @@ def test_a_small_frame_that_cannot_be_replayed_is_left_to_pandas():
     for rows in (12, 12, 200_000):
         check(ranked, fused, trades()[["price"]].iloc[np.arange(rows) % 12].reset_index(drop=True))
     assert fused.stats() == (0, 1, 2)
+
+
+def named(t):
+    u, before = t.assign(one=1), t.price * 2
+    u.index.name, u.columns.name = "when", "what"
+    return u, before
+
+
+def renamed_later(t):
+    t["value"] = before = t.price * 2
+    t.index.rename("when", inplace=True)
+    t.columns.name = "what"
+    return t, before
+
+
+@pytest.mark.breaks
+@pytest.mark.parametrize("function", [named, renamed_later])
+@pytest.mark.parametrize("first", [len, lambda t: t.pop("fee")])
+def test_an_index_that_is_named_in_place(function, first):
+    def both(t):
+        first(t)
+        return function(t)
+
+    alike(fuseops.fuse(both)(trades()), both(trades()))

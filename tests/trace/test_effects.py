@@ -18,6 +18,7 @@ from support import LARGE, same, same_story, values
 
 import fuseops
 from fuseops import fuse
+from fuseops.trace.replay import budget
 
 pytestmark = pytest.mark.defaults
 
@@ -274,6 +275,28 @@ def test_an_exception_leaves_what_came_before_it():
     same_story(story)
 
 
+class Diverged(TypeError):
+    def __str__(self):
+        return f"at {self.args[0]}"
+
+
+@pytest.mark.breaks
+@pytest.mark.parametrize("kind", [ValueError, KeyError, TypeError, Diverged])
+def test_an_exception_that_holds_an_array_repeats_no_write(kind, monkeypatch):
+    monkeypatch.setattr(budget, "PLAIN_ELEMENTS", 0)
+
+    def step(x, limit):
+        x += 1
+        if len(x) > limit:
+            raise kind(x)
+
+    fused = fuse(step)
+    for n in range(3, 9):
+        with pytest.raises(kind) if n > 5 else contextlib.nullcontext():
+            fused(x := np.zeros(n), 5)
+        same(x, np.ones(n))
+
+
 def walk(x, rng):
     position = 0.0
     for i in range(len(x)):
@@ -282,7 +305,8 @@ def walk(x, rng):
     return x / position
 
 
-def test_a_loop_that_writes_and_draws_and_whose_variable_is_used():
+def test_a_loop_that_writes_and_draws_and_whose_variable_is_used(monkeypatch):
+    monkeypatch.setattr(threading, "enumerate", list)  # Dask's tests leave threads behind
     replays(walk, values(500), np.random.default_rng(0))
 
 
@@ -354,6 +378,41 @@ def test_indices_and_windows_that_move():
     replays(step, Particle(X), values(20, 12), np.zeros(9))
 
 
+def flips(x, rng):
+    i = rng.integers(12)
+    if rng.random() < x[i] * x[(i + 1) % 12]:
+        x[i] *= -1
+
+
+def bins(x, rng):
+    x[int(rng.random() * 12)] += 1
+
+
+def batches(x, rng):
+    start = rng.integers(9)
+    return x[start : start + 3].max()
+
+
+@pytest.mark.breaks("bool")
+@pytest.mark.parametrize(("step", "traced"), [(flips, 2), (bins, 1), (batches, 1)])
+def test_a_drawn_index_needs_no_new_trace(step, traced):
+    replays(step, X, np.random.default_rng(0), calls=40, traced=traced)
+
+
+def test_nor_does_a_drawn_size_or_an_index_that_follows_from_a_time():
+    replays(lambda rng: rng.normal(size=rng.integers(20, 99)).max(), np.random.default_rng(0), calls=20, traced=2)
+
+    def forced(box, forcing):
+        box.speed += 0.5
+        box.x = box.x + forcing[int(box.speed / 0.5)]
+
+    replays(forced, Particle(X), values(30), calls=20, traced=2)
+
+
+def test_a_tuple_times_one():
+    replays(lambda x, n: [x.reshape((1,) * n + x.shape) * 2 for _ in range(2)], X, 1)
+
+
 @dataclasses.dataclass
 class Vector:
     x: np.ndarray
@@ -411,10 +470,24 @@ def formats(box):
     box.history.append(f"step {box.steps}")
 
 
+def describes(box):
+    box.x = box.x + 1
+    box.history.append(f"top {box.x.max():.2f}")
+
+
+def ages(box):
+    box.day += 1
+
+
+def differentiates(box, series=np.polynomial.Chebyshev([1, 2, 3])):  # noqa: B008
+    box.history.append(series.deriv()(box.x))
+
+
 @pytest.mark.breaks
-@pytest.mark.parametrize("function", [keys, grows, counts, picks, formats])
+@pytest.mark.parametrize("function", [keys, grows, counts, picks, formats, describes, ages, differentiates])
 def test_a_small_call_that_could_never_replay_is_not_traced_each_time(function, traces):
     mine, theirs, fused = Particle(X), Particle(X), fuse(function)
+    mine.day = theirs.day = np.datetime64("2020-01-01")
     for _ in range(9):
         fused(mine), function(theirs)
     same(state(mine), state(theirs))

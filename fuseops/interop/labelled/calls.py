@@ -12,7 +12,7 @@ import numpy as np
 
 from fuseops import faults
 from fuseops.builder.refusals import ARGUMENT_ERRORS, Unfused
-from fuseops.interop.labelled import by_column, frames, steps
+from fuseops.interop.labelled import by_column, frames, indexes, steps
 from fuseops.interop.labelled.for_pandas import PANDAS
 from fuseops.interop.labelled.for_xarray import Xarray
 from fuseops.interop.labelled.parts import Library, Parts, kind_of, parts_of, read, values_of
@@ -58,11 +58,12 @@ def apply(tracer: Tracer, function: Any, args: tuple[Any, ...], kwargs: dict[str
     if tracer.on_gpu:
         return NotImplemented
     target = function.proxy_value if type(function) is Guarded else function
+    indexes.before_call(tracer, target, args, kwargs)
     if type(target) is type and (key := _key(target)) in _CONSTRUCTORS:
         return _attempt(tracer, _CONSTRUCTORS[key], target, args, kwargs)
     if _asks_for_names(target, args) and (names := frames.names_in(tracer, args[0])) is not None:
         return target(names, *args[1:])
-    if target is len and frames.is_index(args[0]):
+    if target is len and indexes.is_index(args[0]):
         return frames.length(tracer, args[0].proxy_known)
     if not any(_key(kind_of(arg)) for arg in args):
         return NotImplemented
@@ -224,10 +225,12 @@ def _of_table(tracer: Tracer, x: Guarded, name: str) -> Any:
     """An attribute of a frame that is pending, or that has columns to come."""
     table = frames.table_of(tracer, x)
     if name == "index":
-        return frames.view(tracer, table.rows)
+        return tracer.wrap(*table.rows) if x.proxy_parts is None else indexes.shown(tracer, x, name, table.rows)
     if name in ("columns", "shape"):
         labels, names = frames.labels_of(tracer, table)
-        return frames.view(tracer, labels) if name == "columns" else (frames.length(tracer, table.rows), len(names))
+        if name == "columns":
+            return indexes.shown(tracer, x, name, labels)
+        return frames.length(tracer, table.rows), len(names)
     if (
         hasattr(table.kind, name)
         or name.startswith("_")
@@ -252,7 +255,7 @@ def _attribute(tracer: Tracer, _: Function, x: Guarded, name: str) -> Any:
     if frames.is_frame(x) and (parts is not None or frames.has_assignments(tracer, x)):
         return _of_table(tracer, x, name)
     if parts is not None and library is PANDAS and name == "index":
-        return frames.view(tracer, parts.axes[0])
+        return indexes.shown(tracer, x, name, parts.axes[0])
     member: Any = type(getattr(x.proxy_value, name, None) if parts is None and found is None else None)
     if parts is None and (name in _METADATA or _key(member)):
         return read(tracer, getattr, x, name)

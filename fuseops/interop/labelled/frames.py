@@ -15,6 +15,7 @@ import numpy as np
 from fuseops.builder import elementwise
 from fuseops.builder.refusals import Unfused
 from fuseops.interop.labelled.for_pandas import PANDAS, are_identical, copies_on_write, is_plain
+from fuseops.interop.labelled.indexes import is_index, view
 from fuseops.interop.labelled.parts import Parts, guard_options, kind_of, parts_of, read, require
 from fuseops.proxies import bytecode, classify, trees
 from fuseops.proxies.operators import Function
@@ -22,7 +23,6 @@ from fuseops.proxies.proxy import Guarded, Lazy, Number
 from fuseops.proxies.storage import Known, Source
 from fuseops.trace import host
 from fuseops.trace.python import changes
-from fuseops.trace.replay.dependence import Role
 from fuseops.trace.replay.recorder import is_constant
 from fuseops.trace.tracer import Tracer
 from fuseops.trace.untraced import boundary
@@ -92,10 +92,6 @@ def is_frame(x: object) -> bool:
 
 def is_series(x: object) -> bool:
     return type(x) is Guarded and kind_of(x) is _pandas().Series
-
-
-def is_index(x: object) -> bool:
-    return type(x) is Guarded and issubclass(kind_of(x), getattr(sys.modules.get("pandas"), "Index", ()))
 
 
 def has_assignments(tracer: Tracer, x: Guarded) -> bool:
@@ -168,15 +164,6 @@ def labels_of(tracer: Tracer, table: Table) -> tuple[Known, list[Any]]:
 
 def length(tracer: Tracer, rows: Known) -> Any:
     return tracer.wrap(*tracer.journal.derive(len, rows))
-
-
-def _view(labels: Any) -> Any:
-    return labels.view()
-
-
-def view(tracer: Tracer, labels: Known) -> Any:
-    """An index that the function may keep, or rename."""
-    return tracer.wrap(labels.value.view(), tracer.recorder.fresh(_view, labels.source, role=Role.READ))
 
 
 def names_in(tracer: Tracer, x: Any) -> list[Any] | None:
@@ -307,7 +294,7 @@ def assign(frame: Any, columns: dict[str, Any]) -> Any:
 def _index_argument(tracer: Tracer, index: Any, values: list[Any]) -> Known:
     """The index that pandas gives to an object of these values."""
     if is_index(index):
-        return tracer.journal.derive(_view, index.proxy_known)
+        return tracer.journal.derive(view, index.proxy_known)
     if index is None and (labelled := next(filter(is_series, values), None)) is not None:
         return _rows_of(tracer, labelled)
     if index is None and (arrays := [x for x in values if type(x) is Lazy and x.ndim == 1]):

@@ -92,7 +92,7 @@ def _attribute(tracer: Tracer, owner: Guarded, name: str) -> Any:
     if is_fixed(source):
         return tracer.wrap(*tracer.journal.attribute(owner.proxy_known, name))
     if name == "state" and classify.module_of(kind).startswith("numpy.random"):  # a replay draws its keys last
-        tracer.disable_replay("it reads the state of a generator")
+        tracer.forgo_replay("it reads the state of a generator")
     if kind in containers.MAPPINGS and name in containers.DICT_METHODS:
         return functools.partial(containers.DICT_METHODS[name], tracer, owner)
     if name in changes.ADDERS.get(kind, ()) and tracer.may_defer:

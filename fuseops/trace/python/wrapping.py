@@ -14,6 +14,7 @@ from fuseops.proxies.proxy import PROXIES, Guarded, Lazy, Number
 from fuseops.proxies.storage import Known, Source, Storage
 from fuseops.trace import flushing, migration, taping
 from fuseops.trace.breaks import here
+from fuseops.trace.replay.dependence import Role
 from fuseops.trace.replay.recorder import is_fixed
 from fuseops.trace.tracer import Tracer
 
@@ -53,12 +54,12 @@ def wrap(tracer: Tracer, value: Any, source: Source, fresh: bool) -> Any:
     else:
         recorder.guard_type(source, value)
     if classify.is_value(value):
-        recorder.guard_equal(source, value)
+        recorder.guard_equal(source, value, Role.BRANCH if isinstance(value, np.dtype) else Role.KEY)
         tracer.identities.value(value, source)
         tracer.parameters.note_variation()
         return value
     if classify.must_be_real(value):
-        tracer.disable_replay(f"it reads the exception {value!r}")
+        tracer.forgo_replay(f"it reads the exception {value!r}")
         return value
     if kind is slice or ((kind is tuple or classify.is_plain_record(kind)) and len(value) <= MAX_TUPLE):
         return _items(tracer, value, source)

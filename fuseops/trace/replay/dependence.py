@@ -20,7 +20,7 @@ class Role(enum.Enum):
     COUNT = enum.auto()
     """It guards a number that Python needs, such as a length or a loop's count."""
     KEY = enum.auto()
-    """It guards a number that is part of a text, and so is likely to differ on the next call."""
+    """It guards a text or a date, or a number that is part of a text, and so is likely to differ on the next call."""
     INDEX = enum.auto()
     """The same for a number in a subscript."""
     SIZE = enum.auto()

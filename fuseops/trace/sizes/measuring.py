@@ -46,21 +46,29 @@ class MeasuringTracer(FunctionTracer):
 
     def wrap(self, value: Any, source: Source = "", fresh: bool = False) -> Any:
         held = super().wrap(value, source, fresh)
-        if type(held) is not Number or self._is_evaluating or not isinstance(value, int | np.integer):
-            return held
-        if source and not is_constant(source) and not self.on_gpu and self.symbols.is_varying(int(value)):
-            self._note_varying(held)
-        return held
+        return self.measured(held) if type(held) is Number and source and not is_constant(source) else held
+
+    def measured(self, number: Number) -> Number:
+        is_new = isinstance(number.proxy_value, int | np.integer) and not (self._is_evaluating or self.on_gpu)
+        if is_new and self.symbols.is_varying(int(number.proxy_value)):
+            self._note_varying(number)
+        return number
 
     def _note_varying(self, number: Number) -> None:
         """Takes an integer from outside that is worth a symbol."""
 
     def evaluate(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        outer, self._is_evaluating = self._is_evaluating, Guarded not in map(type, args)  # a frame's length is read
+        outer, self._is_evaluating = self._is_evaluating, not any(map(self._hides_integers, args))
         try:
             return self._evaluate(function, args, kwargs)
         finally:
             self._is_evaluating = outer
+
+    def _hides_integers(self, value: object) -> bool:
+        """Whether an integer that is computed from this is as new as one that is read: `len(frame)`, or `int(t)`."""
+        if type(value) is not Number or self.is_size(value):
+            return type(value) is Guarded
+        return not isinstance(value.proxy_value, int | np.integer)
 
     def _evaluate(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return super().evaluate(function, args, kwargs)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import weakref
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 from fuseops.graph.primitives.primitive import Array
@@ -41,6 +41,10 @@ class Identities:
         """The proxy of each real array, by its id."""
         self.unwrapped: weakref.WeakValueDictionary[Hashable, Array] = weakref.WeakValueDictionary()
         """The arrays inside labelled objects from outside."""
+        self.to_come: WeakValues[int, Guarded] = WeakValues()
+        """The proxies that began as the parts of an object."""
+        self.axes: dict[int, tuple[object, str, Callable[[], Guarded | None]]] = {}
+        """By its id, each index that stands for an attribute of such an object, with its name and that object."""
         self._values: dict[int, Met] = {}
         self._tuples: dict[int, Met] = {}
         self._originals: dict[int, Met] = {}
@@ -103,6 +107,10 @@ class Identities:
         """Note a string, a dtype or the like, which the function holds as it is."""
         if source and (first := self._values.setdefault(id(value), Met(value, value, source)).source) != source:
             self._aliases.append(f"{source} is {first}")
+
+    def has(self, value: object) -> bool:
+        """Whether such a value has been read."""
+        return id(value) in self._values
 
     def forget_guarded(self) -> None:
         """Call this once there will be no replay. pandas copies data on a write while another object refers to it."""

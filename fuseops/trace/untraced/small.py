@@ -30,6 +30,7 @@ DEPTH, MEMBERS = 3, 16
 
 _LEAVES = frozenset({bool, str, type(None), types.FunctionType, types.ModuleType, type, np.random.Generator})
 _LEAVES |= classify.NUMBERS
+_PROTOCOLS = ("__array__", "__array_ufunc__", "__array_namespace__", "__cuda_array_interface__")
 
 
 def is_small(tracer: Tracer, step: Any = (), draw: Function | None = None) -> bool:
@@ -105,7 +106,7 @@ def _is_small_shape(*extents: object) -> bool:
 
 def _is_foreign(value: object) -> bool:
     """Whether this is an array of another library, which may be lazy or on a GPU."""
-    is_array = classify.is_array_like(value) or hasattr(type(value), "__cuda_array_interface__")
+    is_array = any(getattr(type(value), name, None) for name in _PROTOCOLS)  # a polynomial opts out, with None
     return is_array and not isinstance(value, np.ndarray | np.generic) and not _is_pandas(value)
 
 

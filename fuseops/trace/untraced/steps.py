@@ -41,13 +41,15 @@ def take(
     # An exception would skip what waits, or a handler of the function's. A replay then leaves the call to a trace.
     is_tentative = tracer.has_pending_effects or tracer.code.may_catch
     role = Role.WORK if is_tentative else Role.STEP
-    arrays = {each.proxy_storage: "None" for each in outside if type(each) is Lazy}
+    # An atomic step is a shuffle, which keeps to its view. Any other may write anywhere.
+    windows = {x.proxy_storage: (x.proxy_layout,) if is_atomic else None for x in outside if type(x) is Lazy}
+    arrays = {storage: tracer.layouts_source(each) if each else "None" for storage, each in windows.items()}
     generators = [each.proxy_known for each in outside if type(each) is Guarded]
     if not outside:
         return Known(tracer.untraced(call), recorder.evaluate(line, role))
     if generators:
         journal.draws.record(tracer.phase.is_restartable)
-    is_saved = all(tracer.can_take_back(storage, None) for storage in arrays) and tracer.phase.is_restartable
+    is_saved = all(tracer.can_take_back(*each) for each in windows.items()) and tracer.phase.is_restartable
     if not is_saved:
         tracer.mark_committed()
     with journal.changing(tracer.backend, arrays, generators, is_saved, is_atomic):
@@ -62,5 +64,5 @@ def _outside(changed: Sequence[Lazy | Guarded]) -> list[Lazy | Guarded]:
 def held(tracer: Tracer, result: Known, is_fresh: bool) -> Any:
     """What the function holds for a result whose type follows from the step's arguments, and so needs no guard."""
     if type(result.value) in classify.NUMBERS and result.source:
-        return Number(tracer, *result)
+        return tracer.measured(Number(tracer, *result))
     return None if result.value is None else tracer.wrap(*result, is_fresh)
