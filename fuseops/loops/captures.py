@@ -18,7 +18,7 @@ import numpy as np
 
 from fuseops.graph.layout import Layout
 from fuseops.loops.emit.functions import LOOP_DTYPES, is_unusual
-from fuseops.loops.emit.lessons import TAGS
+from fuseops.loops.emit.lessons import NUMBER_TAGS
 from fuseops.loops.emit.operations import rule_of
 from fuseops.loops.emit.outside import (
     DICT,
@@ -157,8 +157,8 @@ class Captures:
         kind = type(value)
         if kind in (bool, np.bool_):
             return BoolType(bool(value), kind is bool)
-        if kind in TAGS:
-            return NumberType(*TAGS[kind])
+        if kind in NUMBER_TAGS:
+            return NumberType(*NUMBER_TAGS[kind])
         if kind is np.ndarray and value.ndim and is_supported(value.dtype):
             layout = Layout(value.shape, value.strides)
             return array_type(value.dtype, layout, value.flags.writeable)

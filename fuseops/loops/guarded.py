@@ -10,7 +10,7 @@ from typing import Any
 
 from fuseops.builder import writes
 from fuseops.loops import captures
-from fuseops.loops.emit.lessons import TAGS
+from fuseops.loops.emit.lessons import NUMBER_TAGS
 from fuseops.loops.emit.operations import rule_of
 from fuseops.loops.emit.outside import (
     LONG_TUPLE,
@@ -131,7 +131,7 @@ class GuardedCaptures(captures.Captures):
             return self._array_type(held)
         if kind is Number or kind in classify.NUMBERS:
             value = trees.sample(held)
-            return NumberType(*TAGS[type(value)]) if type(value) in TAGS else _refused(type(value))
+            return NumberType(*NUMBER_TAGS[type(value)]) if type(value) in NUMBER_TAGS else _refused(type(value))
         if kind is Guarded:
             return self._object_type(held)
         if kind is str:

@@ -36,6 +36,7 @@ from fuseops.loops.emit.values import (
 from fuseops.loops.front.instructions import pack
 from fuseops.loops.front.iterators import Recipe
 from fuseops.loops.heap import Table, free, slot_of
+from fuseops.scalar.value import part_of
 
 HEADER = 2
 """The words before the variables in the buffer: the number of the exit, and the work."""
@@ -142,6 +143,8 @@ class Reader:
         """Call this in the order in which the leaves were stored."""
         if type(leaf) is not Leaf:
             return lambda _: leaf
+        if leaf.dtype.kind == "c":
+            return _applying(complex, [self._leaf(Leaf(part_of(leaf.dtype))) for _ in range(2)])
         position = len(self._formats)
         self._formats.append(f"{leaf.dtype.char}{8 - leaf.dtype.itemsize}x")
         return lambda handed: handed.words[position]

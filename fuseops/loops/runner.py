@@ -80,7 +80,7 @@ class CompiledLoop:
         own = tuple((str(path[2]), Capture(path)) for path in self.inputs if path[:2] == (ROOT, "free"))
         self._exits = [Exit(None, (Frame(loop.routine, lessons.start, own),)), *specialiser.exits]
         """The first is for a captured integer that does not fit a word."""
-        self._buffer = ctypes.c_int64 * (HEADER + max(len(list(parts_of(x.stack, Leaf))) for x in self._exits))
+        self._buffer = ctypes.c_int64 * (HEADER + 2 * max(len(list(parts_of(x.stack, Leaf))) for x in self._exits))
         self._slots = range(0 if site.allocates else SLOTS, SLOTS + 2 * len(lessons.outside))
         """Those of the heap that it may use."""
         self._heap = ctypes.c_int64 * (len(Slot._fields) * self._slots.stop if self._slots else 1)

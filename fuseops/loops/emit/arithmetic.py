@@ -14,15 +14,17 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from fuseops.loops.emit.site import Site
-from fuseops.loops.emit.values import FLOAT, INT, PYTHON_TYPES, Choice, Item, NotCompiled, Number
+from fuseops.loops.emit.values import COMPLEX, FLOAT, INT, PYTHON_TYPES, Choice, Item, NotCompiled, Number
 from fuseops.proxies.operators import BINARY, COMPARISONS, UFUNC_NAMES, UNARY
 from fuseops.scalar import special
+from fuseops.scalar.complex.arithmetic import is_finite, plain_multiply, python_divide
+from fuseops.scalar.complex.table import for_operands, takes_complex
 from fuseops.scalar.flow import Variable, either, repeat
 from fuseops.scalar.half import is_half
 from fuseops.scalar.math import has_constant_power
 from fuseops.scalar.op import Kind, ScalarOp, Signature
 from fuseops.scalar.table import CAST, OPS
-from fuseops.scalar.value import BOOL, DType, Value, llvm_type, select
+from fuseops.scalar.value import BOOL, DType, Value, llvm_type, part_of, select
 
 OPERATORS: dict[Callable[..., object], ScalarOp] = {
     (BINARY | COMPARISONS | UNARY)[name]: OPS[ufunc] for name, ufunc in UFUNC_NAMES.items() if name != "divmod"
@@ -62,7 +64,8 @@ def signature(op: ScalarOp, operands: Sequence[Number | DType]) -> Signature:
         raise NotCompiled(f"{op.name} does not take {' and '.join(map(str, dtypes))}") from None
     if len(found) > 1:
         raise NeedsStaticKinds
-    if any(is_half(dtype) or dtype.kind not in "biuf" for each in found for dtype in (*each.inputs, each.output)):
+    known = "biufc" if takes_complex(op) else "biuf"
+    if any(is_half(dtype) or dtype.kind not in known for each in found for dtype in (*each.inputs, each.output)):
         raise NotCompiled(f"{op.name} of {' and '.join(map(str, dtypes))} has a dtype that loops do not compute in")
     return found.pop()
 
@@ -95,11 +98,27 @@ def converted(number: Number, dtype: DType) -> Value:
     value = number.value
     if value.dtype == dtype:
         return value
+    is_float = dtype.kind in "fc"
     is_python_int = number.is_python is not False and value.dtype == INT
-    if (literal := value.literal) is not None and (dtype.kind == "f" or value.dtype.kind != "f") and dtype != BOOL:
+    if (literal := value.literal) is not None and (is_float or value.dtype.kind != "f") and dtype != BOOL:
         with np.errstate(all="ignore"):
-            return value.emitter.constant(float(literal) if dtype.kind == "f" else literal, dtype)
-    return CAST.emit([value.astype(FLOAT) if is_python_int and dtype.kind == "f" else value], dtype)
+            return value.emitter.constant(float(literal) if is_float else literal, dtype)
+    return cast(value.astype(FLOAT) if is_python_int and is_float else value, dtype)
+
+
+def require_cast(old: DType, new: DType) -> None:
+    if old.kind == "c" and new.kind not in "bc":
+        raise NotCompiled("it uses a complex number as a real one")
+
+
+def cast(value: Value, dtype: DType) -> Value:
+    require_cast(value.dtype, dtype)
+    return CAST.emit([value], dtype)
+
+
+def emit(op: ScalarOp, args: list[Value], dtype: DType) -> Value:
+    """An op on real or complex operands, which have been cast."""
+    return for_operands(op, [each.dtype for each in args]).emit(args, dtype)
 
 
 def apply_ufunc(site: Site, op: ScalarOp, numbers: Sequence[Number]) -> Number:
@@ -113,10 +132,12 @@ def apply_ufunc(site: Site, op: ScalarOp, numbers: Sequence[Number]) -> Number:
         return Number(result, False)
     if op is OPS["power"] and output.kind == "i":
         site.require(args[1] >= 0)
-    return Number(op.emit(args, output), False)
+    return Number(emit(op, args, output), False)
 
 
 def apply_operator(site: Site, function: Callable[..., object], numbers: Sequence[Number]) -> Number:
+    if any(each.value.dtype.kind == "c" for each in numbers):
+        return _complex_operator(site, OPERATORS[function], numbers)
     op, is_python = OPERATORS[function], all_python(site, numbers)
     if is_python is not False and op not in _COMPARISONS and all(x.value.dtype == BOOL for x in numbers):
         if op.name in _KEEP_BOOLS:
@@ -140,6 +161,30 @@ def apply_operator(site: Site, function: Callable[..., object], numbers: Sequenc
     if is_python is not False and not site.is_proved:
         _check_python(site, op, list(map(converted, numbers, inputs)), numbers, is_python)
     return Number(apply_ufunc(site, op, numbers).value, is_python)
+
+
+def _complex_operator(site: Site, op: ScalarOp, numbers: Sequence[Number]) -> Number:
+    """Scalars round every term of a product. Python's own special cases and errors are left to it."""
+    first, last = numbers[0], numbers[-1]
+    takes_as_float = first.value.dtype == COMPLEX and last.value.dtype == FLOAT  # a float64 is one of Python's floats
+    is_python = all_python(site, numbers[:1] if takes_as_float else numbers)
+    inputs, output = signature(op, numbers)
+    args = list(map(converted, numbers, inputs))
+    a, b = args[0], args[-1]
+    result = plain_multiply(a, b) if op is OPS["multiply"] else emit(op, args, output)
+    if is_python is False:
+        return Number(result, False)
+    if op is OPS["divide"]:
+        result = select(site.truth(is_python), python_divide(a, b), result)
+    elif op is OPS["power"] and b.real.literal == 2:
+        result = select(site.truth(is_python), plain_multiply(result.constant(1), plain_multiply(a, a)), result)
+    if op.name in ("divide", "power", "absolute"):
+        site.require(is_finite(result.astype(COMPLEX)), is_python)
+    elif op in _COMPARISONS:
+        site.require(op.name in ("equal", "not_equal"), is_python)
+        for number in numbers:
+            site.require(number.value.dtype != INT or abs(number.value).view("u8") <= _EXACT, is_python)
+    return Number(result, is_python)
 
 
 def all_python(site: Site, numbers: Sequence[Number]) -> bool | Value:
@@ -254,7 +299,7 @@ def choose(site: Site, condition: Value, if_true: Item | Choice, if_false: Item 
 
 def _unbranched(condition: Value, if_true: Value, if_false: Value) -> Value:
     """A `select` that LLVM does not turn into a branch, as it would for a least integer in a recurrence."""
-    if condition.lanes > 1 or if_true.dtype.kind == "f":
+    if condition.lanes > 1 or if_true.dtype.kind in "fc":
         return select(condition, if_true, if_false)
     value = select(condition.emitter.freeze(condition), if_true, if_false)
     value.ir.set_metadata("unpredictable", condition.emitter.builder.module.add_metadata([]))
@@ -263,9 +308,9 @@ def _unbranched(condition: Value, if_true: Value, if_false: Value) -> Value:
 
 def stored(site: Site, number: Number, dtype: DType) -> Value:
     """A number as an array of some dtype takes it. One that is out of range is left to NumPy."""
-    value = number.value
+    require_cast((value := number.value).dtype, dtype)
     if dtype.kind in "iu":
         site.require(value.dtype == BOOL or fits(value, dtype))
-    elif dtype == np.float32 and value.dtype.kind in "iu" and value.bits == 64 and number.is_python is not True:
+    elif part_of(dtype) == np.float32 and value.dtype in (INT, np.uint64) and number.is_python is not True:
         site.require(abs(value.astype(FLOAT)) < _EXACT)  # so that it does not matter how often it is rounded
     return converted(number, dtype)

@@ -8,8 +8,20 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fuseops.loops.emit import formulas, functions, products, reductions, sequences, statements, sweeps, vectors, views
+from fuseops.loops.emit import (
+    arithmetic,
+    formulas,
+    functions,
+    products,
+    reductions,
+    sequences,
+    statements,
+    sweeps,
+    vectors,
+    views,
+)
 from fuseops.loops.emit.arguments import axis_of, constant, is_none, ufunc_of
+from fuseops.loops.emit.complex_rules import conjugated, squared_size
 from fuseops.loops.emit.functions import Rule, array
 from fuseops.loops.emit.site import Site
 from fuseops.loops.emit.terms import Array, cost_of, dtype_of, is_array, shape_of
@@ -48,7 +60,7 @@ def _extreme(is_better: Callable[[Value, Value], Value], site: Site, a: Item, /,
 
 
 def _floats(site: Site, a: Item) -> Array:
-    return array(a) if dtype_of(a).kind == "f" else formulas.cast(site, array(a), FLOAT)
+    return array(a) if dtype_of(a).kind in "fc" else formulas.cast(site, array(a), FLOAT)
 
 
 def _count(site: Site, a: Item, axis: Item) -> Value:
@@ -65,7 +77,7 @@ def _mean(site: Site, a: Item, /, axis: Item = NONE, *, keepdims: Item = NONE) -
 def _variance(site: Site, a: Item, /, axis: Item = NONE, *, ddof: Item | None = None, keepdims: Item = NONE) -> Item:
     a = formulas.as_view(site, a) if cost_of(a) else array(a)
     mean = _mean(site, a, axis, keepdims=NONE if is_none(axis) or len(shape_of(a)) == 1 else site.integer(1))
-    squares = ufunc_of(site, np.square, ufunc_of(site, np.subtract, a, mean))
+    squares = squared_size(site, ufunc_of(site, np.subtract, a, mean))
     total = _reduce(np.add, site, squares, axis, keepdims=keepdims)
     count = _count(site, a, axis) - (0 if ddof is None else constant(ddof))
     site.require(count > 0)
@@ -84,9 +96,10 @@ def _running(ufunc: np.ufunc, site: Site, a: Item, /) -> Item:
     if len(shape := shape_of(array(a))) > 1:
         raise NotCompiled("it accumulates a matrix")
     result = site.allocate(dtype := reductions.result_dtype(ufunc, array(a)), shape)
-    total = Variable(site.code.constant(-0.0 if ufunc is np.add else 1, dtype))
+    total = Variable(site.code.constant(1 if ufunc is np.multiply else -dtype.type(0).item(), dtype))
     for place in sweeps.sweep(code := statements.here(site, shape), shape, 1, [a]):
-        total.value = OPS[ufunc.__name__].emit([total.value, sweeps.element(code, a, place).astype(dtype)], dtype)
+        term = sweeps.element(code, a, place).astype(dtype)
+        total.value = arithmetic.emit(OPS[ufunc.__name__], [total.value, term], dtype)
         place.store(code, result, total.value)
     return result
 
@@ -98,9 +111,7 @@ def _inner(site: Site, a: Item, b: Item, /) -> Item:
 
 
 def _norm(site: Site, x: Item, /, *, axis: Item = NONE, keepdims: Item = NONE) -> Item:
-    return ufunc_of(
-        site, np.sqrt, _reduce(np.add, site, ufunc_of(site, np.square, _floats(site, x)), axis, keepdims=keepdims)
-    )
+    return ufunc_of(site, np.sqrt, _reduce(np.add, site, squared_size(site, _floats(site, x)), axis, keepdims=keepdims))
 
 
 def outer_by(ufunc: np.ufunc, site: Site, a: Item, b: Item, /) -> Item:
@@ -187,7 +198,7 @@ def _transpose(site: Site, a: Item, /) -> View:
 def _cross(site: Site, a: Item, b: Item, /) -> Item:
     if (
         not all(len(shape := shape_of(array(x))) == 1 and vectors.length_of(shape) == 3 for x in (a, b))
-        or dtype_of(a).kind != "f"
+        or np.result_type(dtype_of(a), dtype_of(b)).kind != "f"
     ):
         raise NotCompiled("it takes a cross product of other than two points in space")
     (x0, x1, x2), (y0, y1, y2) = (
@@ -231,17 +242,19 @@ METHODS |= {
     "dot": lambda site, a, b, /: products.product(site, array(a), array(b)),
     "astype": lambda site, a, dtype, /: formulas.cast(site, array(a), functions.dtype_from(dtype)),
     "copy": lambda site, a, /: formulas.copied(site, array(a)),
+    "conj": conjugated,
+    "conjugate": conjugated,
     "clip": _clip,
     "reshape": _reshape,
     "ravel": _ravel,
     "transpose": _transpose,
 }
-FUNCTIONS: dict[object, Rule] = {getattr(np, name): rule for name, rule in METHODS.items()}
+FUNCTIONS: dict[object, Rule] = {getattr(np, name): rule for name, rule in METHODS.items() if "conj" not in name}
 FUNCTIONS |= {np.amax: METHODS["max"], np.amin: METHODS["min"], np.matmul: METHODS["dot"]}
 FUNCTIONS |= {
     np.outer: functools.partial(outer_by, np.multiply),
     np.inner: _inner,
-    np.vdot: _inner,
+    np.vdot: lambda site, a, b, /: _inner(site, conjugated(site, a), b),
     np.ptp: _range_of,
     np.einsum: products.einsum,
     np.flip: _flip,

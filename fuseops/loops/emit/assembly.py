@@ -10,7 +10,7 @@ import numpy as np
 
 from fuseops.loops.emit import arithmetic, formulas, functions, indexing, lists, statements, sweeps, vectors, views
 from fuseops.loops.emit.arguments import axis_among, axis_of, coerced, is_none, option, ufunc_of
-from fuseops.loops.emit.functions import Rule, array, number
+from fuseops.loops.emit.functions import Rule, array, number, scalar
 from fuseops.loops.emit.site import Site
 from fuseops.loops.emit.terms import Array, Shape, dtype_of, is_array, is_ordered, shape_of
 from fuseops.loops.emit.values import INT, NONE, SHORT, Compound, Extent, Item, NotCompiled, Number, Static, View
@@ -111,7 +111,7 @@ def _pad(site: Site, a: Item, /, pad_width: Item, mode: Item = _CONSTANT, *, con
     for pair, extent in zip(widths, shape, strict=True):
         most = _MAX_WIDTH if kind in ("constant", "edge") else extent - (kind == "reflect")
         site.require((smaller(*pair) >= 0) & (larger(*pair) <= most) & (site.code.word(extent) > 0))
-    value = site.integer(0) if is_none(constant_values) else number(constant_values)
+    value = site.integer(0) if is_none(constant_values) else scalar(constant_values)
     border = Number(arithmetic.stored(site, value, dtype_of(a)), False)
     nested = [_new(site, [a], [before + x + after for (before, after), x in zip(widths, shape, strict=True)])]
     for axis, extent in enumerate(shape):
@@ -135,7 +135,7 @@ def _gradient(site: Site, f: Item, /, *spacings: Item, axis: Item = NONE) -> Ite
     view = formulas.as_view(site, f)
     axes = list(range(len(view.shape))) if is_none(axis) else [axis_of(view, axis)]
     steps = list(map(number, spacings or [Number(site.code.constant(1, float), True)]))
-    if view.dtype.kind != "f" or len(steps) not in (1, len(axes)):
+    if view.dtype.kind not in "fc" or len(steps) not in (1, len(axes)):
         raise NotCompiled("it takes a gradient of integers, or with spacings that do not compile")
 
     def along(axis: int, step: Number) -> View:
@@ -153,7 +153,7 @@ def _gradient(site: Site, f: Item, /, *spacings: Item, axis: Item = NONE) -> Ite
 
 
 def _filled(site: Site, empty: Item, value: Item) -> Item:
-    element = Number(arithmetic.stored(site, number(value), dtype_of(empty)), False)
+    element = Number(arithmetic.stored(site, scalar(value), dtype_of(empty)), False)
     if type(empty) is Compound:
         return vectors.new(site, [element.value] * len(empty.parts))
     formulas.fill_soon(site, view := formulas.as_view(site, empty), element)
@@ -161,7 +161,7 @@ def _filled(site: Site, empty: Item, value: Item) -> Item:
 
 
 def _full(site: Site, shape: Item, fill_value: Item, dtype: Item = NONE) -> Item:
-    kind: DType = dtype_of(number(fill_value)) if is_none(dtype) else functions.dtype_from(dtype)
+    kind: DType = dtype_of(scalar(fill_value)) if is_none(dtype) else functions.dtype_from(dtype)
     return _filled(site, functions.FUNCTIONS[np.empty](site, shape, Static(kind)), fill_value)  # type: ignore[arg-type]
 
 
@@ -197,7 +197,7 @@ def _fill_diagonal(site: Site, a: Item, val: Item) -> Item:
         raise NotCompiled("it fills the diagonal of something other than a matrix")
     count = smaller(site.code.word(view.shape[0]), view.shape[1])
     stride = site.code.word(view.strides[0]) + view.strides[1]
-    return assign_all(site, view._replace(shape=(count,), strides=(stride,), is_whole=False), number(val))
+    return assign_all(site, view._replace(shape=(count,), strides=(stride,), is_whole=False), scalar(val))
 
 
 FUNCTIONS: dict[object, Rule] = {
@@ -217,4 +217,4 @@ FUNCTIONS: dict[object, Rule] = {
 WRITERS: dict[object, Rule] = {np.copyto: assign_all, np.fill_diagonal: _fill_diagonal}
 """These change their first argument."""
 
-METHODS: dict[str, Rule] = {"fill": lambda site, a, value, /: assign_all(site, a, number(value))}
+METHODS: dict[str, Rule] = {"fill": lambda site, a, value, /: assign_all(site, a, scalar(value))}

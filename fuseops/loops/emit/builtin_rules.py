@@ -18,9 +18,10 @@ from fuseops.loops.emit import (
     sequences,
 )
 from fuseops.loops.emit.formulas import is_array
-from fuseops.loops.emit.functions import FUNCTIONS, Rule, number
+from fuseops.loops.emit.functions import FUNCTIONS, Rule, scalar
 from fuseops.loops.emit.site import Site
 from fuseops.loops.emit.values import (
+    COMPLEX,
     FLOAT,
     INT,
     NONE,
@@ -46,7 +47,7 @@ def operate(function: Callable[..., object], site: Site, /, *args: Item) -> Item
     options = [arg.value for arg in args if type(arg) is Static and (arg.value is None or type(arg.value) is str)]
     if function in (operator.eq, operator.ne) and len(options) == 2:
         return flag(site, bool(function(*options)))
-    return arithmetic.apply_operator(site, function, list(map(number, args)))
+    return arithmetic.apply_operator(site, function, list(map(scalar, args)))
 
 
 def flag(site: Site, value: bool) -> Number:
@@ -68,7 +69,7 @@ def add_to_sum(site: Site, total: Item, item: Item) -> Item:
     if (
         sys.version_info >= (3, 12)
         and type(item) is Number
-        and item.value.dtype == FLOAT
+        and item.value.dtype in (FLOAT, COMPLEX)
         and item.is_python is not False
     ):
         if item.is_python is not True:

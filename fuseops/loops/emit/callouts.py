@@ -6,6 +6,7 @@ bails out.
 
 from __future__ import annotations
 
+import cmath
 import contextlib
 import math
 import types
@@ -18,7 +19,7 @@ import numpy as np
 from fuseops.cpu.runtime import capi
 from fuseops.loops.emit import objects
 from fuseops.loops.emit.arithmetic import NeedsStaticKinds
-from fuseops.loops.emit.lessons import TAGS
+from fuseops.loops.emit.lessons import NUMBER_TAGS
 from fuseops.loops.emit.objects import Group, python
 from fuseops.loops.emit.site import Site
 from fuseops.loops.emit.values import PYTHON_TYPES, Compound, Item, NotCompiled, Number
@@ -33,7 +34,7 @@ def is_called_out(function: object) -> bool:
     """Whether a function of numbers has no effects, and runs none of Python's code."""
     if type(function) is np.ufunc:
         return function.signature is None and classify.is_pure_ufunc(function)
-    is_of_math = type(function) is types.BuiltinFunctionType and function.__self__ is math
+    is_of_math = type(function) is types.BuiltinFunctionType and function.__self__ in (math, cmath)
     return is_of_math or any(function is each for each in _OTHERS)
 
 
@@ -74,6 +75,6 @@ def _result_of(function: Callable[..., Any], numbers: Sequence[Number]) -> type 
     with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
         result = function(*args)
         kinds = tuple(map(type, result if type(result) is tuple else [result]))
-        if args and all(each in TAGS for each in kinds):
+        if args and all(each in NUMBER_TAGS for each in kinds):
             return kinds if type(result) is tuple else kinds[0]
     raise NotCompiled("it does not give a number for numbers of these types")

@@ -19,7 +19,7 @@ from fuseops.cpu.runtime import capi
 from fuseops.cpu.runtime.records import fetch
 from fuseops.loops.emit import formulas, lists, objects
 from fuseops.loops.emit.arithmetic import NeedsStaticKinds
-from fuseops.loops.emit.lessons import TAGS
+from fuseops.loops.emit.lessons import NUMBER_TAGS
 from fuseops.loops.emit.objects import Group, Part, is_a, python
 from fuseops.loops.emit.site import Site
 from fuseops.loops.emit.terms import is_array, is_vector
@@ -30,6 +30,7 @@ from fuseops.scalar.value import DType, Value
 _EXTENTS, _INTEGERS = (7, 9), (1, 2)
 """Those of the two trials. What is the same in both results is part of the type."""
 
+_MODULES = ("numpy", "numpy.linalg", "numpy.fft")
 _MAKERS = (np.arange, np.eye, np.full, np.identity, np.linspace, np.tri)
 _UNSAFE = (np.may_share_memory, np.shares_memory, np.save, np.savetxt, np.savez, np.savez_compressed)
 
@@ -44,7 +45,7 @@ class _Result(NamedTuple):
 
 def is_delegated(function: object) -> bool:
     """Whether this is one of NumPy's functions of arrays."""
-    is_public = type(function) is type(np.sum) and getattr(function, "__module__", "") in ("numpy", "numpy.linalg")
+    is_public = type(function) is type(np.sum) and getattr(function, "__module__", "") in _MODULES
     return (is_public and function not in _UNSAFE) or any(function is each for each in _MAKERS)
 
 
@@ -188,7 +189,7 @@ def _type_of(compute: Callable[..., Any], arguments: list[Part]) -> tuple[Any, l
             for axis, x, y in zip(range(1, 99), shape, np.shape(b), strict=False)
         ]
         results.append(result := _Result(type(a), np.asarray(a).dtype, tuple(own)))
-        if not (_fits(a, result) and _fits(b, result) and (result.dtype.type if shape else type(a)) in TAGS):
+        if not (_fits(a, result) and _fits(b, result) and (result.dtype.type if shape else type(a)) in NUMBER_TAGS):
             raise NotCompiled("NumPy gives a view for it, or something that is no number or array in C order")
     return maker, results
 
@@ -206,8 +207,8 @@ def _made_up(argument: Part, extent: int, integer: int) -> Any:
             return number.item() if is_python else number
     dtype, shape = argument.dtype, [x if isinstance(x, int) else int(x.literal or extent) for x in argument.shape]
     array: Any = np.arange(np.prod(shape)).reshape(shape)
-    array = (array + 1) / (array.size + 1) if dtype.kind == "f" else (array + integer) % 2 | (dtype.kind == "b")
-    if shape[-1:] == shape[-2:-1] and dtype.kind == "f":
+    array = (array + 1) / (array.size + 1) if dtype.kind in "fc" else (array + integer) % 2 | (dtype.kind == "b")
+    if shape[-1:] == shape[-2:-1] and dtype.kind in "fc":
         array = array + array.mT + 2 * shape[-1] * np.eye(shape[-1])
     array = array.astype(dtype, "C" if argument.is_ordered else "F")
     array.flags.writeable = False

@@ -26,6 +26,7 @@ from fuseops.loops.emit.terms import (
     is_array,
     is_formula,
     is_ordered,
+    is_part,
     is_picked,
     is_vector,
     shape_of,
@@ -63,20 +64,20 @@ def apply(site: Site, op: ScalarOp, numpy: Callable[..., object], items: Sequenc
     operands = [item if type(item) is Number else dtype_of(item) for item in items]
     signature = arithmetic.signature(op, operands)
     arithmetic.check_operands(site, op, operands, signature.inputs)
-    if op is OPS["power"] and signature.output.kind != "f":
+    if op is OPS["power"] and signature.output.kind not in "fc":
         if type(items[1]) is not Number or dtype_of(items[0]) == BOOL:
             raise NotCompiled("it raises an array of integers to an array of powers")
         site.require(items[1].value.astype(np.float64) >= 0)
-    shape = broadcast(list(map(shape_of, items)))
+    shape, maker = broadcast(list(map(shape_of, items))), Elementwise(op, signature, numpy)
     for item in items:
         require_fit(site, shape_of(item), shape)
 
     def prepared(item: Item) -> Item:
         is_repeated = sum(not is_one(x) for x in shape_of(item)) < sum(not is_one(x) for x in shape)
-        is_apart = op.cost >= VECTOR_COST and not vectors.length_of(shape) and not sweeps.is_adjacent(item)
+        is_apart = maker.cost >= VECTOR_COST and not vectors.length_of(shape) and not sweeps.is_adjacent(item)
         return _stored(site, item) if is_apart or (is_repeated and cost_of(item) > REPEATED_COST) else item
 
-    return _formula(site, Elementwise(op, signature, numpy), list(map(prepared, items)))
+    return _formula(site, maker, list(map(prepared, items)))
 
 
 def _stored(site: Site, item: Any) -> View:
@@ -87,7 +88,7 @@ def _stored(site: Site, item: Any) -> View:
 def _formula(site: Site, maker: Elementwise, items: Sequence[Item]) -> Compound:
     """A short one is computed at once."""
     formula = Compound(maker, tuple(map(operand, items)))
-    count = vectors.length_of(shape_of(formula))
+    count = not is_part(formula) and vectors.length_of(shape_of(formula))
     return vectors.new(site, vectors.elements(site, formula, count)) if count else formula
 
 
@@ -97,6 +98,7 @@ def operand(item: Item) -> Item:
 
 
 def cast(site: Site, item: Item, dtype: DType) -> Compound:
+    arithmetic.require_cast(dtype_of(item), dtype)
     signature = Signature((dtype_of(item),), dtype)
     return _formula(site, Elementwise(CAST, signature, _casting(dtype)), [item])
 
@@ -162,6 +164,8 @@ def as_view(site: Site, item: Item) -> View:
     assert isinstance(item, Array)
     if isinstance(item, View):
         return item
+    if is_part(item):
+        raise NotCompiled("it keeps or writes to a view of the real or the imaginary parts")
     return vectors.in_memory(site, item) if is_vector(item) else computed(site, item)
 
 

@@ -29,19 +29,26 @@ from fuseops.loops.emit.values import (
     describe,
 )
 from fuseops.loops.front.instructions import pack
-from fuseops.scalar.op import DTYPES, ScalarOp
+from fuseops.scalar.op import COMPLEX_DTYPES, DTYPES, ScalarOp
 from fuseops.scalar.table import UFUNCS, WHERE
 from fuseops.scalar.value import BOOL, DType, Value, intrinsic
 
 Rule: TypeAlias = Callable[..., Item | Choice]
 """Its arguments have been opened."""
 
-LOOP_DTYPES = DTYPES - {np.dtype(np.float16)}
+LOOP_DTYPES = (DTYPES | COMPLEX_DTYPES) - {np.dtype(np.float16)}
 
 FUNCTIONS: dict[object, Rule] = {}
 
 
 def number(item: Item) -> Number:
+    """A real one."""
+    arithmetic.require_cast((found := scalar(item)).value.dtype, FLOAT)
+    return found
+
+
+def scalar(item: Item) -> Number:
+    """A real or a complex number."""
     if type(item) is not Number:
         raise NotCompiled(f"it uses {'an array' if is_array(item) else describe(item)} where a number is needed")
     return item
@@ -57,7 +64,7 @@ def array(item: Item) -> Array:
 def apply_op(op: ScalarOp, numpy: Callable[..., object], site: Site, /, *args: Item) -> Item:
     if any(map(is_array, args)):
         return formulas.apply(site, op, numpy, args)
-    return arithmetic.apply_ufunc(site, op, list(map(number, args)))
+    return arithmetic.apply_ufunc(site, op, list(map(scalar, args)))
 
 
 def ufunc_rule(ufunc: np.ufunc, op: ScalarOp) -> Rule:
@@ -76,7 +83,7 @@ FUNCTIONS[np.where] = lambda site, mask, a, b, /: formulas.apply(site, WHERE, np
 def truth(item: Item) -> Value | bool:
     if type(item) is Static and (item.value is None or type(item.value) is str):
         return bool(item.value)
-    value = number(item).value
+    value = scalar(item).value
     return value.astype(BOOL) if value.literal is None else bool(value.literal)
 
 
@@ -91,7 +98,7 @@ def _whole(rounding: str, site: Site, x: Item, /) -> Number:
 
 
 def _scalar_type(dtype: DType, site: Site, x: Item, /) -> Item:
-    x = number(x)
+    x = scalar(x)
     if dtype.kind in "iu" and x.value.dtype.kind in "iu":  # only a Python int has to fit
         site.require(arithmetic.fits(x.value, dtype), x.is_python)
         return Number(arithmetic.converted(x, dtype), False)

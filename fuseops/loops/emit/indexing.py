@@ -24,8 +24,9 @@ from fuseops.loops.emit import (
     views,
 )
 from fuseops.loops.emit.formulas import is_array, is_vector
-from fuseops.loops.emit.functions import number
+from fuseops.loops.emit.functions import scalar
 from fuseops.loops.emit.site import Site
+from fuseops.loops.emit.terms import is_part
 from fuseops.loops.emit.values import (
     INT,
     NONE,
@@ -63,6 +64,10 @@ def _is_advanced(site: Site, key: Item) -> bool:
 def get_item(site: Site, owner: Item, key: Item) -> Item | Choice:
     if type(owner) is Compound and is_vector(owner) and type(key) is Number and key.value.dtype != BOOL:
         return vectors.get_item(site, owner, key)
+    if type(owner) is Compound and is_part(owner) and (type(owner.parts[0]) is View or type(key) is Number):
+        found = get_item(site, owner.parts[0], key)
+        assert not isinstance(found, Choice)
+        return functions.apply_op(owner.maker.op, owner.maker.numpy, site, found)  # type: ignore[attr-defined]
     if is_array(owner):
         view = formulas.as_view(site, owner)
         if (
@@ -97,7 +102,7 @@ def set_item(site: Site, owner: Item, key: Item, value: Item) -> Item:
         raise NotCompiled("it assigns to an item of something that is no array")
     texts.require_none_waiting(site)
     if type(owner) is Compound and is_vector(owner) and type(key) is Number and key.value.dtype != BOOL:
-        vectors.set_item(site, owner, key, number(value))
+        vectors.set_item(site, owner, key, scalar(value))
         return NONE
     view = formulas.as_view(site, owner)
     if masks.is_mask_of(view, key) and (result := masks.assigned(site, view, key, value)):
@@ -127,10 +132,10 @@ def _store(site: Site, value: Item, target: View, offset: Extent = 0) -> None:
     if is_array(value) and target.shape:
         formulas.assign(site, target, value)
     elif target.shape:
-        formulas.fill_soon(site, target, Number(arithmetic.stored(site, number(value), target.dtype), False))
+        formulas.fill_soon(site, target, Number(arithmetic.stored(site, scalar(value), target.dtype), False))
     else:
         site.wait()
-        site.code.store(target.data, offset, arithmetic.stored(site, number(value), target.dtype))
+        site.code.store(target.data, offset, arithmetic.stored(site, scalar(value), target.dtype))
 
 
 def in_place(function: Callable[..., object], site: Site, target: Item, operand: Item) -> Item:

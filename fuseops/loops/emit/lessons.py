@@ -10,7 +10,7 @@ import numpy as np
 
 from fuseops.loops.emit.values import PYTHON_TYPES, NotCompiled, Path
 from fuseops.loops.front.instructions import Routine
-from fuseops.scalar.op import DTYPES
+from fuseops.scalar.op import COMPLEX_DTYPES, DTYPES
 from fuseops.scalar.value import DType
 
 Position: TypeAlias = tuple[Routine, int]
@@ -25,8 +25,10 @@ class Tag(NamedTuple):
     is_python: bool
 
 
-TAGS = {kind: Tag(dtype, True) for dtype, kind in PYTHON_TYPES.items()}
-TAGS |= {dtype.type: Tag(dtype, False) for dtype in sorted(DTYPES, key=str) if dtype != np.float16}
+NUMBER_TAGS = {kind: Tag(dtype, True) for dtype, kind in PYTHON_TYPES.items()}
+NUMBER_TAGS |= {x.type: Tag(x, False) for x in sorted(DTYPES | COMPLEX_DTYPES, key=str) if x != np.float16}
+TAGS = {kind: tag for kind, tag in NUMBER_TAGS.items() if tag.dtype.kind != "c"}
+"""Those of the numbers that a list may hold."""
 TAG_NUMBERS = {tag: number for number, tag in enumerate(TAGS.values())}
 
 

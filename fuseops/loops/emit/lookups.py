@@ -22,8 +22,8 @@ _MAX_DECIMALS = 8
 
 def _table(site: Site, item: Item) -> View:
     view = formulas.as_view(site, item)
-    if len(view.shape) != 1:
-        raise NotCompiled("it looks a number up in a matrix")
+    if len(view.shape) != 1 or view.dtype.kind == "c":
+        raise NotCompiled("it looks a number up in a matrix, or among complex numbers")
     site.require(site.code.word(view.shape[0]) > 0)
     site.wait()
     return view

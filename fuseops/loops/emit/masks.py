@@ -89,7 +89,7 @@ def _total(site: Site, name: str, item: Any) -> Item:
     if name == "sum":
         return reductions.reduce(site, np.add, terms)
     site.require((count := reductions.reduce(site, np.add, mask).value) > 0)
-    total = reductions.reduce(site, np.add, terms, None if dtype_of(values).kind == "f" else np.dtype(float))
+    total = reductions.reduce(site, np.add, terms, None if dtype_of(values).kind in "fc" else np.dtype(float))
     return arithmetic.apply_ufunc(site, OPS["divide"], [total, site.integer(count)])
 
 

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from fuseops.loops.emit import arithmetic, formulas, lists, vectors, views
-from fuseops.loops.emit.functions import Rule, number, real
+from fuseops.loops.emit import arithmetic, complex_rules, formulas, lists, vectors, views
+from fuseops.loops.emit.functions import Rule, real, scalar
 from fuseops.loops.emit.site import Site
-from fuseops.loops.emit.values import FLOAT, INT, PYTHON_TYPES, Item, NotCompiled, Number, Static, View
+from fuseops.loops.emit.values import COMPLEX, FLOAT, INT, PYTHON_TYPES, Item, NotCompiled, Number, Static, View
 from fuseops.scalar.op import ScalarOp
 from fuseops.scalar.table import OPS
 from fuseops.scalar.value import BOOL, Value, intrinsic, larger
@@ -95,11 +95,11 @@ def _common_divisor(site: Site, a: Item, b: Item, /) -> Number:
 
 
 def _item(site: Site, x: Item, /) -> Number:
-    value = number(x).value
+    value = scalar(x).value
     if value.dtype.kind in "iu":
         site.require(arithmetic.fits(value, INT))
-    site.require(~site.truth(number(x).is_python))
-    return Number(value.astype({"b": BOOL, "f": FLOAT}.get(value.dtype.kind, INT)), True)
+    site.require(~site.truth(scalar(x).is_python))
+    return Number(value.astype({"b": BOOL, "f": FLOAT, "c": COMPLEX}.get(value.dtype.kind, INT)), True)
 
 
 def _is_instance(site: Site, x: Item, kinds: Item, /) -> Number:
@@ -131,9 +131,9 @@ FUNCTIONS |= {
     math.isclose: _is_close,
     math.isqrt: _whole_root,
     math.gcd: _common_divisor,
-    pow: lambda site, a, b, /: arithmetic.apply_operator(site, operator.pow, [number(a), number(b)]),
+    pow: lambda site, a, b, /: arithmetic.apply_operator(site, operator.pow, [scalar(a), scalar(b)]),
     isinstance: _is_instance,
 }
 
-METHODS: dict[str, Rule] = {"item": _item}
+METHODS: dict[str, Rule] = {"item": _item, "conjugate": complex_rules.conjugated}
 """Those of a number."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from fuseops.cpu.runtime import capi
 from fuseops.cpu.runtime.records import on_stack
-from fuseops.loops.emit.lessons import TAGS
+from fuseops.loops.emit.lessons import NUMBER_TAGS
 from fuseops.loops.emit.site import Site
 from fuseops.loops.emit.values import Number, Static, View
 from fuseops.loops.front.instructions import pack
@@ -50,10 +50,13 @@ def new(site: Site, part: Part, target: View | None = None) -> Value:
             return code.word(address)
         case Number(value, Value() as flag):
             return either(flag, lambda: new(site, Number(value, True)), lambda: new(site, Number(value, False)))
+        case Number(value, True) if value.dtype.kind == "c":
+            return python(site, "PyComplex_FromDoubles", *value.parts)
         case Number(value, True):
             return python(site, _MAKERS[value.dtype.kind], value.astype("i8") if value.dtype.kind == "b" else value)
         case Number(value):
-            return code.invoke(capi.SCALAR, on_stack(code, [value]), descriptor(value.dtype), 0)
+            code.store(place := code.stack(value.dtype.itemsize), 0, value)
+            return code.invoke(capi.SCALAR, place, descriptor(value.dtype), 0)
         case View(dtype, data, shape, strides):
             python(site, "Py_IncRef", own := descriptor(dtype))
             geometry, flags = (on_stack(code, shape), on_stack(code, strides)), capi.WRITEABLE * (part is target)
@@ -88,7 +91,7 @@ def size_of(site: Site, sequence: Value) -> Value:
 
 def number_in(site: Site, thing: Value, kind: type) -> tuple[Number, Value]:
     """The value of an object of some class of numbers, and whether that fits a word."""
-    code, (dtype, is_python) = site.code, TAGS[kind]
+    code, (dtype, is_python) = site.code, NUMBER_TAGS[kind]
     if kind is int:
         value = python(site, "PyLong_AsLongLongAndOverflow", thing, overflow := code.stack(4))
         return Number(value, True), code.load(overflow, 0, "i4") == 0

@@ -17,6 +17,7 @@ from fuseops.loops.emit import (
     assembly,
     builtin_rules,
     callouts,
+    complex_rules,
     delegation,
     draws,
     formulas,
@@ -33,13 +34,12 @@ from fuseops.loops.emit import (
 )
 from fuseops.loops.emit.arrays import METHODS
 from fuseops.loops.emit.formulas import is_array, is_vector
-from fuseops.loops.emit.functions import FUNCTIONS, Rule, number
+from fuseops.loops.emit.functions import FUNCTIONS, Rule, number, scalar
+from fuseops.loops.emit.lessons import NUMBER_TAGS
 from fuseops.loops.emit.outside import DICT, NUMBA, DrawType, ObjectType
 from fuseops.loops.emit.site import Site
 from fuseops.loops.emit.terms import is_picked
 from fuseops.loops.emit.values import (
-    FLOAT,
-    INT,
     Capture,
     Choice,
     Compound,
@@ -66,7 +66,7 @@ from fuseops.loops.front.instructions import (
 from fuseops.proxies.operators import BINARY, IN_PLACE
 from fuseops.scalar import special
 from fuseops.scalar.op import ScalarOp
-from fuseops.scalar.value import BOOL, Value
+from fuseops.scalar.value import Value
 
 _AS_THEY_ARE = (read, bind, pack)
 """These do not look at their operands, so a captured object stays the object that it is."""
@@ -112,9 +112,9 @@ def _writes(function: object, count: int, keywords: Sequence[str]) -> bool:
 
 
 def literal(site: Site, value: object) -> Item:
-    if type(value) in (bool, float) or (type(value) is int and -(1 << 63) <= value < 1 << 63):
-        assert isinstance(value, int | float)
-        return Number(site.code.constant(value, {bool: BOOL, int: INT, float: FLOAT}[type(value)]), True)
+    if type(value) in (bool, float, complex) or (type(value) is int and -(1 << 63) <= value < 1 << 63):
+        assert isinstance(value, int | float | complex)
+        return Number(site.code.constant(value, NUMBER_TAGS[type(value)].dtype), True)
     if value is None or value is ... or type(value) is str or callable(value):
         return Static(value)
     raise NotCompiled(f"it uses {'an integer of more than 64 bits' if type(value) is int else repr(value)}")
@@ -166,7 +166,7 @@ def _call(site: Site, callee: Item, args: Sequence[Item], keywords: Sequence[str
                     return call_rule(site, name, rule, args, keywords)
                 except NotCompiled:
                     with _calling(name):
-                        return callouts.call(site, function, list(map(number, args)))
+                        return callouts.call(site, function, list(map(scalar, args)))
             if delegation.is_delegated(function) or (type(function) is np.ufunc and "out" not in keywords):
                 return _rule_or_numpy(site, name, rule, function, args, keywords)
         case Compound(maker, (Static(str()), _)) if maker is getattr and not keywords:
@@ -250,6 +250,8 @@ def _attribute(site: Site, owner: Item, key: Item) -> Item:
         return places.read(site, owner.path, "attribute", name)
     elif name in _methods(site, owner):
         return Compound(getattr, (owner, key))
+    if name in ("real", "imag") and (type(owner) is Number or is_array(owner)):
+        return complex_rules.FUNCTIONS[getattr(np, name)](site, owner)  # type: ignore[return-value]
     if is_array(owner):
         shape = formulas.shape_of(owner)
         match name:
@@ -337,8 +339,9 @@ _OPERATIONS: dict[object, Rule] = {
     **{keep_larger: FUNCTIONS[max], keep_smaller: FUNCTIONS[min]},
     **{maker: functools.partial(builtin_rules.text, maker) for maker in (formatted, joined)},
 }
-_TABLES = FUNCTIONS, arrays.FUNCTIONS, assembly.FUNCTIONS, assembly.WRITERS, lookups.FUNCTIONS, math_rules.FUNCTIONS
-_KNOWN: dict[int, Rule] = {id(function): rule for table in _TABLES for function, rule in table.items()}
+_MODULES = functions, arrays, assembly, complex_rules, lookups, math_rules
+_KNOWN: dict[int, Rule] = {id(function): rule for each in _MODULES for function, rule in each.FUNCTIONS.items()}
+_KNOWN |= {id(function): rule for function, rule in assembly.WRITERS.items()}
 _KNOWN |= builtin_rules.RULES
 _ON_ARRAYS = {id(each) for each in (np.linalg.norm, *(getattr(np, name, None) for name in METHODS))}
 """Their first argument may be a list."""

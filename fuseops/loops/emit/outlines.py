@@ -13,7 +13,7 @@ from fuseops.codegen.code import Code
 from fuseops.loops.emit.values import Number, View, mapped
 from fuseops.scalar.memory import in_memory
 from fuseops.scalar.op import Constant
-from fuseops.scalar.value import DType, Value
+from fuseops.scalar.value import DType, Value, pair
 
 
 class Words:
@@ -38,6 +38,11 @@ class _Word(NamedTuple):
     literal: bytes = b""
 
 
+class _Pair(NamedTuple):
+    real: _Word
+    imag: _Word
+
+
 class Numbering:
     """Numbers the distinct values of some items. Two that are computed alike from the same operands are one."""
 
@@ -52,7 +57,9 @@ class Numbering:
         plain = mapped(tree, View, lambda view: View(view.dtype, view.data, view.shape, view.strides, *[None] * 4))  # type: ignore[arg-type]
         return mapped(mapped(plain, Number, lambda x: Number(x.value, x.is_python is not False)), Value, self._word)
 
-    def _word(self, value: Value) -> _Word:
+    def _word(self, value: Value) -> _Word | _Pair:
+        if value.dtype.kind == "c":
+            return _Pair(*map(self._word, value.parts))  # type: ignore[arg-type]
         if value.literal is not None:
             return _Word(value.dtype, None, Constant.of(value.literal, value.dtype).raw)
         if (number := self._number(value.ir)) not in self._places:
@@ -64,6 +71,8 @@ class Numbering:
         key: Hashable = found
         if is_pure(found):
             key = found.opname, str(found.type), getattr(found, "op", ""), *map(self._number, found.operands)
+        elif isinstance(found, ir.ExtractValue):
+            key = self._number(found.aggregate), *found.indices
         return self._numbers.setdefault(key, len(self._numbers))
 
     def loaded(self, code: Code, table: Value, form: Hashable) -> object:
@@ -75,7 +84,7 @@ class Numbering:
                 return code.constant(Constant(word.dtype, word.literal).number, word.dtype)
             return code.load(table, 8 * word.place, word.dtype)
 
-        return mapped(form, _Word, value)
+        return mapped(mapped(form, _Word, value), _Pair, lambda parts: pair(*parts))
 
 
 def is_pure(found: ir.Value) -> bool:

@@ -36,7 +36,7 @@ def product(site: Site, a: Array, b: Array) -> Item:
     result = reductions.allocate_for(site, terms, [axis], dtype)
     is_large = views.size_of(site, shape_of(terms)) >= BLAS_TERMS
     is_narrow = all(type(each) is int for each in shape_of(terms)[-2:])
-    may_need_blas = ranks == (2, 2) and dtype.kind == "f" and not is_narrow
+    may_need_blas = ranks == (2, 2) and dtype.kind in "fc" and not is_narrow
     if site.outer or not may_need_blas:
         site.require(not may_need_blas or ~is_large)
         reductions.reduce_into(site, np.add, terms, axis, result)
@@ -69,7 +69,7 @@ def einsum(site: Site, subscripts: Item, /, *operands: Item) -> Item:
         return view._replace(shape=tuple(x for x, _ in axes), strides=tuple(x for _, x in axes), is_whole=False)
 
     terms = functools.reduce(functools.partial(_times, site), map(spread, found, inputs))
-    if found[0].dtype.kind != "f":
+    if found[0].dtype.kind not in "fc":
         raise NotCompiled("it calls einsum on integers")
     if not output:
         return reductions.reduce(site, np.add, terms)

@@ -114,6 +114,8 @@ def _is_held(site: Site, mark: Value) -> bool:
 
 
 def _tags(number: Number) -> frozenset[Tag]:
+    if number.value.dtype.kind == "c":
+        raise NotCompiled("it puts a complex number in a list")
     flags = (True, False) if isinstance(number.is_python, Value) else (number.is_python,)
     return frozenset(Tag(number.value.dtype, flag) for flag in flags)
 

@@ -8,17 +8,17 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from fuseops.codegen.code import Code
-from fuseops.loops.emit import statements, sweeps, vectors, views
+from fuseops.loops.emit import arithmetic, statements, sweeps, vectors, views
 from fuseops.loops.emit.site import Site
 from fuseops.loops.emit.sweeps import Place, Rows
 from fuseops.loops.emit.terms import Array, Elementwise, dtype_of, is_in_place, is_ordered, seams_of, shape_of
-from fuseops.loops.emit.values import FLOAT, Compound, NotCompiled, Number, View, mapped, parts_of
+from fuseops.loops.emit.values import FLOAT, Compound, NotCompiled, Number, View, as_words, mapped, parts_of
 from fuseops.loops.emit.views import is_one
 from fuseops.scalar.flow import Variable
 from fuseops.scalar.op import Signature
 from fuseops.scalar.reduction import REDUCTIONS
-from fuseops.scalar.table import CAST, OPS
-from fuseops.scalar.value import BOOL, DType, Value, larger, select, smaller
+from fuseops.scalar.table import OPS
+from fuseops.scalar.value import BOOL, DType, Value, larger, pair, part_of, select, smaller
 
 BLOCK = 16
 """Elements that each lane adds in a row. The blocks' sums are compensated, which gives NumPy's accuracy."""
@@ -28,6 +28,8 @@ PART_ELEMENTS, PART_ROWS, MAX_PARTS = 16_384, 16, 8
 
 
 def result_dtype(ufunc: np.ufunc, item: Array, dtype: DType | None = None) -> DType:
+    if dtype_of(item).kind == "c" and ufunc not in (np.add, np.multiply):
+        raise NotCompiled("it orders complex numbers, or takes their truth")
     return ufunc.reduce(np.ones(1, dtype_of(item)), dtype=dtype).dtype
 
 
@@ -37,7 +39,7 @@ def reduce(site: Site, ufunc: np.ufunc, item: Array, dtype: DType | None = None)
     if count := vectors.length_of(shape):  # NumPy too takes so few in turn
         op, values = OPS[ufunc.__name__], vectors.elements(site, item, count, dtype)
         first = [] if ufunc.identity is None else [site.code.constant(ufunc.identity, dtype)]
-        return Number(functools.reduce(lambda a, b: op.emit([a, b], dtype), first + values), False)
+        return Number(functools.reduce(lambda a, b: arithmetic.emit(op, [a, b], dtype), first + values), False)
     if ufunc.identity is None:
         site.require(views.size_of(site, shape) > 0)
     is_narrow = len(shape) == 2 and type(shape[1]) is int  # a vector for each row would outweigh the array
@@ -112,11 +114,11 @@ def _accumulate(code: Code, ufunc: np.ufunc, item: Array, result: View, rows: Ro
 
 
 def _held_in(ufunc: np.ufunc, dtype: DType) -> DType:
-    return FLOAT if ufunc is np.add and dtype.kind == "f" else dtype
+    return np.promote_types(dtype, FLOAT) if ufunc is np.add and dtype.kind in "fc" else dtype
 
 
 def _identity(code: Code, ufunc: np.ufunc, dtype: DType) -> Value:
-    return code.constant(REDUCTIONS[ufunc].identity([dtype])[0], dtype)
+    return code.constant(REDUCTIONS[ufunc].identity([part_of(dtype)])[0], dtype)
 
 
 def _fold_rows(
@@ -131,7 +133,7 @@ def _fold_rows(
 
 
 def _total(ufunc: np.ufunc, vector: Value) -> Value:
-    return across(vector, lambda a, b: OPS[ufunc.__name__].emit([a, b], vector.dtype))
+    return across(vector, lambda a, b: arithmetic.emit(OPS[ufunc.__name__], [a, b], vector.dtype))
 
 
 def across(vector: Value, fold: Callable[[Value, Value], Value]) -> Value:
@@ -144,41 +146,59 @@ def across(vector: Value, fold: Callable[[Value, Value], Value]) -> Value:
 def _fold(code: Code, ufunc: np.ufunc, item: Array, dtype: DType, fixed: list[Value]) -> Value:
     """Each lane's share of the elements whose first indices are `fixed`. It has the dtype that `_held_in` gives."""
     shape, lanes = shape_of(item), sweeps.lanes_for(shape_of(item), [item])
-    identity, held = (_identity(code, ufunc, each).splat(lanes) for each in (dtype, _held_in(ufunc, dtype)))
-    total, error, has_nan = Variable(held), Variable(held), Variable(identity != identity)
-    block, has_block, run = Variable(identity), Variable(code.constant(False, BOOL)), BLOCK * max(lanes, 4)
+    identity = _identity(code, ufunc, dtype).splat(lanes)
+    rows = sweeps.each_row(code, shape[len(fixed) :], None, [item])
 
     def terms(outer: list[Value], start: Value, stop: Value) -> Iterator[Value]:
         for place in sweeps.along_row(code, fixed + outer, start, stop, lanes, list(seams_of(item))):
-            term = CAST.emit([sweeps.element(code, item, place)], dtype).splat(lanes)
+            term = arithmetic.cast(sweeps.element(code, item, place), dtype).splat(lanes)
             yield term if place.mask is None else select(place.mask, term, identity)
 
-    with sweeps.each_row(code, shape[len(fixed) :], None, [item]) as (outer, start, stop):
-        if dtype.kind != "f" or ufunc not in (np.add, np.maximum, np.minimum):
-            for term in terms(outer, start, stop):
-                total.value = OPS[ufunc.__name__].emit([total.value, term], dtype)
-        elif ufunc is not np.add:  # NaN is looked for on the side, so that each step waits for one instruction
-            for term in terms(outer, start, stop):
+    if ufunc is np.add and dtype.kind in "fc":
+        sums = [_Sum(part) for part in as_words([identity])]
+        with rows as (outer, start, stop), code.count(start, stop, run := BLOCK * max(lanes, 4)) as first:
+            for each in sums:
+                each.begin_block(code)
+            for term in terms(outer, first, smaller(first + run, stop)):
+                for each, part in zip(sums, as_words([term]), strict=True):
+                    each.block.value += part
+        return pair(*(each.result() for each in sums)) if dtype.kind == "c" else sums[0].result()
+    is_extreme, total = dtype.kind == "f" and ufunc in (np.maximum, np.minimum), Variable(identity)
+    has_nan = Variable(code.constant(False, BOOL).splat(lanes))
+    with rows as row:
+        for term in terms(*row):
+            if is_extreme:  # NaN is looked for on the side, so that each step waits for one instruction
                 total.value = (larger if ufunc is np.maximum else smaller)(term, total.value)
                 has_nan.value |= term != term
-        else:
-            with code.count(start, stop, run) as first:
-                with code.when(has_block.value):  # so that a short row costs no more than its terms
-                    old, term = total.value, block.value.astype(held.dtype)
-                    total.value = new = old + term
-                    error.value += (old - (new - (new - old))) + (term - (new - old))
-                block.value, has_block.value = identity, code.constant(True, BOOL)
-                for term in terms(outer, first, smaller(first + run, stop)):
-                    block.value += term
-    if dtype.kind == "f" and ufunc is np.add:
-        last = block.value.astype(held.dtype)
-        return total.value + select(abs(total.value) < np.inf, error.value + last, last)
-    return select(has_nan.value, np.nan, total.value) if dtype.kind == "f" else total.value
+            else:
+                total.value = arithmetic.emit(OPS[ufunc.__name__], [total.value, term], dtype)
+    return select(has_nan.value, np.nan, total.value) if is_extreme else total.value
+
+
+class _Sum:
+    """Adds up blocks of floats in float64, and keeps what that rounds away."""
+
+    def __init__(self, zero: Value) -> None:
+        self._zero, self.block = zero, Variable(zero)
+        self._total, self._error = (Variable(zero.astype(FLOAT)) for _ in range(2))
+        self._has_block = Variable(zero.emitter.constant(False, BOOL))
+
+    def begin_block(self, code: Code) -> None:
+        with code.when(self._has_block.value):  # so that a short row costs no more than its terms
+            old, term = self._total.value, self.block.value.astype(FLOAT)
+            self._total.value = new = old + term
+            self._error.value += (old - (new - (new - old))) + (term - (new - old))
+        self.block.value, self._has_block.value = self._zero, code.constant(True, BOOL)
+
+    def result(self) -> Value:
+        last = self.block.value.astype(FLOAT)
+        return self._total.value + select(abs(self._total.value) < np.inf, self._error.value + last, last)
 
 
 def position_of_extreme(site: Site, is_better: Callable[[Value, Value], Value], item: Array) -> Number:
     """`argmax` or `argmin`: the first of equal elements, or the first NaN."""
     code, shape = site.code, shape_of(item)
+    arithmetic.require_cast(dtype_of(item), FLOAT)
     site.require(views.size_of(site, shape) > 0)
     best, found, count = Variable(code.constant(0, dtype_of(item))), code.variable(0), code.variable(0)
     for place in sweeps.sweep(statements.here(site, shape), shape, 1, [item]):

@@ -24,8 +24,8 @@ from fuseops.loops.emit.terms import (
 )
 from fuseops.loops.emit.values import INT, Compound, Extent, Item, NotCompiled, Number, View, describe, parts_of
 from fuseops.loops.emit.views import is_one
-from fuseops.scalar.table import CAST, OPS
-from fuseops.scalar.value import Value, select, smaller
+from fuseops.scalar.table import OPS
+from fuseops.scalar.value import Value, part_of, select, smaller
 
 Rows = tuple[Extent, Extent]
 """A range along the first axis."""
@@ -145,7 +145,7 @@ def lanes_for(shape: Shape, items: Sequence[Item]) -> int:
     found = list(parts_of(tuple(items), View))
     if is_one(shape[-1]) or not found or not all(map(is_adjacent, items)):
         return 1
-    return found[0].data.emitter.machine.vector_bytes // max(4, *(view.dtype.itemsize for view in found))
+    return found[0].data.emitter.machine.vector_bytes // max(4, *(part_of(view.dtype).itemsize for view in found))
 
 
 def fill(code: Code, target: View, item: Item, rows: Rows | None = None, shape: Shape | None = None) -> None:
@@ -153,7 +153,7 @@ def fill(code: Code, target: View, item: Item, rows: Rows | None = None, shape: 
     shape, items = shape or target.shape, [item, target]
     is_light = rows is not None and cost_of(item) in ALIGNED_COSTS
     for place in sweep(code, shape, lanes_for(shape, items), items, rows, target if is_light else None):
-        place.store(code, target, CAST.emit([element(code, item, place)], target.dtype))
+        place.store(code, target, arithmetic.cast(element(code, item, place), target.dtype))
 
 
 def element(code: Code, item: Item, place: Place) -> Value:
@@ -190,7 +190,7 @@ def computed(maker: Elementwise, operands: Sequence[Number | Value]) -> Value:
     """An op on numbers, and on elements of arrays."""
     op, (inputs, output) = maker.op, maker.signature
     args = [
-        CAST.emit([x], dtype) if isinstance(x, Value) else arithmetic.converted(x, dtype)
+        arithmetic.cast(x, dtype) if isinstance(x, Value) else arithmetic.converted(x, dtype)
         for x, dtype in zip(operands, inputs, strict=True)
     ]
     if op is OPS["power"] and output.kind == "f" and type(operands[1]) is Number:
@@ -198,4 +198,4 @@ def computed(maker: Elementwise, operands: Sequence[Number | Value]) -> Value:
             return EXACT_POWERS[args[1].literal].emit(args[:1], output)
         if args[1].literal is None:
             return select(args[1] == 0.5, OPS["sqrt"].emit(args[:1], output), op.emit(args, output))
-    return op.emit(args, output)
+    return arithmetic.emit(op, args, output)

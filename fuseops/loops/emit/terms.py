@@ -10,6 +10,7 @@ import numpy as np
 
 from fuseops.loops.emit.values import Compound, Extent, Item, NotCompiled, Number, View, describe
 from fuseops.loops.emit.views import is_one
+from fuseops.scalar.complex.table import IMAG, REAL, for_operands
 from fuseops.scalar.memory import GATHER
 from fuseops.scalar.op import ScalarOp, Signature
 from fuseops.scalar.value import DType, Value, select
@@ -28,6 +29,10 @@ class Elementwise:
 
     def __call__(self, *operands: object) -> object:
         return self.numpy(*operands)
+
+    @property
+    def cost(self) -> int:
+        return for_operands(self.op, self.signature.inputs).cost
 
 
 @dataclass(frozen=True)
@@ -77,6 +82,12 @@ def is_picked(item: object) -> bool:
 
 def is_formula(item: object) -> bool:
     return type(item) is Compound and (type(item.maker) in (Elementwise, Rolled, Take) or item.maker is pick)
+
+
+def is_part(item: Item) -> bool:
+    """Whether this is the `.real` or the `.imag` of an array in memory. NumPy's would be a view."""
+    is_of_op = type(item) is Compound and type(item.maker) is Elementwise and item.maker.op in (REAL, IMAG)
+    return is_of_op and not is_formula(item.parts[0])  # type: ignore[union-attr]
 
 
 def is_vector(item: object) -> bool:
@@ -168,5 +179,5 @@ def cost_of(item: Item) -> int:
     """That of its ops on an element."""
     if type(item) is not Compound or is_vector(item):
         return 0
-    own = item.maker.op.cost if type(item.maker) is Elementwise else GATHER.cost if type(item.maker) is Take else 0
+    own = GATHER.cost if type(item.maker) is Take else item.maker.cost if type(item.maker) is Elementwise else 0
     return own + sum(map(cost_of, item.parts))

@@ -5,7 +5,7 @@ An item's *type* is the same tree with a Leaf in place of each Value. Types can 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
@@ -14,8 +14,8 @@ import numpy as np
 from fuseops.loops.front.iterators import Remaining
 from fuseops.scalar.value import BOOL, DType, Value
 
-INT, FLOAT = np.dtype(np.int64), np.dtype(np.float64)
-PYTHON_TYPES: dict[DType, type] = {BOOL: bool, INT: int, FLOAT: float}
+INT, FLOAT, COMPLEX = np.dtype(np.int64), np.dtype(np.float64), np.dtype(np.complex128)
+PYTHON_TYPES: dict[DType, type] = {BOOL: bool, INT: int, FLOAT: float, COMPLEX: complex}
 """Python's numbers, by the dtypes that hold them."""
 
 SHORT = range(2, 7)
@@ -154,6 +154,11 @@ def parts_of(tree: object, kind: type[Tree]) -> Iterator[Tree]:
             yield part
         elif isinstance(part, tuple):
             waiting += part[::-1]
+
+
+def as_words(values: Iterable[Value]) -> list[Value]:
+    """Values that each fit a word. A complex one gives its two parts."""
+    return [part for value in values for part in (value.parts if value.dtype.kind == "c" else [value])]
 
 
 def type_of(tree: Tree) -> Tree:

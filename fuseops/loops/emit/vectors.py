@@ -10,7 +10,6 @@ from fuseops.loops.emit import arithmetic, sweeps, views
 from fuseops.loops.emit.site import Site
 from fuseops.loops.emit.terms import Shape, Vector, dtype_of, is_vector
 from fuseops.loops.emit.values import SHORT, Compound, Item, Number, View, mapped
-from fuseops.scalar.table import CAST
 from fuseops.scalar.value import DType, Value, select
 
 
@@ -23,7 +22,7 @@ def length_of(*shapes: Shape) -> int | None:
 def elements(site: Site, item: Item, count: int, dtype: DType | None = None) -> list[Value]:
     site.wait()
     places = (sweeps.Place([site.code.word(index)], 1, None) for index in range(count))
-    return [CAST.emit([sweeps.element(site.code, item, place)], dtype or dtype_of(item)) for place in places]
+    return [arithmetic.cast(sweeps.element(site.code, item, place), dtype or dtype_of(item)) for place in places]
 
 
 def new(site: Site, values: Iterable[Value]) -> Compound:

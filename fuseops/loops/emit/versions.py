@@ -20,6 +20,7 @@ from fuseops.loops.emit.values import (
     Item,
     Leaf,
     Number,
+    as_words,
     mapped,
     parts_of,
     type_of,
@@ -117,7 +118,8 @@ class Versions:
 
     def _hand_over(self, ending: Ending | None, stack: Stack) -> None:
         number = self.exits.setdefault(Exit(ending, type_of(stack)), len(self.exits))
-        for index, value in enumerate([self._code.word(number + 1), self.site.work.value, *parts_of(stack, Value)]):
+        header = self._code.word(number + 1), self.site.work.value
+        for index, value in enumerate([*header, *as_words(parts_of(stack, Value))]):
             self._buffer.put(index, value)
 
     def _leave(self, ending: Ending | None, stack: Stack) -> None:

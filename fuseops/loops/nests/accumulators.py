@@ -14,11 +14,12 @@ from fuseops.cpu.runtime.nests import Nest
 from fuseops.cpu.runtime.records import Word, fields, size_of
 from fuseops.loops.emit import arithmetic, reductions
 from fuseops.loops.emit.site import Site
-from fuseops.loops.emit.values import INT, Choice, Item, NotCompiled, Number, Static
+from fuseops.loops.emit.values import COMPLEX, FLOAT, INT, Choice, Item, NotCompiled, Number, Static
 from fuseops.loops.front.instructions import keep_larger, keep_smaller
 from fuseops.loops.nests.indices import SMALL_BITS
 from fuseops.loops.nests.site import NestSite
 from fuseops.scalar.flow import Variable
+from fuseops.scalar.table import OPS
 from fuseops.scalar.value import BOOL, DType, Value, larger, select, smaller
 
 _FOLDS: dict[object, Callable[[Value, Value], Value]] = {
@@ -32,6 +33,7 @@ class State(NamedTuple):
     """What the rounds have made of a variable so far."""
 
     value: Word
+    imaginary_part: Word
     has_terms: Word
     has_numpy_terms: Word
 
@@ -75,19 +77,19 @@ class Accumulator:
             raise NotCompiled("it adds up something that is no number")
         is_extreme = fold in (larger, smaller)
         value = self._checked(term) if is_extreme else self._converted(term, fold)
-        if value.dtype == BOOL:
-            raise NotCompiled("it folds bools")
+        if value.dtype == BOOL or (value.dtype.kind == "c" and fold is not operator.add):
+            raise NotCompiled("it folds bools, or does more than add complex numbers")
         kind = fold, value.dtype, (term.is_python, update.is_first) if is_extreme else None
         if self._kind is None:
-            self._kind, self.is_ordered = kind, value.dtype.kind == "f" and not is_extreme
+            self._kind, self.is_ordered = kind, value.dtype.kind in "fc" and not is_extreme
             self._begin()
         if kind != self._kind or (fold is operator.mul and not self.is_ordered):
             raise NotCompiled("it updates a variable in several ways")
         if self.is_ordered:
             code.keep_order(self)
-        value = select(
-            code.mask, -value if update.function in (operator.sub, operator.isub) else value, self._identity()
-        )
+        if update.function in (operator.sub, operator.isub):
+            value = arithmetic.emit(OPS["negative"], [value], value.dtype)
+        value = select(code.mask, value, self._identity())
         if not self.is_ordered:
             value = (
                 select(code.vector(range(lanes), "i4") == 0, value, self._identity()) if value.lanes < lanes else value
@@ -117,10 +119,13 @@ class Accumulator:
     def _converted(self, term: Number, fold: Callable[..., object]) -> Value:
         """A term in the dtype of the total, which must not change again."""
         op, start = arithmetic.OPERATORS[fold], self._start
+        has_float64 = any(x.value.dtype == FLOAT and x.is_python is not True for x in (start, term))
+        if has_float64 and COMPLEX in (start.value.dtype, term.value.dtype):
+            raise NotCompiled("the type of a complex total depends on the order of its operands")
         dtype = arithmetic.signature(op, [start, term]).output
         if start.value.dtype == BOOL or arithmetic.signature(op, [dtype, term]).output != dtype:
             raise NotCompiled("a total changes its type")
-        if dtype.kind != "f" and dtype != start.value.dtype:
+        if dtype.kind not in "fc" and dtype != start.value.dtype:
             raise NotCompiled("a count changes its type")
         arithmetic.check_operands(self._site, op, [dtype, term], [dtype, dtype])
         return arithmetic.converted(term, dtype)
@@ -128,12 +133,15 @@ class Accumulator:
     def _identity(self) -> Value:
         assert self._kind
         fold, dtype, _ = self._kind
+        if dtype.kind == "c":
+            return self._site.code.constant(complex(-0.0, -0.0), dtype)
         low, high = (-np.inf, np.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
         return self._site.code.constant({operator.add: -0.0, operator.mul: 1, larger: low, smaller: high}[fold], dtype)
 
     def _begin(self) -> None:
-        code, identity, lanes = self._site.code.plain, self._identity(), self._site.lanes
+        code, lanes = self._site.code.plain, self._site.lanes
         with code.builder.goto_entry_block():
+            identity = self._identity()
             states = code.load(fields(Nest, self._site.record).state)
             self._state = fields(State, states + self._number * size_of(State))
             first = code.load(self._state.value, 0, identity.dtype) if self.is_ordered else identity.splat(lanes)
@@ -147,7 +155,7 @@ class Accumulator:
             total = reductions.across(self._partial.value, fold)
             total = total if self.is_ordered else fold(code.load(state.value, 0, dtype), total)
             code.store(state.value, 0, total)
-            for place, flags in zip(state[1:], (self._has_terms, self._has_numpy_terms), strict=True):
+            for place, flags in zip(state[2:], (self._has_terms, self._has_numpy_terms), strict=True):
                 code.store(place, 0, code.load(place) | flags.value.any().astype(INT))
             if dtype == INT and fold is operator.add and self._flags != {False}:
                 return abs(total) < 1 << 61
@@ -157,16 +165,15 @@ class Accumulator:
 
     def prepare(self, code: Code, place: Value) -> Value:
         """Fill in its State. Gives whether the nest can begin with the variable as it is."""
-        first: Any = 0
+        for address in fields(State, place):
+            code.store(address, 0, 0)
         if self._kind:
-            is_extreme, identity = self._kind[2] is not None, self._identity()
-            first = (
-                Value(code, identity.ir, identity.dtype)
-                if is_extreme
-                else arithmetic.converted(self._start, identity.dtype)
+            _, dtype, extreme = self._kind
+            code.store(
+                place,
+                0,
+                Value(code, self._identity().ir, dtype) if extreme else arithmetic.converted(self._start, dtype),
             )
-        for address, value in zip(fields(State, place), (first, 0, 0), strict=True):
-            code.store(address, 0, value)
         return is_small(self._start.value) if self._start.value.dtype == INT else code.constant(True, BOOL)
 
     def result(self, site: Site, place: Value) -> Item | Choice:

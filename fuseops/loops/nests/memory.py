@@ -12,14 +12,26 @@ from llvmlite import ir
 from numpy.typing import DTypeLike
 
 from fuseops.codegen.code import WORD, Block, Code
-from fuseops.loops.emit.values import NotCompiled
+from fuseops.loops.emit.values import NotCompiled, as_words
 from fuseops.loops.nests import dependence
 from fuseops.loops.nests.dependence import Access, Array
 from fuseops.loops.nests.indices import Indices, Level
 from fuseops.loops.nests.polynomials import Polynomial
 from fuseops.scalar.flow import Variable, either
 from fuseops.scalar.memory import from_memory, in_memory
-from fuseops.scalar.value import BOOL, DType, Emitter, Machine, Operand, Value, llvm_type, select, type_suffix
+from fuseops.scalar.value import (
+    BOOL,
+    DType,
+    Emitter,
+    Machine,
+    Operand,
+    Value,
+    llvm_type,
+    pair,
+    part_of,
+    select,
+    type_suffix,
+)
 
 _EFFECTS = (ir.StoreInstr, ir.CallInstr, ir.Terminator, ir.AtomicRMW)
 
@@ -80,11 +92,14 @@ class NestCode(Code):
         place, access = self._note(start, is_write=False)
         if start.lanes == 1:
             with self._in_array(access):
-                value = super().load(address, offset, dtype, lanes, mask)
+                value = self._plain_load(address, offset, dtype, lanes, mask)
             self._loads[value.ir] = access
             return value
         kept = self._kept(place, access, dtype)
         return kept[0].value if kept else self._get(place, start, dtype, self.mask)
+
+    def _plain_load(self, address: Operand, offset: Operand, dtype: DType, lanes: int, mask: Value | None) -> Value:
+        return Value(self, self.plain.load(address, offset, dtype, lanes, mask).ir, dtype)
 
     def store(self, address: Operand, offset: Operand, value: Operand, mask: Value | None = None) -> None:
         start, value = self.word(address) + offset, self.word(value)
@@ -140,6 +155,8 @@ class NestCode(Code):
 
     def in_order(self, fold: Callable[[Value, Value], Value], total: Value, terms: Value) -> Value:
         """Add or multiply, one lane after another."""
+        if terms.dtype.kind == "c":
+            return pair(*(self.in_order(fold, *parts) for parts in zip(total.parts, terms.parts, strict=True)))
         if terms.lanes == 1:
             return fold(total, terms)
         name = f"llvm.vector.reduce.f{fold.__name__}.{type_suffix(terms.dtype, terms.lanes)}"
@@ -234,11 +251,13 @@ class NestCode(Code):
 
         def run(first: Value, mask: Value) -> Value:
             def load(mask: Value | None) -> Value:
-                return Code.load(self, first, 0, stored, lanes, mask)
+                return self._plain_load(first, 0, stored, lanes, mask)
 
             return load(mask) if self.machine.avx512 else either((~mask).any(), lambda: load(mask), lambda: load(None))
 
-        def gathered() -> Value:
+        def gathered(addresses: Value = addresses, stored: DType = stored) -> Value:
+            if stored.kind == "c":
+                return pair(*(gathered(addresses + start, part_of(stored)) for start in (0, stored.itemsize // 2)))
             name, zero = f"llvm.masked.gather.{type_suffix(stored, lanes)}.v{lanes}p0", self.constant(0, stored)
             args = self._pointers(addresses, stored), ir.IntType(32)(1), mask.ir, zero.splat(lanes).ir
             return zero.like(self.call(name, llvm_type(stored, lanes), *args))
@@ -257,10 +276,11 @@ class NestCode(Code):
         return from_memory(found, dtype) if dtype == BOOL else found
 
     def _put(self, place: Polynomial, addresses: Value, value: Value, mask: Value) -> None:
-        value, line = in_memory(value), self._line(place)
-        if not line or line[1].literal != value.dtype.itemsize:
-            name = f"llvm.masked.scatter.{type_suffix(value.dtype, mask.lanes)}.v{mask.lanes}p0"
-            self.call(name, ir.VoidType(), value.ir, self._pointers(addresses, value.dtype), ir.IntType(32)(1), mask.ir)
+        if not (line := self._line(place)) or line[1].literal != value.dtype.itemsize:
+            for index, part in enumerate(map(in_memory, as_words([value]))):
+                name = f"llvm.masked.scatter.{type_suffix(part.dtype, mask.lanes)}.v{mask.lanes}p0"
+                pointers = self._pointers(addresses + index * part.dtype.itemsize, part.dtype)
+                self.call(name, ir.VoidType(), part.ir, pointers, ir.IntType(32)(1), mask.ir)
         elif self.machine.avx512:
             super().store(line[0], 0, value, mask)
         else:

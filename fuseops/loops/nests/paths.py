@@ -22,7 +22,7 @@ from fuseops.loops.nests import merging
 from fuseops.loops.nests.accumulators import Accumulator, Update, update_by
 from fuseops.loops.nests.merging import Mixed
 from fuseops.loops.nests.site import NestSite
-from fuseops.scalar.value import Value
+from fuseops.scalar.value import Value, llvm_type
 
 MAX_INSTRUCTIONS = 2000
 
@@ -107,8 +107,8 @@ class Paths:
                 del frame.registers[name]
         return {place: joined(None, each) for place, each in onward.items()}
 
-    def phi(self, like: Value) -> Value:
-        return Value(self.code, self.code.builder.phi(like.ir.type), like.dtype)
+    def phi(self, like: Value, lanes: int = 1) -> Value:
+        return Value(self.code, self.code.builder.phi(llvm_type(like.dtype, max(lanes, like.lanes))), like.dtype)
 
     def feed(self, phi: Value, block: ir.Block, value: Value | None) -> Value:
         with self.code.builder.goto_block(block):

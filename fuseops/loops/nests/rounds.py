@@ -229,8 +229,8 @@ class Rounds(Paths):
 
         def entered(value: Value | None, like: Value | None) -> Value:
             like = merging.wider(value, like)
-            lanes = everyone.lanes if like.dtype.kind == "f" else like.lanes  # which mostly saves an attempt
-            return self.feed(self.phi(code.constant(0, like.dtype).splat(lanes)), entry, value)
+            lanes = everyone.lanes if like.dtype.kind in "fc" else 1  # which mostly saves an attempt
+            return self.feed(self.phi(like, lanes), entry, value)
 
         def goes_on() -> Value:
             for name in names:

@@ -18,7 +18,7 @@ from fuseops.loops.nests.dependence import Array
 from fuseops.loops.nests.indices import Atom
 from fuseops.loops.nests.memory import NestCode
 from fuseops.scalar.flow import Variable
-from fuseops.scalar.value import DType, Value, select
+from fuseops.scalar.value import DType, Value, pair, select
 
 PS_PER_ELEMENT = 200
 """What an element of a whole array is taken to cost."""
@@ -135,6 +135,10 @@ class NestSite(Site):
         found = value.ir
         if value.literal is not None:
             return self.code.constant(value.literal, value.dtype)
+        if value.dtype.kind == "c":
+            parts = list(map(self._take, value.parts))
+            with self.code.builder.goto_entry_block():
+                return pair(*parts)
         if getattr(found, "opname", "") in ("add", "sub") and isinstance(found.operands[1], ir.Constant):
             a, b = (self._take(value.like(each)) for each in found.operands)
             return a + b if found.opname == "add" else a - b

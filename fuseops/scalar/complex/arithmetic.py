@@ -48,12 +48,21 @@ def _smith(z: Value) -> tuple[Value, Value, Value]:
     return is_flat, ratio, large + small * ratio
 
 
-def divide(a: Value, b: Value) -> Value:
-    """Smith's method, which squares nothing, and so keeps to the range."""
+def _as_fraction(a: Value, b: Value) -> tuple[Value, Value]:
+    """`a / b` over a real denominator, by Smith's method, which squares nothing, and so keeps to the range."""
     is_flat, ratio, size = _smith(b)
     along, across = select(is_flat, 1, ratio), select(is_flat, ratio, 1)
-    quotient = scaled(pair(a.real * along + a.imag * across, a.imag * along - a.real * across), 1 / size)
-    return amend(quotient, is_zero(b), lambda: scaled(a, math.inf))
+    return pair(a.real * along + a.imag * across, a.imag * along - a.real * across), size
+
+
+def divide(a: Value, b: Value) -> Value:
+    numerator, size = _as_fraction(a, b)
+    return amend(scaled(numerator, 1 / size), is_zero(b), lambda: scaled(a, math.inf))
+
+
+def python_divide(a: Value, b: Value) -> Value:
+    """Python divides each part where NumPy multiplies by a reciprocal. It has no special cases."""
+    return _over(*_as_fraction(a, b))
 
 
 def reciprocal(z: Value) -> Value:
