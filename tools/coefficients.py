@@ -5,6 +5,7 @@ Run `python tools/coefficients.py`. It prints the error of each fit, and always 
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -26,6 +27,9 @@ ERFCX_SLOPE = 1.75
 ERFINV_TAIL = 8
 GAMMALN_START = 0.75
 STIRLING_START = 6
+GAMMA_FAR = 12
+BESSEL_FAR = 4
+MODIFIED_FAR = 8
 STEPS = 16  # the roots of two in a table
 ENTRIES = {32: 32, 64: 16}  # a table of logarithms fills two AVX-512 registers
 LOG_REST = 0.8001  # in steps of a table, the most that multiplying by a short reciprocal leaves of a mantissa
@@ -109,6 +113,26 @@ def stirling_rest(u: Real) -> Real:
     return mp.loggamma(1 / u) - (1 / u - 0.5) * (-mp.log(u) - 1) - (mp.log(2 * mp.pi) - 1) / 2
 
 
+def hankel_sample(order: int, is_odd: bool, u: Real) -> tuple[Real, Real, Real, Real]:
+    """One of Hankel's two series at `x = 1 / u`. Its error counts beside 1, which is about their modulus."""
+    wave = mp.hankel1(order, 1 / u) * mp.sqrt(mp.pi / (2 * u)) * mp.expj((2 * order + 1) * mp.pi / 4 - 1 / u)
+    return (u * u, 1, 1 - wave.imag, u) if is_odd else (u * u, 1, 2 - wave.real, u * u)
+
+
+def bessel_series(
+    name: str, function: Callable[[Real, Real], Real], order: int, high: int, terms: dict[int, int]
+) -> Fit:
+    """Near 0. For J, which has zeros, the error counts beside its envelope."""
+    lead = (lambda x: x / 2) if order else (lambda x: 1)
+    size = (lambda x: function(order, x)) if name[0] == "I" else (lambda x: min(lead(x), 1 / mp.sqrt(x)))
+    formula = f"{name.lower()}(x) = {'x / 2 + x^3' if order else '1 + x^2'} P(x^2)"
+
+    def head(x: Real) -> Real:
+        return size(x) - function(order, x) + lead(x)
+
+    return Fit(name, formula, size, head, lambda x: x ** (2 + order), (0, high), terms, squared=True)
+
+
 DIGAMMA_ROOT = mp.findroot(mp.digamma, 1.5)
 
 # fmt: off
@@ -169,6 +193,27 @@ RATIOS = [
     Ratio("DIGAMMA", "digamma(x) = (x - DIGAMMA_ROOT) P(x) / (x Q(x)), for x in [0, STIRLING_START]",
           lambda x: (x, mp.digamma(x), 0, (x - DIGAMMA_ROOT) / x),
           dict.fromkeys(PRECISION, (0, STIRLING_START)), 1, {32: (4, 4), 64: (8, 8)}),
+]
+GAMMA_FITS = [
+    Fit("RECIPROCAL_GAMMA", "1 / gamma(1 + x) = 1 + x P(x)",
+        lambda x: mp.rgamma(1 + x), lambda x: 1, lambda x: x, (-0.5, 0.5), {32: 8, 64: 15}),
+    Fit("GAMMA_SERIES", "gamma(1 / x) = (1 / x)^(1 / x - 1 / 2) exp(-1 / x) P(x)",
+        lambda x: mp.exp(stirling_rest(x)) * mp.sqrt(2 * mp.pi), lambda x: 0, lambda x: 1,
+        (1e-3, 1 / GAMMA_FAR), {32: 4, 64: 9}),
+]
+BESSEL_FITS = [
+    *(bessel_series(f"J{n}", mp.besselj, n, BESSEL_FAR, {32: 6, 64: 11}) for n in (0, 1)),
+    *(bessel_series(f"I{n}", mp.besseli, n, MODIFIED_FAR, {32: 9, 64: 15}) for n in (0, 1)),
+    *(Fit(f"I{n}_FAR", f"i{n}(1 / x) = exp(1 / x) sqrt(x) P(x)",
+          lambda x, n=n: mp.besseli(n, 1 / x) * mp.exp(-1 / x) / mp.sqrt(x), lambda x: 0, lambda x: 1,
+          (0, 1 / MODIFIED_FAR), {32: 6, 64: 22}) for n in (0, 1)),
+]
+BESSEL_RATIOS = [
+    Ratio(f"J{n}_{'ODD' if is_odd else 'EVEN'}",
+          f"Hankel's series for j{n}(1 / u): {'Q = u' if is_odd else 'P = 1 + u^2'} P(u^2) / Q(u^2)",
+          functools.partial(hankel_sample, n, is_odd), dict.fromkeys(PRECISION, (0, 1 / BESSEL_FAR)), 0.3,
+          {32: (1 + is_odd, 1), 64: (5 + is_odd, 6)})
+    for n in (0, 1) for is_odd in (False, True)
 ]
 PIECEWISE = [
     Piecewise("TANH", mp.tanh, 32, limit=9.25, offset=0.625, octave_bits=2, degree=5),
@@ -344,6 +389,20 @@ def special_tables() -> Iterator[str]:
         yield from ratio_tables(ratio)
 
 
+def gamma_tables() -> Iterator[str]:
+    yield f"GAMMA_FAR = {GAMMA_FAR}\n"
+    for fit in GAMMA_FITS:
+        yield from polynomial_tables(fit)
+
+
+def bessel_tables() -> Iterator[str]:
+    yield f"BESSEL_FAR = {BESSEL_FAR}\nMODIFIED_FAR = {MODIFIED_FAR}\n"
+    for fit in BESSEL_FITS:
+        yield from polynomial_tables(fit)
+    for ratio in BESSEL_RATIOS:
+        yield from ratio_tables(ratio)
+
+
 def short_reciprocal(centre: int, entries: int) -> Real:
     """A `c` that makes `r = m c - 1` small and exact, for each `m` in [1, 2) nearest `centre / (entries - 1)`."""
     ends = [min(max((centre + side) / mp.mpf(entries - 1), 1), 2) for side in (-0.5, 0.5)]
@@ -452,4 +511,6 @@ def write(name: str, tables: Iterator[str]) -> None:
 if __name__ == "__main__":
     write("coefficients.py", elementary_tables())
     write("special_coefficients.py", special_tables())
+    write("gamma_coefficients.py", gamma_tables())
+    write("bessel_coefficients.py", bessel_tables())
     write("piecewise_coefficients.py", piecewise_tables())

@@ -11,11 +11,12 @@ from numpy.typing import NDArray
 
 from fuseops.cpu.finite import finite_check
 from fuseops.cpu.runtime.formulas import Sizes
+from fuseops.cpu.spreading import spread
 from fuseops.fusion.kernel import Access
 from fuseops.fusion.program import CallStep, CheckStep, LibraryStep, Program, ScatterStep, SlotValue, loads_and_stores
 from fuseops.fusion.protocol import Thunk
 from fuseops.graph.layout import Layout
-from fuseops.graph.primitives.primitive import ArrayType, Routine
+from fuseops.graph.primitives.primitive import ArrayType, Routine, Stacked
 from fuseops.graph.primitives.products import ABSORBING_MATMUL, MATMUL
 from fuseops.graph.sizes.extent import as_function
 
@@ -70,6 +71,8 @@ def _routine(step: LibraryStep) -> Routine:
             routine = primitive.on_cpu(*types)
             if primitive is ABSORBING_MATMUL:
                 return _unless_finite(routine, types)
+            if isinstance(primitive, Stacked) and len(types[0].layout.shape) > primitive.core:
+                routine = spread(primitive, routine)
             return primitive.reporting_failure(routine)
         case _:
             assert_never(step)

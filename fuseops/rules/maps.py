@@ -18,6 +18,7 @@ from fuseops.proxies import trees
 from fuseops.proxies.operators import BINARY, COMPARISONS, IN_PLACE, UFUNC_NAMES, UNARY, Function, method_of
 from fuseops.proxies.proxy import Lazy
 from fuseops.rules.registry import RULES, NumPyRule, rule_for
+from fuseops.rules.special import planned_rule
 from fuseops.scalar import special
 from fuseops.scalar.complex.table import PAIR
 from fuseops.scalar.op import ScalarOp
@@ -69,9 +70,9 @@ def apply_ufunc(
 
 
 def special_rule(function: np.ufunc) -> Function | None:
-    """The rule for a ufunc of `scipy.special` that has an op. RULES lacks these, since SciPy need not be installed."""
+    """The rule for a ufunc of `scipy.special`. RULES lacks these, since SciPy need not be installed."""
     op = special.op_for(function)
-    return op and functools.partial(apply_ufunc, function, (op,))
+    return functools.partial(apply_ufunc, function, (op,)) if op else planned_rule(function)
 
 
 def op_rule(op: ScalarOp | Primitive) -> Function | None:

@@ -28,6 +28,17 @@ def _erfcx_slope(x: Any) -> Any:
     return np.where(x > (40 if x.dtype.itemsize > 4 else 7), series, 2 * x * _scipy("erfcx", x) - 2 / _ROOT_PI)
 
 
+def _over_x(name: str, x: Any, sign: int) -> Any:
+    """A Bessel function of order 1, over `x`. Near 0 a series takes over, whose own derivatives do not cancel."""
+    z = sign * x * x
+    series = 0.5 + z * (1 / 16 + z * (1 / 384 + z * (1 / 18432 + z / 1474560)))
+    return np.where(abs(x) < 0.1, series * np.exp(-abs(x)) if name == "i1e" else series, _scipy(name, x) / x)
+
+
+def _betaln_slope(a: Any, b: Any) -> Any:
+    return _scipy("digamma", a) - _scipy("digamma", a + b)
+
+
 ENTRIES: dict[str, tuple[Any, ...]] = {
     "erf": (math.erf, 60, lambda x: 2 / _ROOT_PI * np.exp(-x * x)),
     "erfc": (math.erfc, 50, lambda x: -2 / _ROOT_PI * np.exp(-x * x)),
@@ -43,6 +54,15 @@ ENTRIES: dict[str, tuple[Any, ...]] = {
     "xlog1py": (math.xlog1py, 34, lambda x, y: np.log1p(y), lambda x, y: TIMES(x, 1 / (1 + y))),
     "gammaln": (math.gammaln, 105, lambda x: _scipy("digamma", x)),
     "digamma": (math.digamma, 72, trigamma),
+    "gamma": (math.gamma, 80, lambda x: _scipy("gamma", x) * _scipy("digamma", x)),
+    "betaln": (math.betaln, 300, _betaln_slope, lambda a, b: _betaln_slope(b, a)),
+    "log_ndtr": (math.log_ndtr, 85, lambda x: 2 / _ROOT_TWO_PI / _scipy("erfcx", x * -(0.5**0.5))),
+    "j0": (math.j0, 110, lambda x: -_scipy("j1", x)),
+    "j1": (math.j1, 110, lambda x: _scipy("j0", x) - _over_x("j1", x, -1)),
+    "i0": (math.i0, 60, lambda x: _scipy("i1", x)),
+    "i1": (math.i1, 60, lambda x: _scipy("i0", x) - _over_x("i1", x, 1)),
+    "i0e": (math.i0e, 60, lambda x: _scipy("i1e", x) - np.sign(x) * _scipy("i0e", x)),
+    "i1e": (math.i1e, 60, lambda x: _scipy("i0e", x) - _over_x("i1e", x, 1) - np.sign(x) * _scipy("i1e", x)),
 }
 """The functions of `scipy.special` that fuse: each one's lowering, cost and derivatives."""
 

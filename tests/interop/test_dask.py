@@ -82,7 +82,7 @@ CASES = {
     "other chunks": lambda x, y: x * 2 + y.rechunk(3) * 3,
     "a row": lambda x, y: x * np.exp(y[0]) + values(8),
     "a transpose and a product": lambda x, y: np.sin((x * 2).T @ (y + 1)) + 1,
-    "steps with no rule": lambda x, y: np.cumsum(x * 2, 0)[1:] + scipy.special.j0(y + 1)[:-1],
+    "steps with no rule": lambda x, y: np.cumsum(x * 2, 0)[1:] + scipy.special.dawsn(y + 1)[:-1],
     "a position": lambda x, y: (x * y).argmax(1) * 2,
     "casts": lambda x, y: (np.clip(x, -1, 1).astype("f4") * 0.1 + scipy.special.erf(y.astype("f4"))).round(2),
     "integers": lambda x, y: ((x * 9).astype("i2") // 2 % 5 > 1).any(0),

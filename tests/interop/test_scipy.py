@@ -39,15 +39,10 @@ def test_each_family_fuses_and_follows_scipy_at_the_edges(name):
     assert fused.stats().replayed == 1
 
 
-@pytest.mark.breaks
 @pytest.mark.parametrize("name", WITHOUT_TAILS)
-def test_a_special_function_with_no_op_is_a_break_that_replays(name):
+def test_a_special_function_with_no_op_is_a_planned_call(name):
     function, args = calling(name, methods_of(FAMILIES[name])[2:]), grid(name)
-    fused = fuseops.fuse(function)
-    for _ in range(2):
-        same(fused(*args), function(*args), 1e-13)
-    assert fused.stats().replayed == 1
-    assert all(each.reason.startswith("scipy.special.") for each in fused.explain(*args).breaks)
+    assert agrees(function, *args, rtol=1e-13).stats().replayed == 1
 
 
 def test_large_counts_lose_no_accuracy():

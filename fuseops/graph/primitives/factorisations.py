@@ -13,7 +13,7 @@ import numpy as np
 
 from fuseops.graph.layout import Shape
 from fuseops.graph.primitives.linalg import INVERSE, SOLVE, square
-from fuseops.graph.primitives.primitive import Array, DeviceLibrary, Primitive, copying, in_library
+from fuseops.graph.primitives.primitive import Array, DeviceLibrary, Primitive, Stacked, copying, in_library
 from fuseops.graph.primitives.products import chain_product
 from fuseops.scalar.slopes import TIMES
 
@@ -27,7 +27,7 @@ def _of_one_matrix(
 ) -> Primitive:
     """A primitive whose NumPy function takes a stack of matrices."""
     results = len(shapes((1, 1)))
-    primitive: Primitive = Primitive(
+    primitive: Primitive = Stacked(
         name=name,
         numpy=numpy,
         shapes=shapes,
@@ -37,6 +37,7 @@ def _of_one_matrix(
         on_cpu=copying(numpy, results),
         on_gpu=on_gpu,
         results=results,
+        core=2,
     )
     return primitive
 

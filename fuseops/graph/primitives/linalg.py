@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from fuseops.graph.layout import Shape
-from fuseops.graph.primitives.primitive import Array, Primitive, copying, in_library
+from fuseops.graph.primitives.primitive import Array, Primitive, Stacked, copying, in_library
 from fuseops.graph.primitives.products import chain_product, matmul_shapes, over_stacks
 from fuseops.scalar.slopes import TIMES
 
@@ -46,7 +46,7 @@ def _inverse_cotangent(g: Array, inverse: Array, a: Array) -> Array:
     return -chain_product(chain_product(inverse.mT, g), inverse.mT)
 
 
-INVERSE: Primitive = Primitive(
+INVERSE: Primitive = Stacked(
     name="inv",
     numpy=np.linalg.inv,
     shapes=lambda a: (square(a),),
@@ -55,6 +55,7 @@ INVERSE: Primitive = Primitive(
     batched=lambda a: INVERSE(a),
     on_cpu=copying(np.linalg.inv),
     on_gpu=in_library("numpy.linalg.inv"),
+    core=2,
 )
 
 
@@ -90,7 +91,7 @@ def _times_inverse(g: Array, factor: Array, a: Array, determinant: Array) -> Arr
     return TIMES(TIMES(g, factor)[..., None, None], INVERSE_OR_ADJUGATE(a, determinant).mT)
 
 
-DETERMINANT: Primitive = Primitive(
+DETERMINANT: Primitive = Stacked(
     name="det",
     numpy=np.linalg.det,
     shapes=lambda a: (square(a)[:-2],),
@@ -99,9 +100,10 @@ DETERMINANT: Primitive = Primitive(
     batched=lambda a: DETERMINANT(a),
     on_cpu=copying(np.linalg.det),
     on_gpu=in_library("numpy.linalg.det"),
+    core=2,
 )
 
-LOG_DETERMINANT: Primitive = Primitive(
+LOG_DETERMINANT: Primitive = Stacked(
     name="slogdet",
     numpy=np.linalg.slogdet,
     shapes=lambda a: (square(a)[:-2],) * 2,
@@ -111,4 +113,5 @@ LOG_DETERMINANT: Primitive = Primitive(
     on_cpu=copying(np.linalg.slogdet, 2),
     on_gpu=in_library("numpy.linalg.slogdet", 2),
     results=2,
+    core=2,
 )

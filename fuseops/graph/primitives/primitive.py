@@ -91,6 +91,16 @@ class Primitive:
         return attempt
 
 
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Stacked(Primitive):
+    """A primitive that works on each item of a stack apart. Its operands and results begin with the stack's axes."""
+
+    core: int
+    """How many axes an item of the first operand has."""
+    suits_any_thread: Callable[[], bool] = lambda: True
+    """Whether another thread would now do just what this one does."""
+
+
 def copying(function: Callable[..., Array | tuple[Array, ...]], results: int = 1) -> Callable[..., Routine]:
     """The `on_cpu` of a primitive whose NumPy function has no `out=`."""
 

@@ -1,7 +1,7 @@
 """The formulas of each univariate distribution in its standard form. They hold inside the support.
 
 They are SciPy's, operation for operation, unless SciPy has a special function there that kernels lack. Those from
-`special` that have no op, such as `gammainc`, are breaks that a replay repeats.
+`special` that have no op, such as `gammainc`, are planned calls.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from fuseops.interop.scipy.functions import beta_density, betaln, binomial_mass, log_half_step, log_ndtr
+from fuseops.interop.scipy.functions import beta_density, binomial_mass, log_half_step
 from fuseops.proxies.operators import Function
 
 _ROOT_TWO_PI, _LOG_PI = math.sqrt(2 * math.pi), math.log(math.pi)
@@ -125,9 +125,9 @@ FAMILIES = {
         pdf=lambda x: np.exp(-(x * x) / 2.0) / _ROOT_TWO_PI,
         logpdf=_normal_logpdf,
         cdf=special.ndtr,
-        logcdf=log_ndtr,
+        logcdf=special.log_ndtr,
         sf=lambda x: special.ndtr(-x),
-        logsf=lambda x: log_ndtr(-x),
+        logsf=lambda x: special.log_ndtr(-x),
         ppf=special.ndtri,
         isf=lambda q: -special.ndtri(q),
     ),
@@ -136,9 +136,9 @@ FAMILIES = {
         is_open=True,
         logpdf=lambda x, s: -(np.log(x) ** 2) / (2 * s**2) - np.log(s * x * _ROOT_TWO_PI),
         cdf=lambda x, s: special.ndtr(np.log(x) / s),
-        logcdf=lambda x, s: log_ndtr(np.log(x) / s),
+        logcdf=lambda x, s: special.log_ndtr(np.log(x) / s),
         sf=lambda x, s: special.ndtr(-(np.log(x) / s)),
-        logsf=lambda x, s: log_ndtr(-(np.log(x) / s)),
+        logsf=lambda x, s: special.log_ndtr(-(np.log(x) / s)),
         ppf=lambda q, s: np.exp(s * special.ndtri(q)),
         isf=lambda q, s: np.exp(s * -special.ndtri(q)),
     ),
@@ -263,7 +263,7 @@ FAMILIES = {
     "beta": _family(
         _UNIT,
         pdf=beta_density,
-        logpdf=lambda x, a, b: special.xlog1py(b - 1.0, -x) + special.xlogy(a - 1.0, x) - betaln(a, b),
+        logpdf=lambda x, a, b: special.xlog1py(b - 1.0, -x) + special.xlogy(a - 1.0, x) - special.betaln(a, b),
         cdf=lambda x, a, b: special.betainc(a, b, x),
         sf=lambda x, a, b: special.betaincc(a, b, x),
     ),

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
@@ -10,8 +9,6 @@ from scipy import special
 
 SERIES_START = 15
 """From here on, the asymptotic series below are exact to float64."""
-LOPSIDED = 1e6
-"""The ratio of its arguments above which SciPy's `betaln` takes a series, since the terms would cancel."""
 
 _STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360)
 _HALF_STEP = (-1 / 8, 1 / 192, -1 / 640, 17 / 14336, -31 / 18432, 691 / 180224)
@@ -25,27 +22,11 @@ def _odd_series(x: Any, coefficients: tuple[float, ...]) -> Any:
     return total * inverse
 
 
-def log_ndtr(x: Any) -> Any:
-    """`log(ndtr(x))`, which is finite far into the left tail."""
-    left = np.log(special.erfcx(x * -math.sqrt(0.5)) / 2) - x * x / 2
-    return np.where(x < -1, left, np.log1p(-special.ndtr(-x)))
-
-
 def log_half_step(x: Any) -> Any:
     """`gammaln(x + 1/2) - gammaln(x)`."""
     x = x.astype(float)
     far = 0.5 * np.log(x) + _odd_series(x, _HALF_STEP)
     return np.where(x < SERIES_START, special.gammaln(x + 0.5) - special.gammaln(x), far)
-
-
-def betaln(a: Any, b: Any) -> Any:
-    """The logarithm of the beta function, for positive arguments."""
-    a, b = a.astype(float), b.astype(float)
-    large, small = np.where(a < b, b, a), np.where(a < b, a, b)
-    u = small * (1 - small) / large
-    series = u / 2 + u * (1 - 2 * small) / (12 * large) - u * u / (12 * large) - small * np.log(large)
-    is_lopsided = (large > LOPSIDED * small) & (large > LOPSIDED)
-    return special.gammaln(small) + np.where(is_lopsided, series, special.gammaln(large) - special.gammaln(a + b))
 
 
 def _stirling_rest(x: Any) -> Any:

@@ -7,9 +7,10 @@ processor's floating-point flags mean nothing afterwards, because discarded valu
 """
 
 from fuseops.scalar.math.algebraic import cbrt, fmod, hypot
-from fuseops.scalar.math.error_function import erf, erfc, erfcinv, erfcx, erfinv, ndtr, ndtri
+from fuseops.scalar.math.bessel import i0, i0e, i1, i1e, j0, j1
+from fuseops.scalar.math.error_function import erf, erfc, erfcinv, erfcx, erfinv, log_ndtr, ndtr, ndtri
 from fuseops.scalar.math.exponential import exp, exp2, expm1
-from fuseops.scalar.math.gamma import digamma, gammaln
+from fuseops.scalar.math.gamma import betaln, digamma, gamma, gammaln
 from fuseops.scalar.math.hyperbolic import arccosh, arcsinh, arctanh, cosh, sinh, tanh
 from fuseops.scalar.math.inverse_trigonometric import arccos, arcsin, arctan, arctan2
 from fuseops.scalar.math.logarithm import log, log1p, log2, log10, logaddexp, logaddexp2, xlog1py, xlogy
@@ -26,6 +27,7 @@ __all__ = [
     "arctan",
     "arctan2",
     "arctanh",
+    "betaln",
     "cbrt",
     "constant_power",
     "cos",
@@ -41,9 +43,16 @@ __all__ = [
     "expit",
     "expm1",
     "fmod",
+    "gamma",
     "gammaln",
     "has_constant_power",
     "hypot",
+    "i0",
+    "i0e",
+    "i1",
+    "i1e",
+    "j0",
+    "j1",
     "ldexp",
     "log",
     "log1p",
@@ -51,6 +60,7 @@ __all__ = [
     "log2",
     "log10",
     "log_expit",
+    "log_ndtr",
     "logaddexp",
     "logaddexp2",
     "logit",

@@ -78,6 +78,16 @@ def erfcx(x: Value) -> Value:
     return amend(right, x < 0, reflected)
 
 
+def log_ndtr(x: Value) -> Value:
+    """`log(ndtr(x))`. On the right, the rounding error of `1 - tail` is put back after the logarithm."""
+    scaled = 0.5 * erfcx(abs(x) * 0.5**0.5)
+    size = at_most(abs(x), ERFC_LIMIT[x.bits] * 2**0.5)
+    tail = scaled_exp(size, size * -0.5, lambda m: m * scaled)
+    rest = 1 - tail
+    lost = select(x > 0, (1 - rest - tail) * (1 + tail), x * -0.5 * x)
+    return -abs(log(select(x > 0, rest, scaled)) + lost)
+
+
 def _inverse(x: Value, below: Value, above: Value, factor: float = 1) -> Value:
     """`factor * erfinv(x)`, given `1 - x` and `1 + x`, of which the smaller must be exact."""
     w = -log(below * above)

@@ -287,6 +287,12 @@ def amend(result: Value, rare: Value, special: Callable[[], Value]) -> Value:
     return either(rare.any(), lambda: select(rare, special(), result), lambda: result, likely=False)
 
 
+def regions(x: Value, condition: Value, inside: Callable[[], Value], outside: Callable[[], Value]) -> Value:
+    """`select(condition, inside(), outside())`, where a vector skips a side with no lanes. Each is like `x`."""
+    first = either(condition.any(), inside, lambda: x)
+    return either((~condition).any(), lambda: select(condition, first, outside()), lambda: first)
+
+
 def slow_path(result: Value, rare: Value, name: str, x: Value) -> Value:
     """`result`, but the C library's function `name` of the float64 `x` in the lanes that are `rare`.
 
