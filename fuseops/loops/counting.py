@@ -95,6 +95,8 @@ class _Header:
         path = self._path(node)
         if type(value := self._captures.at(path)) in (Lazy, np.ndarray) and value.ndim:
             return value.shape[0]
+        if type(value) is list:
+            return len(value)
         if isinstance(kind := self._captures.type_at(path), SequenceType):
             return kind.length
         if kind in (LIST, LONG_TUPLE):

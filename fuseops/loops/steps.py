@@ -169,7 +169,9 @@ def _take(tracer: Tracer, step: _Step, values: list[Any], objects: list[Guarded]
         raise
     finally:
         if any(type(each.proxy_value) is types.CellType for each in objects):
-            journal.variables.pull(tracer.wrap)
+            loop = step.compiled.loop
+            ends_call = step.tail or (loop.rest == [] and tracer.code.is_in_root(loop.definition.code))
+            journal.variables.pull(functools.partial(Guarded, tracer, source="") if ends_call else tracer.wrap)
     return [Known(each, source and f"{source}[{index}]") for index, each in enumerate(results)]
 
 

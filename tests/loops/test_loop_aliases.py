@@ -33,7 +33,9 @@ def test_the_rest_of_a_function_reads_and_assigns_a_closure_variable():
                 seen.append(value)
             last = len(seen)
 
-        return tally(X), tally(X), count, note(X, []), note(X, [1.0]), last
+        seen = tally(X), tally(X), tally(X), count, note(X, []), note(X, [1.0]), last
+        assert not hasattr(tally, "stats") or tally.stats().replayed == 1
+        return seen
 
     same_story(story)
 

@@ -3,6 +3,7 @@
 import contextlib
 import time
 import types
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from loop_support import compiles, outcome
 from support import same, same_story, values
 
 import fuseops
+from fuseops.loops import untraced
 from fuseops.loops.front import resuming
 from fuseops.loops.runner import CompiledLoop
 
@@ -212,3 +214,15 @@ def test_a_call_that_is_left_to_numpy_still_compiles_its_loop(monkeypatch):
     fused = check(tossed, values(N))
     assert fused.stats().plain == len(runs) == 2 and count == 3 * (N - 1)
     assert fused(values(9)) == (8, True) and len(runs) == 2
+
+
+def test_a_plain_call_seldom_offers_a_short_inner_loop(monkeypatch):
+    def move(particles, steps):
+        for _ in range(steps):
+            for each in particles:
+                each["x"] += each["v"]
+
+    plain, particles = untraced.for_plain_call(move), [{"x": 0, "v": k} for k in range(10)]
+    monkeypatch.setattr(untraced, "has_more_rounds", counting := mock.Mock(wraps=untraced.has_more_rounds))
+    plain(particles, 600)
+    assert [each["x"] for each in particles] == [600 * k for k in range(10)] and 1 < counting.call_count < 10

@@ -147,6 +147,7 @@ def test_a_call_keeps_no_argument_alive():
 
     x = np.ones(3)
     fused, reference = compiles(sums, x), weakref.ref(x)
+    gc.collect()  # a first compilation may leave garbage that holds the callers' frames
     gc.disable()
     try:
         fused(x)

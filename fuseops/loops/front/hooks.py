@@ -20,10 +20,22 @@ from fuseops.loops.front.variables import (
 )
 from fuseops.proxies import bytecode
 
-_TEMPLATE = """\
+FREE_REFUSALS, REFUSALS_PER_OFFER = 4, 256
+"""An offer takes microseconds. So an inner loop that has been refused so many times in a row is then offered seldom."""
+
+_OFFER = """\
 variables = {}
 READS
 offer = LOOP.offer(variables, (lambda: FREE).__closure__)
+"""
+_BACK_OFF = f"""\
+offer = None
+if REFUSALS < {FREE_REFUSALS} or not REFUSALS % {REFUSALS_PER_OFFER}:
+    OFFER
+REFUSALS = 0 if offer else REFUSALS + 1
+"""
+_TEMPLATE = """\
+OFFER
 if offer is None:
     ORIGINAL
 else:
@@ -61,7 +73,10 @@ def original(code: types.CodeType) -> types.CodeType:
     return _ORIGINALS.get(code, code)
 
 
-def with_own_hooks(definition: Definition, hook: Hook, is_wanted: Callable[[Loop], bool] = bool) -> types.CodeType:
+def with_own_hooks(
+    definition: Definition, hook: Hook, is_wanted: Callable[[Loop], bool] = bool, backs_off: bool = False
+) -> types.CodeType:
+    """It `backs_off` if Python runs a refused loop at full speed. That depends on this call alone."""
     if Comprehension.clauses_in(definition.node):
         node, module = copy.deepcopy((definition.node, definition.module))
         definition = definition._replace(node=_Comprehensions().generic_visit(node), module=module)  # type: ignore[arg-type]
@@ -74,7 +89,8 @@ def with_own_hooks(definition: Definition, hook: Hook, is_wanted: Callable[[Loop
     copies: dict[int, Any] = {}
     module = copy.deepcopy(definition.module, copies)
     marks = {f"\0loop {number}": loop for number, loop in enumerate(loops)}
-    _Hooks({copies[id(loop.node)]: (mark, loop) for mark, loop in marks.items()}).visit(copies[id(function)])
+    hooks = _Hooks({copies[id(loop.node)]: (mark, loop) for mark, loop in marks.items()}, backs_off)
+    hooks.visit(copies[id(function)]).body[:0] = hooks.preamble
     try:
         hooked = definition.compiled(ast.fix_missing_locations(module))
     except SyntaxError:  # such as a `global` statement that now comes after a use of its name
@@ -101,8 +117,10 @@ class _Comprehensions(ast.NodeTransformer):
 class _Hooks(ast.NodeTransformer):
     """Puts the template around some loops. A constant marks the place of each one's Loop."""
 
-    def __init__(self, loops: dict[ast.AST, tuple[str, Loop]]) -> None:
-        self._loops = loops
+    def __init__(self, loops: dict[ast.AST, tuple[str, Loop]], backs_off: bool) -> None:
+        self._loops, self._backs_off = loops, backs_off
+        self.preamble: list[ast.stmt] = []
+        """What the function is to begin with."""
 
     def generic_visit(self, node: ast.AST) -> Any:
         super().generic_visit(node)
@@ -120,7 +138,11 @@ class _Hooks(ast.NodeTransformer):
         writes += [line for name in loop.outputs for line in filled(_WRITE, name)]
         writes += filled("offer.raise_error()") if loop.after.is_caught else []
         writes += filled(_ELSE, ELSE=node.orelse) if node.orelse else filled("pass")
-        return filled(_TEMPLATE, READS=reads, ORIGINAL=[node], WRITES=writes)
+        offer = filled(_OFFER, READS=reads)
+        if self._backs_off:
+            self.preamble += filled("REFUSALS = 0")
+            offer = filled(_BACK_OFF, OFFER=offer)
+        return filled(_TEMPLATE, OFFER=offer, ORIGINAL=[node], WRITES=writes)
 
 
 class _Filler(ast.NodeTransformer):
@@ -139,6 +161,8 @@ class _Filler(ast.NodeTransformer):
                 node = ast.Constant(self._mark if constant == "LOOP" else self._name)
             case ast.Name("FREE"):
                 node = ast.Tuple([ast.Name(name, ast.Load()) for name in self._free], ast.Load())
+            case ast.Name("REFUSALS", context):
+                node = ast.Name(f".refusals of {self._mark[1:]}", context)
             case ast.Name(name, context):
                 node = ast.Name(self._name if name == "NAME" else f".{name}", context)
             case _:
