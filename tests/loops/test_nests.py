@@ -201,3 +201,20 @@ def test_rows_of_a_recurrence_take_turns(columns, update, is_skewed):
     fused = has_nests([[]] * is_skewed, relax, rng.random((45, 70)), 70, -1)
     for args in ((rng.random((45, 70)), 70, 20), (rng.random((45, 70)), 85, -1), (rng.random((90, 19)), 19, -1)):
         same(outcome(fused, args), outcome(relax, args))
+
+
+def test_rounds_that_read_ahead_of_their_writes_share_lanes():
+    def knapsack(best, gap, value):
+        for c in range(len(best) - 20, 19, -1):
+            if best[c - gap] + value > best[c]:
+                best[c] = best[c - gap] + value
+
+    def read_after_write(x, y):
+        for i in range(len(x) - 1):
+            x[i] = y[i] * 2
+            y[i] = x[i + 1]
+
+    fused, best = has_nests([[1]], knapsack, rng.integers(0, 99, 300), 3, 7), rng.integers(0, 99, 30_000)
+    for gap in (0, 1, 19, -1, -7, -15, -16, -19):
+        same(outcome(fused, (best, gap, 7)), outcome(knapsack, (best, gap, 7)))
+    has_nests([], read_after_write, *rng.random((2, 50)))

@@ -92,7 +92,7 @@ def _whole(rounding: str, site: Site, x: Item, /) -> Number:
     value = number(x).value
     if rounding != "trunc" and (value.dtype == BOOL or (value.bits == 64 and value.dtype.kind != "f")):
         site.require(value.dtype != BOOL and abs(value.astype(FLOAT)) < 2**53)  # NumPy's go by way of a float
-    value = intrinsic(rounding, value) if value.dtype.kind == "f" else value
+    value = intrinsic(rounding, value) if value.dtype.kind == "f" and rounding != "trunc" else value
     site.require(value.dtype == BOOL or arithmetic.fits(value, INT))
     return Number(value.astype(INT), True)
 

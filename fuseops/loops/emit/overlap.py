@@ -34,7 +34,7 @@ def is_in_step(code: Code, target: View, view: View) -> Value:
 
 
 def may_overlap(code: Code, target: View, view: View) -> Value:
-    (low, high), (other_low, other_high) = _span(code, target), _span(code, view)
+    (low, high), (other_low, other_high) = span(code, target), span(code, view)
     meets = (low < other_high) & (other_low < high)
     if len(target.shape) == 1 and type(target.strides[0]) is int:
         return meets
@@ -44,13 +44,13 @@ def may_overlap(code: Code, target: View, view: View) -> Value:
 def _share_columns(code: Code, target: View, view: View) -> Value:
     """False if their addresses differ modulo the length of the target's rows, as for a block and a column beside it."""
     period = larger(abs(code.word(target.strides[0])), 1)
-    (low, high), (other_low, other_high) = _span(code, target, period), _span(code, view, period)
+    (low, high), (other_low, other_high) = span(code, target, period), span(code, view, period)
     gap = (other_low - low) % period
     gap = select(gap < 0, gap + period, gap)
     return (gap < high - low) | (gap + (other_high - other_low) > period)
 
 
-def _span(code: Code, view: View, period: Value | None = None) -> tuple[Value, Value]:
+def span(code: Code, view: View, period: Value | None = None) -> tuple[Value, Value]:
     """The lowest address and the end, leaving out the axes whose steps are a `period` long."""
     low, high = view.data, view.data + view.dtype.itemsize
     for extent, stride in zip(view.shape, view.strides, strict=True):

@@ -128,6 +128,14 @@ class Site:
         """An index that is known to be in bounds and not negative, or else None."""
         return index if self.is_proved else None
 
+    def seldom_negative(self, index: Value, extent: Extent) -> Value:
+        """An index from 0, which is in bounds. One that was so already costs a comparison."""
+        found, limit = Variable(index), self.code.word(extent).view("u8")
+        with self.code.when(index.view("u8") >= limit, likely=False):
+            found.value += extent
+            Site.require(self, found.value.view("u8") < limit)
+        return found.value
+
     def defer_checks(self) -> Callable[[Value, Extent], Value] | None:
         """What checks the indices of a gather as they are used, if a failure then does no harm."""
         return None

@@ -151,7 +151,7 @@ def lanes_for(shape: Shape, items: Sequence[Item]) -> int:
 def fill(code: Code, target: View, item: Item, rows: Rows | None = None, shape: Shape | None = None) -> None:
     """Store an item that does not overlap the target, unless in step with it."""
     shape, items = shape or target.shape, [item, target]
-    is_light = rows is not None and cost_of(item) in ALIGNED_COSTS
+    is_light = rows is not None and (type(item) is View or cost_of(item) in ALIGNED_COSTS)
     for place in sweep(code, shape, lanes_for(shape, items), items, rows, target if is_light else None):
         place.store(code, target, arithmetic.cast(element(code, item, place), target.dtype))
 

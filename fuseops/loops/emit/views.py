@@ -38,11 +38,13 @@ def index_of(site: Site, item: Item) -> Value:
     return arithmetic.converted(item, INT)
 
 
-def position(site: Site, index: Value, extent: Extent) -> Value:
-    """An index from 0, which is in bounds."""
+def position(site: Site, index: Value, extent: Extent, may_branch: bool = False) -> Value:
+    """An index from 0, which is in bounds. A branch is faster, but hides that two positions are the same."""
     limit = site.code.word(extent)
     if (found := site.position_in(limit + index if (index.literal or 0) < 0 else index, extent)) is not None:
         return found
+    if may_branch and index.literal is None and not site.outer:
+        return site.seldom_negative(index, limit)
     wrapped = select(index < 0, index + limit, index)
     site.require(wrapped.view("u8") < limit.view("u8"))
     return wrapped
@@ -64,6 +66,7 @@ def window(site: Site, view: View, items: Sequence[Item]) -> tuple[View, Value]:
         raise NotCompiled("it indexes an array with more indices than that needs")
     axes, offset = list(zip(view.shape, view.strides, strict=True)), site.code.word(0)
     kept: list[tuple[Extent, Extent]] = []
+    is_element = list(map(type, items)) == [Number] * len(axes)
     for item in items:
         if type(item) is Static and item.value is None:
             kept.append((1, 0))
@@ -76,7 +79,7 @@ def window(site: Site, view: View, items: Sequence[Item]) -> tuple[View, Value]:
             offset += start * stride
         elif type(item) is Number and item.value.dtype != BOOL:
             extent, stride = axes.pop(0)
-            offset += position(site, index_of(site, item), extent) * stride
+            offset += position(site, index_of(site, item), extent, is_element) * stride
         else:
             raise NotCompiled(f"it indexes an array with {describe(item)}")
     shape, strides = (tuple(axis[part] for axis in (*kept, *axes)) for part in (0, 1))

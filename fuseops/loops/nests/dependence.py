@@ -75,6 +75,26 @@ def _are_apart(indices: Indices, level: Level, a: Polynomial, b: Polynomial) -> 
     return exceeds(a, b, Polynomial.of(0)) or exceeds(b, a, Polynomial.of(0))
 
 
+def distances_ahead(indices: Indices, accesses: Sequence[Access], level: Level) -> list[Polynomial] | None:
+    """For a loop that reads an array before it writes to it, how many rounds later each element read is written.
+
+    Its rounds can share lanes, in order, if each is 0 or more, or else reaches back past the lanes.
+    """
+    found = []
+    for number, write in enumerate(accesses):
+        for place, other in enumerate(accesses) if write.is_write else ():
+            pairs = list(zip(other.position, write.position, strict=False))
+            if other.array is not write.array or any(_are_apart(indices, level, *pair) for pair in pairs):
+                continue
+            steps = [(a.split(level.counter)[0].literal, a - b) for a, b in pairs]
+            gaps = [gap * step for step, gap in steps if step in (1, -1) and indices.is_known_outside(gap)]
+            is_linear = all(indices.changes_in(each, level) <= {level.counter} for each in write.position)
+            if other.is_write or place > number or not (gaps and is_linear and indices.prove_small(gaps[0])):
+                return None
+            found.append(gaps[0])
+    return found if level.is_free and not level.children and _gain(indices, accesses, level) > 0 else None
+
+
 def may_skew(indices: Indices, accesses: Sequence[Access], root: Level) -> bool:
     """Whether a loop is one recurrence along each row, which can begin while the row before is SKEW elements ahead."""
     if len(root.children) != 1 or (inner := root.children[0]).children or not (root.is_free and inner.is_free):

@@ -92,7 +92,7 @@ def _build(
     for _ in range(ATTEMPTS):
         nest = _attempt(site, plan, routine, span, registers, cursor, starts)
         try:
-            if _is_final(nest, plan):
+            if _is_final(site, nest, plan):
                 return nest
         except NotCompiled:
             discard(site.code, nest.name)
@@ -134,15 +134,11 @@ def _attempt(
     return _Nest(outline(outer.code, NestCode, body, 4), *made[0])
 
 
-def _is_final(nest: _Nest, plan: Plan) -> bool:
+def _is_final(outer: Site, nest: _Nest, plan: Plan) -> bool:
     """It raises NotCompiled if there is to be no nest."""
     indices, accesses, root = nest.rounds.code.indices, nest.rounds.code.accesses, nest.root
     if not dependence.is_independent(indices, accesses, root):
-        are_inside = all(each.levels <= {*root.children} for each in nest.accumulators.values())
-        if _is_ordered(nest) or not are_inside or not dependence.may_skew(indices, accesses, root):
-            raise NotCompiled("its rounds depend on each other")
-        was_skewed, plan.is_skewed = plan.is_skewed, True
-        return was_skewed and not nest.rounds.is_stale
+        return _is_final_in_order(outer, nest, plan)
     if plan.lanes is None:
         plan.lanes = {
             level.key: {
@@ -162,6 +158,22 @@ def _is_final(nest: _Nest, plan: Plan) -> bool:
     return not nest.rounds.is_stale
 
 
+def _is_final_in_order(outer: Site, nest: _Nest, plan: Plan) -> bool:
+    """The same for rounds that depend on each other, and so stay on one thread."""
+    indices, accesses, root = nest.rounds.code.indices, nest.rounds.code.accesses, nest.root
+    ahead, lanes = dependence.distances_ahead(indices, accesses, root), nest.rounds.site.lanes
+    if ahead is not None and not _is_ordered(nest) and not any(-lanes < (x.literal or 0) < 0 for x in ahead):
+        had_lanes, plan.lanes, plan.is_in_order = plan.is_in_order, {root.key: set()}, True
+        gaps = [indices.outside(outer.code, each) for each in ahead]
+        indices.required += [(gap >= 0) | (gap <= -lanes) for gap in gaps]
+        return had_lanes and not nest.rounds.is_stale
+    are_inside = all(each.levels <= {*root.children} for each in nest.accumulators.values())
+    if _is_ordered(nest) or not are_inside or not dependence.may_skew(indices, accesses, root):
+        raise NotCompiled("its rounds depend on each other")
+    was_skewed, plan.is_skewed, plan.is_in_order = plan.is_skewed, True, True
+    return was_skewed and not nest.rounds.is_stale
+
+
 def _is_ordered(nest: _Nest) -> bool:
     return any(each.is_ordered for each in nest.accumulators.values()) or any(
         x.is_update for x in nest.rounds.code.accesses
@@ -172,6 +184,7 @@ def _launch(site: Site, nest: _Nest, length: Value, state: Value, conditions: li
     """Gives how many rounds are done, and whether a signal handler raised. A nest that has failed is not run again."""
     code, inner, in_lanes = site.code, nest.rounds.site, [level for level, _ in nest.rounds.in_lanes]
     indices, accesses = inner.code.indices, inner.code.accesses
+    is_threaded = not (_is_ordered(nest) or nest.rounds.plan.is_in_order)
     boxes = _boxes(indices, accesses, nest.root) if inner.may_fail else []
     with code.builder.goto_block(site.prologue):
         has_failed, measured = Variable(site.truth(False)), code.variable(0)
@@ -196,7 +209,7 @@ def _launch(site: Site, nest: _Nest, length: Value, state: Value, conditions: li
                 state=state,
                 length=length,
                 lanes=inner.lanes if nest.root in in_lanes or nest.rounds.plan.is_skewed else 1,
-                is_threaded=int(not (_is_ordered(nest) or nest.rounds.plan.is_skewed)),
+                is_threaded=int(is_threaded),
                 picoseconds=each,
                 boxes=on_stack(code, [word for box in records for word in box]),
                 box_count=len(records),

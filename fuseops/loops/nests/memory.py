@@ -62,6 +62,8 @@ class NestCode(Code):
         """By the atom of its address. None stands for one that a round has made."""
         self.mask = self.constant(True, BOOL)
         self.batch: Batch | None = None
+        self.load_before: Callable[[Array, Value, DType], Value]
+        """Gives an element that is the same in all rounds. It is loaded before the nest, so checks can use it."""
         self._loads: dict[ir.Value, Access | None] = {}
         self._superseded: list[ir.Value] = []
         self._totals: set[tuple[Level, Hashable]] = set()
@@ -90,6 +92,8 @@ class NestCode(Code):
     ) -> Value:
         start, dtype = self.word(address) + offset, np.dtype(dtype)
         place, access = self._note(start, is_write=False)
+        if access and dtype.kind in "iu" and lanes == 1 and (fixed := self.indices.imports.copy_out(start)) is not None:
+            return self.load_before(access.array, fixed, dtype)
         if start.lanes == 1:
             with self._in_array(access):
                 value = self._plain_load(address, offset, dtype, lanes, mask)
@@ -276,7 +280,10 @@ class NestCode(Code):
         return from_memory(found, dtype) if dtype == BOOL else found
 
     def _put(self, place: Polynomial, addresses: Value, value: Value, mask: Value) -> None:
-        if not (line := self._line(place)) or line[1].literal != value.dtype.itemsize:
+        if (line := self._line(place)) and line[1].literal == -value.dtype.itemsize:
+            value, mask = (each.shuffle(range(mask.lanes)[::-1]) for each in (value, mask))
+            line = line[0] - (mask.lanes - 1) * value.dtype.itemsize, line[1] * -1
+        if not line or line[1].literal != value.dtype.itemsize:
             for index, part in enumerate(map(in_memory, as_words([value]))):
                 name = f"llvm.masked.scatter.{type_suffix(part.dtype, mask.lanes)}.v{mask.lanes}p0"
                 pointers = self._pointers(addresses + index * part.dtype.itemsize, part.dtype)

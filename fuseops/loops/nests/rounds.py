@@ -48,6 +48,8 @@ class Plan:
     """The loops that have lanes, each with the numbers of the arrays whose elements it may keep in registers."""
     types: dict[Hashable, Held] = field(default_factory=dict)
     """For each variable that a loop carries from round to round, an item of a type that has room for its values."""
+    is_in_order: bool = False
+    """Whether some round must come after another."""
     is_skewed: bool = False
     """Whether the outermost loop's rounds take turns, each at the next part of its inner loop."""
 

@@ -10,6 +10,7 @@ from llvmlite import ir
 from fuseops.cpu.runtime import capi, exported, nests
 from fuseops.cpu.runtime.records import fields
 from fuseops.cpu.schedule import tuning
+from fuseops.loops.emit import overlap, views
 from fuseops.loops.emit.outlines import Imports
 from fuseops.loops.emit.site import SLOT_BYTES, SLOTS, Site
 from fuseops.loops.emit.terms import is_vector
@@ -36,7 +37,7 @@ class NestSite(Site):
             heap = plain.stack((SLOTS + 1) * SLOT_BYTES)
         super().__init__(plain, outer, table, heap, outer.merges)
         self.code, self.captures, self._outer, self.record = code, outer.captures, outer, record
-        self._nest = code
+        self._nest, code.load_before = code, self._load_before
         self.imports, self._taken = Imports(code, outer.code, table), dict[ir.Value, Value]()
         code.indices.imports, self._remainders = self.imports, dict[ir.Value, Value]()
         self.aliased: set[object] = set()
@@ -62,10 +63,7 @@ class NestSite(Site):
             if self._nest.is_sure and holds is not False and (outside := self.imports.copy_out(~breaks)) is not None:
                 self._nest.indices.required.append(outside)
             else:
-                self._require_here(~(breaks & self._nest.mask).any())
-
-    def _require_here(self, holds: Value) -> None:
-        super().require(holds)
+                super().require(~(breaks & self._nest.mask).any())
 
     def position_in(self, index: Value, extent: Extent) -> Value | None:
         """An index that moves with a counter is not expected to be negative, unless it plainly begins so."""
@@ -92,11 +90,7 @@ class NestSite(Site):
     def defer_checks(self) -> Callable[[Value, Extent], Value]:
         def position(index: Value, extent: Extent) -> Value:
             self._unchecked.discard(position)
-            found, limit = Variable(index), self.code.word(extent).view("u8")
-            with self.code.when(index.view("u8") >= limit, likely=False):
-                found.value += extent
-                self._require_here(found.value.view("u8") < limit)
-            return found.value
+            return self.seldom_negative(index, extent)
 
         self._unchecked.add(position)
         return position
@@ -145,6 +139,15 @@ class NestSite(Site):
         if found not in self._taken:
             self._taken[found] = self._new_atom(value)
         return Value(self.code, self._taken[found].ir, value.dtype)
+
+    def _load_before(self, array: Array, address: Value, dtype: DType) -> Value:
+        """An address outside the array is not read. The nest then does not start, or fails before it uses the value."""
+        outer, (low, high) = self._outer, overlap.span(self._outer.code, array.outside)
+        found = Variable(outer.code.constant(0, dtype))
+        with outer.code.when((low <= address) & (address < high) & (views.size_of(outer, array.outside.shape) > 0)):
+            outer.wait()
+            found.value = outer.code.load(address, 0, dtype)
+        return self._new_atom(found.value)
 
     def _new_atom(self, value: Value) -> Value:
         own = self.imports.take(value)
