@@ -100,6 +100,7 @@ _cupy = _module(
         get_current_stream=lambda device_id: types.SimpleNamespace(ptr=0),
     ),
     linalg=types.SimpleNamespace(solve=_forwarded(_solve), **_LINALG),
+    fft=types.SimpleNamespace(**{x: _forwarded(getattr(np.fft, x)) for x in ("fft", "ifft", "rfft", "irfft")}),
     broadcast_to=_forwarded(np.broadcast_to),
     add=types.SimpleNamespace(at=_forwarded(np.add.at)),
     **{name: _forwarded(getattr(np, name)) for name in ("zeros", "sort", "argsort", "cumsum", "nonzero", "unique")},

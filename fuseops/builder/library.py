@@ -9,8 +9,12 @@ from fuseops.builder.builder import Builder
 from fuseops.builder.models import Model
 from fuseops.builder.refusals import Allowed
 from fuseops.graph import build
-from fuseops.graph.primitives.primitive import Primitive
+from fuseops.graph.primitives.primitive import ArrayType, Primitive
 from fuseops.proxies.proxy import Lazy
+
+
+def type_of(x: Lazy) -> ArrayType:
+    return ArrayType(x.dtype, x.proxy_layout)
 
 
 def call(builder: Builder, primitive: Primitive, operands: Sequence[Lazy], shaped: Model | None = None) -> Any:

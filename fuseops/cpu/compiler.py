@@ -11,16 +11,16 @@ from fuseops.cpu import library
 from fuseops.cpu.library import SlotValues
 from fuseops.cpu.runtime import launcher
 from fuseops.cpu.runtime.formulas import Sizes
-from fuseops.cpu.schedule import exposed, scatters
+from fuseops.cpu.schedule import exposed, scatters, transforms
 from fuseops.fusion.kernel import IOTA
 from fuseops.fusion.program import (
+    CallStep,
     CheckStep,
     Launch,
     LibraryStep,
     LoopStep,
     Program,
     ProgramStep,
-    ScatterStep,
     SlotValue,
     loads_and_stores,
     relocated,
@@ -62,7 +62,9 @@ class CpuCompiler:
         begin = self._compile_first(program._replace(results=len(program.buffers), steps=first))
         return in_sequence(begin, thunks, program.results, is_sized=bool(self._sizes))
 
-    def is_native(self, step: ScatterStep | CheckStep) -> bool:
+    def is_native(self, step: LibraryStep) -> bool:
+        if isinstance(step, CallStep):
+            return transforms.is_native(step)
         return step.faults.window.size == 1 if isinstance(step, CheckStep) else scatters.is_native(step)
 
     def launch_group(self, steps: Sequence[ProgramStep]) -> Thunk[SlotValues]:

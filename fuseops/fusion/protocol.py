@@ -38,7 +38,7 @@ Thunk: TypeAlias = Callable[[Context], object]
 class StepCompiler(Protocol[Context]):
     """How a target runs the steps of one program."""
 
-    def is_native(self, step: ScatterStep | CheckStep, /) -> bool:
+    def is_native(self, step: LibraryStep, /) -> bool:
         """Whether the target has code of its own for a step that a library could do."""
 
     def launch_group(self, steps: Sequence[ProgramStep], /) -> Thunk[Context]:
@@ -56,9 +56,9 @@ def in_launch_group(step: ProgramStep, compiler: StepCompiler[Context]) -> bool:
     match step:
         case MapStep() | ReduceStep() | RecurrenceStep():
             return True
-        case ScatterStep() | CheckStep():
+        case ScatterStep() | CheckStep() | CallStep():
             return compiler.is_native(step)
-        case CallStep() | LoopStep():
+        case LoopStep():
             return False
         case _:
             assert_never(step)

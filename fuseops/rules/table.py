@@ -24,6 +24,7 @@ from fuseops.rules.numerics import (  # noqa: F401
     correlations,
     cumulative,
     formulas,
+    fourier,
     linalg,
     products,
     reductions,

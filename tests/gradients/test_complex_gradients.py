@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.fft
 from complex_support import numbers
 
 import fuseops
@@ -74,3 +75,19 @@ def test_a_python_number_and_a_pullback():
 
 def test_the_gradient_of_abs_at_zero_is_zero():
     assert fuseops.grad(lambda z: abs(z).sum())(np.zeros(2, complex)).tolist() == [0, 0]
+
+
+@pytest.mark.parametrize("norm", [None, "ortho", "forward"])
+def test_fourier_transforms(norm):
+    def function(z):
+        whole = [f(z, n, 0, norm) for f in (np.fft.fft, np.fft.ifft, np.fft.irfft, np.fft.hfft) for n in (4, 7)]
+        halves = [np.fft.rfft(z.real, n, norm=norm) for n in (4, 7)]
+        return *whole, *halves, np.fft.irfft2(z, norm=norm), np.fft.fftshift(scipy.fft.fft2(z))
+
+    check(function, numbers(3, 5))
+
+
+@pytest.mark.parametrize("norm", [None, "ortho"])
+def test_cosine_and_sine_transforms(norm):
+    functions = scipy.fft.dct, scipy.fft.idst
+    check(lambda x: tuple(f(x, kind, norm=norm) for f in functions for kind in (1, 2, 3, 4)), numbers(2, 5).real.copy())

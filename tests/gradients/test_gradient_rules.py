@@ -191,7 +191,7 @@ def through_an_object(x, box=BOX):
     [
         (lambda x: np.sort(x)[0] + x.sum(), "sort"),
         (lambda x: np.median(x) * 2 + x.sum(), "median"),
-        (lambda x: np.fft.fft(x).real.sum(), "fft"),
+        (lambda x: np.fft.fft(x.astype("f2")).real.sum(), "fft"),
         (lambda x: np.linalg.eigvals(np.diag(x)).sum().real, "eigvals"),
         (lambda x: x[0].item() * x.sum(), "item"),
         (lambda x: math.sin(x[0]) * x.sum(), "sin"),

@@ -215,7 +215,7 @@ def test_a_restart_rewinds_a_generator_that_only_the_call_used(make):
 def test_a_loop_of_breaks_frees_its_arrays():
     def smooth(u):
         for _ in range(20):
-            u = np.fft.fftshift(u * 0.9 + 1)
+            u = (u * 0.9 + 1).byteswap()
         return u
 
     fused, u = fuse(smooth), values(LARGE)

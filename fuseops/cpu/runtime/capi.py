@@ -19,6 +19,8 @@ HEADER = object.__basicsize__
 TYPE_OFFSET = HEADER - 8
 C_CONTIGUOUS, WRITEABLE = 0x1, 0x400
 _FASTCALL = 0x80
+_UFUNC_LOOPS = HEADER + 16
+"""Where `functions` and then `data` are in a `PyUFuncObject`, which is part of NumPy's ABI."""
 
 
 class ArrayFields(NamedTuple):
@@ -83,6 +85,13 @@ EQUIVALENT_TYPES = _numpy("_ARRAY_API", 182)
 SET_HANDLER = _numpy("_ARRAY_API", 304)
 DEFAULT_HANDLER = _object.from_address(_numpy("_ARRAY_API", 306)).value
 CLEAR_FLOAT_ERRORS = _numpy("_UFUNC_API", 27)
+
+
+def inner_loop(ufunc: np.ufunc, dtype: np.dtype[Any]) -> tuple[int, int]:
+    """A ufunc's `loop(pointers, extents, steps, data)` whose first operand has this dtype, and its `data`."""
+    index = [types[0] for types in ufunc.types].index(dtype.char)
+    functions, data = (word_at(id(ufunc) + _UFUNC_LOOPS + 8 * field).value for field in range(2))
+    return word_at(functions + 8 * index).value, data and word_at(data + 8 * index).value
 
 
 def forever(size: int, text: bytes = b"") -> Address:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import assert_never
 
 from fuseops.cpu.runtime.records import Tables
-from fuseops.cpu.schedule import chains, exposed, scatters
+from fuseops.cpu.schedule import chains, exposed, scatters, transforms
 from fuseops.cpu.schedule.constants import loading_constants
 from fuseops.cpu.schedule.jobs import Job, write_check
 from fuseops.cpu.schedule.strategy import tilings
@@ -44,8 +44,11 @@ def write_jobs(program: Program, tables: Tables) -> tuple[list[Job], list[Slot]]
                 add(scatters.write_job(step, tables, theirs))
             case CheckStep():
                 add(write_check(step, tables))
-            case CallStep() | LoopStep():
-                raise AssertionError(f"a {type(step).__name__} is in no launch group")
+            case CallStep():
+                add(*transforms.write_jobs(step, tables, temporaries))
+                temporaries.release()
+            case LoopStep():
+                raise AssertionError("a loop is in no launch group")
             case _:
                 assert_never(step)
     add()

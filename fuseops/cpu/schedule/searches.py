@@ -35,14 +35,14 @@ def skipping(whole: Kernel, tiling: Tiling, piece: int) -> list[Tiling]:
         return [tiling]
     pieces = (*kernel.shape[:-1], -(-kernel.shape[-1] // piece))
     fills = [
-        _fill(store._replace(window=store.window._replace(shape=pieces)), op.identity([BOOL])[0])
+        fill(store._replace(window=store.window._replace(shape=pieces)), op.identity([BOOL])[0])
         for op, store in zip(ops, kernel.stores, strict=True)
         if isinstance(op, Reduction) and store.dtype == BOOL
     ]
     return [*fills, tiling]
 
 
-def _fill(store: Access, value: float) -> Tiling:
+def fill(store: Access, value: float) -> Tiling:
     """The map that sets a whole buffer of bools."""
     flat = store._replace(window=Layout.dense((store.window.size,), 1))
     body = Composite([], [Step(CAST, (Constant.of(value, BOOL),), BOOL)], [0])

@@ -100,6 +100,15 @@ MOVE_COST, MASK_COST, ROW_COST = 4, 6, 20
 SMALL_TILE = 128
 """Below this many elements in the last two axes, the cost of a tile outweighs its work."""
 
+PS_PER_TRANSFORMED_POINT = 2_000
+"""In a Fourier transform of a few hundred points. A longer one takes up to ten times as much."""
+PS_PER_TRANSFORM_TILE, SIGNALS_PER_PLAN = 8_000_000, 32
+"""The least work in a tile of transforms, and the signals that hide the making of a plan, which costs about one."""
+TRANSFORM_LANES = 4
+"""The most signals that pocketfft transforms side by side."""
+STAGED_SIGNALS = 16
+"""The columns that are copied out of a table at once to be transformed: a few cache lines of each row."""
+
 ALIGNED_BYTES = 32 << 10
 """From this size BLAS splits a product among threads, which lose a quarter of their time if they share cache lines."""
 POOLED_BYTES = 256 << 10

@@ -57,6 +57,10 @@ def _sorted(part: int) -> Counterpart:
     return lambda a, axis=-1: (a.flatten() if axis is None else a).sort(dim=axis or 0, stable=True)[part]
 
 
+def _transform(torch: Any, name: str) -> Counterpart:
+    return lambda a, n=None, axis=-1, norm=None: getattr(torch.fft, name)(a, n, axis, norm)
+
+
 def of_torch(torch: Any, name: str) -> Counterpart | None:
     """PyTorch's functions of the same names often mean something else, so only these few are used."""
     package, _, rest = name.replace(".ndarray.sort", "").replace(".ndarray.", ".").partition(".")
@@ -82,6 +86,7 @@ def of_torch(torch: Any, name: str) -> Counterpart | None:
         "linalg.qr": lambda a, mode="reduced": torch.linalg.qr(a, mode)[1 if mode == "r" else slice(None)],
         "linalg.pinv": lambda a, rcond=1e-15: torch.linalg.pinv(a, rtol=rcond),
     }
+    table |= {f"fft.{each}": _transform(torch, each) for each in ("fft", "ifft", "rfft", "irfft")}
     if name == "scipy.linalg.solve_triangular":
         table[rest] = functools.partial(_solve_triangular, torch)
     elif package != "numpy" or rest not in table:

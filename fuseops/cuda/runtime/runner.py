@@ -14,13 +14,11 @@ from fuseops.cuda.schedule.jobs import Job, Slots
 from fuseops.errors import FusionError
 from fuseops.fusion.kernel import IOTA
 from fuseops.fusion.program import (
-    CheckStep,
     KernelStep,
     LibraryStep,
     LoopStep,
     Program,
     ProgramStep,
-    ScatterStep,
     Slot,
     SlotValue,
 )
@@ -64,7 +62,7 @@ class Runner:
         self._thunks = compile_steps(program.steps, self)
         self._schedule = functools.lru_cache(SCHEDULES)(self._new_schedule)
 
-    def is_native(self, step: ScatterStep | CheckStep) -> bool:
+    def is_native(self, step: LibraryStep) -> bool:
         return False
 
     def launch_group(self, steps: Sequence[ProgramStep]) -> Thunk[Run]:

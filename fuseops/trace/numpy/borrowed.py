@@ -17,6 +17,7 @@ from fuseops.proxies import trees
 from fuseops.proxies.operators import Function
 from fuseops.proxies.proxy import Lazy
 from fuseops.rules import maps
+from fuseops.rules.numerics import fourier
 from fuseops.rules.registry import any_dtype, rule_for
 from fuseops.scalar.half import is_float
 from fuseops.trace.python import scopes
@@ -101,7 +102,7 @@ def find_rule(function: object) -> Function | None:
         return maps.special_rule(function)
     module = sys.modules.get("scipy.special")
     name = next((name for name in STAND_INS if getattr(module, name, find_rule) is function), None)
-    return functools.partial(_row_function, name) if name else None
+    return functools.partial(_row_function, name) if name else fourier.scipy_rule(function)
 
 
 def _row_function(
