@@ -240,3 +240,13 @@ def test_indices_that_are_checked_ahead_belong_to_the_loops_own_counter():
         return s
 
     compiles(smooth, np.arange(60.0), loops=2)
+
+
+def test_an_integer_is_found_in_a_range_without_a_search():
+    def count(n):
+        found = 0
+        for i in range(-n, n):
+            found += (i in range(3, 2**60, 4)) + 2 * (np.int8(i) not in range(30, -9, -3)) + (i / 2 in range(5))
+        return found
+
+    compiles(count, 50)

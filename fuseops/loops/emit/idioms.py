@@ -43,6 +43,11 @@ def _contains(items: Any, wanted: Any) -> bool:
     return any(each == wanted for each in items)
 
 
+def _in_range(start: int, stop: int, step: int, wanted: Any) -> bool:
+    number = int(wanted)
+    return (start <= number < stop if step > 0 else stop < number <= start) and (number - start) % step == 0
+
+
 def _repeat(items: Any, count: Any) -> Any:
     return [each for _ in range(count) for each in items]
 
@@ -85,6 +90,8 @@ def find(site: Site, function: object, args: Sequence[Item]) -> tuple[Callable[.
             return None if is_unrolled else (BUILTINS[builtin], rest)
         case Compound(maker, (owner, Static(name))), _ if function is operator.call and maker is getattr:
             return (METHODS[name], [owner, *rest]) if name in METHODS and lists.is_list(site, owner) else None
+        case Compound(maker, ends), [Number(value)] if function is operator.contains and maker is range:
+            return (_in_range, [*ends, *rest]) if value.dtype.kind in "iu" else (_contains, args)
         case _, [wanted] if function is operator.contains and not formulas.is_array(first):
             site.require(type(wanted) is not Number or wanted.value == wanted.value)  # NaN is found by identity
             return (_contains, args) if type(wanted) in (Number, Static) else None

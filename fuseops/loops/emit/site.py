@@ -300,7 +300,8 @@ class Site:
         """Call this before Python's code runs, which may look at any array."""
         self.wait()
         exported.call(self.code, "take_back", self.timer)
-        self.code.store(self.timer, 0, 0)
+        self.code.store(self.timer, 0, 0)  # so a loop that keeps coming here is never due a check in `poll`
+        self.require(self.code.invoke(capi.python("PyErr_CheckSignals")).astype("i4") == 0)
 
     def call_python(self, function: Value | None = None) -> Value:
         """Call a function and give the float that it returns, or else call the last input.
@@ -309,7 +310,6 @@ class Site:
         """
         code = self.code
         self.take_gil()
-        self.require(code.invoke(capi.python("PyErr_CheckSignals")).astype("i4") == 0)  # `poll` is never due now
         is_last = function is None
         if function is None:
             last = code.invoke(capi.python("PyTuple_Size"), self._inputs) - 1
