@@ -158,7 +158,7 @@ def _attempt(
         elif not tracer.phase.is_restartable or (not is_ours and _is_rehearsed_to_its_end(tracer, failure)):
             _wind_up(tracer, failure)
         else:
-            tracer.journal.undo()
+            tracer.undo()
             if is_ours or not (type(failure) is FusionError or tracer.phase.failure):
                 return None if isinstance(failure, Retrace) else _fallback_for(failure, tracer, setting, (args, kwargs))
         if failure is error:
@@ -206,6 +206,7 @@ def _fallback_for(failure: Any, tracer: Tracer, setting: Setting, given: tuple[A
     if recorder.no_replay_reason:
         return fallback
     replay = recorder.finish(f"{recorder.constant(setting.plain)}(args, kwargs)", is_plain=True)
+    recorder.disable_replay("the trace has ended")
     return fallback._replace(replay=replay, is_speculative=_is_speculative(tracer) and not skips_work)
 
 
@@ -257,7 +258,7 @@ def _stop(tracer: Tracer) -> None:
         tracer.go_eager()
         tracer.commit()
     elif tracer.phase.is_restartable:
-        tracer.journal.undo()
+        tracer.undo()
 
 
 def _wind_up(tracer: Tracer, error: BaseException) -> None:

@@ -33,6 +33,7 @@ from fuseops.trace.replay import errstate
 from fuseops.trace.replay.budget import Budget
 from fuseops.trace.replay.dependence import Role
 from fuseops.trace.state.foreign import Foreign
+from fuseops.trace.state.phase import is_closing_generator
 from fuseops.trace.tracer import Tracer
 from fuseops.trace.untraced import eager, small
 
@@ -59,8 +60,8 @@ class FunctionTracer(Tracer):
         """The id of the latest exception that is known to be the function's own."""
 
     def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any] | None = None) -> Any:
-        if self._phase.failure:
-            raise self._phase.failure
+        if self._phase.failure or (self._phase.is_undone and (is_closing_generator() or not self._phase.is_closed)):
+            self.refuse_step()
         if self._phase.is_forwarding:
             function, args, kwargs = trees.real((function, args, kwargs or {}))
             return function(*args, **kwargs)

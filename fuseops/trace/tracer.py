@@ -21,7 +21,7 @@ from fuseops.trace.journal.stores import Change
 from fuseops.trace.recording import Recording
 from fuseops.trace.replay.budget import MESSAGE_DELAY
 from fuseops.trace.replay.recorder import MAX_LINES
-from fuseops.trace.state.phase import Restart, Retrace
+from fuseops.trace.state.phase import Restart, Retrace, is_closing_generator
 
 Result = TypeVar("Result")
 
@@ -236,10 +236,17 @@ class Tracer(Recording):
     def abort(self, error: BaseException) -> NoReturn:
         """Raise an exception, and have every later step of the trace raise it again."""
         self._phase = self._phase.failed(error)
-        try:
-            raise error
-        finally:
-            del error  # the traceback holds this frame
+        del error  # the traceback holds this frame
+        self.refuse_step()
+
+    def refuse_step(self) -> NoReturn:
+        """Raise what has ended the trace. In a generator that is being dropped, Python would print that and go on."""
+        raise GeneratorExit if is_closing_generator() else self._phase.failure or Retrace()
+
+    def undo(self) -> None:
+        """Take back all that the call has changed."""
+        self.journal.undo()
+        self._phase = self._phase.undone()
 
     def recover(self) -> None:
         """Forget what aborted the trace, once the function has unwound and what it left is to be tidied up."""

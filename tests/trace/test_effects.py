@@ -5,6 +5,7 @@ import contextlib
 import copy
 import dataclasses
 import functools
+import gc
 import io
 import logging
 import random
@@ -223,6 +224,18 @@ def test_a_generator_is_rewound_before_a_new_branch_is_traced(kind, bits):
     replays(coin, kind(bits(0)), calls=12, traced=2)
 
 
+def test_two_generators_on_one_stream():
+    def coin(new, old):
+        first, second, third = new.random(), old.randn(), new.random(2)
+        return third * first if second > old.rand() - 0.5 else third * 2
+
+    def story(wrap):
+        fused, new = wrap(coin), np.random.default_rng(0)
+        return [fused(new, old) for old in [np.random.RandomState(new.bit_generator)] * 12]
+
+    same_story(story)
+
+
 def test_pythons_generator():
     def coin(x, rng):
         return x * rng.gauss(0, 1) if rng.gauss(0, 1) > rng.random() - 0.5 else x + rng.randint(1, 6)
@@ -287,14 +300,45 @@ def test_an_exception_that_holds_an_array_repeats_no_write(kind, monkeypatch):
 
     def step(x, limit):
         x += 1
-        if len(x) > limit:
-            raise kind(x)
+        try:
+            if len(x) > limit:
+                raise kind(x)
+        except KeyError:
+            return x.missing
 
     fused = fuse(step)
     for n in range(3, 9):
-        with pytest.raises(kind) if n > 5 else contextlib.nullcontext():
+        with pytest.raises((kind, AttributeError)) if n > 5 else contextlib.nullcontext():
             fused(x := np.zeros(n), 5)
         same(x, np.ones(n))
+
+
+def epoch(box):
+    try:
+        yield box.x
+    finally:
+        box.steps += 1
+        box.history.insert(0, box.steps)
+
+
+def holds_an_epoch(box):
+    batches = epoch(box)
+    box.history.insert(0, next(batches) * 2)
+
+
+def leaves_an_epoch(box):
+    for x in epoch(box):
+        return x * 2
+
+
+@pytest.mark.breaks
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("step", [holds_an_epoch, leaves_an_epoch])
+def test_a_generator_of_an_abandoned_trace_ends_in_silence(step):
+    mine, theirs = Particle(X), Particle(X)
+    fuse(step)(mine), step(theirs)
+    gc.collect(1)
+    same(state(mine), state(theirs))
 
 
 def walk(x, rng):

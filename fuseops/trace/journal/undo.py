@@ -93,15 +93,17 @@ class UndoLog:
         return True
 
     def before_draw(self, generator: Any) -> bool:
-        key = id(getattr(generator, "bit_generator", generator))
-        if (drawn := self._entries.get(key)) is None or (drawn.last and drawn.last != drawn.state.raw):
+        drawn = self._entries.get(key := id(getattr(generator, "_bit_generator", generator)))
+        if drawn and drawn.generator is not generator:  # they share a bit generator, so each is rewound in turn
+            self._entries[id(drawn)], drawn = self._entries.pop(key), None
+        if drawn is None or (drawn.last and drawn.last != drawn.state.raw):
             self._entries[key] = _Drawn(generator)  # what comes before another thread's draw stays drawn
         else:
             drawn.last = None
         return True
 
     def after_draw(self, generator: Any) -> bool:
-        if drawn := self._entries.get(id(getattr(generator, "bit_generator", generator))):
+        if drawn := self._entries.get(id(getattr(generator, "_bit_generator", generator))):
             drawn.last = drawn.state.raw
         return True
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import NamedTuple
 
 from fuseops.faults import Fault
@@ -19,6 +20,11 @@ class Retrace(BaseException):
     """Abandons a restartable trace for one that knows better."""
 
 
+def is_closing_generator() -> bool:
+    """Whether this is a generator's `finally` clause, or the like, that runs because it is being closed."""
+    return type(sys.exception()) is GeneratorExit
+
+
 class Phase(NamedTuple):
     """A trace goes from restartable to committed to eager to closed. It may skip a stage, and never goes back.
 
@@ -34,6 +40,8 @@ class Phase(NamedTuple):
     """Whether proxies only forward to their values, as they do in untraced code and after the trace."""
     failure: BaseException | None = None
     """What ends the call, even if the function catches it."""
+    is_undone: bool = False
+    """Whether all has been taken back, so that what is left of the function must do nothing."""
 
     def committed(self) -> Phase:
         """After an effect that cannot be taken back."""
@@ -43,11 +51,14 @@ class Phase(NamedTuple):
         return self._replace(is_restartable=False, is_eager=True)
 
     def closed(self) -> Phase:
-        return Phase(is_restartable=False, is_eager=True, is_closed=True, is_forwarding=True)
+        return Phase(is_restartable=False, is_eager=True, is_closed=True, is_forwarding=True, is_undone=self.is_undone)
 
     def forwarding(self, is_outside: bool) -> Phase:
         """On the way into untraced code, or back from it."""
-        return Phase(self.is_restartable, self.is_eager, self.is_closed, is_outside or self.is_closed, self.failure)
+        return self._replace(is_forwarding=is_outside or self.is_closed)
+
+    def undone(self) -> Phase:
+        return self._replace(is_undone=True)
 
     def failed(self, failure: BaseException | None) -> Phase:
         return self._replace(failure=failure)
