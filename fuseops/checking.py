@@ -20,6 +20,7 @@ from fuseops.trace.journal.rehearsal import Rehearsal, contents
 
 SECONDS, MOST_CALLS = 0.1, 200
 """Each function is timed for so long, or so many times, and at least twice."""
+_LABELS = {"pandas": ("index", "columns", "name"), "xarray": ("dims", "name"), "numpy": ("mask",)}
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ class Call(NamedTuple):
     def copied(self) -> Iterator[tuple[list[Any], dict[str, Any]]]:
         """Copies of the arguments. What has no copy, and what the function captures, is put back afterwards."""
         given: Any = [list(self.args), dict(self.kwargs)]
-        with faults.suppress(TypeError, ValueError, copy.Error):
+        with faults.suppress(Exception):
             given = copy.deepcopy(given)
         with Rehearsal() as rehearsal, contextlib.redirect_stdout(io.StringIO()):
             rehearsal.admits(self.backend, self.function, given, despite_lasting=True)
@@ -86,19 +87,25 @@ class Call(NamedTuple):
                 if faults.is_interruption(error):
                     raise
                 found = {"the exception": type(error)}
-            seen: set[int] = set()
-            roots = found | {"args": args, "kwargs": kwargs}
-            return {path: leaf for name, root in roots.items() for path, leaf in self._leaves(name, root, seen)}
+            return dict(self._leaves(found | {"args": args, "kwargs": kwargs}))
 
-    def _leaves(self, path: str, value: Any, seen: set[int]) -> Iterator[tuple[str, Any]]:
-        yield f"the type of {path}", type(value)
-        if classify.is_array_like(value) or hasattr(value, "__cuda_array_interface__"):
-            yield path, np.array((self.backend.of(value) or self.backend).fetch(value))
-        elif classify.is_inert(value):
-            yield path, np.array(value) if isinstance(value, float | complex) else value
-        elif id(value) not in seen:
-            for step, part in contents(value):
-                yield from self._leaves(path + step, part, seen | {id(value)})
+    def _leaves(self, roots: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+        """An object that holds others and can change is gone through once, so it may hold itself."""
+        stack, seen = [*reversed(roots.items())], dict[int, object]()
+        while stack:
+            path, value = stack.pop()
+            yield f"the type of {path}", type(value)
+            if _has_elements(value):
+                array = np.array((self.backend.of(value) or self.backend).fetch(value))
+                yield path, array.shape if array.dtype == object else array
+                parts = [(".flat", array.ravel().tolist())] if array.dtype == object else []
+            else:
+                yield path, _whole(value)
+                parts = contents(value)
+            if id(value) not in seen:
+                stack += [(path + step, part) for step, part in reversed(parts + _labels(value))]
+            if parts and not (isinstance(value, tuple) or _labels(value)):  # which of those are shared is chance
+                seen[id(value)] = value
 
     def seconds(self, function: Callable[..., Any]) -> float:
         """The least time of some calls, one after another on the same copies."""
@@ -116,10 +123,39 @@ class Call(NamedTuple):
         return min(times)
 
 
+def _is_table(value: object) -> bool:
+    return classify.package_of(type(value)) in _LABELS and type(value).__name__ in ("DataFrame", "Dataset")
+
+
+def _has_elements(value: object) -> bool:
+    return (classify.is_array_like(value) and not _is_table(value)) or hasattr(value, "__cuda_array_interface__")
+
+
+def _whole(value: object) -> object:
+    """What is compared of a constant, a set, or a library's value such as a date. Of anything else, None."""
+    if isinstance(value, set | frozenset):
+        return len(value), {*filter(classify.is_inert, value)}
+    if isinstance(value, float | complex):
+        return np.array(value)
+    has_hash = type(value).__hash__ not in (None, object.__hash__) and not (isinstance(value, tuple) or callable(value))
+    return value if classify.is_inert(value) or (has_hash and not classify.is_users(type(value))) else None
+
+
+def _labels(value: Any) -> list[tuple[str, Any]]:
+    """What a library's array has besides one block of elements, each after the code that would read it."""
+    package = classify.package_of(type(value))
+    if package == "scipy" and hasattr(value, "tocoo"):
+        return [(f".tocoo().{name}", getattr(value.tocoo(), name)) for name in ("shape", "row", "col", "data")]
+    parts = [(f".{name}", getattr(value, name)) for name in _LABELS.get(package, ()) if hasattr(type(value), name)]
+    if package == "xarray" and hasattr(type(value), "coords"):
+        parts += [(f".coords[{name!r}]", each.variable) for name, each in value.coords.items()]
+    return parts + [(f"[{name!r}]", each) for name, each in (value.items() if _is_table(value) else ())]
+
+
 def _difference(ours: Any, theirs: Any) -> tuple[float, float]:
     """How far apart two values are, and how far they may be: half the digits of their dtype."""
     if type(ours) is not np.ndarray or type(theirs) is not np.ndarray:
-        return (0.0 if type(ours) is type(theirs) and ours == theirs else math.inf), 0.0
+        return (0.0 if type(ours) is type(theirs) and [ours] == [theirs] else math.inf), 0.0  # which lets pd.NA pass
     if (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
         return math.inf, 0.0
     is_same = (ours == theirs) | ((ours != ours) & (theirs != theirs))

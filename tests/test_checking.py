@@ -1,5 +1,7 @@
 """What a user can see and switch: `check`, the logger, FUSEOPS_DISABLE and the version."""
 
+import datetime
+import functools
 import io
 import logging
 import re
@@ -8,11 +10,14 @@ import threading
 import types
 
 import numpy as np
+import pandas as pd
 import pytest
+import scipy.sparse
+import xarray as xr
 from support import same, values
 
 import fuseops
-from fuseops import fuse, log
+from fuseops import checking, devices, fuse, log
 
 X = values(40)
 
@@ -52,6 +57,27 @@ def test_a_difference_is_found_and_named():
     with np.errstate(all="ignore"):
         report = fuse(lambda x: (x, {"soft": np.log(1 + np.exp(x))})).check(np.array([1.0, 800.0]))
     assert not report.agrees and report.where == "result[1]['soft']" and "DIFFERS" in str(report)
+
+
+RESULTS = [
+    lambda k: pd.Series(X, X + k),
+    lambda k: pd.DataFrame({"a": pd.array([k, None]), "b": ["x", pd.NA]}),
+    lambda k: pd.DataFrame({f"a{k}": X}),
+    lambda k: xr.Dataset({"a": ("t", X)}, {"t": X + k}),
+    lambda k: np.ma.array(X, mask=np.arange(40) == k),
+    lambda k: np.array([X, X[:2] + k], object),
+    lambda k: scipy.sparse.eye_array(3, k=k),
+    lambda k: (datetime.timedelta(k), np.polynomial.Polynomial([1])),
+    lambda k: {k},
+    lambda k: functools.reduce(lambda inner, _: [inner, inner], range(2000), k),
+]
+
+
+@pytest.mark.parametrize("result", RESULTS)
+def test_all_of_a_result_is_compared(result, monkeypatch):
+    monkeypatch.setattr(checking, "MOST_CALLS", 2)
+    call = checking.Call(result, devices.OnHost("cpu"), (), {})
+    assert [checking.check("", lambda k=k: result(k), lambda: result(0), call).agrees for k in (0, 1)] == [True, False]
 
 
 def test_the_same_exception_agrees_and_out_is_compared():
