@@ -196,6 +196,7 @@ def _fallback_for(failure: Any, tracer: Tracer, setting: Setting, given: tuple[A
     if unstable:
         tracer.pending.forget_inputs(unstable.arrays)
     flushing.guard_inputs(tracer)
+    tracer.guard_sizes()
     ending.guard_identities(tracer)
     if any(trees.children(each) for each in (*given[0], *given[1].values())):  # it may have device arrays another time
         backend = recorder.constant(tracer.backend)

@@ -31,6 +31,8 @@ def flush(tracer: Tracer, last: bool = False) -> None:
     pending = tracer.pending
     tracer.journal.stores.forget_dead()
     if not (tracer.has_pending_work or (last and pending.inputs and (tracer.has_symbols or not pending.are_checked))):
+        if last:
+            tracer.guard_sizes()
         return
     tracer.need_values("it needs an array's values")
     new = [storage for storage in dict.fromkeys(pending.changed.values()) if storage.origin is None]

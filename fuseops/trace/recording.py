@@ -163,6 +163,9 @@ class Recording(Builder):
         """Whether this is a Number only because an extent is a symbol."""
         return False
 
+    def guard_sizes(self) -> None:
+        """Have a replay check what has been assumed of the sizes so far. A launch does that too."""
+
     def view_source(self, view: Function, source: Source) -> Source:
         """Have a replay take a view of an array."""
         return self.recorder.call(view, source)

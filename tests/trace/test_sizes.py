@@ -68,6 +68,7 @@ CASES = {
         lambda x, rng: (x + rng.normal(0, 1, x.shape)) * rng.random(len(x))[:, None] + rng.normal(x),
         lambda n: (*table(n), np.random.default_rng(n)),
     ),
+    "a draw alone": (lambda n, rng: rng.random(n), lambda n: (n, np.random.default_rng(n))),
     "a write before a branch": (halve, table),
     "a compiled loop": (average, series),
 }

@@ -247,6 +247,9 @@ class SizedTracer(MeasuringTracer):
 
     # Launches
 
+    def guard_sizes(self) -> None:
+        self.symbols.write_guards(are_needed=True)
+
     def compile(self, request: Request, inputs: list[Node]) -> tuple[Program, Launch]:
         if not self.has_symbols:
             return super().compile(request, inputs)
