@@ -46,6 +46,9 @@ NATIVE = {
         "np.gradient(m, 0.3, x[1])",
         "np.gradient(m, 2, axis=1)",
         "np.cumsum(x > 0.5)",
+        "m[:, :1] * m[-1:] + m[n : n + 1, -2:-1] - x[2:3]",
+        "np.hstack([m[:, 1:2], m])",
+        "np.triu(m * 2, n), np.tril(m)",
         "(x * 2).cumprod()",
         "(m[:7, :7] + m[:7, :7].T) / 2",
     ],
@@ -56,7 +59,7 @@ NATIVE = {
         "np.round(x, 2), np.round(k / 7, 1), np.around(m), np.ptp(m, axis=0)",
     ],
     "sums": [
-        "m.std(0, ddof=1), np.var(m * 2, axis=1, keepdims=True), np.inner(x, x), np.vdot(x, x)",
+        "m.std(0, ddof=1), np.var(m * 2, axis=1, keepdims=True), np.inner(x, x), np.vdot(x, x), m @ m[:1].T",
         "np.einsum('ij,ij->i', m, m), np.einsum('ij, kj -> ik', m, m), np.einsum('i,ij,j->', m[:, 0], m, m[0])",
     ],
 }

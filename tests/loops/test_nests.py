@@ -218,3 +218,22 @@ def test_rounds_that_read_ahead_of_their_writes_share_lanes():
     for gap in (0, 1, 19, -1, -7, -15, -16, -19):
         same(outcome(fused, (best, gap, 7)), outcome(knapsack, (best, gap, 7)))
     has_nests([], read_after_write, *rng.random((2, 50)))
+
+
+def test_threads_that_allocate_do_not_wait_for_tracemalloc():
+    code = """if True:
+        import tracemalloc, numpy as np, fuseops
+        fuseops.set_num_threads(2)
+
+        @fuseops.fuse(strict=True)
+        def spreads(m, out):
+            for i in range(len(m)):
+                row = np.exp(m[i])
+                out[i] = row.max() - row.min()
+
+        tracemalloc.start()
+        for _ in range(20):
+            spreads(np.zeros((64, 3000)), out := np.ones(64))
+        print(out.any())
+    """
+    assert run_python(code) == "False\n"

@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from fuseops.codegen.code import Code
-from fuseops.cpu.runtime import capi, threads
+from fuseops.cpu.runtime import capi, threads, trials
 from fuseops.cpu.runtime.records import Word, fetch, fields, on_stack, size_of, update
 from fuseops.cpu.schedule import tuning
 from fuseops.scalar.flow import Variable
@@ -34,6 +34,7 @@ class Nest(NamedTuple):
     boxes: Word
     box_count: Word
     timer: Word
+    trial: Word
     work: Word = 0  # the rounds add their picoseconds to it
     lock: Word = 0  # for the state
     first: Word = 0  # the stretch
@@ -114,16 +115,17 @@ def _run(code: Code, address: Value) -> None:
 def _run_stretch(code: Code, address: Value, first: Value, last: Value) -> None:
     nest, count = fetch(code, Nest, address), last - first
     update(code, Nest, address, first=first, last=last, failed=last, caller=0, polls=0)
-    tiles = count * nest.picoseconds // tuning.PS_PER_THREAD
-    with code.when((tiles < 2) | (nest.is_threaded == 0) | (threads.limit(code) == 1)):
-        done = code.invoke(nest.function, nest.table, address, first, last)
-        code.finish(smaller(done, code.load(fields(Nest, address).failed)))
-    tiles = smaller(
-        smaller(tiles, (count + nest.lanes - 1) // nest.lanes), threads.limit(code) * tuning.TILES_PER_THREAD
-    )
-    update(code, Nest, address, tiles=tiles, caller=code.invoke(capi.python("PyThread_get_thread_ident")))
-    code.invoke("for_each", code.address("nest_tile"), address, tiles, code.address("attend_nest"))
-    code.finish(code.load(fields(Nest, address).failed))
+    work, limit = count * nest.picoseconds, threads.limit(code)
+    batches = (count + nest.lanes - 1) // nest.lanes
+    tiles = smaller(smaller(work // tuning.PS_PER_THREAD, batches), limit * tuning.TILES_PER_THREAD)
+    is_divisible, done = (tiles > 1) & (nest.is_threaded != 0) & (limit > 1), code.variable(last)
+    with trials.job(code, nest.trial, work, is_divisible) as is_shared, code.branch(is_shared) as (shared, alone):
+        with shared:
+            update(code, Nest, address, tiles=tiles, caller=code.invoke(capi.python("PyThread_get_thread_ident")))
+            code.invoke("for_each", code.address("nest_tile"), address, tiles, code.address("attend_nest"))
+        with alone:
+            done.value = code.invoke(nest.function, nest.table, address, first, last)
+    code.finish(smaller(done.value, code.load(fields(Nest, address).failed)))
 
 
 def _tile(code: Code, address: Value, number: Value) -> None:

@@ -13,7 +13,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from fuseops.codegen.code import Code
-from fuseops.cpu.runtime import threads
+from fuseops.cpu.runtime import threads, trials
 from fuseops.cpu.runtime.records import Word, fetch, fields, put, size_of, update
 from fuseops.cpu.schedule import tuning
 from fuseops.scalar.flow import Variable
@@ -61,6 +61,7 @@ class _Queue(NamedTuple):
     """The tasks follow it, and then the words that they point to."""
 
     count: Word
+    trial: Word
     used: Word
     picoseconds: Word
     stride: Word  # the longest that any task has
@@ -73,8 +74,12 @@ class _Queue(NamedTuple):
 
 _ARENA_BYTES = 12 << 10
 _ARENA = size_of(_Queue) + _TASKS * size_of(_Task)
-QUEUE_BYTES = _ARENA + _ARENA_BYTES
-"""A queue is empty if its first word is 0."""
+
+
+def begin(code: Code) -> Value:
+    """The address of an empty queue on the stack."""
+    put(code, address := code.stack(_ARENA + _ARENA_BYTES), (0, trials.new(code)))
+    return address
 
 
 def define(code: Code) -> None:
@@ -106,7 +111,7 @@ def _submit(code: Code, address: Value, statement_address: Value) -> None:
     with code.when((queue.count == _TASKS) | (queue.used + needed > _ARENA_BYTES)):
         code.invoke("flush", address)
     with code.when(code.load(address) == 0):
-        put(code, address, _Queue(0, 0, 0, 0, 0, _FAR, -_FAR, 0, 0))
+        put(code, address, _Queue(0, queue.trial, 0, 0, 0, 0, _FAR, -_FAR, 0, 0))
     queue = fetch(code, _Queue, address)
     table, own = address + _ARENA + queue.used, _task(address, queue.count)
     code.invoke("memcpy", table, statement.table, 8 * statement.words)
@@ -127,6 +132,7 @@ def _submit(code: Code, address: Value, statement_address: Value) -> None:
     update(code, _Task, own, lag=lag, lead=lead)
     totals = _Queue(
         count=queue.count + 1,
+        trial=queue.trial,
         used=queue.used + needed,
         picoseconds=queue.picoseconds + size.value * statement.picoseconds,
         stride=larger(queue.stride, select(task.rows > 1, stride, 0)),
@@ -200,11 +206,12 @@ def _flush(code: Code, address: Value) -> None:
     with code.when(queue.count == 0):
         code.finish()
     most = smaller(queue.picoseconds // tuning.PS_PER_THREAD, (queue.stop - queue.start) // larger(2 * queue.width, 1))
-    bands = larger(smaller(most, threads.limit(code)), 1)
-    code.store(fields(_Queue, address).bands, 0, bands)
-    code.invoke("for_each", code.address("run_band"), address, bands, 0)
-    with code.when((bands > 1) & (queue.width > 0)):
-        code.invoke("for_each", code.address("run_wedge"), address, bands - 1, 0)
+    most = smaller(most, threads.limit(code))
+    with trials.job(code, queue.trial, queue.picoseconds, most > 1) as is_shared:
+        code.store(fields(_Queue, address).bands, 0, bands := select(is_shared, most, 1))
+        code.invoke("for_each", code.address("run_band"), address, bands, 0)
+        with code.when(is_shared & (queue.width > 0)):
+            code.invoke("for_each", code.address("run_wedge"), address, bands - 1, 0)
     code.store(address, 0, 0)
     code.finish()
 

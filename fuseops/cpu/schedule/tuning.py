@@ -159,6 +159,10 @@ TILES_PER_THREAD = 8
 SAVED_BYTES = 256 << 10
 """What is saved before a stretch that may have to be taken back. It stays in the second-level cache."""
 
+TRIED_PS = 100_000_000
+"""A loop's job that is shorter may lose more on threads than it gains, if their cores share no cache."""
+JOBS_PER_TRIAL, TRIAL_JOBS = 1024, (24, 8)
+"""How often such jobs are timed, and how many with threads and without. The first half of each only moves the data."""
 QUEUED_ELEMENTS = 8192
 """A compiled loop's statement on so many elements waits for others, to be run in tiles and on threads."""
 QUEUE_TILE_BYTES = 16 << 10

@@ -35,6 +35,8 @@ from fuseops.scalar.value import Value
 
 
 def _reduce(ufunc: np.ufunc, site: Site, a: Item, /, axis: Item = NONE, *, keepdims: Item = NONE) -> Item:
+    if type(a) is Number and ufunc is np.add and dtype_of(a).kind == "f" and is_none(axis):
+        return Number(a.value + 0.0, False)
     keeps, rank = not is_none(keepdims) and constant(keepdims), len(shape_of(array(a)))
     axes = range(rank) if is_none(axis) else sorted(axis_of(a, each) for each in views.items_of(site, axis))
     if not axes or len(set(axes)) < len(axes) or (keeps and len(axes) == rank):

@@ -72,6 +72,11 @@ def _flat(site: Site, parts: Sequence[Item]) -> View:
     return _joined(site, parts, 0)
 
 
+def _side_by_side(site: Site, arrays: Item, /) -> View:
+    parts = _parts(site, arrays)
+    return _joined(site, parts, 1) if all(len(shape_of(each)) > 1 for each in parts) else _flat(site, parts)
+
+
 def _stacked(site: Site, parts: Sequence[Array], axis: int) -> View:
     _require_alike(site, shapes := list(map(shape_of, parts)))
     result = _new(site, parts, [*shapes[0][:axis], len(parts), *shapes[0][axis:]])
@@ -152,6 +157,18 @@ def _gradient(site: Site, f: Item, /, *spacings: Item, axis: Item = NONE) -> Ite
     return found[0] if len(found) == 1 else Compound(pack, found)
 
 
+def _triangle(is_upper: bool, site: Site, m: Item, /, k: Item | None = None) -> View:
+    if len(shape := shape_of(array(m))) != 2 or not is_ordered(m):
+        raise NotCompiled("it takes a triangle of something other than a matrix in C order")
+    site.require(abs(offset := site.code.word(0) if k is None else views.index_of(site, k)).view("u8") < _MAX_WIDTH)
+    result, zero = formulas.computed(site, array(m)), Number(site.code.constant(0, dtype_of(m)), False)
+    with statements.here(site, shape).count(0, shape[0]) as index:
+        row = views.without_axis(views.part(result, 0, index, 1), 0)
+        edge = smaller(larger(index + offset + (not is_upper), 0), shape[1])
+        sweeps.fill(site.code, row, zero, (0, edge) if is_upper else (edge, shape[1]))
+    return result
+
+
 def _filled(site: Site, empty: Item, value: Item) -> Item:
     element = Number(arithmetic.stored(site, scalar(value), dtype_of(empty)), False)
     if type(empty) is Compound:
@@ -202,12 +219,14 @@ def _fill_diagonal(site: Site, a: Item, val: Item) -> Item:
 
 FUNCTIONS: dict[object, Rule] = {
     np.concatenate: _concatenate,
-    np.hstack: lambda site, arrays, /: _flat(site, _parts(site, arrays)),
+    np.hstack: _side_by_side,
     np.append: lambda site, arr, values, /: _flat(site, [arr, values]),
     np.stack: _stack,
     np.vstack: functools.partial(_stack_vectors, 0),
     np.column_stack: functools.partial(_stack_vectors, 1),
     np.pad: _pad,
+    np.triu: functools.partial(_triangle, True),
+    np.tril: functools.partial(_triangle, False),
     np.gradient: _gradient,
     np.full: _full,
     np.full_like: _full_like,

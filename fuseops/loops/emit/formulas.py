@@ -31,7 +31,7 @@ from fuseops.loops.emit.terms import (
     is_vector,
     shape_of,
 )
-from fuseops.loops.emit.values import INT, Compound, Item, NotCompiled, Number, View, describe
+from fuseops.loops.emit.values import INT, Compound, Item, NotCompiled, Number, Tree, View, describe, mapped
 from fuseops.loops.emit.views import is_one
 from fuseops.scalar.flow import Variable
 from fuseops.scalar.integer import wrapped
@@ -72,9 +72,11 @@ def apply(site: Site, op: ScalarOp, numpy: Callable[..., object], items: Sequenc
     for item in items:
         require_fit(site, shape_of(item), shape)
 
+    is_short = bool(shape) and type(shape[-1]) is int
+
     def prepared(item: Item) -> Item:
         is_repeated = sum(not is_one(x) for x in shape_of(item)) < sum(not is_one(x) for x in shape)
-        is_apart = maker.cost >= VECTOR_COST and not vectors.length_of(shape) and not sweeps.is_adjacent(item)
+        is_apart = (maker.cost >= VECTOR_COST or is_repeated) and not is_short and not sweeps.is_adjacent(item)
         return _stored(site, item) if is_apart or (is_repeated and cost_of(item) > REPEATED_COST) else item
 
     return _formula(site, maker, list(map(prepared, items)))
@@ -167,6 +169,15 @@ def as_view(site: Site, item: Item) -> View:
     if is_part(item):
         raise NotCompiled("it keeps or writes to a view of the real or the imaginary parts")
     return vectors.in_memory(site, item) if is_vector(item) else computed(site, item)
+
+
+def settled(site: Site, tree: Tree) -> Tree:
+    """With each formula in it computed."""
+
+    def one(item: Compound) -> Item:
+        return as_view(site, item) if is_formula(item) else item._replace(parts=settled(site, item.parts))
+
+    return mapped(tree, Compound, one)
 
 
 def fill(site: Site, target: View, item: Item) -> None:

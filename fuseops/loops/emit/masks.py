@@ -12,8 +12,9 @@ from fuseops.loops.emit import arithmetic, formulas, reductions, views
 from fuseops.loops.emit.outlines import Numbering
 from fuseops.loops.emit.site import Site
 from fuseops.loops.emit.terms import dtype_of, is_array, is_picked, pick, shape_of
-from fuseops.loops.emit.values import Compound, Item, Number, Static, View
+from fuseops.loops.emit.values import FLOAT, Compound, Item, Number, Static, View
 from fuseops.proxies.operators import BINARY, IN_PLACE
+from fuseops.scalar.complex.table import PAIR
 from fuseops.scalar.table import OPS, UFUNCS, WHERE
 from fuseops.scalar.value import BOOL
 
@@ -88,9 +89,14 @@ def _total(site: Site, name: str, item: Any) -> Item:
     terms = formulas.apply(site, WHERE, np.where, [mask, values, zero])
     if name == "sum":
         return reductions.reduce(site, np.add, terms)
-    site.require((count := reductions.reduce(site, np.add, mask).value) > 0)
-    total = reductions.reduce(site, np.add, terms, None if dtype_of(values).kind in "fc" else np.dtype(float))
-    return arithmetic.apply_ufunc(site, OPS["divide"], [total, site.integer(count)])
+    if (dtype := np.result_type(dtype_of(values), 1.0)).kind == "c":
+        total, count = (reductions.reduce(site, np.add, each).value for each in (terms, mask))
+    else:  # one sweep does both, as the parts of a complex number
+        both = formulas.apply(site, PAIR, PAIR.numpy, [formulas.cast(site, each, FLOAT) for each in (terms, mask)])
+        total, count = reductions.reduce(site, np.add, both).value.parts
+    site.require(count > 0)
+    mean = arithmetic.apply_ufunc(site, OPS["divide"], [Number(total, False), Number(count, False)])
+    return Number(mean.value.astype(dtype), False)
 
 
 def is_picked_method(args: Sequence[Item]) -> bool:

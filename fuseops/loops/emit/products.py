@@ -31,6 +31,10 @@ def product(site: Site, a: Array, b: Array) -> Item:
     left, right = (formulas.as_view(site, formulas.copied(site, x) if is_vector(x) else x) for x in (a, b))
     if ranks == (2, 1) and type(left.strides[0]) is int:
         return product(site, right, views.transposed(left))
+    if ranks == (2, 2) and views.is_one(right.shape[1]) and not views.is_one(left.shape[0]):
+        vector = right._replace(shape=right.shape[:1], strides=right.strides[:1])
+        column = formulas.as_view(site, product(site, left, vector))
+        return column._replace(shape=(*column.shape, 1), strides=column.strides * 2)
     axis = ranks[0] - 1
     terms = _times(site, left if ranks == (2, 1) else views.with_axis(left, ranks[0]), right)
     result = reductions.allocate_for(site, terms, [axis], dtype)

@@ -18,10 +18,9 @@ class Queue:
     """A loop has one. A wait costs nothing in a loop that queues no statement."""
 
     def __init__(self, code: Code) -> None:
-        self._code, self._address = code, code.stack(queues.QUEUE_BYTES)
+        self._code, self._address = code, queues.begin(code)
         self._is_used = code.builder.alloca(llvm_type(BOOL))
         code.builder.store(code.constant(False, BOOL).ir, self._is_used)
-        code.store(self._address, 0, 0)
         self._table, self._statement = code.stack(8 * queues.MAX_WORDS), code.stack(8 * queues.MAX_WORDS)
         self._words = Words(code, self._table), Words(code, self._statement)
         self._functions: dict[Hashable, str] = {}

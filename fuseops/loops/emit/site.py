@@ -67,6 +67,9 @@ def start_of(address: Word) -> Word:
 class Site:
     """The native function takes a tuple of the captured values, a buffer for what it hands back, and its heap."""
 
+    malloc: str | int = capi.python("PyMem_RawMalloc")
+    free: str | int = capi.python("PyMem_RawFree")
+
     def __init__(self, code: Code, environment: Environment, inputs: Value, heap: Value, merges: bool) -> None:
         self.outer = environment if isinstance(environment, Site) else None
         """The site of the code around this, if it is a function of its own."""
@@ -257,8 +260,8 @@ class Site:
         slot = self.slot(number)
         with code.when(code.load(slot.capacity) <= size, likely=False):
             self.wait()
-            code.invoke(capi.python("PyMem_RawFree"), code.load(slot.address))
-            code.store(slot.address, 0, address := code.invoke(capi.python("PyMem_RawMalloc"), size + 2 * LINE))
+            code.invoke(self.free, code.load(slot.address))
+            code.store(slot.address, 0, address := code.invoke(self.malloc, size + 2 * LINE))
             code.store(slot.capacity, 0, (address != 0).choose(size + 1, 0))
             self.require(address != 0)
         code.store(slot.used, 0, size)

@@ -16,7 +16,6 @@ from fuseops.loops.emit.outlines import Words
 from fuseops.loops.emit.site import Site
 from fuseops.loops.emit.values import (
     Choice,
-    Compound,
     Item,
     Leaf,
     Number,
@@ -132,12 +131,6 @@ class Versions:
 
     def _settle(self) -> None:
         """Compute the formulas that outlive this instruction, since it is about to write."""
-
-        def settled(item: Compound) -> Item:
-            if formulas.is_formula(item):
-                return formulas.as_view(self.site, item)
-            return item._replace(parts=mapped(item.parts, Compound, settled))
-
-        self._callers = mapped(self._callers, Compound, settled)
+        self._callers = formulas.settled(self.site, self._callers)
         for name in sorted(self._routine.live[self._position + 1] & self._registers.keys()):
-            self._registers[name] = mapped(self._registers[name], Compound, settled)
+            self._registers[name] = formulas.settled(self.site, self._registers[name])

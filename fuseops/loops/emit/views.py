@@ -132,9 +132,12 @@ def slice_of(site: Site, item: Compound, extent: Extent) -> tuple[Extent, Extent
         and literals.count(None) == sum(x is None for x in (start, stop, step))
     ):
         picked = range(extent)[slice(*literals)]
-        if len(picked) > 1:
+        if picked:
             return picked.start, len(picked), picked.step
     length = site.code.word(extent)
+    if step is None and (only := _only_index(site, start, stop)) is not None:
+        site.require((first := only + length if (only.literal or 0) < 0 else only).view("u8") < length.view("u8"))
+        return first, 1, 1
 
     def clipped(end: Value, low: Value, high: Value) -> Value:
         if end.literal is not None:
@@ -154,6 +157,17 @@ def slice_of(site: Site, item: Compound, extent: Extent) -> tuple[Extent, Extent
     last = select(step < 0, low, high) if stop is None else clipped(stop, low, high)
     count = count_steps(first, last, step)
     return select(count > 0, first, 0), count, -1 if step.literal == -1 else step
+
+
+def _only_index(site: Site, start: Value | None, stop: Value | None) -> Value | None:
+    """That of a slice such as `i : i + 1`. Its length of 1 is made part of its type, so that it broadcasts."""
+    start = site.code.word(0) if start is None else start
+    if stop is None or stop.literal is not None:
+        is_single = start.literal == -1 if stop is None else start.literal == (stop.literal or 0) - 1 != -1
+    else:
+        terms = stop.ir.operands if getattr(stop.ir, "opname", "") == "add" else ()
+        is_single = bool(terms) and terms[0] is start.ir and stop.like(terms[1]).literal == 1
+    return start if is_single else None
 
 
 def count_steps(start: Value, stop: Value, step: Value) -> Value:

@@ -7,7 +7,7 @@ import operator
 from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 
-from fuseops.cpu.runtime import exported, nests
+from fuseops.cpu.runtime import exported, nests, trials
 from fuseops.cpu.runtime.records import fields, on_stack, size_of
 from fuseops.loops.emit import overlap
 from fuseops.loops.emit.lessons import DeadEnd
@@ -214,6 +214,7 @@ def _launch(site: Site, nest: _Nest, length: Value, state: Value, conditions: li
                 boxes=on_stack(code, [word for box in records for word in box]),
                 box_count=len(records),
                 timer=site.timer,
+                trial=trials.new(code),
             )
             done.value = exported.call(code, "run_nest", address := on_stack(code, record))
             is_interrupted.value = code.load(fields(nests.Nest, address).failed) == nests.INTERRUPTED

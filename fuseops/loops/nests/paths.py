@@ -16,7 +16,7 @@ from fuseops.loops.emit import formulas, functions, helpers, operations, vectors
 from fuseops.loops.emit.terms import is_vector
 from fuseops.loops.emit.values import INT, NONE, Compound, Item, NotCompiled, Number, View, parts_of
 from fuseops.loops.front.instructions import Apply, Jump, JumpUnless, Literal, Raise, Return, Routine, bind, read
-from fuseops.loops.front.spans import Span, live_at, live_unless_empty, spans_of
+from fuseops.loops.front.spans import Span, is_used_once, live_at, live_unless_empty, spans_of
 from fuseops.loops.front.variables import Names
 from fuseops.loops.nests import merging
 from fuseops.loops.nests.accumulators import Accumulator, Update, update_by
@@ -180,7 +180,7 @@ class Paths:
                 raise NotCompiled("a round uses a value of the one before it")
             return self.assign(instruction.target, args[0] if is_copy else update_by(site, function, args))
         site.busy = [view.owner for view in parts_of(self._live(0), View) if isinstance(view.owner, Value)]
-        site.settle, site.moved = self._refuse_formulas, {}
+        site.settle, site.moved = self._settle, {}
         if call := helpers.call_of(site, instruction, args, [each.routine for each in frame.outwards()]):
             routine, registers = call
             if live_unless_empty(routine)[0] - registers.keys():
@@ -188,11 +188,15 @@ class Paths:
             self.frame = Frame(routine, registers, frame, unassigned=routine.live[0] - registers.keys())
             self.scope(0, len(routine.instructions))
             result, self.frame = self.frame.registers.get("", NONE), frame
-        elif function in (read, bind) and type(args[0]) is Mixed:
+        elif function in (read, bind) and (type(args[0]) is Mixed or self._may_wait(instruction.target, args[0])):
             result = args[0]
         else:
             result = self._each(args, lambda *own: operations.perform(site, function, own, instruction.keywords))
         return self.assign(instruction.target, result)
+
+    def _may_wait(self, name: str, item: Any) -> bool:
+        """Whether an array can be computed within the one formula that uses it."""
+        return formulas.is_formula(item) and is_used_once(self.frame.routine, self.frame.position, name)
 
     def _each(self, args: Sequence[Any], perform: Callable[..., Any]) -> Any:
         """An operation, for each type that its operands may have."""
@@ -238,7 +242,13 @@ class Paths:
             for name in sorted(each.routine.live[each.position + ahead] & each.registers.keys())
         )
 
-    def _refuse_formulas(self) -> None:
+    def _settle(self) -> None:
+        """Compute the formulas that outlive this instruction. A caller's cannot be, since this may be a branch."""
+        frame = self.frame
+        for name in sorted(frame.routine.live[frame.position + 1] & frame.registers.keys()):
+            if formulas.is_formula(frame.registers[name]):
+                frame.registers[name] = formulas.as_view(self.site, frame.registers[name])
+
         def has_formula(item: Compound) -> bool:
             return formulas.is_formula(item) or any(map(has_formula, parts_of(item.parts, Compound)))
 

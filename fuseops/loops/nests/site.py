@@ -7,7 +7,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from fuseops.cpu.runtime import capi, exported, nests
+from fuseops.cpu.runtime import exported, nests
 from fuseops.cpu.runtime.records import fields
 from fuseops.cpu.schedule import tuning
 from fuseops.loops.emit import overlap, views
@@ -30,6 +30,7 @@ _OUTSIDE = Capture(())
 
 class NestSite(Site):
     code: NestCode
+    malloc, free = "malloc", "free"  # under tracemalloc Python's allocator takes the GIL, which the caller may hold
 
     def __init__(self, code: NestCode, outer: Site, table: Value, record: Value, first: Value) -> None:
         plain = code.plain
@@ -218,7 +219,7 @@ class NestSite(Site):
                 code.invoke("memset", self._heap, 0, (SLOTS + 1) * SLOT_BYTES)
             slot = code.variable(self._heap)
             with code.repeat(lambda: code.load(slot.value) != 0):
-                code.invoke(capi.python("PyMem_RawFree"), code.load(slot.value))
+                code.invoke(self.free, code.load(slot.value))
                 slot.value += SLOT_BYTES
         work = self._work.value + tuning.PS_PER_POLL - self._fuel.value
         code.atomic("add", fields(nests.Nest, self.record).work, work)
