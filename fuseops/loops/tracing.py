@@ -10,6 +10,7 @@ from typing import Any
 from fuseops import faults
 from fuseops.loops import steps, untraced
 from fuseops.loops.counting import has_more_rounds
+from fuseops.loops.emit.operations import rule_of
 from fuseops.loops.emit.values import NotCompiled
 from fuseops.loops.front.hooks import with_hooks
 from fuseops.loops.front.loop import Loop, Offer
@@ -110,7 +111,7 @@ def _is_better_unrolled(tracer: Tracer, compiled: CompiledLoop, captures: Guarde
     """Whether a loop on whole arrays needs what only a trace has: stable rewrites, or more kernels."""
     if not compiled.rank:
         return False
-    codes = [compiled.loop.definition.code, *(x.proxy_value.__code__ for x in values if _is_function(x))]
+    codes = [compiled.loop.definition.code, *(x.proxy_value.__code__ for x in values if _is_helper(x))]
     if tracer.options.stabilize and overflows.may_be_rewritten(codes):
         return True
     sizes = [x.proxy_layout.size for x in values if type(x) is Lazy] if compiled.delegates else []
@@ -120,5 +121,6 @@ def _is_better_unrolled(tracer: Tracer, compiled: CompiledLoop, captures: Guarde
     return is_wide and not untraced.is_too_long_to_trace(tracer, compiled.loop, captures, {"": values})
 
 
-def _is_function(value: object) -> bool:
-    return type(value) is Guarded and type(value.proxy_value) is types.FunctionType
+def _is_helper(value: object) -> bool:
+    function = value.proxy_value if type(value) is Guarded else None
+    return type(function) is types.FunctionType and not rule_of(function)

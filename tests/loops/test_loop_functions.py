@@ -111,3 +111,18 @@ def test_any_ufunc_of_scipy_takes_numbers():
         return total
 
     compiles(series, np.float32(1.5))
+
+
+@pytest.mark.parametrize("states", [3, 20])
+def test_logsumexp_and_softmax(states):
+    def forward(alpha, moves):
+        for _ in range(40):
+            alpha = scipy.special.logsumexp(alpha[:, None] + moves, axis=0)
+            found = scipy.special.logsumexp(alpha), scipy.special.softmax(moves, 1), scipy.special.softmax(alpha)
+        return alpha, found
+
+    alpha, moves = rng.normal(0, 300, states), rng.random((states, states))
+    moves[:, 1] = moves[2] = -np.inf
+    fused = compiles(forward, alpha, moves, rtol=1e-12)
+    moves[0, 0] = np.inf
+    same(outcome(fused, (alpha, moves)), outcome(forward, (alpha, moves)), 1e-12)

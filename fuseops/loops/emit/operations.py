@@ -28,6 +28,7 @@ from fuseops.loops.emit import (
     masks,
     math_rules,
     places,
+    scipy_rules,
     sequences,
     texts,
     views,
@@ -140,7 +141,7 @@ def rule_of(function: object) -> Rule | None:
     if type(function) is np.ufunc and id(function) not in _KNOWN and (op := special.op_for(function)):
         return functions.ufunc_rule(function, op)
     is_called = delegation.is_delegated(function) or callouts.is_called_out(function)
-    return _KNOWN.get(id(function), _no_rule if is_called else None)
+    return _KNOWN.get(id(function), _no_rule if is_called else scipy_rules.rule_of(function))
 
 
 def _no_rule(site: Site, /, *args: Item, **keywords: Item) -> Item:

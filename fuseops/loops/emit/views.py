@@ -165,7 +165,7 @@ def _only_index(site: Site, start: Value | None, stop: Value | None) -> Value | 
     if stop is None or stop.literal is not None:
         is_single = start.literal == -1 if stop is None else start.literal == (stop.literal or 0) - 1 != -1
     else:
-        terms = stop.ir.operands if getattr(stop.ir, "opname", "") == "add" else ()
+        terms = stop.ir.operands if getattr(stop.ir, "opname", "") == "add" else []
         is_single = bool(terms) and terms[0] is start.ir and stop.like(terms[1]).literal == 1
     return start if is_single else None
 
