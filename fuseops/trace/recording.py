@@ -159,6 +159,10 @@ class Recording(Builder):
         """Note a number from outside, which may be a size."""
         return number
 
+    def as_held(self, tree: Any) -> Any:
+        """Some extents as the function holds them."""
+        return tree
+
     def is_size(self, number: object) -> bool:
         """Whether this is a Number only because an extent is a symbol."""
         return False

@@ -61,6 +61,7 @@ CASES = {
     "a cache that is joined": (lambda k: np.concatenate([k, k[:, :1]], 1), lambda t: (KEYS[:, :t].copy(),)),
     "two extents": (smooth, lambda n: (values(n, 500 - n),)),
     "a new array": (lambda n: np.arange(n) + np.ones((2, n)), lambda n: (n,)),
+    "a stack of cross products": (lambda x: np.stack([np.cross(x[:, :3], x[0, 3:6]), x[:, 6:9]], -1), table),
     "a gather": (lambda x, i: x[i], lambda n: (values(n), np.arange(n - 9))),
     "a running total": (np.cumsum, series),
     "a gradient": (fuseops.grad(lambda x: np.mean((x[1:] - x[:-1]) ** 2)), series),
@@ -144,7 +145,9 @@ def test_the_function_sees_a_size_as_an_int():
 
 @pytest.mark.breaks("sort", "mask picks")
 def test_sizes_that_follow_from_values_become_symbols_too():
-    stats = check(lambda x: np.sort(x[x > 0])[1:].sum(), [(values(200, seed=seed),) for seed in range(8)])
+    stats = check(
+        lambda x: np.sort(x[x > 0])[1:].sum() / len(x[x > 0]), [(values(200, seed=seed),) for seed in range(8)]
+    )
     assert stats.traced == 2
 
 

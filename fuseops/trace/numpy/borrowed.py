@@ -8,7 +8,7 @@ import sys
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from fuseops.builder import smooth
 from fuseops.builder.arguments import array, coerced, settled
@@ -28,7 +28,7 @@ _MAPS = (np.nan_to_num, np.isclose, np.isposinf, np.isneginf, np.real, np.imag)
 _VIEWS = (np.atleast_1d, np.atleast_2d, np.atleast_3d, np.unstack, np.linalg.diagonal, np.linalg.matrix_transpose)
 _OTHERS = (
     *(np.select, np.polyval, np.diff, np.trapezoid, np.outer, np.cross, np.tensordot),
-    *(np.stack, np.hstack, np.vstack, np.dstack, np.column_stack, np.append, np.tile, np.meshgrid),
+    *(np.hstack, np.vstack, np.dstack, np.column_stack, np.append, np.tile, np.meshgrid),
     *(np.tril, np.triu, np.allclose, np.array_equal, np.ix_),
     *(np.linalg.matrix_power, np.linalg.matrix_rank, np.linalg.vector_norm, np.linalg.matrix_norm),
     *(np.linalg.trace, np.linalg.outer, np.linalg.cross, np.linalg.tensordot),
@@ -59,6 +59,16 @@ def _sinc(tracer: Tracer, x: object) -> Any:
     """NumPy's formula swaps a zero for a tiny number, and its derivatives cancel near there."""
     y = through_source(np.sinc, tracer, x)
     return smooth.with_sinc_slopes(tracer, y, coerced(tracer, x)) if tracer.tape else y
+
+
+@rule_for(np.stack, dtypes=real_or_complex, needs_tracer=True)
+def _stack(tracer: Tracer, arrays: Any, axis: Any = 0, *args: Any, **kwargs: Any) -> Any:
+    """NumPy's source puts the shapes in a set, which would pin their extents."""
+    parts: list[Any] = [tracer.call(np.asanyarray, (each,)) for each in arrays]
+    if not parts or any(each.shape != parts[0].shape for each in parts):
+        raise ValueError("the shapes differ")
+    axis = normalize_axis_index(settled(tracer, axis), parts[0].ndim + 1)
+    return tracer.call(np.concatenate, ([each[(slice(None),) * axis + (None,)] for each in parts], axis, *args), kwargs)
 
 
 @rule_for(np.gradient, dtypes=real_or_complex, needs_tracer=True)

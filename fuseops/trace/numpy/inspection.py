@@ -10,6 +10,7 @@ import numpy as np
 from fuseops.builder import writes
 from fuseops.builder.arguments import coerced
 from fuseops.builder.refusals import Unfused
+from fuseops.graph.layout import broadcast_shapes
 from fuseops.proxies import trees
 from fuseops.proxies.proxy import Lazy
 from fuseops.rules.arrays import attributes
@@ -71,7 +72,7 @@ class _Broadcast:
     def __init__(self, tracer: Tracer, *args: object) -> None:
         if not tracer.phase.is_restartable:
             raise Unfused
-        self.shape = np.broadcast_shapes(*(coerced(tracer, arg).shape for arg in args))
+        self.shape = tracer.as_held(broadcast_shapes(*(coerced(tracer, arg).shape for arg in args)))
         self.ndim, self.size, self._tracer = len(self.shape), math.prod(self.shape), tracer
 
     def __getattr__(self, name: str) -> Any:

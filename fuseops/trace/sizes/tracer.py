@@ -25,7 +25,7 @@ from fuseops.graph.sizes.template import Template
 from fuseops.passes.stabilise import is_logarithm
 from fuseops.proxies import trees
 from fuseops.proxies.operators import COMPARISONS, Function
-from fuseops.proxies.proxy import Guarded, Lazy, Number
+from fuseops.proxies.proxy import Guarded, Lazy, Number, Selected
 from fuseops.proxies.storage import Known, Source, Storage
 from fuseops.scalar.value import DType
 from fuseops.trace import host
@@ -105,20 +105,20 @@ class SizedTracer(MeasuringTracer):
         outer, self._calling_depth = self._calling_depth, self.code.depth
         try:
             if is_rules and self.has_symbols:
-                return super().call(function, *self._as_numbers((args, kwargs)))
-            result = super().call(function, self._as_numbers(args) if Extent in map(type, args) else args, kwargs)
+                return super().call(function, *self.as_held((args, kwargs)))
+            result = super().call(function, self.as_held(args) if Extent in map(type, args) else args, kwargs)
         finally:
             self._calling_depth = outer
         is_shape = type(result) is tuple and Extent in map(type, result)
-        return self._as_numbers(result) if (is_shape or type(result) is Extent) and not is_rules else result
+        return self.as_held(result) if (is_shape or type(result) is Extent) and not is_rules else result
 
     def length(self, sized: Any, /) -> Any:
-        if type(sized) not in (Lazy, Guarded):
+        if type(sized) not in (Lazy, Selected, Guarded):
             return len(sized)
         found = self.call(len, (sized,))
-        return self._as_numbers(self.extent(found)) if type(found) is Number else found
+        return self.as_held(self.extent(found)) if type(found) is Number else found
 
-    def _as_numbers(self, tree: Any) -> Any:
+    def as_held(self, tree: Any) -> Any:
         return trees.substitute(tree, lambda proxy: proxy, other=lambda x: self._number(x) if type(x) is Extent else x)
 
     def _number(self, size: Extent, is_derived: bool = True) -> Number:
@@ -136,7 +136,7 @@ class SizedTracer(MeasuringTracer):
             super().compute(number)
 
     def _evaluate(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        args, kwargs = self._as_numbers((args, kwargs))
+        args, kwargs = self.as_held((args, kwargs))
         parts = list(trees.walk((args, kwargs)))
         proxies = [part for part in parts if type(part) in (Number, Guarded)]
         if not any(id(proxy) in self._varying for proxy in proxies):
@@ -191,7 +191,7 @@ class SizedTracer(MeasuringTracer):
     def view_source(self, view: Function, source: Source) -> Source:
         if type(view) is not SizedView:
             return super().view_source(view, source)
-        args, kwargs = (host.emit_source(self, self._as_numbers(each)) for each in (view.args, view.kwargs))
+        args, kwargs = (host.emit_source(self, self.as_held(each)) for each in (view.args, view.kwargs))
         return self.recorder.call(view.function, source, f"*{args}", f"**{kwargs}")
 
     # The same graph as with plain numbers
