@@ -66,7 +66,7 @@ def main() -> int:
         parser.error("no GPU was found, or numba-cuda is not installed")
     on_cpu, on_gpu = list(CASES) * (options.only != "gpu"), list(gpu_cases.CASES) * bool(device)
     names, gpu_names = ([name for name in half if re.search(options.cases, name)] for half in (on_cpu, on_gpu))
-    names = [name for name in names if CASES[name].interface or not options.workloads]
+    names = [name for name in names if CASES[name].group == "workloads" or not options.workloads]
     if not names and not gpu_names:
         parser.error(f"no case matches {options.cases!r}; one is named {(on_cpu or on_gpu)[0]!r}")
     for path in (options.json, options.plot):

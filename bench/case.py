@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bench import layers, losses
+from bench import layers, losses, spectral
 
 Draw = Callable[..., NDArray[Any]]
 """`draw(*shape, low=-2, high=2)` gives uniform values of the case's dtype."""
@@ -42,11 +42,17 @@ class Case:
         return self.formula.__module__ == layers.__name__
 
     @property
+    def is_spectral(self) -> bool:
+        return self.formula.__module__ == spectral.__name__
+
+    @property
     def is_gradient(self) -> bool:
         return self.formula in losses.LOSSES
 
     @property
     def group(self) -> str:
+        if self.is_spectral:
+            return "complex numbers"
         if self.interface:
             return "workloads"
         if self.is_layer:

@@ -134,7 +134,7 @@ def _agrees(got: Part, want: Part, case: Case) -> bool:
         return False
     if case.formula in layers.RANDOM:
         return np.isclose(got.sample.mean(dtype=float), want.sample.mean(), 0.02).item()
-    if want.sample.dtype.kind != "f":
+    if want.sample.dtype.kind not in "fc":
         return np.allclose(got.sample, want.sample, 0, case.slack)
     tolerance = 1e-10 if case.dtype == "float64" else 1e-3
     return np.allclose(got.sample, want.sample, tolerance, tolerance * np.nanmax(abs(want.sample)) / 100, True)

@@ -18,6 +18,7 @@ from tabulate import tabulate
 import fuseops
 from bench.programs import Call
 from fuseops.scalar import special, table
+from fuseops.scalar.complex.table import COMPLEX_OPS
 
 SIZE = 16_001
 ROUNDS, ROUND_SECONDS = 15, 0.0005
@@ -36,6 +37,10 @@ FORMS = (
     *("np.where(x > y, x, y)", "np.clip(x, 1, 3)", "np.round(x, decimals=2)"),
 )
 """`x` and `y` are arrays, and `k` is a scalar argument."""
+COMPLEX_FORMS = (
+    *("x ** 2", "x ** 3", "x ** 1.7", "x * k", "x / k", "np.angle(x)", "np.exp(1j * x.real)", "abs(x) ** 2"),
+    *("x.real * x.imag", "x.sum()", "np.vdot(x, y)", "np.linalg.norm(x)"),
+)
 TORCH_NAMES = {
     **{"equal": "eq", "power": "pow", "invert": "bitwise_not", "rint": "round", "fabs": "abs"},
     **{"left_shift": "bitwise_left_shift", "right_shift": "bitwise_right_shift"},
@@ -69,12 +74,27 @@ def cases() -> Iterator[Case]:
             yield Case(f"cast to {to} {dtype}", (dtype, dtype), f"x.astype('{to}')", f"x.to(np.{to})")
 
 
+def complex_cases() -> Iterator[Case]:
+    ufuncs = [op.name for op in COMPLEX_OPS.values() if isinstance(op.numpy, np.ufunc) and op.name != "float_power"]
+    for dtype in ("complex64", "complex128"):
+        for name in ufuncs:
+            operands = "(x)" if getattr(np, name).nin == 1 else "(x, y)"
+            torch = {**TORCH_NAMES, "sign": "sgn", "conjugate": "conj_physical"}.get(name, name)
+            yield Case(f"{name} {dtype}", (dtype, dtype), f"np.{name}{operands}", f"np.{torch}{operands}")
+        yield from (Case(f"{form} {dtype}", (dtype, dtype), form, form) for form in COMPLEX_FORMS)
+
+
 def _function(expression: str, numpy: Any, scipy: Any) -> Callable[..., Any]:
     return eval(f"lambda x, y, k: {expression}", {"np": numpy, "special": scipy})
 
 
 def _operands(case: Case, function: Callable[..., Any], data: str) -> list[Any]:
     rng, (first, second) = np.random.default_rng(0), case.dtypes
+    if first.startswith("complex"):
+        x, y = rng.uniform(-5, 5, (2, SIZE, 2)).view(complex)[..., 0].astype(first) * (1000 if data == "wide" else 1)
+        if data == "dirty":
+            x[rng.integers(0, SIZE, (SIZE // 100, 3))] = np.nan, 0, -7
+        return [x, y / 4, 0.7]
     if not first.startswith("float"):
         high = 2 if first == "bool" else min(np.iinfo(first).max, 2**63 if data == "wide" else 1_000_000)
         x = rng.integers(-high if first.startswith("int") else 0, high, SIZE)
@@ -94,7 +114,7 @@ def _operands(case: Case, function: Callable[..., Any], data: str) -> list[Any]:
 def _agrees(got: Any, want: Any) -> bool:
     if isinstance(want, tuple):
         return all(_agrees(a, b) for a, b in zip(got, want, strict=True))
-    got, tolerance = np.asarray(got), np.finfo(want.dtype).eps ** 0.75 if want.dtype.kind == "f" else 0
+    got, tolerance = np.asarray(got), np.finfo(want.dtype).eps ** 0.75 if want.dtype.kind in "fc" else 0
     return got.shape == want.shape and np.allclose(got, want, tolerance, tolerance, equal_nan=True)
 
 
@@ -157,7 +177,7 @@ def main() -> None:
     parser.add_argument("--target", choices=("cpu", "vectorize"), default="cpu")
     options = parser.parse_args()
     fuseops.set_num_threads(1)
-    chosen = [case for case in cases() if re.search(options.cases, case.name)]
+    chosen = [case for case in (*cases(), *complex_cases()) if re.search(options.cases, case.name)]
     with np.errstate(all="ignore"):
         print(report({case.name: measure(case, options.data, options.target) for case in chosen}))
 

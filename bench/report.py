@@ -60,7 +60,7 @@ def summary(results: Results) -> str:
     groups = {"all cases": counted}
     for name in counted:
         case, tier = CASES[name], _timed(results[name])[OURS].tier
-        parts = [f"workloads, {tier}", f"workloads, through {case.interface}"] if case.interface else []
+        parts = [f"workloads, {tier}", f"workloads, through {case.interface}"] if case.group == "workloads" else []
         for group in (case.group, *parts, f"all {tier} cases"):
             groups.setdefault(group, []).append(name)
     lines = [

@@ -51,6 +51,10 @@ def _numpy(case: Case, arrays: list[Any]) -> list[Call]:
 def _numba(case: Case, arrays: list[Any]) -> list[Call]:
     import numba
 
+    if case.is_spectral:
+        from bench.spectral_peers import of_numba
+
+        return [functools.partial(of_numba(case.formula, parallel), *arrays) for parallel in (False, True)]
     form = workloads.LOOPS.get(case.formula, case.formula)
     if case.interface == "Dask":
         return [_called(numba.njit(form, nogil=True), case, arrays)]
@@ -70,6 +74,10 @@ def _numba(case: Case, arrays: list[Any]) -> list[Call]:
 def _numexpr(case: Case, arrays: list[Any]) -> list[Call]:
     from bench.expression import compile_expression
 
+    if case.is_spectral:
+        from bench.spectral_peers import of_numexpr
+
+        return [functools.partial(form, *arrays)] if (form := of_numexpr(case.formula)) else []
     try:
         program, operands = compile_expression(case.formula, arrays, False)
     except (NotImplementedError, TypeError, ValueError, AttributeError):  # it is more than one expression

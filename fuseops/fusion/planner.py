@@ -15,7 +15,7 @@ from fuseops.fusion.memory import Memory
 from fuseops.fusion.packing import pack
 from fuseops.fusion.partition import partition
 from fuseops.fusion.program import CallStep, CheckStep, MapStep, Program, ProgramStep, ScatterStep, steps_for
-from fuseops.fusion.rewrites import writes
+from fuseops.fusion.rewrites import moduli, writes
 from fuseops.fusion.rewrites.pieces import split_at_seams
 from fuseops.fusion.rewrites.stages import stage_sums
 from fuseops.fusion.rewrites.unroll import unroll_short
@@ -215,6 +215,8 @@ def _rewritten(request: Request, freedom: _Freedom) -> Thawed:
         inputs, _, outputs = thaw(freeze(lowered, inputs)[0], merge)
     has_writes = Update in kinds or Store in kinds
     rewrites = list(_WRITE_REWRITES[freedom]) if has_writes else []
+    if any(node.op is moduli.ABSOLUTE for node in nodes):
+        rewrites.insert(0, moduli.skip_roots)
     if Reduce in kinds or Call in kinds:
         rewrites += [unroll_short, stage_sums]
     for rewrite in rewrites:

@@ -210,3 +210,11 @@ def test_the_kernel_that_is_launched():
         assert not hasattr(np, "row_stack")
     """
     run_python(code, os.environ | {"PYTHONWARNINGS": "error::Warning:numba.cuda.dispatcher"})
+
+
+def test_complex_numbers():
+    def function(z, c):
+        return np.sqrt(z.T) * c + z, (np.log(z) / z).sum(0), z.cumprod(1)
+
+    for text in compiled(function, values(64, 64, dtype="c8"), 2j) + compiled(lambda z: z * z, values(99, dtype="c16")):
+        assemble(text)

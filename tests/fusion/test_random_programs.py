@@ -10,7 +10,7 @@ from random_support import generated, repeatable
 from support import same, values
 
 import fuseops
-from fuseops.scalar.op import DTYPES
+from fuseops.scalar.op import COMPLEX_DTYPES, DTYPES
 
 PROGRAMS = int(os.environ.get("FUSEOPS_TEST_PROGRAMS", 120))
 TARGETS = ["cpu"] * 7 + ["vectorize"]
@@ -81,26 +81,51 @@ def random_step(rng, known):
     return rng.choice(BINARY), rng.sample(operands, 2)
 
 
+def complex_step(rng, known):
+    """A step that rounds as NumPy's does, whichever loop that takes."""
+    first, second = (len(known) - 1 - min(rng.randrange(len(known)), rng.randrange(len(known))) for _ in range(2))
+    x, choice = known[first], rng.random()
+    if choice < 0.25 and isinstance(x, np.ndarray):
+        return random_view(rng, x), [first]
+    if choice < 0.37:
+        axis, keepdims = rng.choice([None, *range(x.ndim)]), rng.random() < 0.7
+        return lambda x: np.sum(
+            np.rint(np.where(abs(x.real) + abs((x * 1j).real) < 9, x, 1j)), axis, keepdims=keepdims
+        ), [first]
+    if choice < 0.55:
+        return rng.choice(
+            [np.real, np.imag, np.conjugate, operator.neg, np.isfinite] if x.dtype.kind == "c" else [np.real]
+        ), [first]
+    if choice < 0.62:
+        return operator.methodcaller("astype", rng.choice(["c8", "c16"])), [first]
+    if choice < 0.7:
+        return np.where, [first, second, rng.randrange(len(known))]
+    if choice < 0.8:
+        return operator.mul, [first, [rng.choice([1j, -2j, 0.5, np.complex64(4j)])]]
+    other = second if rng.random() < 0.8 else [rng.choice([1, 0.1 - 2j, np.complex64(1 + 1j), np.complex128(0.3j)])]
+    return rng.choice([operator.add, operator.sub, operator.lt, operator.eq]), rng.sample([first, other], 2)
+
+
 def apply(function, operands, known):
     return function(*(known[operand] if isinstance(operand, int) else operand[0] for operand in operands))
 
 
 @np.errstate(all="ignore")
-def random_program(rng):
+def random_program(rng, names=NAMES, make_step=random_step):
     shape = [rng.choice(EXTENTS) for _ in range(rng.randint(1, 4))]
     while np.prod(shape) > 30_000:  # NumPy reuses larger temporaries, and their memory order with them
         shape.pop()
     shapes = [[rng.choice([n, n, n, 1]) for n in shape[rng.choice([0, 0, 0, 1, len(shape)]) :]] for _ in range(3)]
-    args = [laid_out(rng, each, rng.choice(NAMES)) for each in (shape, *shapes[: rng.randint(0, 3)])]
+    args = [laid_out(rng, each, rng.choice(names)) for each in (shape, *shapes[: rng.randint(0, 3)])]
     known, steps, length = list(args), [], rng.randint(1, 14)
     while len(steps) < length:
-        step = random_step(rng, known)
+        step = make_step(rng, known)
         try:
             result = apply(*step, known)
         except (TypeError, ValueError, OverflowError, IndexError):
             continue
         swapped_copy = not result.dtype.isnative and not np.may_share_memory(result, known[step[1][0]])
-        if result.dtype.newbyteorder("=") in DTYPES and result.size <= 30_000 and not swapped_copy:
+        if result.dtype.newbyteorder("=") in DTYPES | COMPLEX_DTYPES and result.size <= 30_000 and not swapped_copy:
             known.append(result)
             steps.append(step)
     outputs = [len(known) - 1, *rng.sample(range(len(known)), rng.randint(0, 2))]
@@ -111,8 +136,18 @@ def random_program(rng):
 @given(generated(random_program))
 @example((*random_program(random.Random(1032))[:-1], "vectorize"))  # these two have found faults
 @example((*random_program(random.Random(1304))[:-1], "vectorize"))
-@np.errstate(all="ignore")
 def test_random_program(case):
+    check(case)
+
+
+@repeatable(PROGRAMS // 5)
+@given(generated(lambda rng: random_program(rng, ["c8", "c16", "c16", "c8", "f4", "i4"], complex_step)))
+def test_random_complex_program(case):
+    check(case)
+
+
+@np.errstate(all="ignore")
+def check(case):
     args, steps, outputs, target = case
     constants = {f"step{index}": step for index, step in enumerate(steps)}
     lines = [f"def program({', '.join(f'v{index}' for index in range(len(args)))}):"]

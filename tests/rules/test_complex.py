@@ -19,6 +19,7 @@ FORMULAS = [
     "np.linalg.norm(z), np.linalg.norm(z, 1, 0), np.linalg.norm(z[0], 0), z / z.sum()",
     "z[:5].prod(0), z[:4, :4].prod(), z.cumsum(0), z[:, :5].cumprod(1), z.imag.cumsum(1)",
     "z @ w.T, z[0] @ w[0], np.vdot(z, w), np.vecdot(z, w), x @ z.T, z[:, :3] @ w[:3], np.einsum('ij,ij->i', z, w)",
+    "np.matvec(z, w[0]), np.matvec(z, w[:3]), np.vecmat(w[0], z.T), np.vecmat(w[:3], z.T)",
     "np.where(x > 0, z, c), z.any(), z[x > 0].mean(), z[x > 0].real.sum(), abs(z[x > 0]).max()",
     "z[i], z[:, i], z[i, i], z.real[i], z.imag[:, i]",
     "z.real, z.T.imag[1:], z.imag[2, 3], z.sum().real, (z * w).imag[::2], z.imag.ravel(), z.real @ w.imag.T",

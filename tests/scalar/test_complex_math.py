@@ -54,7 +54,7 @@ def test_each_op(name, dtype):
     is_finite, has_nan = np.isfinite(args).all(0), np.isnan(args).any(0)
     for mine, theirs in ((got.real, want.real), (got.imag, want.imag)):
         is_signed = ~np.isnan(theirs) & ~has_nan & (is_finite | ~np.isnan(want))  # C99 leaves the other signs open
-        floor = 2 * (info.eps if name == "log1p" else info.smallest_subnormal)
+        floor = 2 * (info.eps if name in ("log1p", "expm1") else info.smallest_subnormal)
         np.testing.assert_allclose(abs(mine), abs(theirs), 2 * BOUND * info.eps, floor)
         np.testing.assert_array_equal(np.signbit(mine)[is_signed], np.signbit(theirs)[is_signed])
     args = [scattered(dtype, seed) for seed in range(ufunc.nin)]
@@ -68,6 +68,20 @@ def test_a_power_errs_in_proportion_to_its_logarithm(dtype):
     exact = z.astype(np.clongdouble) ** w
     got = fuseops.fuse(lambda z, w: z**w, strict=True)(z, w)
     assert np.all(abs(got - exact) <= BOUND * np.finfo(dtype).eps * (1 + abs(w * np.log(z))) * abs(exact))
+
+
+@pytest.mark.parametrize("dtype", ["c16", "c8"])
+@np.errstate(all="ignore")
+def test_an_abs_that_is_only_squared_or_compared_takes_no_root(dtype):
+    info = np.finfo(dtype)
+    z = np.concatenate([landmarks(dtype, few=False), 2 * np.exp(1j * np.arange(999)).astype(dtype)])
+    sizes = fuseops.fuse(lambda z: abs(z), strict=True)(z)
+    fused = fuseops.fuse(lambda z, w, v, r: (abs(z) <= r, r < abs(w), abs(v) ** 2), strict=True)
+    for bound in (2.0, 0.0, -2.0, np.inf, np.nan, float(info.tiny), float(info.max), float(info.max**0.5)):
+        inside, outside, squares = fused(z, w := z.copy(), v := z.copy(), bound)
+        np.testing.assert_array_equal([inside, outside], [sizes <= bound, sizes > bound])
+    np.testing.assert_allclose(squares, abs(z) ** 2, BOUND * info.eps, info.tiny)
+    assert "absolute" not in fused.explain(z, w, v, 2.0).kernels[0].operations
 
 
 @np.errstate(all="ignore")

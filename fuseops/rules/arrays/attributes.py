@@ -30,7 +30,7 @@ def attribute(builder: Builder, x: Lazy, name: str) -> Any:
     if name in _SIZES:
         builder.note_size()
     if name == "imag" and computed_in(x.dtype).kind in "biuf":
-        zeros = np.zeros_like(x)
+        zeros = np.zeros_like(x, order="A")
         return zeros[()] if x.proxy_is_scalar else np.broadcast_to(zeros, zeros.shape)
     if name == "dtype" and not x.proxy_is_scalar:  # these are asked for too often to make a sample each time
         return x.dtype

@@ -87,21 +87,23 @@ def _vecdot(builder: Builder, a: object, b: object, /, *, axis: object = -1) -> 
     )
     if a.shape[-1] != b.shape[-1]:
         raise ValueError("the vectors have different lengths")
-    return _sum_of_products(
-        [a.conj() if a.dtype.kind == "c" else a, b], -1, np.vecdot.resolve_dtypes((a.dtype, b.dtype, None))[-1]
-    )
+    return _sum_of_products([_conjugated(a), b], -1, np.vecdot.resolve_dtypes((a.dtype, b.dtype, None))[-1])
 
 
-@rule_for(np.matvec)
+def _conjugated(x: Any) -> Any:
+    return x.conj() if x.dtype.kind == "c" else x
+
+
+@rule_for(np.matvec, dtypes=real_or_complex)
 def _matvec(builder: Builder, a: object, x: object, /) -> Any:
     shaped = model(np.matvec, a := coerced(builder, a), x := coerced(builder, x))
-    return _laid_out(builder, a @ x if x.ndim == 1 else _vecdot(builder, a, x[..., None, :]), shaped)
+    return _laid_out(builder, a @ x if x.ndim == 1 else _vecdot(builder, _conjugated(a), x[..., None, :]), shaped)
 
 
-@rule_for(np.vecmat)
+@rule_for(np.vecmat, dtypes=real_or_complex)
 def _vecmat(builder: Builder, x: object, a: object, /) -> Any:
     shaped = model(np.vecmat, x := coerced(builder, x), a := coerced(builder, a))
-    return _laid_out(builder, x @ a if x.ndim == 1 else _vecdot(builder, x[..., None, :], a.mT), shaped)
+    return _laid_out(builder, _conjugated(x) @ a if x.ndim == 1 else _vecdot(builder, x[..., None, :], a.mT), shaped)
 
 
 def _sum_of_products(factors: list[Any], axes: Any, dtype: DType) -> Any:

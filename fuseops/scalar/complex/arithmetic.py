@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from fuseops.scalar.math.algebraic import hypot
-from fuseops.scalar.math.primitives import amend, copysign, muladd
+from fuseops.scalar.math.primitives import amend, copysign, exponent_bias, fraction_bits, muladd, sqrt
 from fuseops.scalar.value import Value, intrinsic, pair, select
 
 
@@ -42,6 +42,8 @@ def plain_multiply(a: Value, b: Value) -> Value:
 
 def _smith(z: Value) -> tuple[Value, Value, Value]:
     """Whether the real part is the larger, the smaller over the larger, and `|z|**2` over the larger."""
+    if z.imag.unsplat().literal == 0:  # a real divisor, whose ratio takes no division
+        return z.emitter.constant(True, bool), z.imag * copysign(1, z.real), z.real
     is_flat = abs(z.real) >= abs(z.imag)
     large, small = select(is_flat, z.real, z.imag), select(is_flat, z.imag, z.real)
     ratio = small / large
@@ -71,7 +73,32 @@ def reciprocal(z: Value) -> Value:
 
 
 def absolute(z: Value) -> Value:
-    return hypot(z.real, z.imag)
+    """`hypot`, which has to scale the parts only if their squares leave the range."""
+    square = sum_of_squares(z)
+    return amend(sqrt(square), ~(is_accurate(square) | is_zero(z)), lambda: hypot(z.real, z.imag))
+
+
+def sum_of_squares(z: Value) -> Value:
+    return muladd(z.real, z.real, z.imag * z.imag)
+
+
+def is_accurate(square: Value) -> Value:
+    """Whether a sum of squares is finite, and has lost nothing to underflow."""
+    return (square > 2.0 ** (fraction_bits(square) - exponent_bias(square))) & (square < math.inf)
+
+
+def squared_size(z: Value) -> Value:
+    """`abs(z) ** 2`, in which an infinite part outweighs NaN."""
+    square = sum_of_squares(z)
+    return amend(square, square != square, lambda: select(is_inf(z), math.inf, square))
+
+
+def size_beside(z: Value, bound: Value) -> Value:
+    """A number that is on the same side of `bound` as `abs(z)` is. Nearly always the squares tell which."""
+    margin, square = 2.0 ** (4 - fraction_bits(bound)), sum_of_squares(z)
+    limit = select((bound > 0) & is_accurate(bound * bound * 2), bound * bound, math.nan)
+    is_inside, is_outside = square < limit * (1 - margin), square > limit * (1 + margin)
+    return amend(select(is_inside, bound.constant(0), math.inf), ~(is_inside | is_outside), lambda: absolute(z))
 
 
 def sign(z: Value) -> Value:

@@ -8,12 +8,14 @@ from fuseops.scalar import math as real
 from fuseops.scalar.complex.arithmetic import (
     absolute,
     divide,
+    is_accurate,
     is_finite,
     is_inf,
     is_nan,
     is_zero,
     plain_multiply,
     scaled,
+    sum_of_squares,
 )
 from fuseops.scalar.flow import Variable, either, repeat
 from fuseops.scalar.math import primitives
@@ -95,8 +97,7 @@ def log1p(z: Value) -> Value:
 
 def sqrt(z: Value) -> Value:
     """The larger part comes from a sum in which nothing cancels, and the smaller from that."""
-    x, y = z.real, z.imag
-    bias, square = exponent_bias(x), muladd(x, x, y * y)
+    x, y, square = z.real, z.imag, sum_of_squares(z)
 
     def from_larger(root: Value) -> Value:
         other = select(root == 0, root, abs(y) / (root + root))
@@ -110,8 +111,7 @@ def sqrt(z: Value) -> Value:
         found = from_larger(root * select(is_large, x.constant(2), 2.0**-step))
         return select(abs(y) == math.inf, pair(x.constant(math.inf), y), found)
 
-    is_plain = (square > 2.0 ** (fraction_bits(x) - bias)) & (square < math.inf)
-    return amend(from_larger(primitives.sqrt((abs(x) + primitives.sqrt(square)) * 0.5)), ~is_plain, special)
+    return amend(from_larger(primitives.sqrt((abs(x) + primitives.sqrt(square)) * 0.5)), ~is_accurate(square), special)
 
 
 def power(base: Value, exponent: Value) -> Value:

@@ -35,6 +35,12 @@ class _Part(ComplexOp):
         return Signature((whole,), part_of(whole))
 
 
+class _Beside(ComplexOp):
+    def resolve(self, kinds: tuple[Kind, ...]) -> Signature:
+        whole = promote((*kinds, complex))
+        return Signature((whole, part_of(whole)), part_of(whole))
+
+
 class _Pair(ComplexOp):
     def resolve(self, kinds: tuple[Kind, ...]) -> Signature:
         whole = promote((*kinds, complex))
@@ -52,6 +58,10 @@ PAIR = _Pair("complex", _paired, pair, 0)
 """The number with these parts. `x + 1j * y` is not that if `y` is infinite."""
 REAL.cotangents, IMAG.cotangents = (lambda g, z: PAIR(g, 0),), (lambda g, z: PAIR(0, -g),)
 PAIR.cotangents = lambda g, x, y: REAL(g), lambda g, x, y: -IMAG(g)
+
+SQUARED_SIZE = _Part("squared_size", lambda z: np.square(abs(z)), arithmetic.squared_size, 3)
+SIZE_BESIDE = _Beside("size_beside", lambda z, bound: abs(z), arithmetic.size_beside, 6)
+"""A plan has these two in place of an `abs` whose root is not needed."""
 
 
 def _of_sign(g: Any, z: Any) -> Any:
@@ -84,7 +94,7 @@ _ENTRIES: list[tuple[Any, ...]] = [
     (np.negative, arithmetic.negative, 2, lambda z: -1),
     (np.positive, lambda z: z, 0, one),
     (np.conjugate, arithmetic.conjugate, 1),
-    (np.absolute, arithmetic.absolute, 20),
+    (np.absolute, arithmetic.absolute, 16),
     (np.sign, arithmetic.sign, 40),
     (np.rint, arithmetic.rint, 2, zero),
     (np.isnan, is_nan, 2),
