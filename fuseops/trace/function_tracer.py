@@ -27,7 +27,7 @@ from fuseops.trace.calls import Extension
 from fuseops.trace.journal.rehearsal import Rehearsal
 from fuseops.trace.loops.rounds import Loops
 from fuseops.trace.numpy import picking
-from fuseops.trace.python import messages, wrapping
+from fuseops.trace.python import containers, messages, wrapping
 from fuseops.trace.recording import Options
 from fuseops.trace.replay import errstate
 from fuseops.trace.replay.budget import Budget
@@ -222,6 +222,8 @@ class FunctionTracer(Tracer):
         return int(number.proxy_value)
 
     def evaluate(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if self.journal.stores.has_containers:  # a rule may have been given a list that no call has passed on
+            containers.expose_changed(self, (args, kwargs))
         return host.evaluate(self, function, args, kwargs)
 
     def fix_size(self) -> None:

@@ -69,6 +69,17 @@ def test_results_are_float64_in_c_order_or_scalars(args):
     assert fused(*args).flags.c_contiguous
 
 
+@pytest.mark.breaks
+def test_a_list_is_read_with_what_has_been_stored_in_it():
+    def step(points, means):
+        normal = norm(means)
+        points.append(means[0])
+        means[0] += 1
+        return normal.pdf(points)
+
+    same_story(lambda wrap: [f(*lists) for f, lists in [(wrap(step), ([], [0.5]))] * 3], 1e-14)
+
+
 def test_new_parameters_replay_frozen_or_not():
     prior = stats.gamma(2.0, scale=3.0)
 
