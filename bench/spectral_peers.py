@@ -102,14 +102,11 @@ def _stepped(w: Any, advection: Any, kx: Any, ky: Any) -> Any:
 def of_numba(program: Form, parallel: bool) -> Form:
     jit, workers = numba.njit(parallel=parallel, error_model="numpy"), -1 if parallel else 1
     if program is spectral.split_step:
-        return functools.partial(_split_step, *map(jit, (_kick, _drift, _normalised)), workers)
+        return functools.partial(_split_step, jit(_kick), jit(_drift), jit(_normalised), workers)
     if program is spectral.navier_stokes:
-        return functools.partial(_navier_stokes, *map(jit, (_slopes, _advected, _stepped)), workers)
-    loops: dict[Form, Form] = {
-        spectral.escape_time: _escape_time_loop,
-        spectral.structure_factor: _structure_factor_loop,
-    }
-    return jit((loops | {spectral.impedance: _impedance_loop})[program])
+        return functools.partial(_navier_stokes, jit(_slopes), jit(_advected), jit(_stepped), workers)
+    loops = {"escape_time": _escape_time_loop, "impedance": _impedance_loop, "structure_factor": _structure_factor_loop}
+    return jit(loops[program.__name__])
 
 
 def of_numexpr(program: Form) -> Form | None:
@@ -137,5 +134,6 @@ def of_numexpr(program: Form) -> Form | None:
 
     kick, drift = "a * exp(-0.01j * (b + 0.5 * (real(a) ** 2 + imag(a) ** 2)))", "exp(-0.01j * b) * a"
     split_step = functools.partial(_split_step, formula(kick), formula(drift), _normalised, -1)
-    forms: dict[Form, Form] = {spectral.split_step: split_step, spectral.impedance: impedance}
-    return (forms | {spectral.escape_time: escape_time, spectral.structure_factor: structure_factor}).get(program)
+    forms: dict[str, Form] = {form.__name__: form for form in (impedance, structure_factor)}
+    forms["split_step"], forms["escape_time"] = split_step, escape_time
+    return forms.get(program.__name__)
