@@ -32,6 +32,8 @@ class Case:
     """Whether it does so little arithmetic that memory sets its speed."""
     slack: int = 0
     """By how much an integer that is rounded from a float may differ."""
+    topic: str = ""
+    """For a program that the peers run in forms of their own, the group that it is reported in."""
 
     @property
     def name(self) -> str:
@@ -53,6 +55,8 @@ class Case:
     def group(self) -> str:
         if self.is_spectral:
             return "complex numbers"
+        if self.topic:
+            return self.topic
         if self.interface:
             return "workloads"
         if self.is_layer:

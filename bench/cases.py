@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from bench import formulas, layers, losses
 from bench.case import Case, Draw
+from bench.numerics import NUMERICS
 from bench.spectral_cases import SPECTRAL
 from bench.workload_cases import WORKLOADS
 
@@ -135,4 +136,4 @@ _PROGRAMS = [case for size in SIZES for dtype in DTYPES for case in _programs(si
 _GRADIENTS = [case for dtype in DTYPES for case in _gradients(dtype)]
 _LAYERS = [case for dtype in DTYPES for case in _layers(dtype)]
 CASES = {case.name: case for case in (*_MAPS, OVERHEAD, *_REDUCTIONS, *_PROGRAMS, *_GRADIENTS, *_LAYERS, *WORKLOADS)}
-CASES |= {case.name: case for case in SPECTRAL}
+CASES |= {case.name: case for case in (*SPECTRAL, *NUMERICS)}

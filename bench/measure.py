@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from bench import layers, workload_contenders
+from bench import layers, numerics, numerics_peers, workload_contenders
 from bench.case import Case
 from bench.cases import CASES
 from bench.contenders import CONTENDERS, OURS, SCALARS, WITHOUT_REUSE
@@ -25,6 +25,7 @@ TIERS = "small", "cache-resident", "large"
 SMALL_BYTES, CACHED_BYTES = 64 << 10, 16 << 20
 """The most that the arguments and results of a small case take, and of one that stays in the caches."""
 COPY_BYTES = 256 << 20
+WAYS_BY_TOPIC = {numerics.TOPIC: numerics_peers.WAYS}
 
 
 class Part(NamedTuple):
@@ -65,7 +66,8 @@ def expect(name: str) -> Expected:
     case = CASES[name]
     arrays, scalars = case.arrays(), SCALARS[: case.takes_scalar]
     exact = _parts(case.formula(*[x.astype(float) if x.dtype.kind == "f" else x for x in arrays], *scalars))
-    return Expected(exact, sum(x.nbytes for x in (*arrays, *_arrays(case.formula(*arrays, *scalars)))))
+    dense = [x if isinstance(x, np.ndarray) else x.data for x in arrays]  # of a sparse matrix, its entries
+    return Expected(exact, sum(x.nbytes for x in (*dense, *_arrays(case.formula(*arrays, *scalars)))))
 
 
 def measure(contender: str, name: str, expected: Expected) -> Timing | str | None:
@@ -74,6 +76,8 @@ def measure(contender: str, name: str, expected: Expected) -> Timing | str | Non
     if contender == WITHOUT_REUSE and expected.nbytes <= CACHED_BYTES:
         return None
     prepare = workload_contenders.WAYS.get(contender) if case.interface else entry.prepare
+    if case.topic:
+        prepare = WAYS_BY_TOPIC[case.topic].get(contender)
     calls = prepare(case, case.arrays()) if prepare else []
     if contender == WITHOUT_REUSE:
         calls = list(map(_on_fresh_memory, calls))
