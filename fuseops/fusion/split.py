@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from fuseops.fusion.kernel import Access, Kernel
 from fuseops.fusion.program import MapStep, ReduceStep, Slot, steps_for
-from fuseops.fusion.sweeps import RowPlan, plan_row
+from fuseops.fusion.sweeps import RowPlan, Sweep, plan_row
 from fuseops.graph.layout import Layout
 from fuseops.scalar.composite import Composite, Step
 from fuseops.scalar.reduction import Position
@@ -84,6 +84,11 @@ def split(choice: Split, temporaries: Temporaries) -> list[MapStep | ReduceStep]
         stores = [(body.outputs[index], kernel.stores[index]) for index in sweep.stores]
         left = [pair for pair in left if pair not in stores]
         steps, finals, earlier = list(body.steps), [], dict(results)
+        for position in _kept(body, plan, sweep).difference(results):
+            dtype = body.dtypes[position]
+            layout = Layout.dense(shape, dtype.itemsize)
+            results[position] = Access(temporaries.take(dtype, layout), dtype, layout)
+            stores.append((position, results[position]))
         for position in sweep.reductions:
             op, args, dtype = body.step(position)
             parts = [position]
@@ -104,6 +109,12 @@ def split(choice: Split, temporaries: Temporaries) -> list[MapStep | ReduceStep]
         phases += steps_for(kernel.extract(list(hoisted.items()), results))
         results |= hoisted
     return phases + (steps_for(kernel.extract(left, results)) if left else [])
+
+
+def _kept(body: Composite, plan: RowPlan, sweep: Sweep) -> set[int]:
+    """The values of a sweep that are stored for the later ones."""
+    later = {position for each in plan.sweeps[plan.sweeps.index(sweep) + 1 :] for position in each.values}
+    return {x for x in later.intersection(sweep.values) if x >= len(body.inputs) and body.step(x).op.is_kept}
 
 
 def _costly_per_row(body: Composite, plan: RowPlan) -> list[int]:

@@ -40,6 +40,7 @@ from fuseops.graph.node import (
     View,
 )
 from fuseops.graph.primitives.primitive import Array, Primitive, Routine
+from fuseops.scalar.interpolation import INTERPOLATE
 from fuseops.scalar.memory import GATHER, REDO_PRODUCT, SEARCH
 from fuseops.scalar.op import ScalarOp
 from fuseops.scalar.reduction import MANTISSA_PRODUCT, Position
@@ -163,16 +164,20 @@ class _Interpreter:
         if op in _SIDES:
             start, stride, count, queries = operands
             return np.searchsorted(self._load_rows(start, stride, count, queries.dtype), queries, _SIDES[op])
+        if op is INTERPOLATE:
+            queries, *columns, count = operands
+            knots, values = (self._load_rows(columns[at], columns[at + 1], count, dtype) for at in (0, 2))
+            return np.interp(queries, knots, values)
         if op is REDO_PRODUCT:
             found, rows, along, columns, down, terms = operands
             factors = self._load_rows(rows, along, terms, dtype), self._load_rows(columns, down, terms, dtype)
             return np.where(np.isnan(found), TIMES.numpy(*factors).sum(-1, np.float64), found)
         if isinstance(op, RowProduct):
-            start, stop, x, stride, last, data, indices = np.broadcast_arrays(*operands)
+            start, stop, x, stride, _, data, indices = np.broadcast_arrays(*operands)
             total = np.zeros(start.shape, dtype)
             for step in range((stop - start).max(initial=0)):
                 places = (start + step)[is_live := start + step < stop]
-                columns = np.minimum(self._load(indices[is_live] + places * start.itemsize, start.dtype), last[is_live])
+                columns = self._load(indices[is_live] + places * start.itemsize, start.dtype)
                 factors = data[is_live] + places * dtype.itemsize, x[is_live] + columns * stride[is_live]
                 total[is_live] += self._load(factors[0], dtype) * self._load(factors[1], dtype)
             return total

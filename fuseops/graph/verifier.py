@@ -41,6 +41,7 @@ from fuseops.graph.sizes.extent import is_symbolic
 from fuseops.graph.traversal import in_order
 from fuseops.scalar.complex.table import ComplexOp
 from fuseops.scalar.composite import Composite
+from fuseops.scalar.interpolation import INTERPOLATE
 from fuseops.scalar.memory import EMPTY, GATHER, REDO_PRODUCT, SEARCH
 from fuseops.scalar.op import ScalarOp
 from fuseops.scalar.reduction import Position, Reduction
@@ -202,7 +203,7 @@ def _has_signature(op: ScalarOp, inputs: tuple[DType, ...], output: DType) -> bo
         return len(inputs) == 1
     if op is GATHER:
         return inputs == (_ADDRESS, _ADDRESS)
-    if op is REDO_PRODUCT:
+    if op is REDO_PRODUCT or op is INTERPOLATE:
         return inputs == (output, *[_ADDRESS] * 5)
     if isinstance(op, RowProduct):
         return inputs[0] == inputs[1] and inputs[2:] == (_ADDRESS,) * 5

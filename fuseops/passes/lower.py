@@ -78,7 +78,7 @@ def _is_better_fused(node: Node, in_loop: bool, swept: set[Node]) -> bool:
     if 0 < a.shape[-1] <= MAX_TERMS and results >= MIN_RESULTS:
         return True
     ranks = len(a.shape), len(b.shape)
-    if node.dtype.kind == "c" and ranks == (1, 1):  # one operand is usually a conjugate, which BLAS needs in memory
+    if ranks == (1, 1):  # BLAS is no faster, and would need both operands in memory
         return True
     is_small = a.layout.size * math.prod(b.shape[1:]) <= MAX_PRODUCT_IN_LOOP
     is_swept = 1 in ranks and any(_source(x) in swept for x in (a, b) if len(x.shape) == max(ranks))

@@ -11,13 +11,19 @@ from fuseops.scalar.value import Emitter, Value
 
 
 class Variable:
-    """A mutable local, which LLVM keeps in a register."""
+    """A mutable local, which LLVM keeps in a register.
 
-    def __init__(self, first: Value) -> None:
+    One that `lasts` gets its first value, a constant, only once, so a loop around it does not reset it.
+    """
+
+    def __init__(self, first: Value, lasts: bool = False) -> None:
         self._first, self._builder = first, first.emitter.builder
         with self._builder.goto_entry_block():
             self._slot = self._builder.alloca(first.ir.type)
-        self.value = first
+            if lasts:
+                self.value = first
+        if not lasts:
+            self.value = first
 
     @property
     def value(self) -> Value:

@@ -54,6 +54,8 @@ class ScalarOp:
 
     is_regenerated = False
     """Whether each kernel that uses its result computes it again, whatever it costs."""
+    is_kept = False
+    """Whether its result goes to memory rather than be computed again in a later sweep, however long the rows are."""
     is_linked = False
     """Whether its code is another compiler's, which only the CPU's own nests can link."""
     takes_halves = False

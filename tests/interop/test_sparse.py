@@ -67,7 +67,7 @@ def test_the_gradient_reaches_entries_that_the_function_writes(kind):
 def test_a_corrupt_matrix_reads_nothing_outside_its_arrays():
     a = sparse.csr_array(np.eye(3))
     a.indices[1], a.indptr[-1] = -(2**30), 2**30
-    same(fuseops.fuse(lambda x: a @ x)(np.arange(3.0)), np.array([0.0, 2, 2]))
+    same(fuseops.fuse(lambda x: a @ x)(np.arange(3.0)), np.array([0.0, 0, 2]))
 
 
 @pytest.mark.breaks

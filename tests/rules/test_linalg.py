@@ -155,3 +155,14 @@ def test_on_the_device(upload, request):
             loss(a),
             rtol=1e-9,
         )
+
+
+def test_misaligned_operands_and_stacks_that_threads_share():
+    def function(a, b):
+        return a @ b, b[0, :, 0] @ a, la.solve(a[:, None], b[:3]), la.solve(a, b[0, :, 0]), la.inv(a), la.svd(a)
+
+    a, b = (
+        np.frombuffer(b"?" + x.tobytes(), float, offset=1).reshape(x.shape)
+        for x in (values(700, 3, 3), values(700, 3, 2))
+    )
+    agrees(function, a[::-1], b, rtol=1e-13, atol=1e-14)

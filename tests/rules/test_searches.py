@@ -34,3 +34,18 @@ def test_a_table_that_is_written_first(target, cuda_runtime):
 
     args = QUERIES, np.linspace([0, 3], [1, 5], 9)
     assert not does_the_same(function, *args, target=target).explain(*args).breaks
+
+
+@pytest.mark.parametrize("count", [2, 9, 70, 900])
+def test_interp_in_any_order_of_queries(count):
+    """They fall among a few knots, a few dozen, or all. Some knots repeat, and some values are not finite."""
+    knots, table = np.sort(values(count).round(2)), values(count, seed=1)
+    table[3::17], table[5::23] = np.inf, np.nan
+    rising = np.sort(np.r_[values(500, seed=2), knots, -np.inf, np.inf, np.nan])
+    queries = np.r_[rising, rising[::-1], rising[::7], np.sin(np.arange(300) / 30) * 4, values(50), np.nan]
+    agrees(lambda x, xp, fp: np.interp(x, xp, fp[::-1]), queries, knots, table)
+
+
+@pytest.mark.parametrize("period", [2.5, -3])
+def test_interp_with_a_period(period):
+    agrees(lambda x, p: np.interp(x * 9, x[0], x[1], period=p), values(2, 11), period)

@@ -48,7 +48,7 @@ def test_a_missing_slope_is_an_error():
 def test_threads_share_a_stack(monkeypatch, threads):
     started, start = [], threading.Thread.start
     function = lambda x: (sp.k1(x), np.linalg.eigh(x), np.linalg.slogdet(x), np.linalg.cholesky(x))
-    fused, x = fuseops.fuse(function), np.eye(3) + abs(values(2, 90, 3, 3)) / 9
+    fused, x = fuseops.fuse(function), (np.eye(3) + abs(values(2, 90, 3, 3)) / 9).astype("f4")
     threads(2)
     fused(x)
     monkeypatch.setattr(spreading, "SECONDS_PER_THREAD", 1e-12)

@@ -85,6 +85,7 @@ EQUIVALENT_TYPES = _numpy("_ARRAY_API", 182)
 SET_HANDLER = _numpy("_ARRAY_API", 304)
 DEFAULT_HANDLER = _object.from_address(_numpy("_ARRAY_API", 306)).value
 CLEAR_FLOAT_ERRORS = _numpy("_UFUNC_API", 27)
+TAKE_FLOAT_ERRORS = _numpy("_UFUNC_API", 28)
 
 
 def inner_loop(ufunc: np.ufunc, dtype: np.dtype[Any]) -> tuple[int, int]:

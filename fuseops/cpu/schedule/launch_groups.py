@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import assert_never
 
 from fuseops.cpu.runtime.records import Tables
-from fuseops.cpu.schedule import chains, exposed, scatters, transforms
+from fuseops.cpu.schedule import chains, exposed, gufuncs, scatters, transforms
 from fuseops.cpu.schedule.constants import loading_constants
 from fuseops.cpu.schedule.jobs import Job, write_check
 from fuseops.cpu.schedule.strategy import tilings
@@ -45,7 +45,7 @@ def write_jobs(program: Program, tables: Tables) -> tuple[list[Job], list[Slot]]
             case CheckStep():
                 add(write_check(step, tables))
             case CallStep():
-                add(*transforms.write_jobs(step, tables, temporaries))
+                add(*(gufuncs if gufuncs.is_native(step) else transforms).write_jobs(step, tables, temporaries))
                 temporaries.release()
             case LoopStep():
                 raise AssertionError("a loop is in no launch group")

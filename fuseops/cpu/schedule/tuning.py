@@ -183,3 +183,8 @@ NAP_MICROSECONDS = 20
 """A caller that has spun in vain for a preempted worker sleeps this long, which frees its core for that worker."""
 MAX_THREADS = 256
 """The pool's tables have a fixed size. Memory, not arithmetic, limits most kernels well before this many."""
+
+PS_PER_MATRIX, PS_PER_PRODUCT, PS_PER_PIVOT = 60_000, 30, 1000
+"""A call of BLAS or LAPACK on a small matrix; and each multiplication in a product, and in a factorisation."""
+SERIAL_BLAS_WORK = 64**3
+"""Multiplications. Up to so many OpenBLAS uses one thread, so ours may share a stack."""

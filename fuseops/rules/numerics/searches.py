@@ -19,6 +19,7 @@ from fuseops.proxies.proxy import Lazy
 from fuseops.rules.arrays.indexing import gather
 from fuseops.rules.registry import rule_for
 from fuseops.scalar.half import is_half
+from fuseops.scalar.interpolation import INTERPOLATE
 from fuseops.scalar.memory import SEARCH
 
 _INTP = np.dtype(np.intp)
@@ -76,30 +77,32 @@ def _periodic(builder: Builder, x: Any, xp: Any, fp: Any, period: Any) -> tuple[
     return x % period, np.concatenate([xp[-1:] - period, xp, xp[:1] + period]), np.concatenate([fp[-1:], fp, fp[:1]])
 
 
+def _on_segments(builder: Builder, x: Any, xp: Any, fp: Any) -> Any:
+    """The formula that has the slopes. On a knot the value is the table's own, but the slope is that of a segment."""
+    index = np.minimum(np.maximum(np.searchsorted(xp, x, "right"), 1), builder.size("last", xp.size - 1)) - 1
+
+    def entries(table: Any) -> Any:
+        _, (stride,), offset = table.proxy_layout
+        return gather(builder, table, Layout((), (), offset), [(index, 0, stride)], Layout.dense(x.shape, 8), mode=None)
+
+    x0, x1, y0, y1 = map(entries, (xp, xp[1:], fp, fp[1:]))
+    line = (y1 - y0) / (x1 - x0) * (x - x0) + y0
+    return np.where(np.isfinite(line) & (x <= x1), line, np.where(x < x1, y0, y1))
+
+
 @rule_for(np.interp)
 def _interp(builder: Builder, x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None) -> Any:
-    """NumPy's formula, and its answers where that gives NaN. It reads only the entries that the queries need."""
+    """It reads only the entries that the queries need."""
     if period is not None:
         return _interp(builder, *_periodic(builder, x, xp, fp, period))
     x, xp, fp = coerced(builder, x), _table(builder, xp, float), _table(builder, fp, float)
     if xp.size != fp.size or xp.size < 2 or not np.can_cast(x.dtype, float) or np.ndim(left) or np.ndim(right):
         raise Unfused
     x, layout = x.astype(float, copy=False), Layout.dense(x.shape, 8)
-    last = builder.size("last", xp.size - 1)
-    index = np.minimum(np.maximum(np.searchsorted(xp, x, "right"), 1), last) - 1
-
-    def entries(table: Any) -> Any:
-        _, (stride,), offset = table.proxy_layout
-        return gather(builder, table, Layout((), (), offset), [(index, 0, stride)], layout, mode=None)
-
-    x0, x1, y0, y1 = map(entries, (xp, xp[1:], fp, fp[1:]))
-    slope = (y1 - y0) / (x1 - x0)
-    line = slope * (x - x0) + y0
-    y = np.where(line == line, line, slope * (x - x1) + y1)
-    y = np.where((x == x0) | ((y != y) & (y0 == y1)), y0, y)
-    y = np.where(x < xp[-1], y, fp[-1])
-    if builder.is_differentiating:  # on a knot the value is the table's own, but the slope is still that of the segment
-        y = with_slopes_of(builder, y, np.where(np.isfinite(line) & (x <= xp[-1]), line, y))
+    table = *start_and_stride(builder, xp), *start_and_stride(builder, fp), size_node(builder, "extent", xp.size)
+    y: Any = builder.lazy(build.apply(INTERPOLATE, [x.proxy_node, *table], x.dtype, layout))
+    if builder.is_differentiating:
+        y = with_slopes_of(builder, y, _on_segments(builder, x, xp, fp))
     y = y if right is None else np.where(x <= xp[-1], y, right)
     y = np.where(x != x, x, np.where(x < xp[0], fp[0] if left is None else left, y))
     return elementwise.copy(builder, y, np.dtype(float), None, scalar=not x.ndim)
