@@ -57,7 +57,7 @@ def _numba(case: Case, arrays: list[Any]) -> list[Call]:
         n = len(x)
         k = np.zeros((n, n))
         for half in prange((n + 1) // 2):
-            for i in (np.int64(half), np.int64(n - 1 - half)):
+            for i in (int(half), int(n - 1 - half)):
                 for j in range(i + 1):
                     distance = 0.0
                     for d in range(x.shape[1]):

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import grimp
 import pytest
+from support import THOROUGH
 
 import fuseops
 
@@ -36,6 +37,14 @@ def test_examples_run_and_links_resolve(page, tmp_path):
 def test_the_list_of_what_fuses_is_current():
     tool = runpy.run_path(str(ROOT / "tools" / "what_fuses.py"))
     assert tool["PAGE"].read_text() == tool["page"](), "run python tools/what_fuses.py"
+
+
+@pytest.mark.skipif(not THOROUGH, reason="it takes 12 s")
+@pytest.mark.defaults
+@pytest.mark.breaks
+def test_the_list_of_functions_with_no_gradient_is_current():
+    tool = runpy.run_path(str(ROOT / "tools" / "without_gradients.py"))
+    assert tool["PAGE"].read_text() == tool["page"](), "run python tools/without_gradients.py"
 
 
 IMPORTS = grimp.build_graph("fuseops", include_external_packages=True, cache_dir=None)

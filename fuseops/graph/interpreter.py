@@ -165,8 +165,8 @@ class _Interpreter:
             start, stride, count, queries = operands
             return np.searchsorted(self._load_rows(start, stride, count, queries.dtype), queries, _SIDES[op])
         if op is INTERPOLATE:
-            queries, *columns, count = operands
-            knots, values = (self._load_rows(columns[at], columns[at + 1], count, dtype) for at in (0, 2))
+            queries, *table, count = operands
+            knots, values = (self._load_rows(table[at], table[at + 1], count, dtype) for at in (0, 2))
             return np.interp(queries, knots, values)
         if op is REDO_PRODUCT:
             found, rows, along, columns, down, terms = operands

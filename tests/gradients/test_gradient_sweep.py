@@ -161,6 +161,10 @@ COMPOSED = {
         np.linalg.lstsq(x[:, :3] + EYE, y)[0],
     ),
     "covariances": lambda x, y: (np.cov(x, y[0]), np.corrcoef(x + GRID**2 % 7)),
+    "tensors": lambda x, y: (
+        np.linalg.tensorinv(x[:, 1:] + EYE, 1) + np.linalg.tensorsolve(y[:, 1:] + EYE, x[:, 0]),
+        np.logspace(x[0, 0] / 9, y[0, 0] / 9, 3),
+    ),
     "chains": lambda x, y: (np.linalg.multi_dot([x, y.T, x]), np.linalg.matrix_power(y[:, 1:], 3)),
     "the array API": lambda x, y: (
         np.linalg.vector_norm(x + 5) + np.linalg.matrix_norm(y + 5),
@@ -222,9 +226,10 @@ COMPOSED = {
 BREAKING = {
     "gradient with coordinates": (lambda x, y: np.gradient(x * x, y[0], axis=1), 1),
     "gradient on a grid": (lambda x, y: np.gradient(x * x, y[:, 0], y[0], edge_order=2), 2),
+    "polyfit": (lambda x, y: np.polyfit(KNOTS + x[0] / 9, y[0], 2), 1),
     "dropout": (lambda x, y: nn.dropout(x * y, 0.25, np.random.default_rng(0)), 0),
 }
-"""Each with its number of breaks. NumPy branches on whether coordinates are evenly spaced."""
+"""Each with its number of breaks. NumPy branches on whether coordinates are evenly spaced, and on a fit's rank."""
 NO_SLOPE = """
     all allclose any arange argmax argmin array_equal count_nonzero eye isclose isneginf isposinf ix_ nanargmax
     nanargmin ones ones_like searchsorted zeros zeros_like glorot_uniform

@@ -31,8 +31,15 @@ _OTHERS = (
     *(np.hstack, np.vstack, np.dstack, np.column_stack, np.append, np.tile, np.meshgrid),
     *(np.tril, np.triu, np.allclose, np.array_equal, np.ix_),
     *(np.linalg.matrix_power, np.linalg.matrix_rank, np.linalg.vector_norm, np.linalg.matrix_norm),
-    *(np.linalg.trace, np.linalg.outer, np.linalg.cross, np.linalg.tensordot),
-    *(np.cov, np.corrcoef, np.vander, np.unwrap, np.cumulative_sum, np.cumulative_prod),
+    *(
+        np.linalg.trace,
+        np.linalg.outer,
+        np.linalg.cross,
+        np.linalg.tensordot,
+        np.linalg.tensorinv,
+        np.linalg.tensorsolve,
+    ),
+    *(np.corrcoef, np.logspace, np.polyfit, np.vander, np.unwrap, np.cumulative_sum, np.cumulative_prod),
 )
 _CREATORS = (np.indices, np.diag_indices, np.identity)
 
@@ -84,6 +91,17 @@ def _gradient(tracer: Tracer, f: object, *spacings: object, axis: object = None,
             general = smooth.uneven_gradient(f, x, along, edge_order == 1)
             results[index] = smooth.with_slopes_of(tracer, results[index], general)
     return tuple(results) if type(found) is tuple else results[0]
+
+
+@rule_for(np.cov, dtypes=real_or_complex, needs_tracer=True)
+def _cov(tracer: Tracer, m: Any, y: object = None, rowvar: object = True, *args: object, **kwargs: object) -> Any:
+    """A table of samples is centred as `x - x.mean(0)`, which its caller is likely to compute too."""
+    if type(m) is Lazy and m.ndim == 2 and m.dtype == float and y is None and not (args or kwargs):
+        samples = m.T if rowvar else m
+        if min(samples.shape) > 1 and samples.proxy_layout.is_contiguous(m.itemsize):
+            centred = samples - samples.mean(0)
+            return centred.T @ centred * (1 / tracer.size("last", samples.shape[0] - 1))
+    return through_source(np.cov, tracer, m, y, rowvar, *args, **kwargs)
 
 
 @rule_for(np.piecewise, dtypes=real_or_complex, needs_tracer=True)
