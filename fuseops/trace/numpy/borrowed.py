@@ -39,7 +39,7 @@ _OTHERS = (
         np.linalg.tensorinv,
         np.linalg.tensorsolve,
     ),
-    *(np.corrcoef, np.logspace, np.polyfit, np.vander, np.unwrap, np.cumulative_sum, np.cumulative_prod),
+    *(np.corrcoef, np.polyfit, np.vander, np.unwrap, np.cumulative_sum, np.cumulative_prod),
 )
 _CREATORS = (np.indices, np.diag_indices, np.identity)
 
