@@ -161,10 +161,6 @@ COMPOSED = {
         np.linalg.lstsq(x[:, :3] + EYE, y)[0],
     ),
     "covariances": lambda x, y: (np.cov(x, y[0]), np.corrcoef(x + GRID**2 % 7)),
-    "tensors": lambda x, y: (
-        np.linalg.tensorinv(x[:, 1:] + EYE, 1) + np.linalg.tensorsolve(y[:, 1:] + EYE, x[:, 0]),
-        np.logspace(x[0, 0] / 9, y[0, 0] / 9, 3),
-    ),
     "chains": lambda x, y: (np.linalg.multi_dot([x, y.T, x]), np.linalg.matrix_power(y[:, 1:], 3)),
     "the array API": lambda x, y: (
         np.linalg.vector_norm(x + 5) + np.linalg.matrix_norm(y + 5),

@@ -31,14 +31,7 @@ _OTHERS = (
     *(np.hstack, np.vstack, np.dstack, np.column_stack, np.append, np.tile, np.meshgrid),
     *(np.tril, np.triu, np.allclose, np.array_equal, np.ix_),
     *(np.linalg.matrix_power, np.linalg.matrix_rank, np.linalg.vector_norm, np.linalg.matrix_norm),
-    *(
-        np.linalg.trace,
-        np.linalg.outer,
-        np.linalg.cross,
-        np.linalg.tensordot,
-        np.linalg.tensorinv,
-        np.linalg.tensorsolve,
-    ),
+    *(np.linalg.trace, np.linalg.outer, np.linalg.cross, np.linalg.tensordot),
     *(np.corrcoef, np.polyfit, np.vander, np.unwrap, np.cumulative_sum, np.cumulative_prod),
 )
 _CREATORS = (np.indices, np.diag_indices, np.identity)
