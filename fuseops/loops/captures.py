@@ -32,6 +32,7 @@ from fuseops.loops.emit.outside import (
     RANDOM,
     RANDOM_STATE,
     ROOT,
+    TEXT,
     UNBOUND,
     Answer,
     ArrayType,
@@ -122,6 +123,8 @@ class Captures:
                 return _parts(value)[1][key]
             case "is" | "shares":
                 return Answer(self._ask(operator.is_ if way == "is" else _share_names, owner, self.at(key)))
+            case "option":
+                return Answer(value if self._is_option(value) else None)
             case "has":
                 return Answer(self._ask(functools.partial(_has, *key), owner))
             case _ if way in _QUESTIONS:
@@ -129,6 +132,9 @@ class Captures:
         return Missing(f"it indexes a {type(value).__name__}")
 
     # What a subclass that holds proxies does otherwise
+
+    def _is_option(self, text: str) -> bool:
+        return text.isidentifier()  # and so no message that differs each time
 
     def _real(self, held: Any) -> Any:
         return held
@@ -164,8 +170,8 @@ class Captures:
             return array_type(value.dtype, layout, value.flags.writeable)
         if value is None or value is ... or isinstance(value, np.dtype) or rule_of(value):
             return Static(value)
-        if kind is str and value.isidentifier():  # an option, and no message that differs each time
-            return Static(value)
+        if kind is str and (value.isascii() or self._is_option(value)):
+            return TEXT if value.isascii() else Static(value)
         if kind in (range, slice, Recipe, Remaining):
             maker, parts = _parts(value)
             if all(map(_is_native, parts)):
@@ -280,4 +286,4 @@ def _is_native(part: Any) -> bool:
         return all(map(_is_native, _parts(part)[1]))
     if type(part) is np.ndarray:
         return part.ndim > 0 and is_supported(part.dtype)
-    return part is None or type(part) in (list, tuple) or (type(part) is int and abs(part) < 1 << 62)
+    return part is None or type(part) in (list, tuple, str) or (type(part) is int and abs(part) < 1 << 62)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import math
 import operator
 from typing import Any
 
@@ -90,12 +91,23 @@ class _Header:
                 return (self._integer(stop) - self._integer(start)) // size
             case ast.Call(ast.Name("enumerate" | "zip" | "reversed"), [first, *_]):
                 return self.length(first)
+            case ast.Constant(str() as text):
+                return len(text)
+            case ast.Call(ast.Name("product") | ast.Attribute(_, "product"), factors, keywords):
+                return math.prod(map(self.length, factors)) ** math.prod(self._integer(x.value) for x in keywords)
+            case ast.Call(
+                ast.Name("combinations") | ast.Attribute(_, "combinations"), [pool, ast.Constant(int() as r)]
+            ):
+                return math.prod(self.length(pool) - each for each in range(r)) // math.factorial(r)
+            case ast.Call(ast.Attribute(_, "ndenumerate"), [owner]) | ast.Attribute(owner, "flat"):
+                if type(array := self._captures.at(self._path(owner))) in (Lazy, np.ndarray):
+                    return math.prod(array.shape)
             case ast.Subscript(owner, ast.Slice()):
                 return self.length(owner)
         path = self._path(node)
         if type(value := self._captures.at(path)) in (Lazy, np.ndarray) and value.ndim:
             return value.shape[0]
-        if type(value) is list:
+        if type(value) in (list, str):
             return len(value)
         if isinstance(kind := self._captures.type_at(path), SequenceType):
             return kind.length

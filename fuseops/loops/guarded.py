@@ -77,6 +77,9 @@ class GuardedCaptures(captures.Captures):
 
         return Answer(joining.on_numbers(self._tracer, callee, dtypes))
 
+    def _is_option(self, text: str) -> bool:
+        return True
+
     def _real(self, held: Any) -> Any:
         return held.proxy_value if type(held) is Guarded else held
 
@@ -134,8 +137,6 @@ class GuardedCaptures(captures.Captures):
             return NumberType(*NUMBER_TAGS[type(value)]) if type(value) in NUMBER_TAGS else _refused(type(value))
         if kind is Guarded:
             return self._object_type(held)
-        if kind is str:
-            return Static(held)
         if not can_hand_over(held):
             return Missing(f"it uses a {kind.__name__} that the function made, or the elements that a mask picks")
         return FunctionType(original(held.__code__)) if _is_inner(held) else super()._type_of(held)

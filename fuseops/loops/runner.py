@@ -205,11 +205,13 @@ def compiled_for(loop: Loop, environment: Environment, start: int | None = None)
     for types, found in variants:
         if all(environment.type_at(path) == kind for path, kind in types.items()):
             return found
-    seen = _Seen(environment)
+    seen, lessons = _Seen(environment), Lessons() if start is None else Lessons(start, gaps={})
     try:
-        found = CompiledLoop(loop, seen, Lessons() if start is None else Lessons(start, gaps={}))
+        found = CompiledLoop(loop, seen, lessons)
     except NotCompiled as why:
         found = why.with_traceback(None)
         found.__context__ = None
+    for path in lessons.texts:  # only an earlier attempt asked
+        del seen.types[path, "option", None]
     loop.variants[start] = ((seen.types, found), *variants[: VARIANTS - 1])
     return found

@@ -16,6 +16,7 @@ from fuseops.loops.emit import (
     functions,
     lists,
     sequences,
+    strings,
 )
 from fuseops.loops.emit.formulas import is_array
 from fuseops.loops.emit.functions import FUNCTIONS, Rule, scalar
@@ -32,6 +33,7 @@ from fuseops.loops.emit.values import (
     Number,
     Path,
     Static,
+    describe,
 )
 from fuseops.loops.front.instructions import (
     pack,
@@ -42,12 +44,21 @@ from fuseops.scalar.value import BOOL
 def operate(function: Callable[..., object], site: Site, /, *args: Item) -> Item:
     if function is operator.mod and type(args[0]) is Static and type(args[0].value) is str:
         return Compound(function, args)
+    if function in strings.COMPARISONS and any(map(strings.is_varying, args)):
+        return strings.compare(site, function, *args)
     if any(map(is_array, args)):
         return formulas.apply(site, arithmetic.OPERATORS[function], function, args)
     options = [arg.value for arg in args if type(arg) is Static and (arg.value is None or type(arg.value) is str)]
     if function in (operator.eq, operator.ne) and len(options) == 2:
         return flag(site, bool(function(*options)))
     return arithmetic.apply_operator(site, function, list(map(scalar, args)))
+
+
+def contains(site: Site, items: Item, wanted: Item) -> Number:
+    """`in`, where it has no idiom."""
+    if strings.is_string(items) and (found := strings.contains(site, items, wanted)):
+        return found
+    raise NotCompiled(f"it looks for {describe(wanted)} in {describe(items)}")
 
 
 def flag(site: Site, value: bool) -> Number:

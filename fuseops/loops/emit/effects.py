@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Sequence
 
-from fuseops.loops.emit import formulas, indexing, lists, operations, places
+from fuseops.loops.emit import formulas, indexing, lists, operations, places, strings
 from fuseops.loops.emit.outside import OUTPUT
 from fuseops.loops.emit.site import Site
 from fuseops.loops.emit.values import NONE, Capture, Choice, Compound, Item, NotCompiled, Path, Static, describe
@@ -47,7 +47,7 @@ def _shown(site: Site, item: Item) -> Item:
     item = site.open(item)
     if type(item) is Capture and not (lists.is_list(site, item) and lists.numbers_of(site, item)):
         raise NotCompiled("it prints an object, or a list that it changes")
-    if type(item) is Compound and not formulas.is_formula(item):
+    if type(item) is Compound and not formulas.is_formula(item) and not strings.is_varying(item):
         for part in item.parts:
             _shown(site, part)
     return item

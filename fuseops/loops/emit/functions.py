@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from fuseops.loops.emit import arithmetic, formulas, sequences, vectors, views
+from fuseops.loops.emit import arithmetic, formulas, sequences, strings, vectors, views
 from fuseops.loops.emit.formulas import Array, is_array, shape_of
 from fuseops.loops.emit.site import Site
 from fuseops.loops.emit.terms import is_ordered
@@ -83,6 +83,8 @@ FUNCTIONS[np.where] = lambda site, mask, a, b, /: formulas.apply(site, WHERE, np
 def truth(item: Item) -> Value | bool:
     if type(item) is Static and (item.value is None or type(item.value) is str):
         return bool(item.value)
+    if type(item) is Compound and strings.is_varying(item):
+        return item.maker is chr or scalar(item.parts[2]).value > 0
     value = scalar(item).value
     return value.astype(BOOL) if value.literal is None else bool(value.literal)
 
@@ -191,7 +193,6 @@ FUNCTIONS |= {
     enumerate: _enumerate,
     reversed: _reversed,
     zip: _zip,
-    np.ndindex: lambda site, first, /, *rest: sequences.make_grid(site, first, *rest),
 }
 
 

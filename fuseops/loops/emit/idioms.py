@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from fuseops.loops.emit import formulas, lists
+from fuseops.loops.emit import formulas, lists, strings
 from fuseops.loops.emit.site import Site
 from fuseops.loops.emit.values import Compound, Item, Number, Static
 
@@ -41,6 +41,11 @@ def _slice(items: Any, key: Any) -> Any:
 
 def _contains(items: Any, wanted: Any) -> bool:
     return any(each == wanted for each in items)
+
+
+def _in_string(text: str, wanted: str) -> bool:
+    count = len(wanted)
+    return any(text[start : start + count] == wanted for start in range(len(text) - count + 1))
 
 
 def _in_range(start: int, stop: int, step: int, wanted: Any) -> bool:
@@ -92,9 +97,13 @@ def find(site: Site, function: object, args: Sequence[Item]) -> tuple[Callable[.
             return (METHODS[name], [owner, *rest]) if name in METHODS and lists.is_list(site, owner) else None
         case Compound(maker, ends), [Number(value)] if function is operator.contains and maker is range:
             return (_in_range, [*ends, *rest]) if value.dtype.kind in "iu" else (_contains, args)
+        case _, [wanted] if function is operator.contains and strings.is_string(first):
+            if not strings.is_string(wanted) or strings.contains(site, first, wanted):
+                return None
+            return _contains if type(wanted) is Compound and wanted.maker is chr else _in_string, args
         case _, [wanted] if function is operator.contains and not formulas.is_array(first):
             site.require(type(wanted) is not Number or wanted.value == wanted.value)  # NaN is found by identity
-            return (_contains, args) if type(wanted) in (Number, Static) else None
+            return (_contains, args) if type(wanted) in (Number, Static) or strings.is_varying(wanted) else None
         case _, [Compound(maker)] if function is operator.getitem and maker is slice and are_lists[0]:
             return _slice, args
         case (Number(_, True), [_]) | (_, [Number(_, True)]) if function is operator.mul and any(are_lists):

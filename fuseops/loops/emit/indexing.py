@@ -19,6 +19,7 @@ from fuseops.loops.emit import (
     places,
     records,
     sequences,
+    strings,
     texts,
     vectors,
     views,
@@ -83,6 +84,8 @@ def get_item(site: Site, owner: Item, key: Item) -> Item | Choice:
             return delegation.call(site, operator.getitem, [view, key])
         window, offset = views.window(site, view, views.items_of(site, key))
         return views.element_or_view(site, window, offset)
+    if strings.is_string(owner):
+        return strings.get_item(site, owner, key)
     if type(owner) is Capture and not lists.is_list(site, owner):
         return places.read(site, owner.path, "item", key_of(site, key))
     if type(key) is Compound and key.maker is slice:

@@ -84,6 +84,8 @@ class Lessons:
     and one for a copy of the items that come before those."""
     made: dict[Origin, Form] = field(default_factory=dict)
     """The same for those that the loop makes."""
+    texts: set[Path] = field(default_factory=set)
+    """The captured strings that it looks inside. Their values are not compiled in."""
     shares_rows: bool = False
     """Whether an array may be used again after it has been appended."""
     gaps: dict[Origin, NotCompiled] | None = None

@@ -23,6 +23,7 @@ from fuseops.loops.emit import (
     formulas,
     functions,
     indexing,
+    iterables,
     lists,
     lookups,
     masks,
@@ -30,6 +31,7 @@ from fuseops.loops.emit import (
     places,
     scipy_rules,
     sequences,
+    strings,
     texts,
     views,
 )
@@ -64,6 +66,7 @@ from fuseops.loops.front.instructions import (
     read,
     unpack,
 )
+from fuseops.loops.front.iterators import flat, groups
 from fuseops.proxies.operators import BINARY, IN_PLACE
 from fuseops.scalar import special
 from fuseops.scalar.op import ScalarOp
@@ -262,6 +265,8 @@ def _attribute(site: Site, owner: Item, key: Item) -> Item:
                 return site.integer(views.size_of(site, shape) if name == "size" else len(shape))
             case "dtype":
                 return Static(formulas.dtype_of(owner))
+            case "flat":
+                return Compound(flat, (formulas.as_view(site, owner),))
             case "T":
                 return views.transposed(formulas.as_view(site, owner))
     raise NotCompiled(f"it uses .{name}")
@@ -304,7 +309,7 @@ def _unpack(site: Site, iterable: Item, count: Item) -> Item | Choice:
     assert isinstance(wanted, int)
     if type(source) is Compound and source.maker is pack and len(source.parts) == wanted:
         return source
-    if type(source) is not View and not lists.is_list(site, source):
+    if type(source) is not View and not lists.is_list(site, source) and not strings.is_string(source):
         raise NotCompiled(f"it unpacks {describe(source)}, or a tuple of another length")
     site.require(sequences.length(site, source) == wanted)
     return combined(pack, [sequences.item_at(site, source, site.code.word(index)) for index in range(wanted)])
@@ -334,13 +339,15 @@ _OPERATIONS: dict[object, Rule] = {
         slice: FUNCTIONS[slice],
         unpack: _unpack,
         iter: iterate,
+        groups: sequences.in_groups,
+        operator.contains: builtin_rules.contains,
         add_up: builtin_rules.add_to_sum,
         chained: builtin_rules.chain,
     },
     **{keep_larger: FUNCTIONS[max], keep_smaller: FUNCTIONS[min]},
     **{maker: functools.partial(builtin_rules.text, maker) for maker in (formatted, joined)},
 }
-_MODULES = functions, arrays, assembly, complex_rules, lookups, math_rules
+_MODULES = functions, arrays, assembly, complex_rules, iterables, lookups, math_rules, strings
 _KNOWN: dict[int, Rule] = {id(function): rule for each in _MODULES for function, rule in each.FUNCTIONS.items()}
 _KNOWN |= {id(function): rule for function, rule in assembly.WRITERS.items()}
 _KNOWN |= builtin_rules.RULES

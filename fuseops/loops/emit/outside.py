@@ -65,6 +65,8 @@ class ObjectType:
 METHOD, GENERATOR = ObjectType("bound method"), ObjectType("np.random.Generator")
 RANDOM_STATE, RANDOM = ObjectType("np.random.RandomState"), ObjectType("random.Random")
 LIST, LONG_TUPLE, DICT = ObjectType("list"), ObjectType("long tuple"), ObjectType("dict")
+TEXT = ObjectType("string")
+"""One of ASCII characters."""
 FUSED, NUMBA = ObjectType("fused function"), ObjectType("Numba function")
 OUTPUT = ObjectType("function that prints or logs")
 
@@ -99,7 +101,7 @@ class Answer:
     a module and its functions' globals are. "has" asks whether an attribute or an item is there, or None if it cannot
     simply be assigned. "length" asks for that of a list if it is short, "form" for the skeleton and the fields of its
     items, and "sample" for those of a few. "muted" asks whether a logger drops a method's messages, and "ops" for those
-    of a Numba function on numbers of some dtypes.
+    of a Numba function on numbers of some dtypes. "option" asks for a string's value if that may be compiled in.
     """
 
     value: Any

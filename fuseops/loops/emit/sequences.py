@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from fuseops.loops.emit import formulas, lists, records, views
+from fuseops.loops.emit import formulas, lists, records, strings, views
 from fuseops.loops.emit.lessons import DeadEnd
 from fuseops.loops.emit.site import Site
 from fuseops.loops.emit.values import (
@@ -28,17 +27,14 @@ from fuseops.loops.emit.values import (
     type_of,
 )
 from fuseops.loops.front.instructions import pack
-from fuseops.scalar.value import Value, select, smaller
+from fuseops.loops.front.iterators import GRIDS, cells, combinations, flat, groups, products
+from fuseops.scalar.value import Value, larger, select, smaller
 
 MAX_KINDS = 4
 """The code after a choice among items is compiled for each type, and for each object."""
 
 MAX_END = 1 << 62
 """A range that reaches further is left to Python, so that its length fits a word."""
-
-
-def grid(*extents: int) -> Iterator[tuple[int, ...]]:
-    return np.ndindex(*extents)
 
 
 UNPROVED = Static(frozenset())
@@ -67,7 +63,7 @@ class Cursor(NamedTuple):
         return Compound(iterator, tuple(self))
 
 
-ONE_SHOT = (enumerate, zip, reversed, grid)
+ONE_SHOT = (enumerate, zip, reversed, itertools.count, groups, *GRIDS)
 """The makers of what can be gone through only once, and so only by the `for` statement that makes it."""
 
 
@@ -78,13 +74,6 @@ def make_range(site: Site, *args: Item) -> Compound:
         site.require(site.is_small(end) or abs(end).view("u8") < MAX_END)
     site.require(bool(step.literal) or step != 0)
     return Compound(range, tuple(map(site.integer, (start, stop, step))))
-
-
-def make_grid(site: Site, *args: Item) -> Compound:
-    extents = [views.index_of(site, arg) for arg in (views.items_of(site, args[0]) if len(args) == 1 else args)]
-    for extent in extents:
-        site.require(extent.view("u8") < 1 << 62 // len(extents))
-    return Compound(grid, tuple(map(site.integer, extents)))
 
 
 def opened(site: Site, item: Item) -> Item:
@@ -104,14 +93,20 @@ def length(site: Site, item: Item) -> Value:
     match item := spread(site, item) if site.outer else item:
         case _ if lists.is_list(site, item):
             return lists.length(site, item)
+        case _ if strings.is_string(item):
+            return strings.length(site, item)
         case View(shape=shape):
             return site.code.word(shape[0])
         case Compound(maker, parts) if maker is pack:
             return site.code.word(len(parts))
         case Compound(maker, parts) if maker is range:
             return views.count_steps(*parts_of(parts, Value))
-        case Compound(maker, parts) if maker is grid:
-            return views.size_of(site, list(parts_of(parts, Value)))
+        case Compound(maker) if maker in GRIDS:
+            return views.size_of(site, _extents(site, item))
+        case Compound(maker, (grid,)) if maker is groups:
+            return _levels(site, grid)[0]
+        case Compound(maker) if maker is itertools.count:
+            return site.code.word(MAX_END)  # which would take a century
         case Compound(maker, parts) if maker is zip:
             return functools.reduce(smaller, [length(site, part) for part in parts])
         case Compound(maker, parts) if maker is enumerate or maker is reversed:
@@ -125,6 +120,8 @@ def item_at(site: Site, item: Item, index: Value) -> Item | Choice:
     match item := spread(site, item):
         case _ if lists.is_list(site, item):
             return lists.item_at(site, item, index)
+        case _ if strings.is_string(item):
+            return strings.item_at(site, item, index)
         case View(shape=shape, strides=strides):
             row = item._replace(shape=shape[1:], strides=strides[1:], is_whole=False)
             return views.element_or_view(site, row, index * strides[0])
@@ -132,12 +129,16 @@ def item_at(site: Site, item: Item, index: Value) -> Item | Choice:
             return _one_of(site, parts, index)
         case Compound(maker, (Number(start), _, Number(step))) if maker is range:
             return site.integer(start + index * step)
-        case Compound(maker, parts) if maker is grid:
-            indices: list[Item] = []
-            for extent in reversed(list(parts_of(parts, Value))):
-                indices.insert(0, site.integer(index % extent))
+        case Compound(maker) if maker in GRIDS:
+            indices: list[Value] = []
+            for extent in _extents(site, item)[:0:-1]:
+                indices.insert(0, index % extent)
                 index //= extent
-            return Compound(pack, tuple(indices))
+            return _descend(site, item, [index, *indices])
+        case Compound(maker, (grid,)) if maker is groups:
+            return _descend(site, grid, [index])
+        case Compound(maker, (Number(start),)) if maker is itertools.count:
+            return site.integer(start + index)
         case Compound(maker, parts) if maker is zip:
             return combined(pack, [item_at(site, part, index) for part in parts])
         case Compound(maker, (source, Number(start))) if maker is enumerate:
@@ -146,6 +147,57 @@ def item_at(site: Site, item: Item, index: Value) -> Item | Choice:
             return item_at(site, source, length(site, source) - 1 - index)
         case _:
             raise NotCompiled(f"it goes through {describe(item)}")
+
+
+def in_groups(site: Site, source: Item) -> Compound:
+    """`iterators.groups`."""
+    is_deep = type(source) is Compound and source.maker in GRIDS and len(_levels(site, source)) > 1
+    return Compound(groups if is_deep else pack, (source,))
+
+
+def _levels(site: Site, grid: Item) -> list[Value]:
+    """The rounds of each of the loops that would go through a grid. Those of a combination's inner loops are fewer."""
+    match grid:
+        case Compound(maker, (_, *factors)) if maker is products:
+            return [length(site, each) for each in factors]
+        case Compound(maker, (_, Number(start), *pools)) if maker is combinations:
+            return [larger(length(site, each) - start, 0) for each in pools]
+        case Compound(_, (*_, View(shape=shape))):
+            return list(map(site.code.word, shape))
+    raise NotCompiled("it goes through an iterator of Python's")
+
+
+def _extents(site: Site, grid: Compound) -> list[Value]:
+    if len(levels := _levels(site, grid)) > 1 and grid.maker is combinations:
+        raise NotCompiled("it passes combinations on, and does not just go through them")
+    if not levels:
+        raise NotCompiled("it goes through an iterator of Python's")
+    return levels
+
+
+def _descend(site: Site, grid: Item | Choice, indices: Sequence[Value]) -> Item | Choice:
+    """What is left of a grid in some rounds of its outer loops. After the last, that is an item."""
+    if not indices:
+        return grid
+    if isinstance(grid, Choice):
+        return Choice(grid.condition, *(_descend(site, side, indices) for side in grid[1:]))
+    assert type(grid) is Compound
+    maker, index, is_last = grid.maker, indices[0], len(_levels(site, grid)) == 1
+    rest: list[Item | Choice]
+    match grid.parts:
+        case (array,):
+            row = item_at(site, array, index)
+            return _descend(site, row if is_last else combined(flat, [row]), indices[1:])
+        case _, array if maker is cells:
+            picked, rest = site.integer(index), [item_at(site, array, index)]
+        case _, Number(start), pool, *pools if maker is combinations:
+            picked, rest = item_at(site, pool, start + index), [site.integer(start + index + 1), *pools]  # type: ignore[assignment]
+        case _:
+            picked, rest = item_at(site, grid.parts[1], index), [*grid.parts[2:]]  # type: ignore[assignment]
+    prefix = combined(pack, [*grid.parts[0].parts, picked])  # type: ignore[union-attr]
+    if is_last:
+        return combined(pack, [prefix, *rest]) if maker is cells else prefix
+    return _descend(site, combined(maker, [prefix, *rest]), indices[1:])
 
 
 def sliced(site: Site, item: Item, key: Compound) -> Item:

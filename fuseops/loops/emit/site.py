@@ -15,6 +15,7 @@ from fuseops.cpu.runtime import capi, exported, signals
 from fuseops.cpu.runtime.records import Word, fields
 from fuseops.loops.emit.lessons import Lessons, Origin
 from fuseops.loops.emit.outside import (
+    TEXT,
     Answer,
     ArrayType,
     BoolType,
@@ -26,7 +27,19 @@ from fuseops.loops.emit.outside import (
     SequenceType,
 )
 from fuseops.loops.emit.queue import Queue
-from fuseops.loops.emit.values import INT, Capture, Compound, Extent, Item, NotCompiled, Number, Path, Static, View
+from fuseops.loops.emit.values import (
+    INT,
+    Capture,
+    Compound,
+    Extent,
+    Item,
+    NotCompiled,
+    Number,
+    Path,
+    Static,
+    View,
+    substring,
+)
 from fuseops.loops.front.instructions import pack
 from fuseops.scalar.flow import Variable
 from fuseops.scalar.value import BOOL, DType, Value
@@ -220,8 +233,31 @@ class Site:
                 return Compound(pack, tuple(self.capture(item.path, "item", index) for index in range(length)))
             case MadeType(maker, count):
                 return Compound(maker, tuple(self.open(self.capture(item.path, "part", i)) for i in range(count)))
+            case _ if kind == TEXT:
+                option = None if item.path in self.lessons.texts else self.ask(item.path, "option", None)
+                return self.load_text(item, self.object_at(item.path)) if option is None else Static(option)
             case _:
                 return item
+
+    def load_text(self, owner: Item, text: Value) -> Compound:
+        """An ASCII string. Call this only in the prologue."""
+        parts = (self.code.invoke(capi.python(f"PyUnicode_{name}"), text) for name in ("GetLength", "AsUTF8"))
+        return Compound(substring, (owner, self.integer(0), *map(self.integer, parts)))
+
+    def let_vary(self, text: Static) -> Item | None:
+        """If a string has come from outside, the same with no value compiled in, as the next attempt will have it."""
+        if self.outer:
+            return None
+        paths = [
+            x for x, item in self._loaded.items() if type(item) is Static and item == text and self.captures[x] == TEXT
+        ]
+        for path in paths:
+            self.lessons.texts.add(path)
+            self.lessons.is_stale = True
+        if not paths:
+            return None
+        with self.code.builder.goto_block(self.prologue):
+            return self.load_text(Capture(paths[0]), self.object_at(paths[0]))
 
     def _load_array(self, item: Capture, kind: ArrayType) -> View:
         code = self.code

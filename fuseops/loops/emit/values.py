@@ -92,6 +92,11 @@ def iterator(source: object, done: int, *rest: object) -> Remaining:
     return Remaining(source, done)
 
 
+def substring(owner: str, start: int, length: int, address: int) -> str:
+    """The maker of a string that varies. The address is that of its owner's characters."""
+    return owner[start : start + length]
+
+
 @dataclass(frozen=True)
 class SmallList:
     """The maker of a list that the loop makes at some place and does not change, from a serial number and a tuple."""
@@ -174,6 +179,8 @@ def describe(item: Item) -> str:
             return "an array"
         case Compound(SmallList() | StoredList()):
             return "a list"
+        case Compound(maker) if maker in (substring, chr):
+            return "a string"
         case Static(value):
             return repr(value) if value is None else getattr(value, "__name__", f"a {type(value).__name__}")
         case _:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import ast
 import builtins
+import contextlib
 import functools
 import itertools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
+from fuseops.loops.front.idioms import levels_of
 from fuseops.loops.front.instructions import (
     Apply,
     Instruction,
@@ -31,6 +33,7 @@ from fuseops.loops.front.instructions import (
     read,
     unpack,
 )
+from fuseops.loops.front.iterators import groups
 from fuseops.loops.front.source import Definition
 from fuseops.loops.front.variables import assigned, can_run_apart, is_private
 
@@ -163,6 +166,26 @@ class Expressions:
             ast.copy_location(ast.Tuple(node.elts, ast.Load()), node) if isinstance(node, ast.List) else node
         )
 
+    @contextlib.contextmanager
+    def _grouped(
+        self, loop: ast.For | ast.comprehension, finished: int
+    ) -> Iterator[tuple[str, int, list[tuple[int, str, int]]]]:
+        """The outer loops over a grid, if any, around the innermost. Gives its source and its label for finishing.
+
+        For each outer loop it also gives the label of its head, its iterator, and its own label for finishing.
+        """
+        source, outer = self._tuple_or_value(loop.iter), list[tuple[int, str, int]]()
+        ends = [finished, *(self.label() for _ in range(levels_of(loop.iter, loop.target) - 1))]
+        for end in ends[:-1]:
+            iterator = self.apply(iter, self.apply(groups, source))
+            self.place(head := self.label())
+            self.add(Next(source := next(self._temporaries), iterator, end, None))
+            outer.append((head, iterator, end))
+        yield source, ends[-1], outer
+        for (head, _, _), inner_end in zip(outer[::-1], ends[::-1], strict=False):
+            self.place(inner_end)
+            self.add(Jump(head))
+
     def value(self, node: ast.expr) -> str:
         """The temporary that holds an expression's value."""
         match node:
@@ -274,15 +297,16 @@ class Expressions:
             use(self.value(element))
             return
         clause, outer = clauses[0], self._aliases
-        iterator, head, end = self.apply(iter, self._tuple_or_value(clause.iter)), self.label(), self.label()
-        self._aliases = outer | {name: next(self._temporaries) for name in sorted(assigned(clause.target))}
-        self.place(head)
-        self.add(Next(item := next(self._temporaries), iterator, end, None))
-        self._assign(clause.target, item)
-        for condition in clause.ifs:
-            self._test(condition, head)
-        self._each(clauses[1:], element, use)
-        self.add(Jump(head))
+        with self._grouped(clause, end := self.label()) as (source, finished, _):
+            iterator, head = self.apply(iter, source), self.label()
+            self._aliases = outer | {name: next(self._temporaries) for name in sorted(assigned(clause.target))}
+            self.place(head)
+            self.add(Next(item := next(self._temporaries), iterator, finished, None))
+            self._assign(clause.target, item)
+            for condition in clause.ifs:
+                self._test(condition, head)
+            self._each(clauses[1:], element, use)
+            self.add(Jump(head))
         self.place(end)
         self._aliases = outer
 

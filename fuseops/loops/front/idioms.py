@@ -25,6 +25,22 @@ def _is_pure(node: ast.AST) -> bool:
     return isinstance(node, _PURE) or (isinstance(node, ast.Call) and ast.unparse(node.func) == "abs")
 
 
+def levels_of(source: ast.expr, target: ast.expr) -> int:
+    """How many nested loops a `for` is lowered to. It goes by names, since any count gives the right items."""
+    match source, target:
+        case ast.Attribute(_, "flat"), _:
+            return 2
+        case ast.Call(ast.Name(name) | ast.Attribute(_, name), args), _:
+            indices = (
+                target.elts[0] if name == "ndenumerate" and isinstance(target, ast.Tuple) and target.elts else target
+            )
+            if name in ("product", "combinations", "ndindex", "ndenumerate") and isinstance(indices, ast.Tuple):
+                return len(indices.elts)
+            if name == "combinations" and args and isinstance(args[-1], ast.Constant) and args[-1].value in range(9):
+                return int(args[-1].value)  # type: ignore[arg-type]
+    return 1
+
+
 def counted_if(routine: Routine, position: int, label: int) -> tuple[str, int] | None:
     """For the branch of `if x: count += 1` and its like: the variable and the step."""
     place = routine.labels[label]

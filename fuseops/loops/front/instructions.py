@@ -104,6 +104,8 @@ class Rounds(NamedTuple):
     iterator: str
     finished: int
     broke: int
+    is_grouped: bool = False
+    """Whether the iterator gives groups of the statement's items."""
 
 
 @dataclass(eq=False)

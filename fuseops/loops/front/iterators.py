@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 
 @dataclass(frozen=True)
@@ -42,3 +44,44 @@ class Remaining:
         iterator: Any = iter(self.source)
         iterator.__setstate__(self.done)
         return iterator
+
+
+# A *grid* is what nested loops could go through. Its `prefix` has the items that the outer ones have come to.
+
+
+def products(prefix: tuple[Any, ...], *factors: Any) -> Iterator[tuple[Any, ...]]:
+    return itertools.product(*zip(prefix), *factors)
+
+
+def combinations(prefix: tuple[Any, ...], start: int, *pools: Any) -> Iterator[tuple[Any, ...]]:
+    """Those of the items from `start` on. The pool is given once for each item that is still to be picked."""
+    return map(prefix.__add__, itertools.combinations(pools[0][start:] if pools else (), len(pools)))
+
+
+def cells(prefix: tuple[int, ...], array: Any) -> Iterator[tuple[tuple[int, ...], Any]]:
+    return ((prefix + index, value) for index, value in np.ndenumerate(array))
+
+
+def flat(array: Any) -> Any:
+    return array.flat
+
+
+GRIDS = products, combinations, cells, flat
+
+
+def groups(source: Any) -> Iterable[Any]:
+    """Some iterables that have a source's items between them: a grid for each round of a grid's outermost loop."""
+    grid = source.source if type(source) is Remaining and not source.done else source
+    parts: Iterable[tuple[Any, ...]]
+    match grid:
+        case Recipe(maker, (prefix, first, *rest)) if maker is products:
+            parts = (((*prefix, each), *rest) for each in first)
+        case Recipe(maker, (prefix, start, pool, *rest)) if maker is combinations:
+            parts = (((*prefix, pool[index]), index + 1, *rest) for index in range(start, len(pool)))
+        case Recipe(maker, (prefix, array)) if maker is cells and array.ndim:
+            parts = (((*prefix, index), row) for index, row in enumerate(array))
+        case Recipe(maker, (array,)) if maker is flat and array.ndim:
+            parts = zip(array)
+        case _:
+            return (source,)
+    return (Remaining(Recipe(grid.maker, each)) for each in parts)

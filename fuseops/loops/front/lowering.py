@@ -98,16 +98,22 @@ class _Lowering(Expressions):
                 self.refuse(node)
 
     def rounds(self, loop: LoopNode, iterator: str, head: int, finished: int, broke: int) -> None:
-        if isinstance(loop, ast.For):
-            self.add(Apply(iterator, iter, (self._tuple_or_value(loop.iter),)))
+        if isinstance(loop, ast.While):
+            self.place(head)
+            self._test(loop.test, finished)
+            return self._body(loop, iterator, head, finished, broke)
+        with self._grouped(loop, finished) as (source, finished, outer):
+            for label, name, end in outer:
+                self.routine.loops[self.routine.labels[label]] = Rounds(loop, name, end, broke, is_grouped=True)
+            self.add(Apply(iterator, iter, (source,)))
             self.place(head)
             self.add(Next(item := next(self._temporaries), iterator, finished, found := counted(loop)))
             for subscript in found.subscripts if found else ():
                 self._counted |= dict.fromkeys(ast.walk(subscript), (iterator, subscript))
             self._assign(loop.target, item)
-        else:
-            self.place(head)
-            self._test(loop.test, finished)
+            return self._body(loop, iterator, head, finished, broke)
+
+    def _body(self, loop: LoopNode, iterator: str, head: int, finished: int, broke: int) -> None:
         self.routine.loops[self.routine.labels[head]] = Rounds(loop, iterator, finished, broke)
         self._loops.append((head, broke))
         self.block(loop.body)

@@ -9,6 +9,7 @@ import ast
 import builtins
 import copy
 import functools
+import itertools
 import types
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -117,7 +118,7 @@ def _interpret(activation: Activation, paused_at: int | None = None) -> Outcome 
 
 
 _EXHAUSTED, _loaded = object(), functools.lru_cache(maxsize=256)(loaded)
-_SEQUENCES = (range, tuple, list, np.ndarray)
+_SEQUENCES = (range, tuple, list, str, np.ndarray)
 """Native code can take over the iterator of one of these."""
 
 
@@ -177,6 +178,8 @@ def _other_rounds(activation: Activation, rounds: Rounds) -> Ending:
             node.iter = ast.Name(rounds.iterator, ast.Load())
         return [node, ast.Return(ast.Constant(Ending.BROKE.name))]
 
+    if rounds.is_grouped:
+        activation.registers[rounds.iterator] = itertools.chain.from_iterable(activation.registers[rounds.iterator])
     return Ending[_run(activation, rounds, body, activation.values({*_loaded(rounds.node), rounds.iterator}), {})]
 
 
