@@ -10,6 +10,7 @@ from support import agrees, agrees_across_breaks, same, same_story, values
 import fuseops
 from fuseops.interop.scipy.families import FAMILIES
 from fuseops.interop.scipy.univariate import methods_of
+from fuseops.trace.journal.journal import Journal
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -78,6 +79,15 @@ def test_a_list_is_read_with_what_has_been_stored_in_it():
         return normal.pdf(points)
 
     same_story(lambda wrap: [f(*lists) for f, lists in [(wrap(step), ([], [0.5]))] * 3], 1e-14)
+
+
+@pytest.mark.breaks
+def test_a_method_that_does_not_fuse_repeats_no_work(monkeypatch):
+    launches, launch = [], Journal.launch
+    monkeypatch.setattr(Journal, "launch", lambda *args: launches.append(1) or launch(*args))
+    fused, x = fuseops.fuse(lambda x: stats.triang.pdf(x * 2, 0.5)), values(9)
+    same(fused(x), stats.triang.pdf(x * 2, 0.5))
+    assert len(launches) == 1 and fused.explain(x).breaks[0].reason == "scipy.stats.triang.pdf() is not fused"
 
 
 def test_new_parameters_replay_frozen_or_not():

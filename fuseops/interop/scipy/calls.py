@@ -20,6 +20,7 @@ from fuseops.proxies import classify, trees
 from fuseops.proxies.operators import Function
 from fuseops.proxies.proxy import Guarded
 from fuseops.trace.tracer import Tracer
+from fuseops.trace.untraced import boundary
 from fuseops.trace.untraced.postponed import Postponed
 
 _MULTIVARIATE = type(stats.multivariate_normal)
@@ -70,9 +71,9 @@ def call(tracer: Tracer, callee: Guarded, args: tuple[Any, ...], kwargs: dict[st
     if kind is _frozen_kind(_NAMES[_MULTIVARIATE]) and method in multivariate.METHODS:
         return _call_factored(tracer, callee, method, args, kwargs)
     if (name := _NAMES.get(kind)) is None or (kind is _MULTIVARIATE and tracer.on_gpu):
-        return NotImplemented
+        return _call_unfused(tracer, callee, args, kwargs)
     if method not in (*_methods(distribution), "freeze") or not _is_stock(tracer, callee, kind, function):
-        return NotImplemented
+        return _call_unfused(tracer, callee, args, kwargs)
     if method != "freeze" and all(classify.is_inert(x) for x in (*args, *kwargs.values())):
         return tracer.evaluate(target, args, kwargs)  # once, as for `t.ppf(0.975, 9)`
     if method == "freeze":
@@ -80,6 +81,20 @@ def call(tracer: Tracer, callee: Guarded, args: tuple[Any, ...], kwargs: dict[st
     else:
         step = functools.partial(_evaluate, distribution, method)
     return attempt(tracer, step, callee, f"scipy.stats.{name}{f'.{method}' if function else ''}()", args, kwargs)
+
+
+def _call_unfused(tracer: Tracer, callee: Guarded, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Take a break for a generic method. A trace into one would fail, and the work so far would be done again."""
+    owner, function = (getattr(callee.proxy_value, name, None) for name in ("__self__", "__func__"))
+    if not (isinstance(owner, stats.rv_continuous | stats.rv_discrete) and inspect.isfunction(function)):
+        return NotImplemented
+    if function.__name__ not in (*univariate.METHODS, "rvs") or classify.package_of_code(function) != "scipy":
+        return NotImplemented
+    tracer.recorder.guard_type(tracer.journal.attribute(callee.proxy_known, "__self__").source, owner)
+    tracer.recorder.guard_identity(tracer.journal.attribute(callee.proxy_known, "__func__").source, function)
+    return boundary.outside(
+        tracer, callee, args, kwargs, f"scipy.stats.{owner.name}.{function.__name__}() is not fused"
+    )
 
 
 def _call_statistic(tracer: Tracer, callee: Guarded, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
