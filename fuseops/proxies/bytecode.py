@@ -97,6 +97,16 @@ def loads_callee(frame: types.FrameType) -> bool:
     return frame.f_lasti in scan(frame.f_code).callees
 
 
+def is_in_loop(frame: types.FrameType) -> bool:
+    """Whether a frame may come back to the instruction that it is at."""
+    return any(frame.f_lasti in offsets for offsets in _loops(frame.f_code))
+
+
+@functools.lru_cache(maxsize=1024)
+def _loops(code: types.CodeType) -> list[range]:
+    return [range(x.argval, x.offset) for x in dis.get_instructions(code) if "JUMP_BACKWARD" in x.opname]
+
+
 def attribute_after(frame: types.FrameType) -> str:
     """The attribute that a frame will read from the value that it is loading, or ""."""
     return scan(frame.f_code).attributes.get(frame.f_lasti, "")

@@ -106,6 +106,8 @@ def _prepare(tracer: Tracer, function: Function, given: object, effects: Effects
         tracer.prefer_plain(reason, given, function if effects.is_draw else None)
     elif any(function is each for each in CONVERSIONS.values()) and tracer.has_branched_in_a_loop(reason):
         tracer.prefer_plain("a loop branches on its values")
+    elif effects.has_varying_shapes and tracer.breaks and bytecode.is_in_loop(bytecode.user_frame()):
+        tracer.prefer_plain(f"{reason}, in a loop whose shapes depend on its values", given)
     are_saved = (tracer.can_take_back(each.proxy_storage, [each.proxy_layout]) for each in effects.targets)
     is_arithmetic = effects.is_repeatable or (bool(effects.targets) and all(are_saved))
     if not is_arithmetic:
