@@ -9,7 +9,6 @@ _ADVICE = {
     r"^bool\(\)": "If both sides are cheap, np.where, np.minimum or np.maximum chooses with no break.",
     r"^(float|int)\(\)|\.item\(\)": "Keep the NumPy scalar, and convert it outside the fused function.",
     r"^(format|str|repr)\(\)": "Pass the value to print or to the logger, or write the f-string in that call.",
-    r"a mask picks": "Keep the whole array, and use np.where(mask, x, 0) or `where=mask`.",
     r"kernels do not compute in": "Convert the array to a float or an integer dtype first.",
     r"np\.errstate": 'Use "ignore" or "warn" around the call, and check the result with np.isfinite.',
     r"may overlap|overlaps another": "Pass arrays that share no memory, or copy one of them.",

@@ -26,6 +26,7 @@ from fuseops.fusion.program import (
     RecurrenceStep,
     ReduceStep,
     ScatterStep,
+    StreamStep,
 )
 from fuseops.graph.layout import Shape
 from fuseops.graph.node import Scatter, name_of
@@ -175,6 +176,8 @@ def _call_name(step: ProgramStep) -> str | None:
             return name_of(Scatter(step.target.window, step.ufunc))
         case CallStep():
             return step.primitive.name
+        case StreamStep():
+            return step.call.primitive.name
         case LoopStep():
             return "scan"
         case _:

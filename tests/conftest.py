@@ -20,7 +20,7 @@ from device_support import cupy, torch, upload  # noqa: E402, F401
 from support import THOROUGH  # noqa: E402
 
 UNOPTIMISED = re.compile(
-    r"(cuda|gradients|graph|passes|trace)/|interop/test_(dask|frames|labelled|scipy)|rules/test_(all_of_numpy|functions|numpy_rules|complex|fourier)"
+    r"(cuda|gradients|graph|passes|trace)/|interop/test_(dask|frames|labelled|scipy)|rules/test_(order|counting|lengths|all_of_numpy|functions|numpy_rules|complex|fourier)"
     r"|fusion/test_(memory_plans|fusion|loops|random_writes)|nn/test_layers|scalar/test_complex|test_scan.py::test_gradients"
     r"|rules/test_(linalg|constructions|special_calls)|cpu/test_limits.py::test_(a_chain|hundreds|planning|no_reference)"
 )

@@ -102,8 +102,11 @@ _cupy = _module(
     linalg=types.SimpleNamespace(solve=_forwarded(_solve), **_LINALG),
     fft=types.SimpleNamespace(**{x: _forwarded(getattr(np.fft, x)) for x in ("fft", "ifft", "rfft", "irfft")}),
     broadcast_to=_forwarded(np.broadcast_to),
-    add=types.SimpleNamespace(at=_forwarded(np.add.at)),
-    **{name: _forwarded(getattr(np, name)) for name in ("zeros", "sort", "argsort", "cumsum", "nonzero", "unique")},
+    add=types.SimpleNamespace(at=_forwarded(np.add.at), reduceat=_forwarded(np.add.reduceat)),
+    **{
+        name: _forwarded(getattr(np, name))
+        for name in ("zeros", "sort", "argsort", "cumsum", "nonzero", "unique", "copy", "zeros_like", "take_along_axis")
+    },
 )
 MODULES = {
     "cupy": _cupy,

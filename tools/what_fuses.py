@@ -25,7 +25,7 @@ def page() -> str:
     linear_algebra = {f"linalg.{name}" for name in fused_names(np.linalg)}
     lists = {
         "Ufuncs, with `out=`, `where=`, `dtype=` and `.outer`": {ufunc.__name__ for ufunc in UFUNCS},
-        "Ufuncs with `.reduce` and `.accumulate`": {ufunc.__name__ for ufunc in REDUCTIONS},
+        "Ufuncs with `.reduce`, `.accumulate`, `.reduceat` and `.at`": {ufunc.__name__ for ufunc in REDUCTIONS},
         "Functions": fused_names(np) | fused_names(np.lib.stride_tricks) | linear_algebra,
         "Methods": fused_names(np.ndarray),
         "From `scipy.special`": set(special.ENTRIES) | set(borrowed.STAND_INS),

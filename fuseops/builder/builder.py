@@ -6,11 +6,12 @@ import contextlib
 import typing
 import weakref
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
-from typing import Any, NoReturn
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from fuseops.builder.refusals import Unfused
 from fuseops.graph import build, scans
 from fuseops.graph.node import Alias, Const, Node, Reduce, View
 from fuseops.graph.primitives.primitive import Array
@@ -19,6 +20,13 @@ from fuseops.proxies.operators import Function
 from fuseops.proxies.proxy import Lazy, Number, Owner, Proxy
 from fuseops.proxies.storage import Storage
 from fuseops.scalar.value import DType
+
+
+class Measured(NamedTuple):
+    """A length that depends on values, and any table that was computed on the way to it."""
+
+    length: int
+    table: Node | None
 
 
 class ScanStep:
@@ -55,6 +63,8 @@ class Builder(Owner):
         """How many arrays have been made or changed."""
         self.checks: list[Node] = []
         """The nodes that can fail. They are computed even if nothing uses their values."""
+        self.lengths: dict[Hashable, Measured] = {}
+        """Those that have been measured since any array could last have changed, by what they follow from."""
         self.selection: Lazy | typing.Literal[True] = True
         """The elements that a mask lets the current operation see. Faults in the others do not count."""
         self.step: ScanStep | None = None
@@ -145,6 +155,10 @@ class Builder(Owner):
         """Call a pure function on numbers and constants. An array that it gives comes as a proxy."""
         result = function(*args, **kwargs)
         return self.constant_array(result) if type(result) is np.ndarray else result
+
+    def measure(self, number: Lazy) -> int:
+        """The value of an integer with no axes that is to be a length, or an Extent that stands for it."""
+        raise Unfused("an array's length depends on values")
 
     def fix_size(self) -> None:
         """Note that the graph would differ for arrays of another shape."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import typing
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ from fuseops.builder.builder import Builder
 from fuseops.builder.models import Model
 from fuseops.builder.refusals import Allowed
 from fuseops.graph import build
-from fuseops.graph.primitives.primitive import ArrayType, Primitive
+from fuseops.graph.primitives.primitive import Array, ArrayType, Primitive
 from fuseops.proxies.proxy import Lazy
 
 
@@ -17,7 +18,7 @@ def type_of(x: Lazy) -> ArrayType:
     return ArrayType(x.dtype, x.proxy_layout)
 
 
-def call(builder: Builder, primitive: Primitive, operands: Sequence[Lazy], shaped: Model | None = None) -> Any:
+def call(builder: Builder, primitive: Primitive, operands: Sequence[Lazy | Array], shaped: Model | None = None) -> Any:
     """The result, or a tuple of several. They are in C order, unless the one result is `shaped` otherwise."""
     builder.refuse_checked()
     builder.note_size()
@@ -26,7 +27,9 @@ def call(builder: Builder, primitive: Primitive, operands: Sequence[Lazy], shape
         raise Allowed("it may fail, and the call has had effects that it could not take back")
     if is_checked and not builder.can_defer_checks:
         primitive.numpy(*builder.fetch(tuple(operands)))  # to fail now, if at all
-    node, results = build.call(primitive, [x.proxy_node for x in operands], [shaped.layout()] if shaped else ())
+    node, results = build.call(
+        primitive, [typing.cast(Lazy, x).proxy_node for x in operands], [shaped.layout()] if shaped else ()
+    )
     if is_checked and builder.can_defer_checks:
         builder.checks.append(node)
     arrays = tuple([builder.lazy(result, scalar=not result.shape) for result in results])

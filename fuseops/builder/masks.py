@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from fuseops.builder import elementwise, writes
+from fuseops.builder.arguments import coerced
 from fuseops.builder.builder import Builder, builder_of
 from fuseops.builder.refusals import Allowed, Unfused
 from fuseops.graph import build
@@ -106,6 +107,21 @@ def _make_holes(full: Lazy, mask: Lazy) -> None:
 def whole(selected: Selected) -> Any:
     """All of `x`, given `x[mask]`."""
     return Lazy(selected.proxy_owner, selected.proxy_storage, selected.proxy_layout, selected.proxy_views)
+
+
+def unmasked(builder: Builder, *arrays: Any) -> tuple[list[Any], Any]:
+    """Arrays of one shape, or None, and True. If each is an `x[mask]` with one mask: all of each `x`, and the mask."""
+    given = [each for each in arrays if each is not None]
+    if Selected not in map(type, given):
+        found: list[Any] = [None if each is None else coerced(builder, each) for each in arrays]
+        if any(each is not None and each.shape != found[0].shape for each in found):
+            raise ValueError("the arrays differ in shape")
+        return found, True
+    if any(type(each) is not Selected or each.ndim != 1 for each in given):
+        raise Unfused
+    if not all(are_same(each.proxy_mask, given[0].proxy_mask) for each in given):
+        raise Unfused
+    return [None if each is None else whole(each) for each in arrays], given[0].proxy_mask
 
 
 def broadcastable(mask: Any, rank: int) -> Any:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NoReturn
+
 import numpy as np
 
 from fuseops.proxies import classify, trees
@@ -25,6 +27,11 @@ class NeedsValues(BaseException):
 
 ARGUMENT_ERRORS = (TypeError, ValueError, IndexError, OverflowError)
 """What a rule raises for arguments that are at fault. NumPy then gets to raise its own."""
+
+
+def leave_to_numpy() -> NoReturn:
+    """The `raise_error` of a check whose failure NumPy has to deal with, by an error or by a result of its own."""
+    raise Allowed("these values need NumPy's own code")
 
 
 def kernel_dtype(dtype: DType) -> bool:

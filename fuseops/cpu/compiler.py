@@ -11,7 +11,8 @@ from fuseops.cpu import library
 from fuseops.cpu.library import SlotValues
 from fuseops.cpu.runtime import launcher
 from fuseops.cpu.runtime.formulas import Sizes
-from fuseops.cpu.schedule import exposed, gufuncs, scatters, transforms
+from fuseops.cpu.schedule import exposed, scatters
+from fuseops.cpu.schedule.launch_groups import NATIVE_CALLS
 from fuseops.fusion.kernel import IOTA
 from fuseops.fusion.program import (
     CallStep,
@@ -64,7 +65,7 @@ class CpuCompiler:
 
     def is_native(self, step: LibraryStep) -> bool:
         if isinstance(step, CallStep):
-            return transforms.is_native(step) or gufuncs.is_native(step)
+            return any(each.is_native(step) for each in NATIVE_CALLS)
         return step.faults.window.size == 1 if isinstance(step, CheckStep) else scatters.is_native(step)
 
     def launch_group(self, steps: Sequence[ProgramStep]) -> Thunk[SlotValues]:

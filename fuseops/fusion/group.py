@@ -32,6 +32,8 @@ class Group:
     """The new versions of arrays, of which it stores some pieces."""
     call: Node | None = None
     """What a library does for this group, in place of a kernel."""
+    streams: list[Use] = field(default_factory=list)
+    """The operands of that call which the group computes, and does not store."""
     phase: int = 0
     """How many phases of the program come after the one that it belongs to."""
 

@@ -31,6 +31,7 @@ from fuseops.graph.node import (
     View,
     name_of,
     round_of,
+    streams_of,
 )
 from fuseops.scalar.memory import EMPTY
 
@@ -47,13 +48,16 @@ SHORT_ROW = 16
 _User: TypeAlias = tuple[Group, Layout]
 
 
-def partition(nodes: list[Node], outputs: set[Node], checks_first: bool, phases: Phases = ONE_PHASE) -> list[Group]:
+def partition(
+    nodes: list[Node], outputs: set[Node], checks_first: bool, phases: Phases = ONE_PHASE, streams: bool = False
+) -> list[Group]:
     """The groups that store `outputs`, in the order in which they run. `nodes` has operands before their users.
 
     `checks_first` keeps calls that can fail ahead of the last kernels, so that those may write to the inputs. All the
-    groups of one of the `phases` run before any of the next.
+    groups of one of the `phases` run before any of the next. With `streams`, the operands of a `Streamed` primitive
+    are computed in its own group.
     """
-    state = _Partition(nodes, outputs, checks_first, phases)
+    state = _Partition(nodes, outputs, checks_first, phases, streams)
     for node in reversed(nodes):
         if node.layout.size or isinstance(node.kind, Opaque):
             state.place(node)
@@ -61,8 +65,10 @@ def partition(nodes: list[Node], outputs: set[Node], checks_first: bool, phases:
 
 
 class _Partition:
-    def __init__(self, nodes: list[Node], outputs: set[Node], checks_first: bool, phases: Phases) -> None:
-        self.outputs, self.checks_first, self.phases = outputs, checks_first, phases
+    def __init__(
+        self, nodes: list[Node], outputs: set[Node], checks_first: bool, phases: Phases, streams: bool
+    ) -> None:
+        self.outputs, self.checks_first, self.phases, self.streams = outputs, checks_first, phases, streams
         self.work, self.placements = work_beneath(nodes), row_placements(nodes)
         self.placements = (
             sibling_placements(nodes, self.placements, lambda node: self.work[node] > CHEAP) | self.placements
@@ -122,7 +128,13 @@ class _Partition:
         self.calls.append(group := self.new_group(depth, Domain(()), node))
         assert isinstance(node.kind, Opaque)
         group.stores += [(result, result.layout) for result in self.results_of(node)]
-        for arg in node.args[len(node.changes) :]:
+        if self.streams and (streams := streams_of(node)):
+            windows = [arg.layout.transposed(streams[0].layout.order()).squeezed() for arg in streams]
+            group.domain = Domain(windows[0].shape)
+            group.streams = [(arg.base, window) for arg, window in zip(streams, windows, strict=True)]
+            for operand, window in group.streams:
+                group.loaded[operand, window] = self.uses[operand][group, window] = None
+        for arg in node.args[len(node.changes) + len(group.streams) :]:
             group.loaded[arg.base, arg.layout] = None
             self.need(arg.base, depth + 1, f"is an operand of {name_of(node.kind)}")
         if node.changes:
@@ -171,7 +183,8 @@ class _Partition:
         with_user = None if self.joins_statistics(node, users) else _placement_of_user(node, users)
         domain, own = with_user or self.placements.get(node) or plain_placement(node)
         domain = domain._replace(piece=piece) if piece else domain
-        depth = max([least, *(group.depth + ((group.domain, window) != (domain, own)) for group, window in users)])
+        apart = (group.depth + (bool(group.call) or (group.domain, window) != (domain, own)) for group, window in users)
+        depth = max([least, *apart])
         while (home := self.groups.setdefault((depth, domain), self.new_group(depth, domain))).full:
             depth += 1
         home.stores.append((node, own))

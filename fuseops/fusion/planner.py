@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import typing
 from collections.abc import Callable, Iterator
 from enum import Enum, auto
 from typing import NamedTuple, assert_never
@@ -10,16 +11,26 @@ from fuseops import faults
 from fuseops.fusion import liveness, rounds
 from fuseops.fusion.domain import Use
 from fuseops.fusion.group import Group
-from fuseops.fusion.kernel import Kernel
+from fuseops.fusion.kernel import IOTA, Access, Kernel
 from fuseops.fusion.memory import Memory
 from fuseops.fusion.packing import pack
 from fuseops.fusion.partition import partition
-from fuseops.fusion.program import CallStep, CheckStep, MapStep, Program, ProgramStep, ScatterStep, steps_for
+from fuseops.fusion.program import (
+    CallStep,
+    CheckStep,
+    MapStep,
+    Program,
+    ProgramStep,
+    ScatterStep,
+    StreamStep,
+    steps_for,
+)
 from fuseops.fusion.rewrites import moduli, writes
 from fuseops.fusion.rewrites.pieces import split_at_seams
 from fuseops.fusion.rewrites.stages import stage_sums
 from fuseops.fusion.rewrites.unroll import unroll_short
 from fuseops.graph.freezing import Thawed, freeze, thaw
+from fuseops.graph.layout import Layout
 from fuseops.graph.node import (
     Call,
     Check,
@@ -138,7 +149,7 @@ def _smaller_programs(request: Request, graph: Thawed, groups: list[Group], slac
 
 
 def _partition(request: Request, graph: Thawed, phases: liveness.Phases = liveness.ONE_PHASE) -> list[Group]:
-    return partition(graph.nodes, set(graph.outputs), bool(request.written), phases)
+    return partition(graph.nodes, set(graph.outputs), bool(request.written), phases, streams=not request.on_gpu)
 
 
 def _program(request: Request, graph: Thawed, groups: list[Group], compact: bool) -> tuple[Program, list[int]]:
@@ -170,6 +181,11 @@ def _opaque_steps(request: Request, node: Node, group: Group, memory: Memory) ->
     kind, stored = node.kind, [each for each, _ in group.stores]
     assert isinstance(kind, Opaque)
     match kind:
+        case Call(primitive) if group.streams:
+            others = tuple(memory.access(arg.base, arg.layout) for arg in node.args[len(group.streams) :])
+            return [
+                StreamStep(_kernel(group, memory), CallStep(primitive, others, (memory.access(node, node.layout),)))
+            ]
         case Call(primitive):
             operands = memory.operands(node, stored)
             return [CallStep(primitive, operands[: len(node.args)], operands[len(node.args) :])]
@@ -259,6 +275,13 @@ def _kernel(group: Group, memory: Memory) -> Kernel:
             refs[use] = computed[use] = args[0]
         else:
             refs[use] = computed[use] = builder.step(use[0].op, args, use[0].dtype)
+    if group.streams:
+        body, shape = builder.finish([typing.cast(int, refs[use]) for use in group.streams]), group.domain.shape
+        streams = [
+            (p, Access(IOTA, body.dtypes[p], Layout.dense(shape, body.dtypes[p].itemsize))) for p in body.outputs
+        ]
+        whole = Kernel(shape, body, tuple(memory.access(*use) for use in loaded), (), cuts=tuple(group.cuts.values()))
+        return whole.extract(streams).with_axes(range(len(shape)))
     outputs = dict.fromkeys((computed[use], memory.access(*use)) for use in stores)
     return Kernel(
         group.domain.shape,

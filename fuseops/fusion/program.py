@@ -93,6 +93,15 @@ class CallStep(NamedTuple):
     results: tuple[Access, ...]
 
 
+class StreamStep(NamedTuple):
+    """A `Streamed` primitive, with the map that computes its streams. Only the CPU's plans have one."""
+
+    kernel: Kernel
+    """Its stores are the streams. They are in the slot IOTA, since they go to no array."""
+    call: CallStep
+    """Its operands are those that follow the streams."""
+
+
 class LoopStep(NamedTuple):
     """A program that runs `rounds` times, on windows that move. It has no results, and writes to its inputs."""
 
@@ -115,7 +124,7 @@ KernelStep: TypeAlias = MapStep | ReduceStep | RecurrenceStep
 """The steps for which a target generates a loop nest."""
 LibraryStep: TypeAlias = ScatterStep | CheckStep | CallStep
 """The steps that an array library can do."""
-ProgramStep: TypeAlias = KernelStep | LibraryStep | LoopStep
+ProgramStep: TypeAlias = KernelStep | LibraryStep | StreamStep | LoopStep
 
 
 def steps_for(kernel: Kernel) -> list[MapStep | ReduceStep]:
@@ -134,6 +143,8 @@ def loads_and_stores(step: ProgramStep) -> tuple[tuple[Access, ...], tuple[Acces
             return (step.faults,), ()
         case CallStep():
             return step.operands, step.results
+        case StreamStep(kernel, call):
+            return kernel.loads + call.operands, call.results
         case LoopStep():
             read = tuple(each for index, each in enumerate(step.operands) if index not in step.body.written)
             return read, tuple(step.operands[index] for index in sorted(step.body.written))
@@ -157,6 +168,9 @@ def relocated(step: ProgramStep, places: Mapping[int, tuple[int, int]]) -> Progr
             return CheckStep(*moved(step.faults))
         case CallStep():
             return CallStep(step.primitive, moved(*step.operands), moved(*step.results))
+        case StreamStep(kernel, (primitive, operands, results)):
+            call = CallStep(primitive, moved(*operands), moved(*results))
+            return StreamStep(kernel._replace(loads=moved(*kernel.loads)), call)
         case LoopStep():
             return step._replace(operands=moved(*step.operands))
         case _:
@@ -186,7 +200,8 @@ class Program(NamedTuple):
 
     @property
     def kernel_steps(self) -> list[KernelStep]:
-        return [step for step in self.steps if isinstance(step, KernelStep)]
+        steps = (MapStep(step.kernel) if isinstance(step, StreamStep) else step for step in self.steps)
+        return [step for step in steps if isinstance(step, KernelStep)]
 
     def with_bodies(self) -> Iterator[Program]:
         """This program, and then the body of each loop in it, at any depth."""

@@ -23,6 +23,7 @@ from fuseops.fusion.program import (
     RecurrenceStep,
     ReduceStep,
     ScatterStep,
+    StreamStep,
 )
 from fuseops.fusion.split import Split, Temporaries, split
 
@@ -54,7 +55,7 @@ class StepCompiler(Protocol[Context]):
 def in_launch_group(step: ProgramStep, compiler: StepCompiler[Context]) -> bool:
     """Whether a step runs as the target's own code, so that it and its neighbours can be launched together."""
     match step:
-        case MapStep() | ReduceStep() | RecurrenceStep():
+        case MapStep() | ReduceStep() | RecurrenceStep() | StreamStep():
             return True
         case ScatterStep() | CheckStep() | CallStep():
             return compiler.is_native(step)
@@ -69,7 +70,7 @@ def compile_steps(steps: Iterable[ProgramStep], compiler: StepCompiler[Context])
     thunks: list[Thunk[Context]] = []
     group: list[ProgramStep] = []
     for step in steps:
-        if isinstance(step, KernelStep) or in_launch_group(step, compiler):
+        if isinstance(step, KernelStep | StreamStep) or in_launch_group(step, compiler):
             group.append(step)
             continue
         if group:

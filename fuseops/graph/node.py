@@ -11,6 +11,7 @@ import numpy as np
 
 from fuseops.graph.layout import Layout, Shape
 from fuseops.graph.primitives.primitive import Primitive
+from fuseops.graph.primitives.streamed import Streamed
 from fuseops.scalar.op import Constant, ScalarOp
 from fuseops.scalar.reduction import Reduction
 from fuseops.scalar.table import CAST
@@ -275,6 +276,12 @@ def folded_axes(node: Node) -> tuple[int, ...]:
 def round_of(node: Node) -> int:
     """The round of a loop at whose end a Store is made, or 0 for any other node."""
     return node.kind.round if type(node.kind) is Store else 0
+
+
+def streams_of(node: Node) -> tuple[Node, ...]:
+    """The operands that a `Streamed` primitive reads as streams. Any other node has none."""
+    primitive = node.kind.primitive if type(node.kind) is Call else None
+    return node.args[: primitive.streams] if isinstance(primitive, Streamed) else ()
 
 
 def name_of(kind: Opaque) -> str:

@@ -142,9 +142,11 @@ for _name, _operator in IN_PLACE.items():
 
 
 @rule_for(np.where, dtypes=real_or_complex, is_elementwise=True)
-def _where(builder: Builder, *args: object) -> Lazy:
+def _where(builder: Builder, *args: object) -> Any:
+    if len(args) == 1 and builder.selection is True:
+        return builder.call(np.nonzero, args)
     if len(args) != 3:
-        raise Unfused("it is fused only with three arguments")
+        raise Unfused("it is fused only with one argument or three")
     return elementwise.apply(builder, WHERE, args, scalar=False)
 
 

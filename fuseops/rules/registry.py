@@ -44,6 +44,8 @@ class NumPyRule:
     """Whether the result may go to an `out=` of its own shape and dtype, which `build` does not see."""
     is_elementwise: bool = False
     """Whether it may also be applied to the elements that a mask did not pick."""
+    takes_selected: bool = False
+    """Whether it takes `x[mask]` as it is, and so needs no compaction."""
     creates: bool = False
     """Whether it is used even with no array among the arguments."""
     needs_tracer: bool = False
@@ -84,6 +86,7 @@ def rule_for(
     dtypes: Callable[[DType], bool] = kernel_dtype,
     takes_out: bool = False,
     is_elementwise: bool = False,
+    takes_selected: bool = False,
     creates: bool = False,
     needs_tracer: bool = False,
 ) -> Callable[[Rule], Rule]:
@@ -91,7 +94,9 @@ def rule_for(
 
     def register(build: Rule) -> Rule:
         for function in functions:
-            RULES[function] = NumPyRule(function, build, dtypes, takes_out, is_elementwise, creates, needs_tracer)
+            RULES[function] = NumPyRule(
+                function, build, dtypes, takes_out, is_elementwise, takes_selected, creates, needs_tracer
+            )
         return build
 
     return register

@@ -29,6 +29,8 @@ def on_all_elements(function: Any, rule: Function | None, builder: Builder, /, *
         raise Unfused
     if function is operator.getitem or function is operator.setitem:
         return _indexed(builder, rule, *args)
+    if function in RULES and RULES[function].takes_selected:
+        return rule(builder, *args, **kwargs)
     if function in _REDUCTIONS and len(args) == 1 and not kwargs:
         return _reduced(builder, _REDUCTIONS[function], args[0])
     is_elementwise = (function in RULES and RULES[function].is_elementwise) or isinstance(function, ScalarOp | np.ufunc)

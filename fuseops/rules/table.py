@@ -18,17 +18,21 @@ from fuseops.proxies.operators import Function
 from fuseops.proxies.proxy import Lazy, Selected
 from fuseops.proxies.storage import Known, Storage
 from fuseops.rules import complex, intrinsics, maps  # noqa: F401 - importing a module registers its rules
-from fuseops.rules.arrays import blocks, copies, creation, diagonals, edits, indexing, joins, views  # noqa: F401
+from fuseops.rules.arrays import blocks, copies, creation, diagonals, edits, indexing, joins, selections, views  # noqa: F401
 from fuseops.rules.arrays.attributes import attribute
 from fuseops.rules.numerics import (  # noqa: F401
     correlations,
+    counting,
     cumulative,
     formulas,
     fourier,
+    histograms,
     linalg,
     products,
+    quantiles,
     reductions,
     searches,
+    sorting,
     statistics,
 )
 from fuseops.rules.registry import RULES, NumPyRule, accepted_by, apply_rule

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from fuseops import faults
 from fuseops.errors import FusionError
 from fuseops.fusion.program import Program
+from fuseops.graph.sizes.extent import replaced, simplest
 from fuseops.proxies import bytecode, trees
 from fuseops.proxies.operators import Function
 from fuseops.proxies.proxy import Number, is_rejected
@@ -28,6 +29,7 @@ from fuseops.trace.replay.budget import Budget
 from fuseops.trace.replay.routes import Replay
 from fuseops.trace.sizes.history import Histories
 from fuseops.trace.sizes.sizing import Sizing
+from fuseops.trace.sizes.symbols import SHORT
 from fuseops.trace.state.foreign import Foreign
 from fuseops.trace.state.phase import Restart, Retrace
 from fuseops.trace.tracer import LEFT_TO_DASK, Tracer
@@ -333,5 +335,6 @@ def _is_speculative(tracer: Tracer) -> bool:
     """On small arrays, work that is done in vain costs less than the trace that it would save."""
     if tracer.compiled_loops and tracer.recorder.branches_on_call:  # a loop may be long, whatever its arrays
         return True
-    stops = tracer.breaks or (tracer.planned_calls and not tracer.recorder.has_effects)
+    is_pinned = any(type(n) is int and n > SHORT for n in replaced(tracer.found_lengths, simplest))
+    stops = is_pinned or tracer.breaks or (tracer.planned_calls and not tracer.recorder.has_effects)
     return bool(stops) and tracer.budget.largest >= budget.PLAIN_ELEMENTS

@@ -62,8 +62,25 @@ def flush(tracer: Tracer, last: bool = False) -> None:
         storage.node = storage.origin or storage.node
     pending.finish()
     tracer.checks.clear()
+    tracer.lengths.clear()
     if not last:
         tracer.identities.forget_dead()
+
+
+def compute_early(tracer: Tracer, storage: Storage, nodes: Sequence[Node]) -> list[Node]:
+    """Compute one new array, some nodes and the checks, and leave all else pending. Gives each node's Input."""
+    pending, storages = tracer.pending, [storage, *map(Storage, nodes)]
+    graph, inputs = freeze([*(each.node for each in storages), *tracer.checks], pending.inputs)
+    program, launch = _compile(tracer, Request(graph, len(storages)), inputs)
+    pending.programs.append(program)
+    arrays = _launch(tracer, program, launch, inputs, [])
+    results = _record_launch(tracer, launch, inputs, [], {}, is_saved=True)
+    for index, (each, array) in enumerate(zip(storages, arrays, strict=True)):
+        _renew(tracer, each, Known(array, results and f"{results}[{index}]"))
+    for time in [time for time, each in pending.changed.items() if each is storage]:
+        del pending.changed[time]
+    tracer.checks.clear()
+    return [each.node for each in storages[1:]]
 
 
 def _dwarfs_work(tracer: Tracer, storage: Storage) -> bool:

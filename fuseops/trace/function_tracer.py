@@ -26,7 +26,7 @@ from fuseops.trace.backend import ArrayBackend
 from fuseops.trace.calls import Extension
 from fuseops.trace.journal.rehearsal import Rehearsal
 from fuseops.trace.loops.rounds import Loops
-from fuseops.trace.numpy import picking
+from fuseops.trace.numpy import lengths, picking
 from fuseops.trace.python import containers, messages, wrapping
 from fuseops.trace.recording import Options
 from fuseops.trace.replay import errstate
@@ -225,6 +225,9 @@ class FunctionTracer(Tracer):
         if self.journal.stores.has_containers:  # a rule may have been given a list that no call has passed on
             containers.expose_changed(self, (args, kwargs))
         return host.evaluate(self, function, args, kwargs)
+
+    def measure(self, number: Lazy) -> int:
+        return lengths.measure(self, number)
 
     def fix_size(self) -> None:
         self.any_size = False

@@ -90,6 +90,8 @@ class Recording(Builder):
         """The name of each planned call so far."""
         self.steps: list[str] = []
         """The same for the steps that cost a replay little: draws, clocks and moving indices."""
+        self.found_lengths: list[int] = []
+        """The lengths that have depended on values."""
         self.has_varying_shapes = False
         """Whether a break has given an array whose shape depends on values."""
         self._message_due: int | None = None
@@ -136,7 +138,7 @@ class Recording(Builder):
 
     @property
     def has_pending_work(self) -> bool:
-        return bool(self.pending.changed or self.checks or self.journal.draws.are_awaited)
+        return bool(self.pending.changed or self.checks or self.lengths or self.journal.draws.are_awaited)
 
     @property
     def has_pending_effects(self) -> bool:

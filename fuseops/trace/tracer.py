@@ -294,6 +294,6 @@ class Tracer(Recording):
         self._phase, self.verdict = self._phase.closed(), None
         self._open(None)
         self.disable_replay("the trace has ended")
-        for held in (self.pending.written, self.checks):
+        for held in (self.pending.written, self.checks, self.lengths):
             held.clear()
         self.tape.close()

@@ -122,7 +122,7 @@ CALLS = {
     "view": fuse(lambda x: x[1:]),
     "mask": fuse(lambda x: x[x > 0].sum()),
     "library call": fuse(lambda x: np.tanh(x @ x)),
-    "break": fuse(lambda x: np.sort(x * 2) + 1),
+    "break": fuse(lambda x: np.sort(x * 2, kind="heapsort") + 1),
     "write": fuse(increment),
     "out": lambda x, f=fuse(lambda x: x + 1): f(x, out=x),  # noqa: B008
     "attribute": lambda x, f=fuse(lambda o: o.x[0] * 2): f(types.SimpleNamespace(x=[x])),  # noqa: B008
@@ -134,7 +134,7 @@ FAILURES = {
     "bad index": fuse(lambda x: x[np.array([LARGE])] * 2),
     "bad shapes": fuse(lambda x: x + x[:5]),
     "the user's exception": fuse(fail_after_printing),
-    "strict": fuse(lambda x: np.sort(x + 1), strict=True),
+    "strict": fuse(lambda x: np.sort(x + 1, kind="heapsort"), strict=True),
     "bad gradient": grad(lambda x: x * 2),
 }
 

@@ -41,7 +41,7 @@ def test_many_python_threads_trace_compile_and_call():
     def work(k):
         x = values(LARGE + k % 3, dtype=["f4", "f8", "i4"][k % 3], seed=k)
         same(affine(x, k), x * k + 1)
-        same(fuseops.fuse(lambda x: np.sort(x - k) * 2)(x), np.sort(x - k) * 2)
+        same(fuseops.fuse(lambda x: np.sort(x - k, kind="heapsort") * 2)(x), np.sort(x - k, kind="heapsort") * 2)
 
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(work, range(60)))

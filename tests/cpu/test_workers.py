@@ -191,7 +191,7 @@ def test_cloudpickle_takes_closures_and_keeps_options():
     dumps, x, scale = pytest.importorskip("cloudpickle").dumps, values(5), values(5, seed=1)
     same(pickle.loads(dumps(fuseops.grad(lambda x: (x * scale).sum())))(x), scale)
     with pytest.raises(fuseops.FusionError, match="sort"):
-        pickle.loads(dumps(fuseops.fuse(lambda x: np.sort(x * scale), strict=True)))(x)
+        pickle.loads(dumps(fuseops.fuse(lambda x: np.sort(x * scale, kind="heapsort"), strict=True)))(x)
 
 
 @forks

@@ -169,12 +169,12 @@ def test_python_reads_only_the_value_that_it_needs(upload):
 
 def sorted_in_between(x):
     x += 1
-    return np.sort(x * 2)[1:] + x.cumsum()[1:], x[x > 1] * 2, np.argsort(x, axis=0)
+    return np.sort(x * 2)[1:] + x.cumsum()[1:], np.median(x) * 2, np.argsort(x, axis=0)
 
 
 LIBRARY_WORK = {
     "matmul": (lambda a, b: np.tanh((a + 1) @ b.T), values(4, 3), values(2, 3)),
-    "breaks": (sorted_in_between, values(9)),
+    "sorts": (sorted_in_between, values(9)),
     "inverse": (lambda a: np.linalg.inv(a * 2) + 1, values(3, 3)),
 }
 

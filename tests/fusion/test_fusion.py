@@ -127,7 +127,7 @@ def test_no_temporaries(target):
 def test_explain_shows_kernels_cuts_breaks_and_outputs():
     def steps(m):
         e = np.exp(m)
-        return np.sort(e[1:] - e[:-1], axis=None).astype("f4")
+        return np.sort(e[1:] - e[:-1], axis=None, kind="heapsort").astype("f4")
 
     plan = fuseops.fuse(steps).explain(values(4, 5))
     assert [kernel.operations for kernel in plan.kernels] == [["exp"], ["subtract"], ["cast"]]

@@ -103,7 +103,7 @@ def test_a_scalar_loop_that_does_not_compile_is_left_to_python():
 def test_writes_before_a_break_are_taken_back_if_the_call_starts_again():
     def f(x):
         x += 1
-        x[x.argsort()[:2]] = 0
+        x[np.lexsort([x])[:2]] = 0
         np.subtract.accumulate(x, out=x)
         for i in range(5000):
             x[i % 9] *= 0.5
@@ -127,7 +127,7 @@ def shrinks(v, i):
 
 def converges(u, i):
     for _ in range(60):
-        u = np.sort(u) * 0.5 + 1
+        u = np.sort(u, kind="heapsort") * 0.5 + 1
         if u.max() > 1e9:
             break
     return u

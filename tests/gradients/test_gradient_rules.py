@@ -123,9 +123,9 @@ def test_branches_and_loops_on_values_are_followed():
 @pytest.mark.breaks
 def test_picked_elements_and_breaks_that_no_gradient_needs(capsys):
     def f(x):
-        picked = x[x > np.median(x)]
+        picked = x[x > np.quantile(x, 0.5, method="inverted_cdf")]
         print(f"{picked.sum():.1f}")
-        return (picked * np.arange(len(picked))).sum() + x[np.argsort(x)[:1]].sum()
+        return (picked * np.arange(len(picked))).sum() + x[np.lexsort([x])[:1]].sum()
 
     same(grad(f)(np.array([4.0, 1, 2, 3])), np.array([0.0, 1, 0, 1]))
     assert capsys.readouterr().out == "7.0\n"
@@ -146,7 +146,7 @@ def test_an_array_that_untraced_code_refills():
 
 def sorts_in_place(x):
     y = x * 2
-    y.sort()
+    y.sort(kind="heapsort")
     return (y * y[0]).sum()
 
 
@@ -189,8 +189,8 @@ def through_an_object(x, box=BOX):
 @pytest.mark.parametrize(
     ("function", "word"),
     [
-        (lambda x: np.sort(x)[0] + x.sum(), "sort"),
-        (lambda x: np.median(x) * 2 + x.sum(), "median"),
+        (lambda x: np.sort(x, kind="heapsort")[0] + x.sum(), "sort"),
+        (lambda x: np.quantile(x, 0.5, method="inverted_cdf") * 2 + x.sum(), "quantile"),
         (lambda x: np.fft.fft(x.astype("f2")).real.sum(), "fft"),
         (lambda x: np.linalg.eigvals(np.diag(x)).sum().real, "eigvals"),
         (lambda x: x[0].item() * x.sum(), "item"),

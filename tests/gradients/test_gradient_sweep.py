@@ -111,6 +111,19 @@ def written(x, y):
     return z, filled
 
 
+def folded_at(x, y):
+    z = x.copy()
+    np.minimum.at(z, [0, 0], y[1:])
+    np.subtract.at(z, [2, 1], y[0])
+    return z
+
+
+def placed(x, y):
+    z = x.copy()
+    np.place(z, GRID % 3 > 0, y[0, :3])
+    return z
+
+
 LABELS, KNOTS, EYE = np.array([3, 0, 1]), np.array([-1.0, 0, 1, 2]), 9 * np.eye(3)
 UNEVEN = np.diag([9.0, 20, 35])
 FOLDS = np.add, np.multiply, np.maximum, np.minimum, np.fmax, np.fmin
@@ -200,6 +213,19 @@ COMPOSED = {
     "running totals without NaN": lambda x, y: (np.nancumsum(x, 1), np.nancumprod(y, 0)),
     "algebra of polynomials": lambda x, y: np.polyadd(np.polyder(x[0]), y[0]) * np.polysub(x[1], y[1, :2]),
     "gathers": lambda x, y: (np.take(x, LABELS) * y.take([1, 1, 5]), np.take_along_axis(x * y, LABELS[:, None], 1)),
+    "tallies": lambda x, y: (
+        np.bincount(np.arange(12) % 5, (x * y).ravel()),
+        np.histogram(GRID, 3, (1, 9), weights=x * x)[0],
+        np.histogram2d(LABELS, LABELS, 2, weights=y[:, 0])[0] * np.histogramdd(GRID[:, :2], 2, weights=x[:, 0])[0],
+        np.add.reduceat(x * y, [1, 1, 3], 1),
+    ),
+    "extremes at indices": lambda x, y: (np.maximum.reduceat(y, [0, 2], 1), folded_at(x, y)),
+    "selections": lambda x, y: (
+        (x * y)[GRID % 3 > 0],
+        x[:, GRID[0] > 1] * np.compress([1, 0, 1], y, 1) * x.compress([0, 1, 1], 1),
+        np.extract(GRID % 2, y),
+        placed(x, y),
+    ),
     "SciPy's softmaxes": lambda x, y: (sp.softmax(x, 1), sp.log_softmax(y, 0), sp.logsumexp(x)),
     "stable sums": lambda x, y: (np.log(np.exp(x).sum(0)), np.log(nn.softmax(y)), np.log1p(np.exp(x))),
     "relu": lambda x, y: (nn.relu(x), nn.leaky_relu(y, x[0, 0])),
@@ -218,7 +244,18 @@ COMPOSED = {
     "block_sparse_dot": lambda x, y: nn.block_sparse_dot(
         y[:1, None, :2], x.reshape(3, 1, 2, 2), y[1].reshape(1, 2, 2), [[2, 2]], [[0]]
     ),
+    "unique": lambda x, y: np.unique(x[0] * y[0] - 99 * GRID[0]),
 }
+BY_RANK = {
+    "sorts": lambda x, y: (np.sort(x * y) ** 2, np.partition(x * x, 1, 0)[1]),
+    "medians": lambda x, y: (np.median(x * y, 1), np.nanmedian(x, 0) ** 2),
+    "quantiles": lambda x, y: (
+        np.quantile(x, 0.3),
+        np.nanquantile(y, [0.2, 0.9], 1),
+        np.percentile(x, 5, 0) * np.nanpercentile(y, 70),
+    ),
+}
+"""At a tie, moving one element may not move a median, though moving all does. So these are checked without ties."""
 BREAKING = {
     "gradient with coordinates": (lambda x, y: np.gradient(x * x, y[0], axis=1), 1),
     "gradient on a grid": (lambda x, y: np.gradient(x * x, y[:, 0], y[0], edge_order=2), 2),
@@ -229,6 +266,7 @@ BREAKING = {
 NO_SLOPE = """
     all allclose any arange argmax argmin array_equal count_nonzero eye isclose isneginf isposinf ix_ nanargmax
     nanargmin ones ones_like searchsorted zeros zeros_like glorot_uniform
+    argpartition argsort argwhere digitize flatnonzero nonzero
     diag_indices diag_indices_from identity indices matrix_rank
 """
 FUNCTIONS = WITH_RULES | COMPOSED
@@ -237,6 +275,11 @@ FUNCTIONS = WITH_RULES | COMPOSED
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_each_function(name):
     check(FUNCTIONS[name], second_order=name in WITH_RULES)
+
+
+@pytest.mark.parametrize("name", BY_RANK)
+def test_each_function_of_ranks(name):
+    check(BY_RANK[name], points=["random", "from 0 to 1"])
 
 
 @pytest.mark.parametrize("name", BREAKING)
@@ -249,7 +292,7 @@ def test_each_function_that_is_not_replayed(name):
 def test_no_function_is_left_out():
     manual = (pathlib.Path(__file__).parents[2] / "docs" / "what-fuses.md").read_text()
     listed = re.findall(r"`(?:linalg\.)?(\w+)`", manual[manual.index("**Functions:**") : manual.index("<!-- end")])
-    cases = [*FUNCTIONS.values(), *(function for function, _ in BREAKING.values()), written]
+    cases = [*FUNCTIONS.values(), *BY_RANK.values(), *(function for function, _ in BREAKING.values()), written, placed]
     used = {name for case in cases for name in case.__code__.co_names} | {u.__name__ for u in FLOAT_UFUNCS}
     assert len(listed) > 100 and {*listed, *nn.__all__} - used - {*NO_SLOPE.split(), *special.ENTRIES} == set()
 

@@ -315,7 +315,7 @@ def test_lists_mean_what_they_do_in_the_plain_function():
 def test_no_library_is_imported_unasked():
     run_python("""
         import sys, numpy as np, fuseops
-        fused = fuseops.fuse(lambda x, options: np.sort(x * options["k"]).sum())
+        fused = fuseops.fuse(lambda x, options: np.sort(x * options["k"], kind='heapsort').sum())
         fused(np.ones(3), {"k": 2}), fused.explain(np.ones(3), {"k": 2})
         assert not {"pandas", "xarray", "dask", "distributed", "pint"} & set(sys.modules)
     """)

@@ -128,7 +128,7 @@ def test_a_comprehension_hides_the_counter_of_a_scan():
 
 
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer's signal")
-@pytest.mark.parametrize("step", ["np.sort(x)[0]", "draw()", "round(s, 2) % 3"])
+@pytest.mark.parametrize("step", ["np.sort(x, kind='heapsort')[0]", "draw()", "round(s, 2) % 3"])
 def test_a_time_limit_stops_a_loop_that_keeps_the_gil(step):
     def expire(*_):
         raise TimeoutError

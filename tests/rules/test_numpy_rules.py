@@ -6,7 +6,7 @@ from fractions import Fraction
 import ml_dtypes
 import numpy as np
 import pytest
-from support import agrees_across_breaks, does_the_same, launches, peak_bytes, same, values
+from support import agrees, agrees_across_breaks, does_the_same, peak_bytes, same, values
 
 import fuseops
 from fuseops.builder.refusals import Unfused
@@ -158,10 +158,9 @@ def test_a_long_product_has_numpys_bits_and_takes_no_logarithm(axis, order):
     assert not any("log2" in kernel.operations for kernel in plan.kernels)
 
 
-@pytest.mark.breaks
 def test_picking_by_a_mask_copies_nothing_first():
     x = values(200_000)
-    assert launches(agrees_across_breaks(lambda x, mask: x[mask], x, x > 3)) == 0
+    assert peak_bytes(agrees(lambda x, mask: x[mask], x, x > 3), x, x > 3) < x.size // 2
 
     def changes_both(x, mask):
         picked = x[mask]

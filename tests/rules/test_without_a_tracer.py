@@ -49,7 +49,9 @@ def test_a_bad_index_is_a_check_in_the_graph():
         evaluated(builder, [picked.proxy_node])
 
 
-@pytest.mark.parametrize("function", [np.sort, float, lambda x: x.flags, lambda x: x.astype(object)])
+@pytest.mark.parametrize(
+    "function", [np.trim_zeros, np.flatnonzero, float, lambda x: x.flags, lambda x: x.astype(object)]
+)
 def test_what_has_no_rule_is_refused(function):
     with pytest.raises(Unfused):
         function(GraphBuilder().constant_array(X))

@@ -5,7 +5,7 @@ import types
 
 import numpy as np
 import pytest
-from support import LARGE, agrees_across_breaks, does_the_same, peak_bytes, same, values
+from support import LARGE, does_the_same, peak_bytes, same, values
 
 import fuseops
 from fuseops import nn
@@ -215,7 +215,6 @@ def test_the_largest_of_no_picked_elements_is_an_error():
         fused(-abs(values(9)))
 
 
-@pytest.mark.breaks
 def test_a_mask_that_changed_is_not_the_same_mask():
     def f(x):
         mask = x > 0
@@ -223,7 +222,7 @@ def test_a_mask_that_changed_is_not_the_same_mask():
         mask[...] = mask[::-1]
         x[mask] = picked
 
-    assert agrees_across_breaks(f, values(100)).breaks
+    does_the_same(f, values(100))
 
 
 @pytest.mark.breaks
@@ -245,7 +244,7 @@ def test_a_check_on_values_is_replayed_and_still_raises(traces):
 
 @pytest.mark.breaks
 def test_breaks_whose_results_keep_changing_stay_right():
-    function = lambda x: np.unique(np.round(x, 1)) * int(x.argmax()) + (1 if x[0] > 0 else 2)
+    function = lambda x: np.union1d(np.round(x, 1), [0]) * int(x.argmax()) + (1 if x[0] > 0 else 2)
     fused = fuseops.fuse(function)
     for seed in [0, 0, 1, 0, 2, 3, 3, 1, 4, 0]:
         same(fused(values(50, seed=seed)), function(values(50, seed=seed)))

@@ -19,7 +19,7 @@ TOTAL = 0
 def sorts_its_argument(x):
     before = x * 2
     x[1:] += x[:-1]
-    x.sort()
+    x.sort(kind="heapsort")
     x *= 3
     return before + x, x
 
@@ -64,7 +64,7 @@ def matches(x):
 
 
 CASES = {
-    "a statistic": (lambda x: (x - np.median(x * 2)) / np.std(x), "median"),
+    "a statistic": (lambda x: (x - np.quantile(x * 2, 0.5, method="inverted_cdf")) / np.std(x), "quantile"),
     "a branch on a value": (lambda x: x * 2 if x[0] > 0 else x * 3, "bool"),
     "a list of arrays": (lambda x: np.lexsort([x * 2, x + 1]) * 3, "lexsort"),
     "complex numbers": (lambda x: (x * 1j + 1).max().imag * 2, "complex"),
@@ -92,7 +92,7 @@ def test_break(name):
 
 
 def test_fusion_resumes_after_a_break():
-    plan = agrees_across_breaks(lambda x: np.sort(x * 2 + 1) * 3 - x, values(LARGE))
+    plan = agrees_across_breaks(lambda x: np.sort(x * 2 + 1, kind="heapsort") * 3 - x, values(LARGE))
     assert [kernel.operations for kernel in plan.kernels] == [["multiply", "add"], ["multiply", "subtract"]]
 
 
@@ -125,7 +125,7 @@ def test_other_kinds_of_input(x):
 def test_strict_cannot_be_caught_by_the_function():
     def stubborn(x):
         try:
-            return np.sort(x)
+            return np.sort(x, kind="heapsort")
         except Exception:
             return x
 

@@ -506,7 +506,7 @@ def counts(box):
 
 def picks(box):
     box.steps += 1
-    box.history.append(np.nonzero(box.x > box.steps / 9)[0] * 2)
+    box.history.append(np.trim_zeros(box.x > box.steps / 9) * 2)
 
 
 def formats(box):

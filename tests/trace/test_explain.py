@@ -103,7 +103,7 @@ def test_no_output_is_written(tmp_path, capsys, caplog):
         return x + 1
 
     def report(x, path):
-        y = np.sort(x * 2)
+        y = np.sort(x * 2, kind="heapsort")
         with open(path, "w") as file:
             file.write(str(y[0]))
 
@@ -156,7 +156,7 @@ def by_element(x):
     ("function", "size", "way"),
     [
         (lambda x, box: x * 2, 9, "replayed"),
-        (lambda x, box: np.sort(x) * 2, 9, "replayed"),
+        (lambda x, box: np.sort(x, kind="heapsort") * 2, 9, "replayed"),
         (lambda x, box: setattr(box, "y", x * 2), 9, "replayed"),
         (lambda x, box: (time.thread_time(), x * 2), LARGE, "traced"),
         (lambda x, box: (time.thread_time(), x * 2), 9, "plain"),
@@ -198,9 +198,9 @@ def test_a_break_inside_a_library_is_at_the_users_line():
     ("function", "name"),
     [
         (lambda x: np.linalg.eigvals(np.outer(x, x)), "np.linalg.eigvals"),
-        (lambda x: (x * 2).argpartition(3), ".argpartition()"),
+        (lambda x: (x * 2).byteswap(), ".byteswap()"),
         (lambda x: scipy.special.struve(1, x, where=x > 0, out=x * 2), "scipy.special.struve()"),
-        (lambda x: np.add.reduceat(x, [0, 2]), "np.add.reduceat"),
+        (lambda x: np.hypot.reduceat(x, [0, 2]), "np.hypot.reduceat"),
         (lambda x: x.astype(object) * 2, "`*`"),
     ],
 )
@@ -209,5 +209,5 @@ def test_functions_are_named_as_users_spell_them(function, name):
 
 
 def test_a_notebook_gets_escaped_html():
-    shown = fuse(lambda x: np.sort(x) < 2).explain(values(9))._repr_html_()
-    assert "&lt;lambda&gt;" in shown and shown.count("<details>") == 1 and "np.sort is not fused" in shown
+    shown = fuse(lambda x: np.isin(x, [1]) < 2).explain(values(9))._repr_html_()
+    assert "&lt;lambda&gt;" in shown and shown.count("<details>") == 1 and "np.isin is not fused" in shown

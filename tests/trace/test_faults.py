@@ -30,7 +30,7 @@ def broken(*args):
 
 def careful(x):
     try:
-        return np.sort(x * 2)
+        return np.sort(x * 2, kind="heapsort")
     except Exception:
         return None
 

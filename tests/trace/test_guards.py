@@ -105,7 +105,7 @@ def a_cached_helper_is_asked_for_no_other_size(wrap):
 
 
 def an_index_that_changes(wrap):
-    row = wrap(lambda x, i: (x[i], np.sort(x[i]), x[i] * 2))
+    row = wrap(lambda x, i: (x[i], np.sort(x[i], kind="heapsort"), x[i] * 2))
     return [row(values(3, 4), i) for i in (0, 1, 1, 2)], [wrap(lambda x, i: x[i])(np.eye(2), i) for i in (0, 1)]
 
 
@@ -135,11 +135,11 @@ def a_global_read_through_its_module(wrap):
 def the_length_of_what_a_break_made(wrap):
     def f(n):
         window = np.hanning(n)
-        return np.median(window * window) / len(window)
+        return np.quantile(window * window, 0.5, method="inverted_cdf") / len(window)
 
     def g(x):
-        kept = np.unique(x)
-        return np.sort(kept * 2)[0] + kept.size
+        kept = np.union1d(x, x)
+        return np.sort(kept * 2, kind="heapsort")[0] + kept.size
 
     return [*map(wrap(f), (10, 1000, 10)), *map(wrap(g), (X, X * 0 + [1, 1, 2], X))]
 
@@ -394,7 +394,7 @@ def test_a_guard_does_not_keep_a_callable_alive(make):
 @pytest.mark.parametrize("transform", [fuseops.fuse, fuseops.grad, lambda f: fuseops.fuse(fuseops.fuse(f))])
 def test_a_closure_goes_as_soon_as_it_is_dropped(transform):
     def fit(data):
-        fused = transform(lambda p: np.sort(data * 2)[0] * ((data * p) ** 2).sum())
+        fused = transform(lambda p: np.sort(data * 2, kind="heapsort")[0] * ((data * p) ** 2).sum())
         return fused(1.0), fused(2.0), fused.explain(1.0)
 
     gc.disable()

@@ -87,10 +87,10 @@ def test_a_bad_out_changes_nothing():
 
 @pytest.mark.breaks
 def test_after_a_break_and_with_none():
-    fused, a, out = fuseops.fuse(lambda a: np.sort(a) * 2), values(9), np.empty(9)
+    fused, a, out = fuseops.fuse(lambda a: np.sort(a, kind="heapsort") * 2), values(9), np.empty(9)
     for _ in range(3):
         assert fused(a, out=out) is out
-        same((out, fused(a, out=None)), (np.sort(a) * 2,) * 2)
+        same((out, fused(a, out=None)), (np.sort(a, kind="heapsort") * 2,) * 2)
 
 
 def test_a_function_with_its_own_out_keeps_it():

@@ -92,7 +92,7 @@ STATEMENTS = [
     "P.t = rng.uniform(0, 1) + legacy.randn()",
     "y = P.x[rng.integers(0, 4 + (P.sigma == 2), 4)]",
     "rng.shuffle(P.v)",
-    "P.v = np.sort(y)",
+    "P.v = np.sort(y, kind='heapsort')",
     "P.n += 1; P.x[P.n % 5] = y[Q.n % 4] * 0.5",
     "P.n += 1; P.rows[P.n % 3] = y + Q.rows[Q.n % 3] * 0.5",
     "y = y + P.rows[np.argmax(y) % 3]",

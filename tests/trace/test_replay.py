@@ -235,7 +235,7 @@ def test_returned_arguments_stay_themselves():
 
 @pytest.mark.breaks
 def test_no_array_outlives_its_call():
-    fused = fuseops.fuse(lambda x, box: np.sort(x + box["y"]) * 2 if box["sort"] else x + box["y"])
+    fused = fuseops.fuse(lambda x, box: np.sort(x + box["y"], kind="heapsort") * 2 if box["sort"] else x + box["y"])
     gc.disable()
     try:
         for sort in (False, False, True):

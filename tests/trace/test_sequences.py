@@ -49,7 +49,7 @@ STATEMENTS = [
     "y = y * weights(1) + table[len(x) % 4]",
     "y = y * Mode.ONLY.factor + module.offset",
     "y = np.tanh(y) + y.mean(options['axis'])",
-    "y = y + np.median(w := np.unique(x) * 2) / len(w)",
+    "y = y + np.quantile(w := np.unique(x) * 2, 0.5, method='inverted_cdf') / len(w)",
     "y = np.asarray(y, complex); y *= 2; y = y.real",
     "y = np.where(y.real > k, y, other.sum())",
     "y = y * 2 if x.real.sum() > k else y - 1",

@@ -143,10 +143,10 @@ def test_the_function_sees_a_size_as_an_int():
     check(look, map(series, SIZES))
 
 
-@pytest.mark.breaks("sort", "mask picks")
+@pytest.mark.breaks("union1d")
 def test_sizes_that_follow_from_values_become_symbols_too():
     stats = check(
-        lambda x: np.sort(x[x > 0])[1:].sum() / len(x[x > 0]), [(values(200, seed=seed),) for seed in range(8)]
+        lambda x: np.union1d(x[x > 0], [1])[1:].sum() / len(x[x > 0]), [(values(200, seed=seed),) for seed in range(8)]
     )
     assert stats.traced == 2
 

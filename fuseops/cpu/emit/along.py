@@ -230,12 +230,12 @@ def _fold(tile: Tile, sweep: Sweep, known: Values, row: Value) -> Values:
 
     tail = [_accumulator(tile, sweep, position, tile.lanes) for position in sweep.reductions]
     for each, whole in zip(tail, main, strict=True):
-        each.parts.state = _narrowed(each.op, whole.parts.state, tile.lanes)
+        each.parts.state = narrowed(each.op, whole.parts.state, tile.lanes)
     tile.masked(column, tile.columns, functools.partial(step, tail))
-    return {each.position: each.op.result(_narrowed(each.op, each.parts.state, 1)) for each in tail}
+    return {each.position: each.op.result(narrowed(each.op, each.parts.state, 1)) for each in tail}
 
 
-def _narrowed(op: Reduction, state: State, lanes: int) -> State:
+def narrowed(op: Reduction, state: State, lanes: int) -> State:
     """Merge the two halves of the lanes until `lanes` are left."""
     while (half := state[0].lanes // 2) >= lanes:
         state = op.merge(*(tuple(part.shuffle(range(start, start + half)) for part in state) for start in (0, half)))

@@ -21,6 +21,8 @@ C_CONTIGUOUS, WRITEABLE = 0x1, 0x400
 _FASTCALL = 0x80
 _UFUNC_LOOPS = HEADER + 16
 """Where `functions` and then `data` are in a `PyUFuncObject`, which is part of NumPy's ABI."""
+_FIRST_SORT, _SORT_KINDS, _STABLE_SORT = 33, 3, 2
+"""Where the sorts are in a `PyArray_ArrFuncs`, which is part of NumPy's ABI."""
 
 
 class ArrayFields(NamedTuple):
@@ -84,6 +86,7 @@ NEW_FROM_DESCR = _numpy("_ARRAY_API", 94)
 EQUIVALENT_TYPES = _numpy("_ARRAY_API", 182)
 SET_HANDLER = _numpy("_ARRAY_API", 304)
 DEFAULT_HANDLER = _object.from_address(_numpy("_ARRAY_API", 306)).value
+_ARRAY_FUNCTIONS = _numpy("_ARRAY_API", 365)
 CLEAR_FLOAT_ERRORS = _numpy("_UFUNC_API", 27)
 TAKE_FLOAT_ERRORS = _numpy("_UFUNC_API", 28)
 
@@ -93,6 +96,15 @@ def inner_loop(ufunc: np.ufunc, dtype: np.dtype[Any]) -> tuple[int, int]:
     index = [types[0] for types in ufunc.types].index(dtype.char)
     functions, data = (word_at(id(ufunc) + _UFUNC_LOOPS + 8 * field).value for field in range(2))
     return word_at(functions + 8 * index).value, data and word_at(data + 8 * index).value
+
+
+def sort_function(dtype: np.dtype[Any], is_indirect: bool, is_stable: bool) -> int:
+    """NumPy's `sort(data, count, 0)`, or its `argsort(data, indices, count, 0)`. They need no GIL.
+
+    Each gives a negative `int` if it runs out of memory.
+    """
+    functions = ctypes.PYFUNCTYPE(_pointer, _object)(_ARRAY_FUNCTIONS)(dtype)
+    return word_at(functions + 8 * (_FIRST_SORT + _SORT_KINDS * is_indirect + _STABLE_SORT * is_stable)).value
 
 
 def forever(size: int, text: bytes = b"") -> Address:

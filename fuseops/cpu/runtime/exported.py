@@ -6,7 +6,7 @@ from fuseops.codegen.code import Code
 from fuseops.cpu.runtime import capi
 from fuseops.scalar.value import Operand, Value
 
-_NAMES = ("run_unattended", "pause", "take_back", "run_nest", "must_stop", "submit", "flush")
+_NAMES = ("run_unattended", "pause", "take_back", "run_nest", "must_stop", "submit", "flush", "work")
 _TABLE = capi.named("exported routines", capi.forever(8 * len(_NAMES)))
 
 

@@ -173,7 +173,9 @@ def _stage(tiling: Tiling, operands: list[JobOperand]) -> int:
         size, strides, outward = tiling.sizes[first], tiling.tile_strides[first], first >= len(tiling.kernel.loads)
         rows = tiling.tile_rows if strides[0] or tiling.packed else 1
         pitch, plane = columns * size if rows > 1 else 0, -(-columns * size * rows // 64) * 64 + 64
-        if records:
+        if tiling.is_stream(first):
+            mover = movers.idle()
+        elif records:
             mover = movers.shuffler(size, records, rows if records.order is Order.PACKED else columns, outward)
         else:
             mover = (movers.scatter if outward else movers.gather)(size, *strides, rows, columns)

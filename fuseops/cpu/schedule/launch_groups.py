@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import assert_never
 
 from fuseops.cpu.runtime.records import Tables
-from fuseops.cpu.schedule import chains, exposed, gufuncs, scatters, transforms
+from fuseops.cpu.schedule import chains, exposed, gufuncs, rows, scatters, streams, transforms
 from fuseops.cpu.schedule.constants import loading_constants
 from fuseops.cpu.schedule.jobs import Job, write_check
 from fuseops.cpu.schedule.strategy import tilings
@@ -20,8 +20,12 @@ from fuseops.fusion.program import (
     ReduceStep,
     ScatterStep,
     Slot,
+    StreamStep,
 )
 from fuseops.fusion.split import Temporaries
+
+NATIVE_CALLS = (gufuncs, rows, transforms)
+"""The modules that run some primitives as jobs. Each has `is_native` and `write_jobs`."""
 
 
 def write_jobs(program: Program, tables: Tables) -> tuple[list[Job], list[Slot]]:
@@ -45,7 +49,10 @@ def write_jobs(program: Program, tables: Tables) -> tuple[list[Job], list[Slot]]
             case CheckStep():
                 add(write_check(step, tables))
             case CallStep():
-                add(*(gufuncs if gufuncs.is_native(step) else transforms).write_jobs(step, tables, temporaries))
+                add(*next(each for each in NATIVE_CALLS if each.is_native(step)).write_jobs(step, tables, temporaries))
+                temporaries.release()
+            case StreamStep():
+                add(*streams.write_jobs(step, tables, temporaries))
                 temporaries.release()
             case LoopStep():
                 raise AssertionError("a loop is in no launch group")

@@ -11,7 +11,7 @@ from fuseops.cpu.emit import movers
 from fuseops.cpu.emit.nest import MAX_LANES, Level, Load, Nest
 from fuseops.cpu.emit.shuffles import Order, Records
 from fuseops.cpu.schedule import tuning
-from fuseops.fusion.kernel import Kernel
+from fuseops.fusion.kernel import IOTA, Kernel
 from fuseops.fusion.program import KernelStep, MapStep, RecurrenceStep, ReduceStep
 from fuseops.fusion.sweeps import RowPlan
 
@@ -55,8 +55,14 @@ class Tiling:
             return Level.ELEMENT
         return next(level for level in Level if level.value == (by_row, by_column))
 
+    def is_stream(self, index: int) -> bool:
+        """Whether an operand is a store that stays in scratch memory, for a primitive to read there."""
+        return index >= len(self.kernel.loads) and self.accesses[index].slot == IOTA
+
     def _needs_staging(self, index: int) -> bool:
         size = self.sizes[index]
+        if self.is_stream(index):
+            return True
         if not self.levels[index].by_column or self.accesses[index].address:
             return False
         if self.packed:
@@ -67,7 +73,9 @@ class Tiling:
         """How shuffles can move a staged operand, if they can. An axis that is cut into tiles holds no record."""
         rows = self.rows * (self.tile_rows >= self.rows)
         columns = self.columns * (self.tile_columns == self.columns)
-        return Records.of(self.sizes[index], *self.tile_strides[index], rows, columns)
+        return (
+            None if self.is_stream(index) else Records.of(self.sizes[index], *self.tile_strides[index], rows, columns)
+        )
 
     def moved_together(self) -> list[tuple[list[int], Records | None]]:
         """The staged operands, in groups that one mover takes. Those that are fields of the same records are one."""

@@ -163,6 +163,18 @@ TRIED_PS = 100_000_000
 """A loop's job that is shorter may lose more on threads than it gains, if their cores share no cache."""
 JOBS_PER_TRIAL, TRIAL_JOBS = 1024, (24, 8)
 """How often such jobs are timed, and how many with threads and without. The first half of each only moves the data."""
+
+MAX_TABLES, TABLES_BYTES = 32, 8 << 20
+"""The most private copies of a tally's bins, and their size in all. Neither may depend on the thread count."""
+PS_PER_TALLY, PS_PER_COMPACTION = 500, 100
+"""For each element of a stream, beside the map that computes it."""
+PS_PER_SORTED_BIT, PS_PER_SELECTION, PS_PER_SEGMENT = 200, 400, 3_000
+"""Sorting takes the first for each element and each bit of the row's length. Selection takes the second for each."""
+SORTED_ROW, SELECTED_RANKS = 128, 8
+"""A row that is this short, or that has more pairs of ranks to select than this, is quicker to sort."""
+MIN_SAMPLE, MAX_SAMPLE = 16, 512
+"""What selection sorts to bracket a rank. A sample of `m` leaves about `2 / sqrt(m)` of the row."""
+
 QUEUED_ELEMENTS = 8192
 """A compiled loop's statement on so many elements waits for others, to be run in tiles and on threads."""
 QUEUE_TILE_BYTES = 16 << 10

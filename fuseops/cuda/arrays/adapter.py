@@ -94,11 +94,15 @@ class ArrayAdapter(ABC):
     def solve(self, a: DeviceArray, b: DeviceArray, out: DeviceArray) -> None:
         """Raises LinAlgError if a matrix is singular, which it waits to learn."""
 
-    def apply(self, name: str, operands: Sequence[DeviceArray], results: Sequence[DeviceArray]) -> None:
-        """Fill `results` by the counterpart of a NumPy function."""
+    def compute(self, name: str, operands: Sequence[DeviceArray]) -> Any:
+        """What the counterpart of a NumPy function gives."""
         if (function := self.counterpart(name)) is None:
             raise FusionError(f"{self.name}'s device arrays do not have {name}: pass CuPy arrays or PyTorch tensors")
-        values = function(*operands)
+        return function(*operands)
+
+    def apply(self, name: str, operands: Sequence[DeviceArray], results: Sequence[DeviceArray]) -> None:
+        """Fill `results` with that."""
+        values = self.compute(name, operands)
         for out, value in zip(results, values if len(results) > 1 else [values], strict=True):
             out[...] = value
 

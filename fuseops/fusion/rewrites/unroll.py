@@ -1,7 +1,8 @@
-"""Spells out a short reduction as maps, in the two cases where a loop over it is the slower way.
+"""Spells out a short reduction as maps, in the cases where a loop over it is the slower way.
 
 A kernel folds one set of axes, so in a search for the nearest of some 3-D points all the distances would be stored,
 unless the sum over the coordinates is unrolled. And a window such as that of 2 x 2 pooling has no axis worth a loop.
+A stream has no fold at all, so the distances of which a histogram is taken would be stored too.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ from fuseops.fusion.domain import row_placements
 from fuseops.fusion.partition import CHEAP, work_beneath
 from fuseops.graph import build
 from fuseops.graph.layout import Layout, merged
-from fuseops.graph.node import Input, Node, Reduce, folded_axes
+from fuseops.graph.node import Input, Map, Node, Reduce, View, folded_axes, streams_of
 from fuseops.graph.traversal import in_order, rewrite
 from fuseops.scalar.reduction import SUM, Position
 
@@ -31,8 +32,10 @@ def unroll_short(outputs: list[Node]) -> list[Node]:
     if not short:
         return outputs
     work = work_beneath(nodes)
-    short = [node for node in short if not isinstance(node.op, Position) and work[node.args[0]] <= CHEAP]
-    chosen = {*filter(_is_window, short), *_nested(nodes, set(short) - set(outputs))}
+    short = [node for node in short if not isinstance(node.op, Position)]
+    cheap = [node for node in short if work[node.args[0]] <= CHEAP]
+    large = _large(nodes, set(short) - set(outputs))
+    chosen = {*filter(_is_window, cheap), *_nested(nodes, large.intersection(cheap)), *large & _streamed(nodes)}
     return rewrite(outputs, lambda node, args: _unrolled(node, *args) if node in chosen else node.with_args(args))
 
 
@@ -41,9 +44,22 @@ def _is_window(node: Node) -> bool:
     return node.layout.size > MAX_WINDOW and len(merged([folded.transposed(folded.order())])[0].shape) > 1
 
 
-def _nested(nodes: list[Node], short: set[Node]) -> list[Node]:
-    """The reductions that feed another, and are larger than any input."""
+def _large(nodes: list[Node], short: set[Node]) -> set[Node]:
+    """The reductions of a few elements that are larger than any input."""
     largest = max((node.layout.size for node in nodes if type(node.kind) is Input), default=0)
+    return {node for node in short if node.layout.size > largest and _length(node) <= MAX_NESTED}
+
+
+def _streamed(nodes: list[Node]) -> set[Node]:
+    """What the streams are computed from by maps alone."""
+    found: set[Node] = set()
+    for node in reversed(nodes):
+        found.update(node.args if node in found and type(node.kind) in (Map, View) else streams_of(node))
+    return found
+
+
+def _nested(nodes: list[Node], large: set[Node]) -> list[Node]:
+    """The reductions that feed another."""
     placements = row_placements(nodes)
     operands = [
         placements[arg.base]
@@ -53,7 +69,6 @@ def _nested(nodes: list[Node], short: set[Node]) -> list[Node]:
         if arg.base in placements
     ]
     folded_again = {domain for domain, window in operands if domain.is_per_row(window)}
-    large = [node for node in short if node.layout.size > largest and _length(node) <= MAX_NESTED]
     return [node for node in large if placements[node][0] in folded_again]
 
 

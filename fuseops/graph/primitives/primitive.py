@@ -33,6 +33,11 @@ class DeviceLibrary(Protocol):
 
     def solve(self, a: object, b: object, out: object, /) -> None: ...
 
+    def add_at(self, array: Any, index: tuple[Any, ...], value: Any, /) -> None: ...
+
+    def compute(self, name: str, operands: Sequence[object], /) -> Any:
+        """Like `apply`, but it returns the result."""
+
     def apply(self, name: str, operands: Sequence[object], results: Sequence[object], /) -> None:
         """Call what the library has for the NumPy function of this dotted name."""
 
@@ -99,6 +104,11 @@ class Stacked(Primitive):
     """How many axes an item of the first operand has."""
     suits_any_thread: Callable[[], bool] = lambda: True
     """Whether another thread would now do just what this one does."""
+
+
+def no_cotangent(*args: Array) -> Array:
+    """Stands in `cotangents` for an operand that holds integers, or that only gives a shape."""
+    raise AssertionError("no gradient flows to this operand")
 
 
 def copying(function: Callable[..., Array | tuple[Array, ...]], results: int = 1) -> Callable[..., Routine]:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import operator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from fuseops.builder import elementwise, masks, views, writes
+from fuseops.builder import compaction, elementwise, masks, tallies, views, writes
 from fuseops.builder.arguments import array, axis_argument, coerced, extents, require, settled
 from fuseops.builder.builder import Builder, builder_of
 from fuseops.builder.models import model
@@ -18,8 +20,7 @@ from fuseops.graph import build
 from fuseops.graph.layout import Layout, broadcast_shapes
 from fuseops.graph.sizes.extent import Extent
 from fuseops.proxies import trees
-from fuseops.proxies.operators import method_of
-from fuseops.proxies.proxy import Lazy, Number
+from fuseops.proxies.proxy import Lazy, Number, Selected
 from fuseops.rules.arrays.views import basic_index
 from fuseops.rules.registry import any_dtype, rule_for
 from fuseops.scalar.memory import GATHER, WRAP
@@ -39,6 +40,7 @@ class _Key(NamedTuple):
     place: int
     """Where the arrays' own axes go in the result."""
     is_element: bool
+    items: list[Any]
 
 
 def _parse(builder: Builder, x: Any, key: object) -> _Key:
@@ -56,7 +58,7 @@ def _parse(builder: Builder, x: Any, key: object) -> _Key:
         axis += x.ndim - sum(widths) if item is ... else 0 if type(item) in _INTEGERS else width or 1
     adjacent = advanced and max(advanced) - min(advanced) == len(advanced) - 1
     is_element = len(advanced) == len(items) == x.ndim
-    return _Key(tuple(basic), arrays, axes, advanced[min(advanced)] if adjacent else 0, is_element)
+    return _Key(tuple(basic), arrays, axes, advanced[min(advanced)] if adjacent else 0, is_element, items)
 
 
 def _item(builder: Builder, item: object) -> Any:
@@ -81,9 +83,30 @@ def _is_mask(item: object) -> bool:
 
 
 def _only_mask(key: _Key) -> Any:
-    if any(map(_is_mask, key.arrays)) and len(key.arrays) > 1:
-        raise Unfused("a mask is fused only as the one array of an index")
-    return key.arrays[0] if key.arrays and _is_mask(key.arrays[0]) else None
+    return key.arrays[0] if len(key.arrays) == 1 and _is_mask(key.arrays[0]) else None
+
+
+@contextlib.contextmanager
+def _without_masks(builder: Builder, view: Lazy, key: _Key) -> Iterator[tuple[Any, ...]]:
+    """Gives the index with the indices of each mask's true elements in its place. Those need no check of bounds."""
+    for each, axis in zip(key.arrays, key.axes, strict=True):
+        if _is_mask(each) and each.shape != view.shape[axis : axis + each.ndim]:
+            raise IndexError("the mask does not fit the array")
+    items = [x for item in key.items for x in (compaction.nonzero(builder, item) if _is_mask(item) else [item])]
+    with builder.own_work() if all(map(_is_mask, key.arrays)) else contextlib.nullcontext():
+        yield tuple(items)
+
+
+def picked(builder: Builder, selected: Selected) -> Lazy:
+    """The array that `x[mask]` stands for."""
+    full, mask = masks.whole(selected), selected.proxy_mask
+    if mask.ndim == full.ndim:
+        return compaction.compact(builder, mask, full)
+    with _without_masks(builder, full, _parse(builder, full, mask)) as indices:
+        base = (source := compaction.uncopied(full)).proxy_node.base
+        has_gaps = base.layout != base.layout.compacted(base.dtype.itemsize)
+        can_move = has_gaps and (builder.is_differentiating or not base.is_input)
+        return getitem(builder, full if can_move else source, indices)
 
 
 @rule_for(operator.getitem, dtypes=any_dtype)
@@ -96,10 +119,12 @@ def getitem(builder: Builder, x: object, index: object) -> Any:
     view = x if mask is not None and key.basic == (_ALL,) * mask.ndim else basic_index(builder, x, key.basic)
     if not key.arrays:
         return elementwise.copy(builder, view, supported(x.dtype), None, True) if key.is_element else view
-    if mask is not None:
-        if key.axes[0]:
-            raise Unfused("a mask is fused only on the first axes")
+    if mask is not None and not key.axes[0]:
         return masks.select(builder, view, mask)
+    if any(map(_is_mask, key.arrays)):
+        storable(x.dtype)
+        with _without_masks(builder, view, key) as indices:
+            return getitem(builder, x, indices)
     if not key.is_element and all(each.proxy_is_scalar for each in key.arrays) and not builder.step:
         items = index if type(index) is tuple else (index,)  # they give a view, so their values have to be known
         return x[tuple(operator.index(item) if type(item) is Lazy else item for item in items)]
@@ -205,23 +230,27 @@ def _take_along_axis(builder: Builder, arr: object, indices: object, axis: objec
 
 
 @rule_for(operator.setitem, dtypes=real_or_complex)
-def _setitem(builder: Builder, x: Any, index: object, value: Any, ufunc: np.ufunc | None = None) -> None:
+def setitem(builder: Builder, x: Any, index: object, value: Any, ufunc: np.ufunc | None = None) -> None:
+    """`x[index] = value`, or `ufunc.at(x, index, value)`."""
     key = _parse(builder, writes.claim(builder, x), index)
     if not key.arrays:
         writes.check_scalar(builder, value, x.dtype)
     mask = _only_mask(key)
     is_whole = key.basic in ((...,), (_ALL,) * len(key.basic)) and len(key.basic) <= x.ndim
     view = x if is_whole else basic_index(builder, x, key.basic)
-    if ufunc and (mask is not None or not key.arrays):
-        raise Unfused("it is fused only with integer index arrays")
-    if mask is not None and not key.axes[0]:
+    if ufunc and not key.arrays:
+        raise Unfused("it is fused only with index arrays")
+    if any(map(_is_mask, key.arrays)) and (ufunc or mask is None or not _is_select(builder, view, key, value)):
+        rank = np.ndim(trees.specimen(elementwise.operand(builder, value)))
+        if mask is not None and mask.ndim == view.ndim and rank > 1:
+            raise Unfused
+        with _without_masks(builder, view, key) as indices:
+            setitem(builder, x, indices, value, ufunc)
+    elif mask is not None and not key.axes[0]:
         masks.assign(builder, view, mask, value)
     elif mask is not None:
-        if (
-            np.ndim(trees.specimen(elementwise.operand(builder, value)))
-            or mask.shape != view.shape[key.axes[0] :][: mask.ndim]
-        ):
-            raise Unfused("past the first axes, a mask is fused only with a single value")
+        if mask.shape != view.shape[key.axes[0] :][: mask.ndim]:
+            raise IndexError("the mask does not fit the array")
         mask = mask[(..., *[None] * (view.ndim - key.axes[0] - mask.ndim))]
         masks.refuse_scattered_rows(builder, view, mask)
         writes.assign(builder, view, value, mask)
@@ -231,6 +260,14 @@ def _setitem(builder: Builder, x: Any, index: object, value: Any, ufunc: np.ufun
         raise Unfused
     else:
         writes.assign(builder, view, value)
+
+
+def _is_select(builder: Builder, view: Lazy, key: _Key, value: object) -> bool:
+    """Whether an assignment through one mask can do without the places of the elements that it picks."""
+    if type(value) is Selected:
+        return not key.axes[0]
+    rank = np.ndim(trees.specimen(elementwise.operand(builder, value)))
+    return rank <= (0 if key.axes[0] else view.ndim - key.arrays[0].ndim)
 
 
 def _scatter(builder: Builder, ufunc: np.ufunc | None, view: Any, key: _Key, value: Any) -> None:
@@ -245,16 +282,11 @@ def _scatter(builder: Builder, ufunc: np.ufunc | None, view: Any, key: _Key, val
     value = np.broadcast_to(array(value).astype(view.dtype, copy=False), shape)
     value = np.moveaxis(value, range(key.place, key.place + len(picked)), range(len(picked)))
     indices = [in_bounds(builder, each, view.shape[axis]) for each, axis in zip(key.arrays, key.axes, strict=True)]
-    if value.size:
-        writes.scatter(builder, np.moveaxis(view, key.axes, range(len(key.axes))), value, indices, ufunc)
-
-
-@rule_for(method_of(np.add, "at"), dtypes=real_or_complex)
-def _add_at(builder: Builder, a: Any, indices: object, b: Any) -> None:
-    if np.result_type(array(a).dtype, trees.specimen(elementwise.operand(builder, b))) != a.dtype:
-        raise Unfused("the sum has another dtype than the array")
-    builder.refuse_checked()
-    _setitem(builder, a, indices, b, np.add)
+    target = np.moveaxis(view, key.axes, range(len(key.axes)))
+    if ufunc and tallies.is_better(builder, ufunc, target, value, len(indices)):
+        tallies.fold_into(builder, ufunc, target, value, indices)
+    elif value.size:
+        writes.scatter(builder, target, value, indices, ufunc)
 
 
 @rule_for(np.ndarray.fill, dtypes=real_or_complex)

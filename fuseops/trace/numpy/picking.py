@@ -1,4 +1,4 @@
-"""Has NumPy pick the elements of `x[mask]`, where no rule can do without them."""
+"""Picks the elements of `x[mask]`, where no rule can do without them."""
 
 from __future__ import annotations
 
@@ -10,11 +10,10 @@ from typing import Any
 import numpy as np
 
 from fuseops.builder import masks, views
-from fuseops.builder.refusals import ARGUMENT_ERRORS, Allowed, Unfused
-from fuseops.graph.interning import without_holes
-from fuseops.graph.node import Input
+from fuseops.builder.refusals import ARGUMENT_ERRORS, Allowed, Unfused, real_or_complex
 from fuseops.proxies.operators import Function
 from fuseops.proxies.proxy import Lazy, Selected
+from fuseops.rules.arrays import indexing
 from fuseops.rules.registry import accepted_by, apply_rule
 from fuseops.rules.selected import on_all_elements
 from fuseops.trace.tracer import Tracer
@@ -45,28 +44,30 @@ def apply(
 
 
 def pick(tracer: Tracer, selected: Selected, allowed: bool = False) -> None:
-    """Have NumPy pick the elements, and make `selected` the Lazy that holds them."""
+    """Pick the elements, and make `selected` the Lazy that holds them."""
     if selected.proxy_storage.selections:
         return _pick_with_parts(tracer, selected, allowed)
-    if not (tracer.phase.is_forwarding or tracer.tape):  # a copy that nothing holds is never made
-        selected.proxy_mask = _original(tracer, selected.proxy_mask)
-        if (source := _original(tracer, selected)) is not selected:
-            Lazy.__init__(selected, tracer, source.proxy_storage, source.proxy_layout)
-    args, reason = (
-        (masks.whole(selected), selected.proxy_mask),
-        "the elements that a mask picks are needed on their own",
-    )
-    if tracer.phase.is_forwarding:
-        picked = operator.getitem(*args)
-    elif tracer.tape:  # a gather has a gradient
-        picked = args[0][boundary.outside(tracer, np.nonzero, args[1:], {}, reason, allowed)]
-    else:
-        picked = boundary.outside(tracer, operator.getitem, args, {}, reason, allowed)
+    picked = _picked(tracer, selected, allowed)
     storage = picked.proxy_storage if type(picked) is Lazy else tracer.pending.detached_storage(tracer.backend, picked)
     _become(selected, tracer, storage, storage.node.layout)
     if storage.origin:
         tracer.identities.arrays[id(storage.array)] = selected
     return None
+
+
+def _picked(tracer: Tracer, selected: Selected, allowed: bool) -> Any:
+    """The elements come from a compaction, unless NumPy is to do the steps."""
+    args = masks.whole(selected), selected.proxy_mask
+    if tracer.phase.is_forwarding:
+        return operator.getitem(*args)
+    try:
+        if not tracer.phase.is_eager:
+            return apply_rule(tracer, indexing.picked, (selected,), {}, real_or_complex)
+    except Unfused as why:
+        allowed |= isinstance(why, Allowed)
+    return boundary.outside(
+        tracer, operator.getitem, args, {}, "the elements that a mask picks are needed on their own", allowed
+    )
 
 
 def _pick_with_parts(tracer: Tracer, selected: Selected, allowed: bool) -> None:
@@ -86,19 +87,3 @@ def _become(selected: Selected, *fields: Any) -> None:
     del selected.proxy_mask
     object.__dict__["__class__"].__set__(selected, Lazy)  # its true class, which a proxy's `__class__` hides
     Lazy.__init__(selected, *fields)
-
-
-def _original(tracer: Tracer, x: Lazy) -> Lazy:
-    """The existing array of which `x` is a copy, if neither has changed since. Otherwise `x` itself."""
-    node = without_holes(x.proxy_node)
-    if not node.is_cast or type((copied := node.args[0]).kind) is not Input:
-        return x
-    real = tracer.pending.bindings.get(copied)
-    source = real and tracer.identities.arrays.get(id(real.value))
-    if (
-        type(source) is not Lazy
-        or source.proxy_node is not copied
-        or (copied.dtype, copied.shape) != (node.dtype, node.shape)
-    ):
-        return x
-    return source
