@@ -60,6 +60,7 @@ NATIVE = {
     ],
     "sums": [
         "m.std(0, ddof=1), np.var(m * 2, axis=1, keepdims=True), np.inner(x, x), np.vdot(x, x), m @ m[:1].T",
+        "np.linalg.norm(x, np.inf), np.linalg.norm(m, 1, axis=0)",
         "np.einsum('ij,ij->i', m, m), np.einsum('ij, kj -> ik', m, m), np.einsum('i,ij,j->', m[:, 0], m, m[0])",
     ],
 }

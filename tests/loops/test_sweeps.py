@@ -83,3 +83,32 @@ def test_adjacent_columns_are_added_as_accurately():
         return found
 
     compiles(totals, rng.random((9, 50_000), np.float32), rtol=3e-7)
+
+
+@pytest.mark.parametrize(("width", "dtype"), [(3, "f8"), (2, "f4"), (5, "i4"), (6, "c16")][: None if THOROUGH else 2])
+def test_short_rows(width, dtype):
+    def attract(x, m, centre):
+        for _ in range(33):
+            d = x[:, None] - x[None, :9]
+            x[:] = ((d * d).sum(-1)[:, :1] * m[:, None] + centre - x + x.sum(0)).real % 7
+            found = d.prod(2), x * m[0], (x > 2).any(1), x[:, ::-1] + centre
+        return found
+
+    def arguments(count, margin):
+        return [rng.integers(0, 4, shape).astype(dtype) for shape in ((count, width + margin), count, width)]
+
+    fused = compiles(attract, *arguments(53, 0))
+    for args in (arguments(9, 0), arguments(3000, 0), arguments(40, 1)):
+        own = lambda f: lambda x, *rest: f(x[:, :width], *rest)
+        same(outcome(own(fused), args), outcome(own(attract), args))
+
+
+def test_a_new_matrix_has_numpys_order():
+    def turn(a, picks):
+        for _ in range(33):
+            found = np.floor(a.T * 2) + a[:, 0], a.T.copy(), np.copy(a.T), a[:, picks] + 1, a.T + a.T.copy()
+        return found
+
+    args = rng.random((9, 8)), np.array([1, 7, 7, 0, 2, 3, 3])
+    for got, want in zip(compiles(turn, *args)(*args), turn(*args), strict=True):
+        assert got.strides == want.strides

@@ -17,7 +17,7 @@ _pointer, _object = ctypes.c_void_p, ctypes.py_object
 
 HEADER = object.__basicsize__
 TYPE_OFFSET = HEADER - 8
-C_CONTIGUOUS, WRITEABLE = 0x1, 0x400
+C_CONTIGUOUS, F_CONTIGUOUS, WRITEABLE = 0x1, 0x2, 0x400
 _FASTCALL = 0x80
 _UFUNC_LOOPS = HEADER + 16
 """Where `functions` and then `data` are in a `PyUFuncObject`, which is part of NumPy's ABI."""

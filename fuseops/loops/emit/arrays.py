@@ -22,7 +22,7 @@ from fuseops.loops.emit import (
 )
 from fuseops.loops.emit.arguments import axis_of, constant, is_none, ufunc_of
 from fuseops.loops.emit.complex_rules import conjugated, squared_size
-from fuseops.loops.emit.functions import Rule, array
+from fuseops.loops.emit.functions import Rule, array, number
 from fuseops.loops.emit.site import Site
 from fuseops.loops.emit.terms import Array, cost_of, dtype_of, is_array, shape_of
 from fuseops.loops.emit.values import FLOAT, INT, NONE, Compound, Item, NotCompiled, Number, View
@@ -112,8 +112,18 @@ def _inner(site: Site, a: Item, b: Item, /) -> Item:
     return products.product(site, array(a), array(b))
 
 
-def _norm(site: Site, x: Item, /, *, axis: Item = NONE, keepdims: Item = NONE) -> Item:
-    return ufunc_of(site, np.sqrt, _reduce(np.add, site, squared_size(site, _floats(site, x)), axis, keepdims=keepdims))
+def _norm(site: Site, x: Item, /, ord: Item = NONE, axis: Item = NONE, keepdims: Item = NONE) -> Item:
+    order = 2 if is_none(ord) else number(ord).value.literal
+    if order is None and dtype_of(ord) == FLOAT:  # `np.inf` is read like any other attribute
+        site.require(number(ord).value == (order := np.inf))
+    is_of_vectors = len(shape_of(array(x))) == 1 or type(axis) is Number
+    if order not in (1, 2, np.inf) or not (is_none(ord) or is_of_vectors):
+        raise NotCompiled("it takes a norm that does not compile")
+    if order == 2:
+        squares = squared_size(site, _floats(site, x))
+        return ufunc_of(site, np.sqrt, _reduce(np.add, site, squares, axis, keepdims=keepdims))
+    sizes = ufunc_of(site, np.absolute, _floats(site, x))
+    return _reduce(np.add if order == 1 else np.maximum, site, sizes, axis, keepdims=keepdims)
 
 
 def outer_by(ufunc: np.ufunc, site: Site, a: Item, b: Item, /) -> Item:
@@ -243,7 +253,7 @@ METHODS |= {
     "argmin": functools.partial(_extreme, operator.lt),
     "dot": lambda site, a, b, /: products.product(site, array(a), array(b)),
     "astype": lambda site, a, dtype, /: formulas.cast(site, array(a), functions.dtype_from(dtype)),
-    "copy": lambda site, a, /: formulas.copied(site, array(a)),
+    "copy": lambda site, a, /: formulas.copied(site, array(a), any_order=True),
     "conj": conjugated,
     "conjugate": conjugated,
     "clip": _clip,
@@ -259,6 +269,7 @@ FUNCTIONS |= {
     np.vdot: lambda site, a, b, /: _inner(site, conjugated(site, a), b),
     np.ptp: _range_of,
     np.einsum: products.einsum,
+    np.copy: lambda site, a, /: formulas.copied(site, array(a)),
     np.flip: _flip,
     np.cross: _cross,
     np.eye: _eye,

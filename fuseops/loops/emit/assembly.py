@@ -11,6 +11,7 @@ import numpy as np
 from fuseops.loops.emit import arithmetic, formulas, functions, indexing, lists, statements, sweeps, vectors, views
 from fuseops.loops.emit.arguments import axis_among, axis_of, coerced, is_none, option, ufunc_of
 from fuseops.loops.emit.functions import Rule, array, number, scalar
+from fuseops.loops.emit.positions import Place
 from fuseops.loops.emit.site import Site
 from fuseops.loops.emit.terms import Array, Shape, dtype_of, is_array, is_ordered, shape_of
 from fuseops.loops.emit.values import INT, NONE, SHORT, Compound, Extent, Item, NotCompiled, Number, Static, View
@@ -194,7 +195,7 @@ def _arange(site: Site, first: Item, second: Item | None = None, /) -> View:
     site.require((abs(start) < 1 << 62) & (abs(stop) < 1 << 62))
     result = site.allocate(INT, [larger(stop - start, 0)])
     with statements.here(site, result.shape).count(0, result.shape[0]) as index:
-        sweeps.Place([index], 1, None).store(site.code, result, start + index)
+        Place([index], 1, None).store(site.code, result, start + index)
     return result
 
 

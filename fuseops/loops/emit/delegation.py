@@ -17,7 +17,7 @@ import numpy as np
 from fuseops import faults
 from fuseops.cpu.runtime import capi
 from fuseops.cpu.runtime.records import fetch
-from fuseops.loops.emit import formulas, lists, objects
+from fuseops.loops.emit import formulas, lists, objects, views
 from fuseops.loops.emit.arithmetic import NeedsStaticKinds
 from fuseops.loops.emit.lessons import NUMBER_TAGS
 from fuseops.loops.emit.objects import Group, Part, is_a, python
@@ -27,20 +27,20 @@ from fuseops.loops.emit.values import SHORT, Compound, Item, NotCompiled, Number
 from fuseops.loops.front.instructions import make_list, pack
 from fuseops.scalar.value import DType, Value
 
-_EXTENTS, _INTEGERS = (7, 9), (1, 2)
+_EXTENTS, _LONG_EXTENTS, _INTEGERS = (7, 9), (28, 29), (1, 2)
 """Those of the two trials. What is the same in both results is part of the type."""
 
 _MODULES = ("numpy", "numpy.linalg", "numpy.fft")
 _MAKERS = (np.arange, np.eye, np.full, np.identity, np.linspace, np.tri)
 _UNSAFE = (np.may_share_memory, np.shares_memory, np.save, np.savetxt, np.savez, np.savez_compressed)
 
-_BEHAVED = capi.C_CONTIGUOUS | capi.WRITEABLE
-
 
 class _Result(NamedTuple):
     kind: type
     dtype: DType
     shape: tuple[int | None, ...]
+    is_transposed: bool = False
+    """Whether it is a matrix in Fortran's order."""
 
 
 def is_delegated(function: object) -> bool:
@@ -138,7 +138,8 @@ def _is_like(site: Site, thing: Value, result: _Result) -> Value:
     def is_like_array() -> Value:
         array = fetch(code, capi.ArrayFields, thing + capi.HEADER)
         has_dtype = array.dtype == code.word(objects.descriptor(result.dtype))
-        return has_dtype & (array.ndim.astype("i4") == len(result.shape)) & (array.flags & _BEHAVED == _BEHAVED)
+        flags = capi.WRITEABLE | (capi.F_CONTIGUOUS if result.is_transposed else capi.C_CONTIGUOUS)
+        return has_dtype & (array.ndim.astype("i4") == len(result.shape)) & (array.flags & flags == flags)
 
     def has_extents() -> Value:
         pairs = zip(_extents(site, thing, len(result.shape)), result.shape, strict=True)
@@ -156,26 +157,28 @@ def _taken(site: Site, thing: Value, result: _Result, into: View | None) -> Item
     if not result.shape:
         return objects.number_in(site, thing, result.kind)[0]
     code, extents = site.code, _extents(site, thing, len(result.shape))
-    view = into or site.allocate(result.dtype, [known or x for known, x in zip(result.shape, extents, strict=True)])
+    shape = [known or x for known, x in zip(result.shape, extents, strict=True)]
+    view = into or site.allocate(result.dtype, shape[::-1] if result.is_transposed else shape)
     site.note_sweep(len(extents), size := code.word(view.shape[0]) * view.strides[0])
     code.invoke("memcpy", view.data, fetch(code, capi.ArrayFields, thing + capi.HEADER).data, size)
-    return view
+    return views.transposed(view) if result.is_transposed else view
 
 
 def _fits(value: Any, result: _Result) -> bool:
-    kind, dtype, shape = result
+    kind, dtype, shape, is_transposed = result
     is_same_kind = type(value) is kind
     if not (is_same_kind and shape):
         return is_same_kind and (kind is not int or -(1 << 63) <= value < 1 << 63)
-    if value.dtype != dtype or not value.flags.carray or value.ndim != len(shape):
+    if value.dtype != dtype or not (value.T if is_transposed else value).flags.carray or value.ndim != len(shape):
         return False
     return not any(shape) or all(x in (None, y) for x, y in zip(shape, value.shape, strict=True))
 
 
 def _type_of(compute: Callable[..., Any], arguments: list[Part]) -> tuple[Any, list[_Result]]:
     """The class of the tuple that a call gives, if it gives one, and the type of each result."""
-    known = [x for view in _views(arguments) for x in view.shape if isinstance(x, int) and x > 1]
-    for extents in (_EXTENTS, *((each, each) for each in dict.fromkeys(known))):  # some must equal those that are known
+    known = [x for view in _arrays(arguments) for x in view.shape if isinstance(x, int) and x > 1]
+    equal = [(each, each) for each in dict.fromkeys(known)]  # some may have to equal those that are known
+    for extents in (_EXTENTS, *equal, _LONG_EXTENTS):
         with faults.suppress(Exception), np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
             first, second = (_made_up(Group(compute, arguments), *x) for x in zip(extents, _INTEGERS, strict=True))
             break
@@ -185,12 +188,12 @@ def _type_of(compute: Callable[..., Any], arguments: list[Part]) -> tuple[Any, l
     for a, b in zip(first, second, strict=False) if maker else [(first, second)]:
         shape = np.shape(a) if type(a) is np.ndarray else ()
         own = [
-            x if x == y and (x == 1 or (axis == len(shape) and x in SHORT)) else None
+            x if x == y and (x == 1 or (axis == len(shape) and x in SHORT and x in known)) else None
             for axis, x, y in zip(range(1, 99), shape, np.shape(b), strict=False)
         ]
-        results.append(result := _Result(type(a), np.asarray(a).dtype, tuple(own)))
+        results.append(result := _Result(type(a), np.asarray(a).dtype, tuple(own), len(shape) == 2 and a.flags.fnc))
         if not (_fits(a, result) and _fits(b, result) and (result.dtype.type if shape else type(a)) in NUMBER_TAGS):
-            raise NotCompiled("NumPy gives a view for it, or something that is no number or array in C order")
+            raise NotCompiled("NumPy gives a view for it, or something that is no number, matrix or array in C order")
     return maker, results
 
 
@@ -215,6 +218,6 @@ def _made_up(argument: Part, extent: int, integer: int) -> Any:
     return array
 
 
-def _views(arguments: Sequence[Part]) -> Iterator[View]:
+def _arrays(arguments: Sequence[Part]) -> Iterator[View]:
     for each in arguments:
-        yield from _views(each.parts) if type(each) is Group else [each] if type(each) is View else ()
+        yield from _arrays(each.parts) if type(each) is Group else [each] if type(each) is View else ()

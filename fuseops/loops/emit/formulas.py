@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fuseops.loops.emit import arithmetic, overlap, statements, sweeps, vectors
+from fuseops.loops.emit import arithmetic, overlap, statements, sweeps, vectors, views
 from fuseops.loops.emit.lessons import DeadEnd
 from fuseops.loops.emit.outlines import Numbering
 from fuseops.loops.emit.site import LINE, Site
@@ -30,14 +30,15 @@ from fuseops.loops.emit.terms import (
     is_picked,
     is_vector,
     shape_of,
+    transposed,
 )
-from fuseops.loops.emit.values import INT, Compound, Item, NotCompiled, Number, Tree, View, describe, mapped
+from fuseops.loops.emit.values import INT, Compound, Item, NotCompiled, Number, Tree, View, describe, mapped, parts_of
 from fuseops.loops.emit.views import is_one
 from fuseops.scalar.flow import Variable
 from fuseops.scalar.integer import wrapped
 from fuseops.scalar.op import ScalarOp, Signature
 from fuseops.scalar.table import CAST, OPS
-from fuseops.scalar.value import BOOL, DType, Value, larger, select
+from fuseops.scalar.value import BOOL, DType, Value, larger, select, smaller
 
 __all__ = ["Array", "dtype_of", "is_array", "is_formula", "is_vector", "shape_of"]
 
@@ -77,7 +78,8 @@ def apply(site: Site, op: ScalarOp, numpy: Callable[..., object], items: Sequenc
     def prepared(item: Item) -> Item:
         is_repeated = sum(not is_one(x) for x in shape_of(item)) < sum(not is_one(x) for x in shape)
         is_apart = (maker.cost >= VECTOR_COST or is_repeated) and not is_short and not sweeps.is_adjacent(item)
-        return _stored(site, item) if is_apart or (is_repeated and cost_of(item) > REPEATED_COST) else item
+        is_stored = (is_apart and is_ordered(item)) or (is_repeated and cost_of(item) > REPEATED_COST)
+        return _stored(site, item) if is_stored else item
 
     return _formula(site, maker, list(map(prepared, items)))
 
@@ -134,17 +136,24 @@ def roll(site: Site, item: Array, shift: Value, axis: int) -> Compound:
 
 
 def computed(site: Site, item: Array, any_order: bool = False) -> View:
-    """A new array with an item's values. It is in C order, so NumPy's must be too, unless `any_order` will do."""
+    """A new array with an item's values, in NumPy's order. That is C's if `any_order` will do."""
     if not any_order and not is_ordered(item):
-        raise NotCompiled("it makes an array from one that is not in C order")
+        if not (turned := transposed(item)):
+            raise NotCompiled("it makes an array from one that is not in C order")
+        for view in parts_of(turned, View):
+            if len(view.shape) == 2 and not any(map(is_one, view.shape)):
+                row, step = (abs(site.code.word(each)) for each in view.strides)
+                is_flat = smaller(site.code.word(view.shape[0]), view.shape[1]) < 2
+                site.require((row > step) & (step > 0) | is_flat)
+        return views.transposed(computed(site, turned, any_order=True))
     result = site.allocate(dtype_of(item), shape_of(item), is_queued=True)
     fill_soon(site, result, item)
     return result
 
 
-def copied(site: Site, item: Array) -> Array:
+def copied(site: Site, item: Array, any_order: bool = False) -> Array:
     count = vectors.length_of(shape_of(item))
-    return vectors.new(site, vectors.elements(site, item, count)) if count else computed(site, item)
+    return vectors.new(site, vectors.elements(site, item, count)) if count else computed(site, item, any_order)
 
 
 def _gathered(site: Site, values: Item, mask: Item) -> View:

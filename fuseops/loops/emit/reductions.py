@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from fuseops.codegen.code import Code
-from fuseops.loops.emit import arithmetic, statements, sweeps, vectors, views
+from fuseops.loops.emit import arithmetic, narrow, statements, sweeps, vectors, views
+from fuseops.loops.emit.positions import Place
 from fuseops.loops.emit.site import Site
-from fuseops.loops.emit.sweeps import Place, Rows
-from fuseops.loops.emit.terms import Array, Elementwise, dtype_of, is_in_place, is_ordered, seams_of, shape_of
-from fuseops.loops.emit.values import FLOAT, Compound, NotCompiled, Number, View, as_words, mapped, parts_of
+from fuseops.loops.emit.sweeps import Rows
+from fuseops.loops.emit.terms import Array, Elementwise, dtype_of, is_ordered, seams_of, shape_of, transposed
+from fuseops.loops.emit.values import FLOAT, Compound, NotCompiled, Number, View, as_words
 from fuseops.loops.emit.views import is_one
 from fuseops.scalar.flow import Variable
 from fuseops.scalar.op import Signature
@@ -22,6 +24,9 @@ from fuseops.scalar.value import BOOL, DType, Value, larger, pair, part_of, sele
 
 BLOCK = 16
 """Elements that each lane adds in a row. The blocks' sums are compensated, which gives NumPy's accuracy."""
+
+NARROW_ROWS, WIDE_ROWS = 128, 8
+"""A column's total stays in a register for so many rows. The processor fetches only a few long ones ahead."""
 
 PART_ELEMENTS, PART_ROWS, MAX_PARTS = 16_384, 16, 8
 """Columns are reduced in parts, which threads can share. A part has at least so many elements and rows."""
@@ -36,10 +41,8 @@ def result_dtype(ufunc: np.ufunc, item: Array, dtype: DType | None = None) -> DT
 def reduce(site: Site, ufunc: np.ufunc, item: Array, dtype: DType | None = None) -> Number:
     """`ufunc.reduce(item, None, dtype)`. Each row of a matrix first becomes a vector, in a statement of the queue."""
     shape, dtype = shape_of(item), result_dtype(ufunc, item, dtype)
-    if count := vectors.length_of(shape):  # NumPy too takes so few in turn
-        op, values = OPS[ufunc.__name__], vectors.elements(site, item, count, dtype)
-        first = [] if ufunc.identity is None else [site.code.constant(ufunc.identity, dtype)]
-        return Number(functools.reduce(lambda a, b: arithmetic.emit(op, [a, b], dtype), first + values), False)
+    if count := vectors.length_of(shape):
+        return Number(_in_turn(site.code, ufunc, vectors.elements(site, item, count, dtype)), False)
     if ufunc.identity is None:
         site.require(views.size_of(site, shape) > 0)
     is_narrow = len(shape) == 2 and type(shape[1]) is int  # a vector for each row would outweigh the array
@@ -89,12 +92,8 @@ def reduce_into(site: Site, ufunc: np.ufunc, item: Array, axis: int, result: Vie
 
 def _by_columns(item: Array) -> Array | None:
     """The transpose of a matrix whose columns are adjacent, along which NumPy too adds in blocks."""
-    found = [view if len(view.shape) == 2 else views.with_axis(view, 0) for view in parts_of(item, View)]
-    is_column = is_one(shape_of(item)[1])
-    if not is_in_place(item) or not (is_column or all(is_one(x.shape[0]) or type(x.strides[0]) is int for x in found)):
-        return None
-    turned = map(views.transposed, found)
-    return mapped(item, View, lambda _: next(turned))
+    turned = transposed(item)
+    return turned if turned and (is_one(shape_of(item)[1]) or sweeps.is_adjacent(turned)) else None
 
 
 def _accumulate_parts(code: Code, parts: View, item: Array, rows: Rows | None, ufunc: np.ufunc) -> None:
@@ -109,8 +108,20 @@ def _accumulate(code: Code, ufunc: np.ufunc, item: Array, result: View, rows: Ro
     """Take each element into its place in the result, in turn."""
     op, dtype = OPS[ufunc.__name__], result.dtype
     sweeps.fill(code, result, Number(_identity(code, ufunc, dtype), False))
-    both = Compound(Elementwise(op, Signature((dtype, dtype), dtype), ufunc), (result, item))
-    sweeps.fill(code, result, both, rows, shape_of(item))
+    shape, lanes, seams = shape_of(item), sweeps.lanes_for(shape_of(item), [item]), list(seams_of(item))
+    if not is_one(result.shape[-2]):
+        both = Compound(Elementwise(op, Signature((dtype, dtype), dtype), ufunc), (result, item))
+        return sweeps.fill(code, result, both, rows, shape)
+    length = code.word(shape[-1])
+    block = select(length <= 4 * lanes, code.word(NARROW_ROWS), WIDE_ROWS)
+    with sweeps.each_row(code, shape[:-1], rows) as (outer, first, last), code.count(first, last, block) as top:
+        for place in sweeps.along_row(code, [*outer, top], code.word(0), length, lanes, seams):
+            total = Variable(place.load(code, result).splat(lanes))
+            with code.count(top, smaller(top + block, last)) as row:
+                term = sweeps.element(code, item, dataclasses.replace(place, indices=[*outer, row, place.indices[-1]]))
+                total.value = arithmetic.emit(op, [total.value, arithmetic.cast(term, dtype).splat(lanes)], dtype)
+            place.store(code, result, total.value)
+    return None
 
 
 def _held_in(ufunc: np.ufunc, dtype: DType) -> DType:
@@ -126,10 +137,28 @@ def _fold_rows(
 ) -> None:
     """Along the last axis to a number, or else along all axes but the first to a vector."""
     shape = shape_of(item)
-    with sweeps.each_row(code, (*shape[: len(shape) - 1 if is_last else 1], 1), rows) as (outer, zero, _):
-        vector = _fold(code, ufunc, item, dtype, outer)
-        value = _total(ufunc, vector).astype(target.dtype) if is_last else vector
-        code.store(Place([*outer, zero], 1, None).address(target), 0, value)
+
+    def across_rows(places: list[narrow.Column]) -> None:
+        terms = [arithmetic.cast(sweeps.element(code, item, each), dtype).splat(each.lanes) for each in places]
+        places[0].store_all(code, target, [_in_turn(code, ufunc, terms)])
+
+    with sweeps.each_row(code, shape[: len(shape) - 1 if is_last else 1], rows) as (outer, first, last):
+        first = narrow.sweep(code, shape, [item, target], outer, first, last, across_rows) if is_last else first
+        with code.count(first, last) as row:
+            if is_last and (count := vectors.length_of(shape[-1:])):
+                places = (Place([*outer, row, code.word(index)], 1, None) for index in range(count))
+                value = _in_turn(code, ufunc, [arithmetic.cast(sweeps.element(code, item, x), dtype) for x in places])
+            else:
+                vector = _fold(code, ufunc, item, dtype, [*outer, row])
+                value = _total(ufunc, vector).astype(target.dtype) if is_last else vector
+            code.store(Place([*outer, row, code.word(0)], 1, None).address(target), 0, value)
+
+
+def _in_turn(code: Code, ufunc: np.ufunc, terms: list[Value]) -> Value:
+    """NumPy too takes a few terms in their order."""
+    op, dtype = OPS[ufunc.__name__], terms[0].dtype
+    first = [] if ufunc.identity is None else [code.constant(ufunc.identity, dtype).splat(terms[0].lanes)]
+    return functools.reduce(lambda a, b: arithmetic.emit(op, [a, b], dtype), first + terms)
 
 
 def _total(ufunc: np.ufunc, vector: Value) -> Value:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import contextlib
 import functools
 import operator
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 
 from fuseops.codegen.code import Code
 from fuseops.graph.build import EXACT_POWERS
-from fuseops.loops.emit import arithmetic
+from fuseops.loops.emit import arithmetic, narrow
+from fuseops.loops.emit.positions import Place
 from fuseops.loops.emit.terms import (
     Elementwise,
     Rolled,
@@ -22,7 +22,7 @@ from fuseops.loops.emit.terms import (
     is_in_place,
     seams_of,
 )
-from fuseops.loops.emit.values import INT, Compound, Extent, Item, NotCompiled, Number, View, describe, parts_of
+from fuseops.loops.emit.values import INT, SHORT, Compound, Extent, Item, NotCompiled, Number, View, describe, parts_of
 from fuseops.loops.emit.views import is_one
 from fuseops.scalar.table import OPS
 from fuseops.scalar.value import Value, part_of, select, smaller
@@ -32,39 +32,6 @@ Rows = tuple[Extent, Extent]
 
 ALIGNED_VECTORS, ALIGNED_COSTS = 6, range(2, 20)
 """A row of so many vectors repays the masked step that aligns its stores, if the formula repays compiling that."""
-
-
-@dataclass
-class Place:
-    """Where a sweep has got to. `mask` has the lanes that are inside the row, unless all are."""
-
-    indices: list[Value]
-    lanes: int
-    mask: Value | None
-    segment: Value | None = None
-    """An index along the row from which no rolled view wraps around before this place ends."""
-
-    def address(self, view: View) -> Value:
-        axes = zip(view.shape[::-1], view.strides[::-1], self.indices[::-1], strict=False)
-        return sum((index * stride for extent, stride, index in reversed(list(axes)) if not is_one(extent)), view.data)
-
-    def load(self, code: Code, view: View) -> Value:
-        if is_one(view.shape[-1]):
-            return code.load(self.address(view), 0, view.dtype)
-        offset, in_memory_order = self._layout(view)
-        mask = None if self.mask is None else in_memory_order(self.mask)
-        return in_memory_order(code.load(self.address(view), offset, view.dtype, self.lanes, mask))
-
-    def store(self, code: Code, view: View, value: Value) -> None:
-        offset, in_memory_order = self._layout(view)
-        mask = None if self.mask is None else in_memory_order(self.mask)
-        code.store(self.address(view), offset, in_memory_order(value.splat(self.lanes)), mask)
-
-    def _layout(self, view: View) -> tuple[int, Callable[[Value], Value]]:
-        """Where a vector begins from its first lane, and what puts its lanes in the order of memory, or back."""
-        if self.lanes > 1 and type(stride := view.strides[-1]) is int and stride < 0:
-            return (self.lanes - 1) * stride, lambda vector: vector.shuffle(range(self.lanes)[::-1])
-        return 0, lambda vector: vector
 
 
 @contextlib.contextmanager
@@ -151,9 +118,29 @@ def lanes_for(shape: Shape, items: Sequence[Item]) -> int:
 def fill(code: Code, target: View, item: Item, rows: Rows | None = None, shape: Shape | None = None) -> None:
     """Store an item that does not overlap the target, unless in step with it."""
     shape, items = shape or target.shape, [item, target]
+
+    def value_at(place: Place) -> Value:
+        return arithmetic.cast(element(code, item, place), target.dtype)
+
+    def store(places: list[narrow.Column]) -> None:
+        places[0].store_all(code, target, list(map(value_at, places)))
+
+    if shape is target.shape and _is_narrow(code, shape, items):
+        with each_row(code, shape[:-1], rows) as (outer, first, last):
+            rest, width = narrow.sweep(code, shape, items, outer, first, last, store), code.word(shape[-1])
+            with code.count(rest, last) as row:
+                for place in along_row(code, [*outer, row], code.word(0), width, lanes_for(shape, items)):
+                    place.store(code, target, value_at(place))
+        return
     is_light = rows is not None and (type(item) is View or cost_of(item) in ALIGNED_COSTS)
     for place in sweep(code, shape, lanes_for(shape, items), items, rows, target if is_light else None):
-        place.store(code, target, arithmetic.cast(element(code, item, place), target.dtype))
+        place.store(code, target, value_at(place))
+
+
+def _is_narrow(code: Code, shape: Shape, items: Sequence[Item]) -> bool:
+    """Whether its rows are short, and a broadcast operand keeps them from being taken as one."""
+    is_short = len(shape) > 1 and type(shape[-1]) is int and shape[-1] in SHORT and not is_one(shape[-2])
+    return is_short and all(is_in_place(x, with_vectors=True) for x in items) and _is_dense(code, shape, items) is None
 
 
 def element(code: Code, item: Item, place: Place) -> Value:
@@ -167,7 +154,7 @@ def element(code: Code, item: Item, place: Place) -> Value:
             return computed(maker, [x if type(x) is Number else element(code, x, place) for x in parts])
         case Compound(Vector(), parts):
             index, values = place.indices[-1], [part.value for part in parts if type(part) is Number]
-            if index.literal is not None and place.lanes == 1:
+            if index.literal is not None and (place.lanes == 1 or type(place) is narrow.Column):
                 return values[int(index.literal)]
             index = index if place.lanes == 1 else code.vector(range(place.lanes), INT) + index
             return functools.reduce(

@@ -8,7 +8,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from fuseops.loops.emit.values import Compound, Extent, Item, NotCompiled, Number, View, describe
+from fuseops.loops.emit import views
+from fuseops.loops.emit.values import Compound, Extent, Item, NotCompiled, Number, View, describe, mapped
 from fuseops.loops.emit.views import is_one
 from fuseops.scalar.complex.table import IMAG, REAL, for_operands
 from fuseops.scalar.memory import GATHER
@@ -160,9 +161,18 @@ def _long_axes(item: Item) -> int:
     return sum(not is_one(extent) for extent in shape_of(item))
 
 
-def is_in_place(item: Item) -> bool:
+def is_in_place(item: Item, with_vectors: bool = False) -> bool:
     """Whether each element comes from those of its views at the same place, whatever the shape."""
-    return type(item) is not Compound or (type(item.maker) is Elementwise and all(map(is_in_place, item.parts)))
+    if type(item) is not Compound or (with_vectors and is_vector(item)):
+        return True
+    return type(item.maker) is Elementwise and all(is_in_place(part, with_vectors) for part in item.parts)
+
+
+def transposed(item: Array) -> Array | None:
+    """A matrix's transpose, if that is the same formula on the transposes of its views."""
+    if len(shape_of(item)) != 2 or not is_in_place(item):
+        return None
+    return mapped(item, View, lambda view: views.transposed(view if len(view.shape) == 2 else views.with_axis(view, 0)))
 
 
 def seams_of(item: Item) -> Iterator[Value]:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from fuseops.loops.emit import arithmetic, sweeps, views
+from fuseops.loops.emit.positions import Place
 from fuseops.loops.emit.site import Site
 from fuseops.loops.emit.terms import Shape, Vector, dtype_of, is_vector
 from fuseops.loops.emit.values import SHORT, Compound, Item, Number, View, mapped
@@ -21,7 +22,7 @@ def length_of(*shapes: Shape) -> int | None:
 
 def elements(site: Site, item: Item, count: int, dtype: DType | None = None) -> list[Value]:
     site.wait()
-    places = (sweeps.Place([site.code.word(index)], 1, None) for index in range(count))
+    places = (Place([site.code.word(index)], 1, None) for index in range(count))
     return [arithmetic.cast(sweeps.element(site.code, item, place), dtype or dtype_of(item)) for place in places]
 
 
@@ -39,7 +40,7 @@ def get_item(site: Site, vector: Compound, key: Item) -> Number:
     index, count = views.index_of(site, key), len(vector.parts)
     if index.literal is None or not -count <= index.literal < count:
         index = views.position(site, index, count)
-    return Number(sweeps.element(site.code, vector, sweeps.Place([index], 1, None)), False)
+    return Number(sweeps.element(site.code, vector, Place([index], 1, None)), False)
 
 
 def set_item(site: Site, vector: Compound, key: Item, number: Number) -> None:
