@@ -58,6 +58,10 @@ NATIVE = {
         "np.isclose(x, x[n], atol=0.2), np.allclose(m, m + 1e-7), np.isclose(k, 39), np.isclose(x[0], np.inf)",
         "np.round(x, 2), np.round(k / 7, 1), np.around(m), np.ptp(m, axis=0)",
     ],
+    "picking": [
+        "m[m[:, 0] > 0.5], m[np.arange(-n, n)] + 1, m[:, :3][np.arange(n)]",
+        "np.bincount((x * n).astype(int)), np.bincount(np.arange(11) % 3, x * 2, minlength=n)",
+    ],
     "sums": [
         "m.std(0, ddof=1), np.var(m * 2, axis=1, keepdims=True), np.inner(x, x), np.vdot(x, x), m @ m[:1].T",
         "np.linalg.norm(x, np.inf), np.linalg.norm(m, 1, axis=0)",
@@ -83,6 +87,7 @@ def test_functions_that_write():
             np.add(u[:-1], t[1:], u[1:])
             np.fill_diagonal(m, k)
             t[::2].fill(3)
+            np.add.at(u, np.arange(30) % 7 - 2, u)
             np.copyto(m[0], t[:7] - m[1])
             u /= u.max() + 1 // (50 - k)
 

@@ -80,6 +80,8 @@ def get_item(site: Site, owner: Item, key: Item) -> Item | Choice:
             return formulas.gather(site, view, functions.array(key))
         if masks.is_mask_of(view, key):
             return masks.picked(site, view, key)
+        if len(view.shape) > 1 and view.is_ordered and is_array(key) and (rows := masks.rows_at(site, view, key)):
+            return rows
         if _is_advanced(site, key):
             return delegation.call(site, operator.getitem, [view, key])
         window, offset = views.window(site, view, views.items_of(site, key))
@@ -113,14 +115,14 @@ def set_item(site: Site, owner: Item, key: Item, value: Item) -> Item:
         return NONE
     value = masks.gathered(site, value)
     if _is_advanced(site, key):
-        _before_write(site, view)
+        before_write(site, view)
         delegation.set_item(site, view, key, value)
     else:
         _store(site, value, *views.window(site, view, views.items_of(site, key)))
     return NONE
 
 
-def _before_write(site: Site, target: View) -> None:
+def before_write(site: Site, target: View) -> None:
     if not target.is_writeable:
         raise NotCompiled("it writes to an array that is read-only, or whose elements overlap")
     if type(target.owner) is Capture:
@@ -130,7 +132,7 @@ def _before_write(site: Site, target: View) -> None:
 
 
 def _store(site: Site, value: Item, target: View, offset: Extent = 0) -> None:
-    _before_write(site, target)
+    before_write(site, target)
     target = target._replace(data=target.data + offset) if target.shape else target
     if is_array(value) and target.shape:
         formulas.assign(site, target, value)

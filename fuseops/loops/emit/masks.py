@@ -12,11 +12,11 @@ from fuseops.loops.emit import arithmetic, formulas, reductions, views
 from fuseops.loops.emit.outlines import Numbering
 from fuseops.loops.emit.site import Site
 from fuseops.loops.emit.terms import dtype_of, is_array, is_picked, pick, shape_of
-from fuseops.loops.emit.values import FLOAT, Compound, Item, Number, Static, View
+from fuseops.loops.emit.values import FLOAT, INT, Compound, Item, Number, Static, View
 from fuseops.proxies.operators import BINARY, IN_PLACE
 from fuseops.scalar.complex.table import PAIR
 from fuseops.scalar.table import OPS, UFUNCS, WHERE
-from fuseops.scalar.value import BOOL
+from fuseops.scalar.value import BOOL, Value
 
 _UPDATES = {function: BINARY[name] for name, function in IN_PLACE.items() if name != "matmul"}
 _TOTALS = {"sum": "sum", "mean": "mean", np.sum: "sum", np.mean: "mean"}
@@ -33,6 +33,29 @@ def is_mask_of(array: Item, key: Item) -> bool:
 def picked(site: Site, array: View, mask: Item) -> Compound:
     formulas.require_fit(site, shape_of(mask), array.shape)
     return Compound(pick, (array, formulas.operand(mask)))
+
+
+def rows_at(site: Site, array: View, key: Item) -> View | None:
+    """`array[key]`, if the key is a mask or a vector of indices for the first axis."""
+    if len(shape_of(key)) != 1 or not np.can_cast(dtype_of(key), INT):
+        return None
+    code, picks, count = site.code, formulas.as_view(site, key), site.code.word(shape_of(key)[0])
+    if is_mask := picks.dtype == BOOL:
+        site.require(count == array.shape[0])
+        count = reductions.reduce(site, np.add, picks).value
+    result, done = site.allocate(array.dtype, [count, *array.shape[1:]]), code.variable(0)
+    site.note_sweep(len(array.shape), views.size_of(site, result.shape) + picks.shape[0])
+
+    def row(view: View, index: Value) -> View:
+        return view._replace(data=view.data + index * view.strides[0], shape=view.shape[1:], strides=view.strides[1:])
+
+    with code.count(0, picks.shape[0]) as number:
+        pick = code.load(picks.data, number * picks.strides[0], picks.dtype)
+        with code.when(site.truth(not is_mask or pick)):
+            source = number if is_mask else views.position(site, pick.astype(INT), array.shape[0])
+            formulas.fill(site, row(result, done.value), row(array, source))
+            done.value += 1
+    return result
 
 
 def assigned(site: Site, target: View, mask: Item, value: Item) -> Item | None:

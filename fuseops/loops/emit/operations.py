@@ -29,6 +29,7 @@ from fuseops.loops.emit import (
     masks,
     math_rules,
     places,
+    scatters,
     scipy_rules,
     sequences,
     strings,
@@ -184,6 +185,8 @@ def _call(site: Site, callee: Item, args: Sequence[Item], keywords: Sequence[str
             method = Compound(getattr, (site.capture(path, "attribute", "__self__"), Static(kind.name)))
             return _call(site, method, args, keywords)
         case Compound(maker, (Static(ufunc), Static(name))) if maker is getattr and type(ufunc) is np.ufunc:
+            if name == "at":
+                return call_rule(site, name, scatters.add_at if ufunc is np.add else None, args, keywords)
             rule = functools.partial(arrays.outer_by, ufunc) if name == "outer" else None
             return _rule_or_numpy(site, name, rule, getattr(ufunc, name), args, keywords)
         case Compound(maker, (receiver, Static(name))) if maker is getattr and is_array(receiver):
@@ -274,7 +277,7 @@ def _attribute(site: Site, owner: Item, key: Item) -> Item:
 
 def _methods(site: Site, owner: Item) -> Collection[str]:
     if type(owner) is Static and type(owner.value) is np.ufunc:
-        return "outer", "reduce", "accumulate"
+        return "outer", "reduce", "accumulate", "at"
     if type(owner) is Capture:
         return draws.METHODS[site.type_at(owner.path)]
     if type(owner) is Number:
@@ -347,7 +350,7 @@ _OPERATIONS: dict[object, Rule] = {
     **{keep_larger: FUNCTIONS[max], keep_smaller: FUNCTIONS[min]},
     **{maker: functools.partial(builtin_rules.text, maker) for maker in (formatted, joined)},
 }
-_MODULES = functions, arrays, assembly, complex_rules, iterables, lookups, math_rules, strings
+_MODULES = functions, arrays, assembly, complex_rules, iterables, lookups, math_rules, scatters, strings
 _KNOWN: dict[int, Rule] = {id(function): rule for each in _MODULES for function, rule in each.FUNCTIONS.items()}
 _KNOWN |= {id(function): rule for function, rule in assembly.WRITERS.items()}
 _KNOWN |= builtin_rules.RULES
