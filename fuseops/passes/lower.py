@@ -14,6 +14,7 @@ from fuseops.graph.primitives.primitive import Primitive
 from fuseops.graph.primitives.products import ABSORBING_MATMUL, DOT, MATMUL
 from fuseops.graph.traversal import in_order, rewrite
 from fuseops.rules.table import GraphBuilder
+from fuseops.scalar.complex.table import IMAG, REAL
 from fuseops.scalar.memory import REDO_PRODUCT
 from fuseops.scalar.slopes import TIMES
 
@@ -81,8 +82,13 @@ def _is_better_fused(node: Node, in_loop: bool, swept: set[Node]) -> bool:
     if ranks == (1, 1):  # BLAS is no faster, and would need both operands in memory
         return True
     is_small = a.layout.size * math.prod(b.shape[1:]) <= MAX_PRODUCT_IN_LOOP
-    is_swept = 1 in ranks and any(_source(x) in swept for x in (a, b) if len(x.shape) == max(ranks))
+    is_swept = 1 in ranks and any(_is_in_kernels(_source(x), swept) for x in (a, b) if len(x.shape) == max(ranks))
     return max(ranks) <= 2 and (is_swept or (in_loop and is_small))
+
+
+def _is_in_kernels(matrix: Node, swept: set[Node]) -> bool:
+    """Whether a kernel reads a matrix anyway. One has to copy a part of complex numbers before BLAS can take it."""
+    return matrix in swept or matrix.op in (REAL, IMAG)
 
 
 def _summed(node: Node, args: list[Node], absorbs: bool) -> Node:

@@ -59,6 +59,18 @@ def test_other_dtypes_and_layouts():
     matches(function, z.astype(">c16"), values(12, dtype="i2"), values(3, 4, dtype="?"), values(7, dtype="f4"))
 
 
+def test_scipys_spectrum_of_a_real_signal():
+    def function(x):
+        each = [
+            f(x, n, 0, norm)
+            for f in (scipy.fft.fft, scipy.fft.ifft)
+            for n, norm in ((1, None), (2, "ortho"), (7, None))
+        ]
+        return *each, scipy.fft.fft2(x), scipy.fft.ifft(x[0], norm="forward")
+
+    matches(function, values(6, 10))
+
+
 def test_out_and_the_helpers():
     def function(x, out, n, d):
         np.fft.fft(x, out=out)

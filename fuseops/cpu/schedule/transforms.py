@@ -30,13 +30,11 @@ _UNWRITTEN = 0x7FF0F077_7F8F0F77
 
 
 def is_native(step: CallStep) -> bool:
-    """Whether `write_jobs` takes a call. For a single signal SciPy is quicker than NumPy, since it keeps its plans."""
+    """Whether `write_jobs` takes a call. For a few signals SciPy is quicker than NumPy, since it keeps its plans."""
     if not isinstance(primitive := step.primitive, Transform) or primitive.form.name in ("dct", "dst"):
         return False
     window = step.results[0].window
-    return (
-        primitive.form.package == "numpy" or window.size >= tuning.TRANSFORM_LANES * window.shape[primitive.form.axis]
-    )
+    return primitive.form.package == "numpy" or window.size >= tuning.FEW_SIGNALS * window.shape[primitive.form.axis]
 
 
 @jit.recent
@@ -83,11 +81,11 @@ def _ufunc(name: str, length: int) -> Any:
     return getattr(pocketfft, f"rfft_n_{'odd' if length % 2 else 'even'}" if name == "rfft" else name)
 
 
-def _signals_per_tile(signals: int, signal_ps: int) -> int:
+def _signals_per_tile(signals: int, signal_ps: int, dtype: DType) -> int:
     """The loop makes its plan anew in each call, so a tile has many signals. Their number follows from the shape."""
-    lanes = tuning.TRANSFORM_LANES
+    lanes = tuning.TRANSFORM_VECTOR_BYTES // dtype.itemsize
     wanted = max(min(signals // tuning.FEW_TILES, tuning.SIGNALS_PER_PLAN), tuning.PS_PER_TRANSFORM_TILE // signal_ps)
-    return min(signals, max(lanes if signals >= 2 * lanes else 1, wanted // lanes * lanes))
+    return min(signals, max(lanes, wanted // lanes * lanes))
 
 
 def write_jobs(step: CallStep, tables: Tables, temporaries: Temporaries) -> list[Job]:
@@ -100,7 +98,8 @@ def write_jobs(step: CallStep, tables: Tables, temporaries: Temporaries) -> list
     *bands, signals = batches[0].shape
     length = form.length(sides[0].window.shape[axis])
     signal_ps = length * tuning.PS_PER_TRANSFORMED_POINT
-    tile = _signals_per_tile(signals, signal_ps)
+    real = part_of(sides[0].dtype)
+    tile = _signals_per_tile(signals, signal_ps, real)
     is_staged = [_is_staged(side, axis, batch) for side, batch in zip(sides, batches, strict=True)]
     tile = min(tile, tuning.STAGED_SIGNALS) if any(is_staged) else tile
     still = tables.words([0] * (len(bands) + 2))
@@ -116,7 +115,7 @@ def write_jobs(step: CallStep, tables: Tables, temporaries: Temporaries) -> list
         pitch = tuning.STAGED_SIGNALS * size if stages else 0
         stagings.append(numbers(mover(size, 0, size, 2, tuning.STAGED_SIGNALS) if stages else 0, pitch, points))
         scratch += pitch * points + 64
-    real, failed = part_of(sides[0].dtype), Access(temporaries.take(BOOL, POINT), BOOL, POINT)
+    failed = Access(temporaries.take(BOOL, POINT), BOOL, POINT)
     operands += [*stagings, numbers(*capi.inner_loop(_ufunc(form.name, length), sides[0].dtype), 0)]
     operands += [numbers(0, *(side.dtype.itemsize for side in sides)), JobOperand(failed.slot, 0, still, 0, 0, 0)]
     function = _compile(real, INVERSE_NORM[form.norm] if form.name[0] == "i" else form.norm, form.name == "irfft")

@@ -104,8 +104,10 @@ PS_PER_TRANSFORMED_POINT = 2_000
 """In a Fourier transform of a few hundred points. A longer one takes up to ten times as much."""
 PS_PER_TRANSFORM_TILE, SIGNALS_PER_PLAN = 8_000_000, 32
 """The least work in a tile of transforms, and the signals that hide the making of a plan, which costs about one."""
-TRANSFORM_LANES = 4
-"""The most signals that pocketfft transforms side by side."""
+TRANSFORM_VECTOR_BYTES = 16
+"""NumPy builds pocketfft for these vectors, in which each lane has a signal."""
+FEW_SIGNALS = 8
+"""Fewer are left to SciPy's own function, since their threads would not make up for making the plans."""
 STAGED_SIGNALS = 16
 """The columns that are copied out of a table at once to be transformed: a few cache lines of each row."""
 

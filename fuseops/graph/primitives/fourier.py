@@ -57,7 +57,7 @@ class Transform(Primitive):
 
 @functools.cache
 def transform(form: Form) -> Transform:
-    def definition(x: Array, **options: Array) -> Array:
+    def definition(x: Array, **options: object) -> Array:
         return getattr(sys.modules[f"{form.package}.fft"], form.name)(*form.arguments(x), **options)
 
     def shapes(shape: Shape) -> tuple[Shape]:
@@ -66,7 +66,14 @@ def transform(form: Form) -> Transform:
         return (tuple(extents),)
 
     def on_cpu(*types: ArrayType) -> Routine:
-        return (lambda x, out: definition(x, out=out)) if form.package == "numpy" else copying(definition)()
+        if form.package == "numpy":
+            return lambda x, out: definition(x, out=out)
+        return copying(definition)() if form.name in ("rfft", "irfft") else in_place
+
+    def in_place(x: Array, out: Array) -> None:
+        """SciPy has no `out=`. It works in an array that it may overwrite, so the second copy is of nothing."""
+        out[...] = x
+        out[...] = definition(out, overwrite_x=True)
 
     def on_gpu(library: DeviceLibrary, x: Array, out: Array) -> None:
         package = "scipy" if form.name in ("dct", "dst") else "numpy"

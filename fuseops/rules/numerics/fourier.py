@@ -42,6 +42,8 @@ def _along_axis(builder: Builder, form: Form, x: Any, n: Any) -> Any:
     if is_half(x.dtype) or (x.dtype.kind == "c" and name in ("rfft", "dct", "dst")):
         raise unsupported(x.dtype)
     order = memory_order(x, "K") if form.package == "numpy" else list(range(x.ndim))
+    if form.package == "scipy" and name in ("fft", "ifft") and x.dtype.kind != "c":
+        return _mirrored(builder, form._replace(axis=axis), x, n)
     dtype = np.result_type(x.dtype, 1j if name in ("fft", "ifft", "irfft") else 1.0)
     x = _fitted(builder, x.astype(dtype, copy=False), axis, n // 2 + 1 if name == "irfft" else n, order)
     if name == "irfft":
@@ -49,6 +51,19 @@ def _along_axis(builder: Builder, form: Form, x: Any, n: Any) -> Any:
     primitive = transform(form._replace(axis=axis))
     ((dtype, layout),) = primitive.result_types(library.type_of(x))
     return library.call(builder, primitive, [x], Model(layout.shape, dtype, order, False))
+
+
+def _mirrored(builder: Builder, form: Form, x: Any, n: int) -> Any:
+    """The whole spectrum of a real signal, of which SciPy computes only half."""
+    is_inverse, axis = form.name == "ifft", form.axis
+    half = _along_axis(
+        builder, form._replace(name="rfft", norm=INVERSE_NORM[form.norm] if is_inverse else form.norm), x, n
+    )
+    rest = half[along(axis, slice((n - 1) // 2, 0, -1))]
+    whole: Any = new(builder, (*half.shape[:axis], n, *half.shape[axis:][1:]), half.dtype)
+    whole[along(axis, slice(n // 2 + 1))] = half.conj() if is_inverse else half
+    whole[along(axis, slice(n // 2 + 1, None))] = rest if is_inverse else rest.conj()
+    return whole
 
 
 def _fitted(builder: Builder, x: Any, axis: int, extent: int, order: list[int]) -> Any:
