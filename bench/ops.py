@@ -44,7 +44,7 @@ COMPLEX_FORMS = (
 TORCH_NAMES = {
     **{"equal": "eq", "power": "pow", "invert": "bitwise_not", "rint": "round", "fabs": "abs"},
     **{"left_shift": "bitwise_left_shift", "right_shift": "bitwise_right_shift"},
-    **{"degrees": "rad2deg", "radians": "deg2rad"},
+    **{"degrees": "rad2deg", "radians": "deg2rad", "j0": "bessel_j0", "j1": "bessel_j1"},
 }
 
 

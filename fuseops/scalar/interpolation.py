@@ -9,15 +9,17 @@ from collections.abc import Sequence
 import numpy as np
 from llvmlite import ir
 
-from fuseops.scalar.flow import Variable, Variables, either
-from fuseops.scalar.memory import in_kernels_only, load, search
+from fuseops.scalar.flow import Variable, Variables, either, repeat
+from fuseops.scalar.memory import in_kernels_only, load
 from fuseops.scalar.op import ScalarOp
 from fuseops.scalar.value import Value, intrinsic, larger, select, smaller
 
 NEAR = 8
 """Segments, for as many queries. Their entries fit in registers, so they need no gather."""
 WIDE = 64
-"""Segments. A search of so many takes six steps, and serves queries that are a few knots apart."""
+"""Segments. A search of so many takes three gathers, and serves queries that are a few knots apart."""
+PROBES = 8
+"""The blocks that a search first chooses among. Comparing with their first knots costs about as much as one gather."""
 
 _FLOAT = np.dtype(np.float64)
 
@@ -44,8 +46,18 @@ class _Table:
         return first, is_before | ((first + count < self.segments) & (x >= self.knot(first + count)))
 
     def searched(self, first: Value, count: Value, x: Value) -> Value:
-        """Each lane's segment, among some."""
-        return first + larger(search(True, lambda index: self.knot(first + index), count, x) - 1, 0)
+        """Each lane's segment, among some. The first probes are the same for all lanes, so they need no gather."""
+        low, rest = Variable(first.splat(x.lanes)), Variable((count + (PROBES - 1)) // PROBES)
+
+        def probe(index: Value) -> None:
+            low.value = select(x >= self.knot(index), index, low.value)
+
+        for block in range(1, PROBES):
+            probe(first + smaller(block * rest.value, count - rest.value))
+        with repeat(x.emitter, lambda: rest.value > 1):
+            probe(low.value + (half := rest.value >> 1))
+            rest.value -= half
+        return low.value
 
     def nearby(self, first: Value) -> list[Value]:
         """The entries of NEAR segments, each in a vector."""

@@ -7,7 +7,7 @@ from support import agrees, agrees_across_breaks, does_the_same, same, values
 import fuseops
 
 X = values(4, 5)
-LINE = np.poly1d([2.0, -1, 3])
+LINE, ITEMS = np.poly1d([2.0, -1, 3]), [4, 5.5]
 
 
 def filled(x, n):
@@ -20,7 +20,7 @@ def filled(x, n):
 
 
 EXACT = {
-    "r_": lambda x, n: (np.r_[0.5, x[0], n, 1:n, [2, 3], 0:1:3j], np.r_["1,2,0", x[0], x[1]], np.r_[x, x * 2]),
+    "r_": lambda x, n: (np.r_[0.5, x[0], n, 1:n, [2, 3], ITEMS, 0:1:3j], np.r_["1,2,0", x[0], x[1]], np.r_[x, x * 2]),
     "c_": lambda x, n: (np.c_[np.ones(n), x[:, 0], x], np.c_[x[0].astype("f4"), [1, 2, 3, 4, 5]]),
     "mgrid": lambda x, n: (np.mgrid[:n, -1:1:5j] * x, np.mgrid[0 : 1 : n * 1j] + x[0, 0], np.mgrid[1:n]),
     "ogrid": lambda x, n: np.hypot(*np.ogrid[0:n, 3:8]).round() + x,

@@ -13,7 +13,7 @@ from fuseops.builder.arguments import extents
 from fuseops.builder.refusals import Unfused, unsupported
 from fuseops.interop.scipy import compressed
 from fuseops.interop.scipy.attempts import attempt
-from fuseops.proxies.proxy import Guarded, Lazy
+from fuseops.proxies.proxy import Guarded, Lazy, Selected
 from fuseops.trace.tracer import Tracer
 from fuseops.trace.untraced.postponed import Postponed
 
@@ -35,10 +35,10 @@ def apply(tracer: Tracer, function: Any, args: tuple[Any, ...]) -> Any:
     """Do a product with an array, or a transpose. Anything else gives NotImplemented."""
     if function is getattr:
         return _attribute(tracer, *args[:2]) if _kind(args[0]) in _TRANSPOSED else NotImplemented
-    if len(args) != 2 or Lazy not in map(type, args):
+    if len(args) != 2:
         return NotImplemented
-    matrix, x = args[:: -1 if type(args[0]) is Lazy else 1]
-    if (kind := _kind(matrix)) not in _FORMATS or not x.ndim:
+    matrix, x = args[:: 1 if type(args[0]) is Guarded else -1]
+    if (kind := _kind(matrix)) not in _FORMATS or type(x) not in (Lazy, Selected) or not x.ndim:
         return NotImplemented
     if function is not operator.matmul and not (function is operator.mul and issubclass(kind, sparse.spmatrix)):
         return NotImplemented

@@ -67,7 +67,9 @@ def _mean(
     where: object = True,
 ) -> Any:
     sample = _Sample(builder, a, axis, dtype, out, where, skips_nan)
-    return rounded(sample.sum(sample.values, keepdims) / sample.count(keepdims), sample.dtype)
+    # One parameter for a count lets a mean that is taken twice be computed once.
+    count = sample.count(keepdims) if sample.is_masked else builder.size("count", count_along(a, sample.axes))
+    return rounded(sample.sum(sample.values, keepdims) / count, sample.dtype)
 
 
 def _spread(

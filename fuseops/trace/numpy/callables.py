@@ -78,6 +78,8 @@ def _index(tracer: Tracer, indexed: Guarded, key: object) -> Any:
     real, recorder, base = indexed.proxy_value, tracer.recorder, type(indexed.proxy_value).__mro__[1]
     settings, source = tracer.journal.derive(operator.attrgetter(*vars(base)["__slots__"]), indexed.proxy_known)
     recorder.guard(f"{source} == {recorder.constant(settings)}")
+    if type(key) is tuple:  # NumPy's code asks each for its rank
+        key = tuple(coerced(tracer, x) if type(x) is Guarded else x for x in key)
     return through_source(vars(base)["__getitem__"], tracer, Guarded(tracer, real, recorder.fixed(real)), key)
 
 
