@@ -166,3 +166,11 @@ def test_misaligned_operands_and_stacks_that_threads_share():
         for x in (values(700, 3, 3), values(700, 3, 2))
     )
     agrees(function, a[::-1], b, rtol=1e-13, atol=1e-14)
+
+
+def test_a_tall_product_in_blocks_at_changing_sizes():
+    fused, b = fuseops.fuse(lambda a, b: (a[:, 1:] * 2) @ b.T + np.dot(a, a[:21]).sum(), strict=True), values(30, 20)
+    for rows in (1100, 1101, 1536, 1537, 513, 5000):
+        a = values(rows, 21)
+        same(fused(a, b), (a[:, 1:] * 2) @ b.T + np.dot(a, a[:21]).sum(), rtol=1e-10, atol=1e-9)
+    assert fused.stats().traced == 2

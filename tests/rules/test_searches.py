@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import LARGE, agrees, agrees_across_breaks, does_the_same, peak_bytes, values
+from support import LARGE, agrees, does_the_same, peak_bytes, values
 
 QUERIES = np.array([-1, 0, 0.25, 0.5, 1, 2, np.nan])
 LAYOUTS = {
@@ -46,7 +46,6 @@ def test_interp_in_any_order_of_queries(count):
     agrees(lambda x, xp, fp: np.interp(x, xp, fp[::-1]), queries, knots, table)
 
 
-@pytest.mark.breaks("argsort")
 @pytest.mark.parametrize("period", [2.5, -3])
 def test_interp_with_a_period(period):
-    agrees_across_breaks(lambda x, p: np.interp(x * 9, x[0], x[1], period=p), values(2, 11), period)
+    agrees(lambda x, p: np.interp(x * 9, x[0], x[1], period=p), values(2, 11), period)

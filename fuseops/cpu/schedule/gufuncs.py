@@ -98,6 +98,34 @@ def _call(step: CallStep) -> _Call:
     return _Call(gufunc, cores, [x if x.shape else Layout((1,), (0,)) for x in merged(stacks)], items)
 
 
+def _in_blocks(step: CallStep) -> list[CallStep]:
+    """The step, or for a tall matrix times a small one, the products of a stack of its blocks and of its last rows.
+
+    Our threads share those, and find the rows in their caches. The two overlap, so that no size is a special case.
+    """
+    accesses = (*step.operands, *step.results)
+    if _GUFUNCS[step.primitive] is not np.matmul or any(len(x.window.shape) != 2 for x in accesses):
+        return [step]
+    (a, b, out), block = accesses, tuning.MIN_BLOCK_ROWS
+    rows, is_by_rows = a.window.shape[0], all(x.window.strides[1] == x.dtype.itemsize for x in (a, out))
+    if (
+        not is_by_rows
+        or rows * b.window.size <= tuning.SERIAL_BLAS_WORK
+        or block * b.window.size > tuning.SERIAL_BLAS_WORK
+    ):
+        return [step]
+    while 2 * block * b.window.size <= tuning.SERIAL_BLAS_WORK and block < tuning.MAX_BLOCK_ROWS:
+        block *= 2
+
+    def blocks(x: Access, start: int, count: int) -> Access:
+        (_, columns), (down, along), offset = x.window
+        return x._replace(window=Layout((count, block, columns), (block * down, down, along), offset + start * down))
+
+    return [
+        CallStep(MATMUL, (blocks(a, *at), b), (blocks(out, *at),)) for at in ((0, rows // block), (rows - block, 1))
+    ]
+
+
 def is_native(step: CallStep) -> bool:
     """Whether `write_jobs` takes a call. NumPy factors every dtype in float64, so the others need its casts."""
     accesses, size = (*step.operands, *step.results), step.results[0].dtype.itemsize
@@ -108,7 +136,7 @@ def is_native(step: CallStep) -> bool:
         return False
     if any(x.slot == IOTA or not x.window.size or any(n % size for n in x.window.strides) for x in accesses):
         return False
-    call = _call(step)
+    call = _call(_in_blocks(step)[0])
     if is_product:  # for any other layout the loop allocates through Python, which may need the GIL
         return call.work <= tuning.SERIAL_BLAS_WORK and all(_suits_blas(item, size) for item in call.items)
     return call.work <= tuning.SERIAL_BLAS_WORK or call.stacks[0].size == 1
@@ -165,14 +193,20 @@ def _compile(cores: tuple[str, ...], operands: int, size: int, can_fail: bool) -
 
 
 def write_jobs(step: CallStep, tables: Tables, temporaries: Temporaries) -> list[Job]:
-    """The job, between one that clears a flag and one that checks it."""
+    """The jobs, between one that clears a flag and one that checks it."""
+    failed = Access(temporaries.take(BOOL, POINT), BOOL, POINT)
+    jobs = [_job(part, failed, tables) for part in _in_blocks(step)]
+    return [write_job(searches.fill(failed, False), tables, 1), *jobs, write_check(CheckStep(failed), tables)]
+
+
+def _job(step: CallStep, failed: Access, tables: Tables) -> Job:
     call, accesses, dtype = _call(step), (*step.operands, *step.results), step.results[0].dtype
     *bands, count = call.stacks[0].shape
     item_ps = tuning.PS_PER_MATRIX + call.work * (
         tuning.PS_PER_PRODUCT if call.gufunc is np.matmul else tuning.PS_PER_PIVOT
     )
     tile = 1 if count == 1 else min(count, max(1, tuning.PS_PER_UFUNC_TILE // item_ps))
-    still, failed = tables.words([0] * (len(bands) + 2)), Access(temporaries.take(BOOL, POINT), BOOL, POINT)
+    still = tables.words([0] * (len(bands) + 2))
 
     def numbers(first: Word, second: Word = 0, third: Word = 0) -> JobOperand:
         return JobOperand(IOTA, first, still, second, third, 0)
@@ -197,5 +231,4 @@ def write_jobs(step: CallStep, tables: Tables, temporaries: Temporaries) -> list
         scratch_bytes=64,
         picoseconds=min(call.stacks[0].size * item_ps, tuning.MAX_PS),
     )
-    clear = write_job(searches.fill(failed, False), tables, 1)
-    return [clear, paced(job, tile * item_ps), write_check(CheckStep(failed), tables)]
+    return paced(job, tile * item_ps)

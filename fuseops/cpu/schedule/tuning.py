@@ -202,3 +202,5 @@ PS_PER_MATRIX, PS_PER_PRODUCT, PS_PER_PIVOT = 60_000, 30, 1000
 """A call of BLAS or LAPACK on a small matrix; and each multiplication in a product, and in a factorisation."""
 SERIAL_BLAS_WORK = 64**3
 """Multiplications. Up to so many OpenBLAS uses one thread, so ours may share a stack."""
+MIN_BLOCK_ROWS, MAX_BLOCK_ROWS = 64, 512
+"""In a block of a tall product. Fewer would not repay reading the other factor, and more would make few tiles."""

@@ -17,7 +17,7 @@ from fuseops.builder.gradients import with_gradient
 from fuseops.graph import build
 from fuseops.graph.layout import Layout
 from fuseops.graph.node import Node
-from fuseops.graph.primitives.primitive import Array, Primitive, in_library, one_by_one
+from fuseops.graph.primitives.primitive import Array, Primitive, in_library, no_cotangent, one_by_one
 from fuseops.rules.numerics.searches import size_node, start_and_stride
 from fuseops.scalar.slopes import TIMES
 from fuseops.scalar.sparse import row_product
@@ -82,7 +82,7 @@ CSC_PRODUCT: Primitive = Primitive(
     cotangents=(
         lambda g, product, x, data, indices, indptr, column: by_rows(g, data, indices, indptr),
         lambda g, product, x, data, indices, indptr, column: _of_entries(x, g, indices, indptr),
-        *[lambda g, product, *operands: np.zeros_like(operands[-1])] * 3,
+        *[no_cotangent] * 3,
     ),
     batched=lambda *stacks: one_by_one(CSC_PRODUCT, *stacks),
     on_cpu=lambda *types: _scatter,

@@ -68,7 +68,9 @@ def _mean(
 ) -> Any:
     sample = _Sample(builder, a, axis, dtype, out, where, skips_nan)
     # One parameter for a count lets a mean that is taken twice be computed once.
-    count = sample.count(keepdims) if sample.is_masked else builder.size("count", count_along(a, sample.axes))
+    count = (
+        sample.count(keepdims) if sample.is_masked else builder.size("count", count_along(sample.values, sample.axes))
+    )
     return rounded(sample.sum(sample.values, keepdims) / count, sample.dtype)
 
 
