@@ -102,6 +102,8 @@ def _primitive(ufunc: np.ufunc, dtypes: tuple[DType, ...]) -> Stacked:
 def _planned(ufunc: np.ufunc, builder: Builder, /, *args: object) -> Any:
     if len(args) != ufunc.nin:
         raise Unfused("its out= argument is fused only as a keyword")
+    if builder.selection is not True:  # so the elements are picked first
+        raise Unfused("it would run on the elements that a mask hides")
     operands = [elementwise.operand(builder, arg) for arg in args]
     kinds = [supported(x.dtype) if type(x) is Lazy else kind_of(trees.specimen(x)) for x in operands]
     dtypes = tuple(map(supported, ufunc.resolve_dtypes((*kinds, *[None] * ufunc.nout))))

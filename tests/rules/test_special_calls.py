@@ -28,6 +28,14 @@ def test_it_has_scipys_bits_and_replays(function):
     assert does_the_same(function, X, 2).stats() == (1, 1, 0)
 
 
+def test_it_runs_only_on_what_a_mask_picks():
+    def function(x):
+        x[x > 0] = sp.y0(x[x > 0])
+
+    with sp.errstate(domain="raise"):
+        does_the_same(function, X - 0.5)
+
+
 def test_on_cuda(cuda_runtime):
     agrees(lambda x: sp.jv(1.5, x * 2) * sp.i0e(x) * sp.gamma(x) * sp.j0(x * 9), X, rtol=1e-12, target="cuda")
 
