@@ -17,10 +17,12 @@ from typing import Any
 import numpy as np
 
 from fuseops.graph.layout import Layout
+from fuseops.loops import samples
 from fuseops.loops.emit.functions import LOOP_DTYPES, is_unusual
 from fuseops.loops.emit.lessons import NUMBER_TAGS
 from fuseops.loops.emit.operations import rule_of
 from fuseops.loops.emit.outside import (
+    COLLECTION,
     DICT,
     FUSED,
     GENERATOR,
@@ -61,8 +63,6 @@ from fuseops.trace.python import objects
 
 MAX_ITEMS = 64
 """A longer tuple or list is held as records, since each item would be an input of its own."""
-ENDS, SAMPLES = 3, 7
-"""So many items at each end of a list, and so many in between, stand for the types of all. Any other type bails out."""
 
 _GENERATORS = {np.random.Generator: GENERATOR, np.random.RandomState: RANDOM_STATE, random.Random: RANDOM}
 
@@ -121,8 +121,8 @@ class Captures:
                 return self._of_class(owner, key)
             case "part":
                 return _parts(value)[1][key]
-            case "is" | "shares":
-                return Answer(self._ask(operator.is_ if way == "is" else _share_names, owner, self.at(key)))
+            case _ if way in _RELATIONS:
+                return Answer(self._ask(_RELATIONS[way], owner, self.at(key)))
             case "option":
                 return Answer(value if self._is_option(value) else None)
             case "has":
@@ -208,7 +208,7 @@ def object_type(value: Any) -> CaptureType:
         and getattr(receiver, name, 0) == value
     ):
         return DrawType(name)
-    known = {types.MethodType: METHOD, dict: DICT, **_GENERATORS}
+    known = {types.MethodType: METHOD, dict: DICT, **_GENERATORS} | dict.fromkeys(samples.COLLECTIONS, COLLECTION)
     return (
         NUMBA
         if kind.__module__ == "numba.core.registry"
@@ -236,17 +236,14 @@ def _short_length(items: Any) -> int | None:
     return len(items) if len(items) <= MAX_ITEMS else None
 
 
-def _form_of_sample(items: Any) -> object:
-    return form_of([*items[:ENDS], *items[:: len(items) // SAMPLES + 1], *items[-ENDS:]])
-
-
 def _is_muted(output: Any) -> bool:
     """Whether this is a method of a logger that drops messages of its level."""
     logger, level = getattr(output, "__self__", None), getattr(logging, output.__name__.upper(), None)
     return type(logger) in (logging.Logger, logging.RootLogger) and bool(level) and not logger.isEnabledFor(level)  # type: ignore[union-attr]
 
 
-_QUESTIONS = {"length": _short_length, "form": form_of, "sample": _form_of_sample, "muted": _is_muted}
+_QUESTIONS = {"length": _short_length, "form": form_of, "sample": samples.form_of_sample, "muted": _is_muted}
+_QUESTIONS |= {"rows": samples.has_rows, "long": samples.is_long, "layout": samples.layout_of}
 
 
 def _share_names(a: object, b: object) -> bool:
@@ -254,6 +251,9 @@ def _share_names(a: object, b: object) -> bool:
         return object.__getattribute__(owner, "__dict__") if type(owner).__dictoffset__ else owner
 
     return a is b or namespace(a) is namespace(b)
+
+
+_RELATIONS: dict[str, Callable[..., bool]] = {"is": operator.is_, "shares": _share_names, "holds": samples.holds}
 
 
 def _has(way: str, key: Any, owner: Any) -> bool | None:

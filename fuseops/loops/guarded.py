@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import functools
+import itertools
 import types
 from collections.abc import Callable
 from typing import Any
@@ -65,6 +66,8 @@ class GuardedCaptures(captures.Captures):
     def _part(self, parent: Path, owner: Any, way: str, key: Any) -> Any:
         if type(owner) is Guarded and owner.proxy_parts is not None:
             return Missing("it uses an array of another library")
+        if way == "layout" and type(owner) is not Guarded and Guarded in map(type, parts_in(owner)):
+            return Answer(None)  # the function's own container has rows from outside
         if way == "ops":
             return self._numba_ops(owner, key)
         if way == "attribute" and type(owner) is not Guarded:
@@ -86,7 +89,7 @@ class GuardedCaptures(captures.Captures):
     def _ask(self, question: Callable[..., object], *held: Any) -> Any:
         """What the function made is the same in each replay, as far as its types and its keys go."""
         if not all(type(each) is Guarded for each in held):
-            return question(*(held if len(held) > 1 or trees.is_flat(held[0]) else trees.sample(held)))
+            return question(*(held if len(held) > 1 or _is_plain(held[0]) else trees.sample(held)))
         answer, source = self._tracer.journal.derive(question, *(each.proxy_known for each in held))
         self._tracer.recorder.guard(f"{source} == {self._tracer.recorder.constant(answer)}")
         return answer
@@ -169,6 +172,22 @@ def _refused(kind: type) -> Missing:
     return Missing(f"it uses {kind.__name__} values, or another byte order")
 
 
+def _is_table(held: object) -> bool:
+    """Whether this is a list of distinct lists, with many plain numbers between them."""
+    if type(held) is not list or {*map(type, held)} != {list} or len({*map(id, held)}) < len(held):
+        return False
+    return trees.is_flat(list(itertools.chain.from_iterable(held)))
+
+
+def _is_plain(held: object) -> bool:
+    """Whether this is a list that is not worth going through."""
+    return trees.is_flat(held) or _is_table(held)
+
+
+def _table(rows: tuple[tuple[Any, ...], ...]) -> list[list[Any]]:
+    return list(map(list, rows))
+
+
 def _is_inner(held: object) -> bool:
     """Whether this is a function that the traced one has defined."""
     return type(held) is types.FunctionType and hasattr(held.__globals__, "real")
@@ -181,7 +200,7 @@ def _held_by(function: types.FunctionType) -> tuple[Any, ...]:
 
 def parts_in(held: Any, outer: tuple[object, ...] = ()) -> list[Any]:
     """The containers and the leaves in something that the function holds, with those that its inner functions hold."""
-    parts = [held] if trees.is_flat(held) else list(trees.walk(held))
+    parts = [held] if _is_plain(held) else list(trees.walk(held))
     inner = [each for each in parts if _is_inner(each) and each not in outer]
     return parts + [part for each in inner for part in parts_in(_held_by(each), (*outer, each))]
 
@@ -221,7 +240,7 @@ class RealForms:
             cells, (_, defaults, named) = tuple(map(self.cell, part.__closure__ or ())), _held_by(part)
             return _function(original(part.__code__), part.__globals__.real, self.of(((), defaults, named)), cells)
 
-        if trees.is_flat(held):
+        if _is_plain(held):
             return held
         return boundary.real_arguments(self._tracer, trees.substitute(held, lambda proxy: proxy, other=real))
 
@@ -251,6 +270,10 @@ def handed_over(tracer: Tracer, held: Any) -> Any:
     """Something that the function holds, with a proxy for each inner function and long list. Its arrays must exist."""
     if trees.is_flat(held):
         return Guarded(tracer, held, tracer.recorder.fresh(list, tracer.recorder.constant(tuple(held)), role=Role.READ))
+
+    if _is_table(held):
+        rows = tracer.recorder.constant(tuple(map(tuple, held)))
+        return Guarded(tracer, held, tracer.recorder.fresh(_table, rows, role=Role.READ))
 
     def real(part: Any) -> Any:
         if not _is_inner(part):

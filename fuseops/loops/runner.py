@@ -16,7 +16,7 @@ from fuseops.cpu.runtime import launcher
 from fuseops.loops import heap as heaps
 from fuseops.loops.emit.arithmetic import NeedsStaticKinds
 from fuseops.loops.emit.entries import Exit, Frame, Stack
-from fuseops.loops.emit.lessons import Lessons
+from fuseops.loops.emit.lessons import Lessons, Restart
 from fuseops.loops.emit.outside import GENERATOR, RANDOM_STATE, ROOT, CaptureType, Environment, Missing
 from fuseops.loops.emit.records import slots_of
 from fuseops.loops.emit.site import SLOTS, Slot
@@ -68,6 +68,7 @@ class CompiledLoop:
         """The positions of the inputs that it may write to or draw from."""
         self.changed = [
             *(x for x, form in lessons.outside.items() if form.is_changed),
+            *(x for x, each in lessons.in_place.items() if each.form.is_changed),
             *(x.owner for x in lessons.places),
         ]
         """The lists, dicts and other objects that it may change."""
@@ -183,9 +184,10 @@ def _specialise(loop: Loop, environment: Environment, lessons: Lessons, merges: 
     while True:
         lessons.begin_attempt()
         specialiser, module = Specialiser(loop, environment, joins, plans, lessons, merges), Module()
-        Code.add_to(module, jit.host(), llvm.ENTRY, specialiser.emit, 3)
-        if not (specialiser.is_stale or lessons.is_stale):
-            return specialiser, module
+        with contextlib.suppress(Restart):
+            Code.add_to(module, jit.host(), llvm.ENTRY, specialiser.emit, 3)
+            if not (specialiser.is_stale or lessons.is_stale):
+                return specialiser, module
 
 
 class _Seen:

@@ -9,7 +9,7 @@ import types
 from collections.abc import Collection
 from typing import Any, cast
 
-from fuseops.loops import guarded, tails
+from fuseops.loops import guarded, samples, tails
 from fuseops.loops.emit.outside import ROOT
 from fuseops.loops.emit.values import Path
 from fuseops.loops.front import resuming
@@ -159,7 +159,8 @@ def _take(tracer: Tracer, step: _Step, values: list[Any], objects: list[Guarded]
     if is_lasting:
         tracer.commit()
     for each in objects if journal.rehearsal else ():
-        journal.rehearsal.keep(tracer.backend, each.proxy_value)  # type: ignore[union-attr]
+        for part in samples.containers_in(each.proxy_value):
+            journal.rehearsal.keep(tracer.backend, part)  # type: ignore[union-attr]
     recorder.before_call()
     try:
         with recorder.effect(False, False) if is_lasting else contextlib.nullcontext():

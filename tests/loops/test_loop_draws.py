@@ -64,6 +64,27 @@ def test_pythons_generator():
     assert len(fuseops.fuse(hits).explain(N).loops) == 1
 
 
+def test_pythons_distributions():
+    def sample(rng, x, deck, n):
+        found = []
+        for i in range(n):
+            reals = rng.gauss(i, x[i % 3]), rng.normalvariate(), rng.uniform(x[0], 2), rng.expovariate(i - 200)
+            rng.shuffle(deck)
+            wholes = rng.randint(-1, i), rng.randrange(1 + (i << 24)), rng.choice((-1, 1)), rng.choice(deck)
+            found.append((reals, wholes, rng.choice(x)))
+        return found
+
+    def story(wrap):
+        rng, deck, run = random.Random(0), list(range(9)), wrap(sample)
+        found = [run(rng, CHAIN[0].astype(np.float32), deck, 199) for _ in range(2)]
+        with pytest.raises(ZeroDivisionError):
+            run(rng, CHAIN[0], deck, N)
+        return found, rng.getstate(), deck
+
+    same_story(story)
+    assert len(fuseops.fuse(sample).explain(random.Random(0), CHAIN[0], [1, 2], 99).loops) == 1
+
+
 def test_bad_parameters_raise_after_the_draws_so_far():
     def walk(rng, weights):
         total = 0

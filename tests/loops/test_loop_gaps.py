@@ -103,13 +103,13 @@ def test_a_loop_that_does_not_compile_is_one_break():
         y = x * 2 + 1
         seen = {}
         for key in keys:
-            seen[key] = seen.get(key, 0) + 1
+            seen[key] = seen.pop(key, 0) + 1
         return (y * len(seen)).sum(), seen
 
     args = values(300_000), np.arange(3000) % 7
     plan = check(weigh, *args).explain(*args)
     (only,) = plan.breaks
-    assert f"(line {weigh.__code__.co_firstlineno + 4})" in only.reason and "a key that varies" in only.reason
+    assert f"(line {weigh.__code__.co_firstlineno + 4})" in only.reason and ".pop" in only.reason
     assert len(plan.kernels) == 2 and not plan.loops
 
 
@@ -220,9 +220,9 @@ def test_a_plain_call_seldom_offers_a_short_inner_loop(monkeypatch):
     def move(particles, steps):
         for _ in range(steps):
             for each in particles:
-                each["x"] += each["v"]
+                each.x += each.v
 
-    plain, particles = untraced.for_plain_call(move), [{"x": 0, "v": k} for k in range(10)]
+    plain, particles = untraced.for_plain_call(move), [types.SimpleNamespace(x=0, v=k) for k in range(10)]
     monkeypatch.setattr(untraced, "has_more_rounds", counting := mock.Mock(wraps=untraced.has_more_rounds))
     plain(particles, 600)
-    assert [each["x"] for each in particles] == [600 * k for k in range(10)] and 1 < counting.call_count < 10
+    assert [each.x for each in particles] == [600 * k for k in range(10)] and 1 < counting.call_count < 10

@@ -97,6 +97,17 @@ def test_a_new_string_compiles_nothing(monkeypatch):
         same(fused(*args), distance(*args))
 
 
+def test_a_choice_among_strings():
+    def gaps(first, second):
+        count = 0
+        for i in range(99):
+            for text in (first, second, "--"):
+                count += text[i % len(text)] == "-"
+        return count
+
+    compiles(gaps, "AC-T", "G--")
+
+
 def test_strings_are_compared_and_searched():
     def scan(text, motif, mode):
         counts, last = np.zeros(7, int), None

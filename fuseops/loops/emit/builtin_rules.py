@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import heapq
 import operator
 import sys
 from collections.abc import Callable
@@ -12,6 +13,7 @@ import numpy as np
 
 from fuseops.loops.emit import (
     arithmetic,
+    containers,
     formulas,
     functions,
     lists,
@@ -44,8 +46,6 @@ from fuseops.scalar.value import BOOL
 def operate(function: Callable[..., object], site: Site, /, *args: Item) -> Item:
     if function is operator.mod and type(args[0]) is Static and type(args[0].value) is str:
         return Compound(function, args)
-    if function in strings.COMPARISONS and any(map(strings.is_varying, args)):
-        return strings.compare(site, function, *args)
     if any(map(is_array, args)):
         return formulas.apply(site, arithmetic.OPERATORS[function], function, args)
     options = [arg.value for arg in args if type(arg) is Static and (arg.value is None or type(arg.value) is str)]
@@ -54,8 +54,35 @@ def operate(function: Callable[..., object], site: Site, /, *args: Item) -> Item
     return arithmetic.apply_operator(site, function, list(map(scalar, args)))
 
 
+def compare(function: Callable[..., object], site: Site, a: Item, b: Item) -> Item | Choice:
+    if strings.is_varying(a) or strings.is_varying(b):
+        return strings.compare(site, function, a, b)
+    return (
+        _compare_tuples(function, site, a, b)
+        if lists.is_tuple(a) and lists.is_tuple(b)
+        else operate(function, site, a, b)
+    )
+
+
+def _compare_tuples(function: Callable[..., object], site: Site, a: Any, b: Any) -> Item | Choice:
+    """The first items that differ decide, or else the lengths. NumPy's numbers give NumPy's bool, except to `==`."""
+    result: Item | Choice = flag(site, bool(function(len(a.parts), len(b.parts))))
+    for pair in reversed([list(map(site.open, each)) for each in zip(a.parts, b.parts, strict=False)]):
+        if not (all(map(lists.is_tuple, pair)) or all(map(strings.is_string, pair))):
+            first, second = (functions.number(each).value for each in pair)
+            site.require((first == first) | (second == second))  # a NaN equals itself by identity
+        are_equal, own = (compare(each, site, *pair) for each in (operator.eq, function))
+        assert type(are_equal) is Number
+        if function in (operator.eq, operator.ne):
+            own = flag(site, function is operator.ne)
+        result = arithmetic.choose(site, are_equal.value, result, own)
+    return result
+
+
 def contains(site: Site, items: Item, wanted: Item) -> Number:
     """`in`, where it has no idiom."""
+    if container := containers.find_whole(site, items):
+        return Number(container.contains(wanted), True)
     if strings.is_string(items) and (found := strings.contains(site, items, wanted)):
         return found
     raise NotCompiled(f"it looks for {describe(wanted)} in {describe(items)}")
@@ -131,7 +158,7 @@ def call_numba(site: Site, path: Path, numbers: list[Number]) -> Number:
 
 FOLDS = (sum, min, max, any, all)
 RULES: dict[int, Rule] = {id(each): functools.partial(_of_numbers, each) for each in FOLDS[:3]}
-RULES |= dict.fromkeys(map(id, (any, all, list)), _only_as_idiom)
+RULES |= dict.fromkeys(map(id, (any, all, list, heapq.heappush, heapq.heappop)), _only_as_idiom)
 RULES |= {id(np.array): functools.partial(_array, True), id(np.asarray): functools.partial(_array, False)}
 RULES[id(abs)] = lambda site, x, /: operate(abs, site, x)
 """By the ids of their functions."""

@@ -1,4 +1,4 @@
-"""Draws from a `Generator`, a `RandomState` or a `random.Random`. They call its own C code, and so give its stream."""
+"""Draws from a `Generator` or a `RandomState`. They call its own C code, and so give its stream."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from llvmlite import ir
 from fuseops.cpu.draws import fill_with, is_pcg64, numpy_function, one_of
 from fuseops.cpu.emit import pcg64
 from fuseops.cpu.runtime import capi
-from fuseops.loops.emit import arithmetic, formulas, lists, vectors, views
+from fuseops.loops.emit import arithmetic, formulas, lists, python_draws, vectors, views
 from fuseops.loops.emit.outside import GENERATOR, RANDOM, RANDOM_STATE, CaptureType
 from fuseops.loops.emit.site import Site
 from fuseops.loops.emit.values import FLOAT, INT, NONE, Capture, Compound, Item, NotCompiled, Number, View, describe
@@ -161,6 +161,10 @@ class Source(NamedTuple):
         return either(has_one, lambda: kept, pair)
 
 
+def source_of(site: Site, rng: Capture) -> Source | python_draws.Twister:
+    return python_draws.Twister.of(site, rng) if site.type_at(rng.path) == RANDOM else Source(site, rng)
+
+
 def _random(source: Source, size: Item = NONE) -> Item:
     return source.scaled("uniform", source.real(0.0), source.real(1.0), size)
 
@@ -256,24 +260,6 @@ def _shaped(rule: Callable[[Source, Item], Item], source: Source, /, *extents: I
     return rule(source, Compound(pack, extents) if extents else NONE)
 
 
-def _python_random(source: Source) -> Number:
-    """That of Python's own generator, which needs the GIL."""
-    site = source.site
-    method = site.capture(source.rng.path, "attribute", "random")
-    site.written.add(source.rng.path)
-    with site.code.builder.goto_block(site.prologue):
-        function = site.object_at(method.path)
-    return Number(site.call_python(function), True)
-
-
-def _python_uniform(source: Source, a: Item, b: Item) -> Number:
-    low, high = source.real(a), source.real(b)
-    if not all(type(x) is Number and x.is_python is True for x in (a, b)):
-        raise NotCompiled("it calls random.uniform with NumPy's numbers")
-    source.site.require((abs(low) < 2**52) & (abs(high) < 2**52))
-    return Number(low + (high - low) * _python_random(source).value, True)
-
-
 _COMMON: dict[str, Callable[..., Item]] = {
     "random": _random,
     "uniform": _uniform,
@@ -287,9 +273,9 @@ _COMMON: dict[str, Callable[..., Item]] = {
 METHODS: dict[CaptureType, dict[str, Callable[..., Item]]] = {
     GENERATOR: _COMMON | {"integers": _integers, "binomial": _binomial, "gamma": _gamma, "beta": _beta},
     RANDOM_STATE: _COMMON | {"randint": _integers, "random_sample": _random},
-    RANDOM: {"random": _python_random, "uniform": _python_uniform},
+    RANDOM: python_draws.METHODS,
 }
 METHODS[RANDOM_STATE] |= {
     name: functools.partial(_shaped, x) for name, x in (("rand", _random), ("randn", _standard_normal))
 }
-"""By the type of the generator. Each takes a Source, and those of the method's arguments that compile."""
+"""By the type of the generator. Each takes what `source_of` gives, and those of the method's arguments that compile."""

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import collections
 import operator
 from collections.abc import Sequence
 
-from fuseops.loops.emit import formulas, indexing, lists, operations, places, strings
+from fuseops.loops.emit import containers, formulas, indexing, lists, operations, places, strings, texts
 from fuseops.loops.emit.outside import OUTPUT
 from fuseops.loops.emit.site import Site
 from fuseops.loops.emit.values import NONE, Capture, Choice, Compound, Item, NotCompiled, Path, Static, describe
@@ -20,6 +21,8 @@ def perform(site: Site, instruction: Apply, args: Sequence[Item], scope: Path) -
     if function is assign_free:
         places.write(site, scope, "free", indexing.key_of(site, args[0]), operations.bound(site, args[1]))
         return NONE
+    if found := _on_container(site, instruction, args):
+        return found
     if function is setattr or function is operator.setitem:
         owner, key = map(site.open, args[:2])
         if function is operator.setitem and lists.is_list(site, owner):
@@ -40,6 +43,27 @@ def perform(site: Site, instruction: Apply, args: Sequence[Item], scope: Path) -
                 site.call_back(Compound(pack, (args[0], *given, *args[1 + len(given) :])))
             return NONE
     return None
+
+
+def _on_container(site: Site, instruction: Apply, args: Sequence[Item]) -> Item | Choice | None:
+    """An operation on a container that is used in place. Even a read may add a key to a defaultdict."""
+    function = instruction.function
+    match args[0] if function is operator.call else None:
+        case Compound(maker, (owner, Static(name))) if maker is getattr and type(owner) in (Capture, Compound):
+            is_lookup = name == "get" and len(args) > 1
+            held = containers.find_for(site, owner, site.open(args[1])) if is_lookup else containers.find(site, owner)
+            if held and not is_lookup:
+                texts.require_none_waiting(site)
+            return held and operations.call_rule(site, name, held.method(name), args[1:], instruction.keywords)
+    if function not in (operator.getitem, operator.setitem):
+        return None
+    owner, key = map(site.open, args[:2])
+    if not (held := containers.find_for(site, owner, key)):
+        return None
+    if function is operator.getitem:
+        return held.read(held.key(key)) if held.kinds[0] is collections.defaultdict else None
+    texts.require_none_waiting(site)
+    return held.write(held.key(key), args[2])
 
 
 def _shown(site: Site, item: Item) -> Item:

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from fuseops.loops.emit import arithmetic, formulas, sequences, strings, vectors, views
+from fuseops.loops.emit import arithmetic, containers, formulas, sequences, strings, vectors, views
 from fuseops.loops.emit.formulas import Array, is_array, shape_of
 from fuseops.loops.emit.site import Site
 from fuseops.loops.emit.terms import is_ordered
@@ -149,6 +149,8 @@ def _extreme(beats: Callable[..., object], site: Site, /, *args: Item) -> Item |
 def _length(site: Site, x: Item, /) -> Number:
     if is_array(x):
         return site.integer(shape_of(x)[0])
+    if container := containers.find_whole(site, x):
+        return site.integer(container.length())
     if type(x) is Compound and x.maker in sequences.ONE_SHOT:
         raise NotCompiled("it asks for the length of an iterator")
     return site.integer(sequences.length(site, x))

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import heapq
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from fuseops.loops.emit import formulas, lists, strings
+from fuseops.loops.emit import containers, formulas, lists, sequences, strings
+from fuseops.loops.emit.outside import RANDOM, DrawType
 from fuseops.loops.emit.site import Site
-from fuseops.loops.emit.values import Compound, Item, Number, Static
+from fuseops.loops.emit.values import Capture, Compound, Item, Number, Static
+from fuseops.loops.front.instructions import keep_larger, keep_smaller
 
 
 def _sum(items: Any) -> Any:
@@ -78,17 +81,78 @@ def _add_in_place(items: Any, more: Any) -> Any:
     return items
 
 
+def _heappush(heap: Any, item: Any) -> None:
+    heap.append(item)
+    place = len(heap) - 1
+    while place and item < (above := heap[parent := (place - 1) >> 1]):
+        heap[place], heap[parent], place = above, item, parent
+
+
+def _heappop(heap: Any) -> Any:
+    """The last item goes down to a leaf and then up, so the heap has the order that `heapq` gives it."""
+    item, place = heap.pop(), 0
+    if not (count := len(heap)):
+        return item
+    least, heap[0] = heap[0], item
+    while (child := 2 * place + 1) < count:
+        if child + 1 < count and not heap[child] < heap[child + 1]:
+            child += 1
+        heap[place], heap[child], place = heap[child], item, child
+    while place and item < (above := heap[parent := (place - 1) >> 1]):
+        heap[place], heap[parent], place = above, item, parent
+    return least
+
+
+def _choice(rng: Any, items: Any) -> Any:
+    return items[rng.randrange(len(items))]
+
+
+def _shuffle(rng: Any, items: Any) -> None:
+    for place in range(len(items) - 1, 0, -1):
+        other = rng.randrange(place + 1)
+        items[place], items[other] = items[other], items[place]
+
+
+_DRAWS: dict[str, Callable[..., Any]] = {"choice": _choice, "shuffle": _shuffle}
 BUILTINS: dict[object, Callable[..., Any]] = {sum: _sum, min: _min, max: _max, any: _any, all: _all, list: _list}
 METHODS: dict[str, Callable[..., Any]] = {"copy": _list, "extend": _extend}
 """Those of a list."""
 
 
+def _of_library(site: Site, callee: Item, args: Sequence[Item]) -> tuple[Callable[..., Any], Sequence[Item]] | None:
+    """The same for a call of `heapq` or of `random`, and for `min` or `max` of two tuples."""
+    if type(callee) is Capture and isinstance(kind := site.type_at(callee.path), DrawType) and kind.name in _DRAWS:
+        callee = Compound(getattr, (site.capture(callee.path, "attribute", "__self__"), Static(kind.name)))
+    match callee, args:
+        case Static(function), [heap, _] if function is heapq.heappush and _is_true_list(site, heap):
+            return _heappush, args
+        case Static(function), [heap] if function is heapq.heappop and _is_true_list(site, heap):
+            site.require(lists.length(site, heap) > 0)
+            return _heappop, args
+        case Static(function), [a, _] if (function is min or function is max) and lists.is_tuple(site.open(a)):
+            return keep_smaller if function is min else keep_larger, args
+        case Compound(_, (Capture(path) as rng, Static(name))), [items] if (
+            name in _DRAWS and site.type_at(path) == RANDOM
+        ):
+            site.require(sequences.length(site, sequences.opened(site, items)) > 0, name == "choice")
+            return _DRAWS[name], [rng, items]
+    return None
+
+
+def _is_true_list(site: Site, item: Item) -> bool:
+    return lists.is_list(site, item) and not lists.is_long_tuple(site, item)
+
+
 def find(site: Site, function: object, args: Sequence[Item]) -> tuple[Callable[..., Any], Sequence[Item]] | None:
     """The idiom for an operation with no keywords, and its arguments."""
+    if function in (keep_larger, keep_smaller) and any(lists.is_tuple(site.open(each)) for each in args):
+        return function, args
     if function not in (operator.call, operator.contains, operator.getitem, operator.mul, operator.add, operator.iadd):
         return None
+    if function is operator.call and (found := _of_library(site, site.open(args[0]), args[1:])):
+        return found
     first, *rest = args = list(map(site.open, args))
-    are_lists = [lists.is_list(site, each) and not lists.is_long_tuple(site, each) for each in args]
+    are_lists = [_is_true_list(site, each) for each in args]
     match first, rest:
         case Static(builtin), [items] if function is operator.call and any(builtin is each for each in BUILTINS):
             is_unrolled = builtin in (sum, min, max) and lists.numbers_of(site, items)
@@ -102,8 +166,14 @@ def find(site: Site, function: object, args: Sequence[Item]) -> tuple[Callable[.
                 return None
             return _contains if type(wanted) is Compound and wanted.maker is chr else _in_string, args
         case _, [wanted] if function is operator.contains and not formulas.is_array(first):
+            if not lists.is_list(site, first) and containers.find_whole(site, first):
+                return None
             site.require(type(wanted) is not Number or wanted.value == wanted.value)  # NaN is found by identity
-            return (_contains, args) if type(wanted) in (Number, Static) or strings.is_varying(wanted) else None
+            return (
+                (_contains, args)
+                if type(wanted) in (Number, Static) or strings.is_varying(wanted) or lists.is_tuple(wanted)
+                else None
+            )
         case _, [Compound(maker)] if function is operator.getitem and maker is slice and are_lists[0]:
             return _slice, args
         case (Number(_, True), [_]) | (_, [Number(_, True)]) if function is operator.mul and any(are_lists):

@@ -11,6 +11,7 @@ import numpy as np
 from fuseops.loops.emit import (
     arithmetic,
     builtin_rules,
+    containers,
     delegation,
     formulas,
     functions,
@@ -86,6 +87,8 @@ def get_item(site: Site, owner: Item, key: Item) -> Item | Choice:
             return delegation.call(site, operator.getitem, [view, key])
         window, offset = views.window(site, view, views.items_of(site, key))
         return views.element_or_view(site, window, offset)
+    if container := containers.find_for(site, owner, key):
+        return container.read(container.key(key))
     if strings.is_string(owner):
         return strings.get_item(site, owner, key)
     if type(owner) is Capture and not lists.is_list(site, owner):

@@ -64,6 +64,14 @@ class Form:
     """Whether the loop assigns to items."""
 
 
+class InPlace(NamedTuple):
+    """A container whose own objects are used."""
+
+    kinds: tuple[type, ...]
+    form: Form
+    """That of the innermost items."""
+
+
 class Place(NamedTuple):
     """An attribute or an item of an outside object, or a "free" variable in a dict or a cell, that is assigned."""
 
@@ -84,6 +92,7 @@ class Lessons:
     and one for a copy of the items that come before those."""
     made: dict[Origin, Form] = field(default_factory=dict)
     """The same for those that the loop makes."""
+    in_place: dict[Path, InPlace] = field(default_factory=dict)
     texts: set[Path] = field(default_factory=set)
     """The captured strings that it looks inside. Their values are not compiled in."""
     shares_rows: bool = False
@@ -100,6 +109,10 @@ class Lessons:
     def revise(self, subject: object) -> None:
         """Call this when something turns out otherwise. If it has been relied on, there must be another attempt."""
         self.is_stale |= subject in self.used
+
+
+class Restart(Exception):
+    """The rest of this attempt would be of no use."""
 
 
 class DeadEnd(NotCompiled):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from fuseops.loops.emit import arithmetic, formulas, records, texts, vectors, views
+from fuseops.loops.emit import arithmetic, containers, formulas, records, texts, vectors, views
 from fuseops.loops.emit.lessons import DeadEnd, Form
 from fuseops.loops.emit.originals import Originals, count_of
 from fuseops.loops.emit.outside import LIST, LONG_TUPLE
@@ -41,6 +41,8 @@ def is_list(site: Site, item: Item) -> bool:
     """Whether an item is a list, or a tuple that is too long to be held as its items."""
     if type(item) is Capture:
         return site.type_at(item.path) in (LIST, LONG_TUPLE)
+    if held := containers.find(site, item):
+        return held.kinds[0] is list
     return type(item) is Compound and type(item.maker) in (SmallList, StoredList)
 
 
@@ -62,6 +64,8 @@ def _outside(site: Site, item: Capture) -> Path | None:
 
 def items_of(site: Site, item: Item) -> Sequence[Item] | None:
     """Those of a list that is held as its items."""
+    if containers.find(site, item):
+        return None
     if type(item) is Compound:
         return item.parts[1].parts if type(item.maker) is SmallList else None  # type: ignore[union-attr]
     assert type(item) is Capture
@@ -75,6 +79,8 @@ def records_of(site: Site, item: Item, is_whole: bool = True) -> Records:
     """A list as records. Unless it `is_whole`, those of one from outside may be only what the loop has appended."""
     if site.outer:
         raise NotCompiled("it uses a list that is held as records")
+    if containers.find(site, item):
+        raise NotCompiled("it makes an array from a list that it uses in place")
     lessons = site.lessons
     match item:
         case Compound(StoredList(form), (View(owner=Value() as number),)):
@@ -113,6 +119,8 @@ def _has_originals(site: Site, item: Capture, form: Form) -> bool:
 
 def item_at(site: Site, item: Item, index: Value) -> Item | Choice:
     """The item at a position that is in bounds."""
+    if container := containers.find(site, item):
+        return container.read(site.integer(index))
     held = records_of(site, item, is_whole=False)
     if type(item) is not Capture or not _has_originals(site, item, held.form):
         return records.read(site, held, index)
@@ -126,6 +134,8 @@ def item_at(site: Site, item: Item, index: Value) -> Item | Choice:
 
 
 def length(site: Site, item: Item) -> Value:
+    if container := containers.find(site, item):
+        return container.length()
     if type(item) is Compound and (items := items_of(site, item)) is not None:
         return site.code.word(len(items))
     if type(item) is Capture and not _outside(site, item):
@@ -165,18 +175,13 @@ def _to_change(site: Site, item: Item, is_whole: bool, resizes: bool) -> Records
     sources = [
         each
         for cursor in cursors
-        for each in _within(cursor.parts[0])
-        if is_list(site, each) and items_of(site, each) is None
+        for each in containers.sources_in(cursor.parts[0])
+        if is_list(site, each) and items_of(site, each) is None and not containers.find(site, each)
     ]
     if resizes and any(records_of(site, each, is_whole=False).form is held.form for each in sources):
         raise NotCompiled("it changes the length of a list that it is going through")
     held.form.is_changed = True
     return held
-
-
-def _within(source: Item) -> list[Item]:
-    """What a `for` goes through, with what that is made of."""
-    return [source, *(x for part in source.parts for x in _within(part))] if type(source) is Compound else [source]
 
 
 def set_item(site: Site, item: Item, key: Item, value: Item) -> Item:
@@ -211,6 +216,8 @@ def _append(site: Site, item: Item, value: Item, /) -> Item:
 
 
 def _pop(site: Site, item: Item, key: Item | None = None, /) -> Item | Choice:
+    if type(item) is Capture and site.type_at(item.path) == LIST and site.ask(item.path, "long", None):
+        containers.use_in_place(site, item)
     code, held = site.code, _to_change(site, item, is_whole=True, resizes=True)
     width = _fixed_width(site, held)
     index = views.position(site, code.word(-1) if key is None else views.index_of(site, key), held.count)

@@ -13,7 +13,7 @@ from fuseops.cpu.runtime import capi
 from fuseops.cpu.runtime.records import on_stack
 from fuseops.loops.emit.lessons import NUMBER_TAGS
 from fuseops.loops.emit.site import Site
-from fuseops.loops.emit.values import Number, Static, View
+from fuseops.loops.emit.values import Compound, Number, Static, View
 from fuseops.loops.front.instructions import pack
 from fuseops.scalar.flow import Variable, either
 from fuseops.scalar.value import DType, Operand, Value
@@ -28,7 +28,8 @@ class Group(NamedTuple):
     parts: Sequence[Part]
 
 
-Part: TypeAlias = "Static | Number | View | Group"
+Part: TypeAlias = "Static | Number | View | Compound | Group"
+"""A Compound is a string that varies."""
 
 
 def python(site: Site, name: str, *args: Operand) -> Value:
@@ -61,6 +62,11 @@ def new(site: Site, part: Part, target: View | None = None) -> Value:
             python(site, "Py_IncRef", own := descriptor(dtype))
             geometry, flags = (on_stack(code, shape), on_stack(code, strides)), capi.WRITEABLE * (part is target)
             return code.invoke(capi.NEW_FROM_DESCR, capi.NDARRAY, own, len(shape), *geometry, data, flags, 0)
+        case Compound(_, (Number(point),)):
+            return python(site, "PyUnicode_FromOrdinal", point)
+        case Compound(_, (_, Number(start), Number(length), Number(characters))):
+            return python(site, "PyUnicode_FromStringAndSize", characters + start, length)
+    assert type(part) is Group
     return _new_group(site, part, target)
 
 

@@ -18,6 +18,7 @@ from fuseops.loops.emit import (
     builtin_rules,
     callouts,
     complex_rules,
+    containers,
     delegation,
     draws,
     formulas,
@@ -40,7 +41,7 @@ from fuseops.loops.emit.arrays import METHODS
 from fuseops.loops.emit.formulas import is_array, is_vector
 from fuseops.loops.emit.functions import FUNCTIONS, Rule, number, scalar
 from fuseops.loops.emit.lessons import NUMBER_TAGS
-from fuseops.loops.emit.outside import DICT, NUMBA, DrawType, ObjectType
+from fuseops.loops.emit.outside import DICT, NUMBA, RANDOM, DrawType, ObjectType
 from fuseops.loops.emit.site import Site
 from fuseops.loops.emit.terms import is_picked
 from fuseops.loops.emit.values import (
@@ -180,7 +181,7 @@ def _call(site: Site, callee: Item, args: Sequence[Item], keywords: Sequence[str
             name, rule, args = "get", places.get, [owner, *args]
         case Compound(maker, (Capture(path) as rng, Static(name))) if maker is getattr:
             rule = draws.METHODS.get(site.type_at(path), {}).get(name)
-            return call_rule(draws.Source(site, rng), name, rule, args, keywords)
+            return call_rule(draws.source_of(site, rng), name, rule, args, keywords)
         case Capture(path) if isinstance(kind := site.type_at(path), DrawType):
             method = Compound(getattr, (site.capture(path, "attribute", "__self__"), Static(kind.name)))
             return _call(site, method, args, keywords)
@@ -230,7 +231,7 @@ def _calling(name: str) -> Iterator[None]:
 
 
 def call_rule(
-    site: Site | draws.Source, name: str, rule: Rule | None, args: Sequence[Item], keywords: Sequence[str]
+    site: object, name: str, rule: Rule | None, args: Sequence[Item], keywords: Sequence[str]
 ) -> Item | Choice:
     if rule is None:
         raise NotCompiled(f"it calls {name}")
@@ -248,6 +249,8 @@ _signature = functools.lru_cache(maxsize=256)(inspect.signature)
 
 def _attribute(site: Site, owner: Item, key: Item) -> Item:
     name = indexing.key_of(site, key)
+    if (container := containers.find(site, owner)) and container.method(name):
+        return Compound(getattr, (owner, key))
     if lists.is_list(site, owner) or (type(owner) is Static and type(owner.value) is str and name == "format"):
         if name in ("format", "copy", "extend", *lists.METHODS):
             return Compound(getattr, (owner, key))
@@ -279,13 +282,15 @@ def _methods(site: Site, owner: Item) -> Collection[str]:
     if type(owner) is Static and type(owner.value) is np.ufunc:
         return "outer", "reduce", "accumulate", "at"
     if type(owner) is Capture:
-        return draws.METHODS[site.type_at(owner.path)]
+        return *draws.METHODS[kind := site.type_at(owner.path)], *("choice", "shuffle") * (kind == RANDOM)
     if type(owner) is Number:
         return *math_rules.METHODS, "bit_length", "bit_count"
     return (*METHODS, *assembly.METHODS, *arrays.DELEGATED_METHODS) if is_array(owner) else ()
 
 
 def truth(site: Site, item: Item) -> Value | bool:
+    if container := containers.find_whole(site, item):
+        return container.length() > 0
     return lists.length(site, item) > 0 if lists.is_list(site, item) else functions.truth(item)
 
 
@@ -335,6 +340,7 @@ def _refuse_matmul(site: Site, a: Item, b: Item) -> Item:
 _OPERATIONS: dict[object, Rule] = {
     **{function: functools.partial(builtin_rules.operate, function) for function in arithmetic.OPERATORS},
     **{function: functools.partial(indexing.in_place, BINARY[name]) for name, function in IN_PLACE.items()},
+    **{function: functools.partial(builtin_rules.compare, function) for function in strings.COMPARISONS},
     **{operator.matmul: _matmul, operator.imatmul: _refuse_matmul, operator.not_: _not},
     **{operator.is_: functools.partial(_is, True), operator.is_not: functools.partial(_is, False)},
     **{getattr: _attribute, operator.getitem: indexing.get_item, operator.setitem: indexing.set_item},

@@ -64,14 +64,14 @@ class Originals:
             first, target = select(is_long, 0, start), select(is_long, code.load(copy.address), scratch)
             with code.count(first, select(is_long, count, stop)) as each:
                 item = python(site, self._getter, self._list, each)
-                site.require(_put(site, self._form, item, target + (each - first) * self._width))
+                site.require(put(site, self._form, item, target + (each - first) * self._width))
             with code.when(is_long, likely=False):
                 code.store(copy.used, 0, count * self._width)
                 code.store(copy.extra, 0, count)
         return code.load(copy.address)
 
 
-def _put(site: Site, form: Form, item: Value, record: Value) -> Value:
+def put(site: Site, form: Form, item: Value, record: Value) -> Value:
     """Write an item to a record, and give whether the form allows for it."""
 
     def put_field(number: int) -> Value:

@@ -65,6 +65,7 @@ class ObjectType:
 METHOD, GENERATOR = ObjectType("bound method"), ObjectType("np.random.Generator")
 RANDOM_STATE, RANDOM = ObjectType("np.random.RandomState"), ObjectType("random.Random")
 LIST, LONG_TUPLE, DICT = ObjectType("list"), ObjectType("long tuple"), ObjectType("dict")
+COLLECTION = ObjectType("set, deque, Counter or defaultdict")
 TEXT = ObjectType("string")
 """One of ASCII characters."""
 FUSED, NUMBA = ObjectType("fused function"), ObjectType("Numba function")
@@ -102,6 +103,7 @@ class Answer:
     simply be assigned. "length" asks for that of a list if it is short, "form" for the skeleton and the fields of its
     items, and "sample" for those of a few. "muted" asks whether a logger drops a method's messages, and "ops" for those
     of a Numba function on numbers of some dtypes. "option" asks for a string's value if that may be compiled in.
+    "rows", "long", "layout" and "holds" are answered by `loops/samples.py`.
     """
 
     value: Any

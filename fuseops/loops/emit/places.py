@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
+from fuseops.loops.emit import containers
 from fuseops.loops.emit.lessons import Place
 from fuseops.loops.emit.outside import Missing
 from fuseops.loops.emit.site import Site
@@ -32,6 +33,9 @@ def is_variable(site: Site, name: str) -> bool:
 
 
 def _register(site: Site, owner: Path, way: str, key: Hashable) -> str | None:
+    dicts = [path for path, each in site.lessons.in_place.items() if each.kinds[0] is dict and way == "attribute"]
+    if any(site.ask(x, "shares", owner) for x in dicts) or (way == "item" and containers.find(site, Capture(owner))):
+        raise NotCompiled("it uses a dict both in place and in another way")
     alike = [place for place in site.lessons.places if place.key == key]
     owner = site.capture(owner, "holder", key).path if alike and way == "free" else owner
     found = (x for x in alike if x == (owner, way, key) or site.ask(x.owner, "shares", owner))

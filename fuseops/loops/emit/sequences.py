@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from fuseops.loops.emit import formulas, lists, records, strings, views
+from fuseops.loops.emit import containers, formulas, lists, records, strings, views
 from fuseops.loops.emit.lessons import DeadEnd
 from fuseops.loops.emit.site import Site
 from fuseops.loops.emit.values import (
@@ -117,6 +117,8 @@ def length(site: Site, item: Item) -> Value:
 
 def item_at(site: Site, item: Item, index: Value) -> Item | Choice:
     """The item at a position that is in bounds."""
+    if lists.is_list(site, item := site.open(item)):
+        containers.find_for(site, item, site.integer(index))
     match item := spread(site, item):
         case _ if lists.is_list(site, item):
             return lists.item_at(site, item, index)
@@ -219,7 +221,8 @@ def sliced(site: Site, item: Item, key: Compound) -> Item:
 def _one_of(site: Site, parts: Sequence[Item], index: Value) -> Item | Choice:
     def deeply_opened(item: Item) -> Item:
         item = site.open_to_keep(item)
-        return item._replace(parts=tuple(map(deeply_opened, item.parts))) if type(item) is Compound else item
+        is_whole = type(item) is not Compound or strings.is_varying(item)
+        return item if is_whole else item._replace(parts=tuple(map(deeply_opened, item.parts)))  # type: ignore[union-attr]
 
     if not parts:
         raise DeadEnd

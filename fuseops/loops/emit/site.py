@@ -342,21 +342,19 @@ class Site:
         self.code.store(self.timer, 0, 0)  # so a loop that keeps coming here is never due a check in `poll`
         self.require(self.code.invoke(capi.python("PyErr_CheckSignals")).astype("i4") == 0)
 
-    def call_python(self, function: Value | None = None) -> Value:
-        """Call a function and give the float that it returns, or else call the last input.
+    def hold_gil(self) -> None:
+        """Call this before a use of Python's objects. Other threads still get a turn at each check for signals."""
+        with self.code.when(self.code.load(self.timer) != 0, likely=False):
+            self.take_gil()
 
-        If it raises, or a signal handler does, the loop bails out with the exception set.
-        """
+    def call_python(self) -> None:
+        """Call the last input. If it raises, or a signal handler does, the loop bails out with the exception set."""
         code = self.code
         self.take_gil()
-        is_last = function is None
-        if function is None:
-            last = code.invoke(capi.python("PyTuple_Size"), self._inputs) - 1
-            function = code.invoke(capi.python("PyTuple_GetItem"), self._inputs, last)
+        last = code.invoke(capi.python("PyTuple_Size"), self._inputs) - 1
+        function = code.invoke(capi.python("PyTuple_GetItem"), self._inputs, last)
         self.require((result := code.invoke(capi.python("PyObject_CallNoArgs"), function)) != 0)
-        number = result if is_last else code.load(result, capi.HEADER, np.float64)
         code.invoke(capi.python("Py_DecRef"), result)
-        return number
 
     def finish(self, status: int) -> None:
         """Return to Python, with the GIL."""

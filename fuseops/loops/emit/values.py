@@ -92,6 +92,11 @@ def iterator(source: object, done: int, *rest: object) -> Remaining:
     return Remaining(source, done)
 
 
+def row_of(container: Any, key: object) -> object:
+    """The maker of a container that is inside another."""
+    return container[key]
+
+
 def substring(owner: str, start: int, length: int, address: int) -> str:
     """The maker of a string that varies. The address is that of its owner's characters."""
     return owner[start : start + length]
@@ -179,6 +184,8 @@ def describe(item: Item) -> str:
             return "an array"
         case Compound(SmallList() | StoredList()):
             return "a list"
+        case Compound(maker) if maker is row_of:
+            return "a row of a list or a dict"
         case Compound(maker) if maker in (substring, chr):
             return "a string"
         case Static(value):

@@ -11,11 +11,11 @@ import functools
 import marshal
 import pickle
 import random
-import struct
 from typing import Any, Protocol
 
 import numpy as np
 
+from fuseops.trace.journal import twister
 from fuseops.trace.journal.cached_normal import cache_offset
 
 _BIT_GENERATORS = (np.random.PCG64, np.random.PCG64DXSM, np.random.MT19937, np.random.Philox, np.random.SFC64)
@@ -36,7 +36,7 @@ def state_of(generator: Any) -> State:
         return _fields(bits) if type(bits) in _plain_kinds() else _Pickled(bits)
     if type(generator) is np.random.RandomState and type(generator._bit_generator) in _plain_kinds():
         return _Legacy(generator) if cache_offset() else _Pickled(generator)
-    return _Python(generator) if type(generator) is random.Random and _twister_is_plain() else _Pickled(generator)
+    return _Python(generator) if type(generator) is random.Random and twister.is_plain() else _Pickled(generator)
 
 
 class _Pickled:
@@ -70,7 +70,7 @@ class _Python:
     """The words of a `random.Random`, and the normal that `gauss` keeps."""
 
     def __init__(self, generator: Any) -> None:
-        self._generator, self._stream = generator, _TWISTER.from_address(id(generator) + object.__basicsize__)
+        self._generator, self._stream = generator, twister.STATE.from_address(id(generator) + object.__basicsize__)
 
     @property
     def raw(self) -> bytes:
@@ -80,18 +80,6 @@ class _Python:
     def raw(self, state: bytes) -> None:
         self._stream.raw = state[: len(self._stream)]
         self._generator.gauss_next = marshal.loads(state[len(self._stream) :])
-
-
-_TWISTER = ctypes.c_char * (625 * 4)
-"""A position, and 624 words."""
-
-
-@functools.cache
-def _twister_is_plain() -> bool:
-    generator = random.Random(0)
-    *words, position = generator.getstate()[1]
-    fits = random.Random.__basicsize__ >= object.__basicsize__ + ctypes.sizeof(_TWISTER)
-    return fits and _Python(generator).raw.startswith(struct.pack("i624I", position, *words))
 
 
 _BASE = np.random.BitGenerator.__basicsize__
