@@ -39,6 +39,8 @@ from fuseops.scalar.value import Value
 _ITEMS = capi.HEADER + 8
 """Where a list has the address of its items."""
 
+_SEQUENCES = list, collections.deque
+"""Their lengths are where a tuple's is."""
 _INTEGERS: list[object] = [None] * 4096
 """The latest of NumPy's integers with each remainder. The GIL guards it."""
 
@@ -74,7 +76,9 @@ class Container(NamedTuple):
 
     def length(self) -> Value:
         address = self.address()
-        return objects.size_of(self.site, address) if self.kinds[0] is list else self._call("PyObject_Size", address)
+        return (
+            objects.size_of(self.site, address) if self.kinds[0] in _SEQUENCES else self._call("PyObject_Size", address)
+        )
 
     def key(self, key: Item) -> Item:
         """A key as the other methods take it. A position is not negative."""
@@ -125,7 +129,11 @@ class Container(NamedTuple):
         site, code, address = self.site, self.site.code, self.address()
         if self.kinds[0] is list:
             return code.load(code.load(address, _ITEMS), self._position(address, key) * 8)
-        with code.when((thing := self._call("PyObject_GetItem", address, key)) == 0, likely=False):
+        if self.is_mapping:
+            thing = self._call("PyObject_GetItem", address, key)
+        else:
+            thing = python(site, "PySequence_GetItem", address, self._position(address, key))
+        with code.when(thing == 0, likely=False):
             is_missing = python(site, "PyErr_ExceptionMatches", capi.address_of(LookupError)).astype("i4") != 0
             with code.when(is_missing):
                 python(site, "PyErr_Clear")  # Python does the operation again

@@ -221,8 +221,9 @@ def sliced(site: Site, item: Item, key: Compound) -> Item:
 def _one_of(site: Site, parts: Sequence[Item], index: Value) -> Item | Choice:
     def deeply_opened(item: Item) -> Item:
         item = site.open_to_keep(item)
-        is_whole = type(item) is not Compound or strings.is_varying(item)
-        return item if is_whole else item._replace(parts=tuple(map(deeply_opened, item.parts)))  # type: ignore[union-attr]
+        if type(item) is not Compound or strings.is_varying(item):
+            return item
+        return item._replace(parts=tuple(map(deeply_opened, item.parts)))
 
     if not parts:
         raise DeadEnd
