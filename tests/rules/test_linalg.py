@@ -5,10 +5,12 @@ import pytest
 import scipy.linalg as sl
 from device_support import download
 from numpy import linalg as la
-from support import agrees, same, values
+from support import THOROUGH, agrees, same, values
 
 import fuseops
 from fuseops import FusionError, grad
+from fuseops.cuda.arrays import libraries
+from fuseops.cuda.arrays.libraries import library_of
 
 SQUARE, TALL, SIDES = values(4, 4) + 4 * np.eye(4), values(5, 3), values(4, 2, seed=1)
 SPD = SQUARE @ SQUARE.T + np.triu(values(4, 4, seed=2), 1) / 4  # not symmetric, so that the wrong triangle shows
@@ -53,9 +55,9 @@ def test_the_bits_and_the_memory_order_are_the_librarys(name):
             assert got.strides == want.strides
 
 
-def weighed(function, squared=False):
-    """A loss on all the results. Their squares do not depend on the signs that a library gives to vectors."""
-    return lambda a: sum((np.sin(y * y if squared else y + 1) / 4).sum() for y in leaves(function(a)))
+def weighed(function):
+    """A loss on all the results."""
+    return lambda a: sum(np.sin(y + 1).sum() for y in leaves(function(a))) / 4
 
 
 def differences(loss, a, step=1e-6):
@@ -71,7 +73,7 @@ def test_gradients(name):
     same(fuseops.fuse(grad(loss), strict=True)(a), differences(loss, a), rtol=1e-5, atol=1e-7)
 
 
-@pytest.mark.parametrize("function", [la.det, la.cholesky, la.eigvalsh, la.pinv, sl.cholesky])
+@pytest.mark.parametrize("function", [la.cholesky, *[la.det, la.eigvalsh, la.pinv, sl.cholesky] * THOROUGH])
 def test_second_derivatives(function):
     slope = fuseops.fuse(lambda a: (grad(weighed(function))(a) * SQUARE[1:, 1:]).sum())
     same(grad(slope)(SPD[1:, 1:] / 9), differences(slope, SPD[1:, 1:] / 9), rtol=1e-5, atol=1e-6)
@@ -143,18 +145,14 @@ def test_bad_input_gets_the_librarys_error_before_any_write(function, bad, error
     assert str(ours.value) == str(theirs.value) and out.tolist() == [1, 1]
 
 
-def test_on_the_device(upload, request):
+def test_on_the_device(upload):
+    if isinstance(library_of(upload(SPD)), libraries.Numba):
+        with pytest.raises(FusionError, match="do not have"):
+            fuseops.fuse(lambda a: la.cholesky(a))(upload(SPD))
+        return
     for function, a in ALL.values():
-        loss = weighed(function, squared=True)
-        if request.node.callspec.params["upload"] in ("simulator", "numba"):
-            with pytest.raises(FusionError, match="do not have"):
-                fuseops.fuse(lambda a: la.cholesky(a))(upload(SPD))
-            return
-        same(
-            download(fuseops.fuse(lambda a, f=function: weighed(f, True)(a), strict=True)(upload(a)))[()],
-            loss(a),
-            rtol=1e-9,
-        )
+        got = download(fuseops.fuse(lambda a, f=function: leaves(f(a)), strict=True)(upload(a)))
+        same([abs(x) for x in got], [abs(x) for x in leaves(function(a))], rtol=1e-9, atol=1e-13)  # signs may differ
 
 
 def test_misaligned_operands_and_stacks_that_threads_share():

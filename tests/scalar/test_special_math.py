@@ -86,7 +86,7 @@ TRUTHS = {
     **{f"i{n}{'e' * scaled}": functools.partial(modified, n, scaled) for n in (0, 1) for scaled in (False, True)},
 }
 SLOW = {"betaln": 11, **dict.fromkeys(("gamma", "j0", "j1", "i0", "i1", "i0e", "i1e"), 5)}
-"""A short run asks mpmath about only one in so many of their samples."""
+"""A short run asks mpmath about only one in so many of their samples, and only for the host."""
 FLOORS = {
     "gammaln": lambda x: max(1, special.gammaln(-x)) if x < -2 else 0,
     "digamma": lambda x: max(1, special.digamma(1 - x)) if x < 0 else 0,
@@ -130,8 +130,9 @@ def in_domain(name, *inputs):
     return np.isfinite(inputs).all(axis=0) & DOMAINS.get(name, lambda *x: True)(*inputs)
 
 
-@pytest.mark.parametrize("machine", [None, NO_FMA], ids=["host", "no_fma"])
-@pytest.mark.parametrize("name", TRUTHS)
+@pytest.mark.parametrize(
+    ("name", "machine"), [(x, None) for x in TRUTHS] + [(x, NO_FMA) for x in TRUTHS if THOROUGH or x not in SLOW]
+)
 def test_against_mpmath(name, machine, dtype):
     inputs = [x[:: 1 if THOROUGH else SLOW.get(name, 1)] for x in samples(name, dtype, 25)]
     inputs = [x[in_domain(name, *inputs)] for x in inputs]
@@ -161,7 +162,7 @@ def test_special_values_are_scipys(name, dtype):
     assert_same(got[exact], want[exact])
 
 
-@pytest.mark.parametrize("name", [*TRUTHS, "log1p_exp"])
+@pytest.mark.parametrize("name", [*(x for x in TRUTHS if THOROUGH or x not in ("j0", "i0", "i1", "i0e")), "log1p_exp"])
 def test_result_depends_on_neither_lanes_nor_neighbours(name, dtype):
     """In order, whole vectors skip the rare regions. Shuffled, few do."""
     function, inputs = getattr(math, name), samples(name, dtype, 200)

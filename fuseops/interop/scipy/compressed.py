@@ -58,7 +58,7 @@ def _of_entries(outer: Any, inner: Any, indices: Any, indptr: Any) -> Any:
 
 def by_columns(x: Any, data: Any, indices: Any, indptr: Any, rows: int) -> Any:
     """The same for a CSC matrix."""
-    return CSC_PRODUCT(x, data, indices, indptr, np.broadcast_to(data[:1], (rows,)))
+    return CSC_PRODUCT(x, data, indices, indptr, np.broadcast_to(indices[:1], (rows,)))
 
 
 def _scatter(x: Array, data: Array, indices: Array, indptr: Array, column: Array, out: Array) -> Array:

@@ -25,7 +25,7 @@ from fuseops.proxies.proxy import Lazy
 from fuseops.rules.registry import any_dtype, rule_for
 from fuseops.scalar.value import DType
 
-MIN_COMPUTED_EYE = 1024
+MIN_COMPUTED_EYE = 128
 """Elements. A smaller identity matrix costs less to keep and to load than to compute."""
 
 
