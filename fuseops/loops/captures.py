@@ -184,7 +184,8 @@ def array_type(dtype: DType, layout: Layout, is_writeable: bool) -> ArrayType:
     is_ordered = long.order() == list(range(len(long.shape))) and 0 not in long.strides
     *outer, last = layout.shape
     extents = (*[1 if extent == 1 else None for extent in outer], int(last) if 0 < last <= max(SHORT) else None)
-    return ArrayType(dtype, extents, layout.strides[-1] == size, is_ordered, is_writeable and layout.is_nested(size))
+    is_unit = layout.strides[0 if extents == (None, 1) else -1] == size
+    return ArrayType(dtype, extents, is_unit, is_ordered, is_writeable and layout.is_nested(size))
 
 
 def object_type(value: Any) -> CaptureType:

@@ -112,3 +112,18 @@ def test_a_new_matrix_has_numpys_order():
     args = rng.random((9, 8)), np.array([1, 7, 7, 0, 2, 3, 3])
     for got, want in zip(compiles(turn, *args)(*args), turn(*args), strict=True):
         assert got.strides == want.strides
+
+
+def test_columns():
+    def descend(w, x, y):
+        for _ in range(33):
+            error = np.floor(x @ w - y) % 5
+            w[1:] -= (x.T @ error)[:-1] % 3 + error.sum() + error.mean(0, keepdims=True) // 1
+            for i in range(len(y)):
+                y[i, 0] = (y[i, 0] + error[i, 0]) % 4
+        return error
+
+    w, x, y = (rng.integers(0, 4, shape).astype(float) for shape in ((9, 1), (64, 9), (64, 3)))
+    fused = compiles(descend, w, x, y[:, :1].copy())
+    own = lambda f: lambda w, x, y: f(w[::-1], x, y[:, 1:2])
+    same(outcome(own(fused), (w, x, y)), outcome(own(descend), (w, x, y)))

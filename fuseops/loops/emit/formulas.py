@@ -31,6 +31,7 @@ from fuseops.loops.emit.terms import (
     is_vector,
     shape_of,
     transposed,
+    without_column,
 )
 from fuseops.loops.emit.values import INT, Compound, Item, NotCompiled, Number, Tree, View, describe, mapped, parts_of
 from fuseops.loops.emit.views import is_one
@@ -193,6 +194,7 @@ def fill(site: Site, target: View, item: Item) -> None:
     """Store an item that does not overlap the target."""
     if count := vectors.length_of(target.shape):
         return vectors.store(site, target, item, count)
+    target, item = without_column((target, item))
     return sweeps.fill(statements.here(site, target.shape), target, item)
 
 
@@ -200,6 +202,7 @@ def fill_soon(site: Site, target: View, item: Item) -> None:
     """The same, by the next `Site.wait`."""
     if vectors.length_of(target.shape):
         return fill(site, target, item)
+    target, item = without_column((target, item))
     return statements.by_rows(site, target.shape, sweeps.fill, target, operand(item))
 
 

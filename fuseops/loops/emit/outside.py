@@ -34,7 +34,7 @@ class ArrayType:
     extents: tuple[int | None, ...]
     """Those that are part of the type."""
     is_unit: bool
-    """Whether the elements along the last axis are adjacent."""
+    """Whether the elements along the last axis are adjacent, or along the first if it is one column."""
     is_ordered: bool
     is_writeable: bool
 

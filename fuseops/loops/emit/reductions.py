@@ -13,7 +13,16 @@ from fuseops.loops.emit import arithmetic, narrow, statements, sweeps, vectors, 
 from fuseops.loops.emit.positions import Place
 from fuseops.loops.emit.site import Site
 from fuseops.loops.emit.sweeps import Rows
-from fuseops.loops.emit.terms import Array, Elementwise, dtype_of, is_ordered, seams_of, shape_of, transposed
+from fuseops.loops.emit.terms import (
+    Array,
+    Elementwise,
+    dtype_of,
+    is_ordered,
+    seams_of,
+    shape_of,
+    transposed,
+    without_column,
+)
 from fuseops.loops.emit.values import FLOAT, Compound, NotCompiled, Number, View, as_words
 from fuseops.loops.emit.views import is_one
 from fuseops.scalar.flow import Variable
@@ -40,7 +49,7 @@ def result_dtype(ufunc: np.ufunc, item: Array, dtype: DType | None = None) -> DT
 
 def reduce(site: Site, ufunc: np.ufunc, item: Array, dtype: DType | None = None) -> Number:
     """`ufunc.reduce(item, None, dtype)`. Each row of a matrix first becomes a vector, in a statement of the queue."""
-    shape, dtype = shape_of(item), result_dtype(ufunc, item, dtype)
+    shape, dtype = shape_of(item := without_column(item)), result_dtype(ufunc, item, dtype)
     if count := vectors.length_of(shape):
         return Number(_in_turn(site.code, ufunc, vectors.elements(site, item, count, dtype)), False)
     if ufunc.identity is None:

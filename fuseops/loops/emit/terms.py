@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fuseops.loops.emit import views
-from fuseops.loops.emit.values import Compound, Extent, Item, NotCompiled, Number, View, describe, mapped
+from fuseops.loops.emit.values import Compound, Extent, Item, NotCompiled, Number, Tree, View, describe, mapped
 from fuseops.loops.emit.views import is_one
 from fuseops.scalar.complex.table import IMAG, REAL, for_operands
 from fuseops.scalar.memory import GATHER
@@ -173,6 +173,15 @@ def transposed(item: Array) -> Array | None:
     if len(shape_of(item)) != 2 or not is_in_place(item):
         return None
     return mapped(item, View, lambda view: views.transposed(view if len(view.shape) == 2 else views.with_axis(view, 0)))
+
+
+def without_column(item: Tree) -> Tree:
+    """Items of shape (n, 1) as vectors, which can be swept in lanes. Any others stay as they are."""
+    items: Any = item if type(item) is tuple else (item,)
+    shape = broadcast(list(map(shape_of, items)))
+    if len(shape) != 2 or not is_one(shape[1]) or not all(map(is_in_place, items)):
+        return item
+    return mapped(item, View, lambda view: view._replace(shape=view.shape[:1], strides=view.strides[:1]))
 
 
 def seams_of(item: Item) -> Iterator[Value]:
