@@ -23,6 +23,7 @@ from fuseops.loops.emit.lessons import NUMBER_TAGS
 from fuseops.loops.emit.operations import rule_of
 from fuseops.loops.emit.outside import (
     COLLECTION,
+    CSR,
     DICT,
     FUSED,
     GENERATOR,
@@ -184,8 +185,9 @@ def array_type(dtype: DType, layout: Layout, is_writeable: bool) -> ArrayType:
     is_ordered = long.order() == list(range(len(long.shape))) and 0 not in long.strides
     *outer, last = layout.shape
     extents = (*[1 if extent == 1 else None for extent in outer], int(last) if 0 < last <= max(SHORT) else None)
-    is_unit = layout.strides[0 if extents == (None, 1) else -1] == size
-    return ArrayType(dtype, extents, is_unit, is_ordered, is_writeable and layout.is_nested(size))
+    is_by_columns = len(extents) == 2 and (extents[1] == 1 or layout.strides[1] > size) and layout.strides[0] == size
+    unit_axis = 0 if is_by_columns and extents[0] != 1 else len(outer) if layout.strides[-1] == size else None
+    return ArrayType(dtype, extents, unit_axis, is_ordered, is_writeable and layout.is_nested(size))
 
 
 def object_type(value: Any) -> CaptureType:
@@ -210,6 +212,8 @@ def object_type(value: Any) -> CaptureType:
     ):
         return DrawType(name)
     known = {types.MethodType: METHOD, dict: DICT, **_GENERATORS} | dict.fromkeys(samples.COLLECTIONS, COLLECTION)
+    if kind.__module__ == "scipy.sparse._csr":
+        return CSR
     return (
         NUMBA
         if kind.__module__ == "numba.core.registry"

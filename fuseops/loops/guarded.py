@@ -14,6 +14,7 @@ from fuseops.loops import captures
 from fuseops.loops.emit.lessons import NUMBER_TAGS
 from fuseops.loops.emit.operations import rule_of
 from fuseops.loops.emit.outside import (
+    CSR,
     LONG_TUPLE,
     OUTPUT,
     ROOT,
@@ -163,7 +164,7 @@ class GuardedCaptures(captures.Captures):
         kind = captures.object_type(value)
         if isinstance(kind, FunctionType):
             recorder.guard_identity(journal.attribute(held.proxy_known, "__code__").source, kind.code)
-        if kind in (OUTPUT, LONG_TUPLE) or isinstance(kind, DrawType | PartialType | SequenceType):
+        if kind in (OUTPUT, LONG_TUPLE, CSR) or isinstance(kind, DrawType | PartialType | SequenceType):
             self._ask(captures.object_type, held)
         return kind
 

@@ -5,10 +5,12 @@ from unittest import mock
 
 import numpy as np
 import pytest
+import scipy.sparse
 import scipy.special
 from loop_support import compiles, defined, outcome
 from support import same
 
+import fuseops
 from fuseops.loops.emit import delegation
 
 rng = np.random.default_rng(0)
@@ -58,6 +60,10 @@ NATIVE = {
         "np.isclose(x, x[n], atol=0.2), np.allclose(m, m + 1e-7), np.isclose(k, 39), np.isclose(x[0], np.inf)",
         "np.round(x, 2), np.round(k / 7, 1), np.around(m), np.ptp(m, axis=0)",
     ],
+    "viewing": [
+        "np.flipud(m) + np.fliplr(m), np.expand_dims(x, 0) * 2, m.swapaxes(0, 1)[n] + 1, np.ones(2, 'f4')",
+        "np.transpose(m[:, None], (1, 0, 2)) * 2, np.unravel_index(m.argmax() + n, m.shape)",
+    ],
     "picking": [
         "m[m[:, 0] > 0.5], m[np.arange(-n, n)] + 1, m[:, :3][np.arange(n)]",
         "np.bincount((x * n).astype(int)), np.bincount(np.arange(11) % 3, x * 2, minlength=n)",
@@ -87,6 +93,7 @@ def test_functions_that_write():
             np.add(u[:-1], t[1:], u[1:])
             np.fill_diagonal(m, k)
             t[::2].fill(3)
+            t[1:4] = k, 2.5, u[0]
             np.add.at(u, np.arange(30) % 7 - 2, u)
             np.copyto(m[0], t[:7] - m[1])
             u /= u.max() + 1 // (50 - k)
@@ -132,3 +139,28 @@ def test_logsumexp_and_softmax(states):
     fused = compiles(forward, alpha, moves, rtol=1e-12)
     moves[0, 0] = np.inf
     same(outcome(fused, (alpha, moves)), outcome(forward, (alpha, moves)), 1e-12)
+
+
+def test_a_sparse_matrix_times_a_vector():
+    def power_iteration(a, x):
+        for _ in range(40):
+            x = a @ a.dot(x)
+            x /= x.max()
+        return x
+
+    a, x = scipy.sparse.random_array((900, 900), density=0.02, format="csr", rng=rng), rng.random(900)
+    fused = fuseops.fuse(power_iteration, strict=True)
+    for matrix in (a, scipy.sparse.csr_matrix(a * 2), a[:, ::-1].astype("f4")):
+        same(fused(matrix, x), power_iteration(matrix, x), 1e-14)
+    assert len(fused.explain(a, x).loops) == 1
+    same(fuseops.fuse(power_iteration)(a.tocsc(), x), power_iteration(a.tocsc(), x), 1e-12)
+
+
+def test_numpys_results_with_gaps():
+    def smooth(u, m):
+        for _ in range(40):
+            u = np.fft.ifft(np.fft.fft(u) * 0.9).real
+            u[0] += m[np.nonzero(m > u[1])].sum()
+        return u
+
+    compiles(smooth, rng.random(16), rng.random((8, 9)), rtol=1e-9)

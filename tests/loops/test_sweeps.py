@@ -39,14 +39,15 @@ STATEMENTS = [
 ]
 
 
+@pytest.mark.breaks("C order")
 @pytest.mark.parametrize("seed", range(60 if THOROUGH else 3))
 def test_random_statements(seed):
     pick = random.Random(seed).choice
     lines = [f"        {pick(STATEMENTS).format(pick(TERMS), pick(TERMS))}" for _ in range(3)]
     function = defined("\n".join(["def f(a, b, picks):", "    for k in range(33):", *lines, "    return a\n"]))
-    fused, dtypes = fuseops.fuse(function), [pick(["f4", "f8", "i4", "i8"])] * 2
+    fused, dtype, orders = fuseops.fuse(function), pick(["f4", "f8", "i4", "i8"]), pick(["CC", "CC", "FF", "CF"])
     for rows, columns, margin in ((9, 7, 0), (8, 67, 0), (12, 64, 3), (210, 170, 0), (200, 171, 1)):
-        a, b = (rng.integers(0, 5, (rows, columns + margin)).astype(each) for each in dtypes)
+        a, b = (rng.integers(0, 5, (rows, columns + margin)).astype(dtype, order) for order in orders)
         args = a, b, rng.integers(-columns, columns, columns)
         own = lambda f: lambda a, b, picks: f(a[:, margin:], b[:, margin:], picks)  # noqa: B023
         same(outcome(own(fused), args), outcome(own(function), args))
@@ -110,8 +111,9 @@ def test_a_new_matrix_has_numpys_order():
         return found
 
     args = rng.random((9, 8)), np.array([1, 7, 7, 0, 2, 3, 3])
-    for got, want in zip(compiles(turn, *args)(*args), turn(*args), strict=True):
-        assert got.strides == want.strides
+    for own in (args, (np.asfortranarray(args[0]), args[1])):
+        for got, want in zip(compiles(turn, *own)(*own), turn(*own), strict=True):
+            assert got.strides == want.strides
 
 
 def test_columns():

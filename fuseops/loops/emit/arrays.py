@@ -1,4 +1,4 @@
-"""NumPy's functions and methods on whole arrays that compile in a loop: reductions, products and rearrangements."""
+"""NumPy's functions and methods on whole arrays that compile in a loop: reductions and products above all."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from fuseops.loops.emit import (
     formulas,
     functions,
     products,
+    rearranging,
     reductions,
     sequences,
     statements,
@@ -25,7 +26,7 @@ from fuseops.loops.emit.complex_rules import conjugated, squared_size
 from fuseops.loops.emit.functions import Rule, array, number
 from fuseops.loops.emit.site import Site
 from fuseops.loops.emit.terms import Array, cost_of, dtype_of, is_array, shape_of
-from fuseops.loops.emit.values import FLOAT, INT, NONE, Compound, Item, NotCompiled, Number, View
+from fuseops.loops.emit.values import FLOAT, INT, NONE, Compound, Item, NotCompiled, Number
 from fuseops.loops.front.instructions import pack
 from fuseops.scalar.flow import Variable
 from fuseops.scalar.table import CLIP, OPS
@@ -133,7 +134,7 @@ def outer_by(ufunc: np.ufunc, site: Site, a: Item, b: Item, /) -> Item:
     return ufunc_of(site, ufunc, views.with_axis(column, 1), row)
 
 
-# Elementwise functions and rearrangements
+# Others
 
 
 def _clip(site: Site, a: Item, low: Item, high: Item, /) -> Item:
@@ -147,64 +148,6 @@ def _clip(site: Site, a: Item, low: Item, high: Item, /) -> Item:
     ):
         raise NotCompiled("it clips between arrays")
     return functions.apply_op(CLIP, np.clip, site, strong, low, high)
-
-
-def _roll(site: Site, a: Item, /, shift: Item, axis: Item = NONE) -> Item:
-    rank, result = len(shape_of(array(a))), array(a)
-    shifts = views.items_of(site, shift)
-    axes = [0] if is_none(axis) and rank == 1 else [axis_of(a, each) for each in views.items_of(site, axis)]
-    if len(shifts) != len(axes) or not axes:
-        raise NotCompiled("it rolls by more shifts than axes, or fewer")
-    for each, own in zip(shifts, axes, strict=True):
-        result = formulas.roll(site, result, views.index_of(site, each), own - rank)
-    return result
-
-
-def _diff(site: Site, a: Item, /, *, axis: Item | None = None) -> Item:
-    view = formulas.as_view(site, a)
-    whole = [Compound(slice, (NONE,) * 3)] * (len(view.shape) - 1 if axis is None else axis_of(a, axis))
-    ends: list[tuple[Item, ...]] = [(site.integer(1), NONE, NONE), (NONE, site.integer(-1), NONE)]
-    later, earlier = (
-        views.element_or_view(site, *views.window(site, view, [*whole, Compound(slice, x)])) for x in ends
-    )
-    return ufunc_of(site, np.not_equal if view.dtype.kind == "b" else np.subtract, later, earlier)
-
-
-def _flip(site: Site, a: Item, /, axis: Item = NONE) -> Item:
-    view = formulas.as_view(site, a)
-    axes = range(len(view.shape)) if is_none(axis) else [axis_of(a, axis)]
-    steps = [site.integer(-1) if each in axes else NONE for each in range(len(view.shape))]
-    return views.element_or_view(site, *views.window(site, view, [Compound(slice, (NONE, NONE, x)) for x in steps]))
-
-
-def _reshape(site: Site, a: Item, /, *shape: Item) -> View:
-    """Of an array in C order with no gaps, which NumPy does not copy."""
-    code, view = site.code, formulas.as_view(site, a)
-    extents = [views.index_of(site, x) for x in (views.items_of(site, shape[0]) if len(shape) == 1 else shape)]
-    is_likely_dense = view.is_ordered and (view.is_whole or type(view.strides[0]) is int)
-    if not (extents and is_likely_dense) or [x.literal for x in extents].count(-1) > 1:
-        raise NotCompiled("it reshapes an array that is not in C order, or to no axes")
-    for stride, wanted, extent in zip(
-        view.strides, views.c_strides(site, view.dtype, view.shape), view.shape, strict=True
-    ):
-        site.require(views.is_one(extent) or code.word(stride) == wanted)
-    given, size = [x for x in extents if x.literal != -1], views.size_of(site, view.shape)
-    for extent in given:
-        site.require((extent - 1).view("u8") < 1 << 62 // len(given))
-    rest = size // views.size_of(site, given)
-    site.require(
-        rest * views.size_of(site, given) == size if len(given) < len(extents) else views.size_of(site, given) == size
-    )
-    new = tuple(rest if x.literal == -1 else 1 if x.literal == 1 else x for x in extents)
-    return view._replace(shape=new, strides=views.c_strides(site, view.dtype, new), is_whole=False)
-
-
-def _ravel(site: Site, a: Item, /) -> View:
-    return _reshape(site, a, site.integer(-1))
-
-
-def _transpose(site: Site, a: Item, /) -> View:
-    return views.transposed(formulas.as_view(site, a))
 
 
 def _cross(site: Site, a: Item, b: Item, /) -> Item:
@@ -257,9 +200,7 @@ METHODS |= {
     "conj": conjugated,
     "conjugate": conjugated,
     "clip": _clip,
-    "reshape": _reshape,
-    "ravel": _ravel,
-    "transpose": _transpose,
+    **rearranging.METHODS,
 }
 FUNCTIONS: dict[object, Rule] = {getattr(np, name): rule for name, rule in METHODS.items() if "conj" not in name}
 FUNCTIONS |= {np.amax: METHODS["max"], np.amin: METHODS["min"], np.matmul: METHODS["dot"]}
@@ -270,12 +211,9 @@ FUNCTIONS |= {
     np.ptp: _range_of,
     np.einsum: products.einsum,
     np.copy: lambda site, a, /: formulas.copied(site, array(a)),
-    np.flip: _flip,
     np.cross: _cross,
     np.eye: _eye,
     np.linalg.norm: _norm,
-    np.roll: _roll,
-    np.diff: _diff,
+    **rearranging.FUNCTIONS,
 }
-FUNCTIONS[np.reshape] = lambda site, a, shape, /: _reshape(site, a, shape)
 FUNCTIONS[np.count_nonzero] = lambda site, a, /: _reduce(np.add, site, formulas.cast(site, array(a), np.dtype(bool)))

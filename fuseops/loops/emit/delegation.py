@@ -138,7 +138,8 @@ def _is_like(site: Site, thing: Value, result: _Result) -> Value:
     def is_like_array() -> Value:
         array = fetch(code, capi.ArrayFields, thing + capi.HEADER)
         has_dtype = array.dtype == code.word(objects.descriptor(result.dtype))
-        flags = capi.WRITEABLE | (capi.F_CONTIGUOUS if result.is_transposed else capi.C_CONTIGUOUS)
+        order = capi.F_CONTIGUOUS if result.is_transposed else capi.C_CONTIGUOUS * (len(result.shape) > 1)
+        flags = capi.WRITEABLE | order
         return has_dtype & (array.ndim.astype("i4") == len(result.shape)) & (array.flags & flags == flags)
 
     def has_extents() -> Value:
@@ -160,7 +161,13 @@ def _taken(site: Site, thing: Value, result: _Result, into: View | None) -> Item
     shape = [known or x for known, x in zip(result.shape, extents, strict=True)]
     view = into or site.allocate(result.dtype, shape[::-1] if result.is_transposed else shape)
     site.note_sweep(len(extents), size := code.word(view.shape[0]) * view.strides[0])
-    code.invoke("memcpy", view.data, fetch(code, capi.ArrayFields, thing + capi.HEADER).data, size)
+    array = fetch(code, capi.ArrayFields, thing + capi.HEADER)
+    step = code.load(array.strides) if len(shape) == 1 and not into else code.word(result.dtype.itemsize)
+    with code.branch(step == result.dtype.itemsize) as (dense, spaced):
+        with dense:
+            code.invoke("memcpy", view.data, array.data, size)
+        with spaced, code.count(0, extents[0]) as index:  # as those of `nonzero` are
+            code.store(view.data, index * result.dtype.itemsize, code.load(array.data, index * step, result.dtype))
     return views.transposed(view) if result.is_transposed else view
 
 
@@ -169,7 +176,8 @@ def _fits(value: Any, result: _Result) -> bool:
     is_same_kind = type(value) is kind
     if not (is_same_kind and shape):
         return is_same_kind and (kind is not int or -(1 << 63) <= value < 1 << 63)
-    if value.dtype != dtype or not (value.T if is_transposed else value).flags.carray or value.ndim != len(shape):
+    is_laid_out = value.ndim == 1 or (value.T if is_transposed else value).flags.c_contiguous
+    if value.dtype != dtype or not (is_laid_out and value.flags.writeable) or value.ndim != len(shape):
         return False
     return not any(shape) or all(x in (None, y) for x, y in zip(shape, value.shape, strict=True))
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 
 from fuseops.loops.emit import arithmetic, overlap, statements, sweeps, vectors, views
 from fuseops.loops.emit.lessons import DeadEnd
@@ -25,6 +26,7 @@ from fuseops.loops.emit.terms import (
     dtype_of,
     is_array,
     is_formula,
+    is_in_place,
     is_ordered,
     is_part,
     is_picked,
@@ -177,8 +179,17 @@ def as_view(site: Site, item: Item) -> View:
     if isinstance(item, View):
         return item
     if is_part(item):
-        raise NotCompiled("it keeps or writes to a view of the real or the imaginary parts")
+        _require_unseen(site, item.parts[0])
     return vectors.in_memory(site, item) if is_vector(item) else computed(site, item)
+
+
+def _require_unseen(site: Site, array: Item) -> None:
+    """Call this before a copy stands in for a view. Nothing else may have the array."""
+    owner = array.owner if type(array) is View and not site.outer else None
+    is_new = isinstance(owner, Value) and not isinstance(owner.ir, ir.PhiInstr | ir.SelectInstr)
+    if not (isinstance(owner, Value) and is_new and sum(x.owner is owner for x in parts_of(site.stack, View)) == 1):
+        raise NotCompiled("it keeps or writes to a view of the real or the imaginary parts")
+    site.require(site.code.load(site.slot(owner).extra) == 0)
 
 
 def settled(site: Site, tree: Tree) -> Tree:
@@ -190,11 +201,20 @@ def settled(site: Site, tree: Tree) -> Tree:
     return mapped(tree, Compound, one)
 
 
+def _in_lanes(target: View, item: Item) -> tuple[View, Item]:
+    """The two sides of a statement, with the axis last along which the target's elements are adjacent."""
+    target, item = without_column((target, item))
+    if len(target.shape) != 2 or target.is_ordered or not is_in_place(item):
+        return target, item
+    turned = mapped((target, item), View, views.as_transposed_matrix)
+    return turned if all(map(sweeps.is_adjacent, turned)) else (target, item)
+
+
 def fill(site: Site, target: View, item: Item) -> None:
     """Store an item that does not overlap the target."""
     if count := vectors.length_of(target.shape):
         return vectors.store(site, target, item, count)
-    target, item = without_column((target, item))
+    target, item = _in_lanes(target, item)
     return sweeps.fill(statements.here(site, target.shape), target, item)
 
 
@@ -202,7 +222,7 @@ def fill_soon(site: Site, target: View, item: Item) -> None:
     """The same, by the next `Site.wait`."""
     if vectors.length_of(target.shape):
         return fill(site, target, item)
-    target, item = without_column((target, item))
+    target, item = _in_lanes(target, item)
     return statements.by_rows(site, target.shape, sweeps.fill, target, operand(item))
 
 

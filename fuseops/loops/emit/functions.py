@@ -38,6 +38,9 @@ Rule: TypeAlias = Callable[..., Item | Choice]
 
 LOOP_DTYPES = (DTYPES | COMPLEX_DTYPES) - {np.dtype(np.float16)}
 
+_DTYPE_NAMES = {name: dtype for dtype in LOOP_DTYPES for name in (dtype.name, dtype.str[1:])}
+_DTYPE_NAMES |= {kind.__name__: np.dtype(kind) for kind in (int, float, complex)}
+
 FUNCTIONS: dict[object, Rule] = {}
 
 
@@ -203,6 +206,7 @@ FUNCTIONS |= {
 
 def dtype_from(item: Item) -> DType:
     given: Any = item.value if type(item) is Static else None
+    given = _DTYPE_NAMES.get(given, given) if type(given) is str else given
     if not isinstance(given, type | np.dtype) or (dtype := np.dtype(given)) not in LOOP_DTYPES or is_unusual(dtype):
         raise NotCompiled("it makes an array of a dtype that loops do not compute in")
     return dtype

@@ -121,6 +121,8 @@ def set_item(site: Site, owner: Item, key: Item, value: Item) -> Item:
         before_write(site, view)
         delegation.set_item(site, view, key, value)
     else:
+        is_sequence = lists.is_list(site, value) or lists.is_tuple(value)
+        value = lists.as_array(site, value, view.dtype) if is_sequence else value
         _store(site, value, *views.window(site, view, views.items_of(site, key)))
     return NONE
 

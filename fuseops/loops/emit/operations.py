@@ -41,7 +41,7 @@ from fuseops.loops.emit.arrays import METHODS
 from fuseops.loops.emit.formulas import is_array, is_vector
 from fuseops.loops.emit.functions import FUNCTIONS, Rule, number, scalar
 from fuseops.loops.emit.lessons import NUMBER_TAGS
-from fuseops.loops.emit.outside import DICT, NUMBA, RANDOM, DrawType, ObjectType
+from fuseops.loops.emit.outside import CSR, DICT, NUMBA, RANDOM, DrawType, ObjectType
 from fuseops.loops.emit.site import Site
 from fuseops.loops.emit.terms import is_picked
 from fuseops.loops.emit.values import (
@@ -177,6 +177,8 @@ def _call(site: Site, callee: Item, args: Sequence[Item], keywords: Sequence[str
                 return _rule_or_numpy(site, name, rule, function, args, keywords)
         case Compound(maker, (Static(str()), _)) if maker is getattr and not keywords:
             return Compound(operator.call, (callee, *args))
+        case Compound(maker, (Capture() as owner, Static("dot"))) if maker is getattr:
+            name, rule, args = "dot", scipy_rules.sparse_product, [owner, *args]
         case Compound(maker, (Capture() as owner, Static("get"))) if maker is getattr:
             name, rule, args = "get", places.get, [owner, *args]
         case Compound(maker, (Capture(path) as rng, Static(name))) if maker is getattr:
@@ -254,7 +256,7 @@ def _attribute(site: Site, owner: Item, key: Item) -> Item:
     if lists.is_list(site, owner) or (type(owner) is Static and type(owner.value) is str and name == "format"):
         if name in ("format", "copy", "extend", *lists.METHODS):
             return Compound(getattr, (owner, key))
-    elif type(owner) is Capture and site.type_at(owner.path) == DICT and name == "get":
+    elif type(owner) is Capture and (site.type_at(owner.path), name) in ((DICT, "get"), (CSR, "dot")):
         return Compound(getattr, (owner, key))
     elif type(owner) is Capture and site.type_at(owner.path) not in draws.METHODS:
         return places.read(site, owner.path, "attribute", name)
@@ -330,6 +332,8 @@ def iterate(site: Site, iterable: Item) -> Item:
 
 
 def _matmul(site: Site, a: Item, b: Item) -> Item | Choice:
+    if type(a) is Capture and site.type_at(a.path) == CSR:
+        return scipy_rules.sparse_product(site, a, b)
     return _rule_or_numpy(site, "matmul", METHODS["dot"], operator.matmul, [a, b], ())
 
 

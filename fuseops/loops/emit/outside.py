@@ -33,8 +33,8 @@ class ArrayType:
     dtype: DType
     extents: tuple[int | None, ...]
     """Those that are part of the type."""
-    is_unit: bool
-    """Whether the elements along the last axis are adjacent, or along the first if it is one column."""
+    unit_axis: int | None
+    """The one along which the elements are known to be adjacent: the last, or the first of a matrix."""
     is_ordered: bool
     is_writeable: bool
 
@@ -69,6 +69,7 @@ COLLECTION = ObjectType("set, deque, Counter or defaultdict")
 TEXT = ObjectType("string")
 """One of ASCII characters."""
 FUSED, NUMBA = ObjectType("fused function"), ObjectType("Numba function")
+CSR = ObjectType("CSR matrix")
 OUTPUT = ObjectType("function that prints or logs")
 
 

@@ -264,8 +264,9 @@ class Site:
         array = fields(capi.ArrayFields, self.object_at(item.path) + capi.HEADER)
         extents, steps = (code.load_words(code.load(each), len(kind.extents)) for each in (array.shape, array.strides))
         shape = tuple(known or extent for known, extent in zip(kind.extents, extents, strict=True))
-        known = kind.is_unit * (2 if kind.extents == (None, 1) else 1)
-        strides = (*steps[: len(steps) - known], *[kind.dtype.itemsize] * known)
+        is_column = kind.extents == (None, 1) and kind.unit_axis == 0
+        size = kind.dtype.itemsize
+        strides = tuple(size if is_column or axis == kind.unit_axis else x for axis, x in enumerate(steps))
         return View(kind.dtype, code.load(array.data), shape, strides, item, True, kind.is_ordered, kind.is_writeable)
 
     # The heap
@@ -306,7 +307,7 @@ class Site:
         self.busy.append(number)
         self.allocates = True
         is_column = len(shape) == 2 and type(shape[1]) is int and shape[1] == 1
-        outer = [dtype.itemsize] if is_column else list(map(code.word, strides[1:-1]))
+        outer: list[Extent] = [dtype.itemsize] if is_column else list(map(code.word, strides[1:-1]))
         return View(
             dtype, start_of(code.load(slot.address)), tuple(shape), (*outer, dtype.itemsize), number, *[True] * 3
         )

@@ -172,7 +172,7 @@ def transposed(item: Array) -> Array | None:
     """A matrix's transpose, if that is the same formula on the transposes of its views."""
     if len(shape_of(item)) != 2 or not is_in_place(item):
         return None
-    return mapped(item, View, lambda view: views.transposed(view if len(view.shape) == 2 else views.with_axis(view, 0)))
+    return mapped(item, View, views.as_transposed_matrix)
 
 
 def without_column(item: Tree) -> Tree:

@@ -94,8 +94,14 @@ def element_or_view(site: Site, view: View, offset: Value) -> Item:
 
 
 def transposed(view: View) -> View:
-    is_ordered = sum(not is_one(extent) for extent in view.shape) < 2
+    is_by_columns = len(view.shape) == 2 and not view.is_ordered and type(view.strides[0]) is int
+    is_ordered = is_by_columns or sum(not is_one(extent) for extent in view.shape) < 2
     return view._replace(shape=view.shape[::-1], strides=view.strides[::-1], is_whole=False, is_ordered=is_ordered)
+
+
+def as_transposed_matrix(view: View) -> View:
+    """A vector is taken for a row."""
+    return transposed(view if len(view.shape) == 2 else with_axis(view, 0))
 
 
 def with_axis(view: View, axis: int) -> View:
