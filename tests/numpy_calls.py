@@ -78,6 +78,7 @@ _SPECIAL = {
     "insert": "v, i, w; v, 1, s",
     "put": "v, i, w",
     "roll": "m, 1",
+    "quantile nanquantile": "v, w; m, 0.3",
     "interp": "v, x, x; x, x, v",
     "isdtype": "dtype, 'numeric'",
     "issubdtype promote_types": "dtype, float",
