@@ -19,6 +19,7 @@ from fuseops.loops.emit.entries import Exit, Frame, Stack
 from fuseops.loops.emit.lessons import Lessons, Restart
 from fuseops.loops.emit.outside import GENERATOR, RANDOM_STATE, ROOT, CaptureType, Environment, Missing
 from fuseops.loops.emit.records import slots_of
+from fuseops.loops.emit.recursion import Recursive
 from fuseops.loops.emit.site import SLOTS, Slot
 from fuseops.loops.emit.specialiser import Specialiser
 from fuseops.loops.emit.values import Capture, Leaf, NotCompiled, Path, parts_of
@@ -183,7 +184,7 @@ def _specialise(loop: Loop, environment: Environment, lessons: Lessons, merges: 
     plans: Plans = {}
     while True:
         lessons.begin_attempt()
-        specialiser, module = Specialiser(loop, environment, joins, plans, lessons, merges), Module()
+        specialiser, module = Recursive(loop, environment, joins, plans, lessons, merges), Module()
         with contextlib.suppress(Restart):
             Code.add_to(module, jit.host(), llvm.ENTRY, specialiser.emit, 3)
             if not (specialiser.is_stale or lessons.is_stale):

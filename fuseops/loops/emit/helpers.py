@@ -27,6 +27,14 @@ class Call(NamedTuple):
     """Unless it is an idiom, CALLEE is among them."""
 
 
+class CallsItself(NotCompiled):
+    """A helper cannot be inlined."""
+
+    def __init__(self, call: Call) -> None:
+        super().__init__(f"{call.routine.name} calls itself")
+        self.call = call
+
+
 def call_of(site: Site, instruction: Apply, args: Sequence[Item], under_way: Sequence[Routine]) -> Call | None:
     """How the helper that an instruction calls begins, or None if it calls none. A property's getter is a helper."""
     function, keywords = instruction.function, instruction.keywords
@@ -67,8 +75,7 @@ def _begin(
     named: dict[str, Item],
     under_way: Sequence[Routine],
 ) -> Call:
-    if (routine := lower_helper(code, code.co_filename)) in under_way:
-        raise NotCompiled(f"{code.co_name} calls itself")
+    routine = lower_helper(code, code.co_filename)
     parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
     if len(args) > code.co_argcount or not named.keys() <= {*parameters[max(len(args), code.co_posonlyargcount) :]}:
         raise NotCompiled(f"it calls {code.co_name} with the wrong arguments")
@@ -81,7 +88,10 @@ def _begin(
     registers = {name: operations.bound(site, arg) for name, arg in given.items()}
     registers |= {name: site.capture(callee.path, "default", name) for name in parameters if name not in given}
     registers |= {name: site.capture(callee.path, "free", name) for name in free if not places.is_variable(site, name)}
-    return Call(routine, registers | {CALLEE: callee})
+    call = Call(routine, registers | {CALLEE: callee})
+    if routine in under_way:
+        raise CallsItself(call)
+    return call
 
 
 @functools.lru_cache(maxsize=256)

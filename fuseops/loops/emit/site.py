@@ -50,6 +50,9 @@ SLOTS = 63
 ROUNDS_PER_POLL = 1 << 17
 """Rounds, or elements of arrays, between looks at the clock. They take a millisecond or so."""
 
+ROUNDS_PER_OBJECT = 4
+"""What a use of one of Python's objects counts for."""
+
 LINE = 64
 """The bytes of a cache line. A block of the heap has room for one more than its array needs."""
 
@@ -347,6 +350,7 @@ class Site:
 
     def hold_gil(self) -> None:
         """Call this before a use of Python's objects. Other threads still get a turn at each check for signals."""
+        self._fuel.value -= ROUNDS_PER_OBJECT
         with self.code.when(self.code.load(self.timer) != 0, likely=False):
             self.take_gil()
 
