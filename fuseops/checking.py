@@ -16,7 +16,7 @@ import numpy as np
 from fuseops import faults
 from fuseops.proxies import classify
 from fuseops.trace.backend import ArrayBackend
-from fuseops.trace.journal.rehearsal import Rehearsal, contents
+from fuseops.trace.journal.rehearsal import Rehearsal, contents, iterators_within
 
 SECONDS, MOST_CALLS = 0.1, 200
 """Each function is timed for so long, or so many times, and at least twice."""
@@ -108,10 +108,14 @@ class Call(NamedTuple):
                 seen[id(value)] = value
 
     def seconds(self, function: Callable[..., Any]) -> float:
-        """The least time of some calls, one after another on the same copies."""
+        """The least time of some calls, one after another on the same copies, unless they would use up an iterator."""
         times: list[float] = []
-        with self.copied() as (args, kwargs):
+        has_iterators = bool(iterators_within(self.function, self.args, self.kwargs))
+        with contextlib.ExitStack() as copies:
             while len(times) < 2 or (sum(times[1:]) < SECONDS and len(times) < MOST_CALLS):
+                if has_iterators or not times:
+                    copies.close()
+                    args, kwargs = copies.enter_context(self.copied())
                 start = time.perf_counter()
                 try:
                     function(*args, **kwargs)
@@ -168,6 +172,12 @@ def _difference(ours: Any, theirs: Any) -> tuple[float, float]:
 
 def check(name: str, fused: Callable[..., Any], plain: Callable[..., Any], call: Call) -> Check:
     """Compare the fused function's first call, which traces, and its second, which may be a replay."""
+    for each in iterators_within(call.function, call.args, call.kwargs):
+        if not classify.is_users(type(each)) and Rehearsal().stand_in(each) is each:
+            raise TypeError(
+                f"check calls {name} several times, and would use up a {type(each).__name__}, which cannot be copied. "
+                "Pass its items as a list."
+            )
     theirs, missing = call.outcome(plain), object()
     found = [
         (*_difference(ours.get(path, missing), theirs.get(path, missing)), path)

@@ -126,3 +126,13 @@ def test_a_long_compile_is_announced_while_it_runs(monkeypatch, caplog):
 
 def test_the_version():
     assert re.fullmatch(r"\d+\.\d+\.\d+", fuseops.__version__)
+
+
+@pytest.mark.breaks
+def test_an_iterator_is_copied_for_each_call_or_refused():
+    first, rows, batches = fuse(lambda rows: next(rows) * 2), iter([X]), (x for x in [X])
+    assert first.check(rows).agrees
+    for refused in (lambda: first.check(batches), fuse(lambda: next(batches) * 2).check):
+        with pytest.raises(TypeError, match="use up a generator"):
+            refused()
+    assert next(rows) is next(batches) is X

@@ -69,8 +69,8 @@ def dispatch(
     for extension in extensions if type(function) is Guarded or Guarded in map(type, args) else ():
         if (result := extension(tracer, function, args, kwargs)) is not NotImplemented:
             return result
-    if Guarded in map(type, args[:2]) and (result := special.call(tracer, function, args)) is not NotImplemented:
-        return result
+    if Guarded in map(type, args[:2]) and (results := special.call(tracer, function, args)):
+        return results[0]
     if type(function) is Guarded:
         target = function.proxy_value
         if id(target) not in _KNOWN and type(target) is not np.ufunc and not borrowed.find_rule(target):

@@ -165,7 +165,7 @@ def through_a_view_of_a_buffer(x):
     return HALF.sum()
 
 
-def through_stored_state(x):
+def through_state_that_untraced_code_reads(x):
     BOX.content = x * 2
     return BOX @ 1 + x.sum()
 
@@ -203,7 +203,7 @@ def through_an_object(x, box=BOX):
         (lambda x: np.random.default_rng(0).shuffle(x) or x[0], "shuffle"),
         (lambda x: np.arange(x[0], 9).sum(), "arange"),
         (through_a_view_of_a_buffer, "overlaps"),
-        (through_stored_state, "matmul"),
+        (through_state_that_untraced_code_reads, "matmul"),
         (writes_through_a_foreign_view, "gradient"),
         (through_an_object, "Box.put"),
     ],

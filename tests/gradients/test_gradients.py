@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import scipy.special as sp
-from support import values
+from support import same, values
 
 import fuseops
 from fuseops import grad, nn
@@ -160,3 +160,31 @@ def test_each_kind_of_function(name):
 @pytest.mark.parametrize("zeros", [1, 2, 3])
 def test_a_product_with_zeros(zeros):
     check(np.prod, np.array([0.0] * zeros + [2, -3]))
+
+
+class Cache:
+    def __matmul__(self, other):
+        return self.content * other
+
+
+CACHE, HISTORY, LATEST = Cache(), [], None
+
+
+def through_stored_state(x):
+    global LATEST
+    CACHE.content = np.sin(x)
+    LATEST = CACHE @ x
+    HISTORY.append(LATEST**2)
+    return (HISTORY[-1] * LATEST + CACHE.content).sum()
+
+
+def test_through_an_attribute_a_global_and_a_list():
+    gradient = grad(through_stored_state)
+    for seed in range(3):
+        x, direction, length = values(6, seed=seed), values(6, seed=9), len(HISTORY)
+        slope = gradient(x) @ direction
+        stored = [CACHE.content, LATEST, *HISTORY[length:]]
+        assert {type(each) for each in stored} == {np.ndarray}
+        same(stored, [np.sin(x), np.sin(x) * x, (np.sin(x) * x) ** 2], rtol=1e-14)
+        assert slope == pytest.approx(differences(through_stored_state, [x], [direction]), rel=1e-6)
+    assert gradient.stats() == (2, 1, 0)

@@ -200,3 +200,30 @@ def test_an_index_that_is_named_in_place(function, first):
         return function(t)
 
     alike(fuseops.fuse(both)(trades()), both(trades()))
+
+
+def relatives(t):
+    s, x, numbers = t.price, t.price.to_numpy(), t[NUMERIC]
+    double, grown, wide = s * 2, -s, pd.DataFrame({"a": s * 2, "b": s.abs()})
+    grown += double
+    made = [pd.Series(x * 2, index=double.index), pd.DataFrame({"a": x}, t.index), pd.DataFrame({"a": s, "b": x})]
+    whole = [numbers * 2, numbers + numbers, numbers.abs(), numbers.sum(), numbers.max(axis=1), wide.copy(), wide.a]
+    return t, s, double, -double, double + grown, grown, np.exp(s), s.cumsum(), wide, numbers, *made, *whole
+
+
+@pytest.mark.breaks
+@pytest.mark.parametrize("is_committed", [False, True])
+def test_objects_share_an_index_just_where_pandas_has_them(is_committed):
+    def names(t, log):
+        found = (is_committed and log.pop()) or relatives(t)
+        if is_committed:
+            found[2].index.name = "renamed"
+        return found
+
+    def sharing(found):
+        axes = [axis for each in found for axis in each.axes]
+        return [(axis.name, [*map(id, axes)].index(id(axis))) for axis in axes]
+
+    fused = fuseops.fuse(names)
+    for _ in range(2):
+        assert sharing(fused(trades(), [0])) == sharing(names(trades(), [0]))

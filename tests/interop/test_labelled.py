@@ -234,12 +234,12 @@ def test_a_series_of_another_length_replays(traces):
     assert len(traces) == 1
 
 
-def test_results_share_nothing_with_arguments_or_each_other():
+def test_results_share_no_values_with_arguments_or_each_other():
     fused, s = fuseops.fuse(lambda s: (+s, s.astype("f8"), s * 1, s * 1), strict=True), series()
     for _ in range(2):
         for result in fused(s):
             alike(result, series())
-            result.iloc[1], result.index.name, result.attrs["seen"] = 9.0, "other", True
+            result.iloc[1], result.attrs["seen"] = 9.0, True
     alike(s, series())
 
 

@@ -14,7 +14,7 @@ from fuseops.builder.arguments import settled
 from fuseops.builder.refusals import Unfused
 from fuseops.interop.labelled import frames, steps
 from fuseops.interop.labelled.for_pandas import PANDAS, are_identical, is_plain
-from fuseops.interop.labelled.parts import Parts, ask, guard_state, parts_of, require
+from fuseops.interop.labelled.parts import Parts, ask, guard_state, parts_of, require, shared_axes
 from fuseops.proxies.operators import BINARY, COMPARISONS, Function
 from fuseops.proxies.proxy import Guarded, Lazy
 from fuseops.proxies.storage import Known
@@ -32,6 +32,9 @@ class _Split(NamedTuple):
     labels: Known
     columns: dict[Any, Parts]
     miniature: Any
+
+    def parts(self, tracer: Tracer, values: Any = None) -> Parts:
+        return Parts(PANDAS, values, tracer.journal.constant(self.miniature), (self.rows, self.labels))
 
 
 def applies(tracer: Tracer, x: Any) -> bool:
@@ -106,7 +109,8 @@ def mapped(tracer: Tracer, real: Function, method: str | None, args: Sequence[An
         if values.dtype != dtype:
             raise Unfused(f"pandas gives {dtype} for a column, and NumPy does not")
         built[name] = frames.series(tracer, values.copy(), name, frame.rows)
-    return Guarded.to_come(tracer, frames.Table(frame.rows, None, built, frame.labels))
+    rows, labels = shared_axes(answer, (frame.rows, frame.labels), [frame.parts(tracer)])
+    return Guarded.to_come(tracer, frames.Table(rows, None, built, labels))
 
 
 def _stacked(frame: _Split) -> Any:
@@ -126,12 +130,12 @@ def values(tracer: Tracer, x: Guarded, is_copy: bool) -> Any:
 def reduced(tracer: Tracer, x: Guarded, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """The method of this name, which is one of `steps.FOLDS`."""
     frame, (args, kwargs) = _split(tracer, x), settled(tracer, (args, kwargs))
-    miniature = tracer.journal.constant(frame.miniature)
     if (args[0] if args else kwargs.get("axis", 0)) not in (0, "index"):
-        whole = Parts(PANDAS, _stacked(frame), miniature, (frame.rows, frame.labels))
-        return steps.reduced(tracer, whole, name, args, kwargs)
-    answer = ask(tracer, operator.methodcaller(name, *args, **kwargs), [miniature])
+        return steps.reduced(tracer, frame.parts(tracer, _stacked(frame)), name, args, kwargs)
+    answer = ask(tracer, operator.methodcaller(name, *args, **kwargs), [tracer.journal.constant(frame.miniature)])
     if (small := PANDAS.values(answer.value)) is None:
         raise Unfused("its result is not of plain numbers")
     results = [steps.reduced(tracer, each, name, args, kwargs).astype(small.dtype) for each in frame.columns.values()]
-    return frames.series(tracer, np.stack(results), None, frame.labels)
+    parts = frames.series(tracer, np.stack(results), None, frame.labels).proxy_parts
+    axes = shared_axes(answer.value, [frame.labels], [frame.parts(tracer)])
+    return Guarded.to_come(tracer, parts._replace(axes=axes))

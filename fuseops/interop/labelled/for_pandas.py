@@ -145,7 +145,7 @@ class Pandas(Library):
         return miniature, tuple(tracer.journal.attribute(x, n) for n in names)
 
     def assemble(self, miniature: Any, values: Any, *axes: Any) -> Any:
-        return type(miniature)(values, *(axis.view() for axis in axes), copy=False).__finalize__(miniature)
+        return type(miniature)(values, *axes, copy=False).__finalize__(miniature)
 
     def stand_in(self, array: Lazy) -> Any:
         return np.ones((2,) * array.ndim, array.dtype) if array.ndim else array.proxy_sample()

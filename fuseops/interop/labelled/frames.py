@@ -15,8 +15,8 @@ import numpy as np
 from fuseops.builder import elementwise
 from fuseops.builder.refusals import Unfused
 from fuseops.interop.labelled.for_pandas import PANDAS, are_identical, copies_on_write, is_plain
-from fuseops.interop.labelled.indexes import is_index, view
-from fuseops.interop.labelled.parts import Parts, guard_options, kind_of, parts_of, read, require
+from fuseops.interop.labelled.indexes import is_index
+from fuseops.interop.labelled.parts import Parts, View, guard_options, index_of, kind_of, parts_of, read, require
 from fuseops.proxies import bytecode, classify, trees
 from fuseops.proxies.operators import Function
 from fuseops.proxies.proxy import Guarded, Lazy, Number
@@ -59,7 +59,7 @@ class Table(NamedTuple):
     def assemble(self, tracer: Tracer) -> tuple[Any, Source]:
         columns = tuple({name: _contents(x) for name, x in each.items()} for each in (self.built, self.assigned))
         base, (built, assigned) = boundary.real_arguments(tracer, (self.base, columns))
-        rows, labels = self.rows, self.labels or tracer.journal.constant(None)
+        rows, labels = (index_of(tracer, x or tracer.journal.constant(None)) for x in (self.rows, self.labels))
         sources = (host.emit_source(tracer, each) for each in (self.base, *columns))
         frame = _frame(rows.value, labels.value, base, built, assigned)
         return frame, tracer.recorder.fresh(_frame, rows.source, labels.source, *sources)
@@ -80,7 +80,7 @@ def _from_columns(columns: dict[Any, Any], rows: Any, labels: Any) -> Any:
 
 def _frame(rows: Any, labels: Any, base: Any, built: dict[Any, Any], assigned: dict[Any, Any]) -> Any:
     """It takes over the base and the arrays, and copies none."""
-    frame = _from_columns(built, rows.view(), labels.view()) if base is None else base
+    frame = _from_columns(built, rows, labels) if base is None else base
     for name, x in assigned.items():
         frame[name] = _pandas().Series(x, frame.index, copy=False) if type(x) is np.ndarray else x
     return frame
@@ -158,7 +158,7 @@ def labels_of(tracer: Tracer, table: Table) -> tuple[Known, list[Any]]:
         first = table.labels
     names = list(dict.fromkeys([*_pinned(tracer, first), *table.assigned]))
     if len(names) > len(first.value):
-        return tracer.journal.derive(_extended, first, tracer.journal.constant(tuple(table.assigned))), names
+        return View.of(tracer.journal.derive(_extended, first, tracer.journal.constant(tuple(table.assigned)))), names
     return first, names
 
 
@@ -181,7 +181,7 @@ def series(tracer: Tracer, values: Any, name: Hashable, rows: Known) -> Guarded:
     if not is_plain(values.dtype):
         raise Unfused(f"it is not fused for {values.dtype}")
     miniature = _pandas().Series(np.ones(2, values.dtype), name=name)
-    return Guarded.to_come(tracer, Parts(PANDAS, values, tracer.journal.constant(miniature), (rows,)))
+    return Guarded.to_come(tracer, Parts(PANDAS, values, tracer.journal.constant(miniature), (View.of(rows),)))
 
 
 def _renamed(x: Any, name: Hashable) -> Any:
@@ -244,9 +244,8 @@ def select(tracer: Tracer, x: Guarded, key: Any) -> Guarded:
     labels, present = labels_of(tracer, table)
     places = tracer.journal.constant([present.index(name) for name in names])
     built = {name: as_column(tracer, column(tracer, table, name), name, table.rows) for name in names}
-    return Guarded.to_come(
-        tracer, Table(table.rows, None, built, tracer.journal.derive(operator.getitem, labels, places))
-    )
+    labels = tracer.journal.derive(operator.getitem, labels, places)
+    return Guarded.to_come(tracer, Table(View.of(table.rows), None, built, View.of(labels)))
 
 
 def set_column(tracer: Tracer, x: Guarded, name: Any, value: Any) -> None:
@@ -271,7 +270,8 @@ def copied(tracer: Tracer, real: Function, x: Guarded) -> Guarded:
         for columns in (table.built, table.assigned)
     )
     if table.base is None:
-        return Guarded.to_come(tracer, table._replace(built=built, assigned=assigned))
+        assert table.labels
+        return Guarded.to_come(tracer, Table(View.of(table.rows), None, built, View.of(table.labels), assigned))
     base = read(tracer, real, table.base)
     return Guarded.to_come(tracer, Table(_rows_of(tracer, base), base, assigned=assigned))
 
@@ -291,14 +291,19 @@ def assign(frame: Any, columns: dict[str, Any]) -> Any:
     return frame
 
 
+def _is_kept_by_a_union(index: object) -> bool:
+    return type(index) is _pandas().Index
+
+
 def _index_argument(tracer: Tracer, index: Any, values: list[Any]) -> Known:
     """The index that pandas gives to an object of these values."""
     if is_index(index):
-        return tracer.journal.derive(view, index.proxy_known)
-    if index is None and (labelled := next(filter(is_series, values), None)) is not None:
-        return _rows_of(tracer, labelled)
+        return index.proxy_known
+    if index is None and (labelled := list(filter(is_series, values))):
+        rows = _rows_of(tracer, labelled[0])
+        return rows if len(labelled) == 1 or tracer.journal.ask(_is_kept_by_a_union, rows) else View.of(rows)
     if index is None and (arrays := [x for x in values if type(x) is Lazy and x.ndim == 1]):
-        return tracer.evaluate(_pandas().RangeIndex, (arrays[0].shape[0],), {}).proxy_known
+        return View.of(tracer.evaluate(_pandas().RangeIndex, (arrays[0].shape[0],), {}).proxy_known)
     raise Unfused("its index is not fused")
 
 
@@ -314,14 +319,16 @@ def new_frame(tracer: Tracer, kind: type, /, data: Any, index: Any = None) -> Gu
     rows = _nonempty(tracer, _index_argument(tracer, index, list(data.values())))
     built = {name: as_column(tracer, value, name, rows) for name, value in data.items()}
     guard_options(tracer, PANDAS)  # which decide the dtype of the labels
-    return Guarded.to_come(tracer, Table(rows, None, built, tracer.journal.constant(_pandas().Index(list(data)))))
+    labels = View.of(tracer.journal.constant(_pandas().Index(list(data))))
+    return Guarded.to_come(tracer, Table(rows, None, built, labels))
 
 
 def new_series(tracer: Tracer, kind: type, /, data: Any, index: Any = None, *, name: Any = None) -> Guarded:
     """`pd.Series` of an array. Before version 3, pandas does not copy it."""
     if type(data) is not Lazy or type(name) not in (str, type(None)) or not copies_on_write():
         raise Unfused("it is fused only for an array")
-    return as_column(tracer, data, name, _nonempty(tracer, _index_argument(tracer, index, [data])))
+    rows = _nonempty(tracer, _index_argument(tracer, index, [data]))
+    return Guarded.to_come(tracer, as_column(tracer, data, name, rows).proxy_parts._replace(axes=(rows,)))
 
 
 def _nonempty(tracer: Tracer, rows: Known) -> Known:

@@ -1,7 +1,7 @@
 """The one part of a pandas object that changes in place without its knowing: an index, whose name can be set.
 
-Pending objects share their indexes, and give the function views of them. Only pandas knows which real objects would
-share one, so such a change leaves the call to it. If it is too late for that, they are assembled first.
+A pending object may still have to take its view of that index, so such a change leaves the call to pandas. If it is too
+late for that, they are all assembled first.
 """
 
 from __future__ import annotations
@@ -10,11 +10,10 @@ import sys
 import weakref
 from typing import Any
 
-from fuseops.interop.labelled.parts import kind_of
+from fuseops.interop.labelled.parts import index_of, kind_of
 from fuseops.proxies import classify
 from fuseops.proxies.proxy import Guarded
 from fuseops.proxies.storage import Known
-from fuseops.trace.replay.dependence import Role
 from fuseops.trace.tracer import Tracer
 
 
@@ -26,19 +25,15 @@ def _index_class() -> Any:
     return getattr(sys.modules.get("pandas"), "Index", ())
 
 
-def view(labels: Any) -> Any:
-    return labels.view()
-
-
 def shown(tracer: Tracer, owner: Guarded, name: str, labels: Known) -> Any:
     """What the function holds for the `index` or the `columns` of an object that does not have them yet."""
-    own = view(labels.value)
-    tracer.identities.axes[id(own)] = own, name, weakref.ref(owner)
-    return tracer.wrap(own, tracer.recorder.fresh(view, labels.source, role=Role.READ))
+    own = index_of(tracer, labels)
+    tracer.identities.axes[id(own.value)] = own.value, name, weakref.ref(owner)
+    return tracer.wrap(*own)
 
 
 def before_call(tracer: Tracer, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    """If a call changes an index, see to it that the index's owner gets the change, and no other object."""
+    """If a call changes an index, see to it that just the objects which pandas would give that index get the change."""
     if function is setattr and is_index(args[0]):
         index = args[0].proxy_value
     elif "inplace" not in kwargs or not isinstance(index := classify.receiver_of(function), _index_class()):

@@ -15,11 +15,47 @@ from fuseops.proxies.operators import IN_PLACE, Function
 from fuseops.proxies.proxy import Guarded, Lazy
 from fuseops.proxies.storage import Known, Source
 from fuseops.trace import host
+from fuseops.trace.replay.dependence import Role
 from fuseops.trace.replay.recorder import is_constant
 from fuseops.trace.tracer import Tracer
 
 _copies: dict[int, dict[str, Any]] = {}
 """The latest copy of each of the libraries' dicts of options, by its id."""
+
+
+class View(Known):
+    """The labels of an object that pandas gives an index of its own. That index is made when it is first needed.
+
+    Objects that share an index hold the same View, or else a plain Known of the real one.
+    """
+
+    made: Known | None = None
+
+    @classmethod
+    def of(cls, labels: Known) -> View:
+        return cls(*(labels.made or labels if isinstance(labels, View) else labels))
+
+
+def index_of(tracer: Tracer, labels: Known) -> Known:
+    """The real index of the objects that have these labels."""
+    if not isinstance(labels, View):
+        return labels
+    if labels.made is None:
+        labels.made = Known(_view(labels.value), tracer.recorder.fresh(_view, labels.source, role=Role.READ))
+    return labels.made
+
+
+def _view(labels: Any) -> Any:
+    return labels.view()
+
+
+def shared_axes(miniature: Any, axes: Sequence[Known], operands: Sequence[Any]) -> tuple[Known, ...]:
+    """The axes of a result. It shares an operand's index where its miniature does."""
+    if not axes:
+        return ()
+    given = [each for each in operands if type(each) is Parts]
+    real = {id(small): axis for x in given for small, axis in zip(x.miniature.value.axes, x.axes, strict=True)}
+    return tuple(real.get(id(small)) or View.of(axis) for small, axis in zip(miniature.axes, axes, strict=True))
 
 
 class Parts(NamedTuple):
@@ -36,7 +72,7 @@ class Parts(NamedTuple):
     def assemble(self, tracer: Tracer) -> tuple[Any, Source]:
         """The real object, for a Guarded that stood for it."""
         values = Known(self.values.proxy_real(), host.emit_source(tracer, self.values))
-        given = (self.miniature, values, *self.axes)
+        given = (self.miniature, values, *(index_of(tracer, axis) for axis in self.axes))
         whole = self.library.assemble(*(each.value for each in given))
         return whole, tracer.recorder.fresh(self.library.assemble, *(each.source for each in given))
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from fuseops.builder.arguments import array, settled
 from fuseops.builder.refusals import Unfused
-from fuseops.interop.labelled.parts import Library, Parts, ask
+from fuseops.interop.labelled.parts import Library, Parts, ask, shared_axes
 from fuseops.proxies import classify, trees
 from fuseops.proxies.data import is_data
 from fuseops.proxies.operators import IN_PLACE, Function
@@ -42,7 +42,7 @@ def mapped(
     values = compute(tracer, on_values, operands, miniature.value)
     if type(values) is not Lazy or values.dtype != dtype:
         raise Unfused(f"the library gives {dtype}, and NumPy does not")
-    return Parts(library, values, miniature, axes)
+    return Parts(library, values, miniature, shared_axes(miniature.value, axes, operands))
 
 
 def small(tracer: Tracer, library: Library, x: Any) -> Known:
@@ -83,5 +83,5 @@ def reduced(tracer: Tracer, x: Parts, name: str, args: tuple[Any, ...], kwargs: 
     result = result.astype(dtype) if options else result
     if result.dtype != dtype or (x.axes and np.ndim(answer.value) != result.ndim):
         raise Unfused(f"the library gives another shape or dtype than NumPy's {name}")
-    kept = tuple(labels for axis, labels in enumerate(x.axes) if axis not in axes)
+    kept = shared_axes(answer.value, [labels for axis, labels in enumerate(x.axes) if axis not in axes], [x])
     return result if is_scalar else Guarded.to_come(tracer, Parts(x.library, array(result), answer, kept))

@@ -34,6 +34,8 @@ from fuseops.trace.state.identity import Identities
 
 _TRUSTED = ("fuseops.", "numpy.")
 """The modules whose globals never change."""
+_IMMUTABLE_TYPE = 1 << 8
+"""CPython's flag for a class whose attributes cannot be set."""
 
 
 class Journal:
@@ -97,6 +99,20 @@ class Journal:
         except AttributeError:
             recorder.guard(f"not hasattr({owner.source}, {recorder.constant(name)})")
             raise
+
+    def guard_members(self, kind: type, *names: str) -> None:
+        """Have a replay check that a class has gained no hook or descriptor by these names."""
+        recorder = self._recorder
+        for name in names:
+            for base in kind.__mro__:
+                if not base.__flags__ & _IMMUTABLE_TYPE:
+                    members, key = recorder.attribute(recorder.constant(base), "__dict__"), recorder.constant(name)
+                    if name in vars(base):
+                        recorder.guard_type(f"{members}[{key}]", vars(base)[name])
+                    else:
+                        recorder.guard(f"{key} not in {members}", Role.CHECK)
+                if name in vars(base):
+                    break
 
     def item(self, owner: Known, key: object) -> Known:
         """An item of a builtin container, or a member of an enum. If a key is missing, a replay checks that too."""

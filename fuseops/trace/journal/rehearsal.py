@@ -111,6 +111,12 @@ def contents(value: Any) -> list[tuple[str, Any]]:
     return [(f".{name}", each) for name, each in variables(value).items()] if is_open else []
 
 
+def iterators_within(*roots: object) -> list[Any]:
+    """Those that a call on these objects may use up. A file counts if it can only be read."""
+    found = (each for each in reachable(list(roots), {}) if isinstance(each, Iterator))
+    return [each for each in found if not (isinstance(each, io.IOBase) and (each.closed or each.writable()))]
+
+
 def only_writes_output(function: object) -> bool:
     """Whether a call is to a library's function that prints, logs or saves, which a rehearsal can do without."""
     name = getattr(function, "__name__", "")

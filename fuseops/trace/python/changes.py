@@ -54,6 +54,8 @@ def set_attribute(function: Function, tracer: Tracer, owner: Any, name: Any, val
     if not (has_plain_setattr(kind) or (function is not setattr and _is_written_in_python(kind))):
         return NotImplemented
     found = inspect.getattr_static(kind, name, None)
+    if function is setattr:
+        tracer.journal.guard_members(kind, "__setattr__")
     if type(found) is property and inspect.isfunction(found.fset):
         tracer.recorder.guard_identity(tracer.recorder.attribute(tracer.recorder.constant(kind), name), found)
         tracer.call(tracer.wrap(*tracer.journal.constant(found.fset)), (owner, value))
@@ -62,6 +64,7 @@ def set_attribute(function: Function, tracer: Tracer, owner: Any, name: Any, val
     is_own = kind.__dictoffset__ != 0 and not (hasattr(type(found), "__set__") or hasattr(type(found), "__delete__"))
     if not (is_slot or is_own) or name.startswith("__") or not may_defer(tracer, owner, value):
         return NotImplemented
+    tracer.journal.guard_members(kind, name)
     tracer.journal.stores.set_attribute(function, owner.proxy_known, name, _kept(tracer, value))
     return None
 

@@ -10,6 +10,7 @@ import io
 import logging
 import re
 import secrets
+import sys
 import types
 from typing import Any
 
@@ -19,6 +20,7 @@ from fuseops.proxies.operators import Function
 from fuseops.proxies.proxy import LOG_LEVELS, PROXIES, Guarded, Lazy, Number
 from fuseops.trace import deferred
 from fuseops.trace.journal.stores import Change
+from fuseops.trace.python import sinks
 from fuseops.trace.tracer import Tracer
 from fuseops.trace.untraced import boundary
 
@@ -74,12 +76,20 @@ def write(
 ) -> Any:
     """Call a writer, now or later."""
     function = callee.proxy_value
-    if not _may_defer(tracer, function, args, kwargs):
+    is_traced = not (tracer.phase.is_eager or tracer.phase.is_forwarding or tracer.phase.failure)
+    is_watched = is_traced and not _has_passive_sink(tracer, callee, args, kwargs)
+    if is_watched or not _may_defer(tracer, function, args, kwargs):
         args = tuple(_filled(each, fields) for each in args)
         kwargs = {name: _filled(each, fields) for name, each in kwargs.items()}
         if tracer.phase.is_forwarding or tracer.phase.failure:
             return tracer.call(callee, args, kwargs)
-        return boundary.outside(tracer, callee, args, kwargs, f"{function.__qualname__}() is not fused")
+        reason = f"{function.__qualname__}() is not fused"
+        if is_watched:
+            reason += ", since its file or handler may run your code, or raise"
+            tracer.prefer_plain(reason, (args, kwargs))
+            if tracer.has_pending_work:
+                tracer.interrupt(reason)
+        return boundary.outside(tracer, callee, args, kwargs, reason)
     is_method = type(function) is types.MethodType
     known = tracer.journal.attribute(callee.proxy_known, "__func__") if is_method else callee.proxy_known
     tracer.recorder.guard_identity(known.source, known.value)
@@ -90,6 +100,17 @@ def write(
         Change(_write, tracer.journal.constant(boundary.from_user_line()), (callee, pieces, kwargs), is_output=True)
     )
     return None
+
+
+def _has_passive_sink(tracer: Tracer, callee: Guarded, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    journal, function = tracer.journal, callee.proxy_value
+    if function is not print:
+        level = logging.getLevelNamesMapping().get(function.__name__.upper(), sys.maxsize)
+        return bool(journal.ask(sinks.can_log, callee.proxy_known, journal.constant(level)))
+    file = kwargs.get("file")
+    text = "".join(each for each in trees.walk((args, kwargs)) if type(each) is str and not each.isascii())
+    known = file.proxy_known if type(file) is Guarded else journal.constant(file)
+    return bool(journal.ask(sinks.can_print, known, journal.constant(text)))
 
 
 def _may_defer(tracer: Tracer, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:

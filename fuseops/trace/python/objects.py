@@ -109,6 +109,8 @@ def _attribute(tracer: Tracer, owner: Guarded, name: str) -> Any:
         if type(found) is functools.cached_property and not isinstance(value, type):  # later calls will find its value
             recorder.guard(f"{recorder.constant(name)} not in {recorder.attribute(source, '__dict__')}")
         return boundary.outside(tracer, getattr, (owner, name), {}, f"reading .{name} runs untraced code")
+    if tracer.journal.has_deferred and classify.is_users(kind):  # a new property would not see what waits
+        tracer.journal.guard_members(kind, "__getattribute__", name)
     if tracer.journal.stores and (stored := tracer.journal.stores.attribute(owner.proxy_known, name)):
         return stored[0]
     result, place = tracer.journal.attribute(owner.proxy_known, name)
