@@ -156,8 +156,11 @@ class Builder(Owner):
         result = function(*args, **kwargs)
         return self.constant_array(result) if type(result) is np.ndarray else result
 
-    def measure(self, number: Lazy) -> int:
-        """The value of an integer with no axes that is to be a length, or an Extent that stands for it."""
+    def measure(self, number: Lazy, is_count: bool) -> int:
+        """The value of an integer with no axes that is to be a length, or an Extent that stands for it.
+
+        If it `is_count` of a mask, it is likely to differ on the next call.
+        """
         raise Unfused("an array's length depends on values")
 
     def fix_size(self) -> None:

@@ -44,7 +44,9 @@ def measured(builder: Builder, question: Hashable, arrays: list[Lazy], ask: Call
     builder.refuse_checked()
     if (known := builder.lengths.get(key())) is None:
         number, table = ask()
-        known = Measured(builder.measure(number), None if table is None else uncopied(table).proxy_node)
+        known = Measured(
+            builder.measure(number, question is COUNT), None if table is None else uncopied(table).proxy_node
+        )
         builder.lengths[key()] = known
     return known
 

@@ -14,16 +14,13 @@ from fuseops.builder.refusals import supported
 from fuseops.graph import build
 from fuseops.graph.node import Node
 from fuseops.proxies.proxy import Lazy
+from fuseops.scalar.exchange import LOWER, UPPER
 from fuseops.scalar.op import ScalarOp
 from fuseops.scalar.table import OPS, WHERE
-from fuseops.scalar.value import BOOL, select
+from fuseops.scalar.value import BOOL
 
 MIN_ROWS = 64
 """Fewer rows fill too few vectors to repay a kernel for their length."""
-
-_LOWER = ScalarOp("lower", lambda a, b: np.where(a < b, a, b), lambda a, b: select(a < b, a, b))
-_UPPER = ScalarOp("upper", lambda a, b: np.where(a < b, b, a), lambda a, b: select(a < b, b, a))
-"""Together they exchange two values, or leave them. Each is one instruction, since neither looks for NaN."""
 
 
 def suits(builder: Builder, a: Lazy, length: int, longest: int) -> bool:
@@ -61,7 +58,7 @@ class Network:
         self._layout = build.result_layout((terms[0].proxy_node.layout,), self._dtype.itemsize)
         self._wires = wires = [build.cast(term.proxy_node, self._dtype) for term in terms]
         for low, high in comparators(len(wires)):
-            wires[low], wires[high] = (self._apply(op, wires[low], wires[high]) for op in [_LOWER, _UPPER])
+            wires[low], wires[high] = (self._apply(op, wires[low], wires[high]) for op in [LOWER, UPPER])
 
     def _apply(self, op: ScalarOp, *args: Node) -> Node:
         return build.apply(op, args, self._dtype, self._layout)

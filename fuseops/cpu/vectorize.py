@@ -28,6 +28,9 @@ from fuseops.scalar.value import DType, Value, select, smaller
 _CHUNK, _MIN_STAGED = 512, 32
 """Elements that are staged at once, and the fewest for which that pays."""
 
+_MAX_OPERANDS = 64
+"""Of a ufunc."""
+
 # These are part of NumPy's ABI: `PyUFunc_FromFuncAndData`, `PyUFunc_None` and `ntypes` in ufuncobject.h.
 _NEW_UFUNC, _NO_IDENTITY, _LOOP_COUNT_OFFSET = capi._numpy("_UFUNC_API", 1), -1, capi.HEADER + 32
 
@@ -113,7 +116,7 @@ def takes(step: ProgramStep) -> TypeGuard[MapStep]:
         return False
     if any(each.op.is_linked for each in kernel.body.steps):
         return False
-    return bool(kernel.loads) and not (kernel.in_place and len(kernel.stores) > 1)
+    return 0 < len(kernel.loads) < _MAX_OPERANDS and not (kernel.in_place and len(kernel.stores) > 1)
 
 
 def compile_group(program: Program) -> Launch:

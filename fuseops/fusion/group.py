@@ -12,6 +12,8 @@ MAX_COST = 1200
 """A kernel that does more than this many additions' worth of work takes over half a second to compile."""
 MAX_OPERANDS = 48
 """A ufunc takes 64 operands, and the last op that is let in may bring a few."""
+NETWORK_OPERANDS = 160
+"""While a sorting network is let in, its wires and its tests for NaN count as operands, though none is stored."""
 MAX_ROW_COST = 20
 """A map over the rows joins their reduction only if it is this light, since there it may lose its vectors."""
 
@@ -28,6 +30,7 @@ class Group:
     loaded: dict[Use, None] = field(default_factory=dict)
     cuts: dict[Node, str] = field(default_factory=dict)
     cost: int = 0
+    max_operands: int = MAX_OPERANDS
     versions: dict[Node, None] = field(default_factory=dict)
     """The new versions of arrays, of which it stores some pieces."""
     call: Node | None = None
@@ -39,7 +42,7 @@ class Group:
 
     @property
     def full(self) -> bool:
-        return self.cost > MAX_COST or len(self.loaded) + len(self.stores) > MAX_OPERANDS
+        return self.cost > MAX_COST or len(self.loaded) + len(self.stores) > self.max_operands
 
     @property
     def sweeps_memory(self) -> bool:

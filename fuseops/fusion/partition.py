@@ -11,7 +11,7 @@ from collections import defaultdict
 from typing import TypeAlias
 
 from fuseops.fusion.domain import Domain, Placement, Use, operands, plain_placement, row_placements, sibling_placements
-from fuseops.fusion.group import Group, share_sweeps
+from fuseops.fusion.group import NETWORK_OPERANDS, Group, share_sweeps
 from fuseops.fusion.liveness import ONE_PHASE, Phases
 from fuseops.graph import build
 from fuseops.graph.layout import Layout
@@ -33,6 +33,7 @@ from fuseops.graph.node import (
     round_of,
     streams_of,
 )
+from fuseops.scalar.exchange import LOWER, UPPER
 from fuseops.scalar.memory import EMPTY
 
 CHEAP = 10
@@ -196,6 +197,8 @@ class _Partition:
         group.loaded.pop((node, window), None)
         group.computed[node, window] = reads
         group.cost += REDUCTION_COST if type(node.kind) is Reduce else node.op.cost
+        if node.op in (LOWER, UPPER):
+            group.max_operands = NETWORK_OPERANDS
         for operand, part in reads:
             if type(operand.kind) is not Const:
                 group.loaded[operand, part] = self.uses[operand][group, part] = None

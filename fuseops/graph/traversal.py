@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container, Sequence
 
-from fuseops.graph.node import Node, next_time
+from fuseops.graph.node import Map, Node, View, next_time
 
 
 def in_order(outputs: Sequence[Node], cut: Container[Node] = ()) -> list[Node]:
@@ -22,6 +22,14 @@ def in_order(outputs: Sequence[Node], cut: Container[Node] = ()) -> list[Node]:
             if node not in cut:
                 stack += reversed(node.args)
     return list(found)
+
+
+def through_maps(nodes: Sequence[Node], starts: Callable[[Node], Sequence[Node]]) -> set[Node]:
+    """The operands that `starts` gives for each of the nodes, which are in order, and all that maps make those from."""
+    found: set[Node] = set()
+    for node in reversed(nodes):
+        found.update(node.args if node in found and type(node.kind) in (Map, View) else starts(node))
+    return found
 
 
 def rewrite(outputs: Sequence[Node], rule: Callable[[Node, list[Node]], Node]) -> list[Node]:

@@ -226,8 +226,8 @@ class FunctionTracer(Tracer):
             containers.expose_changed(self, (args, kwargs))
         return host.evaluate(self, function, args, kwargs)
 
-    def measure(self, number: Lazy) -> int:
-        return lengths.measure(self, number)
+    def measure(self, number: Lazy, is_count: bool) -> int:
+        return lengths.measure(self, number, is_count)
 
     def fix_size(self) -> None:
         self.any_size = False

@@ -92,6 +92,8 @@ class Recording(Builder):
         """The same for the steps that cost a replay little: draws, clocks and moving indices."""
         self.found_lengths: list[int] = []
         """The lengths that have depended on values."""
+        self.counted_masks = 0
+        """How many of those are counts of the elements that a mask picks."""
         self.has_varying_shapes = False
         """Whether a break has given an array whose shape depends on values."""
         self._message_due: int | None = None

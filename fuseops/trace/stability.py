@@ -18,6 +18,8 @@ from fuseops.trace.tracer import Tracer
 
 MAX_BRANCHES = 5
 """Each branch on a computed value may double the traces that a function needs, and one replay joins 32."""
+MAX_COUNTS = 8
+"""More counts of masks are likely to come from a loop, and some would often be 0 or 1, which needs a new trace."""
 _DEPTH = 3
 _SIZES = frozenset({"len", "shape", "size"})
 
@@ -35,7 +37,7 @@ class Instability(NamedTuple):
 def find(tracer: Tracer) -> Instability | None:
     recorder = tracer.recorder
     if recorder.no_replay_reason or not (recorder.has_effects or tracer.journal.has_begun):
-        return None
+        return of_lengths(tracer)
     changing = [each for old, new in tracer.journal.replacements() for each in _changing(tracer, old, new, _DEPTH)]
     arrays = {source for value, source in changing if type(value) is np.ndarray}
     guards = recorder.dependents(source for _, source in changing).with_role(*PINS)
@@ -51,7 +53,16 @@ def find(tracer: Tracer) -> Instability | None:
         return Instability("the shape of an array differs from call to call", guards, arrays)
     if len(worked.with_role(Role.BRANCH)) > MAX_BRANCHES:
         return Instability(f"it has effects, and more than {MAX_BRANCHES} branches on values", guards, arrays)
-    return None
+    return of_lengths(tracer)
+
+
+def of_lengths(tracer: Tracer) -> Instability | None:
+    """Even a call with no effects needs new traces if the counts of its masks are many, or if Python needs them."""
+    if tracer.recorder.no_replay_reason or not tracer.counted_masks:
+        return None
+    if tracer.counted_masks <= MAX_COUNTS and _can_have_symbols(tracer):
+        return None
+    return Instability("the length of what a mask picks differs from call to call", set(), set())
 
 
 def _can_have_symbols(tracer: Tracer) -> bool:

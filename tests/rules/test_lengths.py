@@ -142,6 +142,32 @@ def test_errors(function):
     assert str(got.value) == str(want.value)
 
 
+@pytest.mark.defaults
+@pytest.mark.breaks("a mask picks")
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: [x[x > bound / 9] for bound in range(12)],
+        lambda x: [x[x < 0][k] for k in range(len(x[x < 0]))],
+        lambda x: list(x[x > 1]),
+    ],
+)
+def test_a_small_call_whose_lengths_would_need_new_traces_is_plain(function, traces):
+    fused = fuseops.fuse(function)
+    for seed in range(5):
+        same(fused(x := values(30, seed=seed)), function(x))
+    assert len(traces) == 1 and fused.stats().plain == 5
+
+
+@pytest.mark.breaks("errstate")
+def test_numpy_makes_the_checks_of_errstate():
+    def function(x):
+        with np.errstate(all="raise"):
+            return x[x > 0], np.median(x), np.sort(x), np.bincount(x > 0), np.unique(x), np.histogram(x)
+
+    same(fuseops.fuse(function, strict=True)(x := values(99)), function(x))
+
+
 def on_a_device(x, k):
     picked = x[x > 0]
     folds = np.sort(x * 2)[1:], np.argsort(x, 0), np.median(x), np.nanquantile(x, 0.3, 1), np.partition(x, 2)[:, 2]

@@ -88,6 +88,12 @@ def test_a_median_filter_is_one_kernel(dtype, size):
     assert fused.explain(image).calls == []
 
 
+def test_a_padded_image_is_stored_and_its_network_is_whole():
+    image = values(130, 140, dtype="f4")
+    fused = agrees(lambda x: np.median(sliding_window_view(np.pad(x, 2, "edge"), (5, 5)), axis=(2, 3)), image)
+    assert [kernel.launches for kernel in fused.explain(image).kernels if "lower" in kernel.operations] == [1]
+
+
 ROWS = {
     "random": lambda n: values(n),
     "ties": lambda n: np.floor(awkward(n) / 30) + 0,
@@ -99,6 +105,15 @@ ROWS = {
     "huge": lambda n: np.full(n, 1.7e308),
     "infinite": lambda n: np.where(values(n) < 0.3, np.inf, 1),
 }
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4", "u4", "i8"])
+def test_one_long_row_is_sorted_in_buckets(dtype):
+    fused = fuseops.fuse(lambda x: np.sort(x), strict=True)
+    for row in (*ROWS.values(), lambda n: np.round(values(n))):
+        with np.errstate(all="ignore"):
+            x = row(40_001).astype(dtype)
+        same(fused(x), np.sort(x))
 
 
 def statistics(x, q):

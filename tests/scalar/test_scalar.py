@@ -137,7 +137,7 @@ def test_a_ufunc_does_not_warn_about_lanes_that_it_discards():
         (lambda x: x / len(x), "elementwise"),
         (lambda x: x * [1, 2], "elementwise"),
         (lambda x: x - x.mean(), "elementwise"),
-        (lambda x: np.sort(x), "sort"),
+        (lambda x: np.sort(x, kind="heapsort"), "sort"),
     ],
 )
 def test_as_ufunc_refuses_what_is_not_elementwise(function, words):

@@ -46,6 +46,53 @@ def sort(is_indirect: bool, code: Code, table: Value, rows: Value, columns: Valu
     code.finish()
 
 
+def sort_bucket(dtype: DType, code: Code, table: Value, rows: Value, buckets: Value, *unused: Value) -> None:
+    """Sort one range of each long row's values into its place. A sample, the same for every bucket, gives the ranges.
+
+    Equal values have equal bits, so the result is NumPy's. A row with -0.0 is the exception, and is sorted whole.
+    """
+    source, target, function, length, number = _cursors(code, table, 5)
+    count, bucket, size, lanes = length.address, number.address, dtype.itemsize, lanes_for(code, dtype)
+    sample, step = code.stack(tuning.MAX_SAMPLE * size), tuning.MAX_SAMPLE // tuning.BUCKETS
+    with code.count(0, rows) as row:
+        start, out = _at(source, row), _at(target, row)
+        _take_sample(code, dtype, start, count, sample, code.word(tuning.MAX_SAMPLE))
+        code.invoke(function.address, sample, tuning.MAX_SAMPLE, 0)
+        low, high = (
+            code.load(sample, smaller(n * step, tuning.MAX_SAMPLE - 1) * size, dtype) for n in (bucket, bucket + 1)
+        )
+        is_first, is_last = bucket == 0, bucket == tuning.BUCKETS - 1
+        below, odd_zeros = code.variable(0), code.variable(0)
+        with code.count(0, count, lanes) as at:
+            values = code.load(start, at * size, dtype, lanes, exists := code.first_lanes(count - at, lanes, size))
+            below.value += code.true_lanes(_precedes(values, low) & exists & ~is_first)
+            if dtype.kind == "f":
+                odd_zeros.value += code.true_lanes(values.view(f"u{size}") == 1 << 8 * size - 1)
+        is_whole = odd_zeros.value != 0
+        first, position = select(is_whole, 0, below.value), code.variable(select(is_whole, 0, below.value))
+        with code.count(0, select(is_whole & ~is_first, 0, count), lanes) as at:
+            values = code.load(start, at * size, dtype, lanes, exists := code.first_lanes(count - at, lanes, size))
+            picks = exists & (is_first | ~_precedes(values, low)) & (is_last | is_whole | _precedes(values, high))
+            found = smaller(code.true_lanes(picks), count - position.value)
+            code.store(out, position.value * size, compress(code, picks, values), code.first_lanes(found, lanes, size))
+            position.value += found
+        code.invoke(function.address, out + first * size, position.value - first, 0)
+    code.finish()
+
+
+def _precedes(values: Value, bound: Value) -> Value:
+    """In an order that has NaN last."""
+    return ~(values >= bound) & (values == values)
+
+
+def _take_sample(code: Code, dtype: DType, start: Value, count: Value, sample: Value, samples: Value) -> None:
+    """One element from each of so many equal stretches."""
+    stretch = count // samples
+    with code.count(0, samples) as index:
+        at = index * stretch + ((index * _GOLDEN & 0xFFFF) * stretch >> 16)
+        code.store(sample, index * dtype.itemsize, code.load(start, at * dtype.itemsize, dtype))
+
+
 def selection(
     dtype: DType, code: Code, table: Value, rows: Value, columns: Value, unused: Value, scratch: Value
 ) -> None:
@@ -94,7 +141,7 @@ class _Candidates:
         with code.repeat(lambda: goes_on.value):
             count, rank = self.count.value, self.rank.value
             samples = smaller(larger(_root(count), tuning.MIN_SAMPLE), tuning.MAX_SAMPLE)
-            self._take(sample, samples)
+            _take_sample(code, self._dtype, self.start.value, count, sample, samples)
             sort_in_place(sample, samples)
             place, margin, missed = rank * samples // count, code.variable(_root(samples)), Variable(true)
             target = select(self.start.value == self._spare, self._spare + (count + MAX_LANES) * size, self._spare)
@@ -114,13 +161,6 @@ class _Candidates:
 
     def _extreme(self, fold: Reduction) -> Value:
         return self._code.constant(fold.identity([self._dtype])[0], self._dtype)
-
-    def _take(self, sample: Value, samples: Value) -> None:
-        """One element from each of so many equal stretches."""
-        code, size, stretch = self._code, self._dtype.itemsize, self.count.value // samples
-        with code.count(0, samples) as index:
-            at = index * stretch + ((index * _GOLDEN & 0xFFFF) * stretch >> 16)
-            code.store(sample, index * size, code.load(self.start.value, at * size, self._dtype))
 
     def _bound(self, sample: Value, samples: Value, place: Value) -> Value:
         """A sorted sample's element, or past its ends the least or the greatest value. A NaN counts as the latter."""

@@ -15,8 +15,12 @@ from fuseops.cpu.emit.compression import compress, lanes_for
 from fuseops.cpu.emit.nest import Cursor
 from fuseops.cpu.runtime.records import Word, fetch, fields
 from fuseops.graph.primitives.streamed import COUNT, Streamed, Tally, identity
+from fuseops.scalar.flow import either
 from fuseops.scalar.memory import unsigned
 from fuseops.scalar.value import BOOL, DType, Value, select, smaller
+
+_UNROLLED = 4
+"""Updates of bins in one round of a loop. Each is only three instructions."""
 
 
 class Stream(NamedTuple):
@@ -93,15 +97,40 @@ def _tally(primitive: Tally, dtype: DType, code: Code, address: Value, streams: 
     """
     (indices, values), state, size = streams, fetch(code, State, address), dtype.itemsize
     if code.machine.avx512:
-        count = _drop_outside(code, indices, values, count, state.end, dtype)
+        has_outside = _has_outside(code, indices, count, state.end)
+        count = either(
+            has_outside, lambda: _drop_outside(code, indices, values, count, state.end, dtype), lambda: count
+        )
     spare = code.stack(8 * 8)
-    with code.count(0, count) as at:
+
+    def update(at: Value) -> None:
         index = code.load(indices, at * 8)
         place = state.result + index * size
         if not code.machine.avx512:
             place = select(index.view("u8") < state.end.view("u8"), place, spare + (at & 7) * 8)
         held, new = code.load(place, 0, dtype), code.load(values, at * size, dtype)
         code.store(place, 0, primitive.fold.pairwise.emit([held, new], dtype))
+
+    with code.count(0, whole := count & -_UNROLLED, _UNROLLED) as first:
+        for step in range(_UNROLLED):
+            update(first + step)
+    with code.count(whole, count) as at:
+        update(at)
+
+
+def _has_outside(code: Code, indices: Value, count: Value, bins: Value) -> Value:
+    """It looks no further than the first vector that has such an index."""
+    lanes, at = lanes_for(code, WORD), code.variable(0)
+
+    def outside(at: Value) -> Value:
+        return code.load(indices, at * 8, "u8", lanes) >= bins.view("u8")
+
+    def is_clean() -> Value:
+        return either(at.value <= count - lanes, lambda: ~outside(at.value).any(), lambda: code.constant(False, bool))
+
+    with code.repeat(is_clean):
+        at.value += lanes
+    return (outside(at.value) & code.first_lanes(count - at.value, lanes, 8)).any()
 
 
 def _drop_outside(code: Code, indices: Value, values: Value, count: Value, bins: Value, dtype: DType) -> Value:

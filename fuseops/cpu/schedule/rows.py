@@ -20,9 +20,6 @@ from fuseops.graph.node import POINT
 from fuseops.graph.primitives.rows import SELECT, Segmented, Sort, as_table
 from fuseops.scalar.value import BOOL
 
-_SORTED_BITS = 10
-"""Stands for the logarithm of a row's length in the estimates, which then need no plan for each power of two."""
-
 
 def is_native(step: CallStep) -> bool:
     """Whether `write_jobs` takes a call. The rules give these primitives tables whose rows have no gaps."""
@@ -99,13 +96,32 @@ def _sort(primitive: Sort, step: CallStep, tables: Tables, temporaries: Temporar
     if primitive.is_stable:
         failed = failed._replace(slot=temporaries.take(BOOL, POINT))
     function = _number(capi.sort_function(source.dtype, primitive.is_indirect, primitive.is_stable))
-    element_ps = tuning.PS_PER_SORTED_BIT * _SORTED_BITS * (1 + primitive.is_indirect) * (1 + primitive.is_stable)
+    element_ps = tuning.PS_PER_SORT * (1 + primitive.is_indirect) * (1 + primitive.is_stable)
+    if _has_buckets(primitive, source):
+        return [_in_buckets(source, target, function, element_ps, tables)]
     job = _whole_rows(
         _compile(emit.sort, primitive.is_indirect), [source, target, function, failed], element_ps, tables
     )
     if not primitive.is_stable:
         return [job]
     return [write_job(searches.fill(failed, False), tables, 1), job, write_check(CheckStep(failed), tables)]
+
+
+def _has_buckets(primitive: Sort, source: Access) -> bool:
+    """Whether there are too few rows for the threads, and they are long enough to share."""
+    (rows, length), is_plain = source.window.shape, not (primitive.is_indirect or primitive.is_stable)
+    return is_plain and source.dtype.itemsize >= 4 and rows == 1 and length >= tuning.BUCKETED_ROW
+
+
+def _in_buckets(source: Access, target: Access, function: Access, element_ps: int, tables: Tables) -> Job:
+    """A tile's column is a range of values."""
+    length = source.window.shape[1]
+    rows = [
+        each._replace(window=each.window._replace(strides=(each.window.strides[0], 0))) for each in (source, target)
+    ]
+    accesses = [*rows, function, _number(length), Access(IOTA, BOOL, Layout((tuning.BUCKETS,), (1,)))]
+    bucket_ps = length * element_ps // tuning.BUCKETS
+    return _job(_compile(emit.sort_bucket, source.dtype), accesses, (1, tuning.BUCKETS), (1, 1), bucket_ps, tables)
 
 
 def _select(step: CallStep, tables: Tables, temporaries: Temporaries) -> Job:

@@ -170,8 +170,10 @@ MAX_TABLES, TABLES_BYTES = 32, 8 << 20
 """The most private copies of a tally's bins, and their size in all. Neither may depend on the thread count."""
 PS_PER_TALLY, PS_PER_COMPACTION = 500, 100
 """For each element of a stream, beside the map that computes it."""
-PS_PER_SORTED_BIT, PS_PER_SELECTION, PS_PER_SEGMENT = 200, 400, 3_000
-"""Sorting takes the first for each element and each bit of the row's length. Selection takes the second for each."""
+PS_PER_SORT, PS_PER_SELECTION, PS_PER_SEGMENT = 2_000, 500, 3_000
+"""For each element that is sorted, each that a rank is selected from, and each segment that `reduceat` folds."""
+BUCKETS, BUCKETED_ROW = 4, 1 << 15
+"""One row of this length is sorted in so many ranges of values. Each reads all of it twice, so they are few."""
 SORTED_ROW, SELECTED_RANKS = 128, 8
 """A row that is this short, or that has more pairs of ranks to select than this, is quicker to sort."""
 MIN_SAMPLE, MAX_SAMPLE = 16, 512

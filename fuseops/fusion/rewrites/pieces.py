@@ -14,7 +14,8 @@ from fuseops.graph import build, regions
 from fuseops.graph.layout import Layout
 from fuseops.graph.node import Map, Node, Update
 from fuseops.graph.regions import Box, Interval
-from fuseops.graph.traversal import in_order, rewrite
+from fuseops.graph.traversal import in_order, rewrite, through_maps
+from fuseops.scalar.exchange import LOWER, UPPER
 from fuseops.scalar.memory import EMPTY
 
 MAX_PARTS = 27
@@ -29,14 +30,18 @@ Seams = tuple[list[int], ...]
 
 
 def split_at_seams(outputs: list[Node]) -> list[Node]:
-    """The outputs, with a map for each piece wherever splitting one is worthwhile."""
+    """The outputs, with a map for each piece wherever splitting one is worthwhile.
+
+    A sorting network is not split: it dwarfs storing its operand, and each piece would be long to compile.
+    """
     nodes = in_order(outputs)
     seams: dict[Node, Seams] = {}
     roots = set(outputs)
+    compared = through_maps(nodes, lambda node: node.args if node.op in (LOWER, UPPER) else ())
     for node in nodes:
         found = [seams.get(arg) or _seams_of(arg) for arg in node.args if arg.shape] if type(node.kind) is Map else []
         joined = tuple(_distinct(itertools.chain(*cuts)) for cuts in zip(*filter(None, found), strict=True))
-        if joined and _is_worthwhile(node, joined):
+        if joined and _is_worthwhile(node, joined) and compared.isdisjoint(node.args):
             seams[node] = joined
         else:
             roots.update(node.args)

@@ -17,8 +17,8 @@ from fuseops.fusion.domain import row_placements
 from fuseops.fusion.partition import CHEAP, work_beneath
 from fuseops.graph import build
 from fuseops.graph.layout import Layout, merged
-from fuseops.graph.node import Input, Map, Node, Reduce, View, folded_axes, streams_of
-from fuseops.graph.traversal import in_order, rewrite
+from fuseops.graph.node import Input, Node, Reduce, folded_axes, streams_of
+from fuseops.graph.traversal import in_order, rewrite, through_maps
 from fuseops.scalar.reduction import SUM, Position
 
 MAX_NESTED, MAX_WINDOW = 8, 16
@@ -35,7 +35,8 @@ def unroll_short(outputs: list[Node]) -> list[Node]:
     short = [node for node in short if not isinstance(node.op, Position)]
     cheap = [node for node in short if work[node.args[0]] <= CHEAP]
     large = _large(nodes, set(short) - set(outputs))
-    chosen = {*filter(_is_window, cheap), *_nested(nodes, large.intersection(cheap)), *large & _streamed(nodes)}
+    streamed = through_maps(nodes, streams_of) if large else set()
+    chosen = {*filter(_is_window, cheap), *_nested(nodes, large.intersection(cheap)), *large & streamed}
     return rewrite(outputs, lambda node, args: _unrolled(node, *args) if node in chosen else node.with_args(args))
 
 
@@ -48,14 +49,6 @@ def _large(nodes: list[Node], short: set[Node]) -> set[Node]:
     """The reductions of a few elements that are larger than any input."""
     largest = max((node.layout.size for node in nodes if type(node.kind) is Input), default=0)
     return {node for node in short if node.layout.size > largest and _length(node) <= MAX_NESTED}
-
-
-def _streamed(nodes: list[Node]) -> set[Node]:
-    """What the streams are computed from by maps alone."""
-    found: set[Node] = set()
-    for node in reversed(nodes):
-        found.update(node.args if node in found and type(node.kind) in (Map, View) else streams_of(node))
-    return found
 
 
 def _nested(nodes: list[Node], large: set[Node]) -> list[Node]:

@@ -18,6 +18,7 @@ _INTP = np.dtype(np.intp)
 
 
 def _mask(builder: Builder, condition: object) -> Any:
+    builder.refuse_checked()
     mask = coerced(builder, condition)
     if not mask.ndim:
         raise Unfused("the array has no axes")
@@ -100,6 +101,7 @@ def _unique(
     sorted: object = True,
 ) -> Any:
     a = coerced(builder, ar)
+    builder.refuse_checked()
     require("axis", axis, (None,))
     require("sorted", sorted, (True,))
     if not a.size:

@@ -32,6 +32,7 @@ _MAX_KEY = 1 << 60
 
 @rule_for(np.bincount, takes_selected=True)
 def _bincount(builder: Builder, x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
+    builder.refuse_checked()
     (keys, weights), where = masks.unmasked(builder, x, weights)
     if (where is True and keys.ndim != 1) or not (keys.size and np.can_cast(keys.dtype, _INTP)):
         raise Unfused("it is fused only for a vector of one or more integers")
@@ -57,6 +58,7 @@ def _bincount(builder: Builder, x: Any, /, weights: Any = None, minlength: Any =
 @rule_for(np.digitize)
 def _digitize(builder: Builder, x: object, bins: object, right: object = False) -> Any:
     """Bins that descend are searched in reverse. NumPy tells which they are in float64, and decides about any NaN."""
+    builder.refuse_checked()
     x, edges = coerced(builder, x), coerced(builder, bins)
     if edges.ndim != 1 or not edges.size or is_half(edges.dtype):
         raise Unfused("its bins are fused only as a vector of one or more numbers")
@@ -92,6 +94,7 @@ def _at(ufunc: np.ufunc, builder: Builder, a: Any, indices: object, b: Any) -> N
 
 
 def _reduceat(ufunc: np.ufunc, builder: Builder, array: object, indices: object, axis: Any = 0) -> Any:
+    builder.refuse_checked()
     a, starts = coerced(builder, array), coerced(builder, indices)
     if not (a.ndim and a.size and starts.ndim == 1 and starts.size and starts.dtype.kind == "i"):
         raise Unfused("it is fused only for arrays with elements, and a vector of signed integers")

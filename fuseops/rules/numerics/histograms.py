@@ -99,6 +99,7 @@ def _count(builder: Builder, bins: object) -> int:
 
 def _bins(builder: Builder, x: Any, where: Any, bins: Any, limits: Any, rounds_edges: bool) -> _Even | _Uneven:
     """The bins along one axis. If it `rounds_edges`, they have the dtype in which the limits meet the values."""
+    builder.refuse_checked()
     if not x.size or x.dtype.kind == "b" or is_half(x.dtype):
         raise Unfused("it is fused only for one or more values, of integers, float32 or float64")
     if isinstance(sample := trees.specimen(bins), str):

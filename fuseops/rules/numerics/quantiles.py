@@ -25,6 +25,8 @@ from fuseops.rules.registry import rule_for
 
 LONGEST_NETWORK = 32
 """The longest row or window that a network selects from. The kernel has a load for each element."""
+LARGE, LONGEST_IF_LARGE = 1 << 20, 49
+"""So many elements repay the second that it takes to compile the network of a 7 x 7 window."""
 _MASKED_ROW = 600
 """Below this length, `np.nanmedian` along an axis halves a sum even if a row has just one middle element."""
 _ROUNDS_IN_FLOAT64 = np.lib.NumpyVersion(np.__version__) >= "2.4.2"
@@ -43,7 +45,8 @@ class _Rows:
         self.shape, self.length = a.shape[: -len(self.axes)], math.prod(a.shape[-len(self.axes) :])
         self.is_float, self._network = a.dtype.kind == "f", None
         self.skips_nan = skips_nan and self.is_float
-        if not ranks and networks.suits(builder, a, self.length, LONGEST_NETWORK):
+        is_large = LONGEST_NETWORK < self.length <= LONGEST_IF_LARGE and a.size >= LARGE
+        if not ranks and networks.suits(builder, a, self.length, LONGEST_IF_LARGE if is_large else LONGEST_NETWORK):
             self._network = networks.Network(builder, a, len(self.axes), skips_nan)
         else:
             self._table = without_gaps(a.reshape(math.prod(self.shape), self.length))
@@ -89,6 +92,7 @@ class _Rows:
 def _options(
     builder: Builder, axis: object, out: object, overwrite_input: object, keepdims: object
 ) -> tuple[Any, bool]:
+    builder.refuse_checked()
     if out is not None:
         raise Unfused("its out= argument is fused only as a keyword")
     require("overwrite_input", overwrite_input, (False,))

@@ -42,6 +42,7 @@ def in_order_of(builder: Builder, x: Any, order: list[int]) -> Any:
 
 def _along(builder: Builder, a: Any, axis: object, on_rows: Function, on_miniature: Function) -> Any:
     """Apply a function of the last axis along any. `on_miniature` is NumPy's, and takes an array and its axis."""
+    builder.refuse_checked()
     axis = settled(builder, axis)
     if not a.ndim or not a.size:
         raise Unfused("the array has no axes, or no elements")

@@ -10,22 +10,22 @@ from fuseops.graph import build
 from fuseops.graph.node import Address, Annotation, Item, Map, Node, View
 from fuseops.graph.traversal import in_order, rewrite
 from fuseops.proxies.proxy import Lazy, Number
-from fuseops.trace import flushing, host
+from fuseops.trace import flushing, host, stability
 from fuseops.trace.tracer import Tracer
 
 REPEATED_COST = 24
 """The work on an element that is done again by the next launch. Any more, and the first one stores its result."""
 MAX_WAITING = 400
 """The most pending nodes that go on waiting. Each length looks at them all, which must not take quadratic time."""
-FEW_LENGTHS = 8
-"""More are likely to come from a loop, whose lengths would often cross 0 or 1, and so need a new trace."""
 
 
-def measure(tracer: Tracer, number: Lazy) -> int:
+def measure(tracer: Tracer, number: Lazy, is_count: bool) -> int:
     """The value of an integer with no axes, or the Extent that stands for it."""
     tracer.need_values("an array's length depends on values")
-    (tracer.note_step if len(tracer.found_lengths) < FEW_LENGTHS else tracer.note_planned_call)("length")
-    tracer.has_varying_shapes |= not tracer.backend.takes_symbols
+    tracer.counted_masks += is_count
+    if unstable := stability.of_lengths(tracer):
+        tracer.prefer_plain(unstable.reason)
+    (tracer.note_planned_call if tracer.counted_masks > stability.MAX_COUNTS else tracer.note_step)("length")
     tracer.fix_size()
     _compute(tracer, number)
     value = tracer.backend.stand_in(int)(number.proxy_real())
