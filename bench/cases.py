@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from bench import formulas, layers, losses
 from bench.case import Case, Draw
 from bench.numerics import NUMERICS
+from bench.ordering import ORDERING
 from bench.spectral_cases import SPECTRAL
 from bench.workload_cases import WORKLOADS
 
@@ -136,4 +137,4 @@ _PROGRAMS = [case for size in SIZES for dtype in DTYPES for case in _programs(si
 _GRADIENTS = [case for dtype in DTYPES for case in _gradients(dtype)]
 _LAYERS = [case for dtype in DTYPES for case in _layers(dtype)]
 CASES = {case.name: case for case in (*_MAPS, OVERHEAD, *_REDUCTIONS, *_PROGRAMS, *_GRADIENTS, *_LAYERS, *WORKLOADS)}
-CASES |= {case.name: case for case in (*SPECTRAL, *NUMERICS)}
+CASES |= {case.name: case for case in (*SPECTRAL, *NUMERICS, *ORDERING)}

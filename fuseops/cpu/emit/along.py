@@ -10,6 +10,7 @@ from fuseops.cpu.emit import predicates
 from fuseops.cpu.emit.nest import MAX_LANES, SLOT_BYTES, Accumulator, Lanes, Level, Skip, Tile
 from fuseops.cpu.schedule import tuning
 from fuseops.fusion.sweeps import Sweep, short_circuits
+from fuseops.scalar.exchange import LOWER
 from fuseops.scalar.flow import Variable
 from fuseops.scalar.reduction import SUM, Position, Reduction, State
 from fuseops.scalar.table import CAST
@@ -107,7 +108,10 @@ def _map(tile: Tile, sweep: Sweep, known: Values, row: Value) -> Values:
             with cached:
                 tile.store(sweep.stores, values, row, lanes)
 
-    tile.span(step, wide, head, _skip(tile, sweep, known, row))
+    if sum(each.op is LOWER for each in tile.body.steps) >= tuning.WIDE_NETWORK:
+        tile.masked(code.variable(0), tile.columns, step)
+    else:
+        tile.span(step, wide, head, _skip(tile, sweep, known, row))
     return {}
 
 

@@ -24,6 +24,8 @@ INTERLEAVE = 2
 """Vectors in flight in the main loop. A polynomial is one long chain, which alone leaves the units idle."""
 LIGHT_SWEEP, HEAVY_SWEEP = 10, range(30, 300)
 """Costs at which twice as many are in flight. That gains up to a fifth; past these it only slows the compiler."""
+WIDE_NETWORK = 16
+"""From so many comparators, a network's wires fill the registers. Masked steps alone are then the fastest."""
 OUTLINED_BODY, OUTLINED_OP, OUTLINED_USES = 1000, 16, 6
 """In a body of this cost, an op of this cost is called if it has so many uses. Inlining all takes half a second."""
 ALIGNED_ROW = 512

@@ -113,7 +113,7 @@ def _median(
         raise Unfused(f"it is not fused for {a.dtype}")
     rows = _Rows(builder, a.astype(np.uint8) if a.dtype == bool else widened(a), axis, function is np.nanmedian)
     shaped = model(lambda small: function(small, axis, keepdims=keepdims), a)
-    lower, upper = (rows.count - 1) // 2, rows.count // 2
+    lower, upper = (rows.count - 1) >> 1, rows.count >> 1  # a division would pass for costly work, and wake threads
     lower = np.maximum(lower, False) if rows.skips_nan else lower
     low, high = (each if rows.is_float else each.astype(float) for each in rows.pair(lower, upper))
     if function is np.nanmedian and rows.shape and rows.length < _MASKED_ROW:

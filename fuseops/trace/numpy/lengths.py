@@ -14,7 +14,7 @@ from fuseops.trace import flushing, host, stability
 from fuseops.trace.tracer import Tracer
 
 REPEATED_COST = 24
-"""The work on an element that is done again by the next launch. Any more, and the first one stores its result."""
+"""The work on an element, where a byte read counts as an addition, that the next launch repeats. More is stored."""
 MAX_WAITING = 400
 """The most pending nodes that go on waiting. Each length looks at them all, which must not take quadratic time."""
 
@@ -64,7 +64,8 @@ def _shared(roots: list[Node], computed: list[Node], versions: set[Node]) -> lis
     costs: dict[Node, int] = {}
     for node in computed:
         is_repeatable = type(node.kind) in (Map, View, Address) or not node.args
-        own = (node.op.cost if node.op else 0) if is_repeatable else REPEATED_COST + 1
+        read = node.dtype.itemsize if node.is_input and node.shape else 0
+        own = (node.op.cost if node.op else read) if is_repeatable else REPEATED_COST + 1
         costs[node] = min(REPEATED_COST + 1, own + sum(costs[arg] for arg in set(node.args)))
 
     def is_kept(node: Node) -> bool:
