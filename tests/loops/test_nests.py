@@ -11,6 +11,7 @@ from nest_support import NestProgram, nests
 from support import run_python, same
 
 import fuseops
+from fuseops.loops.nests import rounds
 
 rng = np.random.default_rng(0)
 
@@ -237,3 +238,19 @@ def test_threads_that_allocate_do_not_wait_for_tracemalloc():
         print(out.any())
     """
     assert run_python(code) == "False\n"
+
+
+@pytest.mark.breaks("tracing meets")
+def test_an_endless_round_does_not_hide_an_earlier_exception(monkeypatch):
+    monkeypatch.setattr(rounds, "POLLS_WITHOUT_FIRST_LANE", 3)
+
+    def halvings(x, out):
+        for i in range(len(x)):
+            left = x[i]
+            while left > 1:
+                left /= 2
+            out[i] = math.sqrt(left)
+
+    fused = has_nests([[1]], halvings, x := np.arange(50.0), np.zeros(50))
+    x[20], x[22] = -1, np.inf
+    same(outcome(fused, (x, np.zeros(50))), outcome(halvings, (x, np.zeros(50))))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 
 from llvmlite import ir
@@ -32,6 +32,9 @@ UNROLLED = 4
 
 FEW_ROUNDS = 8
 """One with a constant count below this gets no lanes."""
+
+POLLS_WITHOUT_FIRST_LANE = 30_000
+"""After so many, which take seconds, a `while` loop that later lanes are still in is left to the serial code."""
 
 _COSTS = {"fdiv": 6, "sdiv": 6, "udiv": 6, "srem": 6, "urem": 6} | dict.fromkeys(
     ("fadd", "fsub", "fmul", "fcmp", "load", "store"), 1
@@ -145,9 +148,9 @@ class Rounds(Paths):
             if new and self.code.indices.level:
                 self.code.indices.level.cost += sum(map(_cost, new))
 
-    def _end_round(self, level: Level) -> None:
+    def _end_round(self, level: Level, gives_up: Callable[[], Value] | None = None) -> None:
         self._tally()
-        self.site.poll(picoseconds(level, self.code.batch is not None))
+        self.site.poll(picoseconds(level, self.code.batch is not None), gives_up)
         cost = level.cost
         self._tally()
         level.cost = cost  # without the poll, which is seldom run
@@ -234,6 +237,11 @@ class Rounds(Paths):
             lanes = everyone.lanes if like.dtype.kind in "fc" else 1  # which mostly saves an attempt
             return self.feed(self.phi(like, lanes), entry, value)
 
+        def gives_up() -> Value:
+            """A lane may never finish, where Python would not get to its round for an exception in an earlier one."""
+            counter.value += (~active.value.shuffle([0])).astype(INT)
+            return counter.value > POLLS_WITHOUT_FIRST_LANE
+
         def goes_on() -> Value:
             for name in names:
                 value, like = frame.registers.get(name), self.plan.types.get((level.key, name))
@@ -268,7 +276,7 @@ class Rounds(Paths):
             for place, mask in onward.items():
                 left[place].value |= mask
             taken |= onward.keys()
-            self._end_round(level)
+            self._end_round(level, gives_up if length is None and everyone.lanes > 1 else None)
             last, ends = builder.block, frame.registers
         code.mask, frame.registers = everyone, outside
         for name in names:

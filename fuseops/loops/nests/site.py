@@ -19,7 +19,7 @@ from fuseops.loops.nests.dependence import Array
 from fuseops.loops.nests.indices import Atom
 from fuseops.loops.nests.memory import NestCode
 from fuseops.scalar.flow import Variable
-from fuseops.scalar.value import DType, Value, pair, select
+from fuseops.scalar.value import BOOL, DType, Value, pair, select
 
 PS_PER_ELEMENT = 200
 """What an element of a whole array is taken to cost."""
@@ -46,6 +46,7 @@ class NestSite(Site):
         self.round = code.variable(first)
         """The first of the outermost loop's rounds that are under way."""
         self.may_fail = False
+        self._can_be_undone = Variable(code.constant(False, BOOL))
         self._failure, self._work = code.builder.append_basic_block(), code.variable(0)
         self._fuel.value = code.word(tuning.PS_PER_POLL)
         self.bail_out, self.settle = self._fail, lambda: None
@@ -194,8 +195,8 @@ class NestSite(Site):
 
     # Time
 
-    def poll(self, rounds: Extent) -> None:
-        """Call this after a round, with its picoseconds."""
+    def poll(self, rounds: Extent, gives_up: Callable[[], Value] | None = None) -> None:
+        """Call this after a round, with its picoseconds. `gives_up` is asked at the same long intervals."""
         code = self.code.plain
         self._fuel.value -= rounds
         with code.when(self._fuel.value < 0, likely=False):
@@ -203,6 +204,7 @@ class NestSite(Site):
             self._fuel.value = code.word(tuning.PS_PER_POLL)
             must_stop = exported.call(code, "must_stop", self.record, self.round.value) != 0
             self.code.tag(code.builder.block.instructions[-2], "runtime")
+            must_stop |= gives_up() & self._can_be_undone.value if gives_up else False
             code.builder.cbranch(must_stop.ir, self._failure, rest := code.builder.append_basic_block())
             code.builder.position_at_end(rest)
 
@@ -211,6 +213,8 @@ class NestSite(Site):
         if self._unchecked:
             raise NotCompiled("it gathers elements that it does not use")
         code = self.code.plain
+        with code.builder.goto_block(self.prologue):
+            self._can_be_undone.value = code.constant(self.may_fail, BOOL)
         self.round.value = last
         code.builder.branch(self._failure)
         code.builder.position_at_end(self._failure)
