@@ -94,7 +94,8 @@ def traces(monkeypatch):
 @pytest.fixture
 def unrolled(monkeypatch):
     """Loops are traced round by round, as those that do not compile are."""
-    monkeypatch.setattr(tracing, "UNROLLED_ROUNDS", 10**9)
+    for name in ("UNROLLED_ROUNDS", "UNROLLED_STEPS"):
+        monkeypatch.setattr(tracing, name, 10**9)
 
 
 @pytest.fixture

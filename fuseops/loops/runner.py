@@ -74,7 +74,7 @@ class CompiledLoop:
         ]
         """The lists, dicts and other objects that it may change."""
         self.rank, self.prints = site.rank, specialiser.prints
-        self.delegates = site.delegates
+        self.delegates, self.has_stencil = site.delegates, site.has_stencil
         self._positions = {path: index for index, path in enumerate(self.inputs)}
         self._generators = [
             index for index in self.written if site.captures[self.inputs[index]] in (GENERATOR, RANDOM_STATE)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import contextlib
 import functools
 import types
@@ -27,6 +28,9 @@ from fuseops.trace.untraced import boundary, overflows
 
 UNROLLED_ROUNDS = 32
 """A loop with no more rounds is traced through, so that its work fuses with what is around it."""
+
+UNROLLED_STEPS = 8
+"""The same for the time steps of a stencil, which compiled code tiles."""
 
 WIDE = 10_000
 """On arrays of so many elements, fusing what a compiled loop would leave to NumPy repays tracing the rounds."""
@@ -68,16 +72,20 @@ def _offer(loop: Loop, variables: dict[str, Any], scope: Scope) -> Offer | None:
 def _attempt(tracer: Tracer, loop: Loop, captures: GuardedCaptures, variables: dict[str, Any], sole: list[str]) -> Any:
     """An Offer or None. It gives NotImplemented if the loop may depend on a change that the trace has deferred."""
     journal = tracer.journal
-    if not has_more_rounds(loop, captures, UNROLLED_ROUNDS):
+    is_short = not has_more_rounds(loop, captures, UNROLLED_ROUNDS)
+    if is_short and not (_counts_steps(loop) and has_more_rounds(loop, captures, UNROLLED_STEPS)):
         return None
-    if isinstance(compiled := _compile(tracer, loop, captures), CompiledLoop):
+    compiled = _compile(tracer, loop, captures)
+    if is_short and not (isinstance(compiled, CompiledLoop) and _is_plain_stencil(compiled)):
+        return None
+    if isinstance(compiled, CompiledLoop):
         values = [captures.at(path) for path in compiled.inputs]
         if not tracer.backend.runs_loops or _is_better_unrolled(tracer, compiled, captures, values):
             return None
         has_objects = any(type(captures.at(path)) is Guarded for path in compiled.changed)
         may_be_stale = has_objects or journal.stores.has_containers or journal.variables.has_stores()
         if journal.has_deferred and (may_be_stale or journal.is_deferred_among(values)):
-            return NotImplemented
+            return None if is_short else NotImplemented
         if (own := steps.own_changes(compiled, captures, sole)) is not None:
             return steps.run(tracer, compiled, captures, own)
         compiled = NotCompiled("it changes or hands back a list or a dict of the function's that has another name too")
@@ -88,6 +96,15 @@ def _attempt(tracer: Tracer, loop: Loop, captures: GuardedCaptures, variables: d
     if not untraced.is_too_long_to_trace(tracer, loop, captures, variables):
         return None
     return NotImplemented if journal.has_deferred else untraced.run(tracer, loop, captures, variables, compiled)
+
+
+def _counts_steps(loop: Loop) -> bool:
+    return isinstance(node := loop.node, ast.For) and ast.unparse(node.iter).startswith("range(")
+
+
+def _is_plain_stencil(compiled: CompiledLoop) -> bool:
+    """Whether it has nothing that a trace would do better, or that could keep the call from being replayed."""
+    return compiled.has_stencil and not (compiled.delegates or compiled.changed or compiled.prints)
 
 
 def _make_deferred_changes(tracer: Tracer) -> None:

@@ -15,7 +15,7 @@ from fuseops import fuse, scan
 from fuseops.cpu.runtime import launcher
 from fuseops.loops import tracing
 fuseops.set_num_threads(3)
-tracing.UNROLLED_ROUNDS = 10**9
+tracing.UNROLLED_ROUNDS = tracing.UNROLLED_STEPS = 10**9
 
 def compile_group(*args, real=launcher.compile_group, **kwargs):
     launch = real(*args, **kwargs)

@@ -89,3 +89,13 @@ def test_a_loop_hands_over_its_arrays_in_the_memory_that_numpy_takes():
 
     x = values(LARGE)
     assert peak_bytes(compiles(relax, x), x) < 1.1 * peak_bytes(relax, x)
+
+
+@pytest.mark.parametrize(("steps", "shift", "loops"), [(8, 1, 0), (9, 1, 1), (9, None, 0)])
+def test_a_few_steps_compile_if_they_are_a_stencils(steps, shift, loops):
+    def relax(u):
+        for _ in range(steps):
+            u = (u + (1 if shift is None else np.roll(u, shift))) / 2
+        return u
+
+    compiles(relax, rng.random(50), loops=loops)

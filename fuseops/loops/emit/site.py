@@ -100,6 +100,8 @@ class Site:
         self.rank = 0
         """The most axes of any array that is computed as a whole."""
         self.allocates = self.delegates = False
+        self.has_stencil = False
+        """Whether some statement reads an array's neighbouring elements."""
         self.has_swept = False
         """Whether the instruction has worked on a whole array."""
         self.bail_out: Callable[[], ir.Block]

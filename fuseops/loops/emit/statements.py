@@ -37,12 +37,19 @@ def by_rows(site: Site, shape: Shape, emit: Callable[..., None], target: View, i
         emit(code, *own, (first, last), *options)
         code.finish()
 
+    site.has_stencil |= _reads_neighbours(item, list(found.values()))
     site.note_sweep(rank, size := views.size_of(site, shape))
     moved = sum(view.dtype.itemsize for view in (target, *found.values()))
     each = element_ps(terms.cost_of(item), sweeps.lanes_for(shape, [item, target]), moved)
     operands = [_operand(target, (0, rank - len(target.shape)), False)]
     operands += [_operand(view, (rank - len(view.shape), 0), jumps) for (_, jumps), view in found.items()]
     return site.queue.run((emit, form, options), body, numbering.values, size, each, shape, operands)
+
+
+def _reads_neighbours(item: Item, distinct: list[View]) -> bool:
+    owners = {id(view.owner) if isinstance(view.owner, Value) else view.owner for view in distinct}
+    is_rolled = not terms.has_gather(item) and any(axes for _, axes in terms.reads(item))
+    return is_rolled or len(owners) < len(distinct)
 
 
 def _operand(view: View, padding: tuple[int, int], jumps: bool) -> list[Extent]:
