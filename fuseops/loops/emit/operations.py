@@ -149,8 +149,9 @@ def rule_of(function: object) -> Rule | None:
     return _KNOWN.get(id(function), _no_rule if is_called else scipy_rules.rule_of(function))
 
 
-def _no_rule(site: Site, /, *args: Item, **keywords: Item) -> Item:
-    raise NotCompiled("it passes arguments that do not compile")
+def _no_rule() -> Item:
+    """The rule of a function that only Python can call. No arguments fit it."""
+    raise NotImplementedError
 
 
 def _call(site: Site, callee: Item, args: Sequence[Item], keywords: Sequence[str]) -> Item | Choice:
