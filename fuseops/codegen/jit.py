@@ -17,6 +17,7 @@ from fuseops.codegen import disk, llvm
 from fuseops.codegen.code import Address, Code, Module
 from fuseops.codegen.lifetime import immortal
 from fuseops.codegen.llvm import Effort
+from fuseops.codegen.shielding import shielded
 from fuseops.scalar.value import Machine
 
 Result = TypeVar("Result")
@@ -53,7 +54,7 @@ def once(build: Callable[..., Result], limit: int | None = None) -> Callable[...
 def exclusively(work: Callable[..., Result], *args: object) -> Result:
     """Call a function that uses `llvm.py`, while no other thread does."""
     with _compiling:
-        return work(*args)
+        return shielded(work)(*args)
 
 
 def recent(build: Callable[..., Result]) -> Callable[..., Result]:

@@ -15,6 +15,7 @@ import llvmlite
 from llvmlite import binding
 
 from fuseops.codegen.lifetime import immortal
+from fuseops.codegen.shielding import shielded
 from fuseops.scalar.value import Machine
 
 ENTRY = "entry"
@@ -92,8 +93,11 @@ def _quick_passes() -> binding.ModulePassManager:
 
 def merged(text: str, others: Sequence[str]) -> str:
     """A module with the functions of some others inlined."""
-    if not others:
-        return text
+    return _merged(text, others) if others else text
+
+
+@shielded
+def _merged(text: str, others: Sequence[str]) -> str:
     with binding.create_context() as context, binding.parse_assembly(text, context) as module:
         module.triple, module.data_layout = _target().triple, str(_target().target_data)
         declared = {function.name for function in module.functions if function.is_declaration}
@@ -119,6 +123,7 @@ def optimise(module: binding.ModuleRef, effort: Effort = Effort.FULL) -> None:
         passes.detach()
 
 
+@shielded
 def translate(text: str, effort: Effort = Effort.FULL) -> bytes:
     """The optimised object file of a module."""
     # A context keeps every constant that it has seen, so each module gets its own.
@@ -132,6 +137,7 @@ def _linker() -> binding.LLJIT:
     return immortal(binding.create_lljit_compiler(_target(), suppress_errors=True))
 
 
+@shielded
 def link(code: bytes, symbols: Mapping[str, int]) -> Function:
     """Load an object file. What it needs beyond `symbols` comes from the C library."""
     builder = binding.JITLibraryBuilder().add_object_img(code).add_current_process().export_symbol(ENTRY)

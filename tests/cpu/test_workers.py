@@ -11,6 +11,7 @@ import pytest
 from support import run_python, same, values
 
 import fuseops
+from fuseops.codegen import llvm
 from fuseops.cpu.runtime import cores
 
 forks = pytest.mark.skipif(not hasattr(os, "fork"), reason="no fork")
@@ -239,3 +240,14 @@ for count in range(2, 12):
     walk(np.ones(100_000 + 10_000 * count), rng)
 """)
     run_python(f"import runpy; runpy.run_path({str(script)!r})")
+
+
+def test_no_signal_handler_runs_inside_llvmlite():
+    called, text = [], "define i64 @entry(i64 %a) { ret i64 %a }"
+    llvm.link(llvm.translate(text), {})
+    sys.setprofile(lambda frame, event, arg: called.append(frame.f_code.co_filename))
+    try:
+        function = llvm.link(llvm.translate(llvm.merged(text, [text.replace("entry", "other")])), {})
+    finally:
+        sys.setprofile(None)
+    assert function.address and called and not [name for name in called if "llvmlite" in name]

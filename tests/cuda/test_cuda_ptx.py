@@ -146,12 +146,15 @@ def test_every_op_has_a_device_form(dtype):
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
-def test_special_functions_have_device_forms(dtype):
-    functions = [getattr(pytest.importorskip("scipy.special"), name) for name in special.ENTRIES]
+@pytest.mark.parametrize("is_wide", [False, True])
+def test_special_functions_have_device_forms(dtype, is_wide):
+    """A few use float64 for some operands, or CUDA's sine, which has a table on the stack."""
+    names = [name for name in special.ENTRIES if (name in ("gamma", "betaln", "j0", "j1")) is is_wide]
+    functions = [getattr(pytest.importorskip("scipy.special"), name) for name in names]
     x = values(3, 3, dtype=dtype)[::2, ::2]
     for text in compiled(lambda x: [function(*[x] * function.nin) for function in functions], x):
-        assert dtype == "f8" or not FLOAT64.search(text)
-        assemble(text)
+        assert dtype == "f8" or is_wide or not FLOAT64.search(text)
+        assemble(text, stack=is_wide)
 
 
 def test_halves_convert_in_one_instruction():

@@ -216,6 +216,8 @@ def _made_up(argument: Part, extent: int, integer: int) -> Any:
             dtype, literal = value.dtype, value.literal
             number = dtype.type((integer / 4 if dtype.kind == "f" else integer) if literal is None else literal)
             return number.item() if is_python else number
+        case Compound():
+            raise NotCompiled("it passes a string that varies")
     dtype, shape = argument.dtype, [x if isinstance(x, int) else int(x.literal or extent) for x in argument.shape]
     array: Any = np.arange(np.prod(shape)).reshape(shape)
     array = (array + 1) / (array.size + 1) if dtype.kind in "fc" else (array + integer) % 2 | (dtype.kind == "b")

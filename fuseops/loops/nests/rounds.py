@@ -13,6 +13,7 @@ from fuseops.loops.emit import sequences, vectors
 from fuseops.loops.emit.sequences import Cursor
 from fuseops.loops.emit.values import INT, Compound, Item, NotCompiled, Number
 from fuseops.loops.front.instructions import Next, Routine
+from fuseops.loops.front.iterators import groups, products
 from fuseops.loops.front.spans import Span, live_at, live_unless_empty
 from fuseops.loops.front.variables import Names
 from fuseops.loops.nests import merging
@@ -118,6 +119,10 @@ class Rounds(Paths):
                     return Polynomial.of(len(range(0, gap, ends[2])))
                 return (ends[1] - ends[0]) * ends[2] if ends[2] in (1, -1) else of(length)
             case Compound(maker, (inner, *_)) if maker is enumerate or maker is reversed:
+                return self._length(inner, length)
+            case Compound(maker, (_, inner)) if maker is products:
+                return self._length(inner, length)
+            case Compound(maker, (Compound(grid, (_, inner, *_)),)) if maker is groups and grid is products:
                 return self._length(inner, length)
             case _:
                 return of(length)
