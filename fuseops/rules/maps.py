@@ -26,7 +26,8 @@ from fuseops.scalar.table import CAST, CLIP, CLIP_BY_ELEMENT, OPS, UFUNCS, WHERE
 
 _ROUND_KEEPS_INTEGERS = not np.arange(2)[:].round().flags.owndata
 _SQUARES_BOOLS = (np.ones(1, bool) ** 2).dtype == np.int8
-"""Both differ between versions of NumPy."""
+_ORDER_OF_ROUNDED = "K" if np.ones((2, 2), complex).T.round().flags.f_contiguous else "C"
+"""These differ between versions of NumPy."""
 _COMPLEX_SHORTCUTS = {(int, 2): "square", (int, -1): "reciprocal", (float, 0.5): "sqrt"}
 """The exponents for which `**` applies another ufunc to a complex array, where `np.power` does not."""
 
@@ -197,7 +198,7 @@ def _round(builder: Builder, a: object, decimals: Any = 0) -> Lazy:
     if a.dtype.kind == "c" and a.dtype.isnative:
         parts = [_round(builder, getattr(a, name), decimals) for name in ("real", "imag")]
         whole = elementwise.apply(builder, PAIR, parts)
-        return elementwise.copy(builder, whole, a.dtype, memory_order(a, "C"), whole.proxy_is_scalar)
+        return elementwise.copy(builder, whole, a.dtype, memory_order(a, _ORDER_OF_ROUNDED), whole.proxy_is_scalar)
     if a.dtype.kind != "f" or not a.dtype.isnative or abs(decimals) > 22:  # 1e22 is exact
         raise Unfused(f"decimals={decimals} is not fused for {a.dtype}")
     if not decimals:

@@ -62,6 +62,8 @@ def dispatch(
         return objects.QUESTIONS[getattr](tracer, *args)
     if tracer.journal.stores.has_containers and not _passes_on(function, args):
         containers.expose_changed(tracer, (args, kwargs))
+    if not kwargs and (result := deferred.complex_arithmetic(tracer, function, args)) is not NotImplemented:
+        return result
     if tracer.has_deferred_numbers and type(function) is not Guarded and not _stores(function, args):
         if not kwargs and (result := deferred.arithmetic(tracer, function, args)) is not NotImplemented:
             return result

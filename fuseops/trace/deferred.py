@@ -12,9 +12,11 @@ from typing import Any
 import numpy as np
 
 from fuseops.builder import elementwise
+from fuseops.builder.refusals import real_or_complex
 from fuseops.proxies import trees
-from fuseops.proxies.operators import BINARY, COMPARISONS, IN_PLACE
+from fuseops.proxies.operators import BINARY, COMPARISONS, IN_PLACE, UFUNC_NAMES
 from fuseops.proxies.proxy import Lazy, Number
+from fuseops.scalar.half import is_half
 from fuseops.trace import host
 from fuseops.trace.replay import errstate
 from fuseops.trace.replay.dependence import Role
@@ -24,12 +26,15 @@ _EXACT = ("add", "sub", "mul", "truediv")
 _OPERATORS = [table[name] for table in (BINARY, IN_PLACE) for name in _EXACT]
 _ARITHMETIC = frozenset(map(id, (*_OPERATORS, *COMPARISONS.values(), np.maximum, np.minimum)))
 """These cast a Python number to the dtype of a floating array, and do not look at its value."""
+_OF_COMPLEX = {id(table[name]): name for table in (BINARY, IN_PLACE) for name in (*_EXACT, "pow")}
+_HELD_AS = {"f": np.dtype(float), "c": np.dtype(complex)}
 
 
 def number(tracer: Tracer, scalar: Lazy) -> Number:
-    """What `scalar.item()` gives, for a float or for an integer that int64 holds."""
+    """What `scalar.item()` gives, for a float, a complex number or an integer that int64 holds."""
     tracer.has_deferred_numbers = True
-    return Number.to_come(tracer, elementwise.copy(tracer, scalar, np.dtype(f"{_kind(scalar)}8"), None, scalar=True))
+    dtype = _HELD_AS.get(scalar.dtype.kind, np.dtype(np.int64))
+    return Number.to_come(tracer, elementwise.copy(tracer, scalar, dtype, None, scalar=True))
 
 
 def conversion(tracer: Tracer, function: object, args: tuple[Any, ...]) -> Any:
@@ -45,12 +50,19 @@ def conversion(tracer: Tracer, function: object, args: tuple[Any, ...]) -> Any:
     return result
 
 
-def _kind(scalar: Lazy) -> str:
-    return "f" if scalar.dtype.kind == "f" else "i"
+def _type_of(value: object) -> type:
+    """The class that a value passes for. It computes nothing."""
+    if (scalar := scalar_of(value)) is not None:
+        return type(scalar.proxy_sample().item())
+    return value.__class__ if type(value) in (Lazy, Number) else type(value)
+
+
+def _as_scalar(value: Any) -> Any:
+    return value if (scalar := scalar_of(value)) is None else scalar
 
 
 def scalar_of(value: object) -> Lazy | None:
-    """The float64 or int64 that a deferred number holds, or None for any other value."""
+    """The float64, complex128 or int64 that a deferred number holds, or None for any other value."""
     return value.proxy_scalar if type(value) is Number else None
 
 
@@ -75,11 +87,7 @@ def arithmetic(tracer: Tracer, function: object, args: tuple[Any, ...]) -> Any:
     scalars = list(map(scalar_of, args))
     if not (tracer.step or tracer.tape or tracer.on_gpu) or all(x is None for x in scalars) or errstate.is_checked():
         return NotImplemented
-    kinds = [
-        type(trees.sample(x)) if y is None else int if _kind(y) == "i" else float
-        for x, y in zip(args, scalars, strict=True)
-    ]
-    given = tuple(x if y is None else y for x, y in zip(args, scalars, strict=True))
+    kinds, given = list(map(_type_of, args)), tuple(map(_as_scalar, args))
     if not {*kinds} <= {int, float, np.float64} or any(type(each) is Lazy for each in args):
         return NotImplemented
     if type(function) is np.ufunc and len(args) == function.nin:
@@ -94,10 +102,34 @@ def arithmetic(tracer: Tracer, function: object, args: tuple[Any, ...]) -> Any:
     return result if np.float64 in kinds else number(tracer, result)
 
 
+def complex_arithmetic(tracer: Tracer, function: object, args: tuple[Any, ...]) -> Any:
+    """The result of an operator of Python's `complex` on a pending value, or else NotImplemented.
+
+    A float64 is one of Python's floats. So `1j * x.sum()` is Python's own number, which widens no complex64.
+    """
+    if not (name := _OF_COMPLEX.get(id(function))) or complex not in (kinds := tuple(map(_type_of, args))):
+        return NotImplemented
+    given = tuple(map(_as_scalar, args))
+    if Lazy not in map(type, given) or not ({*kinds} <= {int, float, complex} or kinds == (complex, np.float64)):
+        return NotImplemented
+    if tracer.rule_depth or tracer.tape or tracer.backend.is_device or tracer.phase.is_eager or errstate.is_checked():
+        return NotImplemented
+    if name == "pow" and not tracer.step:  # which has errors of its own
+        args = tuple(number(tracer, x) if type(x) is Lazy else x for x in args)
+        return tracer.evaluate(operator.pow, operands(tracer, None, args, {}), {})
+    if name == "truediv" and type(given[1]) is Lazy:
+        tracer.defer_check(tracer.call(np.equal, (given[1], False)), lambda: 1j / 0)
+    elif name == "truediv" and not given[1]:
+        return NotImplemented
+    return number(tracer, tracer.call(np.power if name == "pow" else getattr(np, UFUNC_NAMES[name]), given))
+
+
 def operands(tracer: Tracer, function: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
     """A call's positional arguments, once no deferred number is left for a rule to come upon."""
     if id(function) in _ARITHMETIC and len(args) == 2 and not (kwargs or errstate.is_checked()):
         args = _beside(tracer, *args), _beside(tracer, *args[::-1])
+    if any(map(_is_complex, trees.walk(args))) and (tracer.step or _takes_as_double(function, args, kwargs)):
+        args = trees.substitute(args, lambda x: _as_scalar(x) if _is_complex(x) else x)
     for part in trees.walk((args, kwargs)):
         if scalar_of(part) is not None:
             if tracer.conversions.get(id(part)) is None:
@@ -106,10 +138,24 @@ def operands(tracer: Tracer, function: object, args: tuple[Any, ...], kwargs: di
     return args
 
 
+def _is_complex(value: object) -> bool:
+    return scalar_of(value) is not None and _type_of(value) is complex
+
+
+def _takes_as_double(function: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """Whether a call treats a Python complex as it does a complex128."""
+    is_known = function is np.array or (type(function) is np.ufunc and function.nin == 1)
+    return is_known and len(args) == 1 and not (kwargs or errstate.is_checked())
+
+
 def _beside(tracer: Tracer, value: Any, other: Any) -> Any:
     """A deferred number as the NumPy scalar that it is promoted to beside an array. Any other value as it is."""
     if (scalar := scalar_of(value)) is None or type(other) is not Lazy:
         return value
-    if other.dtype == scalar.dtype or (other.dtype == np.float32 and _kind(scalar) == "f"):
+    if (kind := scalar.dtype.kind) == "c":
+        if not real_or_complex(other.dtype) or is_half(other.dtype):
+            return value
+        return elementwise.copy(tracer, scalar, np.result_type(other.dtype, 1j), None, scalar=True)
+    if other.dtype == scalar.dtype or (other.dtype == np.float32 and kind == "f"):
         return elementwise.copy(tracer, scalar, other.dtype, None, scalar=True)
-    return scalar if other.dtype == np.float64 or (other.dtype.kind in "biu" and _kind(scalar) == "f") else value
+    return scalar if other.dtype == np.float64 or (other.dtype.kind in "biu" and kind == "f") else value

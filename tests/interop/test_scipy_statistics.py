@@ -68,6 +68,7 @@ def test_gradients():
         lambda x: stats.gmean(x, weights=x),
         lambda x: stats.kurtosis(x[:3], bias=False),
         lambda x: stats.sem(x, ddof=9),
+        lambda x: stats.variation(x.astype("f4"), ddof=np.int64(1)),
         lambda x: cdist(x, x, "cosine"),
         lambda x: cdist(x, x, w=x[0]),
         lambda x: stats.moment(x, [2, 3]),

@@ -23,7 +23,7 @@ FORMULAS = [
     "np.where(x > 0, z, c), z.any(), z[x > 0].mean(), z[x > 0].real.sum(), abs(z[x > 0]).max()",
     "z[i], z[:, i], z[i, i], z.real[i], z.imag[:, i]",
     "z.real, z.T.imag[1:], z.imag[2, 3], z.sum().real, (z * w).imag[::2], z.imag.ravel(), z.real @ w.imag.T",
-    "np.angle(z), np.angle(x, True), z.conj(), x.conj(), np.round(z, 2), np.nan_to_num(z), np.isclose(z, w)",
+    "np.angle(z), np.angle(x, True), z.conj(), x.conj(), np.round(z.T, 2), np.nan_to_num(z), np.isclose(z, w)",
     "np.concatenate([z, x]), np.stack([z, w], -1), np.roll(z, 3, 1) + z, np.pad(z, 2)",
     "np.full(4, c), np.zeros(3, z.dtype), x.astype(complex), z.astype('c8'), np.array([z[0, 0], c]), i * 1j",
     "z.__setitem__(x > 0, w[x > 0] * 2), w.__setitem__(i, z[:5]), np.add.at(w, i, z[0]), np.add.at(w[0], i, c)",
@@ -94,6 +94,27 @@ def test_a_new_number_or_size_traces_nothing():
         args = numbers(n), complex(n, 1), n / 7
         close(fused(*args), function(*args))
     assert fused.stats().traced == 2
+
+
+def test_pythons_complex_takes_a_float64_as_its_own_float():
+    def function(z, x, c):
+        t = 0j
+        t += x[0]
+        scanned = fuseops.scan(lambda a, b: (a * (1j * b), abs(c / b)), z, x)
+        return z * (1j * x[1]), c / x.max(), x[0] * c, t * c, t * z[0], t**2, np.array([t, 1]), z**t, scanned
+
+    fused = matches(function, numbers(4, dtype="c8"), values(5), 2 - 1j)
+    assert [type(each) for each in fused(numbers(4), values(5), 1j)[1:4]] == [complex, np.complex128, complex]
+    matches(lambda z, x: z * np.exp(-1j * x[0] / 2), numbers(4), values(5), kernels=1)
+
+
+@pytest.mark.parametrize("function", [lambda x: 1j / x[0], lambda x: 1 / (1j * x[0]), lambda x: (1j * x[0]) ** -1])
+@pytest.mark.breaks
+def test_pythons_complex_refuses_to_divide_by_zero(function):
+    fused = fuseops.fuse(function)
+    same(fused(np.ones(2)), function(np.ones(2)))
+    with pytest.raises(ZeroDivisionError):
+        fused(np.zeros(2))
 
 
 def test_results_do_not_depend_on_the_threads(threads):

@@ -36,6 +36,7 @@ def test_values_and_memory_order(name, dtype, order):
         (lambda i: np.choose(i, [i * 2, i + 5]), [0, 1], [0, 2]),
         (lambda x: np.delete(x, 2), [0, 1, 2], [0, 1]),
         (lambda x: np.insert(x, -3, 0), [0, 1, 2], [0, 1]),
+        (lambda x: np.insert(np.eye(2), 0, x, 1), [[1, 2]], [[[1, 2]]]),
         (lambda x: np.insert(x, 0, 300), np.int16([0]), np.int8([0])),
     ],
 )

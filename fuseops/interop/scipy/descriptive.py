@@ -131,5 +131,7 @@ def evaluate(name: str, real: Function, tracer: Tracer, /, *args: Any, **kwargs:
             raise Unfused("its distributions differ in shape or dtype")
     if unknown := options.keys() - _signature(STATISTICS[name]).parameters.keys():
         raise Unfused(f"its {min(unknown)}= argument is not fused")
+    if isinstance(options.get("ddof"), np.generic) and sample.x.dtype.type is np.float32:
+        raise Unfused("its ddof= is a NumPy scalar, which may widen the result")
     result = STATISTICS[name](sample, **options)
     return result if keepdims or name in _SCORES else result.squeeze(sample.axis)[()]

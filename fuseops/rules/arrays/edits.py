@@ -31,6 +31,8 @@ def _spliced(builder: Builder, arr: object, obj: object, axis: object, inserted:
         raise IndexError("the index is out of bounds")
     index += extent * (index < 0)
     middle = old[:0] if deletes else builder.call(np.array, (inserted, a.dtype), {"ndmin": a.ndim})
+    if middle.ndim > a.ndim:
+        raise Unfused("the values have more axes than the array")
     count = middle.shape[0]
     result: Any = new(builder, (*a.shape[:along], extent + count - deletes, *a.shape[along + 1 :]), a.dtype, order)
     rows = np.moveaxis(result, along, 0)
