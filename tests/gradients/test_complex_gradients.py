@@ -89,5 +89,5 @@ def test_fourier_transforms(norm):
 
 @pytest.mark.parametrize("norm", [None, "ortho"])
 def test_cosine_and_sine_transforms(norm):
-    functions = scipy.fft.dct, scipy.fft.idst
+    functions = scipy.fft.dctn, scipy.fft.idstn
     check(lambda x: tuple(f(x, kind, norm=norm) for f in functions for kind in (1, 2, 3, 4)), numbers(2, 5).real.copy())

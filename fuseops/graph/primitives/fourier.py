@@ -1,8 +1,9 @@
-"""The Fourier, cosine and sine transforms along one axis. NumPy's or SciPy's pocketfft computes them."""
+"""The Fourier, cosine and sine transforms. NumPy's or SciPy's pocketfft computes them."""
 
 from __future__ import annotations
 
 import functools
+import itertools
 import sys
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -32,6 +33,8 @@ class Form(NamedTuple):
     norm: Norm
     variant: int = 0
     """The type of a cosine or sine transform, or 1 for an `irfft` whose result has an odd length."""
+    others: tuple[int, ...] = ()
+    """More axes for a cosine or sine transform on the CPU. One call does them all, so the array is copied once."""
 
     def length(self, extent: int) -> int:
         """The points in the signal, given the operand's extent."""
@@ -58,7 +61,12 @@ class Transform(Primitive):
 @functools.cache
 def transform(form: Form) -> Transform:
     def definition(x: Array, **options: object) -> Array:
-        return getattr(sys.modules[f"{form.package}.fft"], form.name)(*form.arguments(x), **options)
+        module = sys.modules[f"{form.package}.fft"]
+        if form.others:
+            return getattr(module, f"{form.name}n")(
+                x, form.variant, None, (*form.others, form.axis), form.norm, **options
+            )
+        return getattr(module, form.name)(*form.arguments(x), **options)
 
     def shapes(shape: Shape) -> tuple[Shape]:
         extents, length = list(shape), form.length(shape[form.axis])
@@ -126,6 +134,6 @@ def _transposed(form: Form, g: Array, result: Array, x: Array) -> Array:
 def _with_ends_times(factor: float, form: Form, x: Array) -> Array:
     ends = () if form.norm == "ortho" else _HALVED_ENDS.get((form.name, form.variant), ())
     x = x.copy("K") if ends else x
-    for end in ends:
-        x[along(form.axis, end)] *= factor
+    for axis, end in itertools.product((*form.others, form.axis), ends):
+        x[along(axis, end)] *= factor
     return x

@@ -1,4 +1,4 @@
-"""Rules for `np.fft` and `scipy.fft`. A transform over several axes is one primitive for each."""
+"""Rules for `np.fft` and `scipy.fft`. A Fourier transform over several axes is one primitive for each."""
 
 from __future__ import annotations
 
@@ -152,7 +152,11 @@ def _real_transform(name: str, builder: Builder, x: Any, kind: Any, lengths: Any
     if name[-1] != "n":
         lengths, axes = None if lengths is None else [lengths], [axes]
     form = Form("scipy", name.strip("in"), -1, norm, kind)
-    return _over_axes(builder, form, x, *_geometry(builder, "scipy", x, lengths, axes))
+    lengths, axes = _geometry(builder, "scipy", x, lengths, axes)
+    if builder.on_gpu or any(n is not None for n in lengths) or min(x.shape[axis] for axis in axes) < 2:
+        return _over_axes(builder, form, x, lengths, axes)
+    *others, last = (axis - x.ndim for axis in axes)
+    return _along_axis(builder, form._replace(axis=last, others=tuple(others)), x, None)
 
 
 def _real_rule(name: str) -> Function:
