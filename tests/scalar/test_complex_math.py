@@ -6,6 +6,7 @@ from complex_support import from_parts
 from support import THOROUGH
 
 import fuseops
+from fuseops.codegen.jit import host
 from fuseops.scalar.complex.table import COMPLEX_OPS
 
 UFUNCS = {op.name: op.numpy for op in COMPLEX_OPS.values() if isinstance(op.numpy, np.ufunc)}
@@ -32,6 +33,12 @@ def scattered(dtype, seed):
     return from_parts(*(rng.standard_normal((2, count)) * 10 ** rng.uniform(-3, 1, (2, count)))).astype(dtype)
 
 
+def product(a, b):
+    """NumPy's on the processor that kernels are for. With no fused multiply-add, either term may leave the range."""
+    plain = from_parts(a.real * b.real - a.imag * b.imag, a.real * b.imag + a.imag * b.real)
+    return a * b if host().fma else plain
+
+
 def cases():
     """The widths alternate from op to op, unless the run is thorough."""
     names = [name for name in UFUNCS if name not in POWERS]
@@ -46,7 +53,7 @@ def test_each_op(name, dtype):
     if name in ("sign", "log1p"):  # NumPy's own formulas fail where `abs` overflows
         points = points[np.isinf(abs(points)) == np.isinf(points)]
     args = [points] if ufunc.nin == 1 else [np.repeat(points, len(points)), np.tile(points, len(points))]
-    got, want = fused(*args), ufunc(*args)
+    got, want = fused(*args), product(args[0], args[-1]) if name in ("multiply", "square") else ufunc(*args)
     assert got.dtype == want.dtype
     if want.dtype == bool:
         return np.testing.assert_array_equal(got, want)
@@ -89,7 +96,8 @@ def test_whole_powers_and_powers_of_zero_are_numpys():
     z = np.concatenate([landmarks("c16", few=True), scattered("c16", 0)[:50]])
     counts = np.array([0, 1, 2, 3, 4, 7, -1, -2, -5, 99])[:, None] + 0j
     fused = fuseops.fuse(lambda z, n: (z**n, np.power(z, 3), np.power(z, -5), z**2, z**-1), strict=True)
-    for got, want in zip(fused(z, counts), fused.__wrapped__(z, counts), strict=True):
+    wanted = z**counts, np.power(z, 3), np.power(z, -5), product(z, z), z**-1
+    for got, want in zip(fused(z, counts), wanted, strict=True):
         for part in (np.real, np.imag):
             np.testing.assert_allclose(part(got), part(want), 1e-12)
     exponents = np.array([0, 0.5, -0.5, 1j, 1 + 1j, np.nan, np.inf, -np.inf])[:, None]
