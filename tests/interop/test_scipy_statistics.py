@@ -44,6 +44,14 @@ def test_integers_and_new_lengths():
     assert fused.stats().traced == 2
 
 
+def test_a_new_power_or_base_traces_nothing():
+    function, x = lambda x, k: (stats.pmean(x, k), stats.entropy(x, base=k)), np.exp(values(9))
+    fused = fuseops.fuse(function, strict=True)
+    for k in (2.1, 2.2, 0.3):
+        same(fused(x, k), function(x, k), 1e-12)
+    assert fused.stats().traced == 1
+
+
 @pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean", "cityblock"])
 def test_cdist(metric):
     a, b = np.asfortranarray(columns()), values(6, 5, dtype="f4").T

@@ -48,3 +48,15 @@ def test_bad_input_raises_numpys_error(function, good, bad):
     with pytest.raises(want.type) as got:
         fused(bad)
     assert str(got.value) == str(want.value)
+
+
+@pytest.mark.parametrize("kind", [int, np.int64])
+@pytest.mark.parametrize(
+    "function",
+    [lambda x, i: np.delete(x, i, 0), lambda x, i: np.insert(x, -i, 7), lambda x, i: np.resize(x[0], (i, 3))],
+)
+def test_a_new_index_or_size_traces_nothing(function, kind):
+    fused, x = fuseops.fuse(function, strict=True), values(30, 2)
+    for i in map(kind, range(4, 24)):
+        same(fused(x, i), function(x, i))
+    assert fused.stats().traced <= 3

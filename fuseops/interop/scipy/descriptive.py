@@ -14,7 +14,9 @@ from scipy import special
 from fuseops.builder.arguments import array, require, settled
 from fuseops.builder.builder import builder_of
 from fuseops.builder.refusals import Unfused
+from fuseops.proxies import trees
 from fuseops.proxies.operators import Function
+from fuseops.proxies.proxy import Number
 from fuseops.rules.numerics.reductions import count_along
 from fuseops.trace.tracer import Tracer
 
@@ -57,11 +59,11 @@ class Sample:
         return np.where(deviation <= abs(np.finfo(values.dtype).eps * mean), np.nan, (values - mean) / deviation)
 
     def power_mean(self, p: float) -> Any:
+        if type(trees.specimen(p)) not in (int, float) or not abs(p) < math.inf:
+            raise Unfused("its power is not a finite Python number")
         if not p:
             return np.exp(self.mean(np.log(self.x)))
-        if type(p) not in (int, float) or not math.isfinite(p):
-            raise Unfused("its power is not a finite Python number")
-        return self.mean(np.where(self.x < 0, np.nan, self.x) ** float(p)) ** (1 / p)
+        return self.mean(np.where(self.x < 0, np.nan, self.x) ** (p * 1.0)) ** (1 / p)
 
 
 def _skew(s: Sample, bias: bool = True) -> Any:
@@ -93,7 +95,8 @@ def _entropy(s: Sample, qk: Any = None, base: float | None = None) -> Any:
         logarithm = np.where((p < 2 * q) & (q < 2 * p), np.log1p((p - q) / q), np.log(p) - np.log(q))
         edge = np.where((p != p) | (q != q), p + q, np.where((p == 0) & (q >= 0), 0 * p, np.inf))
         terms = np.where((p > 0) & (q > 0), p * logarithm, edge)
-    return terms.sum(s.axis, keepdims=True) / (1.0 if base is None else math.log(base))
+    unit = 1.0 if base is None else builder_of(p).evaluate(math.log, (base,), {})
+    return terms.sum(s.axis, keepdims=True) / unit
 
 
 _REDUCTIONS: dict[str, Function] = {
@@ -122,7 +125,8 @@ def evaluate(name: str, real: Function, tracer: Tracer, /, *args: Any, **kwargs:
     """The rule of `real`, which is SciPy's function of this name."""
     given = _signature(real).bind(*args, **kwargs).arguments
     values, other = given.pop(next(iter(_signature(real).parameters))), given.pop("qk", None)
-    options = settled(tracer, given)
+    numbers = {key: given.pop(key) for key in ("p", "base") if type(given.get(key)) is Number}  # which may change
+    options = settled(tracer, given) | numbers
     require("nan_policy", options.pop("nan_policy", "propagate"), ("propagate",))
     keepdims, sample = options.pop("keepdims", False), Sample(values, options.pop("axis", 0))
     if other is not None:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from fuseops.builder.arguments import UNSET, coerced, memory_order, require, settled
+from fuseops.builder.arguments import UNSET, coerced, extents, memory_order, require, settled
 from fuseops.builder.builder import Builder
 from fuseops.builder.refusals import Unfused
 from fuseops.proxies import trees
@@ -27,9 +27,11 @@ def _spliced(builder: Builder, arr: object, obj: object, axis: object, inserted:
     old, extent, deletes = np.moveaxis(a, along, 0), a.shape[along], inserted is UNSET
     if type(given := trees.specimen(obj)) is not int and not isinstance(given, np.signedinteger):
         raise Unfused("it is fused only for one integer index")
-    if not -extent <= (index := int(settled(builder, obj))) <= extent - deletes:
+    index = extents(builder, obj)
+    index = int(index) if isinstance(index, np.integer) else index
+    if not -extent <= index <= extent - deletes:
         raise IndexError("the index is out of bounds")
-    index += extent * (index < 0)
+    index = index + extent if index < 0 else index
     middle = old[:0] if deletes else builder.call(np.array, (inserted, a.dtype), {"ndmin": a.ndim})
     if middle.ndim > a.ndim:
         raise Unfused("the values have more axes than the array")
@@ -46,7 +48,7 @@ rule_for(np.insert)(lambda builder, arr, obj, values, axis=None: _spliced(builde
 
 @rule_for(np.resize)
 def _resize(builder: Builder, a: object, new_shape: object) -> Any:
-    flat, shape = coerced(builder, a).ravel(), np.broadcast_shapes(settled(builder, new_shape))
+    flat, shape = coerced(builder, a).ravel(), builder.call(np.empty, (new_shape, bool)).shape
     if not (flat.size and (size := math.prod(shape))):
         raise Unfused("it is not fused for empty arrays")
     repeated = np.broadcast_to(flat, (-(-size // flat.size), flat.size)).astype(flat.dtype.type, order="C")
