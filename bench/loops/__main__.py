@@ -20,7 +20,7 @@ import numpy as np
 from tabulate import tabulate
 
 from bench.contenders import configure_jax
-from bench.loops import in_jax, in_numba, tuned, untuned
+from bench.loops import in_jax, in_numba, later, tuned
 from bench.loops.program import PROGRAMS, Array, Function, Program
 
 Call: TypeAlias = Callable[[], Any]
@@ -125,7 +125,7 @@ def start_compilers() -> None:
 
 
 def main() -> None:
-    names = sys.argv[1:] or sorted(PROGRAMS, key=lambda name: PROGRAMS[name].function.__module__)
+    names = sys.argv[1:] or sorted(PROGRAMS, key=lambda name: PROGRAMS[name].function.__module__, reverse=True)
     if unknown := [name for name in names if name not in PROGRAMS]:
         sys.exit(f"No program is called {unknown[0]}. Choose from {', '.join(PROGRAMS)}.")
     configure_jax()
@@ -135,7 +135,7 @@ def main() -> None:
     headers = ["Program", "Python", "fuseops", "Numba", "JAX", "Lead", "fuseops, cold", "Numba, cold"]
     print(tabulate(rows, headers, "github", floatfmt=("", ".0f", *[".2f"] * 4, ".0f", ".0f")))
     print("\nTimes are in ms. Numba's cold call is that of its serial version. The geometric mean of the leads:")
-    for label, modules in {"tuned": [tuned], "untuned": [untuned], "all": [tuned, untuned]}.items():
+    for label, modules in {"the first ten": [tuned], "the later ten": [later], "all": [tuned, later]}.items():
         if leads := [row.lead for row in rows if inspect.getmodule(PROGRAMS[row.name].function) in modules]:
             print(f"- {label} ({len(leads)}): {statistics.geometric_mean(leads):.2f}")
 

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax, random
 
-from bench.loops.untuned import EARTH_RADIUS
+from bench.loops.later import EARTH_RADIUS
 
 Value: TypeAlias = Any
 """A JAX array, or a tuple of them."""

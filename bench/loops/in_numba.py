@@ -9,8 +9,8 @@ import numba
 import numpy as np
 from numba import prange
 
+from bench.loops.later import EARTH_RADIUS
 from bench.loops.program import Array
-from bench.loops.untuned import EARTH_RADIUS
 
 THREADS = numba.config.NUMBA_NUM_THREADS
 

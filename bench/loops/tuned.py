@@ -1,4 +1,4 @@
-"""The ten programs on which the loop compiler was tuned."""
+"""The ten programs with which the loop compiler was built."""
 
 from __future__ import annotations
 

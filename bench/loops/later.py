@@ -1,4 +1,4 @@
-"""Ten programs that were written without a look at the loop compiler: two of each kind of loop."""
+"""Ten programs that were written after the loop compiler, without a look at it: two of each kind of loop."""
 
 from __future__ import annotations
 
