@@ -8,7 +8,7 @@
     reading   turns what that hands over into Python objects, and `heap` its lists
     scans/    makes a scan of a loop, under a gradient and on a GPU
     nests/    runs independent rounds in lanes and on threads
-    emit/     specialises the instructions to the types at hand
+    emit/     specialises the instructions to the types at hand, with `rules/` for the functions that they call
     front/    from a function's source to instructions, and the interpreter of those
 
 Native code does only the usual case of each operation. Before any other, such as an index out of bounds or an integer

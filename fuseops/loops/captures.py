@@ -18,9 +18,7 @@ import numpy as np
 
 from fuseops.graph.layout import Layout
 from fuseops.loops import samples
-from fuseops.loops.emit.functions import LOOP_DTYPES, is_unusual
 from fuseops.loops.emit.lessons import NUMBER_TAGS
-from fuseops.loops.emit.operations import rule_of
 from fuseops.loops.emit.outside import (
     COLLECTION,
     CSR,
@@ -50,6 +48,8 @@ from fuseops.loops.emit.outside import (
     PartialType,
     SequenceType,
 )
+from fuseops.loops.emit.rules.calls import rule_of
+from fuseops.loops.emit.rules.functions import LOOP_DTYPES, is_unusual
 from fuseops.loops.emit.values import SHORT, Path, Static, iterator
 from fuseops.loops.front.instructions import Routine
 from fuseops.loops.front.iterators import Recipe, Remaining

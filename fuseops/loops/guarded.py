@@ -12,7 +12,6 @@ from typing import Any
 from fuseops.builder import writes
 from fuseops.loops import captures
 from fuseops.loops.emit.lessons import NUMBER_TAGS
-from fuseops.loops.emit.operations import rule_of
 from fuseops.loops.emit.outside import (
     CSR,
     LONG_TUPLE,
@@ -27,6 +26,7 @@ from fuseops.loops.emit.outside import (
     PartialType,
     SequenceType,
 )
+from fuseops.loops.emit.rules.calls import rule_of
 from fuseops.loops.emit.values import Path, Static
 from fuseops.loops.front.hooks import original
 from fuseops.loops.front.loop import Loop

@@ -11,7 +11,7 @@ import numpy as np
 
 from fuseops.graph.primitives.primitive import Array
 from fuseops.loops.emit.lessons import TAG_NUMBERS, TAGS, TWIN_SHIFT, Form, Row, Skeleton, Tag
-from fuseops.loops.emit.records import NUMBER_BYTES
+from fuseops.loops.emit.python.records import NUMBER_BYTES
 from fuseops.loops.emit.site import Slot
 from fuseops.loops.emit.values import PYTHON_TYPES
 

@@ -12,13 +12,13 @@ from typing import Any, TypeAlias, assert_never
 import numpy as np
 
 from fuseops.graph.primitives.primitive import Array
+from fuseops.loops.emit.arrays.terms import Vector, is_formula
 from fuseops.loops.emit.entries import Stack
 from fuseops.loops.emit.lessons import Form
 from fuseops.loops.emit.outside import ROOT
-from fuseops.loops.emit.records import slots_of
-from fuseops.loops.emit.sequences import ONE_SHOT
+from fuseops.loops.emit.python.records import slots_of
+from fuseops.loops.emit.python.sequences import ONE_SHOT
 from fuseops.loops.emit.site import SLOTS, start_of
-from fuseops.loops.emit.terms import Vector, is_formula
 from fuseops.loops.emit.values import (
     Capture,
     Compound,

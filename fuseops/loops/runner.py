@@ -18,7 +18,7 @@ from fuseops.loops.emit.arithmetic import NeedsStaticKinds
 from fuseops.loops.emit.entries import Exit, Frame, Stack
 from fuseops.loops.emit.lessons import Lessons, Restart
 from fuseops.loops.emit.outside import GENERATOR, RANDOM_STATE, ROOT, CaptureType, Environment, Missing
-from fuseops.loops.emit.records import slots_of
+from fuseops.loops.emit.python.records import slots_of
 from fuseops.loops.emit.recursion import Recursive
 from fuseops.loops.emit.site import SLOTS, Slot
 from fuseops.loops.emit.specialiser import Specialiser

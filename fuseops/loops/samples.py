@@ -9,7 +9,7 @@ import operator
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from fuseops.loops.emit.sequences import MAX_KINDS
+from fuseops.loops.emit.python.sequences import MAX_KINDS
 from fuseops.loops.heap import form_of
 
 ENDS, SAMPLES = 3, 7

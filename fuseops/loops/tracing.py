@@ -11,7 +11,7 @@ from typing import Any
 from fuseops import faults
 from fuseops.loops import steps, untraced
 from fuseops.loops.counting import has_more_rounds
-from fuseops.loops.emit.operations import rule_of
+from fuseops.loops.emit.rules.calls import rule_of
 from fuseops.loops.emit.values import NotCompiled
 from fuseops.loops.front.hooks import with_hooks
 from fuseops.loops.front.loop import Loop, Offer

@@ -11,7 +11,7 @@ from loop_support import compiles, defined, outcome
 from support import same
 
 import fuseops
-from fuseops.loops.emit import delegation
+from fuseops.loops.emit.rules import delegation
 
 rng = np.random.default_rng(0)
 

@@ -11,7 +11,7 @@ import operator
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from fuseops.loops.emit import sequences
+from fuseops.loops.emit.python import sequences
 from fuseops.loops.emit.site import Site
 from fuseops.loops.emit.values import INT, Compound, Item, Number, View, parts_of
 from fuseops.loops.front.subscripts import Counted, indices_of

@@ -6,8 +6,11 @@ import collections
 import operator
 from collections.abc import Sequence
 
-from fuseops.loops.emit import containers, formulas, indexing, lists, operations, places, strings, texts
+from fuseops.loops.emit import indexing, operations
+from fuseops.loops.emit.arrays import formulas
 from fuseops.loops.emit.outside import OUTPUT
+from fuseops.loops.emit.python import containers, lists, places, strings, texts
+from fuseops.loops.emit.rules import calls
 from fuseops.loops.emit.site import Site
 from fuseops.loops.emit.values import NONE, Capture, Choice, Compound, Item, NotCompiled, Path, Static, describe
 from fuseops.loops.front.instructions import Apply, assign_free, make_list, pack
@@ -35,7 +38,7 @@ def perform(site: Site, instruction: Apply, args: Sequence[Item], scope: Path) -
             raise NotCompiled(f"it assigns an attribute of {describe(owner)}")
     match args[0] if function is operator.call else None:
         case Compound(maker, (owner, Static(name))) if maker is getattr and lists.is_list(site, owner):
-            return operations.call_rule(site, name, lists.METHODS.get(name), [owner, *args[1:]], instruction.keywords)
+            return calls.call_rule(site, name, lists.METHODS.get(name), [owner, *args[1:]], instruction.keywords)
         case Capture(path) if site.type_at(path) == OUTPUT:
             given = [_shown(site, x) for x in args[1 : len(args) - len(instruction.keywords)]]
             may_raise = not given or instruction.keywords or Compound in map(type, given)  # as bad formats do
@@ -54,7 +57,7 @@ def _on_container(site: Site, instruction: Apply, args: Sequence[Item]) -> Item 
             held = containers.find_for(site, owner, site.open(args[1])) if is_lookup else containers.find(site, owner)
             if held and not is_lookup:
                 texts.require_none_waiting(site)
-            return held and operations.call_rule(site, name, held.method(name), args[1:], instruction.keywords)
+            return held and calls.call_rule(site, name, held.method(name), args[1:], instruction.keywords)
     if function not in (operator.getitem, operator.setitem):
         return None
     owner, key = map(site.open, args[:2])

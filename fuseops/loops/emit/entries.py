@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple, TypeAlias
 
-from fuseops.loops.emit import operations, places, sequences
+from fuseops.loops.emit import operations
 from fuseops.loops.emit.lessons import Lessons, Origin
 from fuseops.loops.emit.outside import ROOT, UNBOUND, Missing
+from fuseops.loops.emit.python import places, sequences
 from fuseops.loops.emit.site import Site
 from fuseops.loops.emit.values import Compound, Item, NotCompiled, iterator
 from fuseops.loops.front.instructions import Apply, Ending, Raise, Routine, assign_free

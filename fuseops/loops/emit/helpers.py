@@ -10,8 +10,11 @@ import types
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fuseops.loops.emit import formulas, idioms, indexing, lists, operations, places
+from fuseops.loops.emit import indexing, operations
+from fuseops.loops.emit.arrays import formulas
 from fuseops.loops.emit.outside import FUSED, METHOD, FunctionType, Missing, ObjectType, PartialType
+from fuseops.loops.emit.python import lists, places
+from fuseops.loops.emit.rules import idioms
 from fuseops.loops.emit.site import Site
 from fuseops.loops.emit.values import Capture, Item, NotCompiled, Static
 from fuseops.loops.front.instructions import CALLEE, Apply, Routine

@@ -8,27 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from fuseops.loops.emit import (
-    arithmetic,
-    builtin_rules,
-    containers,
-    delegation,
-    formulas,
-    functions,
-    lists,
-    masks,
-    places,
-    records,
-    sequences,
-    strings,
-    texts,
-    vectors,
-    views,
-)
-from fuseops.loops.emit.formulas import is_array, is_vector
-from fuseops.loops.emit.functions import scalar
+from fuseops.loops.emit import arithmetic
+from fuseops.loops.emit.arrays import formulas, masks, vectors, views
+from fuseops.loops.emit.arrays.formulas import is_array, is_vector
+from fuseops.loops.emit.arrays.terms import is_part
+from fuseops.loops.emit.python import containers, lists, places, records, sequences, strings, texts
+from fuseops.loops.emit.rules import builtin_rules, delegation, functions
+from fuseops.loops.emit.rules.functions import scalar
 from fuseops.loops.emit.site import Site
-from fuseops.loops.emit.terms import is_part
 from fuseops.loops.emit.values import (
     INT,
     NONE,

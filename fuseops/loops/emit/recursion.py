@@ -8,11 +8,11 @@ from typing import Any, NoReturn
 
 from fuseops.codegen.code import Code
 from fuseops.cpu.runtime import exported
-from fuseops.loops.emit import lists, records
 from fuseops.loops.emit.entries import Stack
 from fuseops.loops.emit.helpers import Call, CallsItself
 from fuseops.loops.emit.lessons import DeadEnd, Form
 from fuseops.loops.emit.outlines import Imports, outline
+from fuseops.loops.emit.python import lists, records
 from fuseops.loops.emit.site import ROUNDS_PER_POLL, Site
 from fuseops.loops.emit.specialiser import Specialiser
 from fuseops.loops.emit.values import (

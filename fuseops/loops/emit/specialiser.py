@@ -13,13 +13,15 @@ from typing import Any, assert_never
 from llvmlite import ir
 
 from fuseops.codegen.code import Code
-from fuseops.loops.emit import arithmetic, bounds, effects, entries, formulas, helpers, operations, places, sequences
+from fuseops.loops.emit import arithmetic, bounds, effects, entries, helpers, operations
+from fuseops.loops.emit.arrays import formulas
+from fuseops.loops.emit.arrays.queue import Queue
 from fuseops.loops.emit.entries import Frame, Stack
 from fuseops.loops.emit.lessons import DeadEnd, Lessons
 from fuseops.loops.emit.outlines import Words
 from fuseops.loops.emit.outside import ROOT, Environment
-from fuseops.loops.emit.queue import Queue
-from fuseops.loops.emit.sequences import UNPROVED, Cursor
+from fuseops.loops.emit.python import places, sequences
+from fuseops.loops.emit.python.sequences import UNPROVED, Cursor
 from fuseops.loops.emit.site import TOO_LARGE, Site
 from fuseops.loops.emit.values import (
     INT,

@@ -10,9 +10,10 @@ from typing import NamedTuple
 from llvmlite import ir
 
 from fuseops.codegen.code import Code
-from fuseops.loops.emit import formulas, places, vectors
+from fuseops.loops.emit.arrays import formulas, vectors
 from fuseops.loops.emit.entries import Exit, Frame, Stack
 from fuseops.loops.emit.outlines import Words
+from fuseops.loops.emit.python import places
 from fuseops.loops.emit.site import Site
 from fuseops.loops.emit.values import (
     Choice,

@@ -12,7 +12,8 @@ import numpy as np
 from fuseops.codegen.code import Code
 from fuseops.cpu.runtime.nests import Nest
 from fuseops.cpu.runtime.records import Word, fields, size_of
-from fuseops.loops.emit import arithmetic, reductions
+from fuseops.loops.emit import arithmetic
+from fuseops.loops.emit.arrays import reductions
 from fuseops.loops.emit.site import Site
 from fuseops.loops.emit.values import COMPLEX, FLOAT, INT, Choice, Item, NotCompiled, Number, Static
 from fuseops.loops.front.instructions import keep_larger, keep_smaller

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from fuseops.cpu.runtime import exported, nests, trials
 from fuseops.cpu.runtime.records import fields, on_stack, size_of
-from fuseops.loops.emit import overlap
+from fuseops.loops.emit.arrays import overlap
 from fuseops.loops.emit.lessons import DeadEnd
 from fuseops.loops.emit.outlines import discard, outline
-from fuseops.loops.emit.sequences import Cursor
+from fuseops.loops.emit.python.sequences import Cursor
 from fuseops.loops.emit.site import Site
 from fuseops.loops.emit.values import FLOAT, Choice, Extent, Item, NotCompiled, Number, type_of
 from fuseops.loops.front.instructions import Next, Routine

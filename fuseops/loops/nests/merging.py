@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
-from fuseops.loops.emit import vectors
-from fuseops.loops.emit.terms import dtype_of, is_vector
+from fuseops.loops.emit.arrays import vectors
+from fuseops.loops.emit.arrays.terms import dtype_of, is_vector
 from fuseops.loops.emit.values import Capture, Choice, Compound, Item, NotCompiled, Number, Static, View, mapped
 from fuseops.loops.nests.site import NestSite
 from fuseops.scalar.value import Value

@@ -12,8 +12,10 @@ from typing import Any, TypeAlias
 
 from llvmlite import ir
 
-from fuseops.loops.emit import formulas, functions, helpers, operations, vectors
-from fuseops.loops.emit.terms import is_vector
+from fuseops.loops.emit import helpers, operations
+from fuseops.loops.emit.arrays import formulas, vectors
+from fuseops.loops.emit.arrays.terms import is_vector
+from fuseops.loops.emit.rules import functions
 from fuseops.loops.emit.values import INT, NONE, Compound, Item, NotCompiled, Number, View, parts_of
 from fuseops.loops.front.instructions import Apply, Jump, JumpUnless, Literal, Raise, Return, Routine, bind, read
 from fuseops.loops.front.spans import Span, is_used_once, live_at, live_unless_empty, spans_of

@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 from llvmlite import ir
 
 from fuseops.cpu.schedule import tuning
-from fuseops.loops.emit import sequences, vectors
-from fuseops.loops.emit.sequences import Cursor
+from fuseops.loops.emit.arrays import vectors
+from fuseops.loops.emit.python import sequences
+from fuseops.loops.emit.python.sequences import Cursor
 from fuseops.loops.emit.values import INT, Compound, Item, NotCompiled, Number
 from fuseops.loops.front.instructions import Next, Routine
 from fuseops.loops.front.iterators import groups, products

@@ -10,10 +10,10 @@ from llvmlite import ir
 from fuseops.cpu.runtime import exported, nests
 from fuseops.cpu.runtime.records import fields
 from fuseops.cpu.schedule import tuning
-from fuseops.loops.emit import overlap, views
+from fuseops.loops.emit.arrays import overlap, views
+from fuseops.loops.emit.arrays.terms import is_vector
 from fuseops.loops.emit.outlines import Imports
 from fuseops.loops.emit.site import SLOT_BYTES, SLOTS, Site
-from fuseops.loops.emit.terms import is_vector
 from fuseops.loops.emit.values import INT, Capture, Extent, Item, NotCompiled, Path, View
 from fuseops.loops.nests.dependence import Array
 from fuseops.loops.nests.indices import Atom

@@ -1,0 +1,1 @@
+"""Code for whole arrays: views, formulas, the sweeps that compute them, and the queue that tiles those."""
