@@ -62,6 +62,7 @@ class Module(ir.Module):  # type: ignore[misc]
     def symbol(self, base: int) -> ir.GlobalVariable:
         if base not in self.symbols:
             self.symbols[base] = ir.GlobalVariable(self, ir.ArrayType(ir.IntType(8), 0), f"place{len(self.symbols)}")
+            self.symbols[base].storage_class = "dso_local"  # on Arm, a table of addresses may be out of reach
         return self.symbols[base]
 
 

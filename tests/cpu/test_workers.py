@@ -53,6 +53,7 @@ def test_affinity(monkeypatch):
     [
         ("0::/", {"cpu.max": "150000 100000"}, [2]),
         ("0::/", {"cpu.max": "max 100000"}, []),
+        ("0::/", {"cpu.max": ""}, []),
         ("0::/a/b:c", {"a/b:c/cpu.max": "400000 100000", "a/cpu.max": "5000 100000"}, [4, 1]),
         ("3:cpuset:/\n2:cpu,cpuacct:/docker/1", {"cpu/cpu.cfs_quota_us": "300", "cpu/cpu.cfs_period_us": "100"}, [3]),
         ("1:cpu:/\n0::/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, []),

@@ -34,7 +34,7 @@ def quotas(root: Path) -> Iterator[int]:
 
 
 def _quota(folder: Path, names: list[str]) -> Iterator[int]:
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(OSError, ValueError):  # some sandboxes have empty files
         quota, period = " ".join((folder / name).read_text() for name in names).split()
         if quota.isdecimal():  # no limit is "max" or -1
             yield math.ceil(int(quota) / int(period))
