@@ -7,7 +7,7 @@ from fuseops.cpu.runtime.threads import get_num_threads, set_num_threads
 from fuseops.errors import FusionError
 from fuseops.explain import Plan
 from fuseops.fused import Fused, fuse
-from fuseops.gradients import grad, value_and_grad, vjp
+from fuseops.gradients import custom_vjp, grad, hessian, jacobian, jvp, stop_gradient, value_and_grad, vjp, vmap
 from fuseops.recurrences import scan
 
 __version__ = "0.1.0"
@@ -19,14 +19,20 @@ __all__ = [
     "cache_info",
     "clear_cache",
     "cuda",
+    "custom_vjp",
     "fuse",
     "get_num_threads",
     "grad",
+    "hessian",
+    "jacobian",
+    "jvp",
     "nn",
     "random",
     "scalar",
     "scan",
     "set_num_threads",
+    "stop_gradient",
     "value_and_grad",
     "vjp",
+    "vmap",
 ]

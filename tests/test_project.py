@@ -107,7 +107,7 @@ def run(*args):
     return subprocess.run([sys.executable, "-m", *args], cwd=ROOT, capture_output=True, text=True, check=True).stdout
 
 
-@pytest.mark.parametrize("name", ["classifier", "recurrent", "curve_fit"])
+@pytest.mark.parametrize("name", ["classifier", "recurrent", "curve_fit", "jacobians"])
 def test_examples_reach_their_goals(name, capsys):
     runpy.run_path(str(ROOT / "examples" / f"{name}.py"), run_name="__main__")
     assert capsys.readouterr().out

@@ -80,6 +80,8 @@ class _Partition:
         self.groups: dict[tuple[int, Domain], Group] = {}
         self.calls: list[Group] = []
         self.items: dict[Node, dict[int, Node]] = defaultdict(dict)
+        self.collected: dict[Node, list[tuple[int, Node]]] = defaultdict(list)
+        """What each scan stacks. It may stack one output in several layouts."""
         times = sorted(set(filter(None, map(round_of, nodes))), reverse=True)
         self.floors = {time: len(nodes) * later for later, time in enumerate(times, 1)}
         """The least depth for each round of a loop. Otherwise what only the end needs would wait, and hold memory."""
@@ -97,7 +99,10 @@ class _Partition:
         if type(node.kind) is Address:
             self.need(node.args[0], before_all, "is indexed by an array")
         elif type(node.kind) is Item:
-            self.items[node.args[0]][node.kind.output] = node
+            if node.kind.timed is None:
+                self.items[node.args[0]][node.kind.output] = node
+            else:
+                self.collected[node.args[0]].append((node.kind.output, node))
             self.need(node.args[0], before_all, "")
         elif type(node.kind) is Check:
             self.call(node, floor or (1 if self.checks_first else -1))
@@ -152,7 +157,8 @@ class _Partition:
         elif isinstance(call.kind, Call):
             for index, item in enumerate(build.call(call.kind.primitive, call.args)[1]):
                 items.setdefault(index, item.with_args([call]))
-        return [items[index] for index in sorted(items)]
+        stacks = sorted(self.collected.pop(call, []), key=lambda each: each[0])
+        return [*(items[index] for index in sorted(items)), *(stack for _, stack in stacks)]
 
     def inline(self, node: Node, users: list[_User]) -> str:
         """Compute a node in each group that uses it, or else say why it has to be stored."""

@@ -1,5 +1,8 @@
-"""Reverse-mode differentiation. The backward pass adds nodes to the same graph, so it fuses like any other code."""
+"""Derivatives and batching. Each transform adds nodes to the same graph, so its result fuses like any other code."""
 
+from fuseops.gradients.batching import vmap
+from fuseops.gradients.custom import custom_vjp, stop_gradient
 from fuseops.gradients.functions import grad, value_and_grad, vjp
+from fuseops.gradients.jacobians import hessian, jacobian, jvp
 
-__all__ = ["grad", "value_and_grad", "vjp"]
+__all__ = ["custom_vjp", "grad", "hessian", "jacobian", "jvp", "stop_gradient", "value_and_grad", "vjp", "vmap"]

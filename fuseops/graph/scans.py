@@ -10,7 +10,7 @@ from fuseops.graph import build
 from fuseops.graph.freezing import freeze
 from fuseops.graph.layout import Layout
 from fuseops.graph.node import INPUT, POINT, Address, BodyNodes, Const, Iota, Item, Node, Parameter, Scan, View
-from fuseops.graph.traversal import in_order
+from fuseops.graph.traversal import in_order, with_rule_operands
 from fuseops.scalar.value import DType
 
 
@@ -62,8 +62,8 @@ def _captured(outputs: list[Node], varying: set[Node]) -> tuple[dict[Node, None]
 
     The first are computed once, outside the loop.
     """
-    for node in in_order(outputs):
-        if not varying.isdisjoint(node.args) or node.is_fill:
+    for node in in_order(outputs, with_rules=True):
+        if not varying.isdisjoint(with_rule_operands(node)) or node.is_fill:
             varying.add(node)
     captured: dict[Node, None] = {}
     stack, used = list(outputs), set()
@@ -71,7 +71,7 @@ def _captured(outputs: list[Node], varying: set[Node]) -> tuple[dict[Node, None]
         if (node := stack.pop()) not in used:
             used.add(node)
             if node in varying or isinstance(node.kind, View | Address | Const | Iota):
-                stack += node.args
+                stack += with_rule_operands(node)
             else:
                 captured[node] = None
     return captured, used

@@ -4,11 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container, Sequence
 
-from fuseops.graph.node import Map, Node, View, next_time
+from fuseops.graph.node import CustomGradient, Map, Node, View, next_time
 
 
-def in_order(outputs: Sequence[Node], cut: Container[Node] = ()) -> list[Node]:
-    """`outputs` and all that they are computed from, operands first. Nodes in `cut` are listed but not entered."""
+def with_rule_operands(node: Node) -> tuple[Node, ...]:
+    """A node's operands, and those that only its own gradient rule reads."""
+    if type(node.kind) is not CustomGradient:
+        return node.args
+    return (*node.args, *(operand for operand in node.kind.operands if isinstance(operand, Node)))
+
+
+def in_order(outputs: Sequence[Node], cut: Container[Node] = (), with_rules: bool = False) -> list[Node]:
+    """`outputs` and all that they are computed from, operands first. Nodes in `cut` are listed but not entered.
+
+    `with_rules` adds what their gradient rules read.
+    """
     found: dict[Node, None] = {}
     stack: list[Node | None] = list(reversed(outputs))
     entered: list[Node] = []
@@ -20,7 +30,7 @@ def in_order(outputs: Sequence[Node], cut: Container[Node] = ()) -> list[Node]:
             entered.append(node)
             stack.append(None)
             if node not in cut:
-                stack += reversed(node.args)
+                stack += reversed(with_rule_operands(node) if with_rules else node.args)
     return list(found)
 
 

@@ -179,8 +179,7 @@ class _Sweep:
             case Scan():
                 self._scan(node)
             case Item(output, timed):
-                self._items[node.args[0]][output] = _window(gradient, node.layout, timed) if timed else gradient
-                self._whole[node.args[0]] = gradient  # so that the sweep stops there
+                self._item(node.args[0], output, _window(gradient, node.layout, timed) if timed else gradient)
             case Input() | Parameter() | Const() | Iota() | Address() | Check():
                 raise AssertionError(f"no gradient flows through a {type(kind).__name__}")
             case _:
@@ -298,6 +297,12 @@ class _Sweep:
         for arg, rule in zip(node.args, primitive.cotangents, strict=True):
             if self.requires_grad.get(arg):
                 self.add(arg, rule(g, result, *map(self.value, node.args)))
+
+    def _item(self, source: Node, output: int, gradient: Node) -> None:
+        """One result may have several Items, since each backward pass makes its own."""
+        found = self._items[source]
+        found[output] = (self.value(found[output]) + self.value(gradient)).proxy_node if output in found else gradient
+        self._whole[source] = gradient  # so that the sweep stops there
 
     def _scan(self, node: Node) -> None:
         inner = functools.partial(backward, self.builder, self.history)

@@ -28,7 +28,8 @@ def reverse_scan(
         if unannotated(results[index]) is carry and 1 not in carry.shape:  # it never changes, so it is not stored
             step.sequences[carry] = build.spread(operands[carry], (scan.rounds, *carry.shape))
         else:
-            step.sequences[carry] = _backwards(scans.collected(call, len(results) - count + index))
+            order = [0, *(axis + 1 for axis in carry.layout.order())]
+            step.sequences[carry] = _backwards(scans.collected(call, len(results) - count + index, order=order))
     step.sequences |= {node: _backwards(operands[node]) for node in rows}
 
     # It carries the cotangents of the float carries, and sums those of what is captured. The elements' are collected.

@@ -106,6 +106,10 @@ class Stacked(Primitive):
     """Whether another thread would now do just what this one does."""
 
 
+class NoBatchingRuleError(Exception):
+    """Some operation cannot be done for a whole batch at once."""
+
+
 def no_cotangent(*args: Array) -> Array:
     """Stands in `cotangents` for an operand that holds integers, or that only gives a shape."""
     raise AssertionError("no gradient flows to this operand")
@@ -123,7 +127,9 @@ def copying(function: Callable[..., Array | tuple[Array, ...]], results: int = 1
 
 
 def one_by_one(primitive: Primitive, *stacks: Array) -> Array | tuple[Array, ...]:
-    """The `batched` of a primitive whose library takes no stacks."""
+    """The `batched` of a primitive whose library takes no stacks. A graph repeats such a call in a scan instead."""
+    if hasattr(type(stacks[0]), "__scalar_op__"):
+        raise NoBatchingRuleError
     results = list(map(primitive, *stacks))
     return tuple(map(np.stack, zip(*results, strict=True))) if primitive.results > 1 else np.stack(results)
 

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from fuseops.proxies import bytecode, classify
-from fuseops.proxies.proxy import PROXIES
+from fuseops.proxies.proxy import PROXIES, Owner, Proxy
 
 GENERATORS = (random.Random, np.random.RandomState, np.random.BitGenerator)
 _COLLECTIONS = (list, set, collections.deque, bytearray)
@@ -40,7 +40,7 @@ def reachable(roots: list[Any], seen: dict[int, Any], enters_proxies: bool = Fal
             value = value.proxy_real()
         if str(type(value).__module__).startswith("numba.") and "__wrapped__" in getattr(value, "__dict__", ()):
             value = value.__wrapped__  # the rest is the compiler's state, which must never be put back
-        if id(value) not in seen and type(value) not in PROXIES and not classify.is_inert(value):
+        if id(value) not in seen and not issubclass(type(value), Proxy | Owner) and not classify.is_inert(value):
             seen[id(value)] = value
             yield value
             stack += _of_function(value, enters_proxies) if type(value) is types.FunctionType else _referents(value)

@@ -8,7 +8,7 @@ import inspect
 import types
 from typing import Any
 
-from fuseops.proxies import classify
+from fuseops.proxies import classify, trees
 from fuseops.proxies.operators import Function
 from fuseops.proxies.proxy import Guarded
 from fuseops.proxies.storage import Known
@@ -41,6 +41,19 @@ def _empty(tracer: Tracer, callee: Guarded) -> Guarded:
     source = recorder.evaluate(f"{recorder.constant(kind.__new__)}({callee.proxy_source})", Role.READ)
     tracer.journal.stores.make(instance := Known(kind.__new__(kind), source))
     return tracer.identities.add(Guarded(tracer, *instance), is_own=True)
+
+
+def with_attributes(tracer: Tracer | None, kind: type, attributes: dict[str, Any]) -> Any:
+    """A new instance that gets these attributes with none of its class's code run, as a copy does."""
+    if tracer is None or tracer.phase.is_eager:
+        instance: object = object.__new__(kind)
+        for name, value in attributes.items():
+            object.__setattr__(instance, name, trees.real(value))
+        return instance
+    made = _empty(tracer, Guarded(tracer, *tracer.journal.constant(kind)))
+    for name, value in attributes.items():
+        tracer.journal.stores.set_attribute(object.__setattr__, made.proxy_known, name, value)
+    return made
 
 
 def _construct(tracer: Tracer, callee: Guarded, /, *args: Any, **kwargs: Any) -> Any:
