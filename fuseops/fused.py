@@ -62,6 +62,8 @@ class Fused(Inlined, _Signature[Parameters, Result]):
     has_plain_form = True
     may_be_plain = True
     """Whether a small call may run as plain NumPy."""
+    takes_symbols = True
+    """Whether the sizes that change between calls become symbols."""
 
     def __init__(
         self, function: Callable[Parameters, Result], target: TargetName, strict: bool, stabilize: bool
@@ -86,7 +88,7 @@ class Fused(Inlined, _Signature[Parameters, Result]):
             self.may_be_plain and not strict,
             (callables.apply, functools.partial(dask.apply, self._for_tasks), scipy.apply, numba.apply, labelled.apply),
             _offering_loops,
-            Histories(),
+            Histories() if self.takes_symbols else None,
         )
         self._dispatcher = Dispatcher(self, functools.partial(_trace, self._setting, self._for_tasks))
         self._is_disabled = self.may_be_plain and os.environ.get("FUSEOPS_DISABLE", "0") not in ("", "0")

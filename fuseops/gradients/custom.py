@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import types
 import typing
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
@@ -11,6 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from fuseops.builder.builder import builder_of
+from fuseops.builder.refusals import NeedsValues
 from fuseops.gradients import parameters, transforms
 from fuseops.gradients.forms import Form, flattened
 from fuseops.gradients.parameters import Leaf, conjugated, opaque
@@ -19,9 +21,10 @@ from fuseops.graph.layout import Layout
 from fuseops.graph.node import CustomGradient, Node
 from fuseops.passes import linearity
 from fuseops.proxies.operators import Function
-from fuseops.proxies.proxy import PROXIES, Lazy
+from fuseops.proxies.proxy import PROXIES, Guarded, Lazy, Selected
 from fuseops.scalar.complex.table import REAL
 from fuseops.trace.inlining import Inlined, call_any, inlined_as
+from fuseops.trace.journal.purity import proxies_in
 from fuseops.trace.tracer import Tracer
 
 Tree = TypeVar("Tree")
@@ -154,6 +157,9 @@ def _call(tracer: Tracer, f: Any, backward: Any, /, *args: Any, **kwargs: Any) -
     if not tracer.tape:
         return call_any(tracer, f, args)
     given = _Tree(*flattened(args))
+    held = proxies_in([backward, *(leaf for leaf in given.leaves if type(leaf) is not Leaf)]) if tracer.step else ()
+    if any(_is_of_a_step(tracer, proxy) for proxy in held):
+        raise NeedsValues("the backward function of a custom_vjp captures one of its arrays")
     form, leaves = flattened(call_any(tracer, f, [_stopped(tracer, arg) for arg in args]))
     leaves = [parameters.as_array(tracer, leaf) for leaf in leaves]
     result = _Tree(form, leaves)
@@ -165,6 +171,17 @@ def _call(tracer: Tracer, f: Any, backward: Any, /, *args: Any, **kwargs: Any) -
         build.annotated(computed, CustomGradient(functools.partial(_rule, backward, given, result), operands))
     )
     return result.filled(tracer, _split(whole, result.floats), [leaf.node for leaf in result.others])
+
+
+def _is_of_a_step(tracer: Tracer, proxy: Any) -> bool:
+    """Whether a proxy may hold a stand-in, which means nothing once its round or case has been traced."""
+    if type(proxy) is Guarded and proxy.proxy_parts is None:
+        value = proxy.proxy_value
+        return tracer.journal.stores.is_made(value.__self__ if type(value) is types.MethodType else value)
+    step, storage = tracer.step, proxy.proxy_storage if type(proxy) in (Lazy, Selected) else None
+    while step and storage not in step.own:
+        step = step.outer
+    return bool(step and storage)
 
 
 def _refuse_keywords(kwargs: dict[str, Any]) -> None:

@@ -1,16 +1,19 @@
-"""What the transforms share: a function that fuses itself, and the forward pass of a derivative."""
+"""What the transforms share: a function that fuses itself, and the two passes of a derivative."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from fuseops.fused import AlwaysFused, Fused
 from fuseops.gradients import parameters
+from fuseops.gradients.parameters import Outline, conjugated
 from fuseops.graph.node import Node
+from fuseops.passes.dependence import History
+from fuseops.passes.differentiate import backward
 from fuseops.proxies import structures
 from fuseops.proxies.operators import Function
 from fuseops.trace.inlining import Inlined, call_any
@@ -85,12 +88,27 @@ def taping(tracer: Tracer, leaves: list[Node]) -> Iterator[None]:
 
 def forward(
     tracer: Tracer, function: Any, args: Sequence[Any], kwargs: Any, positions: Sequence[int]
-) -> tuple[Any, parameters.Outline]:
+) -> tuple[Any, Outline]:
     """The function's result on copies of some arguments, and the outline of those. The caller ends the tape."""
     args = list(args)
     for position in positions:
         args[position] = parameters.leaves_of(tracer, args[position], position)
-    inputs = parameters.Outline(tuple(args[position] for position in positions))
+    inputs = Outline(tuple(args[position] for position in positions))
     with taping(tracer, inputs.nodes):
         result = structures.opened(call_any(tracer, function, args, kwargs))
     return result, inputs
+
+
+def pull(
+    tracer: Tracer,
+    history: History,
+    inputs: Outline,
+    outputs: Outline,
+    cotangent: object,
+    moved: Callable[[Node], Node] = lambda node: node,
+) -> Any:
+    """The cotangents of a forward pass's arguments. If its graph has been cloned, `moved` gives each node's clone."""
+    seeds = [seed and conjugated(seed) for seed in outputs.seeds(tracer, cotangent, "cotangent", "result")]
+    pairs = list(zip(map(moved, outputs.nodes), seeds, strict=True))
+    found = zip(inputs.arrays, backward(tracer, history, list(map(moved, inputs.nodes)), pairs), strict=True)
+    return inputs.filled(tracer, [leaf.holding(tracer, node and conjugated(node)) for leaf, node in found])

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
-from fuseops.graph.node import Address, CustomGradient, Node
+from fuseops.graph.node import Address, BodyNodes, CustomGradient, Node, Scan
+from fuseops.graph.traversal import with_rule_operands
 
 
 class Untraced(NamedTuple):
@@ -44,3 +46,36 @@ def affected(outputs: Sequence[Node], known: dict[Node, bool], history: History)
         known[node] = any(known[each] for each in inputs)
         if known[node]:
             yield node
+
+
+def beneath(outputs: Sequence[Node], history: History) -> list[Node]:
+    """All that a backward pass from the outputs could look at, with what each node refers to before it."""
+    found: dict[Node, None] = {}
+    stack = list(outputs)
+    while stack:
+        if (node := stack.pop()) in found:
+            continue
+        body = node.kind.nodes if type(node.kind) is Scan else None
+        parts = [*with_rule_operands(node), *sources(node, history), *(body.inputs + body.outputs if body else ())]
+        if waiting := [part for part in parts if part not in found]:
+            stack += [node, *waiting]
+        else:
+            found[node] = None
+    return list(found)
+
+
+def cloned(nodes: Sequence[Node], history: History) -> tuple[dict[Node, Node], History]:
+    """A new node for each that `beneath` gave, and the history of those."""
+    new: dict[Node, Node] = {}
+    pasts: History = {}
+    for node in nodes:
+        kind = node.kind
+        if type(kind) is CustomGradient:
+            kind = replace(kind, operands=tuple([new[x] if isinstance(x, Node) else x for x in kind.operands]))
+        elif type(kind) is Scan and kind.nodes:
+            kind = replace(kind, nodes=BodyNodes(*([new[x] for x in part] for part in kind.nodes)))
+        new[node] = Node(kind, tuple([new[arg] for arg in node.args]), node.dtype, node.layout, node.time)
+        if node in history and (parts := tuple([new[x] for x in sources(node, history)])):
+            past = history[node]
+            pasts[new[node]] = past._replace(inputs=parts) if isinstance(past, Untraced) else parts[0]
+    return new, pasts

@@ -211,3 +211,18 @@ def test_second_derivatives_of_several_results_and_of_carries():
     cubes = hessian(lambda d: (np.linalg.eigh(np.diag(d))[0] ** 3).sum() + np.linalg.slogdet(np.diag(d))[1] ** 2)
     d = np.array([1.0, 2, 4])
     close(cubes(d), np.diag(6 * d - 2 * np.log(8) / d**2) + 2 / np.outer(d, d))
+
+
+@pytest.mark.breaks("captures")
+def test_a_rule_that_captures_a_value_of_a_case_or_a_round():
+    def through(x, k):
+        return custom_vjp(np.sin, lambda g, y, x: (g * k,))(x)
+
+    k = np.array([1.0, 2, 3])
+    close(vmap(grad(through))(X, k), k)
+    close(grad(lambda x: vmap(through)(x, k).sum())(X), k)
+    close(grad(lambda x: scan(lambda c, e: (c + through(x, e), None), 0.0, k)[0])(1.0), k.sum())
+    close(
+        grad(lambda x: scan(lambda c, e: (through(c, c + e), None), x, k)[0])(1.0),
+        2 * (np.sin(1) + 2) * (np.sin(np.sin(1)) + 3),
+    )

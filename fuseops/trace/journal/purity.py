@@ -5,10 +5,12 @@ from __future__ import annotations
 import contextlib
 import types
 from collections.abc import Iterator
+from typing import Any
 
 from fuseops.builder.refusals import NeedsValues, Unfused
-from fuseops.proxies import bytecode
-from fuseops.trace.journal.snapshot import Snapshot, reachable
+from fuseops.proxies import bytecode, trees
+from fuseops.proxies.proxy import PROXIES
+from fuseops.trace.journal.snapshot import Snapshot, reachable, variables
 
 
 @contextlib.contextmanager
@@ -31,3 +33,11 @@ def without_effects(function: object) -> Iterator[None]:
         raise
     if before.restore():
         raise NeedsValues("it changes a variable or a container outside itself")
+
+
+def proxies_in(roots: list[Any]) -> Iterator[Any]:
+    """Those that some functions and objects of the traced code hold, at any depth."""
+    for value in reachable([roots], {}):
+        yield from (
+            part for part in (*variables(value).values(), *(trees.children(value) or ())) if type(part) in PROXIES
+        )
