@@ -45,7 +45,7 @@ from fuseops.graph.node import (
 from fuseops.graph.primitives.primitive import NoBatchingRuleError, Primitive
 from fuseops.graph.traversal import in_order, with_rule_operands
 from fuseops.graph.verifier import verify
-from fuseops.passes.batch_calls import batched_call
+from fuseops.passes.batch_calls import as_product, batched_call
 from fuseops.proxies.proxy import Lazy
 from fuseops.scalar.memory import GATHER
 
@@ -144,6 +144,8 @@ class _Batcher:
                 args = [self._aligned(x, node.shape) if x.shape or x in self._batched else x for x in node.args]
                 return Node(kind, tuple(args), node.dtype, layout)
             case Reduce(op, axes):
+                if (product := as_product(self.builder, node, self._batched)) is not None:
+                    return self._like(product, node)
                 fold = Reduce(op, tuple(axis + 1 for axis in axes))
                 return Node(fold, tuple(map(self.whole, node.args)), node.dtype, layout)
             case Alias(is_opaque=False):

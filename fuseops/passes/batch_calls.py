@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from fuseops.builder.builder import Builder
 from fuseops.graph import build
-from fuseops.graph.node import Const, Node
+from fuseops.graph.node import Const, Node, folded_axes
 from fuseops.graph.primitives.linalg import SOLVE
 from fuseops.graph.primitives.primitive import Array, Primitive
 from fuseops.graph.primitives.products import ABSORBING_MATMUL, DOT, MATMUL
+from fuseops.scalar.reduction import SUM
+from fuseops.scalar.slopes import TIMES
+
+MIN_SIDE = 8
+"""With fewer cases, rows or columns than this, a sum in a kernel is as fast as BLAS, and it fuses."""
 
 
 def batched_call(
@@ -53,3 +58,20 @@ def _solutions(a: Array, b: Array) -> Array:
     columns = np.moveaxis(b, 0, -1)
     found = SOLVE(a, columns.reshape(columns.shape[0], math.prod(columns.shape[1:])))
     return np.moveaxis(found.reshape(columns.shape), -1, 0)
+
+
+def as_product(builder: Builder, total: Node, batched: Mapping[Node, Node]) -> Node | None:
+    """A batch of reductions as one matrix product, if each is the chain rule's sum for a shared matrix and a vector."""
+    terms, axes = total.args[0], folded_axes(total)
+    if total.op is not SUM or terms.op is not TIMES or (len(terms.shape), len(axes)) != (2, 1):
+        return None
+    (axis,), (matrix, vector) = axes, sorted(terms.args, key=batched.__contains__)
+    if matrix in batched or not (matrix.shape and vector.shape) or total.dtype not in (np.float32, np.float64):
+        return None
+    whole = batched[vector]
+    if vector.layout.strides[1 - axis] or not all(matrix.layout.strides) or min(whole.shape) < MIN_SIDE:
+        return None
+    rows = build.view(whole, whole.layout.transposed([0, axis + 1]))
+    columns = build.view(matrix, matrix.layout.transposed([axis, 1 - axis]))
+    product = ABSORBING_MATMUL(*(builder.holding(build.cast(x, total.dtype)) for x in (rows, columns)))
+    return product.reshape(whole.shape[0], *total.shape).proxy_node

@@ -226,3 +226,13 @@ def test_a_rule_that_captures_a_value_of_a_case_or_a_round():
         grad(lambda x: scan(lambda c, e: (through(c, c + e), None), x, k)[0])(1.0),
         2 * (np.sin(1) + 2) * (np.sin(np.sin(1)) + 3),
     )
+
+
+def test_a_shared_matrix_goes_into_one_product():
+    a, w = values(30, 9), values(9, seed=1)
+    curvature = hessian(lambda w: np.cos(a @ w).sum())
+    close(curvature(w), -(a.T * np.cos(a @ w)) @ a)
+    assert "matmul" in str(curvature.explain(w))
+    a[0, 0] = np.inf
+    close(jacobian(lambda w: a @ w)(w), a)
+    close(jacobian(lambda v: v @ a)(values(30)), a.T.copy())
