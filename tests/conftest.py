@@ -21,7 +21,7 @@ from support import THOROUGH  # noqa: E402
 
 UNOPTIMISED = re.compile(
     r"(cuda|gradients|graph|passes|trace)/|interop/test_(dask|frames|labelled|scipy)|rules/test_(order|counting|lengths|all_of_numpy|functions|numpy_rules|complex|fourier)"
-    r"|fusion/test_(memory_plans|fusion|loops|random_writes)|nn/test_layers|scalar/test_complex|test_scan.py::test_gradients"
+    r"|fusion/test_(memory_plans|fusion|loops|random_writes)|nn/test_(layers|conv|attention)|scalar/test_complex|test_scan.py::test_gradients"
     r"|rules/test_(linalg|constructions|special_calls)|test_sparse.py::test_(grad|products|the_grad)|cpu/test_limits.py::test_(a_chain|hundreds|planning|no_reference)"
 )
 """These tests are about graphs and plans, and not about the CPU's code. Their nests compile in a ninth of the time."""

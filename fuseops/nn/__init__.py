@@ -1,7 +1,8 @@
 """Operations for classifiers. Each takes plain arrays and `out=`, and inside `fuse` joins the kernels around it."""
 
 from fuseops.nn.activations import gelu, leaky_relu, log_sigmoid, relu, sigmoid, silu, softplus
-from fuseops.nn.layers import block_sparse_dot, conv_transpose2d, flatten, linear, one_hot, prepend_column
+from fuseops.nn.convolutions import avg_pool2d, conv2d, conv_transpose2d, max_pool2d
+from fuseops.nn.layers import block_sparse_dot, flatten, linear, one_hot, prepend_column
 from fuseops.nn.losses import (
     binary_cross_entropy,
     binary_cross_entropy_with_logits,
@@ -14,9 +15,11 @@ from fuseops.nn.softmaxes import log_softmax, logsumexp, softmax, softmax_backwa
 from fuseops.nn.stochastic import dropout, glorot_uniform
 
 __all__ = [
+    "avg_pool2d",
     "binary_cross_entropy",
     "binary_cross_entropy_with_logits",
     "block_sparse_dot",
+    "conv2d",
     "conv_transpose2d",
     "dropout",
     "flatten",
@@ -28,6 +31,7 @@ __all__ = [
     "log_sigmoid",
     "log_softmax",
     "logsumexp",
+    "max_pool2d",
     "one_hot",
     "prepend_column",
     "relu",

@@ -44,6 +44,21 @@ def plain(name: str, x: ArrayLike) -> Array:
     return x if is_dask_array(x) else np.asarray(x)  # type: ignore[return-value]
 
 
+def ranked(name: str, x: ArrayLike, axes: str) -> Array:
+    """`x` as an array that has an axis for each of some names."""
+    array = np.asarray(plain(name, x))
+    if array.ndim != axes.count(",") + 1:
+        raise ValueError(f"{name} must have the axes ({axes}), not shape {array.shape}")
+    return array
+
+
+def shaped(name: str, x: ArrayLike, shape: tuple[int, ...]) -> Array:
+    array = np.asarray(plain(name, x))
+    if array.shape != shape:
+        raise ValueError(f"{name} must have shape {shape}, not {array.shape}")
+    return array
+
+
 def is_dask_array(x: Any) -> bool:
     """A Dask array takes the formulas as they are, and stays lazy."""
     return type(x).__module__ == "dask.array.core"

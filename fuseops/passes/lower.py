@@ -1,4 +1,4 @@
-"""Chooses how each matrix product is computed, once the whole graph is known: by a library, or as a fused sum."""
+"""Chooses how each matrix product is computed, once the whole graph is known: by BLAS, by our kernel, or as a sum."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from fuseops.graph.node import Call, Map, Node, Reduce
 from fuseops.graph.primitives.primitive import Primitive
 from fuseops.graph.primitives.products import ABSORBING_MATMUL, DOT, MATMUL
 from fuseops.graph.traversal import in_order, rewrite
+from fuseops.passes.blocking import blocked
 from fuseops.rules.table import GraphBuilder
 from fuseops.scalar.complex.table import IMAG, REAL
 from fuseops.scalar.memory import REDO_PRODUCT
@@ -43,6 +44,8 @@ def lower_products(outputs: list[Node], in_loop: bool = False, on_gpu: bool = Fa
         absorbs = products[node] is ABSORBING_MATMUL
         if _is_better_fused(node, in_loop or is_chain, swept) or (absorbs and not all(arg.layout.size for arg in args)):
             return _summed(node, args, absorbs)
+        if not on_gpu and (product := blocked(node, args, absorbs)):
+            return product
         return _absorbing(node, args, on_gpu) if absorbs else node.with_args(args)
 
     return rewrite(outputs, rule)

@@ -208,3 +208,7 @@ SERIAL_BLAS_WORK = 64**3
 """Multiplications. Up to so many OpenBLAS uses one thread, so ours may share a stack."""
 MIN_BLOCK_ROWS, MAX_BLOCK_ROWS = 64, 512
 """In a block of a tall product. Fewer would not repay reading the other factor, and more would make few tiles."""
+PANEL_ROWS, FEW_PANEL_ROWS, ENOUGH_PANELS = 512, 132, 8
+"""The most rows in a tile of a blocked product, which repay packing a panel; and where few panels make few tiles."""
+PRODUCTS_PER_TILE = 1 << 19
+"""Multiplications in such a tile, with the lanes that it wastes. They hide the making of its tables."""
