@@ -7,7 +7,7 @@ import re
 _ADVICE = {
     r"loop .* is not compiled": "Move that construct out of the loop, or do the loop's work on whole arrays.",
     r"^bool\(\)": "If both sides are cheap, np.where, np.minimum or np.maximum chooses with no break.",
-    r"^(float|int)\(\)|\.item\(\)": "Keep the NumPy scalar, and convert it outside the fused function.",
+    r"^(float|int)\(\)|\.item\(\)|computed float": "Keep the NumPy scalar, and convert it outside the fused function.",
     r"^(format|str|repr)\(\)": "Pass the value to print or to the logger, or write the f-string in that call.",
     r"kernels do not compute in": "Convert the array to a float or an integer dtype first.",
     r"np\.errstate": 'Use "ignore" or "warn" around the call, and check the result with np.isfinite.',

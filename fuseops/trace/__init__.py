@@ -9,6 +9,7 @@ Each part imports only those below it:
     calls            decides what becomes of each operation on a proxy: a rule, a copied function, or a break
     python/, numpy/  functions, objects and containers from outside; NumPy's own Python code
     untraced/        the steps that NumPy, Python or compiled code does itself
+    floats           `math` on a scalar that a kernel computes
     deferred         Python numbers that a kernel is still to compute
     host, flushing   work on numbers alone; planning and running the pending work on arrays
     stability        whether a call changes what its own guards check

@@ -23,13 +23,14 @@ from fuseops.proxies.proxy import PROXIES, Guarded, Lazy, Number, Selected
 from fuseops.rules import table
 from fuseops.rules.registry import RULES, apply_rule
 from fuseops.scalar.op import ScalarOp
-from fuseops.trace import deferred, host
+from fuseops.trace import deferred, floats, host
 from fuseops.trace.inlining import INLINED, Inlined
 from fuseops.trace.journal import effects
 from fuseops.trace.naming import callee_name
 from fuseops.trace.numpy import along_axis, borrowed, keys, picking  # noqa: F401 - and so do these
 from fuseops.trace.python import changes, containers, instances, messages, objects, scopes, special
 from fuseops.trace.replay import errstate
+from fuseops.trace.replay.dependence import Role
 from fuseops.trace.tracer import Tracer
 from fuseops.trace.untraced import boundary, drawing, moving
 
@@ -64,9 +65,13 @@ def dispatch(
         containers.expose_changed(tracer, (args, kwargs))
     if not kwargs and (result := deferred.complex_arithmetic(tracer, function, args)) is not NotImplemented:
         return result
-    if tracer.has_deferred_numbers and type(function) is not Guarded and not _stores(function, args):
-        if not kwargs and (result := deferred.arithmetic(tracer, function, args)) is not NotImplemented:
+    if type(function) is Guarded:
+        if not kwargs and (result := floats.of_math(tracer, function, args)) is not NotImplemented:
             return result
+    elif tracer.has_deferred_numbers and not _stores(function, args):
+        for way in () if kwargs else (deferred.arithmetic, floats.of_operator):
+            if (result := way(tracer, function, args)) is not NotImplemented:
+                return result
         args = deferred.operands(tracer, function, args, kwargs)
     for extension in extensions if type(function) is Guarded or Guarded in map(type, args) else ():
         if (result := extension(tracer, function, args, kwargs)) is not NotImplemented:
@@ -200,7 +205,14 @@ def _without_arrays(tracer: Tracer, function: Any, args: tuple[Any, ...], kwargs
     if function in objects.READS and type(args[0]) is Guarded:
         return objects.READS[function](tracer, *args)
     if _runs_on_host(function, args, kwargs):
-        return tracer.evaluate(function, args, kwargs)
+        try:
+            return tracer.evaluate(function, args, kwargs)
+        except (ArithmeticError, ValueError) as error:
+            if not (tracer.rule_depth or kwargs):
+                sources = (host.emit_source(tracer, arg) for arg in args)
+                call = tracer.recorder.fresh(host.as_here(tracer, function), *sources, role=Role.READ)
+                tracer.expect_error(call, error)
+            raise
     if function in objects.QUESTIONS and not kwargs:
         return objects.QUESTIONS[function](tracer, *args)
     return NotImplemented

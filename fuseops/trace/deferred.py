@@ -43,11 +43,23 @@ def conversion(tracer: Tracer, function: object, args: tuple[Any, ...]) -> Any:
         return NotImplemented
     if not (args[0].proxy_is_scalar and args[0].dtype in (np.float32, np.float64) and tracer.has_pending_effects):
         return NotImplemented
-    if tracer.tape or tracer.on_gpu or tracer.rule_depth or errstate.is_checked() or not tracer.may_defer:
-        return NotImplemented
-    result = number(tracer, args[0])
+    return converted(tracer, args[0]) if may_convert(tracer) else NotImplemented
+
+
+def may_convert(tracer: Tracer) -> bool:
+    return tracer.may_defer and not (tracer.tape or tracer.on_gpu or tracer.rule_depth or errstate.is_checked())
+
+
+def converted(tracer: Tracer, scalar: Lazy) -> Number:
+    """A Python float that takes a break if its value is needed."""
+    result = number(tracer, scalar)
     tracer.conversions[id(result)] = result
     return result
+
+
+def is_converted(tracer: Tracer, value: object) -> bool:
+    """Whether this is such a float, and is still to be computed."""
+    return scalar_of(value) is not None and tracer.conversions.get(id(value)) is not None
 
 
 def _type_of(value: object) -> type:
@@ -70,8 +82,8 @@ def compute(tracer: Tracer, deferred: Number) -> None:
     """Give a deferred number its value."""
     scalar = scalar_of(deferred)
     assert scalar is not None
-    if tracer.conversions.get(id(deferred)) is not None and scalar.proxy_storage.origin is None:
-        if tracer.has_branched_in_a_loop(reason := "float() is not fused"):
+    if is_converted(tracer, deferred) and scalar.proxy_storage.origin is None:
+        if tracer.has_branched_in_a_loop(reason := "Python needs the value of a computed float"):
             tracer.prefer_plain("a loop branches on its values")
         tracer.interrupt(reason)
     value = scalar.proxy_real().item()
@@ -82,10 +94,12 @@ def compute(tracer: Tracer, deferred: Number) -> None:
 def arithmetic(tracer: Tracer, function: object, args: tuple[Any, ...]) -> Any:
     """The result of an operator or a ufunc on a deferred number and other numbers, or else NotImplemented.
 
-    It is for where computing the number would cost most: in a scan's step, under a gradient, and on a GPU.
+    It is for where computing the number would cost most: as a break, in a scan's step, under a gradient, or on a GPU.
     """
     scalars = list(map(scalar_of, args))
-    if not (tracer.step or tracer.tape or tracer.on_gpu) or all(x is None for x in scalars) or errstate.is_checked():
+    is_break = any(is_converted(tracer, x) and x.proxy_scalar.proxy_storage.origin is None for x in args)
+    is_costly = is_break or tracer.step or tracer.tape or tracer.on_gpu
+    if not is_costly or all(x is None for x in scalars) or errstate.is_checked():
         return NotImplemented
     kinds, given = list(map(_type_of, args)), tuple(map(_as_scalar, args))
     if not {*kinds} <= {int, float, np.float64} or any(type(each) is Lazy for each in args):
@@ -99,7 +113,7 @@ def arithmetic(tracer: Tracer, function: object, args: tuple[Any, ...]) -> Any:
     if {*kinds} == {int} and not is_small and name != "truediv":  # which may need more than 64 bits
         return NotImplemented
     result = tracer.call(BINARY[name], given)
-    return result if np.float64 in kinds else number(tracer, result)
+    return result if np.float64 in kinds else (converted if is_break else number)(tracer, result)
 
 
 def complex_arithmetic(tracer: Tracer, function: object, args: tuple[Any, ...]) -> Any:
@@ -132,7 +146,7 @@ def operands(tracer: Tracer, function: object, args: tuple[Any, ...], kwargs: di
         args = trees.substitute(args, lambda x: _as_scalar(x) if _is_complex(x) else x)
     for part in trees.walk((args, kwargs)):
         if scalar_of(part) is not None:
-            if tracer.conversions.get(id(part)) is None:
+            if not is_converted(tracer, part):
                 tracer.note_planned_call("item")
             compute(tracer, part)
     return args

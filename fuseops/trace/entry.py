@@ -26,6 +26,7 @@ from fuseops.trace.journal.rehearsal import Rehearsal, Unrehearsable
 from fuseops.trace.recording import Options
 from fuseops.trace.replay import budget, errstate
 from fuseops.trace.replay.budget import Budget
+from fuseops.trace.replay.dependence import Role
 from fuseops.trace.replay.routes import Replay
 from fuseops.trace.sizes.history import Histories
 from fuseops.trace.sizes.sizing import Sizing
@@ -124,7 +125,7 @@ def trace_call(
             return end
         if sizing.is_in_doubt(end and end.why.reason, bool(end and end.fault)):
             continue
-        setting = setting._replace(backend=migration.backend_among(tracer.backend, (args, kwargs)))
+        setting = setting._replace(backend=migration.backend_among(tracer.backend, args, kwargs))
         if end and setting.plain and not setting.backend.on_gpu:
             outcome = _fall_back(setting, end, args, kwargs, rehearsal)
             outcome.replay, outcome.is_general = sizing.end(outcome.replay)
@@ -192,17 +193,17 @@ def _fallback_for(failure: Any, tracer: Tracer, setting: Setting, given: tuple[A
     tracer.recover()
     if (unstable := stability.find(tracer)) and tracer.has_symbols:  # whose guards could not be left out
         return fallback
-    has_steps = bool(tracer.planned_calls or tracer.compiled_loops or tracer.steps or recorder.has_effects)
-    if skips_work := bool(unstable) or (has_steps and not _depends_on_work(tracer, failure.why)):
+    if skips_work := bool(unstable) or (tracer.has_steps and not _depends_on_work(tracer, failure.why)):
         tracer.pending.forget_made()
     if unstable:
+        unstable.guards.update(recorder.dependents(unstable.arrays).with_role(Role.INPUTS))
         tracer.pending.forget_inputs(unstable.arrays)
     flushing.guard_inputs(tracer)
     tracer.guard_sizes()
     ending.guard_identities(tracer)
     if any(trees.children(each) for each in (*given[0], *given[1].values())):  # it may have device arrays another time
         backend = recorder.constant(tracer.backend)
-        recorder.guard(f"{recorder.call(migration.backend_among, backend, '(args, kwargs)')} is {backend}")
+        recorder.guard(f"{recorder.call(migration.backend_among, backend, 'args', 'kwargs')} is {backend}")
     if skips_work:  # the plain function makes the calls and runs the loops, and they may take any time
         recorder.drop_work(unstable.guards if unstable else ())
     recorder.seal(is_undone=True)

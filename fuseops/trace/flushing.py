@@ -14,7 +14,7 @@ from fuseops.graph.layout import Layout
 from fuseops.graph.node import Annotation, Node, Parameter
 from fuseops.graph.primitives.primitive import Array
 from fuseops.proxies.storage import Known, Source, Storage
-from fuseops.trace import taping
+from fuseops.trace import stability, taping
 from fuseops.trace.breaks import here
 from fuseops.trace.replay.dependence import Role
 from fuseops.trace.tracer import Tracer
@@ -108,7 +108,7 @@ def guard_inputs(tracer: Tracer, written: Sequence[Node] = (), numbers: Sequence
         graph, inputs = freeze(written, [*written, *pending.inputs, *numbers])
         _, check = _compile(tracer, Request(graph, 0, len(written)), inputs)
         results = recorder.call(check, *(pending.bindings[node].source for node in inputs))
-        recorder.guard(f"{results} is not None", Role.CHECK)
+        recorder.guard(f"{results} is not None", Role.INPUTS)
 
 
 def _renew(tracer: Tracer, storage: Storage, real: Known, former: Array | None = None) -> None:
@@ -150,9 +150,26 @@ def _launch(
         raise
     if arrays is None and tracer.checks:
         reason = "a check on values fails, such as that of an index, and the function goes on"
-        tracer.disable_replay(reason)
+        if not _guard_failure(tracer):
+            tracer.disable_replay(reason)
         tracer.restart(here(reason), allowed=True)
     return _launched(arrays)
+
+
+def _guard_failure(tracer: Tracer) -> bool:
+    """Have a replay find that a check fails, by a launch of the checks alone, if the function may catch that."""
+    recorder, pending = tracer.recorder, tracer.pending
+    if recorder.no_replay_reason or not tracer.code.may_catch or tracer.has_steps or tracer.journal.draws.are_awaited:
+        return False
+    if stability.find(tracer):  # whose replay leaves out all work on arrays
+        return False
+    guard_inputs(tracer)
+    graph, inputs = freeze(tracer.checks, pending.inputs)
+    _, launch = _compile(tracer, Request(graph, 0), inputs)
+    recorder.before_launch()
+    results = recorder.fresh(launch, *(pending.bindings[node].source for node in inputs))
+    recorder.guard(f"{results} is None", Role.CHECK)
+    return True
 
 
 def _record_launch(

@@ -16,7 +16,7 @@ from fuseops.builder.refusals import Allowed, Unfused
 from fuseops.graph.node import Node
 from fuseops.graph.primitives.primitive import Array
 from fuseops.passes.stabilise import is_logarithm, stabilise
-from fuseops.proxies import bytecode, trees
+from fuseops.proxies import bytecode, classify, trees
 from fuseops.proxies.operators import Function
 from fuseops.proxies.proxy import Guarded, Lazy, Number, Selected, is_rejected
 from fuseops.proxies.storage import Source, Storage
@@ -74,9 +74,16 @@ class FunctionTracer(Tracer):
             if (id(function), type(error)) not in _GUARDED_ERRORS:
                 if id(error) != self._vetted and (is_rejected(error) or faults.is_bug(error)):
                     self.abandon(error)
-                self.disable_replay(f"it catches a {type(error).__name__}")
-            self._vetted = id(error)
+                if id(error) != self.expected_error and not self._has_entered(function):
+                    self.disable_replay(f"it catches a {type(error).__name__}")
+            self._vetted, self.expected_error = id(error), 0
             raise
+
+    def _has_entered(self, callee: Any) -> bool:
+        """Whether this is a traced function of the user's. What it raises follows from the guards inside it."""
+        target = callee.proxy_value if type(callee) is Guarded and callee.proxy_parts is None else None
+        target = target.__func__ if type(target) is types.MethodType else target
+        return type(target) is types.FunctionType and target in self.code.entered and classify.is_users(target)
 
     def wrap(self, value: Any, source: Source = "", fresh: bool = False) -> Any:
         return wrapping.wrap(self, value, source, fresh)

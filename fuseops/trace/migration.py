@@ -5,14 +5,17 @@ from __future__ import annotations
 import itertools
 from typing import Any
 
+import numpy as np
+
 from fuseops.errors import FusionError
-from fuseops.proxies import trees
+from fuseops.proxies import classify, trees
 from fuseops.proxies.storage import Source
 from fuseops.trace.backend import ArrayBackend
 from fuseops.trace.tracer import Tracer
 
 MAX_SEARCHED = 32
 """How many arguments and items are searched for a device array before the plain function runs."""
+_ON_HOST = frozenset({np.ndarray, bool, str, type(None), *classify.NUMBERS})
 _MIXED = "a NumPy array is used with {}: move it to the GPU first"
 
 
@@ -51,6 +54,16 @@ def admit(tracer: Tracer, array: Any, source: Source) -> None:
     tracer.recorder.guard(f"{tracer.recorder.constant(tracer.backend.holds)}({source})")
 
 
-def backend_among(backend: ArrayBackend, tree: Any) -> ArrayBackend:
-    """The back end of the first device array among the tree's first parts, or else `backend`."""
-    return next(filter(None, map(backend.of, itertools.islice(trees.walk(tree), MAX_SEARCHED))), backend)
+def backend_among(backend: ArrayBackend, args: tuple[Any, ...], kwargs: dict[str, Any]) -> ArrayBackend:
+    """The back end of the first device array among a call's first arguments and items, or else `backend`."""
+    parts = [*args, *kwargs.values()]
+    for part in itertools.islice(parts, MAX_SEARCHED):  # which grows
+        if (kind := type(part)) is list or kind is tuple:
+            parts += part[:MAX_SEARCHED]
+        elif kind is dict:
+            parts += itertools.islice(part.values(), MAX_SEARCHED)
+        elif kind not in _ON_HOST:
+            if found := backend.of(part):
+                return found
+            parts += trees.children(part) or ()
+    return backend

@@ -103,7 +103,9 @@ class Recording(Builder):
         self.has_deferred_numbers = False
         """Whether some Number has stood for a value that a kernel was still to compute."""
         self.conversions: WeakValues[int, Number] = WeakValues()
-        """By id, those that come from `float`, and so take a break if their values are needed."""
+        """By id, those that come from `float` or `math`, and so take a break if their values are needed."""
+        self.float_operations = 0
+        """How many calls `floats.py` has recorded."""
         self.compiled_loops: list[Break] = []
         """The place of each loop that has run as native code, and its kind."""
         self.rewrites: dict[str, None] = {}
@@ -112,6 +114,8 @@ class Recording(Builder):
         """The settings under which the call began."""
         self.verdict: Exception | None = None
         """An exception that a failed check has raised on a GPU. It stands, since the device's library may not check."""
+        self.expected_error = 0
+        """The id of the exception that is on its way to the function, if a replay checks for it."""
         self.any_size = True
         """Nothing so far depends on the arrays' shape."""
 
@@ -146,6 +150,11 @@ class Recording(Builder):
     def has_pending_effects(self) -> bool:
         """Whether something outside is still to be changed."""
         return self.pending.has_outside_writes or self.journal.changes_outside or self.journal.draws.are_awaited
+
+    @property
+    def has_steps(self) -> bool:
+        """Whether a replay would do more than launch kernels on its way here."""
+        return bool(self.planned_calls or self.compiled_loops or self.steps or self.recorder.has_effects)
 
     @property
     def may_defer(self) -> bool:

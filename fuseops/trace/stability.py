@@ -5,6 +5,7 @@ Such a call is left to plain NumPy if it is small, under guards that leave those
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -20,6 +21,9 @@ MAX_BRANCHES = 5
 """Each branch on a computed value may double the traces that a function needs, and one replay joins 32."""
 MAX_COUNTS = 8
 """More counts of masks are likely to come from a loop, and some would often be 0 or 1, which needs a new trace."""
+SMALL_POPULATION = 400
+"""Masks on fewer elements often pick none, one or all. Each such case has a replay of its own, which repeats the work
+of those before it, so NumPy is faster."""
 _DEPTH = 3
 _SIZES = frozenset({"len", "shape", "size"})
 
@@ -51,6 +55,8 @@ def find(tracer: Tracer) -> Instability | None:
         return Instability(reason, guards, arrays, roles <= {Role.INDEX, Role.OFFSET})
     if (arrays and not are_symbols) or tracer.has_varying_shapes:
         return Instability("the shape of an array differs from call to call", guards, arrays)
+    if tracer.found_lengths and arrays and tracer.options.may_be_plain and _are_few(tracer, changing):
+        return Instability("the length of an array that it stores may depend on values", guards, arrays)
     if len(worked.with_role(Role.BRANCH)) > MAX_BRANCHES:
         return Instability(f"it has effects, and more than {MAX_BRANCHES} branches on values", guards, arrays)
     return of_lengths(tracer)
@@ -63,6 +69,16 @@ def of_lengths(tracer: Tracer) -> Instability | None:
     if tracer.counted_masks <= MAX_COUNTS and _can_have_symbols(tracer):
         return None
     return Instability("the length of what a mask picks differs from call to call", set(), set())
+
+
+def _are_few(tracer: Tracer, changing: list[Known]) -> bool:
+    """Whether the arrays among these are all below SMALL_POPULATION. If so, a replay checks that."""
+    arrays = [each for each in changing if type(each.value) is np.ndarray]
+    if not all(math.prod(_shape(tracer, array)) < SMALL_POPULATION for array, _ in arrays):
+        return False
+    for _, source in arrays:
+        tracer.recorder.guard(f"{source}.size < {SMALL_POPULATION}", Role.CHECK)
+    return True
 
 
 def _can_have_symbols(tracer: Tracer) -> bool:
@@ -79,7 +95,7 @@ def _changing(tracer: Tracer, old: Known, new: Any, depth: int) -> Iterator[Know
         return
     if type(new) is Lazy:
         if type(value) in classify.NUMBERS or (
-            type(value) is np.ndarray and _shape(tracer, value) != new.proxy_layout.shape
+            type(value) is np.ndarray and (tracer.found_lengths or _shape(tracer, value) != new.proxy_layout.shape)
         ):
             yield old
     elif type(value) in classify.NUMBERS:

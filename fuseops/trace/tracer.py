@@ -13,12 +13,13 @@ from fuseops.graph.layout import Layout
 from fuseops.proxies import trees
 from fuseops.proxies.operators import Function
 from fuseops.proxies.proxy import is_rejected
-from fuseops.proxies.storage import Storage
+from fuseops.proxies.storage import Source, Storage
 from fuseops.trace.backend import ArrayBackend
 from fuseops.trace.breaks import Break, here
 from fuseops.trace.journal import effects
 from fuseops.trace.journal.stores import Change
 from fuseops.trace.recording import Recording
+from fuseops.trace.replay import failures
 from fuseops.trace.replay.budget import MESSAGE_DELAY
 from fuseops.trace.replay.recorder import MAX_LINES
 from fuseops.trace.state.phase import Restart, Retrace, is_closing_generator
@@ -111,6 +112,12 @@ class Tracer(Recording):
         if not self.tape and (reason := budget.reason_to_flush(self.backend.on_gpu)):
             self.disable_replay(reason)
             self.flush()
+
+    def expect_error(self, call: Source, error: Exception) -> None:
+        """Call this as a step of the function's own that changes nothing raises. `call` names it in a replay."""
+        if not self.rule_depth:
+            failures.expect(self.recorder, call, error)
+            self.expected_error = id(error)
 
     # Breaks and effects
 

@@ -536,3 +536,29 @@ def test_a_small_call_that_could_never_replay_is_not_traced_each_time(function, 
         fused(mine), function(theirs)
     same(state(mine), state(theirs))
     assert fused.stats() == (0, 0, 9) and len(traces) == 1
+
+
+def test_a_look_up_by_a_changing_integer_is_replayed():
+    def step(box, rates, rows):
+        box.steps += 1
+        box.history.append(box.steps)
+        box.x = box.x * rates.get((box.steps, "rate"), 1.0) + rows[box.steps % 5] * rates[box.steps]
+
+    rates = {k: k / 9 for k in range(9)} | {(k, "rate"): 0.5 for k in range(4)}
+    replays(step, Particle(X), rates, [X + k for k in range(5)], traced=2)
+
+
+@pytest.mark.breaks
+def test_such_a_look_up_sees_a_missing_key_and_a_store_by_another_name():
+    def step(first, second, k):
+        first[0] = X * k
+        try:
+            return second[k] * 2
+        except LookupError as error:
+            return str(error)
+
+    def story(wrap):
+        fused, pairs = wrap(step), [({0: X}, {0: X, 1: -X}), ([X], [X, -X])]
+        return [fused(*given, k) for a, b in pairs for given in ((a, b), (b, b)) for k in (1, 2, 3, 1, 0, 2)]
+
+    same_story(story)

@@ -62,6 +62,10 @@ CASES = {
     "two extents": (smooth, lambda n: (values(n, 500 - n),)),
     "a new array": (lambda n: np.arange(n) + np.ones((2, n)), lambda n: (n,)),
     "a stack of cross products": (lambda x: np.stack([np.cross(x[:, :3], x[0, 3:6]), x[:, 6:9]], -1), table),
+    "halves": (lambda x: [each * 2 for each in (*np.split(x, [len(x) // 2]), *np.split(x, 2, 1))], table),
+    "a shift that an integer sets": (lambda n: np.roll(KEYS, (1, n), (0, 1)), lambda n: (n,)),
+    "padding to a length": (lambda x: np.pad(x, ((0, 500 - len(x)), (1, 1))), table),
+    "copies by a count": (lambda n: (np.tile(W[0], n), np.repeat(W, n, 0)), lambda n: (n,)),
     "a gather": (lambda x, i: x[i], lambda n: (values(n), np.arange(n - 9))),
     "a running total": (np.cumsum, series),
     "a gradient": (fuseops.grad(lambda x: np.mean((x[1:] - x[:-1]) ** 2)), series),
@@ -80,6 +84,14 @@ CASES = {
 def test_a_third_size_needs_no_trace(name):
     function, arguments = CASES[name]
     assert check(function, map(arguments, SIZES)) == (len(SIZES) - 2, 2, 0)
+
+
+def test_a_split_that_is_uneven_at_some_sizes():
+    assert check(lambda x: [each * 2 for each in np.array_split(x, 3)], map(series, range(40, 52))).traced <= 4
+    fused = fuseops.fuse(lambda x: np.split(x, 2)[1] * 2)
+    fused(values(40)), fused(values(42))
+    with pytest.raises(ValueError, match="equal division"):
+        fused(values(43))
 
 
 def test_a_slice_of_a_longer_array_has_strides_of_its_own():

@@ -1,13 +1,14 @@
 """Whether a call uses kernels or plain NumPy follows from the call alone, and `stats` and `explain` say which."""
 
 import copy
+import math
 import sys
 import types
 
 import numpy as np
 import pytest
 import scipy.spatial
-from support import LARGE, same, values
+from support import LARGE, same, same_story, values
 
 import fuseops
 from fuseops import fuse
@@ -251,3 +252,54 @@ def test_tracing_plain_python_is_bounded(traces):
     assert fused.stats() == (0, 0, 2) and len(traces) == 1
     same(fused(points, DATA.rows)[:9], want)
     assert "steps of Python" in fused.explain(points, DATA.rows).breaks[0].reason
+
+
+def inverse(k):
+    return 1 / k
+
+
+def divides(x, k):
+    try:
+        return x * inverse(k)
+    except ZeroDivisionError as error:
+        return x + len(str(error))
+
+
+def takes_a_root(x, k):
+    try:
+        return x * math.sqrt(x.max() * (k - 0.5))
+    except ValueError:
+        return x * 2
+
+
+def gathers(x, k):
+    try:
+        return x[np.arange(3) + 9 * k] * 2
+    except IndexError:
+        return -x
+
+
+@pytest.mark.parametrize("function", [divides, takes_a_root, gathers])
+def test_an_exception_that_some_calls_catch_is_not_traced_each_time(function, traces):
+    fused = fuse(function)
+    for seed in range(8):
+        same(fused(x := values(8, seed=seed) ** 2, seed % 2), function(x, seed % 2))
+    assert len(traces) == 2
+
+
+def test_a_small_population_is_left_to_numpy_and_a_large_one_is_not(traces):
+    def step(box, rng):
+        alive = box.x[rng.random(len(box.x)) > 0.1]
+        box.x = np.append(alive * 0.5, rng.random(rng.poisson(2)))
+
+    def story(wrap):
+        fused, box, rng = wrap(step), types.SimpleNamespace(x=values(20)), np.random.default_rng(0)
+        for _ in range(50):
+            fused(box, rng)
+        assert fused is step or (fused.stats() == (0, 0, 50) and len(traces) == 1)
+        box.x = np.append(box.x, values(2000))
+        fused(box, rng)
+        assert fused is step or fused.stats() == (0, 1, 50)
+        return box.x
+
+    same_story(story)

@@ -10,10 +10,11 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from fuseops.builder import elementwise
-from fuseops.builder.arguments import axis_argument, coerced, memory_order, require, settled
+from fuseops.builder.arguments import axis_argument, coerced, extents, memory_order, require, settled
 from fuseops.builder.builder import Builder
 from fuseops.builder.models import model
 from fuseops.builder.refusals import Unfused, real_or_complex
+from fuseops.graph.sizes.extent import Extent, is_symbolic, present
 from fuseops.proxies import trees
 from fuseops.proxies.data import is_data
 from fuseops.proxies.proxy import Lazy
@@ -67,14 +68,25 @@ def nested(builder: Builder, items: Any, dtype: Any) -> Lazy:
     return result
 
 
+def _integers(counts: Any) -> Any:
+    """An array of objects for an integer or some nested ones, so that an Extent stays a symbol."""
+    if (plain := np.atleast_1d(present(counts))).dtype.kind not in "iu":
+        raise Unfused("it is fused only for counts that are integers")
+    if not is_symbolic(counts):
+        return plain.astype(object)
+    leaves = (each for each in trees.walk(counts) if trees.children(each) is None)
+    flat = [each if type(each) is Extent else operator.index(each) for each in leaves]
+    return np.fromiter(flat, object).reshape(plain.shape)
+
+
 @rule_for(np.roll, dtypes=real_or_complex)
 def _roll(builder: Builder, a: object, shift: object, axis: object = None) -> Any:
-    a, (shift, axis) = coerced(builder, a), settled(builder, (shift, axis))
+    a, shift, axis = coerced(builder, a), extents(builder, shift), settled(builder, axis)
     if axis is None:
         return _roll(builder, a.ravel(), shift, 0).reshape(a.shape)
     shifts = [0] * a.ndim
-    for amount, each in np.broadcast(np.atleast_1d(shift), normalize_axis_tuple(axis, a.ndim, allow_duplicate=True)):
-        shifts[each] += operator.index(amount)
+    for amount, each in np.broadcast(_integers(shift), normalize_axis_tuple(axis, a.ndim, allow_duplicate=True)):
+        shifts[each] += amount
     ways = []
     for amount, extent in zip(shifts, a.shape, strict=True):
         seam = amount % (extent or 1)
@@ -101,14 +113,15 @@ def _sides(mode: str, extent: int, before: int, after: int) -> tuple[slice, slic
 
 @rule_for(np.pad, dtypes=real_or_complex)
 def _pad(builder: Builder, array: object, pad_width: object, mode: Any = "constant", **options: object) -> Any:
-    a, widths = coerced(builder, array), np.asarray(settled(builder, pad_width))
+    a, pad_width = coerced(builder, array), extents(builder, pad_width)
+    widths = np.asarray(present(pad_width))
     require("mode", mode, ("constant", "edge", "wrap", "reflect", "symmetric"))
     values = options.pop("constant_values", 0) if mode == "constant" else None
     if options:
         raise Unfused(f"its {min(options)}= argument is not fused")
-    if not a.ndim or widths.dtype.kind != "i" or widths.min() < 0 or widths.ndim > 2:
+    if not a.ndim or widths.dtype.kind != "i" or widths.ndim > 2 or any(n < 0 for n in _integers(pad_width).flat):
         raise Unfused("its pad_width= argument is not fused")
-    pairs = np.broadcast_to(widths, (a.ndim, 2)).tolist()
+    pairs = np.broadcast_to(_integers(pad_width), (a.ndim, 2)).tolist()
     shape = tuple(extent + sum(pair) for extent, pair in zip(a.shape, pairs, strict=True))
     result: Any = new(builder, shape, a.dtype, memory_order(a, "A"))
     spans = [
@@ -138,8 +151,9 @@ def _pad(builder: Builder, array: object, pad_width: object, mode: Any = "consta
 
 @rule_for(np.repeat, np.ndarray.repeat, np.generic.repeat, dtypes=real_or_complex)
 def _repeat(builder: Builder, a: object, repeats: object, axis: object = None) -> Any:
-    a, (repeats, axis) = coerced(builder, a), settled(builder, (repeats, axis))
+    a, repeats, axis = coerced(builder, a), extents(builder, repeats), settled(builder, axis)
+    count: Any = repeats if type(repeats) is Extent else operator.index(repeats)
     a, axis = (a.ravel(), 0) if axis is None else (a, axis_argument(builder, axis, a.ndim))
     before, extent, after = a.shape[:axis], a.shape[axis], a.shape[axis + 1 :]
-    spread = np.broadcast_to(np.expand_dims(a, axis + 1), (*before, extent, operator.index(repeats), *after))
-    return spread.copy().reshape(*before, extent * repeats, *after)
+    spread = np.broadcast_to(np.expand_dims(a, axis + 1), (*before, extent, count, *after))
+    return spread.copy().reshape(*before, extent * count, *after)

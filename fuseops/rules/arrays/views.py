@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -17,7 +18,7 @@ from fuseops.builder.builder import Builder
 from fuseops.builder.refusals import Unfused, real_or_complex, supported
 from fuseops.builder.views import view
 from fuseops.graph.layout import Layout, broadcast_shapes
-from fuseops.graph.sizes.extent import present
+from fuseops.graph.sizes.extent import assume, present
 from fuseops.graph.sizes.views import PERMUTATIONS, broadcast_beside, reshaped
 from fuseops.proxies.operators import Function
 from fuseops.proxies.proxy import Lazy
@@ -117,12 +118,19 @@ def _set_shape(builder: Builder, x: object, name: str, shape: object) -> None:
 def _pieces(
     function: Function, builder: Builder, ary: object, indices_or_sections: object, axis: object = 0
 ) -> list[Lazy]:
-    """The slices of a split. NumPy finds their ends by splitting a row of bytes, whose addresses are the indices."""
-    x, (where, axis) = array(ary), settled(builder, (indices_or_sections, axis))
-    axis = normalize_axis_index(axis, x.ndim)
-    row = Layout((x.shape[axis],), (1,)).phantom()
-    spans = [(piece.ctypes.data - row.ctypes.data, len(piece)) for piece in function(row, where)]
-    return [basic_index(builder, x, (*[slice(None)] * axis, slice(start, start + n))) for start, n in spans]
+    """The slices of a split, whose ends may be symbols."""
+    x, where = array(ary), extents(builder, indices_or_sections)
+    axis = normalize_axis_index(settled(builder, axis), x.ndim)
+    function(
+        Layout((present(extent := x.proxy_layout.shape[axis]),), (1,)).phantom(), present(where)
+    )  # which may raise
+    if not np.ndim(present(where)):
+        each, extra = divmod(extent, count := int(where))
+        if function is np.split:
+            assume(extent % where == 0)
+        where = [piece * each + min(piece, extra) for piece in range(1, count)]
+    spans = itertools.pairwise([None, *where, None])
+    return [basic_index(builder, x, (*[slice(None)] * axis, slice(*span))) for span in spans]
 
 
 rule_for(np.split, dtypes=any_dtype)(functools.partial(_pieces, np.split))

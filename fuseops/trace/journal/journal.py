@@ -11,7 +11,7 @@ import contextlib
 import enum
 import sys
 import types
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from fuseops.fusion.program import Launch
@@ -122,6 +122,10 @@ class Journal:
             recorder.guard(f"{recorder.constant(key)} not in {members}")
         return Known(value[key], recorder.read(recorder.item(source, key)))
 
+    def item_at(self, owner: Known, key: Known) -> Known:
+        """An item of a list, a tuple or a dict, at a key that may be another in each replay."""
+        return Known(owner.value[key.value], self._recorder.read(f"{owner.source}[{key.source}]"))
+
     def items(self, owner: Known, order: Function, is_sequence: bool) -> Iterator[Known]:
         """What `order`, which is `iter` or `reversed`, goes through. A change made meanwhile shows as it would."""
         recorder, (value, source) = self._recorder, owner
@@ -133,8 +137,8 @@ class Journal:
         self._recorder.guard(f"len({owner.source}) == {len(owner.value)}", Role.COUNT)
         return len(owner.value)
 
-    def contains(self, owner: Known, key: Hashable) -> Known:
-        return Known(key in owner.value, self._recorder.read(f"{self._recorder.constant(key)} in {owner.source}"))
+    def contains(self, owner: Known, key: Known) -> Known:
+        return Known(key.value in owner.value, self._recorder.read(f"{key.source} in {owner.source}"))
 
     def derive(self, function: Function, *given: Known) -> Known:
         """Call a function that changes nothing, now and in each replay."""

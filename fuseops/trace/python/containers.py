@@ -22,6 +22,7 @@ from fuseops.proxies.data import is_data
 from fuseops.proxies.operators import Function
 from fuseops.proxies.proxy import Guarded, Number
 from fuseops.proxies.storage import Known
+from fuseops.trace import host
 from fuseops.trace.tracer import Tracer
 
 MAPPINGS: tuple[type[dict[Any, Any]], ...] = (dict, OrderedDict, defaultdict)
@@ -55,10 +56,25 @@ def settled_key(tracer: Tracer, key: Any) -> Any:
     return trees.real(key)
 
 
+def _moving_key(tracer: Tracer, owner: Guarded, key: Any) -> Known | None:
+    """A key with integers that may differ, if a replay can look it up anew. It cannot while changes wait there."""
+    parts = key if type(key) is tuple else (key,)
+    if Number not in map(type, parts) or tracer.journal.stores.is_changed(owner.proxy_known):
+        return None
+    if not all(type(x) in (int, str) or isinstance(x, np.integer) for x in trees.sample(parts)):
+        return None
+    return Known(trees.sample(key), host.emit_source(tracer, key))
+
+
 def getitem(tracer: Tracer, owner: Guarded, key: Any) -> Any:
     value = owner.proxy_value
     if not is_key(key) or not (_is_sequence(value) or type(value) in MAPPINGS or isinstance(value, _INDEXABLE)):
         return NotImplemented
+    if not isinstance(value, _INDEXABLE) and (moving := _moving_key(tracer, owner, key)):
+        if type(value) not in MAPPINGS or (type(value) is not defaultdict and moving.value in value) or key in owner:
+            return tracer.wrap(*tracer.journal.item_at(owner.proxy_known, moving))
+        if type(value) is not defaultdict:
+            raise KeyError(key)  # with the proxy, since the function may read it
     key = settled_key(tracer, key)
     if tracer.journal.stores.changes_outside and (stored := _stored(tracer, owner, key)):
         return stored[0]
@@ -143,12 +159,14 @@ def _wrapped(tracer: Tracer, owner: Guarded, order: Function, items: Iterator[Kn
 def _contains(tracer: Tracer, owner: Guarded, key: Any) -> Any:
     value = owner.proxy_value
     if type(value) in (*MAPPINGS, *_KEYS, set, frozenset) and is_key(key):
+        if type(value) not in _KEYS and (moving := _moving_key(tracer, owner, key)):
+            return tracer.wrap(*tracer.journal.contains(owner.proxy_known, moving))
         key, stores = settled_key(tracer, key), tracer.journal.stores
         if type(value) in MAPPINGS and stores.item(owner.proxy_known, key):
             return True
         if type(value) in _KEYS:
             _behind(tracer, owner)
-        return tracer.wrap(*tracer.journal.contains(owner.proxy_known, key))
+        return tracer.wrap(*tracer.journal.contains(owner.proxy_known, tracer.journal.constant(key)))
     return key in iter(owner) if _is_sequence(value) else NotImplemented
 
 

@@ -29,6 +29,8 @@ class Role(enum.Enum):
     """The same, for one like INDEX."""
     CHECK = enum.auto()
     """It guards a type or a layout."""
+    INPUTS = enum.auto()
+    """It guards the layouts of all the arrays so far."""
     WORK = enum.auto()
     """It may read or write elements, and if it raises then the replay must miss."""
     STEP = enum.auto()

@@ -187,6 +187,13 @@ class Recorder:
             self._roles[len(self._lines)] = role
         return self.read(f"{expression}  # {len(self._lines)}")
 
+    def pass_to(self, function: object, call: Source) -> None:
+        """Change the line of a `fresh` call, so that its callee and its arguments go to this function instead."""
+        if not self.no_replay_reason:
+            number = next(n for n in reversed(range(len(self._lines))) if self._lines[n].startswith(f"{call} = "))
+            callee, _, rest = self._lines[number].removeprefix(f"{call} = ").partition("(")
+            self._lines[number] = f"{call} = {self.constant(function)}({callee}, {rest}"
+
     def reserve(self) -> Source:
         """A name that `assign` defines later."""
         self._reserved += 1

@@ -75,7 +75,12 @@ def _as_break(
         tracer.keep_geometry(lazy.proxy_storage)
     is_noted = tracer.phase.is_restartable and effects.is_draw
     with tracer.journal.note_draw(classify.receiver_of(function)) if is_noted else contextlib.nullcontext():
-        result = _run(tracer, function, args, kwargs, effects, reason)
+        try:
+            result = _run(tracer, function, args, kwargs, effects, reason)
+        except (ArithmeticError, LookupError, ValueError) as error:
+            if effects.is_repeatable and not (effects.may_write_unseen or effects.written(None)):
+                tracer.expect_error(source, error)
+            raise
     tracer.has_varying_shapes |= effects.has_varying_shapes
 
     if (effects.is_repeatable or effects.is_draw) and effects.wrote(result):
@@ -190,8 +195,10 @@ def _replayed(
     for storage in (lazy.proxy_storage for lazy in effects.lazies):
         recorder.guard_type(storage.source, storage.array)
     stand_in, named = tracer.backend.stand_in(function), host.emit_source(tracer, kwargs) if kwargs else "{}"
-    if stand_in is bool:  # which neither warns nor computes
-        return recorder.fresh(bool, *(host.emit_source(tracer, arg) for arg in args))
+    is_math = type(stand_in) is types.BuiltinFunctionType and stand_in in classify.MATH and not kwargs
+    are_real = all(lazy.proxy_is_scalar and lazy.dtype.kind != "c" for lazy in effects.lazies)
+    if stand_in is bool or (is_math and are_real):  # which never warn, and so need no frame of the user's
+        return recorder.fresh(stand_in, *(host.emit_source(tracer, arg) for arg in args))
     source = callee.proxy_source if type(callee) is Guarded and stand_in is function else recorder.constant(stand_in)
     return recorder.fresh(host.as_here(tracer, from_user_line()), source, host.emit_source(tracer, args), named)
 

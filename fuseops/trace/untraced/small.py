@@ -6,11 +6,12 @@ nothing that earlier calls did, so the same call always gives the same bits.
 
 from __future__ import annotations
 
+import functools
 import inspect
 import itertools
 import math
 import types
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -106,12 +107,18 @@ def _is_small_shape(*extents: object) -> bool:
 
 def _is_foreign(value: object) -> bool:
     """Whether this is an array of another library, which may be lazy or on a GPU."""
-    is_array = any(getattr(type(value), name, None) for name in _PROTOCOLS)  # a polynomial opts out, with None
-    return is_array and not isinstance(value, np.ndarray | np.generic) and not _is_pandas(value)
+    kind: type = type(value)
+    return _is_array_class(kind) and not (issubclass(kind, np.ndarray | np.generic) or _is_pandas(value))
+
+
+@functools.lru_cache(maxsize=256)
+def _is_array_class(kind: type) -> bool:
+    return any(getattr(kind, name, None) for name in _PROTOCOLS)  # a polynomial opts out, with None
 
 
 def _is_pandas(value: object) -> bool:
-    return classify.package_of(type(value)) == "pandas" and classify.is_array_like(value)
+    kind: type = type(value)
+    return _is_array_class(kind) and classify.package_of(kind) == "pandas" and classify.is_array_like(value)
 
 
 def _members(value: Any) -> Any:
@@ -123,14 +130,24 @@ def _members(value: Any) -> Any:
 
 def _arrays_within(*values: object) -> bool | None:
     """Whether the arrays among these and their nearest members that have any are small, or None if there are none."""
-    level: list[Any] = list(values)
-    for _ in range(DEPTH + 1):
-        others = [x for x in level if type(x) not in _LEAVES]
-        if sizes := [x.size for x in others if isinstance(x, np.ndarray) or _is_pandas(x)]:
-            return max(sizes) < budget.PLAIN_ELEMENTS
-        if any(type(x) not in (list, tuple, dict) and _is_foreign(x) for x in others):
-            return False
-        level = [member for x in others for member in _members(x)]
+    level: Sequence[Any] = values
+    for _ in range(DEPTH + 1):  # a replay runs this, and plain loops take half the time of comprehensions
+        largest, has_foreign, holders = -1, False, []
+        for x in level:
+            if (kind := type(x)) in _LEAVES:
+                continue
+            if kind is list or kind is tuple or kind is dict:
+                holders.append(x)
+            elif isinstance(x, np.ndarray) or _is_pandas(x):
+                largest = max(largest, x.size)
+            else:
+                has_foreign = has_foreign or _is_foreign(x)
+                holders.append(x)
+        if largest >= 0 or has_foreign:
+            return 0 <= largest < budget.PLAIN_ELEMENTS
+        level = []
+        for x in holders:
+            level += _members(x)
     return None
 
 
