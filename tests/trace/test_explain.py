@@ -199,7 +199,7 @@ def test_a_break_inside_a_library_is_at_the_users_line():
     [
         (lambda x: np.linalg.eigvals(np.outer(x, x)), "np.linalg.eigvals"),
         (lambda x: (x * 2).byteswap(), ".byteswap()"),
-        (lambda x: scipy.special.struve(1, x, where=x > 0, out=x * 2), "scipy.special.struve()"),
+        (lambda x: scipy.special.struve(1, x, signature="dd->d"), "scipy.special.struve()"),
         (lambda x: np.hypot.reduceat(x, [0, 2]), "np.hypot.reduceat"),
         (lambda x: x.astype(object) * 2, "`*`"),
     ],
