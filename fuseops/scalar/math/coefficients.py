@@ -1,4 +1,4 @@
-"""Constants for each float width, lowest power first. Written by tools/coefficients.py: do not edit."""
+"""Constants for each float width, lowest power first. Written by tools/coefficients: do not edit."""
 
 # fmt: off
 
