@@ -47,8 +47,10 @@ def onto_triangle(slope: Array, lower: bool) -> Array:
     return np.tril(slope) + np.tril(slope.mT, -1) if lower else np.triu(slope) + np.triu(slope.mT, 1)
 
 
-def _off_diagonal(x: Array) -> Array:
-    return np.tril(x, -1) + np.triu(x, 1)
+def _over_gaps(x: Array, gaps: Array) -> Array:
+    """`x / gaps` off the diagonal, and 0 on it."""
+    is_diagonal = np.tril(np.triu(np.ones_like(gaps, bool)))
+    return TIMES(x, 1 / np.where(is_diagonal, np.inf, gaps))
 
 
 # Cholesky
@@ -88,8 +90,8 @@ def eigh(triangle: str) -> Primitive:
 
     def cotangent(g: tuple[Array, Array], results: tuple[Array, Array], a: Array) -> Array:
         values, vectors = results
-        turns = TIMES(chain_product(vectors.mT, g[1]), 1 / (values[..., None, :] - values[..., None]))
-        left = TIMES(vectors, g[0][..., None, :]) + chain_product(vectors, _off_diagonal(turns))
+        turns = _over_gaps(chain_product(vectors.mT, g[1]), values[..., None, :] - values[..., None])
+        left = TIMES(vectors, g[0][..., None, :]) + chain_product(vectors, turns)
         return onto_triangle(chain_product(left, vectors.mT), triangle == "L")
 
     numpy, on_gpu = functools.partial(np.linalg.eigh, UPLO=triangle), in_library("numpy.linalg.eigh", 2, triangle)
@@ -133,8 +135,8 @@ def _svd_cotangent(g: tuple[Array, ...], results: tuple[Array, ...], a: Array) -
     (gu, u), (gv, v) = _leading(g[0], results[0], count), _leading(g[2].mT, results[2].mT, count)
     along, down = s[..., None, :], s[..., None]
     j, k = chain_product(u.mT, gu), chain_product(v.mT, gv)
-    turns = TIMES(j - j.mT + k - k.mT, 0.5 / (along - down)) + TIMES(j - j.mT - k + k.mT, 0.5 / (along + down))
-    left = TIMES(u, g[1][..., None, :]) + chain_product(u, _off_diagonal(turns))
+    turns = 0.5 * (_over_gaps(j - j.mT + k - k.mT, along - down) + _over_gaps(j - j.mT - k + k.mT, along + down))
+    left = TIMES(u, g[1][..., None, :]) + chain_product(u, turns)
     if u.shape[-2] > count:
         left = left + TIMES(gu - chain_product(u, j), 1 / along)
     cotangent = chain_product(left, v.mT)
