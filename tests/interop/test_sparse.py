@@ -20,6 +20,11 @@ def test_products_on_either_side(a):
     assert fused.stats() == (1, 1, 0)
 
 
+@pytest.mark.parametrize("kind", [sparse.coo_array, sparse.coo_matrix, sparse.csr_array])
+def test_a_product_with_one_element_has_scipys_type(kind):
+    agrees(lambda row, column, x: (row @ x, x @ column), kind(DENSE[1:2]), kind(DENSE[1:2].T), values(21))
+
+
 @pytest.mark.parametrize("target", ["cpu", "cuda"])
 def test_a_product_by_rows_joins_its_kernel_and_has_scipys_bits(target, cuda_runtime):
     a, wide = sparse.csr_matrix(DENSE.astype("f4")), sparse.csr_array(DENSE.astype("i2"))

@@ -84,6 +84,8 @@ def _product(tracer: Tracer, left: Any, right: Any) -> Any:
     if layout == "coo":
         rows, columns = matrix.coords[:: -1 if is_flipped else 1]
         np.add.at(product := zeros(), rows, data[each] * x[columns])
+        if x.ndim == 1 and shape[0] == 1:  # SciPy may give a scalar
+            product = product if (_kind(matrix)((1, 1)) @ np.ones(1)).ndim else product[0]
     elif layout == "dia":
         product = _by_diagonals(x, data[each], _offsets(tracer, matrix), is_flipped, zeros())
     else:
