@@ -31,6 +31,11 @@ def round_number() -> Any:
     return np.uint32(0)
 
 
+def is_for_gpu(x: NDArray[Any]) -> bool:
+    """Whether work on `x` is being traced for a GPU."""
+    return False
+
+
 def held_constant(x: NDArray[Any]) -> NDArray[Any]:
     """`x`, through which no gradient flows."""
     return x

@@ -2,6 +2,7 @@
 
 from fuseops.nn.activations import gelu, leaky_relu, log_sigmoid, relu, sigmoid, silu, softplus
 from fuseops.nn.convolutions import avg_pool2d, conv2d, conv_transpose2d, max_pool2d
+from fuseops.nn.heads import attention
 from fuseops.nn.layers import block_sparse_dot, flatten, linear, one_hot, prepend_column
 from fuseops.nn.losses import (
     binary_cross_entropy,
@@ -15,6 +16,7 @@ from fuseops.nn.softmaxes import log_softmax, logsumexp, softmax, softmax_backwa
 from fuseops.nn.stochastic import dropout, glorot_uniform
 
 __all__ = [
+    "attention",
     "avg_pool2d",
     "binary_cross_entropy",
     "binary_cross_entropy_with_logits",

@@ -24,6 +24,11 @@ def _positions(builder: Builder, like: Lazy, axis: int, dtype: object) -> Lazy:
     return counting(builder, shape[axis], dtype_argument(dtype))[(..., *[None] * (len(shape) - 1 - axis % len(shape)))]
 
 
+@rule_for(intrinsics.is_for_gpu, dtypes=any_dtype)
+def _is_for_gpu(builder: Builder, x: object) -> bool:
+    return builder.on_gpu
+
+
 @rule_for(intrinsics.defer_check, dtypes=real_or_complex)
 def _defer_check(builder: Builder, faults: object, raise_error: Function, *args: object) -> None:
     if type(faults) is not Lazy:

@@ -44,14 +44,14 @@ def panel_vectors(machine: Machine) -> int:
     return 4 if machine.avx512 or (machine.vector_bytes == 16 and machine.fma) else 2
 
 
-def _pitch(machine: Machine) -> int:
+def panel_pitch(machine: Machine) -> int:
     """The bytes from term to term in a panel. A spare vector takes what packing stores past the last column."""
     return (panel_vectors(machine) + 1) * machine.vector_bytes
 
 
 def scratch_bytes(machine: Machine, terms: int, rows: int) -> int:
     """For a panel, and the offsets of its terms in both operands, of its columns and of a tile's rows."""
-    return min(terms, CHUNK) * (_pitch(machine) + 16) + 2 * _pitch(machine) + 8 * rows
+    return min(terms, CHUNK) * (panel_pitch(machine) + 16) + 2 * panel_pitch(machine) + 8 * rows
 
 
 def _offsets(code: Code, side: Value, first: Value, count: Value, table: Value) -> None:
@@ -78,12 +78,12 @@ def _offsets(code: Code, side: Value, first: Value, count: Value, table: Value) 
     code.finish()
 
 
-class _Panel:
+class Panel:
     """Emits the work on one panel. `terms` and `width` are how much of it is in use."""
 
     def __init__(self, code: Code, dtype: DType, address: Value, terms: Value, width: Value) -> None:
         self.code, self.dtype, self.address, self.terms, self.width = code, dtype, address, terms, width
-        self.bytes, self.pitch = code.machine.vector_bytes, _pitch(code.machine)
+        self.bytes, self.pitch = code.machine.vector_bytes, panel_pitch(code.machine)
         self.lanes = self.bytes // dtype.itemsize
         self.vectors = (width + self.lanes - 1) // self.lanes
         self.zeros = code.constant(0, dtype).splat(self.lanes)
@@ -199,7 +199,7 @@ def emit(dtype: DType, absorbs: bool, code: Code, table: Value, rows: Value, col
     code.define("offsets", _offsets, 4)
     left, right, out, shared, *corner = (fetch(code, Cursor, table, index) for index in range(7))
     shape, (first_item, top, first_column) = fetch(code, Geometry, shared.address), (x.address for x in corner)
-    pitch, widest = _pitch(code.machine), panel_vectors(code.machine) * code.machine.vector_bytes // dtype.itemsize
+    pitch, widest = panel_pitch(code.machine), panel_vectors(code.machine) * code.machine.vector_bytes // dtype.itemsize
     chunks = (shape.terms + CHUNK - 1) // CHUNK
     chunk, scratch = (shape.terms + chunks - 1) // chunks, rest[-1]
     left_terms = scratch + chunk * pitch
@@ -211,7 +211,7 @@ def emit(dtype: DType, absorbs: bool, code: Code, table: Value, rows: Value, col
         code.invoke("offsets", shape.left_terms, first_term, terms, left_terms)
         code.invoke("offsets", shape.right_terms, first_term, terms, right_terms)
         with code.count(first_column, first_column + columns, widest) as column:
-            panel = _Panel(code, dtype, scratch, terms, smaller(first_column + columns - column, widest))
+            panel = Panel(code, dtype, scratch, terms, smaller(first_column + columns - column, widest))
             code.invoke("offsets", shape.columns, column, panel.width, column_offsets)
             phase, results = column % code.load(shape.columns), out.address + column * dtype.itemsize
             with code.count(0, smaller(shape.tile_items, shape.items - first_item)) as item:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import assert_never
 
 from fuseops.cpu.runtime.records import Tables
-from fuseops.cpu.schedule import chains, exposed, gufuncs, products, rows, scatters, streams, transforms
+from fuseops.cpu.schedule import attention, chains, exposed, gufuncs, products, rows, scatters, streams, transforms
 from fuseops.cpu.schedule.constants import loading_constants
 from fuseops.cpu.schedule.jobs import Job, write_check
 from fuseops.cpu.schedule.strategy import tilings
@@ -24,7 +24,7 @@ from fuseops.fusion.program import (
 )
 from fuseops.fusion.split import Temporaries
 
-NATIVE_CALLS = (gufuncs, products, rows, transforms)
+NATIVE_CALLS = (attention, gufuncs, products, rows, transforms)
 """The modules that run some primitives as jobs. Each has `is_native` and `write_jobs`."""
 
 
