@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from bench import formulas, layers, losses
 from bench.case import Case, Draw
+from bench.derivatives import DERIVATIVES
 from bench.numerics import NUMERICS
 from bench.ordering import ORDERING
 from bench.spectral_cases import SPECTRAL
@@ -137,4 +138,4 @@ _PROGRAMS = [case for size in SIZES for dtype in DTYPES for case in _programs(si
 _GRADIENTS = [case for dtype in DTYPES for case in _gradients(dtype)]
 _LAYERS = [case for dtype in DTYPES for case in _layers(dtype)]
 CASES = {case.name: case for case in (*_MAPS, OVERHEAD, *_REDUCTIONS, *_PROGRAMS, *_GRADIENTS, *_LAYERS, *WORKLOADS)}
-CASES |= {case.name: case for case in (*SPECTRAL, *NUMERICS, *ORDERING)}
+CASES |= {case.name: case for case in (*SPECTRAL, *NUMERICS, *ORDERING, *DERIVATIVES)}

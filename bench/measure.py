@@ -11,7 +11,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from bench import layers, numerics, numerics_peers, ordering, ordering_peers, workload_contenders
+from bench import (
+    derivatives,
+    derivatives_peers,
+    layers,
+    numerics,
+    numerics_peers,
+    ordering,
+    ordering_peers,
+    workload_contenders,
+)
 from bench.case import Case
 from bench.cases import CASES
 from bench.contenders import CONTENDERS, OURS, SCALARS, WITHOUT_REUSE
@@ -25,7 +34,11 @@ TIERS = "small", "cache-resident", "large"
 SMALL_BYTES, CACHED_BYTES = 64 << 10, 16 << 20
 """The most that the arguments and results of a small case take, and of one that stays in the caches."""
 COPY_BYTES = 256 << 20
-WAYS_BY_TOPIC = {numerics.TOPIC: numerics_peers.WAYS, ordering.TOPIC: ordering_peers.WAYS}
+WAYS_BY_TOPIC = {
+    numerics.TOPIC: numerics_peers.WAYS,
+    ordering.TOPIC: ordering_peers.WAYS,
+    derivatives.TOPIC: derivatives_peers.WAYS,
+}
 
 
 class Part(NamedTuple):
