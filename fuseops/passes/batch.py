@@ -45,6 +45,7 @@ from fuseops.graph.node import (
 from fuseops.graph.primitives.primitive import NoBatchingRuleError, Primitive
 from fuseops.graph.traversal import in_order, with_rule_operands
 from fuseops.graph.verifier import verify
+from fuseops.passes import scalarise
 from fuseops.passes.batch_calls import as_product, batched_call
 from fuseops.proxies.proxy import Lazy
 from fuseops.scalar.memory import GATHER
@@ -110,8 +111,12 @@ class _Batcher:
         """For a node that can fail, those that do so in its place."""
         self._results: dict[Node, list[Node]] = {}
         """Those of each call that has several."""
-        for node in in_order(outputs, given, with_rules=True):
-            if node not in given and any(arg in self._batched for arg in with_rule_operands(node)):
+        self._scalarised: dict[Node, scalarise.Scalarised] = {}
+        self._visit(outputs)
+
+    def _visit(self, outputs: Sequence[Node]) -> None:
+        for node in in_order(outputs, self._batched, with_rules=True):
+            if node not in self._batched and any(arg in self._batched for arg in with_rule_operands(node)):
                 self._batched[node] = self._by_kind(node)
 
     def whole(self, node: Node) -> Node:
@@ -166,8 +171,14 @@ class _Batcher:
                 return check
             case Call(primitive):
                 return self._call(node, primitive)
+            case Scan() if scalarise.suits(node):
+                self._scalarised[node] = scalarise.Scalarised(node)
+                return node
             case Scan():
                 return self._scan(node)
+            case Item() if node.args[0] in self._scalarised:
+                self._visit([joined := self._scalarised[node.args[0]].item(node, kind)])
+                return self._like(self.whole(joined), node)
             case Item(output, timed):
                 return self._item(node, output, timed)
             case Input() | Parameter() | Const() | Iota():

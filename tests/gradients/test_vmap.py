@@ -160,3 +160,23 @@ def test_pickles():
 def test_errors(call, error, words):
     with pytest.raises(error, match=words):
         call()
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_an_ensemble_of_small_states_is_one_recurrence(reverse):
+    def path(y, k, pushes):
+        def step(state, push):
+            y, count = state
+            slope = np.stack([y[1] * k[0], -np.sin(y[0]) + push[1]]) + shared[::-1]
+            return (y + 0.1 * slope, count + 1), np.outer(y, push)
+
+        (last, count), rows = scan(step, (y, 0), pushes, axis=1, reverse=reverse)
+        return rows * last[1] + count
+
+    shared, batched, slope = values(2), vmap(path), grad(lambda *args: path(*args).sum(), 1)
+    for size, rounds in [(5, 4), (40, 37), (50, 39), (60, 45)]:
+        args = values(size, 2), values(size, 1, seed=1), values(size, 3, rounds, seed=2)
+        close(batched(*args), looped(path, *args))
+    assert max(kernel.launches for kernel in batched.explain(*args).kernels) < rounds
+    close(vmap(slope)(*args), want := looped(slope, *args))
+    close(grad(lambda *args: batched(*args).sum(), 1)(*args), want)
