@@ -164,3 +164,15 @@ def test_numpys_results_with_gaps():
         return u
 
     compiles(smooth, rng.random(16), rng.random((8, 9)), rtol=1e-9)
+
+
+@pytest.mark.parametrize("step", [1, 2])
+def test_rounding_keeps_the_order_of_columns_only_without_gaps(step):
+    def rounded(a):
+        for _ in range(40):
+            result = np.round(a, 2)
+        return result
+
+    a = np.asfortranarray(rng.random((10, 8)))[::step]
+    same(got := fuseops.fuse(rounded)(a), want := rounded(a))
+    assert got.strides == want.strides

@@ -226,3 +226,17 @@ def test_a_plain_call_seldom_offers_a_short_inner_loop(monkeypatch):
     monkeypatch.setattr(untraced, "has_more_rounds", counting := mock.Mock(wraps=untraced.has_more_rounds))
     plain(particles, 600)
     assert [each.x for each in particles] == [600 * k for k in range(10)] and 1 < counting.call_count < 10
+
+
+@pytest.mark.breaks
+def test_a_for_over_rows_is_taken_up_after_a_gap(python_rounds):
+    def totals(table):
+        total = 0
+        for i, row in enumerate(table):
+            if i == N // 2:
+                row.sort()
+            total += row[0]
+        return total
+
+    check(totals, values(N, 3).tolist())
+    assert not python_rounds

@@ -42,7 +42,7 @@ LINE = 64
 """The bytes of a cache line. A block of the heap has room for one more than its array needs."""
 
 TOO_LARGE = -1
-"""What the native function returns if a captured integer does not fit a word."""
+"""What the native function returns if it does not start, as when a captured integer does not fit a word."""
 
 MAX_BYTES = 1 << 46
 """A larger array is left to NumPy, which refuses it."""

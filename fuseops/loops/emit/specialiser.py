@@ -95,16 +95,17 @@ class Specialiser(Versions):
         self._code, self._buffer = code, Words(code, buffer)
         site.lessons, site.call_back = self._lessons, self._call_back
         site.queue, site.replace = Queue(code), self._replace
-        first = code.builder.append_basic_block()
+        first, unstarted = code.builder.append_basic_block(), code.builder.append_basic_block()
+        with code.builder.goto_block(unstarted):
+            code.finish(TOO_LARGE)
+        site.bail_out = lambda: unstarted  # until the first instruction, as when a `for` is taken up after a gap
         code.builder.position_at_end(first)
         self._registers = entries.registers(site, self._loop, self._position)
         self._go_to(self._position)
         while self._waiting:
             self._emit_version(self._waiting.popleft())
         code.builder.position_at_end(site.prologue)
-        with code.when(site.is_too_large.value, likely=False):
-            code.finish(TOO_LARGE)
-        code.builder.branch(first)
+        code.builder.cbranch(site.is_too_large.value.ir, unstarted, first).set_weights([1, 1 << 20])
         site.queue.close()
 
     def _emit_version(self, version: Version) -> None:

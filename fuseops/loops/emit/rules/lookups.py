@@ -7,7 +7,7 @@ import operator
 import numpy as np
 
 from fuseops.loops.emit.arrays import formulas, reductions
-from fuseops.loops.emit.arrays.terms import dtype_of, is_array
+from fuseops.loops.emit.arrays.terms import dtype_of, is_array, is_ordered
 from fuseops.loops.emit.rules.arguments import constant, option, ufunc_of
 from fuseops.loops.emit.rules.builtin_rules import operate
 from fuseops.loops.emit.rules.functions import Rule, number, real
@@ -81,6 +81,8 @@ def _round(site: Site, a: Item, /, decimals: Item | None = None) -> Item:
         raise NotCompiled("it rounds integers, or to many decimals")
     if not places:
         return ufunc_of(site, np.rint, a)
+    if type(a) is View and not is_ordered(a):  # NumPy keeps that order only if it has no gaps
+        raise NotCompiled("it rounds an array that is not in C order")
     scale = Number(site.code.constant(10**places, FLOAT), True)
     return ufunc_of(site, np.divide, ufunc_of(site, np.rint, ufunc_of(site, np.multiply, a, scale)), scale)
 
