@@ -37,8 +37,8 @@ def _pullback(tracer: Tracer, leaves: list[Node], outputs: Sequence[Node | None]
     """From the cotangents of the outputs to those of the leaves."""
 
     def pull(seeds: Sequence[Node | None]) -> list[Node | None]:
-        pairs = zip(outputs, seeds, strict=True)
-        return backward(tracer, tracer.tape.history, leaves, [(node, seed) for node, seed in pairs if node and seed])
+        pairs = [(node, seed) for node, seed in zip(outputs, seeds, strict=True) if node and seed]
+        return backward(tracer, tracer.tape.history, leaves, pairs, is_nested=True)
 
     return pull
 

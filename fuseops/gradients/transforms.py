@@ -110,5 +110,6 @@ def pull(
     """The cotangents of a forward pass's arguments. If its graph has been cloned, `moved` gives each node's clone."""
     seeds = [seed and conjugated(seed) for seed in outputs.seeds(tracer, cotangent, "cotangent", "result")]
     pairs = list(zip(map(moved, outputs.nodes), seeds, strict=True))
-    found = zip(inputs.arrays, backward(tracer, history, list(map(moved, inputs.nodes)), pairs), strict=True)
+    nodes = backward(tracer, history, list(map(moved, inputs.nodes)), pairs, tracer.tape.is_nested)
+    found = zip(inputs.arrays, nodes, strict=True)
     return inputs.filled(tracer, [leaf.holding(tracer, node and conjugated(node)) for leaf, node in found])

@@ -44,6 +44,7 @@ from fuseops.graph.node import (
 )
 from fuseops.graph.primitives.primitive import Array, Primitive
 from fuseops.graph.verifier import verify
+from fuseops.passes import slices
 from fuseops.passes.dependence import History, Untraced, affected
 from fuseops.passes.formulas import builtin_name
 from fuseops.passes.reverse_scan import reverse_scan
@@ -68,10 +69,17 @@ Each later one is stored before its place is cleared, or every version of the ar
 
 
 def backward(
-    builder: Builder, history: History, leaves: list[Node], seeds: Sequence[tuple[Node, Node | None]]
+    builder: Builder,
+    history: History,
+    leaves: list[Node],
+    seeds: Sequence[tuple[Node, Node | None]],
+    is_nested: bool = False,
 ) -> list[Node | None]:
-    """The cotangent of each leaf, given those of some nodes. It is None where it is zero."""
-    sweep, start = _Sweep(builder, history, leaves), next_time()
+    """The cotangent of each leaf, given those of some nodes. It is None where it is zero.
+
+    A pass `is_nested` if it is one of several that make up a derivative.
+    """
+    sweep, start = _Sweep(builder, history, leaves, is_nested), next_time()
     order = list(affected([node for node, _ in seeds], sweep.requires_grad, history))
     with builder.own_work(), np.errstate(all="ignore"):
         for node, seed in seeds:
@@ -87,8 +95,8 @@ def backward(
 class _Sweep:
     """One backward pass. A cotangent is a node of its value's shape and dtype, in any layout."""
 
-    def __init__(self, builder: Builder, history: History, leaves: list[Node]) -> None:
-        self.builder, self.history = builder, history
+    def __init__(self, builder: Builder, history: History, leaves: list[Node], is_nested: bool) -> None:
+        self.builder, self.history, self._is_nested = builder, history, is_nested
         self.requires_grad = dict.fromkeys(leaves, True)
         """Whether each node depends on a leaf."""
         self._whole: dict[Node, Node] = {}
@@ -129,10 +137,7 @@ class _Sweep:
         """A node's cotangent, once all its users have added their terms."""
         found = self._whole.pop(node, None)
         if parts := self._parts.pop(node, None):
-            found = build.copy(found or build.constant(0, parts[0][1].dtype), _dense(node))
-            for window, cotangent in parts:
-                old = self.value(build.view(found, window))
-                found = build.update(found, [(window, (old + self.value(cotangent)).proxy_node)])
+            found = slices.summed(found, parts, _dense(node), self._is_nested)
         return self._with_picks(node, found) if node in self._picks else found
 
     def _with_picks(self, node: Node, found: Node | None) -> Node:

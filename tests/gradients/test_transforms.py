@@ -236,3 +236,16 @@ def test_a_shared_matrix_goes_into_one_product():
     a[0, 0] = np.inf
     close(jacobian(lambda w: a @ w)(w), a)
     close(jacobian(lambda v: v @ a)(values(30)), a.T.copy())
+
+
+def test_second_derivatives_of_large_stencils():
+    """The energy is quadratic, so its Hessian times a vector is its gradient there."""
+    energy = lambda u: (
+        ((u[1:, 1:] - 2 * u[:-1, 1:] + u[1:, :-1][::-1]) ** 2).sum() + (u[1:] * u[:-1]).sum() + (u * u).sum()
+    )
+    forward = fuse(lambda u, v: jvp(grad(energy), (u,), (v,))[1])
+    reverse = grad(lambda u, v: (grad(energy)(u) * v).sum())
+    for rows, order in [(70, "C"), (75, "C"), (81, "C"), (70, "F")]:
+        u, v = (values(rows, rows + 3, seed=seed).copy(order) for seed in (0, 1))
+        close((forward(u, v), reverse(u, v)), (grad(energy)(v),) * 2)
+    close(vmap(forward, (None, 0))(u, np.stack([u, v])), np.stack([grad(energy)(u), grad(energy)(v)]))

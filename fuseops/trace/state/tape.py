@@ -30,6 +30,11 @@ class Tape:
     def __bool__(self) -> bool:
         return self._users > 0
 
+    @property
+    def is_nested(self) -> bool:
+        """After a forward pass, whether a function that is being differentiated is still running."""
+        return bool(self._open)
+
     def begin(self, leaves: list[Node]) -> None:
         """Start a forward pass, which is differentiated in `leaves`."""
         self._users += 1
