@@ -91,6 +91,9 @@ class FunctionTracer(Tracer):
     def flush(self) -> None:
         flushing.flush(self)
 
+    def compute_alone(self, scalar: Lazy) -> None:
+        lengths.compute_alone(self, scalar)
+
     def is_small(self, step: object, draw: Function | None) -> bool:
         return small.is_small(self, step, draw)
 

@@ -15,7 +15,7 @@ from fuseops.fusion.program import Launch, Program
 from fuseops.graph.layout import Layout
 from fuseops.graph.node import Node
 from fuseops.proxies.operators import Function
-from fuseops.proxies.proxy import Number
+from fuseops.proxies.proxy import Lazy, Number
 from fuseops.proxies.storage import Known, Source
 from fuseops.trace.backend import ArrayBackend
 from fuseops.trace.breaks import Break
@@ -133,6 +133,10 @@ class Recording(Builder):
     @abstractmethod
     def flush(self) -> None:
         """Compute every pending array that is still in use, and make the pending writes."""
+
+    @abstractmethod
+    def compute_alone(self, scalar: Lazy) -> None:
+        """Compute one new scalar, and leave the other work pending if that can be done."""
 
     @abstractmethod
     def is_small(self, step: object, draw: Function | None) -> bool:

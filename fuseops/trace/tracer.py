@@ -12,7 +12,7 @@ from fuseops.errors import FusionError
 from fuseops.graph.layout import Layout
 from fuseops.proxies import trees
 from fuseops.proxies.operators import Function
-from fuseops.proxies.proxy import is_rejected
+from fuseops.proxies.proxy import Lazy, is_rejected
 from fuseops.proxies.storage import Source, Storage
 from fuseops.trace.backend import ArrayBackend
 from fuseops.trace.breaks import Break, here
@@ -132,6 +132,17 @@ class Tracer(Recording):
         if not self._phase.is_eager:
             self._note_break(reason, allowed)
             self.flush()
+
+    def branch_on(self, condition: Lazy, reason: str) -> None:
+        """Take the break for a branch. Writes wait out the first, so that a replay need not save what they replace."""
+        is_first = not (self.breaks or self.on_gpu) and self._phase.is_restartable
+        is_pending = condition.proxy_is_scalar and condition.proxy_storage.origin is None
+        if not (is_first and is_pending and self.pending.has_outside_writes):
+            return self.interrupt(reason)
+        self.need_values(reason)
+        self._note_break(reason)
+        self.fix_size()
+        return self.compute_alone(condition)
 
     def expect_loop(self) -> None:
         """Note that a long loop is to come. However small the call's arrays are, the call is no longer."""

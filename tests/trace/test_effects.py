@@ -562,3 +562,15 @@ def test_such_a_look_up_sees_a_missing_key_and_a_store_by_another_name():
         return [fused(*given, k) for a, b in pairs for given in ((a, b), (b, b)) for k in (1, 2, 3, 1, 0, 2)]
 
     same_story(story)
+
+
+@pytest.mark.breaks("bool|overlap")
+def test_a_write_waits_out_a_branch_and_so_needs_no_copy(monkeypatch):
+    monkeypatch.setattr(fuseops.trace.journal.undo, "MAX_SAVED_BYTES", 0)
+
+    def relax(u, v):
+        u[1:-1] = (u[2:] + u[:-2]) / 2
+        return u[3] * 2 if abs(u - v).max() > 0.05 else v.max()
+
+    replays(relax, X**2, np.linspace(X[0] ** 2, X[-1] ** 2, 12), calls=150, traced=2)
+    same_story(lambda wrap: [(f(u, u if k % 2 else X), u) for f in [wrap(relax)] for k in range(4) for u in [X * k]])

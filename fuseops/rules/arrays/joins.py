@@ -84,6 +84,8 @@ def _roll(builder: Builder, a: object, shift: object, axis: object = None) -> An
     a, shift, axis = coerced(builder, a), extents(builder, shift), settled(builder, axis)
     if axis is None:
         return _roll(builder, a.ravel(), shift, 0).reshape(a.shape)
+    if np.ndim(present(shift)) > 1:
+        raise Unfused
     shifts = [0] * a.ndim
     for amount, each in np.broadcast(_integers(shift), normalize_axis_tuple(axis, a.ndim, allow_duplicate=True)):
         shifts[each] += amount

@@ -27,7 +27,7 @@ def measure(tracer: Tracer, number: Lazy, is_count: bool) -> int:
         tracer.prefer_plain(unstable.reason)
     (tracer.note_planned_call if tracer.counted_masks > stability.MAX_COUNTS else tracer.note_step)("length")
     tracer.fix_size()
-    _compute(tracer, number)
+    compute_alone(tracer, number)
     value = tracer.backend.stand_in(int)(number.proxy_real())
     source = tracer.recorder.fresh(tracer.backend.stand_in(int), host.emit_source(tracer, number))
     held = tracer.wrap(value, source)
@@ -35,7 +35,7 @@ def measure(tracer: Tracer, number: Lazy, is_count: bool) -> int:
     return length
 
 
-def _compute(tracer: Tracer, number: Lazy) -> None:
+def compute_alone(tracer: Tracer, number: Lazy) -> None:
     """Make the number real. What the pending work shares with it is kept, unless that is cheap to compute again."""
     pending, own = tracer.pending, number.proxy_storage
     waiting = [storage for storage in dict.fromkeys(pending.changed.values()) if storage is not own]

@@ -117,7 +117,9 @@ def _prepare(tracer: Tracer, function: Function, given: object, effects: Effects
     is_arithmetic = effects.is_repeatable or (bool(effects.targets) and all(are_saved))
     if not is_arithmetic:
         tracer.refuse_visit(reason)
-    if effects.takes_arrays or (tracer.has_pending_work and not effects.is_quiet):
+    if function is bool and effects.lazies and effects.is_repeatable:
+        tracer.branch_on(effects.lazies[0], reason)
+    elif effects.takes_arrays or (tracer.has_pending_work and not effects.is_quiet):
         tracer.interrupt(reason, allowed)
     elif effects.is_memo and _may_share_arrays(tracer, function):
         tracer.interrupt(f"{reason}, and may use an array that pending work does", allowed=True)
