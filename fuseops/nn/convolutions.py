@@ -16,8 +16,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
 
 from fuseops.builder.intrinsics import with_gradient
+from fuseops.fusion.rewrites.unroll import MAX_WINDOW
 from fuseops.graph.primitives.products import chain_product
 from fuseops.nn.operands import Array, like, operation, ranked, real, shaped
+from fuseops.scalar.slopes import TIMES
 
 Pair: TypeAlias = tuple[int, ...]
 """A number for the height, and one for the width."""
@@ -59,6 +61,9 @@ def _correlated(x: Array, w: Array, stride: Pair, dilation: Pair, groups: int, p
     """The convolution of images that are already padded."""
     windows, terms = _windows(x, w.shape[2:], stride, dilation), math.prod(w.shape[1:])
     (batch, _, height, width), outputs = windows.shape[:4], w.shape[0]
+    if w.shape[1] == 1 and outputs == groups and terms <= MAX_WINDOW and w.dtype.char in "fd":  # one fused map
+        weights = w[:, 0, None, None]
+        return (TIMES(windows, weights) if product is chain_product else windows * weights).sum((4, 5))
     patches = windows.transpose(0, 1, 4, 5, 2, 3).reshape(batch, groups, terms, height * width)
     return product(w.reshape(groups, outputs // groups, terms), patches).reshape(batch, outputs, height, width)
 

@@ -16,17 +16,23 @@ VECTOR_BYTES = 64
 """The costs below are for the widest vectors, so that the choice is the same on every processor."""
 PACKED_RUN, MOVED_ELEMENT = 4, 3
 """In multiplications of vectors: packing a run of adjacent elements, and moving one element alone."""
-NARROW, MIN_SIDE, MIN_WORK = 128, 4, 64**3
+NARROW, MIN_SIDE, MIN_WORK = 32, 4, 64**3
 """The kernel takes a product of more multiplications than this whose shortest side is in this range.
 
 BLAS packs both operands, which a short side does not repay. With a shorter one it has the speed of memory.
 """
+MEDIUM, MAX_MEDIUM_WORK = 256, 1 << 29
+"""It also takes one with a side up to this, while the operands stay in the caches of the threads that made them."""
+MANY_COLUMNS, FEW_ROWS, UNCACHED = 64, 8, 1 << 22
+"""BLAS is quicker to read more adjacent columns, beside fewer rows or in a matrix of so many elements."""
 THIN, MAX_THIN_TERMS = 16, 256
 """A tall matrix times so few columns of so few terms stays with BLAS, whose routine for small blocks packs nothing."""
 SMALL, MIN_ITEMS = 12, 64
 """In a stack of so many matrices with sides up to this, calling BLAS for each takes longer than the arithmetic."""
 MAX_TURNED_RESULTS = 1 << 19
 """The most results that are computed transposed and then copied, unless that spares a copy of windows."""
+MAX_TERMS = 8192
+"""In one piece. The kernel's chunks are shorter than BLAS's, so a longer sum of them would be less accurate."""
 PIECES, MIN_PIECE_TERMS, MAX_PIECE_RESULTS = 16, 512, 1 << 15
 """A product with few results and many terms is summed in pieces, which threads can share."""
 
@@ -111,8 +117,14 @@ def _beats_blas(a: _Matrices, b: _Matrices, items: int, size: int) -> bool:
         return True
     if rows * terms * columns <= MIN_WORK or any(side < MIN_SIDE for side in sides):
         return False
+    if terms > MAX_TERMS and items * rows * columns > MAX_PIECE_RESULTS:
+        return False
     is_thin = items == 1 and columns <= THIN and terms <= MAX_THIN_TERMS and a.columns.strides == (size,)
-    return not is_thin and any(side <= NARROW for side in sides)
+    is_wide = columns > MANY_COLUMNS and b.columns.strides == (size,)
+    if is_thin or (is_wide and (rows < FEW_ROWS or terms * columns >= UNCACHED)):
+        return False
+    limit = MEDIUM if rows * terms * columns <= MAX_MEDIUM_WORK else NARROW
+    return any(side <= limit for side in sides)
 
 
 def blocked(node: Node, args: list[Node], absorbs: bool) -> Node | None:

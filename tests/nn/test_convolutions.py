@@ -42,6 +42,12 @@ def test_conv2d_promotes(x_dtype, w_dtype):
     same(nn.conv2d(x, w), by_hand(x, w, (1, 1), (0, 0), (1, 1), 1), 1e-5, 1e-4)
 
 
+def test_a_filter_for_each_channel():
+    x, w, options = values(2, 3, 6, 5), values(3, 1, 2, 3), ((1, 1), (1, 1), (1, 1), 3)
+    both_ways(nn.conv2d, by_hand(x, w, *options), x, w, None, *options)
+    check(lambda x, w: nn.conv2d(x, w, None, *options), x, w)
+
+
 def test_a_weight_gradient_over_many_pixels():
     x, w = values(7, 2, 22, 22), values(5, 2, 3, 3)
     g = values(7, 5, 20, 20, seed=1)

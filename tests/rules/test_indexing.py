@@ -97,11 +97,11 @@ def test_products_give_numpys_bits(name, dtype):
 
 def test_a_layer_is_a_call_between_two_kernels(traces):
     layer = lambda x, w, b: np.tanh((x - 0.5) @ w + b) * 2
-    args = values(300, 200), values(200, 150), values(150)
+    args = values(300, 300), values(300, 300), values(300)
     fused = agrees(layer, *args, kernels=2, rtol=1e-14)
     assert fused.explain(*args).calls == ["matmul"] and "library call: matmul" in str(fused.explain(*args))
     traces.clear()
-    assert peak_bytes(fused, *args) < 1.1 * 8 * 300 * 500 and not traces
+    assert peak_bytes(fused, *args) < 1.1 * 8 * 300 * 900 and not traces
 
 
 SUBSCRIPTS = (

@@ -114,11 +114,11 @@ class Panel:
                         copy(column.value, lanes, 2, code.first_lanes(2 * run - 1, 2 * lanes, size))
                     column.value += run
                     left.value = select(left.value == run, extent, left.value - run)
-            with one_by_one, code.count(0, self.terms) as term:
-                start, place = source + code.load(term_offsets, 8 * term), self.address + term * self.pitch
-                code.store(place, (self.vectors - 1) * self.bytes, self.zeros)
+            with one_by_one:
+                with code.count(0, self.terms) as term:
+                    code.store(self.address + (self.vectors - 1) * self.bytes, term * self.pitch, self.zeros)
                 with code.count(0, self.width) as each:
-                    code.store(place, each * size, code.load(start, code.load(column_offsets, 8 * each), self.dtype))
+                    copy(each, 1)
 
     def _sums(self, rows: list[Value], offsets: Value, start: Value, vectors: int, absorbs: bool) -> list[list[Value]]:
         """The vectors of a block, for some rows of the left operand and the panel's columns from `start` on."""

@@ -42,10 +42,14 @@ def _parts(whole: int, part: int) -> int:
     return (whole + part - 1) // part
 
 
-def _tile(items: int, stack: int, rows: int, columns: int, terms: int, width: int) -> tuple[int, int, int]:
+def _tile(
+    items: int, stack: int, rows: int, columns: int, terms: int, width: int, packs_runs: bool
+) -> tuple[int, int, int]:
     """The items, rows and columns of a tile. `stack` counts all the items, and `width` is that of a panel."""
     panels, tile_rows = _parts(columns, width), rows
     most = tuning.PANEL_ROWS if stack * panels >= tuning.ENOUGH_PANELS else tuning.FEW_PANEL_ROWS
+    if terms <= tuning.FEW_TERMS and panels >= tuning.ENOUGH_PANELS:
+        most = tuning.STORED_ROWS if packs_runs else tuning.FEW_PANEL_ROWS
     if rows > most:
         tile_rows = _parts(rows, _parts(rows, most) * products.BLOCK_ROWS) * products.BLOCK_ROWS
     wanted = _parts(tuning.PRODUCTS_PER_TILE, tile_rows * terms * width)
@@ -63,7 +67,8 @@ def write_jobs(step: CallStep, tables: Tables, temporaries: Temporaries) -> list
     stacks = [x if x.shape else Layout((1,), (0,)) for x in merged([*stacks, out.window.transposed(range(len(stack)))])]
     (*bands, items), terms = stacks[0].shape, a.window.transposed(axes[0][2]).size
     lanes = machine.vector_bytes // size
-    tile = _tile(items, math.prod(stack), rows, columns, terms, products.panel_vectors(machine) * lanes)
+    width = products.panel_vectors(machine) * lanes
+    tile = _tile(items, math.prod(stack), rows, columns, terms, width, b.window.strides[-1] == size)
     extents = [*bands, *map(_parts, (items, rows, columns), tile)]
 
     def number(first: int, *steps: int) -> JobOperand:

@@ -210,5 +210,7 @@ MIN_BLOCK_ROWS, MAX_BLOCK_ROWS = 64, 512
 """In a block of a tall product. Fewer would not repay reading the other factor, and more would make few tiles."""
 PANEL_ROWS, FEW_PANEL_ROWS, ENOUGH_PANELS = 512, 132, 8
 """The most rows in a tile of a blocked product, which repay packing a panel; and where few panels make few tiles."""
+FEW_TERMS, STORED_ROWS = 16, 24
+"""A wide product of so few terms waits on its stores, so a tile has no more rows than the prefetchers can follow."""
 PRODUCTS_PER_TILE = 1 << 19
 """Multiplications in such a tile, with the lanes that it wastes. They hide the making of its tables."""
