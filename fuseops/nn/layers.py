@@ -11,6 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import ArrayLike
 
 from fuseops.builder.intrinsics import positions
+from fuseops.nn.convolutions import conv_transpose2d  # noqa: F401  (stored pickles name it here)
 from fuseops.nn.operands import Array, check_labels, operation, plain, ranked, shaped
 
 
