@@ -2,6 +2,7 @@ import gc
 import os
 import re
 import signal
+import sys
 import tempfile
 
 import pytest
@@ -52,6 +53,18 @@ def effort(request):
     if jobs.EFFORT is not wanted:
         jobs.EFFORT = wanted
         targets.compile_graph.cache_clear()  # a plan holds its kernels
+
+
+@pytest.fixture(autouse=True, scope="module")
+def no_idle_threads():
+    """Dask keeps its threads, and beside other threads a replay cannot take back a loop's writes."""
+    yield
+    if (threaded := sys.modules.get("dask.threaded")) and threaded.default_pool:
+        threaded.default_pool.shutdown()
+        threaded.default_pool = None
+    for pools in threaded.pools.values() if threaded else ():
+        while pools:
+            pools.popitem()[1].shutdown()
 
 
 @pytest.fixture

@@ -25,7 +25,10 @@ def shielded(function: Callable[Parameters, Result]) -> Callable[Parameters, Res
             except Exception as error:
                 future.set_exception(error)
 
-        (thread := threading.Thread(target=work, name="fuseops compiler")).start()
+        try:
+            (thread := threading.Thread(target=work, name="fuseops compiler")).start()
+        except RuntimeError:  # the process is at its limit of threads, or is exiting
+            return function(*args, **kwargs)
         future.exception()
         thread.join()
         return future.result()

@@ -33,7 +33,8 @@ def operand(program: Program, access: Access, sizes: Sizes | None = None) -> Cal
         return operator.itemgetter(index)
     if window == slot.layout.transposed(range(len(slot.layout.shape))[::-1]):
         return lambda values: values[index].T
-    is_contiguous = slot.layout.is_contiguous(dtype.itemsize)
+    # An empty window may begin outside its array, which `np.ndarray` would refuse.
+    is_contiguous = slot.layout.is_contiguous(dtype.itemsize) and window.size > 0
     if sizes:
         geometry = as_function(window, sizes.count)
 

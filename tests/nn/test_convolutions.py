@@ -55,6 +55,10 @@ def test_a_weight_gradient_over_many_pixels():
     same(fuseops.grad(lambda w: (nn.conv2d(x, w) * g).sum())(w), want, 1e-10, 1e-10)
 
 
+def test_no_channels():
+    same(nn.conv_transpose2d(values(2, 3, 4, 4)[:, :0], values(4, 3, 3, 3)[:0]), np.zeros((2, 3, 6, 6)))
+
+
 def test_an_empty_batch():
     x, w = values(0, 2, 5, 5), values(2, 2, 3, 3)
     same(nn.max_pool2d(nn.conv_transpose2d(nn.conv2d(x, w), w), 2), np.zeros((0, 2, 2, 2)))

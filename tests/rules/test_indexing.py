@@ -91,8 +91,10 @@ PRODUCTS = {
 
 @pytest.mark.parametrize("dtype", ["f4", "f8", "i4"])
 @pytest.mark.parametrize("name", PRODUCTS)
-def test_products_give_numpys_bits(name, dtype):
-    does_the_same(PRODUCTS[name], values(9, 5, dtype=dtype), values(5, 3, dtype=dtype), values(4, 9, 5, dtype=dtype))
+def test_products_give_numpys_bits_unless_they_reorder(name, dtype):
+    args = values(9, 5, dtype=dtype), values(5, 3, dtype=dtype), values(4, 9, 5, dtype=dtype)
+    tolerance = 20 * np.finfo(dtype).eps if name in ("vectors", "stacks") and dtype != "i4" else 0
+    does_the_same(PRODUCTS[name], *args, rtol=tolerance, atol=tolerance)
 
 
 def test_a_layer_is_a_call_between_two_kernels(traces):

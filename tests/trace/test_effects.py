@@ -349,8 +349,7 @@ def walk(x, rng):
     return x / position
 
 
-def test_a_loop_that_writes_and_draws_and_whose_variable_is_used(monkeypatch):
-    monkeypatch.setattr(threading, "enumerate", list)  # Dask's tests leave threads behind
+def test_a_loop_that_writes_and_draws_and_whose_variable_is_used():
     replays(walk, values(500), np.random.default_rng(0))
 
 

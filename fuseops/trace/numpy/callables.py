@@ -27,7 +27,7 @@ def _made(original: Array, coefficients: Array) -> np.poly1d:
     """A polynomial that shares its coefficients, as if it had been made when they held the `original` values."""
     polynomial = np.poly1d(original)
     if original.any():
-        vars(polynomial)["_coeffs"] = coefficients[-len(polynomial.coeffs) :]
+        vars(polynomial)["coeffs"] = coefficients[-len(polynomial.coeffs) :]
     return polynomial
 
 
