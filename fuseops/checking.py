@@ -25,20 +25,25 @@ _LABELS = {"pandas": ("index", "columns", "name"), "xarray": ("dims", "name"), "
 
 @dataclass(frozen=True)
 class Check:
-    """The comparison of one call with the plain function's."""
+    """What `check` returns: the comparison of one fused call with the plain function's. Print it for a summary."""
 
     name: str
     agrees: bool
     """Whether the results, the arguments afterwards and any exception are the same, but for the rounding of floats."""
     difference: float
-    """The largest, as a fraction of the largest finite magnitude in its array. It is infinite for other mismatches."""
+    """The largest difference, as a fraction of the largest finite magnitude in its array. Other mismatches give inf."""
     where: str
     """Which value has that difference, such as `result[0]` or `args[0].x`."""
     seconds: float
+    """The time of the fastest fused call. Compiling is not counted."""
     plain_seconds: float
+    """The time of the fastest plain call."""
+    raised: str | None = None
+    """The type and the message of the exception, if the plain function raised one."""
 
     @property
     def speedup(self) -> float:
+        """How many times as fast the fused function is."""
         return self.plain_seconds / self.seconds
 
     def __str__(self) -> str:
@@ -48,7 +53,9 @@ class Check:
         else:
             detail = f"in {self.where}" if math.isinf(self.difference) else f"to {self.difference:.1e}, in {self.where}"
         times = f"{_duration(self.seconds)} against {_duration(self.plain_seconds)}"
-        return f"{self.name} {verdict} the plain function {detail}\n{self.speedup:.3g}x as fast: {times}"
+        speedup = np.format_float_positional(self.speedup, 3, fractional=False, trim="-")
+        outcome = f"the plain function raises {self.raised}" if self.raised else f"{speedup}x as fast: {times}"
+        return f"{self.name} {verdict} the plain function {detail}\n{outcome}"
 
     __repr__ = __str__
 
@@ -78,16 +85,16 @@ class Call(NamedTuple):
             rehearsal.admits(self.backend, self.function, given, despite_lasting=True)
             yield given[0], given[1]
 
-    def outcome(self, function: Callable[..., Any]) -> dict[str, Any]:
-        """Each value that the call gives or leaves in its arguments, by its path."""
+    def outcome(self, function: Callable[..., Any]) -> tuple[dict[str, Any], str | None]:
+        """Each value that the call gives or leaves in its arguments, by its path; and what it raises, as text."""
         with self.copied() as (args, kwargs):
             try:
-                found = {"result": function(*args, **kwargs)}
+                found, raised = {"result": function(*args, **kwargs)}, None
             except Exception as error:
                 if faults.is_interruption(error):
                     raise
-                found = {"the exception": type(error)}
-            return dict(self._leaves(found | {"args": args, "kwargs": kwargs}))
+                found, raised = {"the exception": type(error)}, f"{type(error).__name__}: {error}"
+            return dict(self._leaves(found | {"args": args, "kwargs": kwargs})), raised
 
     def _leaves(self, roots: dict[str, Any]) -> Iterator[tuple[str, Any]]:
         """An object that holds others and can change is gone through once, so it may hold itself."""
@@ -178,11 +185,11 @@ def check(name: str, fused: Callable[..., Any], plain: Callable[..., Any], call:
                 f"check calls {name} several times, and would use up a {type(each).__name__}, which cannot be copied. "
                 "Pass its items as a list."
             )
-    theirs, missing = call.outcome(plain), object()
+    (theirs, raised), missing = call.outcome(plain), object()
     found = [
         (*_difference(ours.get(path, missing), theirs.get(path, missing)), path)
-        for ours in (call.outcome(fused), call.outcome(fused))
+        for ours, _ in (call.outcome(fused), call.outcome(fused))
         for path in theirs | ours
     ]
     difference, allowed, where = max(found, key=lambda each: (each[0] > each[1], each[0]))
-    return Check(name, difference <= allowed, difference, where, call.seconds(fused), call.seconds(plain))
+    return Check(name, difference <= allowed, difference, where, call.seconds(fused), call.seconds(plain), raised)

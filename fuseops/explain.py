@@ -39,16 +39,18 @@ from fuseops.trace.entry import Outcome
 
 @dataclass(frozen=True)
 class KernelPlan:
-    """One kernel. `cuts` says why each value that it stores for a later kernel was not fused into that one.
-
-    It has several `launches` if it serves several rounds of a loop, or several pieces of an array.
-    """
+    """One kernel of a plan: a compiled loop that does several array operations in one pass."""
 
     target: str
+    """Which target compiled it, such as "cpu". A hand-written kernel has "numba"."""
     source: str
+    """Its loops, as pseudocode."""
     operations: list[str]
+    """The names of the operations that it fused."""
     cuts: list[str]
+    """Why each value that it stores for a later kernel was not fused into that one."""
     launches: int
+    """How often the call runs it: once for each round of a loop, or each piece of an array, that it serves."""
     device: str
     """Where it runs: "CPU", "GPU 0", or "GPU 0, emulated on the CPU"."""
     ptx: Callable[[], list[str]] = field(compare=False, repr=False)
@@ -74,15 +76,21 @@ class Output(NamedTuple):
 
 @dataclass(frozen=True)
 class Plan:
-    """How a call runs. `not_replayed` says why the function's Python runs on every call, and is None if it does not."""
+    """What `explain` returns: how one call runs. Print it for a summary, with advice."""
 
     name: str
     kernels: list[KernelPlan]
+    """The fused loops over elements."""
     calls: list[str]
+    """The steps that a library or a Numba function does between the kernels, such as "matmul"."""
     rewrites: list[str]
+    """The formulas that were replaced by forms that do not overflow."""
     breaks: list[Break]
+    """The steps that could not be compiled."""
     outputs: list[Output]
+    """The `shape` and `dtype` of each array in the result."""
     not_replayed: str | None
+    """Why the function's Python runs on every call. It is None if later calls go straight to the machine code."""
     transfers: list[Transfer]
     """The copies between the host and a GPU, in order."""
     library: str | None
@@ -109,6 +117,8 @@ class Plan:
 
     def _heading(self) -> str:
         counts = f"{_counted(self.kernels, 'kernel')}, {_counted(self.breaks, 'break')}"
+        if self.loops:
+            counts = f"{_counted(set(self.loops), 'compiled loop')}, {counts}"
         return f"{self.name}: {counts} -> {', '.join(map(str, self.outputs)) or 'no arrays'}"
 
     def _notes(self) -> list[str]:

@@ -81,7 +81,9 @@ def test_all_of_a_result_is_compared(result, monkeypatch):
 
 
 def test_the_same_exception_agrees_and_out_is_compared():
-    assert fuse(lambda x: x + x[:3]).check(X).agrees and fuse(lambda x: x * 2).check(X, out=np.zeros(40)).agrees
+    report = fuse(lambda x: x + x[:3]).check(X)
+    assert report.agrees and "raises ValueError: operands could not" in str(report) and "as fast" not in str(report)
+    assert fuse(lambda x: x * 2).check(X, out=np.zeros(40)).agrees
     with pytest.raises(TypeError, match="gradient"):
         fuseops.grad(np.sum).check(X)
 

@@ -75,6 +75,8 @@ class Tracer(Recording):
         may_restart = self._phase.is_restartable and not (self.tape or self.on_gpu or self._phase.is_forwarding)
         if self.options.may_be_plain and may_restart:
             if self.is_small(step, draw):
+                if self.foreign.visited:
+                    reason = f"{self.foreign.visited.co_qualname}() is not fused, because inside it {reason}"
                 reason = f"{self.loops.with_refusal(reason)}, and the arrays are small, so NumPy does the whole call"
                 self.restart(where._replace(reason=reason) if where else here(reason))
             self.options = self.options._replace(may_be_plain=False)
@@ -285,7 +287,7 @@ class Tracer(Recording):
     def refuse_visit(self, reason: str) -> None:
         """Call this before a step that a foreign function should not take while it is traced."""
         if self.foreign.visited and self._phase.is_restartable:
-            self.prefer_plain(f"{self.foreign.visited.co_qualname}() is not fused, because inside it {reason}")
+            self.prefer_plain(reason)
             self.foreign.skip_from_now_on(reason)
             self.retrace()
 
