@@ -9,6 +9,9 @@ theme:
 nav:
   - Start here:
       - fuseops: index.md
+      - Tutorial: tutorial.md
+      - Examples: examples.md
+      - From Numba, JAX or numexpr: coming-from.md
   - Guide:
       - The contract: contract.md
       - What fuses: what-fuses.md
@@ -36,6 +39,7 @@ nav:
       - Benchmark: benchmark.md
       - Changelog: changelog.md
   - Development:
+      - Contributing: contributing.md
       - Architecture: architecture.md
       - Extending the compiler: extending.md
 

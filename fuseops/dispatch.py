@@ -32,8 +32,11 @@ class Stats(NamedTuple):
     """How a function's calls have run: by a replay of its kernels, by a trace, or as plain NumPy."""
 
     replayed: int
+    """Calls that went straight to the machine code. This is the fast way."""
     traced: int
+    """Calls that ran the function's Python to record what it does, as a first call must."""
     plain: int
+    """Calls that were left to NumPy."""
 
 
 class _Replay(NamedTuple):

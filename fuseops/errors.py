@@ -2,4 +2,4 @@
 
 
 class FusionError(Exception):
-    """A function could not be compiled in the way that was asked for, such as with no break under `strict=True`."""
+    """A step cannot be compiled, and NumPy may not do it instead: under `strict=True`, in a gradient, or on a GPU."""

@@ -53,7 +53,7 @@ class _Signature(Generic[Parameters, Result]):
 
 
 class Fused(Inlined, _Signature[Parameters, Result]):
-    """A function whose array operations run as fused kernels. `fuse` makes one."""
+    """What `fuse` returns. Call it as you would the plain function, which is its `__wrapped__`."""
 
     # With __call__ as a slot, a call goes straight to the current replay, through no frame of this class.
     __slots__ = ("__call__", "__dict__", "__weakref__")
@@ -99,7 +99,10 @@ class Fused(Inlined, _Signature[Parameters, Result]):
         return nested.call(tracer, proxy.__wrapped__, self.takes_out, self._setting.stabilize, *args, **kwargs)
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Plan:
-        """Report the kernels and breaks of this call, and leave all as it was. The plan prints well."""
+        """Describe how a call with these arguments runs: what is compiled, what is not, and why. Print the result.
+
+        It makes the call, and then puts back all that the call changed.
+        """
         if self._is_disabled:
             why = breaks.at_start_of(self.__wrapped__, "FUSEOPS_DISABLE is set")
             return describe(
@@ -113,7 +116,10 @@ class Fused(Inlined, _Signature[Parameters, Result]):
             return describe(getattr(self, "__qualname__", repr(self.__wrapped__)), outcome, moved)
 
     def check(self, /, *args: Any, **kwargs: Any) -> checking.Check:
-        """Run this call fused and plain, on copies, and report whether it `.agrees`, and the `.speedup`."""
+        """Compare the results and the times of the fused and the plain function, on copies of these arguments.
+
+        Each runs at least three times. Print the result, or read its `agrees` and `speedup`.
+        """
         if not self.has_plain_form:
             raise TypeError("check compares with the plain function, and a gradient has none")
         function, takes_out = self.__wrapped__, self.takes_out
@@ -270,12 +276,35 @@ def fuse(
 ) -> Callable[[Callable[Parameters, Result]], Fused[Parameters, Result]]: ...
 @nested.traceable
 def fuse(function: Any = None, /, *, target: TargetName = "auto", strict: bool = False, stabilize: bool = True) -> Any:
-    """Compile a NumPy function into fused kernels. The result does what the function does, and also takes `out=`.
+    """Make a NumPy function faster, by compiling it when it is first called. Write `@fuse` or `@fuse(strict=True)`.
 
-    `target` is "cpu" for threaded SIMD loops, "vectorize" for Numba ufuncs, or "cuda". "auto" is "cuda" for device
-    arrays and "cpu" otherwise. With `strict`, a step that cannot be fused raises FusionError instead of running in
-    NumPy. `stabilize` allows the rewrites of a few formulas that overflow, such as `log(1 + exp(x))`, into stable
-    forms.
+    Array operations are joined into kernels, which are loops that make no temporary arrays, and long Python loops
+    become machine code. NumPy does any step that cannot be compiled, which is called a break.
+
+    Parameters
+    ----------
+    function
+        A function or a method. The helpers that it calls need no decorator.
+    target
+        Where the kernels run: "cpu", "cuda", or "vectorize" for Numba ufuncs on the CPU. "auto" is "cuda" for device
+        arrays, and "cpu" otherwise.
+    strict
+        Whether a break raises `FusionError`.
+    stabilize
+        Whether a few formulas that overflow, such as `log(1 + exp(x))`, are replaced by forms that do not.
+
+    Returns
+    -------
+    Fused
+        A function that does what `function` does. It also takes `out=`, and has `explain`, `check` and `stats`.
+
+    Examples
+    --------
+    >>> @fuse
+    ... def length(v):
+    ...     return np.sqrt((v**2).sum(axis=1))
+    >>> length(np.array([[3.0, 4.0], [5.0, 12.0]]))
+    array([ 5., 13.])
     """
     if function is None:
         targets.find(target)

@@ -119,7 +119,26 @@ def scan(
 ) -> tuple[Any, Any]:
     """Run `carry, y = step(carry, x)` for each `x` along an axis of `xs`. Gives the last carry, and the `y` stacked.
 
-    `init`, `xs` and `y` are arrays, None, or tuples, lists and dicts of those. With no `xs`, `length` counts the steps.
     The step is traced once, and the loop runs in compiled code.
+
+    Parameters
+    ----------
+    step
+        The function of one round. The carry that it returns keeps its shape and dtype.
+    init
+        The first carry. Like `xs` and `y`, it is an array, None, or a tuple, list or dict of those.
+    xs
+        What the rounds go through.
+    length
+        The number of rounds, if `xs` is None.
+    axis
+        The axis of `xs` that the rounds go along, and that the `y` are stacked along.
+    reverse
+        Whether to go from the last `x` to the first.
+
+    Examples
+    --------
+    >>> scan(lambda total, x: (total + x, total), 0.0, np.array([1.0, 2.0, 3.0]))
+    (np.float64(6.0), array([0., 1., 3.]))
     """
     return _fused(step, init, xs, length, axis, reverse)

@@ -1,5 +1,6 @@
 """The manual's examples, the demo, the benchmark, the order of imports, and the docstrings."""
 
+import doctest
 import graphlib
 import json
 import re
@@ -9,6 +10,7 @@ import sys
 from pathlib import Path
 
 import grimp
+import numpy as np
 import pytest
 from support import THOROUGH
 
@@ -66,6 +68,18 @@ def test_public_names_have_docstrings(module):
     public = {name: getattr(module, name) for name in module.__all__}
     public |= {name: getattr(fuseops.Fused, name) for name in ("explain", "as_ufunc") if module is fuseops}
     assert [name for name, thing in public.items() if not getattr(thing, "__wrapped__", thing).__doc__] == []
+
+
+def test_the_examples_in_docstrings():
+    public, runner = {name: getattr(fuseops, name) for name in fuseops.__all__}, doctest.DocTestRunner()
+    for name, thing in public.items():
+        runner.run(doctest.DocTestParser().get_doctest(thing.__doc__, public | {"np": np}, name, None, 0))
+    assert runner.tries and not runner.failures
+
+
+def test_the_api_reference_has_every_public_name():
+    listed = re.findall(r"(?m)^::: fuseops\.(\w+)$", (ROOT / "docs" / "api.md").read_text())
+    assert sorted(listed) == sorted(fuseops.__all__)
 
 
 TYPED = """

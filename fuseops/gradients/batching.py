@@ -183,9 +183,21 @@ def _traced_vmap(tracer: Tracer, f: object, in_axes: object = 0, out_axes: objec
 
 @inlined_as(_traced_vmap)
 def vmap(f: Function, in_axes: object = 0, out_axes: object = 0) -> Fused[..., Any]:
-    """A fused function that calls `f` for each case along an axis of its arguments, and stacks the results.
+    """Make a fused function that calls `f` for each case along an axis of its arguments, and stacks the results.
 
-    `in_axes` is an axis, or a tuple with one for each argument. None means that all the cases share the argument. For a
-    tree of arrays it may be a tree of axes, and so may `out_axes`, which says where the results have the cases.
+    Parameters
+    ----------
+    f
+        A function of one case.
+    in_axes
+        The axis that holds the cases, or a tuple with one for each argument. None means that all the cases share the
+        argument. For a container of arrays, it may be a like container of axes.
+    out_axes
+        The axis of each result along which the cases are stacked, in the same forms.
+
+    Examples
+    --------
+    >>> vmap(np.dot, in_axes=(0, None))(np.eye(2), np.array([3.0, 4.0]))
+    array([3., 4.])
     """
     return AlwaysFused(_Batched(_vmap, f, *copy.deepcopy((in_axes, out_axes))), "auto", False, True)

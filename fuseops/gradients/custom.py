@@ -47,7 +47,7 @@ def _stopped(tracer: Tracer, x: Any) -> Any:
 
 @inlined_as(_stopped)
 def stop_gradient(x: Tree) -> Tree:
-    """`x`, which every derivative takes to be constant. It is an array, a number, or a tree of those."""
+    """`x`, which every derivative takes to be constant. It is an array, a number, or a container of those."""
     return x
 
 
@@ -209,8 +209,9 @@ class _Custom(Inlined):
 
 @inlined_as(lambda tracer, f, backward: functools.partial(_call, tracer, f, backward))
 def custom_vjp(f: Function, backward: Function) -> Function:
-    """`f`, whose derivatives come from `backward(cotangent, result, *args)`, and not from its own steps.
+    """Give `f` a derivative of your own, so that it may run any code, such as a solver from another library.
 
-    That gives a tuple with the cotangent of each argument, or None for one that is zero. `f` may run any code.
+    `backward(cotangent, result, *args)` gets the gradient of the loss in `f`'s result. It returns a tuple with the
+    gradient in each argument, or None for one that is zero.
     """
     return _Custom(f, backward)

@@ -64,15 +64,30 @@ def _traced_gradient(with_value: bool, tracer: Tracer, f: object, argnums: objec
 
 @inlined_as(functools.partial(_traced_gradient, False))
 def grad(f: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Fused[..., Any]:
-    """A fused function that gives the gradient of `f`, whose result is one float, in one argument or in several.
+    """Make a fused function that takes the arguments of `f`, and gives its exact gradient.
 
-    An argument is a float, an array of floats, or a tuple, list, dict or dataclass of those. Its gradient has the same
-    form. With `has_aux`, `f` returns `value, aux`, and the function gives `gradient, aux`.
+    Parameters
+    ----------
+    f
+        A function whose result is one real float.
+    argnums
+        The position of the argument to differentiate in, or several positions for a tuple of gradients. That argument
+        is a float, an array of floats, or a tuple, list, dict or dataclass of those. Its gradient has the same form.
+    has_aux
+        Whether `f` returns `value, aux`, where `aux` is only passed on. The new function then gives `gradient, aux`.
+
+    Examples
+    --------
+    >>> grad(lambda x: (x**2).sum())(np.array([1.0, 3.0]))
+    array([2., 6.])
     """
     return fused(_Gradient(f, argnums, False, has_aux))
 
 
 @inlined_as(functools.partial(_traced_gradient, True))
 def value_and_grad(f: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Fused[..., Any]:
-    """Like `grad`, but the function gives the pair of `f`'s whole result and the gradient."""
+    """Like `grad`, but the new function gives the pair of `f`'s whole result and the gradient.
+
+    That is the form which `scipy.optimize.minimize` takes with `jac=True`.
+    """
     return fused(_Gradient(f, argnums, True, has_aux))

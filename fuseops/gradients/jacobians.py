@@ -90,7 +90,10 @@ _jvp = fused(_Jvp())
 
 @inlined_as(_traced_jvp)
 def jvp(f: Function, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
-    """`f(*primals)`, and its derivative in the direction of `tangents`, which have the form of `primals`."""
+    """Give `f(*primals)`, and its derivative in the direction of `tangents`: the Jacobian times a vector.
+
+    `primals` is a tuple of arguments, and `tangents` has the same form and shapes.
+    """
     return _jvp(f, primals, tangents)
 
 
@@ -171,10 +174,17 @@ def _traced(transform: Function, tracer: Tracer, f: object, argnums: object = 0)
 
 @inlined_as(functools.partial(_traced, _jacobian))
 def jacobian(f: Function, argnums: int | Sequence[int] = 0) -> Fused[..., Any]:
-    """A fused function that gives the derivative of each element of `f`'s result in each element of an argument.
+    """Make a fused function that gives the derivative of each element of `f`'s result in each element of an argument.
 
-    That has the result's axes and then the argument's. For trees, each array of the result becomes a tree of the
-    argument's form. Several `argnums` count as one tuple.
+    `argnums` is the position of that argument, and several positions count as one tuple. The Jacobian has the result's
+    axes and then the argument's. If those are tuples, lists or dicts of arrays, each array of the result becomes a
+    container of the argument's form.
+
+    Examples
+    --------
+    >>> jacobian(lambda p: np.array([p[0] * p[1], p[1]]))(np.array([2.0, 5.0]))
+    array([[5., 2.],
+           [0., 1.]])
     """
     return fused(Transformed(_jacobian, f, transforms.numbers_of(argnums)))
 

@@ -116,6 +116,10 @@ def _traced_vjp(tracer: Tracer, f: object, /, *args: object) -> tuple[Any, Funct
 
 @inlined_as(_traced_vjp)
 def vjp(f: Function, /, *args: object) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
-    """`f(*args)`, and a function that takes a cotangent of that result and gives one for each argument."""
+    """Give `f(*args)`, and a function that multiplies a vector by the Jacobian there.
+
+    That function takes a cotangent, which is the gradient of some loss in `f`'s result, and has the result's shape. It
+    gives a tuple with the gradient of that loss in each argument.
+    """
     result, fused, read = _forward(f, *args)
     return result, _Pullback(fused, fused.__wrapped__.copies(read))

@@ -11,7 +11,7 @@ from fuseops.proxies import bytecode, classify
 
 
 class Break(NamedTuple):
-    """A step that NumPy or Python did, after the pending work was computed."""
+    """A step that could not be compiled, and that NumPy or Python did. It has a `reason`, `filename` and `lineno`."""
 
     reason: str
     filename: str

@@ -56,7 +56,7 @@ if hasattr(os, "register_at_fork"):  # a child has no workers, and starts its ow
 
 
 def set_num_threads(n: int) -> None:
-    """Let each kernel use up to `n` threads, counting the caller's."""
+    """Let each kernel use up to `n` threads, counting the caller's. By default it may use every available core."""
     if not 1 <= operator.index(n) <= _MAX:
         raise ValueError(f"the number of threads must be from 1 to {_MAX}, not {n}")
     capi.word_at(_limit).value = operator.index(n)
