@@ -16,7 +16,7 @@ import scipy.special
 from tabulate import tabulate
 
 import fuseops
-from bench.programs import Call
+from bench.runner.case import Call
 from fuseops.scalar import special, table
 from fuseops.scalar.complex.table import COMPLEX_OPS
 

@@ -1,1 +1,1 @@
-"""Programs with Python loops, timed beside Numba and JAX: python -m bench.loops [names]"""
+"""Twenty programs with Python loops, beside rewrites for Numba and JAX."""

@@ -10,7 +10,7 @@ import numpy as np
 from numba import prange
 
 from bench.loops.later import EARTH_RADIUS
-from bench.loops.program import Array
+from bench.runner.programs import Array
 
 THREADS = numba.config.NUMBA_NUM_THREADS
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bench.loops.program import Array, program
+from bench.runner.programs import Array, program
 
 EARTH_RADIUS = 6371.0
 
@@ -81,7 +81,7 @@ def _earth(rng: np.random.Generator) -> tuple[Array, Array, float, float]:
     return pressure, velocity, 1e-3, 10.0
 
 
-@program(lambda rng: (*_earth(rng), 20))
+@program(lambda rng: (*_earth(rng), 20), "float32")
 def acoustic_wave(p0: Array, velocity: Array, dt: float, dx: float, steps: int) -> Array:
     """A seismic pressure field that starts at rest. Each of its arrays takes 23 MB."""
     courant = (velocity * dt / dx) ** 2
@@ -143,7 +143,7 @@ def sinkhorn(a: Array, b: Array, cost: Array, epsilon: float, tolerance: float) 
     return u[:, None] * kernel * v
 
 
-@program(lambda rng: (rng, 1000, 0.3, 0.1, 200))
+@program(lambda rng: (rng, 1000, 0.3, 0.1, 200), own_draws=("jax.jit",))
 def gillespie(rng: np.random.Generator, population: int, beta: float, gamma: float, runs: int) -> tuple[Array, Array]:
     """The size and the duration of each of many SIR epidemics."""
     sizes, durations = np.zeros(runs, dtype=int), np.zeros(runs)
@@ -162,7 +162,7 @@ def gillespie(rng: np.random.Generator, population: int, beta: float, gamma: flo
     return sizes, durations
 
 
-@program(lambda rng: (rng, 0.03, 2.0, 0.04, 0.3, -0.7, 5000, 252))
+@program(lambda rng: (rng, 0.03, 2.0, 0.04, 0.3, -0.7, 5000, 252), own_draws=("jax.jit",))
 def heston(
     rng: np.random.Generator, rate: float, kappa: float, theta: float, xi: float, rho: float, paths: int, steps: int
 ) -> Array:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bench.loops.program import Array, program
+from bench.runner.programs import Array, program
 
 
 @program(lambda rng: (*rng.random((3, 100_000)), rng.random(100_000) + 3))
@@ -66,7 +66,7 @@ def mandelbrot(xs: Array, ys: Array, limit: int) -> Array:
     return counts
 
 
-@program(lambda rng: (rng, 100_000, 1.5))
+@program(lambda rng: (rng, 100_000, 1.5), own_draws=("jax.jit",))
 def metropolis(rng: np.random.Generator, n: int, beta: float) -> Array:
     chain, x = np.empty(n), 0.0
     for i in range(n):

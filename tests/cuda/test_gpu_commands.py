@@ -12,8 +12,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from bench import gpu, gpu_cases, gpu_contenders, gpu_report
-from bench.gpu import Figure
+from bench.gpu import cases as gpu_cases
+from bench.gpu import contenders as gpu_contenders
+from bench.gpu import measure as gpu
+from bench.gpu import report as gpu_report
+from bench.gpu.measure import Figure
 
 ROOT = Path(__file__).parents[2]
 NO_GPU = {"CUDA_VISIBLE_DEVICES": "", "NUMBA_ENABLE_CUDASIM": "0"}

@@ -1,0 +1,1 @@
+"""Single formulas, reductions, short runs of statements, gradients and layers."""

@@ -1,0 +1,1 @@
+"""Short programs on complex numbers, linear algebra, sorting and derivatives."""

@@ -1,0 +1,1 @@
+"""Thirty formulas from six fields, which every library runs unchanged."""
