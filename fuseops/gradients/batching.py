@@ -16,7 +16,7 @@ from fuseops.builder.builder import ScanStep
 from fuseops.builder.refusals import NeedsValues, Unfused, supported
 from fuseops.fused import AlwaysFused, Fused
 from fuseops.gradients import parameters
-from fuseops.gradients.forms import Form, flattened
+from fuseops.gradients.forms import Form, copied, flattened
 from fuseops.gradients.transforms import Transformed
 from fuseops.graph import build, scans
 from fuseops.graph.layout import Layout
@@ -49,7 +49,7 @@ class _Arguments:
         self.arrays: list[tuple[Any, int]] = []
         for index, axes in enumerate([*each.leaves_in(in_axes, "in_axes", may_stop=True), *[0] * len(kwargs)]):
             if axes is not None:
-                form, leaves = flattened(self._given[index])
+                form, leaves = flattened(self._given[index], is_for_copy=True)
                 self._trees[index] = form, leaves, (found := _axes(form, axes, "in_axes"))
                 pairs = zip(leaves, found, strict=True)
                 self.arrays += [(x, self._axis(x, axis, index)) for x, axis in pairs if axis is not None]
@@ -63,7 +63,8 @@ class _Arguments:
         sample = trees.specimen(x)
         if not isinstance(sample, np.ndarray) or not -sample.ndim <= axis < sample.ndim:
             error = ValueError if isinstance(sample, np.ndarray) else TypeError
-            raise error(f"vmap cannot map over axis {axis} of {parameters.describe(x)}, which argument {index} has")
+            name = [*range(len(self._given) - len(self._names)), *self._names][index]
+            raise error(f"vmap cannot map over axis {axis} of {parameters.describe(x)}, which argument {name} has")
         return axis % sample.ndim
 
     def call(self, tracer: Tracer | None, function: Any, case: Sequence[Any]) -> Any:
@@ -137,10 +138,10 @@ def _one_by_one(tracer: Tracer | None, case: Case, arrays: Sequence[tuple[Any, i
 
     stacks, form, rows = [call(np.moveaxis, x, axis, 0) for x, axis in arrays], None, []
     for index in range(len(stacks[0])):
-        own, leaves = flattened(result := case([_copied(stack[index]) for stack in stacks]))
+        own, leaves = flattened(result := case([copied(stack[index]) for stack in stacks]))
         form = form or own
         leaves = leaves if own is form else list(form.leaves_in(result, "the result of each case"))
-        rows.append(list(map(_copied, leaves)))
+        rows.append(list(map(copied, leaves)))
     if form is None:
         raise ValueError("a function that needs its values must run at least once, to show the shapes of its results")
     results = []
@@ -151,14 +152,10 @@ def _one_by_one(tracer: Tracer | None, case: Case, arrays: Sequence[tuple[Any, i
         if axis is not None:
             results.append(call(np.moveaxis, whole, 0, normalize_axis_index(axis, whole.ndim, "out_axes")).copy())
         elif ((whole == whole[0]) | ((whole != whole) & (whole[0] != whole[0]))).all():
-            results.append(_copied(whole[0]))
+            results.append(copied(whole[0]))
         else:
             raise ValueError("out_axes is None for a result that differs between the cases")
     return form.filled(tracer, results)
-
-
-def _copied(x: Any) -> Any:
-    return x.copy("K") if isinstance(x, np.ndarray) else x
 
 
 def _vmap(tracer: Tracer, function: Any, in_axes: object, out_axes: object, /, *args: Any, **kwargs: Any) -> Any:

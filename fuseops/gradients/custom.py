@@ -14,7 +14,7 @@ import numpy as np
 from fuseops.builder.builder import builder_of
 from fuseops.builder.refusals import NeedsValues
 from fuseops.gradients import parameters, transforms
-from fuseops.gradients.forms import Form, flattened
+from fuseops.gradients.forms import Form, copied, flattened, refuse_objects
 from fuseops.gradients.parameters import Leaf, conjugated, opaque
 from fuseops.graph import build
 from fuseops.graph.layout import Layout
@@ -35,7 +35,7 @@ def _is_differentiable(leaf: object) -> bool:
 
 
 def _stopped(tracer: Tracer, x: Any) -> Any:
-    form, leaves = flattened(x) if tracer.tape else (None, [])
+    form, leaves = flattened(x, is_for_copy=True) if tracer.tape else (None, [])
     if not form or not any(map(_is_differentiable, leaves)):
         return x
 
@@ -45,10 +45,21 @@ def _stopped(tracer: Tracer, x: Any) -> Any:
     return form.filled(tracer, [held(leaf) if _is_differentiable(leaf) else leaf for leaf in leaves])
 
 
-@inlined_as(_stopped)
+def _traced_stop(tracer: Tracer, x: Any) -> Any:
+    if tracer.tape:
+        refuse_objects(flattened(x)[1], "what stop_gradient takes")
+    return _copied(tracer, _stopped(tracer, x))
+
+
+def _copied(tracer: Tracer | None, x: Any) -> Any:
+    form, leaves = flattened(x, is_for_copy=True)
+    return form.filled(tracer, map(copied, leaves))
+
+
+@inlined_as(_traced_stop)
 def stop_gradient(x: Tree) -> Tree:
-    """`x`, which every derivative takes to be constant. It is an array, a number, or a container of those."""
-    return x
+    """A copy of `x`, which every derivative takes to be constant. It is an array, a number, or a container of those."""
+    return _copied(None, x)
 
 
 class _Tree:
@@ -154,6 +165,7 @@ def _cotangents(form: Form, found: Any) -> Iterator[Any]:
 
 def _call(tracer: Tracer, f: Any, backward: Any, /, *args: Any, **kwargs: Any) -> Any:
     _refuse_keywords(kwargs)
+    args = tuple(map(copied, args))
     if not tracer.tape:
         return call_any(tracer, f, args)
     given = _Tree(*flattened(args))
@@ -161,6 +173,7 @@ def _call(tracer: Tracer, f: Any, backward: Any, /, *args: Any, **kwargs: Any) -
     if any(_is_of_a_step(tracer, proxy) for proxy in held):
         raise NeedsValues("the backward function of a custom_vjp captures one of its arrays")
     form, leaves = flattened(call_any(tracer, f, [_stopped(tracer, arg) for arg in args]))
+    refuse_objects(leaves, "the results of a function with a custom_vjp")
     leaves = [parameters.as_array(tracer, leaf) for leaf in leaves]
     result = _Tree(form, leaves)
     if not result.floats:
@@ -200,7 +213,12 @@ class _Custom(Inlined):
 
     def __call__(self, *args: object, **kwargs: object) -> Any:
         _refuse_keywords(kwargs)
-        return self.__wrapped__(*args)
+        return self.__wrapped__(*map(copied, args))
+
+    def __get__(self, instance: object, owner: type | None = None) -> Function:
+        """As a method, it gets the instance as its first argument."""
+        is_method = instance is not None and type(self.__wrapped__) is types.FunctionType
+        return types.MethodType(self, instance) if is_method else self
 
     def traced(self, tracer: Tracer, proxy: Any, /, *args: Any, **kwargs: Any) -> Any:
         backward = tracer.wrap(*tracer.journal.constant(self._backward))

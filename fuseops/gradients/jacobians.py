@@ -16,7 +16,7 @@ import numpy as np
 from fuseops.builder.arguments import settled
 from fuseops.fused import Fused
 from fuseops.gradients import batching, parameters, transforms
-from fuseops.gradients.forms import flattened
+from fuseops.gradients.forms import copied, flattened, refuse_objects
 from fuseops.gradients.parameters import Leaf, Outline
 from fuseops.gradients.transforms import TraceOnly, Transformed, fused
 from fuseops.graph import build
@@ -56,6 +56,7 @@ def _pushforward(tracer: Tracer, inputs: Outline, outputs: Outline) -> Linear:
 def _outline(tracer: Tracer, result: object) -> Outline:
     """That of a result, in which a float that is constant counts as an array."""
     form, leaves = flattened(result)
+    refuse_objects(leaves, "the results of a function under a derivative")
     return Outline(form.filled(tracer, [parameters.as_array(tracer, leaf) for leaf in leaves]))
 
 
@@ -65,7 +66,7 @@ def _traced_jvp(tracer: Tracer, f: object, primals: Any, tangents: Any) -> tuple
         raise TypeError(f"jvp takes a tuple of arguments and a tuple of their tangents, not {given}")
     args = list(primals)
     form, leaves = flattened(tangents)
-    tangents = form.filled(tracer, [leaf.copy("K") if isinstance(leaf, np.ndarray) else leaf for leaf in leaves])
+    tangents = form.filled(tracer, map(copied, leaves))
     result, inputs = transforms.forward(tracer, f, args, {}, range(len(args)))
     try:
         seeds, outputs = inputs.seeds(tracer, tangents, "tangent", "argument"), _outline(tracer, result)

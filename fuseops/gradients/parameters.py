@@ -10,6 +10,7 @@ import numpy as np
 from fuseops.builder import elementwise
 from fuseops.builder.builder import Builder
 from fuseops.builder.refusals import Unfused, supported
+from fuseops.gradients import forms
 from fuseops.gradients.forms import flattened
 from fuseops.graph import build
 from fuseops.graph.layout import Layout
@@ -84,7 +85,7 @@ def leaves_of(tracer: Tracer, argument: object, position: int) -> Any:
             raise TypeError(f"a gradient is taken in floats and arrays of them, but argument {position} has {given}")
         return tracer.lazy(opaque(node_of(tracer, value)), type(trees.specimen(value)) is not np.ndarray)
 
-    form, leaves = flattened(argument)
+    form, leaves = flattened(argument, is_for_copy=True)
     return form.filled(tracer, map(leaf, leaves))
 
 
@@ -115,6 +116,7 @@ class Outline:
     def __init__(self, tree: object) -> None:
         self.form, leaves = flattened(tree)
         self._leaves = [Leaf(x.proxy_node, x.proxy_is_scalar) if type(x) is Lazy else None for x in leaves]
+        self._objects = [forms.kind_of(x) if forms.is_object(x) else None for x in leaves]
         self.arrays = [leaf for leaf in self._leaves if leaf]
         self.nodes = [leaf.node for leaf in self.arrays]
 
@@ -125,7 +127,11 @@ class Outline:
 
     def seeds(self, builder: Builder, given: object, name: str, owner: str) -> list[Node | None]:
         """The node that a tree of cotangents or tangents has for each array, or None for one of integers."""
-        pairs = zip(self._leaves, self.form.leaves_in(given, f"the {name}, like the {owner},"), strict=True)
+        values = list(self.form.leaves_in(given, f"the {name}, like the {owner},"))
+        for kind, value in zip(self._objects, values, strict=True):
+            if kind and value is not None:
+                raise TypeError(f"a {kind.__name__} takes no {name}, since it is no array and no tree of arrays")
+        pairs = zip(self._leaves, values, strict=True)
         return [None if x.dtype.kind in "biu" else seed(builder, x, value, name, owner) for x, value in pairs if x]
 
 

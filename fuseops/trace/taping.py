@@ -47,6 +47,15 @@ def number(tracer: Tracer, value: Any, source: Source) -> Lazy | None:
     return array[()]
 
 
+def hand_over(tracer: Tracer, values: object, kind: type) -> None:
+    """Call this before arrays go into a real object of some kind, through which the tape cannot follow them."""
+    tape, lazies = tracer.tape, [part for part in trees.walk(values) if type(part) is Lazy]
+    if tape and any(map(tape.depends, nodes := [lazy.proxy_node for lazy in lazies])):
+        tape.keep(lazies)
+        where = here(f"code that is not traced needs a real {kind.__name__}")
+        tape.leak = Untraced(str(where), (*nodes, *(tape.leak.inputs if tape.leak else ())))
+
+
 def cross(tracer: Tracer, effects: Effects, where: Break) -> Callable[[Any, Callable[[], Any]], Any]:
     """Call this before untraced code runs. It gives a function of the result, and of what wraps the result."""
     tape, backend = tracer.tape, tracer.backend

@@ -2,9 +2,11 @@
 
 import dataclasses
 import math
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import pytest
 from support import same, values
 
@@ -57,8 +59,45 @@ def test_records_and_the_state_that_their_methods_read(monkeypatch):
     assert of_bell.stats().replayed == 2
 
 
+def test_a_record_that_overrides_a_variable_of_its_class():
+    @dataclasses.dataclass
+    class Scaled:
+        x: np.ndarray
+        scale = 1.0
+
+    function, given = lambda p: p.x * p.scale, Scaled(X)
+    slope, batched = grad(lambda p: function(p).sum()), vmap(function)
+    for scale in (1.0, 5.0, 6.0):
+        vars(given).update({} if scale == 1 else {"scale": scale})
+        close((slope(given).x, batched(given)), (np.full(3, scale), X * scale))
+        close(vars(vjp(function, given)[1](X)[0]), {"x": X * scale})
+
+
+def test_a_custom_rule_on_a_method_that_writes_to_its_argument():
+    def doubled(self, x):
+        x *= 2
+        return x
+
+    model = type("Model", (), {"at": custom_vjp(doubled, lambda g, y, self, x: (None, 5 * g))})()
+    loss = lambda x: (model.at(x) + x).sum()
+    close(with_value(loss)(X), (loss(X.copy()), np.full(3, 6.0)))
+
+
+@pytest.mark.parametrize("make", [pd.Series, lambda x: pd.DataFrame({"a": x, "b": x})])
+@pytest.mark.parametrize("step", [lambda u: u.rolling(1).mean(), lambda u: u.sort_index()])
+@pytest.mark.breaks
+def test_no_gradient_is_lost_in_a_labelled_array(make, step):
+    with pytest.raises(FusionError, match="cannot pass"):
+        grad(lambda x: step(make(2 * x)).to_numpy().sum() * x[0])(X)
+
+
 def test_stop_gradient():
-    assert stop_gradient(X) is X
+    def doubled_later(x):
+        held = stop_gradient(x)
+        x *= 2
+        return (held * x).sum()
+
+    close(with_value(doubled_later)(X), (doubled_later(X.copy()), 2 * X))
     close(grad(lambda x: (x * stop_gradient({"x": [x]})["x"][0]).sum())(X), X)
     close(grad(lambda x: np.log(stop_gradient(1 + np.exp(x))).sum())(X), np.zeros(3))
     close(hessian(lambda x: (x * x * stop_gradient(x)).sum())(X), np.diag(2 * X))
@@ -184,6 +223,10 @@ def with_rule(backward):
         (lambda: jacobian(lambda x: np.i0(x))(X), FusionError, "i0"),
         (lambda: grad(lambda x: vmap(np.i0)(x).sum())(X), FusionError, "i0"),
         (lambda: grad(lambda x: custom_vjp(lambda y: np.i0(x), lambda *_: (None,))(x).sum())(X), FusionError, "i0"),
+        (lambda: jvp(lambda x: SimpleNamespace(y=x), (X,), (X,)), TypeError, "not a SimpleNamespace"),
+        (lambda: vjp(lambda x: pd.Series(x) * 2, X)[1](X), TypeError, "Series takes no cotangent"),
+        (lambda: grad(lambda x: stop_gradient(SimpleNamespace(y=x)).y.sum())(X), TypeError, "not a SimpleNamespace"),
+        (lambda: grad(lambda x: custom_vjp(lambda y: pd.Series(y), print)(x).sum())(X), TypeError, "not a Series"),
         (lambda: jacobian(np.argsort)(X), TypeError, "int64"),
         (lambda: jacobian(np.sin)(X * 1j), TypeError, "real"),
         (lambda: with_rule(lambda g, y, x: g), TypeError, "tuple of 1"),

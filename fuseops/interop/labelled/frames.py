@@ -21,7 +21,7 @@ from fuseops.proxies import bytecode, classify, trees
 from fuseops.proxies.operators import Function
 from fuseops.proxies.proxy import Guarded, Lazy, Number
 from fuseops.proxies.storage import Known, Source
-from fuseops.trace import host
+from fuseops.trace import host, taping
 from fuseops.trace.python import changes
 from fuseops.trace.replay.recorder import is_constant
 from fuseops.trace.tracer import Tracer
@@ -58,6 +58,7 @@ class Table(NamedTuple):
 
     def assemble(self, tracer: Tracer) -> tuple[Any, Source]:
         columns = tuple({name: _contents(x) for name, x in each.items()} for each in (self.built, self.assigned))
+        taping.hand_over(tracer, columns, self.kind)
         base, (built, assigned) = boundary.real_arguments(tracer, (self.base, columns))
         rows, labels = (index_of(tracer, x or tracer.journal.constant(None)) for x in (self.rows, self.labels))
         sources = (host.emit_source(tracer, each) for each in (self.base, *columns))

@@ -14,7 +14,7 @@ from fuseops.proxies.data import is_data
 from fuseops.proxies.operators import IN_PLACE, Function
 from fuseops.proxies.proxy import Guarded, Lazy
 from fuseops.proxies.storage import Known, Source
-from fuseops.trace import host
+from fuseops.trace import host, taping
 from fuseops.trace.replay.dependence import Role
 from fuseops.trace.replay.recorder import is_constant
 from fuseops.trace.tracer import Tracer
@@ -71,6 +71,7 @@ class Parts(NamedTuple):
 
     def assemble(self, tracer: Tracer) -> tuple[Any, Source]:
         """The real object, for a Guarded that stood for it."""
+        taping.hand_over(tracer, self.values, self.kind)
         values = Known(self.values.proxy_real(), host.emit_source(tracer, self.values))
         given = (self.miniature, values, *(index_of(tracer, axis) for axis in self.axes))
         whole = self.library.assemble(*(each.value for each in given))
