@@ -13,6 +13,7 @@ nav:
       - Examples: examples.md
       - From Numba, JAX or numexpr: coming-from.md
   - Guide:
+      - How it works: terms.md
       - The contract: contract.md
       - What fuses: what-fuses.md
       - Loops: loops.md
