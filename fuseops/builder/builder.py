@@ -42,6 +42,8 @@ class ScanStep:
         """For the stand-in of each sequence's element, the sequence, with the rounds as its first axis."""
         self.number: Node | None = None
         """The stand-in for the round's number, once that is used."""
+        self.decide: Callable[[Node], bool] | None = None
+        """Gives the outcome of a branch on a bool, if the step is being traced along each of its paths."""
 
     def element(self, sequence: Node) -> Node:
         """The stand-in for what each round gets of a sequence."""

@@ -1,4 +1,4 @@
-"""`vmap`: one case is traced and its graph is batched, or else the cases run one after another."""
+"""`vmap`: one case is traced and its graph is batched, or else the cases run in a compiled loop, or in Python."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from fuseops.builder.builder import ScanStep
 from fuseops.builder.refusals import NeedsValues, Unfused, supported
 from fuseops.fused import AlwaysFused, Fused
 from fuseops.gradients import parameters
+from fuseops.gradients.compiling import CompiledCases, is_of
 from fuseops.gradients.forms import Form, copied, flattened
 from fuseops.gradients.transforms import Transformed
 from fuseops.graph import build, scans
@@ -25,9 +26,8 @@ from fuseops.graph.traversal import in_order
 from fuseops.passes.batch import CaseFails, batch
 from fuseops.proxies import trees
 from fuseops.proxies.operators import Function
-from fuseops.trace import flushing
+from fuseops.trace import flushing, paths
 from fuseops.trace.inlining import call_any, inlined_as
-from fuseops.trace.journal.purity import without_effects
 from fuseops.trace.tracer import Tracer
 
 
@@ -67,14 +67,23 @@ class _Arguments:
             raise error(f"vmap cannot map over axis {axis} of {parameters.describe(x)}, which argument {name} has")
         return axis % sample.ndim
 
-    def call(self, tracer: Tracer | None, function: Any, case: Sequence[Any]) -> Any:
-        """The function's result, with these values in place of the arrays."""
+    @property
+    def are_tuples(self) -> bool:
+        """Whether all that is mapped over is given by position, as arrays or tuples of them."""
+        return not self._names and all(is_of(form, (tuple,)) for form, _, _ in self._trees.values())
+
+    def filled(self, tracer: Tracer | None, case: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
+        """The arguments and the keywords, with these values in place of the arrays."""
         given, rest = list(self._given), iter(case)
         for index, (form, leaves, axes) in self._trees.items():
             pairs = zip(leaves, axes, strict=True)
             given[index] = form.filled(tracer, [leaf if axis is None else next(rest) for leaf, axis in pairs])
         count = len(given) - len(self._names)
-        args, kwargs = given[:count], dict(zip(self._names, given[count:], strict=True))
+        return given[:count], dict(zip(self._names, given[count:], strict=True))
+
+    def call(self, tracer: Tracer | None, function: Any, case: Sequence[Any]) -> Any:
+        """The function's result for those."""
+        args, kwargs = self.filled(tracer, case)
         return call_any(tracer, function, args, kwargs) if tracer else function(*args, **kwargs)
 
 
@@ -82,7 +91,14 @@ Case = Callable[[Sequence[Any]], Any]
 """From one element of each array to the result."""
 
 
-def mapped(tracer: Tracer, case: Case, arrays: Sequence[tuple[Any, int]], out_axes: object, function: object) -> Any:
+def mapped(
+    tracer: Tracer,
+    case: Case,
+    arrays: Sequence[tuple[Any, int]],
+    out_axes: object,
+    function: object,
+    compiled: CompiledCases | None = None,
+) -> Any:
     """The results of all the cases along some arrays' axes, stacked. `function` is watched for effects."""
     draws = len(tracer.journal.draws)
     if not tracer.phase.is_eager:
@@ -92,8 +108,12 @@ def mapped(tracer: Tracer, case: Case, arrays: Sequence[tuple[Any, int]], out_ax
             reason = f"the cases run one after another, because {str(why) or 'of their arguments or results'}"
             will_raise = isinstance(why, CaseFails)
         tracer.journal.draws.undo(draws)
+        if compiled and not will_raise:
+            if found := compiled.run():
+                return _arranged(tracer, *found, out_axes)
+            reason += compiled.refusal and f", and they are not compiled, because {compiled.refusal}"
         tracer.interrupt(reason, allowed=will_raise)
-    return _one_by_one(tracer, case, arrays, out_axes)
+    return _one_by_one(tracer, case, arrays, out_axes, compiled.done if compiled else ())
 
 
 def _at_once(tracer: Tracer, case: Case, arrays: Sequence[tuple[Any, int]], out_axes: object, function: object) -> Any:
@@ -104,10 +124,14 @@ def _at_once(tracer: Tracer, case: Case, arrays: Sequence[tuple[Any, int]], out_
     for sequence in sequences:
         supported(sequence.dtype)
     step = ScanStep(sequences[0].shape[0], tracer.step)
-    with tracer.running(step), without_effects(function):
-        form, outputs = flattened(case([tracer.given(step.element(sequence)) for sequence in sequences]))
-        scalars = [type(trees.specimen(leaf)) is not np.ndarray for leaf in outputs]
-        outputs = [parameters.node_of(tracer, leaf) for leaf in outputs]
+    elements, scalars = list(map(step.element, sequences)), list[bool]()
+
+    def run() -> tuple[Form, list[Node]]:
+        form, leaves = flattened(case(list(map(tracer.given, elements))))
+        scalars[:] = [type(trees.specimen(leaf)) is not np.ndarray for leaf in leaves]
+        return form, [parameters.node_of(tracer, leaf) for leaf in leaves]
+
+    form, outputs = paths.along_each(tracer, step, run, function)
     axes = _axes(form, out_axes, "out_axes")
     shared = [node for node, axis in zip(outputs, axes, strict=True) if axis is None]
     if not step.sequences.keys().isdisjoint(in_order(shared, with_rules=True)):
@@ -132,25 +156,37 @@ def _in_c_order(node: Node) -> Node:
     return node if node.is_operation and node.layout == layout else build.copy(node, layout)
 
 
-def _one_by_one(tracer: Tracer | None, case: Case, arrays: Sequence[tuple[Any, int]], out_axes: object) -> Any:
-    def call(function: Function, *args: object) -> Any:
-        return tracer.call(function, args) if tracer else function(*args)
+def _call(tracer: Tracer | None, function: Function, *args: object) -> Any:
+    return tracer.call(function, args) if tracer else function(*args)
 
-    stacks, form, rows = [call(np.moveaxis, x, axis, 0) for x, axis in arrays], None, []
+
+def _one_by_one(
+    tracer: Tracer | None, case: Case, arrays: Sequence[tuple[Any, int]], out_axes: object, done: Sequence[Any] = ()
+) -> Any:
+    """`done` has the results of the first cases, if those have run already."""
+    stacks, form, rows = [_call(tracer, np.moveaxis, x, axis, 0) for x, axis in arrays], None, []
     for index in range(len(stacks[0])):
-        own, leaves = flattened(result := case([copied(stack[index]) for stack in stacks]))
+        result = done[index] if index < len(done) else case([copied(stack[index]) for stack in stacks])
+        own, leaves = flattened(result)
         form = form or own
         leaves = leaves if own is form else list(form.leaves_in(result, "the result of each case"))
         rows.append(list(map(copied, leaves)))
     if form is None:
         raise ValueError("a function that needs its values must run at least once, to show the shapes of its results")
-    results = []
-    for column, axis in zip(zip(*rows, strict=True), _axes(form, out_axes, "out_axes"), strict=True):
+    for column in (columns := list(zip(*rows, strict=True))):
         if len(shapes := {np.shape(trees.sample(each)) for each in column}) > 1:
             raise ValueError(f"vmap needs results of one shape, but the cases give {sorted(shapes)}")
-        whole = call(np.stack, list(column))
+    return _arranged(tracer, form, [_call(tracer, np.stack, list(column)) for column in columns], out_axes)
+
+
+def _arranged(tracer: Tracer | None, form: Form, wholes: Sequence[Any], out_axes: object) -> Any:
+    """The result, from a new array for each leaf that has the cases along its first axis."""
+    results = []
+    for whole, axis in zip(wholes, _axes(form, out_axes, "out_axes"), strict=True):
         if axis is not None:
-            results.append(call(np.moveaxis, whole, 0, normalize_axis_index(axis, whole.ndim, "out_axes")).copy())
+            axis = normalize_axis_index(axis, whole.ndim, "out_axes")
+            moved = _call(tracer, np.moveaxis, whole, 0, axis) if axis else whole
+            results.append(_call(tracer, np.ascontiguousarray, moved))
         elif ((whole == whole[0]) | ((whole != whole) & (whole[0] != whole[0]))).all():
             results.append(copied(whole[0]))
         else:
@@ -160,7 +196,11 @@ def _one_by_one(tracer: Tracer | None, case: Case, arrays: Sequence[tuple[Any, i
 
 def _vmap(tracer: Tracer, function: Any, in_axes: object, out_axes: object, /, *args: Any, **kwargs: Any) -> Any:
     given = _Arguments(in_axes, args, kwargs)
-    return mapped(tracer, functools.partial(given.call, tracer, function), given.arrays, out_axes, (function, args))
+    compiled = None
+    if given.are_tuples:
+        compiled = CompiledCases(tracer, function, given.arrays, lambda case: given.filled(tracer, case)[0])
+    case = functools.partial(given.call, tracer, function)
+    return mapped(tracer, case, given.arrays, out_axes, (function, args, kwargs), compiled)
 
 
 class _Batched(Transformed):

@@ -1,6 +1,7 @@
 """Compiles Python loops to native code that keeps Python's and NumPy's meaning.
 
     tracing   decides what becomes of each loop of a traced function
+    cases     runs the cases of a batch as a loop
     steps     makes a compiled loop a step of the replay, with its `tails`
     untraced  runs a loop that does not compile as a whole, on real values
     captures  reads what a loop uses from outside, and `guarded` does so through the tracer

@@ -50,15 +50,10 @@ def _hooked(code: types.CodeType, filename: str) -> types.CodeType | None:
 def _offer(loop: Loop, variables: dict[str, Any], scope: Scope) -> Offer | None:
     tracer: Tracer = scope.globals.tracer  # type: ignore[attr-defined]
     phase = tracer.phase
-    if (
-        phase.is_eager
-        or phase.is_forwarding
-        or phase.failure
-        or tracer.step
-        or tracer.rule_depth
-        or errstate.is_checked()
-    ):
+    if phase.is_eager or phase.is_forwarding or phase.failure or tracer.rule_depth or errstate.is_checked():
         return None
+    if tracer.step:
+        return offers.offer_in_case(tracer, tracer.step, loop, variables, scope) if tracer.step.decide else None
     if tracer.tape or not tracer.backend.runs_loops:
         return offers.offer(tracer, loop, variables, scope)
     while True:
@@ -75,16 +70,14 @@ def _attempt(tracer: Tracer, loop: Loop, captures: GuardedCaptures, variables: d
     is_short = not has_more_rounds(loop, captures, UNROLLED_ROUNDS)
     if is_short and not (_counts_steps(loop) and has_more_rounds(loop, captures, UNROLLED_STEPS)):
         return None
-    compiled = _compile(tracer, loop, captures)
+    compiled = compile_loop(tracer, loop, captures)
     if is_short and not (isinstance(compiled, CompiledLoop) and _is_plain_stencil(compiled)):
         return None
     if isinstance(compiled, CompiledLoop):
         values = [captures.at(path) for path in compiled.inputs]
         if not tracer.backend.runs_loops or _is_better_unrolled(tracer, compiled, captures, values):
             return None
-        has_objects = any(type(captures.at(path)) is Guarded for path in compiled.changed)
-        may_be_stale = has_objects or journal.stores.has_containers or journal.variables.has_stores()
-        if journal.has_deferred and (may_be_stale or journal.is_deferred_among(values)):
+        if may_miss_a_change(tracer, compiled, captures):
             return None if is_short else NotImplemented
         if (own := steps.own_changes(compiled, captures, sole)) is not None:
             return steps.run(tracer, compiled, captures, own)
@@ -96,6 +89,14 @@ def _attempt(tracer: Tracer, loop: Loop, captures: GuardedCaptures, variables: d
     if not untraced.is_too_long_to_trace(tracer, loop, captures, variables):
         return None
     return NotImplemented if journal.has_deferred else untraced.run(tracer, loop, captures, variables, compiled)
+
+
+def may_miss_a_change(tracer: Tracer, compiled: CompiledLoop, captures: GuardedCaptures) -> bool:
+    """Whether a loop may depend on a change that the trace has deferred."""
+    journal, values = tracer.journal, [captures.at(path) for path in compiled.inputs]
+    has_objects = any(type(captures.at(path)) is Guarded for path in compiled.changed)
+    may_be_stale = has_objects or journal.stores.has_containers or journal.variables.has_stores()
+    return journal.has_deferred and (may_be_stale or journal.is_deferred_among(values))
 
 
 def _counts_steps(loop: Loop) -> bool:
@@ -115,7 +116,8 @@ def _make_deferred_changes(tracer: Tracer) -> None:
     tracer.commit()
 
 
-def _compile(tracer: Tracer, loop: Loop, captures: GuardedCaptures) -> CompiledLoop | NotCompiled:
+def compile_loop(tracer: Tracer, loop: Loop, captures: GuardedCaptures) -> CompiledLoop | NotCompiled:
+    """The loop's code, or why it has none."""
     try:
         return compiled_for(loop, captures)
     except Exception as error:

@@ -10,6 +10,7 @@ Each part imports only those below it:
     python/, numpy/  functions, objects and containers from outside; NumPy's own Python code
     untraced/        the steps that NumPy, Python or compiled code does itself
     floats           `math` on a scalar that a kernel computes
+    paths            the branches of a batch's case, each of which is traced
     deferred         Python numbers that a kernel is still to compute
     host, flushing   work on numbers alone; planning and running the pending work on arrays
     stability        whether a call changes what its own guards check

@@ -23,7 +23,7 @@ from fuseops.proxies.proxy import PROXIES, Guarded, Lazy, Number, Selected
 from fuseops.rules import table
 from fuseops.rules.registry import RULES, apply_rule
 from fuseops.scalar.op import ScalarOp
-from fuseops.trace import deferred, floats, host
+from fuseops.trace import deferred, floats, host, paths
 from fuseops.trace.inlining import INLINED, Inlined
 from fuseops.trace.journal import effects
 from fuseops.trace.naming import callee_name
@@ -96,6 +96,8 @@ def dispatch(
         if result is not NotImplemented:
             return result
         has_array = Lazy in map(type, given)
+    if function is bool and has_array and tracer.step and tracer.step.decide and args[0].proxy_layout.size == 1:
+        return paths.truth(tracer.step, elementwise.operand(tracer, args[0]).proxy_node)
     if has_array and not kwargs and (number := deferred.conversion(tracer, function, args)) is not NotImplemented:
         return number
     if tracer.options.moves_indices and moving.applies(tracer, function, args):

@@ -16,7 +16,7 @@ from fuseops.graph.node import Node
 from fuseops.proxies import structures, trees
 from fuseops.scalar.table import OPS
 from fuseops.scalar.value import part_of
-from fuseops.trace import deferred, flushing
+from fuseops.trace import deferred, flushing, paths
 from fuseops.trace.inlining import call_any
 from fuseops.trace.journal.purity import without_effects
 from fuseops.trace.tracer import Tracer
@@ -90,12 +90,20 @@ class ScanTracer:
         sequences = [x.proxy_node for x in structures.leaves(self.xs)]
         windows = [scans.by_rounds(x.layout, self.axis % len(x.shape), self.reverse) for x in sequences]
         elements = list(map(step.element, map(build.view, sequences, windows)))
-        with tracer.running(step), without_effects(self.function):
+
+        def run() -> tuple[Any, list[Node]]:
             given = [numbers[i] if i in numbers else tracer.given(node) for i, node in enumerate(carries)]
             args = structures.refilled(self.init, given), structures.refilled(self.xs, map(tracer.given, elements))
             carry, y = carry_and_output(structures.opened(call_any(tracer, self.function, args)), self.init)
             nexts = [self._node(value, like) for value, like in zip(structures.leaves(carry), carries, strict=True)]
-            return step, carries, nexts, structures.refilled(y, [self._node(each) for each in structures.leaves(y)])
+            return structures.mapped(lambda _: 0, y), [*nexts, *map(self._node, structures.leaves(y))]
+
+        if tracer.step and tracer.step.decide:
+            form, nodes = paths.along_each(tracer, step, run, self.function)
+        else:
+            with tracer.running(step), without_effects(self.function):
+                form, nodes = run()
+        return step, carries, nodes[: len(carries)], structures.refilled(form, nodes[len(carries) :])
 
     def _node(self, value: object, like: Node | None = None) -> Node:
         if (scalar := deferred.scalar_of(value)) is not None:

@@ -75,6 +75,7 @@ def note_failure(lessons: Lessons, origin: Origin, why: NotCompiled) -> None:
     routine, position = origin[-1]
     where = f"{routine.name}, " if len(origin) > 1 else ""
     error = NotCompiled(f"{why} ({where}line {routine.lines[position]})")
+    error.wider = why.wider
     is_variable = getattr(routine.instructions[position], "function", None) is assign_free
     is_branch = any(x.statements.get(max(filter(at.__ge__, x.statements), default=0)) for x, at in origin)
     error.line = None if is_branch or is_variable else origin[0][0].lines[origin[0][1]]

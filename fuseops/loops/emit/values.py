@@ -33,6 +33,8 @@ class NotCompiled(Exception):
 
     line: int | None = None
     """The loop's own line that does so, unless that is under an `if`, or real values might compile."""
+    wider: tuple[int, DType] | None = None
+    """The number of a batch's result, and the dtype that its stack would need."""
 
 
 class Number(NamedTuple):

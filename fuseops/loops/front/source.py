@@ -61,6 +61,12 @@ def _definition_in(code: types.CodeType, filename: str) -> Definition | None:
     return _from_source(code, filename) or _from_bytecode(code)
 
 
+def definition_from(text: str, filename: str) -> Definition:
+    """That of the one function in some source of our own."""
+    module: Any = ast.parse(text)
+    return Definition(next(_nested(compile(module, filename, "exec", dont_inherit=True))), module.body[0], module)
+
+
 def _from_bytecode(code: types.CodeType) -> Definition | None:
     try:
         node = statements.function_of(code)

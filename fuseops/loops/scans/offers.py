@@ -6,6 +6,7 @@ import ast
 import contextlib
 from typing import Any
 
+from fuseops.builder.builder import ScanStep
 from fuseops.builder.refusals import ARGUMENT_ERRORS, NeedsValues, Unfused
 from fuseops.loops.counting import has_more_rounds
 from fuseops.loops.front.instructions import Ending
@@ -42,6 +43,17 @@ def offer(tracer: Tracer, loop: Loop, variables: dict[str, Any], scope: Scope) -
             return Offer(Ending.FINISHED, {x: rounds.variables[x] for x in loop.outputs if x in rounds.variables})
     _refuse(tracer, loop, why or "it has few rounds of its own, or goes through something other than a range or arrays")
     return None
+
+
+def offer_in_case(tracer: Tracer, step: ScanStep, loop: Loop, variables: dict[str, Any], scope: Scope) -> Offer | None:
+    """The same in a case of a batch. If the rounds branch, a compiled loop over the cases is faster, if one can run."""
+    decide = step.decide
+    if tracer.backend.runs_loops and not tracer.tape:
+        step.decide = None
+    try:
+        return offer(tracer, loop, variables, scope)
+    finally:
+        step.decide = decide
 
 
 def _refuse(tracer: Tracer, loop: Loop, why: object) -> None:

@@ -93,6 +93,14 @@ def visiting(tracer: Tracer, function: types.FunctionType, always: bool = False)
         tracer.foreign.end_visit()
 
 
+def globals_for(tracer: Tracer, real: dict[str, Any]) -> dict[str, Any]:
+    """What the copies of a module's functions have for its globals."""
+    known = tracer.journal.variables.globals
+    if id(real) not in known:
+        known[id(real)] = _Globals(tracer, real)
+    return known[id(real)]
+
+
 def copy_of(tracer: Tracer, function: types.FunctionType, source: Source) -> types.FunctionType:
     """A function whose globals, cells and defaults are read through the tracer, and whose loops may compile."""
     recorder, variables, code = tracer.recorder, tracer.journal.variables, function.__code__
@@ -115,8 +123,7 @@ def copy_of(tracer: Tracer, function: types.FunctionType, source: Source) -> typ
     recorder.guard_identity(read("__code__").source, code)
     if not fixed:
         recorder.guard_identity(read("__globals__").source, function.__globals__)
-    if (scope := variables.globals.get(id(function.__globals__))) is None:
-        scope = variables.globals[id(function.__globals__)] = _Globals(tracer, function.__globals__)
+    scope = globals_for(tracer, function.__globals__)
     cells = []
     for index, cell in enumerate(function.__closure__ or ()):
         place = recorder.constant(cell) if fixed else f"{read('__closure__').source}[{index}]"

@@ -27,6 +27,7 @@ from fuseops.loops.emit.rules import (
     iterables,
     lookups,
     math_rules,
+    results,
     scatters,
     scipy_rules,
 )
@@ -46,7 +47,7 @@ from fuseops.loops.emit.values import (
 from fuseops.scalar import special
 from fuseops.scalar.op import ScalarOp
 
-_MODULES = functions, arrays, assembly, complex_rules, iterables, lookups, math_rules, scatters, strings
+_MODULES = functions, arrays, assembly, complex_rules, iterables, lookups, math_rules, results, scatters, strings
 _KNOWN: dict[int, Rule] = {id(function): rule for each in _MODULES for function, rule in each.FUNCTIONS.items()}
 _KNOWN |= {id(function): rule for function, rule in assembly.WRITERS.items()}
 _KNOWN |= builtin_rules.RULES
