@@ -41,14 +41,16 @@ def run(names: list[str], entrants: list[str], is_quick: bool) -> report.Results
     return results
 
 
-def cpu_half(names: list[str], entrants: list[str], plot: Path | None, is_quick: bool) -> tuple[dict[str, Any], bool]:
+def cpu_half(names: list[str], entrants: list[str], options: argparse.Namespace) -> tuple[dict[str, Any], bool]:
     """Prints its report. Gives the figures to save, and whether fuseops failed a case."""
-    results = run(names, entrants, is_quick)
+    results = run(names, entrants, options.quick)
     print(report.table(results), report.summary(results), sep="\n\n")
     if missing := [name for name in LIBRARIES if name not in INSTALLED]:
         print(f"Not installed: {', '.join(missing)}")
-    if plot:
-        report.plot(results, plot)
+    if options.csv:
+        report.save(report.rows(results), options.csv)
+    if options.plot:
+        report.plot(report.rows(results), options.plot)
     rows = {n: {c: t._asdict() if isinstance(t, Timing) else t for c, t in r.items()} for n, r in results.items()}
     return rows, any(isinstance(row.get(OURS), str) for row in results.values())
 
@@ -77,6 +79,7 @@ def main() -> int:
     parser.add_argument("--only", choices=["cpu", "gpu"], help="one half; the GPU's takes under eight minutes")
     parser.add_argument("--quick", action="store_true", help="rough times; alone, a sample that takes two minutes")
     parser.add_argument("--json", type=Path, metavar="FILE", help="save every figure")
+    parser.add_argument("--csv", type=Path, metavar="FILE", help="save the CPU's times and leads")
     parser.add_argument("--plot", type=Path, metavar="FILE", help="save a plot of the leads")
     options = parser.parse_args()
     is_sample = options.quick and not options.cases and not options.suites
@@ -90,7 +93,7 @@ def main() -> int:
     names, gpu_names = ([name for name in each if re.search(options.cases, name)] for each in (on_cpu, on_gpu))
     if not names and not gpu_names:
         parser.error(f"no case matches {options.cases!r}; one is named {(on_cpu or on_gpu)[0]!r}")
-    for path in (options.json, options.plot):
+    for path in (options.json, options.csv, options.plot):
         if path and not path.parent.is_dir():
             parser.error(f"there is no folder {path.parent}")
 
@@ -98,7 +101,7 @@ def main() -> int:
         print("No GPU was found, so only the CPU half runs.\n")
     halves = [gpu_half(device, gpu_names, contenders)] if device and gpu_names else []
     if names and (entrants := [name for name in contenders if name in INSTALLED]):
-        halves.append(cpu_half(names, entrants, options.plot, options.quick))
+        halves.append(cpu_half(names, entrants, options))
     if options.json:
         options.json.write_text(json.dumps({n: row for rows, _ in halves for n, row in rows.items()}, indent=1) + "\n")
     return any(failed for _, failed in halves)

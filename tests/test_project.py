@@ -1,5 +1,6 @@
 """The manual's examples, the demo, the benchmark, the order of imports, and the docstrings."""
 
+import csv
 import doctest
 import graphlib
 import json
@@ -136,8 +137,9 @@ def test_the_benchmark_checks_and_reports(tmp_path):
         "(small|64x10|16x64|100x10|200x5x2|32x16x32) (float|int)32|(planck 3x|wet_bulb 101|kalman 101x5|focal_grad 11x)"
         "|dimuons 1000 |group_scores 1000x"
     )
-    files = ["--json", tmp_path / "times.json", "--plot", tmp_path / "leads.png"]
+    files = ["--json", tmp_path / "times.json", "--csv", tmp_path / "times.csv", "--plot", tmp_path / "leads.png"]
     report = run("bench", "--only", "cpu", "--quick", "--cases", cases, "--contenders", "fuseops", "numpy", *files)
     times = json.loads((tmp_path / "times.json").read_text())
     assert len(times) == 30 and all(timing["seconds"] > 0 for row in times.values() for timing in row.values())
+    assert [row["case"] for row in csv.DictReader((tmp_path / "times.csv").read_text().splitlines())] == list(times)
     assert "geometric mean" in report and (tmp_path / "leads.png").read_bytes().startswith(b"\x89PNG")

@@ -1,10 +1,13 @@
-"""Draws docs/pictures/ from what the code in the tutorial and the examples computes."""
+"""Draws docs/pictures/, from the benchmark's data file and from the code in the tutorial and the examples."""
 
+import csv
 import re
 from pathlib import Path
 from types import SimpleNamespace
 
 from matplotlib.figure import Figure
+
+from bench.runner import report
 
 DOCS = Path(__file__).parent.parent / "docs"
 
@@ -44,6 +47,8 @@ def main() -> None:
     }
     for name, figure in figures.items():
         figure.savefig(DOCS / "pictures" / f"{name}.png", dpi=90)
+    with (DOCS / "formulas.csv").open() as file:
+        report.plot(csv.DictReader(file), DOCS / "pictures" / "leads.png")
 
 
 if __name__ == "__main__":

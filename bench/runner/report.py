@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import csv
 import statistics
 from collections.abc import Iterable
 from pathlib import Path
@@ -16,6 +17,8 @@ from bench.runner.suites import CASES, FORMULAS, SUITE_OF
 
 Results = dict[str, dict[str, Timing | str | None]]
 """By case, and then by contender."""
+Row = dict[str, str]
+"""A line of the data file: the case, its tier, each contender's microseconds, and the lead."""
 
 
 class Lead(NamedTuple):
@@ -38,6 +41,23 @@ def leads(results: Results, ours: str = OURS) -> dict[str, Lead]:
             peer = min(peers, key=peers.__getitem__)
             found[name] = Lead(peer, peers[peer] / seconds[ours], seconds[ours] - peers[peer])
     return found
+
+
+def rows(results: Results) -> list[Row]:
+    ahead = leads(results)
+    return [
+        {"case": name, "tier": next((timing.tier for timing in _timed(row).values()), "")}
+        | {who: _microseconds(t.seconds).replace(",", "") if isinstance(t, Timing) else "" for who, t in row.items()}
+        | {"lead": f"{ahead[name].ratio:.2f}" if name in ahead else ""}
+        for name, row in results.items()
+    ]
+
+
+def save(lines: list[Row], path: Path) -> None:
+    with path.open("w", newline="") as file:
+        writer = csv.DictWriter(file, list(lines[0]), lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(lines)
 
 
 def table(results: Results) -> str:
@@ -108,19 +128,20 @@ def _costs(results: Results, contender: str) -> str | None:
     return f"{contender}: {'; '.join(parts)}"
 
 
-def plot(results: Results, path: Path) -> None:
+def plot(lines: Iterable[Row], path: Path) -> None:
     """A dot for each case of a formula, with the workloads beside the others."""
     from matplotlib.figure import Figure
 
-    ahead = {name: lead for name, lead in leads(results).items() if SUITE_OF[name] in FORMULAS}
-    ahead.pop(OVERHEAD.name, None)
+    dots = [row for row in lines if row["lead"] and SUITE_OF[row["case"]] in FORMULAS and row["case"] != OVERHEAD.name]
     figure = Figure(figsize=(11, 7), layout="constrained")
     for axes, title in zip(figure.subplots(1, 2, sharex=True), ("Core cases", "Workloads"), strict=True):
-        rows = {n: CASES[n].formula.__name__ for n in ahead if bool(CASES[n].interface) == (title == "Workloads")}
-        formulas = list(dict.fromkeys(rows.values()))
+        shown = [row for row in dots if (SUITE_OF[row["case"]] == "workloads") == (title == "Workloads")]
+        names = [CASES[row["case"]].formula.__name__ for row in shown]
+        formulas = list(dict.fromkeys(names))
         for tier in TIERS:
-            names = [name for name in rows if _timed(results[name])[OURS].tier == tier]
-            axes.scatter([ahead[n].ratio for n in names], [formulas.index(rows[n]) for n in names], 24, label=tier)
+            pairs = [(row, name) for row, name in zip(shown, names, strict=True) if row["tier"] == tier]
+            ratios, places = [float(row["lead"]) for row, _ in pairs], [formulas.index(name) for _, name in pairs]
+            axes.scatter(ratios, places, 24, label=tier)
         axes.axvline(1, color="black", linewidth=1)
         axes.set_xscale("log", base=2)
         axes.xaxis.set_major_formatter("{x:g}x")
