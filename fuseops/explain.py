@@ -119,7 +119,8 @@ class Plan:
         counts = f"{_counted(self.kernels, 'kernel')}, {_counted(self.breaks, 'break')}"
         if self.loops:
             counts = f"{_counted(set(self.loops), 'compiled loop')}, {counts}"
-        return f"{self.name}: {counts} -> {', '.join(map(str, self.outputs)) or 'no arrays'}"
+        outputs = textwrap.shorten(", ".join(map(str, self.outputs)), 80, placeholder=" ...")
+        return f"{self.name}: {counts} -> {outputs or 'no arrays'}"
 
     def _notes(self) -> list[str]:
         """A line for all that is no kernel. Each piece of advice is given once."""
