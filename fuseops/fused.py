@@ -195,10 +195,14 @@ def _with_native_loops(function: Callable[..., Any]) -> Callable[..., Any]:
     if not (type(function) is types.FunctionType and bytecode.scan(function.__code__).has_loop):
         return function
 
+    @functools.cache
+    def is_copyable(code: types.CodeType) -> bool:
+        return not bytecode.why_uncopyable(function)
+
     def call(*args: Any, **kwargs: Any) -> Any:
         from fuseops.loops import untraced
 
-        return untraced.for_plain_call(function)(*args, **kwargs)
+        return (untraced.for_plain_call(function) if is_copyable(function.__code__) else function)(*args, **kwargs)
 
     return call
 

@@ -48,6 +48,7 @@ from fuseops.loops.emit.outside import (
     PartialType,
     SequenceType,
 )
+from fuseops.loops.emit.rules import distributions
 from fuseops.loops.emit.rules.calls import rule_of
 from fuseops.loops.emit.rules.functions import LOOP_DTYPES, is_unusual
 from fuseops.loops.emit.values import SHORT, Path, Static, iterator
@@ -195,7 +196,7 @@ def object_type(value: Any) -> CaptureType:
     kind, name = type(value), getattr(value, "__name__", "") if inspect.isroutine(value) or type(value) is type else ""
     if value is print or (classify.package_of(value) == "logging" and name in LOG_LEVELS):
         return OUTPUT
-    if kind is types.FunctionType and classify.is_users(value) and not bytecode.scan(value.__code__).uncopyable:
+    if kind is types.FunctionType and classify.is_users(value) and not bytecode.why_uncopyable(value):
         return FunctionType(value.__code__)
     if kind is list or (kind is tuple and len(value) > MAX_ITEMS):
         return LIST if kind is list else LONG_TUPLE
@@ -249,6 +250,7 @@ def _is_muted(output: Any) -> bool:
 
 _QUESTIONS = {"length": _short_length, "form": form_of, "sample": samples.form_of_sample, "muted": _is_muted}
 _QUESTIONS |= {"rows": samples.has_rows, "long": samples.is_long, "layout": samples.layout_of}
+_QUESTIONS["distribution"] = distributions.method_of
 
 
 def _share_names(a: object, b: object) -> bool:

@@ -14,6 +14,7 @@ from fuseops.loops.emit.lessons import TAG_NUMBERS, TAGS, TWIN_SHIFT, Form, Row,
 from fuseops.loops.emit.python.records import NUMBER_BYTES
 from fuseops.loops.emit.site import Slot
 from fuseops.loops.emit.values import PYTHON_TYPES
+from fuseops.loops.front.instructions import MakeDict
 
 _free = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(("PyMem_RawFree", ctypes.pythonapi))
 _allocate = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t)(("PyMem_RawMalloc", ctypes.pythonapi))
@@ -103,7 +104,9 @@ class Table:
             return self._field(self.offsets[skeleton], self._form.fields[skeleton], twins)
         assert skeleton
         rows = zip(*(self._built(part, twins) for part in skeleton[1]), strict=True)
-        return list(rows if skeleton[0] is tuple else map(list, rows))
+        if isinstance(maker := skeleton[0], MakeDict):
+            return list(itertools.starmap(maker, rows))
+        return list(rows if maker is tuple else map(list, rows))
 
     def _field(self, offset: int, kind: frozenset[Tag] | Row, twins: dict[int, Array]) -> list[Any]:
         if isinstance(kind, Row):
@@ -127,7 +130,8 @@ class Table:
         skeleton = self._form.skeleton
         if not self.count and self._form.replaces and form_of(first):
             return np.array(first)
-        if not self.count or (isinstance(skeleton, tuple) and not all(isinstance(x, int) for x in skeleton[1])):
+        maker, parts = skeleton if isinstance(skeleton, tuple) else (tuple, ())
+        if not self.count or isinstance(maker, MakeDict) or not all(isinstance(x, int) for x in parts):
             return None
         pieces = [self._pieces(*each, twins) for each in zip(self.offsets, self._form.fields, strict=True)]
         try:

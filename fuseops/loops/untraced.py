@@ -177,7 +177,7 @@ def for_plain_call(function: types.FunctionType) -> types.FunctionType:
 
 @functools.lru_cache(maxsize=1024)
 def _for_plain_call(code: types.CodeType, filename: str) -> types.CodeType:
-    definition = None if bytecode.scan(code).uncopyable else definition_of(code)
+    definition = definition_of(code)
     return with_own_hooks(definition, _offer, _is_worth_offering, backs_off=True) if definition else code
 
 

@@ -6,6 +6,7 @@ import dis
 import functools
 import inspect
 import os
+import sys
 import types
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from fuseops import faults
 
 _PACKAGES = (faults.PACKAGE, os.path.dirname(np.__file__) + os.sep)
 _FRAME_READERS = frozenset({"globals", "locals", "vars", "dir", "eval", "exec", "breakpoint"})
+_FORMULA_LIBRARIES = ("numexpr", "patsy", "formulaic", "statsmodels.formula")
 _UNCOPYABLE = {
     "DELETE_GLOBAL": "deletes a global",
     "LOAD_BUILD_CLASS": "defines a class",
@@ -90,6 +92,23 @@ def scan(code: types.CodeType) -> Facts:
     own = frozenset(stored & {"", *code.co_freevars})
     nested = uncopyable, own, identity, tuple(literals), frozenset(names)
     return Facts(*nested, frozenset(callees), attributes, operators, has_loop)
+
+
+def why_uncopyable(function: types.FunctionType) -> str | None:
+    """What a function does that would go wrong in a copy. Some libraries look a formula's names up in their caller."""
+    facts, empty = scan(function.__code__), types.CellType()
+    cells = [cell.cell_contents for cell in function.__closure__ or () if not cell == empty]  # noqa: SIM201
+    used = [*(dict.get(function.__globals__, name) for name in facts.names), *cells]
+    modules = {*facts.names, *(x.__name__ if inspect.ismodule(x) else x.__module__ for x in used if _is_code(x))}
+    reads_frame = any(str(name).startswith(_FORMULA_LIBRARIES) for name in modules)
+    if "pandas" in sys.modules and not reads_frame:
+        is_query = "query" in facts.names and any(type(x) is str and "@" in x for x in facts.literals)
+        reads_frame = is_query or "eval" in facts.names
+    return facts.uncopyable or ("gives a formula to a library that looks at its variables" if reads_frame else None)
+
+
+def _is_code(value: object) -> bool:
+    return type(value) in (types.ModuleType, types.FunctionType)
 
 
 def loads_callee(frame: types.FrameType) -> bool:

@@ -303,4 +303,4 @@ def _untraceable(tracer: Tracer, function: types.FunctionType) -> str | None:
         and not tracer.unify()
     ):
         return f"{callee_name(function)} uses `is` where one number has been read from two places"
-    return facts.uncopyable and f"{callee_name(function)} {facts.uncopyable}, so it runs as plain Python"
+    return (why := bytecode.why_uncopyable(function)) and f"{callee_name(function)} {why}, so it runs as plain Python"

@@ -227,3 +227,19 @@ def test_objects_share_an_index_just_where_pandas_has_them(is_committed):
     fused = fuseops.fuse(names)
     for _ in range(2):
         assert sharing(fused(trades(), [0])) == sharing(names(trades(), [0]))
+
+
+@pytest.mark.breaks("looks at its variables")
+def test_a_formula_sees_the_functions_own_variables():
+    def query(frame, k):
+        limit = k * 2  # noqa: F841
+        return frame.query("a > @limit").a.sum()
+
+    def evaluate(frame, k):
+        total = 0
+        for i in range(600):
+            total += pd.eval("k * 2") if i % 300 == 0 else 1
+        return total
+
+    for function in (query, evaluate):
+        assert fuseops.fuse(function)(frame := pd.DataFrame({"a": np.arange(9.0)}), 2.0) == function(frame, 2.0)

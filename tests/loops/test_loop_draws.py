@@ -106,3 +106,45 @@ def test_draws_in_place_keep_the_stream_at_any_range(bits):
         return out, hits
 
     compiles(mix, np.random.Generator(bits(0)), np.tile([0, 1, 9, 3 << 30, 2**32 - 2, 2**32 - 1, 2**62], 60))
+
+
+def samples(rng, x, weights):
+    found = []
+    for i in range(40):
+        rng.shuffle(x[i % 3 :: 2])
+        picks = rng.choice(x, size=i), rng.choice(len(x), (2, 7), p=weights), rng.choice([0.5, 2], 3)
+        orders = rng.permutation(i), rng.permutation(x * 2), rng.choice(3 + i, 3, replace=False)
+        others = (
+            rng.choice(x, 9, replace=False),
+            rng.multivariate_normal(weights[:2], np.eye(2)),
+            rng.dirichlet(weights + 1),
+        )
+        found.append((*picks[1:], *orders[1:], *others, picks[0].sum(), orders[0] @ np.arange(i), rng.laplace(i)))
+    return found
+
+
+@pytest.mark.parametrize("bits", [np.random.PCG64, np.random.Philox])
+def test_samples_shuffles_and_the_methods_that_numpy_does(bits):
+    compiles(samples, np.random.Generator(bits(0)), np.arange(20, dtype="i2"), np.arange(20) / 190)
+
+
+def test_samples_from_a_random_state():
+    def story(wrap):
+        rng, x = np.random.RandomState(0), np.arange(20.0)
+        return (run := wrap(samples))(rng, x, x / 190), run(rng, x, np.ones(20) / 20), x, rng.get_state()
+
+    same_story(story)
+
+
+def test_a_draw_that_raises_is_not_made_again():
+    def walk(rng, cov):
+        total = 0
+        try:
+            for i in range(N):
+                cov[1, 1] -= 0.01
+                last = i * 2
+                total += rng.multivariate_normal(cov[0], cov, check_valid="raise")[0]
+        except ValueError:
+            return total, last
+
+    compiles(walk, np.random.default_rng(0), np.eye(2), replays=False)

@@ -251,3 +251,24 @@ def test_a_logger_is_asked_on_each_call_whether_it_drops_messages(caplog):
         with caplog.at_level(level, logger.name):
             count(40)
         assert caplog.messages == [f"round {i}" for i in range(40) if level == logging.DEBUG]
+
+
+def test_a_history_of_dicts():
+    def simulate(u, steps):
+        history = []
+        for step in range(steps):
+            u = u + 0.1 * np.roll(u, 1)
+            history.append({"step": step, "state": u.copy(), "ends": (u[0], u[-1])})
+        return history
+
+    compiles(simulate, np.arange(9.0), 50)
+
+
+def test_numbas_prange_is_range():
+    import numba
+
+    def squares(x):
+        for i in numba.prange(len(x)):
+            x[i] *= x[i]
+
+    compiles(squares, np.arange(99.0))

@@ -7,6 +7,7 @@ lane takes one `k`. A normal in the ziggurat's tail, or too close to the curve t
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -15,7 +16,7 @@ import numpy as np
 from llvmlite import ir
 
 from fuseops.codegen.code import Address, Code
-from fuseops.scalar.flow import Variables, either
+from fuseops.scalar.flow import Variable, Variables, either
 from fuseops.scalar.math.exponential import exp
 from fuseops.scalar.value import Value, intrinsic, llvm_type, smaller
 
@@ -143,20 +144,44 @@ def one(code: Code, bitgen: Value, sample: Sampler, slow: Address) -> Value:
     return accept() if is_rejected is None else either(is_rejected, lambda: call(code, slow, bitgen), accept, False)
 
 
-def below(code: Code, bitgen: Value, count: Value, slow: Callable[[], Value]) -> Value:
-    """An integer by Lemire's method, from half a word. The other half is kept for the next, after a flag."""
+def _half_word(code: Code, bitgen: Value) -> tuple[Value, Callable[[], None]]:
+    """The next 32 bits, and what uses them up. The other half of a word is kept for the next, after a flag."""
     place, spare = _Place(code, bitgen), code.load(bitgen) + 8
     has_spare, word = code.load(spare, 0, "i4") != 0, _output(state := place.following())
-    product = has_spare.choose(code.load(spare, 4, "u4"), word.astype("u4")).astype(_U8) * count.view(_U8)
 
-    def accept() -> Value:
+    def use() -> None:
         code.store(spare, 0, (~has_spare).astype("i4"))
         with code.when(~has_spare):
             place.write(state)
             code.store(spare, 4, (word >> 32).astype("u4"))
+
+    return has_spare.choose(code.load(spare, 4, "u4"), word.astype("u4")).astype(_U8), use
+
+
+def below(code: Code, bitgen: Value, count: Value, slow: Callable[[], Value]) -> Value:
+    """An integer by Lemire's method."""
+    bits, use = _half_word(code, bitgen)
+    product = bits * count.view(_U8)
+
+    def accept() -> Value:
+        use()
         return (product >> 32).view("i8")
 
     return either((count > 1) & (product & 0xFFFFFFFF >= count.view(_U8)), accept, slow, True)
+
+
+def up_to(code: Code, bitgen: Value, most: Value, slow: Callable[[], Value]) -> Value:
+    """An integer that is at most a positive one, from as many bits as that has."""
+
+    def masked() -> Value:
+        mask, found = functools.reduce(lambda x, shift: x | x >> shift, (1, 2, 4, 8, 16), most), Variable(most + 1)
+        with code.repeat(lambda: found.value > most):
+            bits, use = _half_word(code, bitgen)
+            use()
+            found.value = bits.view("i8") & mask
+        return found.value
+
+    return either(most >> 32 == 0, masked, slow, True)
 
 
 @contextlib.contextmanager

@@ -89,6 +89,8 @@ DEFAULT_HANDLER = _object.from_address(_numpy("_ARRAY_API", 306)).value
 _ARRAY_FUNCTIONS = _numpy("_ARRAY_API", 365)
 CLEAR_FLOAT_ERRORS = _numpy("_UFUNC_API", 27)
 TAKE_FLOAT_ERRORS = _numpy("_UFUNC_API", 28)
+INVALID = 8
+"""Among NumPy's floating-point flags, the one by which its loops say that LAPACK has failed."""
 
 
 def inner_loop(ufunc: np.ufunc, dtype: np.dtype[Any]) -> tuple[int, int]:

@@ -28,9 +28,6 @@ from fuseops.graph.primitives.primitive import Primitive
 from fuseops.graph.primitives.products import DOT, MATMUL
 from fuseops.scalar.value import BOOL, Value, larger, smaller
 
-_INVALID = 8
-"""Among NumPy's floating-point flags, the one by which its loops say that LAPACK has failed."""
-
 _GUFUNCS: dict[Primitive, np.ufunc] = {
     MATMUL: np.matmul,
     DOT: np.matmul,
@@ -182,7 +179,7 @@ def _compile(cores: tuple[str, ...], operands: int, size: int, can_fail: bool) -
         tables = [x.value for x in starts], [count, *extents.values()], [*steps, *(x for own in strides for x in own)]
         code.invoke(loop.address, *(on_stack(code, each) for each in tables), loop.row_stride)
         if can_fail:
-            with code.when(code.invoke(capi.TAKE_FLOAT_ERRORS) & _INVALID != 0, likely=False):
+            with code.when(code.invoke(capi.TAKE_FLOAT_ERRORS) & capi.INVALID != 0, likely=False):
                 fail()
         for copy in copies:
             with code.when(copy.value != 0, likely=False):

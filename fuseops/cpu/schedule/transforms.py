@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import math
-from typing import Any
-
-from numpy.fft import _pocketfft_umath as pocketfft  # type: ignore[attr-defined]
 
 from fuseops.codegen import jit
 from fuseops.codegen.code import Code
 from fuseops.codegen.llvm import Function
-from fuseops.cpu.emit import movers
+from fuseops.cpu.emit import fourier, movers
 from fuseops.cpu.emit.nest import Cursor
 from fuseops.cpu.runtime import capi
-from fuseops.cpu.runtime.records import Tables, Word, fetch, on_stack
+from fuseops.cpu.runtime.records import Tables, Word, fetch
 from fuseops.cpu.schedule import searches, tuning
 from fuseops.cpu.schedule.jobs import Job, JobOperand, job_on, paced, write_check, write_job
 from fuseops.fusion.kernel import IOTA, Access
@@ -22,11 +19,7 @@ from fuseops.fusion.split import Temporaries
 from fuseops.graph.layout import Layout, merged
 from fuseops.graph.node import POINT
 from fuseops.graph.primitives.fourier import INVERSE_NORM, Norm, Transform
-from fuseops.scalar.math.primitives import sqrt
 from fuseops.scalar.value import BOOL, DType, Value, part_of
-
-_UNWRITTEN = 0x7FF0F077_7F8F0F77
-"""A signalling NaN in its low half, and as a whole. The loop leaves its output as it was if it runs out of memory."""
 
 
 def is_native(step: CallStep) -> bool:
@@ -48,8 +41,6 @@ def _compile(dtype: DType, norm: Norm, is_inverse_real: bool) -> Function:
     def kernel(code: Code, table: Value, rows: Value, signals: Value, stream: Value, scratch: Value) -> None:
         source, target, inward, outward, loop, sizes, failed = (fetch(code, Cursor, table, i) for i in range(7))
         length = (outward if is_inverse_real else inward).column_stride.astype(dtype)
-        factor = length.constant(1) if norm == "backward" else 1 / (sqrt(length) if norm == "ortho" else length)
-        code.store(factor_at := code.stack(8), 0, factor)
         places = scratch, scratch + inward.row_stride * inward.column_stride + 64
 
         def move(side: Cursor, staging: Cursor, place: Value) -> None:
@@ -57,28 +48,18 @@ def _compile(dtype: DType, norm: Norm, is_inverse_real: bool) -> Function:
             with code.when(mover != 0):
                 code.invoke(mover, place, pitch, *side, points, signals, 0)
 
-        def seen(side: Cursor, staging: Cursor, place: Value, itemsize: Value) -> list[Word]:
+        def seen(side: Cursor, staging: Cursor, place: Value, itemsize: Value) -> fourier.Signals:
             staged = place, staging.row_stride, itemsize
-            return [(staging.address != 0).choose(a, b) for a, b in zip(staged, side, strict=True)]
+            start, *steps = ((staging.address != 0).choose(a, b) for a, b in zip(staged, side, strict=True))
+            return fourier.Signals._make((start, *steps, staging.column_stride))
 
         move(source, inward, places[0])
-        start, point_step, signal_step = seen(source, inward, places[0], sizes.row_stride)
-        out, out_point_step, out_signal_step = seen(target, outward, places[1], sizes.column_stride)
-        last = out + (signals - 1) * out_signal_step + (outward.column_stride - 1) * out_point_step
-        code.store(last, 0, unwritten := code.constant(_UNWRITTEN % (1 << 8 * dtype.itemsize), f"i{dtype.itemsize}"))
-        extents = on_stack(code, (signals, inward.column_stride, outward.column_stride))
-        steps = on_stack(code, (signal_step, 0, out_signal_step, point_step, out_point_step))
-        code.invoke(loop.address, on_stack(code, (start, factor_at, out)), extents, steps, loop.row_stride)
-        with code.when(code.load(last, 0, unwritten.dtype) == unwritten, likely=False):
-            code.store(failed.address, 0, code.constant(True, BOOL))
+        sides = seen(source, inward, places[0], sizes.row_stride), seen(target, outward, places[1], sizes.column_stride)
+        fourier.transform(code, loop[:2], fourier.factor_of(norm, length), signals, *sides, failed.address)
         move(target, outward, places[1])
         code.finish()
 
     return jit.compile_kernel(kernel, 5)
-
-
-def _ufunc(name: str, length: int) -> Any:
-    return getattr(pocketfft, f"rfft_n_{'odd' if length % 2 else 'even'}" if name == "rfft" else name)
 
 
 def _signals_per_tile(signals: int, signal_ps: int, dtype: DType) -> int:
@@ -116,7 +97,7 @@ def write_jobs(step: CallStep, tables: Tables, temporaries: Temporaries) -> list
         stagings.append(numbers(mover(size, 0, size, 2, tuning.STAGED_SIGNALS) if stages else 0, pitch, points))
         scratch += pitch * points + 64
     failed = Access(temporaries.take(BOOL, POINT), BOOL, POINT)
-    operands += [*stagings, numbers(*capi.inner_loop(_ufunc(form.name, length), sides[0].dtype), 0)]
+    operands += [*stagings, numbers(*capi.inner_loop(fourier.ufunc_of(form.name, length), sides[0].dtype), 0)]
     operands += [numbers(0, *(side.dtype.itemsize for side in sides)), JobOperand(failed.slot, 0, still, 0, 0, 0)]
     function = _compile(real, INVERSE_NORM[form.norm] if form.name[0] == "i" else form.norm, form.name == "irfft")
     tables.object(function)

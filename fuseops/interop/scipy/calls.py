@@ -61,6 +61,19 @@ class _Stock:
 _stock: Any = functools.cache(_Stock)
 
 
+def stock_method(callee: Any) -> tuple[str, str, tuple[str, ...] | None] | None:
+    """The family and the name of a bound method that has formulas, and a frozen distribution's keywords."""
+    owner, name = callee.__self__, getattr(callee.__func__, "__name__", "")
+    is_frozen = type(owner) in (_frozen_kind("norm"), _frozen_kind("poisson"))
+    distribution = owner.dist if is_frozen else owner
+    family = _NAMES.get(kind := type(distribution))
+    if family not in FAMILIES or name not in _methods(distribution) or not _stock(kind).is_scipys:
+        return None
+    is_own = callee.__func__ is getattr(type(owner), name) and classify.package_of(callee.__func__) == "scipy"
+    is_stock = is_own and _stock(kind).holds(distribution, None)
+    return (family, name, tuple(owner.kwds) if is_frozen else None) if is_stock else None
+
+
 def call(tracer: Tracer, callee: Guarded, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Do the call, or give NotImplemented if it is not that of a distribution or a method that fuses."""
     target = callee.proxy_value

@@ -27,8 +27,12 @@ def methods_of(family: Family) -> tuple[str, ...]:
 
 
 def evaluate(tracer: Tracer, family: Family, method: str, shapes: Sequence[Any], loc: Any, scale: Any, x: Any) -> Any:
-    """The result of a method. Its formula is applied to every point, and what is out of range is then replaced."""
-    x, loc, scale, *shapes = (as_array(tracer, each) for each in (x, loc, scale, *shapes))
+    """The result of a method."""
+    return as_result(tracer, values_of(family, method, *(as_array(tracer, each) for each in (x, loc, scale, *shapes))))
+
+
+def values_of(family: Family, method: str, x: Any, loc: Any, scale: Any, *shapes: Any) -> Any:
+    """For arrays of any kind. The formula is applied to every point, and what is out of range is then replaced."""
     if any(each.dtype.kind != "f" and each.itemsize < 4 for each in (scale, *shapes)):
         raise Unfused("its parameters are not fused as booleans or narrow integers")
     low, high = family.support[0], family.upper(*shapes) if family.upper else family.support[1]
@@ -39,7 +43,7 @@ def evaluate(tracer: Tracer, family: Family, method: str, shapes: Sequence[Any],
             ends = (low * scale + loc, high * scale + loc)[:: 1 if method == "ppf" else -1]
             result = np.where((x > 0) & (x < 1), formula(x, *shapes) * scale + loc, np.nan).astype(float)
             result = np.where(x == 0, ends[0], np.where(x == 1, ends[1], result))
-            return as_result(tracer, np.where(is_valid & (loc == loc), result, np.nan))
+            return np.where(is_valid & (loc == loc), result, np.nan)
         x = x - loc if family.is_discrete else ((x - loc) / scale).astype(float)
         result = formula(x, *shapes)
         if family.is_discrete and not method.startswith("log"):
@@ -53,7 +57,7 @@ def evaluate(tracer: Tracer, family: Family, method: str, shapes: Sequence[Any],
             result = _within_support(family, x, low, high, result, _DENSITIES[method])
         if family.is_discrete and method == "logcdf":  # which is 0 past the end, even for invalid parameters
             is_valid = is_valid | (x >= high)
-        return as_result(tracer, np.where(is_valid & (x == x), result, np.nan))
+        return np.where(is_valid & (x == x), result, np.nan)
 
 
 def _within_support(family: Family, x: Any, low: float, high: Any, density: Any, outside: float) -> Any:

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from fuseops.loops.emit.values import PYTHON_TYPES, NotCompiled, Path
-from fuseops.loops.front.instructions import Routine
+from fuseops.loops.front.instructions import MakeDict, Routine
 from fuseops.scalar.op import COMPLEX_DTYPES, DTYPES
 from fuseops.scalar.value import DType
 
@@ -46,8 +46,8 @@ class Row(NamedTuple):
 TWIN_SHIFT = 48
 """Any other twin has the number of a list's slot in its high bits, and the offset of a field in the others."""
 
-Skeleton: TypeAlias = "int | tuple[type, tuple[Skeleton, ...]]"
-"""The number of a field, or a tuple or a list of such."""
+Skeleton: TypeAlias = "int | tuple[type | MakeDict, tuple[Skeleton, ...]]"
+"""The number of a field, or a tuple, a list or a dict of such."""
 
 
 @dataclass(eq=False)
@@ -62,6 +62,8 @@ class Form:
     is_changed: bool = False
     replaces: bool = False
     """Whether the loop assigns to items."""
+    short: set[int] = field(default_factory=set)
+    """The lengths of its arrays' last axes that were part of their types."""
 
 
 class InPlace(NamedTuple):

@@ -13,7 +13,7 @@ from fuseops.loops.emit.arrays import formulas, masks, views
 from fuseops.loops.emit.arrays.formulas import is_array, is_vector
 from fuseops.loops.emit.arrays.terms import is_picked
 from fuseops.loops.emit.lessons import NUMBER_TAGS
-from fuseops.loops.emit.outside import CSR, DICT, RANDOM
+from fuseops.loops.emit.outside import CSR, DICT
 from fuseops.loops.emit.python import containers, lists, places, sequences, strings, texts
 from fuseops.loops.emit.rules import (
     arrays,
@@ -42,6 +42,7 @@ from fuseops.loops.emit.values import (
     describe,
 )
 from fuseops.loops.front.instructions import (
+    MakeDict,
     add_up,
     bind,
     chained,
@@ -69,6 +70,8 @@ def perform(
         return (
             Compound(pack, tuple(args)) if function is pack else args[0] if function is read else bound(site, args[0])
         )
+    if type(function) is MakeDict:
+        return Compound(function, tuple(bound(site, each) for each in args))
     if function is getattr and type(args[0]) is Capture and lists.is_tuple(site.open(args[0])):
         return site.capture(args[0].path, "attribute", indexing.key_of(site, args[1]))  # a named tuple's field
     args = list(map(site.open, args))
@@ -110,6 +113,8 @@ def bound(site: Site, item: Item) -> Item:
         return item
     if item.maker in sequences.ONE_SHOT:
         raise NotCompiled("it keeps an iterator in a variable")
+    if type(item.maker) is MakeDict:  # which is made only when a list is handed back
+        raise NotCompiled("it keeps a new dict in a variable")
     if item.maker in texts.MAKERS:  # which is made only when it is printed
         raise NotCompiled("it keeps formatted text in a variable")
     return item._replace(parts=tuple(bound(site, part) for part in item.parts))
@@ -150,10 +155,10 @@ def _methods(site: Site, owner: Item) -> Collection[str]:
     if type(owner) is Static and type(owner.value) is np.ufunc:
         return "outer", "reduce", "accumulate", "at"
     if type(owner) is Capture:
-        return *draws.METHODS[kind := site.type_at(owner.path)], *("choice", "shuffle") * (kind == RANDOM)
+        return draws.names_of(site.type_at(owner.path))
     if type(owner) is Number:
         return *math_rules.METHODS, "bit_length", "bit_count"
-    return (*METHODS, *assembly.METHODS, *arrays.DELEGATED_METHODS) if is_array(owner) else ()
+    return (*METHODS, *assembly.METHODS, *arrays.DELEGATED_METHODS, "tolist") if is_array(owner) else ()
 
 
 def truth(site: Site, item: Item) -> Value | bool:

@@ -87,7 +87,9 @@ class Site(Captured):
         self.has_swept = False
         """Whether the instruction has worked on a whole array."""
         self.bail_out: Callable[[], ir.Block]
-        """Gives the block that hands the current instruction to Python."""
+        """Gives the block that hands the current instruction to Python, or an earlier one since the last effect."""
+        self.bail_out_here: Callable[[], ir.Block]
+        """The same for just this one. Code that may raise needs it, since Python then does nothing again."""
         self.busy: list[Value] = []
         """The slots that are in use."""
         self.settle: Callable[[], None]
@@ -238,7 +240,7 @@ class Site(Captured):
 
     def call_python(self) -> None:
         """Call the last input. If it raises, or a signal handler does, the loop bails out with the exception set."""
-        code = self.code
+        code, self.bail_out = self.code, self.bail_out_here
         self.take_gil()
         last = code.invoke(capi.python("PyTuple_Size"), self._inputs) - 1
         function = code.invoke(capi.python("PyTuple_GetItem"), self._inputs, last)

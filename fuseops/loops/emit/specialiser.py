@@ -204,6 +204,7 @@ class Specialiser(Versions):
 
         if self._checkpoint is None:
             self._checkpoint, self.site.bail_out = stack, bail_out
+        self.site.bail_out_here = bail_out
         self.site.settle, self.site.has_swept, self.site.moved = self._settle, False, {}
         self.site.registers, self.site.stack = self._registers, stack
         self.site.origin = tuple((frame.routine, frame.position) for frame in stack)

@@ -17,6 +17,7 @@ from fuseops.loops.front.instructions import (
     Jump,
     JumpUnless,
     Literal,
+    MakeDict,
     Next,
     Raise,
     Refuse,
@@ -61,6 +62,12 @@ _CONSTRUCTS: dict[type, str] = {
 _LAZY = (ast.GeneratorExp, ast.Lambda)
 FOLDS = ("sum", "min", "max", "any", "all")
 """The builtins that a generator expression is compiled for."""
+
+
+def _names_in(keys: Sequence[ast.expr | None]) -> tuple[str, ...]:
+    """The keys of a dict's display, if they are all distinct strings."""
+    names = dict.fromkeys(x.value for x in keys if isinstance(x, ast.Constant) and isinstance(x.value, str))
+    return tuple(names) if len(names) == len(keys) else ()
 
 
 class Expressions:
@@ -208,6 +215,8 @@ class Expressions:
                 return self.apply(pack if isinstance(node, ast.Tuple) else make_list, *map(self.value, items))
             case ast.Tuple(items):
                 return self._spread(items)
+            case ast.Dict(keys, values) if names := _names_in(keys):
+                return self.apply(MakeDict(names), *map(self.value, values))
             case ast.NamedExpr(target, value):
                 self._assign(target, result := self.apply(bind, self.value(value)))
                 return result

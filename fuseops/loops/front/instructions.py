@@ -216,6 +216,16 @@ def make_list(*items: object) -> list[object]:
     return list(items)
 
 
+@dataclass(frozen=True)
+class MakeDict:
+    """A display whose keys are distinct strings."""
+
+    keys: tuple[str, ...]
+
+    def __call__(self, *values: object) -> dict[str, object]:
+        return dict(zip(self.keys, values, strict=True))
+
+
 def chained(*groups: Iterable[object]) -> tuple[object, ...]:
     """The items of a display or the arguments of a call, some of which have `*`."""
     return tuple(item for group in groups for item in group)

@@ -117,7 +117,7 @@ def _accumulate_parts(code: Code, parts: View, item: Array, rows: Rows | None, u
 def _accumulate(code: Code, ufunc: np.ufunc, item: Array, result: View, rows: Rows | None) -> None:
     """Take each element into its place in the result, in turn."""
     op, dtype = OPS[ufunc.__name__], result.dtype
-    sweeps.fill(code, result, Number(_identity(code, ufunc, dtype), False))
+    sweeps.fill(code, result, Number(identity(code, ufunc, dtype), False))
     shape, lanes, seams = shape_of(item), sweeps.lanes_for(shape_of(item), [item]), list(seams_of(item))
     if not is_one(result.shape[-2]):
         both = Compound(Elementwise(op, Signature((dtype, dtype), dtype), ufunc), (result, item))
@@ -138,7 +138,7 @@ def _held_in(ufunc: np.ufunc, dtype: DType) -> DType:
     return np.promote_types(dtype, FLOAT) if ufunc is np.add and dtype.kind in "fc" else dtype
 
 
-def _identity(code: Code, ufunc: np.ufunc, dtype: DType) -> Value:
+def identity(code: Code, ufunc: np.ufunc, dtype: DType) -> Value:
     return code.constant(REDUCTIONS[ufunc].identity([part_of(dtype)])[0], dtype)
 
 
@@ -185,16 +185,16 @@ def across(vector: Value, fold: Callable[[Value, Value], Value]) -> Value:
 def _fold(code: Code, ufunc: np.ufunc, item: Array, dtype: DType, fixed: list[Value]) -> Value:
     """Each lane's share of the elements whose first indices are `fixed`. It has the dtype that `_held_in` gives."""
     shape, lanes = shape_of(item), sweeps.lanes_for(shape_of(item), [item])
-    identity = _identity(code, ufunc, dtype).splat(lanes)
+    neutral = identity(code, ufunc, dtype).splat(lanes)
     rows = sweeps.each_row(code, shape[len(fixed) :], None, [item])
 
     def terms(outer: list[Value], start: Value, stop: Value) -> Iterator[Value]:
         for place in sweeps.along_row(code, fixed + outer, start, stop, lanes, list(seams_of(item))):
             term = arithmetic.cast(sweeps.element(code, item, place), dtype).splat(lanes)
-            yield term if place.mask is None else select(place.mask, term, identity)
+            yield term if place.mask is None else select(place.mask, term, neutral)
 
     if ufunc is np.add and dtype.kind in "fc":
-        sums = [_Sum(part) for part in as_words([identity])]
+        sums = [_Sum(part) for part in as_words([neutral])]
         with rows as (outer, start, stop), code.count(start, stop, run := BLOCK * max(lanes, 4)) as first:
             for each in sums:
                 each.begin_block(code)
@@ -202,7 +202,7 @@ def _fold(code: Code, ufunc: np.ufunc, item: Array, dtype: DType, fixed: list[Va
                 for each, part in zip(sums, as_words([term]), strict=True):
                     each.block.value += part
         return pair(*(each.result() for each in sums)) if dtype.kind == "c" else sums[0].result()
-    is_extreme, total = dtype.kind == "f" and ufunc in (np.maximum, np.minimum), Variable(identity)
+    is_extreme, total = dtype.kind == "f" and ufunc in (np.maximum, np.minimum), Variable(neutral)
     has_nan = Variable(code.constant(False, BOOL).splat(lanes))
     with rows as row:
         for term in terms(*row):
@@ -232,17 +232,3 @@ class _Sum:
     def result(self) -> Value:
         last = self.block.value.astype(FLOAT)
         return self._total.value + select(abs(self._total.value) < np.inf, self._error.value + last, last)
-
-
-def position_of_extreme(site: Site, is_better: Callable[[Value, Value], Value], item: Array) -> Number:
-    """`argmax` or `argmin`: the first of equal elements, or the first NaN."""
-    code, shape = site.code, shape_of(item)
-    arithmetic.require_cast(dtype_of(item), FLOAT)
-    site.require(views.size_of(site, shape) > 0)
-    best, found, count = Variable(code.constant(0, dtype_of(item))), code.variable(0), code.variable(0)
-    for place in sweeps.sweep(statements.here(site, shape), shape, 1, [item]):
-        value = sweeps.element(code, item, place)
-        wins = (count.value == 0) | ((best.value == best.value) & (is_better(value, best.value) | (value != value)))
-        best.value, found.value = select(wins, value, best.value), select(wins, count.value, found.value)
-        count.value += 1
-    return Number(found.value, False)

@@ -13,7 +13,7 @@ from fuseops.cpu.runtime import capi
 from fuseops.cpu.runtime.records import on_stack
 from fuseops.loops.emit.lessons import NUMBER_TAGS
 from fuseops.loops.emit.site import Site
-from fuseops.loops.emit.values import Compound, Number, Static, View
+from fuseops.loops.emit.values import Capture, Compound, Number, Static, View
 from fuseops.loops.front.instructions import pack
 from fuseops.scalar.flow import Variable, either
 from fuseops.scalar.value import DType, Operand, Value
@@ -28,7 +28,14 @@ class Group(NamedTuple):
     parts: Sequence[Part]
 
 
-Part: TypeAlias = "Static | Number | View | Compound | Group"
+class Held(NamedTuple):
+    """A captured object, and what makes another on which a call may be tried."""
+
+    capture: Capture
+    stand_in: Callable[[], object]
+
+
+Part: TypeAlias = "Static | Number | View | Compound | Group | Held"
 """A Compound is a string that varies."""
 
 
@@ -49,6 +56,11 @@ def new(site: Site, part: Part, target: View | None = None) -> Value:
         case Static(value):
             python(site, "Py_IncRef", address := capi.address_of(value))
             return code.word(address)
+        case Held(capture):
+            with code.builder.goto_block(site.prologue):
+                held = site.object_at(capture.path)
+            python(site, "Py_IncRef", held)
+            return held
         case Number(value, Value() as flag):
             return either(flag, lambda: new(site, Number(value, True)), lambda: new(site, Number(value, False)))
         case Number(value, True) if value.dtype.kind == "c":

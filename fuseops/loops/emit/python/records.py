@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -29,7 +29,7 @@ from fuseops.loops.emit.values import (
     describe,
     parts_of,
 )
-from fuseops.loops.front.instructions import pack
+from fuseops.loops.front.instructions import MakeDict, pack
 from fuseops.scalar.value import Value, larger, select
 
 NUMBER_BYTES = 16
@@ -52,6 +52,11 @@ class Records(NamedTuple):
         return self.number.emitter.load(self.slot.extra)  # type: ignore[attr-defined]
 
     @property
+    def is_made(self) -> bool:
+        """Whether the loop has made it. Another list may get its slot, so its arrays cannot have twins."""
+        return (self.number.literal or 0) < SLOTS
+
+    @property
     def has_rows(self) -> bool:
         return any(type(each) is Row for each in self.form.fields)
 
@@ -61,8 +66,16 @@ def slots_of(outside: dict[Path, Form]) -> dict[Path, int]:
     return dict(zip(outside, itertools.count(SLOTS, 2), strict=False))
 
 
+def compounds_in(tree: object) -> Iterator[Compound]:
+    for each in parts_of(tree, Compound):
+        yield each
+        yield from compounds_in(each.parts)
+
+
 def small_list(site: Site, items: Sequence[Item]) -> Compound:
     """A list that is held as its items, since nothing changes it. A serial number tells it from its equals."""
+    if any(type(each.maker) is MakeDict for each in compounds_in(tuple(items))):
+        raise NotCompiled("it puts a new dict in a list's display")
     site.serial.value += 1
     return Compound(SmallList(site.origin), (site.integer(site.serial.value), Compound(pack, tuple(items))))
 
@@ -98,6 +111,8 @@ def leaves_of(site: Site, form: Form, item: Item) -> list[Number | View]:
                 return len(leaves) - 1
             case Compound(maker, parts) if maker is pack and parts:
                 return tuple, tuple(map(skeleton, parts))
+            case Compound(MakeDict() as maker, parts):
+                return maker, tuple(map(skeleton, parts))
             case Compound(SmallList(), (Number(serial), Compound(_, parts))) if parts and is_unshared(serial):
                 return list, tuple(map(skeleton, parts))
         raise NotCompiled(f"it puts {'a view' if type(part) is View else describe(part)} in a list")
@@ -123,8 +138,12 @@ def _tags(number: Number) -> frozenset[Tag]:
 
 def append(site: Site, records: Records, item: Item) -> None:
     code, slot, leaves = site.code, records.slot, leaves_of(site, records.form, item)
-    if records.has_rows and (records.number.literal or 0) < SLOTS:
-        raise NotCompiled("it puts an array in a list that it makes")
+    for row in (leaf for leaf in leaves if type(leaf) is View):
+        records.form.short |= {x for x in row.shape[-1:] if type(x) is int}
+        if records.is_made:
+            if not isinstance(row.owner, Value):
+                raise NotCompiled("it puts an array from outside in a list that it makes")
+            site.require(code.load(site.slot(row.owner).extra) == 0)
     sizes = [_row_bytes(site, x.dtype.itemsize, x.shape) if type(x) is View else NUMBER_BYTES for x in leaves]
     *offsets, width = itertools.accumulate(sizes, initial=code.word(0))
     used = code.load(slot.used)
@@ -185,6 +204,8 @@ def _write_row(site: Site, records: Records, offset: Value, row: View, is_repeat
 def _share(site: Site, records: Records, offset: Value, twin: Value, row: View) -> None:
     """Note that an array of the heap is the one in a field. Native code no longer writes to it."""
     assert isinstance(row.owner, Value)
+    if records.is_made:
+        raise NotCompiled("it uses an array that is in a list which it makes")
     site.code.store(site.slot(row.owner).extra, 0, select(twin == 0, (records.number << TWIN_SHIFT) + offset, twin))
     if not site.lessons.shares_rows:
         site.lessons.shares_rows = True
@@ -239,8 +260,8 @@ def read_numbers(site: Site, form: Form, address: Value) -> Item | Choice:
 def _built(skeleton: Skeleton | None, fields: Sequence[Item | Choice]) -> Item | Choice:
     if isinstance(skeleton, int):
         return fields[skeleton]
-    if not skeleton or skeleton[0] is list:
-        raise NotCompiled("it reads a list from inside another")
+    if not skeleton or skeleton[0] is not tuple:
+        raise NotCompiled("it reads a list or a dict from inside a list")
     return combined(pack, [_built(part, fields) for part in skeleton[1]])
 
 
@@ -263,10 +284,12 @@ def first_of(site: Site, options: Sequence[tuple[Value, Item | Choice]]) -> tupl
 
 
 def as_array(site: Site, records: Records) -> View:
-    """`np.array` of a list of numbers."""
-    width, code = width_of(site, records), site.code
-    if records.form.skeleton != 0 or isinstance(tags := records.form.fields[0], Row):
+    """`np.array` of a list of numbers, or of a list of arrays that the loop has made."""
+    width, code, tags = width_of(site, records), site.code, records.form.fields[0]
+    if records.form.skeleton != 0 or (isinstance(tags, Row) and not records.is_made):
         raise NotCompiled("it makes an array from a list of tuples or arrays that it has changed")
+    if isinstance(tags, Row):
+        return _stacked(site, records, tags, width)
     dtypes = {tag.dtype for tag in tags}
     dtype, is_met = np.result_type(*dtypes), code.variable(code.constant(False, bool))
     if dtype not in dtypes:
@@ -281,4 +304,21 @@ def as_array(site: Site, records: Records) -> View:
             is_met.value |= holds & (tag.dtype == dtype)
         code.store(result.data, index * dtype.itemsize, value)
     site.require(is_met.value)  # or NumPy would pick another dtype
+    return result
+
+
+def _stacked(site: Site, records: Records, kind: Row, width: Value | int) -> View:
+    code = site.code
+    site.require(records.count > 0)
+    extents: list[Value | int] = [*code.load_words(first := code.load(records.slot.address) + 8, kind.rank)]
+    if len(short := records.form.short) == 1:
+        site.require(code.word(extents[-1]) == min(short))
+        extents[-1] = min(short)
+    result, size = (
+        site.allocate(kind.dtype, [records.count, *extents]),
+        views.size_of(site, extents) * kind.dtype.itemsize,
+    )
+    site.note_sweep(kind.rank + 1, views.size_of(site, result.shape))
+    with code.count(0, records.count) as index:
+        code.invoke("memcpy", result.data + index * size, first + 8 * kind.rank + index * width, size)
     return result

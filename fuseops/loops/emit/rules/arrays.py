@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 import functools
-import operator
-from collections.abc import Callable
 
 import numpy as np
 
 from fuseops.loops.emit import arithmetic
-from fuseops.loops.emit.arrays import formulas, reductions, statements, sweeps, vectors, views
+from fuseops.loops.emit.arrays import extremes, formulas, reductions, statements, sweeps, vectors, views
 from fuseops.loops.emit.arrays.terms import Array, cost_of, dtype_of, is_array, shape_of
-from fuseops.loops.emit.python import sequences
 from fuseops.loops.emit.rules import functions, products, rearranging
 from fuseops.loops.emit.rules.arguments import axis_of, constant, is_none, ufunc_of
 from fuseops.loops.emit.rules.complex_rules import conjugated, squared_size
 from fuseops.loops.emit.rules.functions import Rule, array, number
 from fuseops.loops.emit.site import Site
-from fuseops.loops.emit.values import FLOAT, INT, NONE, Compound, Item, NotCompiled, Number
+from fuseops.loops.emit.values import FLOAT, NONE, Compound, Item, NotCompiled, Number
 from fuseops.loops.front.instructions import pack
 from fuseops.scalar.flow import Variable
 from fuseops.scalar.table import CLIP, OPS
@@ -39,18 +36,11 @@ def _reduce(ufunc: np.ufunc, site: Site, a: Item, /, axis: Item = NONE, *, keepd
     return result if keeps else functools.reduce(views.without_axis, reversed(axes), result)
 
 
-def _extreme(is_better: Callable[[Value, Value], Value], site: Site, a: Item, /, axis: Item = NONE) -> Item:
+def _extreme(ufunc: np.ufunc, site: Site, a: Item, /, axis: Item = NONE) -> Item:
+    arithmetic.require_cast(dtype_of(array(a)), FLOAT)
     if is_none(axis) or (axis_of(a, axis) == 0 and len(shape_of(a)) == 1):
-        return reductions.position_of_extreme(site, is_better, array(a))
-    if len(shape_of(a)) > 2:
-        raise NotCompiled("it looks for an extreme along one of three axes")
-    rows = formulas.as_view(site, a) if axis_of(a, axis) else views.transposed(formulas.as_view(site, a))
-    site.require(site.code.word(rows.shape[1]) > 0)
-    result = site.allocate(INT, rows.shape[:1])
-    with site.code.count(0, rows.shape[0]) as row:
-        found = reductions.position_of_extreme(site, is_better, array(sequences.item_at(site, rows, row)))  # type: ignore[arg-type]
-        site.code.store(result.data, 8 * row, found.value)
-    return result
+        return extremes.position(site, ufunc, array(a))
+    return extremes.positions(site, ufunc, array(a), axis_of(a, axis))
 
 
 def _floats(site: Site, a: Item) -> Array:
@@ -183,8 +173,8 @@ METHODS |= {
     "std": _deviation,
     "cumsum": functools.partial(_running, np.add),
     "cumprod": functools.partial(_running, np.multiply),
-    "argmax": functools.partial(_extreme, operator.gt),
-    "argmin": functools.partial(_extreme, operator.lt),
+    "argmax": functools.partial(_extreme, np.maximum),
+    "argmin": functools.partial(_extreme, np.minimum),
     "dot": lambda site, a, b, /: products.product(site, array(a), array(b)),
     "astype": lambda site, a, dtype, /: formulas.cast(site, array(a), functions.dtype_from(dtype)),
     "copy": lambda site, a, /: formulas.copied(site, array(a), any_order=True),

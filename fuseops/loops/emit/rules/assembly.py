@@ -14,7 +14,7 @@ from fuseops.loops.emit.arrays.positions import Place
 from fuseops.loops.emit.arrays.terms import Array, Shape, dtype_of, is_array, is_ordered, shape_of
 from fuseops.loops.emit.python import lists
 from fuseops.loops.emit.rules import functions
-from fuseops.loops.emit.rules.arguments import axis_among, axis_of, coerced, is_none, option, ufunc_of
+from fuseops.loops.emit.rules.arguments import axis_among, axis_of, coerced, constant, is_none, option, ufunc_of
 from fuseops.loops.emit.rules.functions import Rule, array, number, scalar
 from fuseops.loops.emit.site import Site
 from fuseops.loops.emit.values import INT, NONE, SHORT, Compound, Extent, Item, NotCompiled, Number, Static, View
@@ -90,12 +90,20 @@ def _stacked(site: Site, parts: Sequence[Array], axis: int) -> View:
     return result
 
 
-def _stack(site: Site, arrays: Item, /, axis: Item | None = None) -> View:
+def _is_long(site: Site, sequence: Item) -> bool:
+    return lists.is_list(site, sequence) and lists.items_of(site, sequence) is None
+
+
+def _stack(site: Site, arrays: Item, /, axis: Item | None = None) -> Array:
+    if _is_long(site, arrays) and (axis is None or constant(axis) == 0):
+        return lists.as_array(site, arrays)
     parts = [coerced(site, each) for each in _parts(site, arrays)]
     return _stacked(site, parts, 0 if axis is None else axis_among(len(shape_of(parts[0])) + 1, axis))
 
 
-def _stack_vectors(axis: int, site: Site, arrays: Item, /) -> View:
+def _stack_vectors(axis: int, site: Site, arrays: Item, /) -> Array:
+    if _is_long(site, arrays) and axis == 0 and len(shape_of(rows := lists.as_array(site, arrays))) == 2:
+        return rows
     parts = [coerced(site, each) for each in _parts(site, arrays)]
     if {len(shape_of(each)) for each in parts} != {1}:
         raise NotCompiled("it stacks matrices")
@@ -190,7 +198,7 @@ def _full_like(site: Site, a: Item, /, fill_value: Item) -> Item:
     return _filled(site, functions.FUNCTIONS[np.empty_like](site, a), fill_value)  # type: ignore[arg-type]
 
 
-def _arange(site: Site, first: Item, second: Item | None = None, /) -> View:
+def arange(site: Site, first: Item, second: Item | None = None, /) -> View:
     if any(dtype_of(each) != INT for each in (first, second or first)):
         raise NotCompiled("it calls arange on other than integers")
     start = site.code.word(0) if second is None else views.index_of(site, first)
@@ -234,7 +242,7 @@ FUNCTIONS: dict[object, Rule] = {
     np.gradient: _gradient,
     np.full: _full,
     np.full_like: _full_like,
-    np.arange: _arange,
+    np.arange: arange,
 }
 
 WRITERS: dict[object, Rule] = {np.copyto: assign_all, np.fill_diagonal: _fill_diagonal}

@@ -153,7 +153,7 @@ def call_numba(site: Site, path: Path, numbers: list[Number]) -> Number:
 
 FOLDS = (sum, min, max, any, all)
 RULES: dict[int, Rule] = {id(each): functools.partial(_of_numbers, each) for each in FOLDS[:3]}
-RULES |= dict.fromkeys(map(id, (any, all, list, heapq.heappush, heapq.heappop)), _only_as_idiom)
+RULES |= dict.fromkeys(map(id, (any, all, list, sorted, heapq.heappush, heapq.heappop)), _only_as_idiom)
 RULES |= {id(np.array): functools.partial(_array, True), id(np.asarray): functools.partial(_array, False)}
 RULES[id(abs)] = lambda site, x, /: operate(abs, site, x)
 """By the ids of their functions."""

@@ -6,6 +6,7 @@ import contextlib
 import functools
 import inspect
 import operator
+import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -13,7 +14,7 @@ import numpy as np
 
 from fuseops.loops.emit.arrays import formulas
 from fuseops.loops.emit.arrays.formulas import is_array
-from fuseops.loops.emit.outside import NUMBA, DrawType, ObjectType
+from fuseops.loops.emit.outside import METHOD, NUMBA, DrawType, ObjectType
 from fuseops.loops.emit.python import lists, places, strings
 from fuseops.loops.emit.rules import (
     arrays,
@@ -22,14 +23,19 @@ from fuseops.loops.emit.rules import (
     callouts,
     complex_rules,
     delegation,
+    distributions,
     draws,
+    fourier,
     functions,
     iterables,
+    linalg,
     lookups,
     math_rules,
     results,
+    sampling,
     scatters,
     scipy_rules,
+    sorting,
 )
 from fuseops.loops.emit.rules.arrays import METHODS
 from fuseops.loops.emit.rules.functions import Rule, number, scalar
@@ -47,7 +53,8 @@ from fuseops.loops.emit.values import (
 from fuseops.scalar import special
 from fuseops.scalar.op import ScalarOp
 
-_MODULES = functions, arrays, assembly, complex_rules, iterables, lookups, math_rules, results, scatters, strings
+_MODULES = [functions, arrays, assembly, complex_rules, fourier, iterables, linalg, lookups, math_rules, results]
+_MODULES += [scatters, sorting, strings]
 _KNOWN: dict[int, Rule] = {id(function): rule for each in _MODULES for function, rule in each.FUNCTIONS.items()}
 _KNOWN |= {id(function): rule for function, rule in assembly.WRITERS.items()}
 _KNOWN |= builtin_rules.RULES
@@ -64,12 +71,16 @@ def writes(function: object, count: int, keywords: Sequence[str]) -> bool:
 
 def rule_of(function: object) -> Rule | None:
     """The rule of a function that a loop may call."""
+    if not callable(function):
+        return None
     if isinstance(function, ScalarOp) and len(getattr(function, "outputs", [0])) == 1:
         return functools.partial(functions.apply_op, function, function)
+    if function is getattr(sys.modules.get("numba"), "prange", None):  # which is `range` outside Numba
+        return _KNOWN[id(range)]
     if type(function) is np.ufunc and id(function) not in _KNOWN and (op := special.op_for(function)):
         return functions.ufunc_rule(function, op)
     is_called = delegation.is_delegated(function) or callouts.is_called_out(function)
-    return _KNOWN.get(id(function), _no_rule if is_called else scipy_rules.rule_of(function))
+    return _KNOWN.get(id(function)) or scipy_rules.rule_of(function) or (_no_rule if is_called else None)
 
 
 def _no_rule() -> Item:
@@ -88,12 +99,10 @@ def call(site: Site, callee: Item, args: Sequence[Item], keywords: Sequence[str]
             name, rule, args = "dot", scipy_rules.sparse_product, [owner, *args]
         case Compound(maker, (Capture() as owner, Static("get"))) if maker is getattr:
             name, rule, args = "get", places.get, [owner, *args]
-        case Compound(maker, (Capture(path) as rng, Static(name))) if maker is getattr:
-            rule = draws.METHODS.get(site.type_at(path), {}).get(name)
-            return call_rule(draws.source_of(site, rng), name, rule, args, keywords)
+        case Compound(maker, (Capture() as rng, Static(name))) if maker is getattr:
+            return _draw(site, rng, name, args, keywords)
         case Capture(path) if isinstance(kind := site.type_at(path), DrawType):
-            method = Compound(getattr, (site.capture(path, "attribute", "__self__"), Static(kind.name)))
-            return call(site, method, args, keywords)
+            return _draw(site, site.capture(path, "attribute", "__self__"), kind.name, args, keywords)
         case Compound(maker, (Static(ufunc), Static(name))) if maker is getattr and type(ufunc) is np.ufunc:
             if name == "at":
                 return call_rule(site, name, scatters.add_at if ufunc is np.add else None, args, keywords)
@@ -111,11 +120,24 @@ def call(site: Site, callee: Item, args: Sequence[Item], keywords: Sequence[str]
             pass
         case Capture(path) if site.type_at(path) == NUMBA and not keywords and {*map(type, args)} == {Number}:
             return builtin_rules.call_numba(site, path, list(map(number, args)))
+        case Capture(path) if site.type_at(path) == METHOD and (method := site.ask(path, "distribution", None)):
+            with _calling(f"{method.family}.{method.name}"):
+                return distributions.evaluate(site, call, callee, method, args, keywords)
         case Capture(path) if isinstance(kind := site.type_at(path), ObjectType):
             name = kind.name or f"a {kind.kind}"
         case _:
             name = describe(callee)
     return call_rule(site, name, rule, args, keywords)
+
+
+def _draw(site: Site, rng: Capture, name: str, args: Sequence[Item], keywords: Sequence[str]) -> Item | Choice:
+    source, rule = draws.source_of(site, rng), draws.METHODS.get(site.type_at(rng.path), {}).get(name)
+    if not isinstance(source, draws.Source) or site.type_at(rng.path) not in draws.METHODS:
+        return call_rule(source, name, rule, args, keywords)
+    with contextlib.suppress(NotCompiled):
+        return call_rule(source, name, rule or sampling.METHODS.get(name), args, keywords)
+    with _calling(name):
+        return draws.by_numpy(source, name, args, keywords)
 
 
 def _call_function(site: Site, function: Any, args: Sequence[Item], keywords: Sequence[str]) -> Item | Choice:

@@ -1,16 +1,18 @@
-"""Has NumPy itself do an operation on arrays that has no native code, from inside the native loop.
+"""Has NumPy or SciPy do an operation on arrays that has no native code, from inside the native loop.
 
-NumPy gets read-only views, so it can change nothing, and a result that can be written to is a new array. The result's
-type is found by trying the call on made-up operands. If the real one differs, or the call raises, the loop bails out.
+It gets read-only views, so it can change nothing, and a result that can be written to is a new array. If the result's
+type is not that of the trials, or the call raises, the loop bails out.
 """
 
 from __future__ import annotations
 
 import functools
+import inspect
 import operator
-import warnings
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+import re
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -20,53 +22,78 @@ from fuseops.cpu.runtime.records import fetch
 from fuseops.loops.emit.arithmetic import NeedsStaticKinds
 from fuseops.loops.emit.arrays import formulas, views
 from fuseops.loops.emit.arrays.terms import is_array, is_vector
-from fuseops.loops.emit.lessons import NUMBER_TAGS
 from fuseops.loops.emit.python import lists, objects
-from fuseops.loops.emit.python.objects import Group, Part, is_a, python
+from fuseops.loops.emit.python.objects import Group, Held, Part, is_a, python
+from fuseops.loops.emit.rules import trials
+from fuseops.loops.emit.rules.trials import Result
 from fuseops.loops.emit.site import Site
-from fuseops.loops.emit.values import SHORT, Compound, Item, NotCompiled, Number, Static, View, describe
+from fuseops.loops.emit.values import Compound, Item, NotCompiled, Number, Static, View, describe
 from fuseops.loops.front.instructions import make_list, pack
-from fuseops.scalar.value import DType, Value
-
-_EXTENTS, _LONG_EXTENTS, _INTEGERS = (7, 9), (28, 29), (1, 2)
-"""Those of the two trials. What is the same in both results is part of the type."""
+from fuseops.proxies import classify
+from fuseops.scalar.value import Value
 
 _MODULES = ("numpy", "numpy.linalg", "numpy.fft")
+_SCIPY_MODULES = [
+    f"scipy.{x}" for x in ("fft", "integrate", "linalg", "ndimage", "signal", "spatial.distance", "special")
+]
 _MAKERS = (np.arange, np.eye, np.full, np.identity, np.linspace, np.tri)
 _UNSAFE = (np.may_share_memory, np.shares_memory, np.save, np.savetxt, np.savez, np.savez_compressed)
 
 
-class _Result(NamedTuple):
-    kind: type
-    dtype: DType
-    shape: tuple[int | None, ...]
-    is_transposed: bool = False
-    """Whether it is a matrix in Fortran's order."""
-
-
 def is_delegated(function: object) -> bool:
-    """Whether this is one of NumPy's functions of arrays."""
+    """Whether this is one of NumPy's or SciPy's functions of arrays."""
     is_public = type(function) is type(np.sum) and getattr(function, "__module__", "") in _MODULES
-    return (is_public and function not in _UNSAFE) or any(function is each for each in _MAKERS)
+    return (is_public and function not in _UNSAFE) or any(function is each for each in _MAKERS) or _is_scipys(function)
 
 
-def call(site: Site, function: Callable[..., Any], args: Sequence[Item], keywords: Sequence[str] = ()) -> Item:
-    """`function(*args)`, in which the last arguments go by these keywords."""
+def _is_scipys(function: object) -> bool:
+    modules = filter(sys.modules.__contains__, _SCIPY_MODULES)
+    return classify.package_of(function) == "scipy" and any(id(function) in _functions_of(name) for name in modules)
+
+
+@functools.cache
+def _functions_of(name: str) -> dict[int, object]:
+    """By their ids, a module's functions, but for those of its settings."""
+    module = sys.modules[name]
+    found = [vars(module).get(each) for each in module.__all__ if not each.startswith(("set", "get", "register"))]
+    return {id(each): each for each in found if callable(each) and not isinstance(each, type | np.ufunc)}
+
+
+def _require_no_effects(function: Callable[..., Any], count: int, keywords: Sequence[str]) -> None:
+    """SciPy's compiled code may write even to an array that is read-only."""
+    try:
+        parameters = list(inspect.signature(function).parameters)
+    except ValueError:
+        raise NotCompiled("that has no signature") from None
+    is_random = not {"rng", "seed", "random_state"}.isdisjoint(parameters)
+    if is_random or any(
+        re.search("overwrite|^out|inplace|^distances|^indices", x) for x in (*parameters[:count], *keywords)
+    ):
+        raise NotCompiled("that may write to an argument, or draw random numbers")
+
+
+def call(site: Site, function: Callable[..., Any], args: Sequence[Item | Held], keywords: Sequence[str] = ()) -> Item:
+    """`function(*args)`, in which the last arguments go by these keywords.
+
+    A call may change a Held object, so Python does not do it again if it raises.
+    """
     arguments, count = [_argument(site, each) for each in args], len(args) - len(keywords)
+    if _is_scipys(function):
+        _require_no_effects(function, count, keywords)
 
     def with_keywords(*values: Any) -> Any:
         return function(*values[:count], **dict(zip(keywords, values[count:], strict=True)))
 
     compute = with_keywords if keywords else function
-    maker, results = _type_of(compute, arguments)
-    site.delegates = True
+    maker, results = trials.type_of(compute, arguments)
+    site.delegates |= Held not in map(type, args)
     found = _invoke(site, compute, arguments, maker, results)
     return Compound(pack if maker is tuple else maker, tuple(found)) if maker else found[0]
 
 
 def call_into(site: Site, function: Callable[..., Any], args: Sequence[View], result: View) -> None:
     """The same for a result that has been allocated. It may have more axes of length 1."""
-    flat = _Result(np.ndarray, result.dtype, (None,))
+    flat = Result(np.ndarray, result.dtype, (None,))
     _invoke(site, lambda *arrays: function(*arrays).ravel(), args, None, [flat], into=result)
 
 
@@ -76,9 +103,11 @@ def set_item(site: Site, target: View, key: Item, value: Item) -> None:
     _invoke(site, operator.setitem, [_argument(site, each) for each in (target, key, value)], None, [], target=target)
 
 
-def _argument(site: Site, item: Item) -> Part:
+def _argument(site: Site, item: Item | Held) -> Part:
     if site.outer:
         raise NotCompiled("it calls NumPy in a nest")
+    if isinstance(item, Held):
+        return item
     item = site.open(item)
     if type(item) is Static and (not callable(item.value) or isinstance(item.value, type)):
         return item
@@ -100,7 +129,7 @@ def _invoke(
     function: Callable[..., Any],
     arguments: Sequence[Part],
     maker: type | None,
-    results: list[_Result],
+    results: list[Result],
     target: View | None = None,
     into: View | None = None,
 ) -> list[Item]:
@@ -119,7 +148,8 @@ def _invoke(
         return python(site, "PyTuple_GetItem", given, number) if maker else given
 
     site.take_gil()
-    site.require((given := objects.new(site, Group(attempt, list(arguments)), target)) != 0)
+    call = Group(function if Held in map(type, arguments) else attempt, list(arguments))
+    site.require((given := objects.new(site, call, target)) != 0)
     tests = [lambda: given != code.word(capi.address_of(NotImplemented))]
     if maker:
         tests += [lambda: is_a(site, given, maker), lambda: objects.size_of(site, given) == len(results)]
@@ -132,7 +162,7 @@ def _invoke(
     return found
 
 
-def _is_like(site: Site, thing: Value, result: _Result) -> Value:
+def _is_like(site: Site, thing: Value, result: Result) -> Value:
     """`_fits`, at run time."""
     code = site.code
 
@@ -155,7 +185,7 @@ def _extents(site: Site, array: Value, rank: int) -> list[Value]:
     return site.code.load_words(fetch(site.code, capi.ArrayFields, array + capi.HEADER).shape, rank)
 
 
-def _taken(site: Site, thing: Value, result: _Result, into: View | None) -> Item:
+def _taken(site: Site, thing: Value, result: Result, into: View | None) -> Item:
     if not result.shape:
         return objects.number_in(site, thing, result.kind)[0]
     code, extents = site.code, _extents(site, thing, len(result.shape))
@@ -170,65 +200,3 @@ def _taken(site: Site, thing: Value, result: _Result, into: View | None) -> Item
         with spaced, code.count(0, extents[0]) as index:  # as those of `nonzero` are
             code.store(view.data, index * result.dtype.itemsize, code.load(array.data, index * step, result.dtype))
     return views.transposed(view) if result.is_transposed else view
-
-
-def _fits(value: Any, result: _Result) -> bool:
-    kind, dtype, shape, is_transposed = result
-    is_same_kind = type(value) is kind
-    if not (is_same_kind and shape):
-        return is_same_kind and (kind is not int or -(1 << 63) <= value < 1 << 63)
-    is_laid_out = value.ndim == 1 or (value.T if is_transposed else value).flags.c_contiguous
-    if value.dtype != dtype or not (is_laid_out and value.flags.writeable) or value.ndim != len(shape):
-        return False
-    return not any(shape) or all(x in (None, y) for x, y in zip(shape, value.shape, strict=True))
-
-
-def _type_of(compute: Callable[..., Any], arguments: list[Part]) -> tuple[Any, list[_Result]]:
-    """The class of the tuple that a call gives, if it gives one, and the type of each result."""
-    known = [x for view in _arrays(arguments) for x in view.shape if isinstance(x, int) and x > 1]
-    equal = [(each, each) for each in dict.fromkeys(known)]  # some may have to equal those that are known
-    for extents in (_EXTENTS, *equal, _LONG_EXTENTS):
-        with faults.suppress(Exception), np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-            first, second = (_made_up(Group(compute, arguments), *x) for x in zip(extents, _INTEGERS, strict=True))
-            break
-    else:
-        raise NotCompiled("NumPy refuses operands like these")
-    maker, results = type(first) if isinstance(first, tuple) else None, []
-    for a, b in zip(first, second, strict=False) if maker else [(first, second)]:
-        shape = np.shape(a) if type(a) is np.ndarray else ()
-        own = [
-            x if x == y and (x == 1 or (axis == len(shape) and x in SHORT and x in known)) else None
-            for axis, x, y in zip(range(1, 99), shape, np.shape(b), strict=False)
-        ]
-        results.append(result := _Result(type(a), np.asarray(a).dtype, tuple(own), len(shape) == 2 and a.flags.fnc))
-        if not (_fits(a, result) and _fits(b, result) and (result.dtype.type if shape else type(a)) in NUMBER_TAGS):
-            raise NotCompiled("NumPy gives a view for it, or something that is no number, matrix or array in C order")
-    return maker, results
-
-
-def _made_up(argument: Part, extent: int, integer: int) -> Any:
-    """An operand that most functions take: positive, distinct, valid as indices, and positive definite if square."""
-    match argument:
-        case Static(value):
-            return value
-        case Group(maker, parts):
-            return maker(*(_made_up(part, extent, integer) for part in parts))
-        case Number(value, is_python):
-            dtype, literal = value.dtype, value.literal
-            number = dtype.type((integer / 4 if dtype.kind == "f" else integer) if literal is None else literal)
-            return number.item() if is_python else number
-        case Compound():
-            raise NotCompiled("it passes a string that varies")
-    dtype, shape = argument.dtype, [x if isinstance(x, int) else int(x.literal or extent) for x in argument.shape]
-    array: Any = np.arange(np.prod(shape)).reshape(shape)
-    array = (array + 1) / (array.size + 1) if dtype.kind in "fc" else (array + integer) % 2 | (dtype.kind == "b")
-    if shape[-1:] == shape[-2:-1] and dtype.kind in "fc":
-        array = array + array.mT + 2 * shape[-1] * np.eye(shape[-1])
-    array = array.astype(dtype, "C" if argument.is_ordered else "F")
-    array.flags.writeable = False
-    return array
-
-
-def _arrays(arguments: Sequence[Part]) -> Iterator[View]:
-    for each in arguments:
-        yield from _arrays(each.parts) if type(each) is Group else [each] if type(each) is View else ()

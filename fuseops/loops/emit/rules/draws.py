@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 import platform
-from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from llvmlite import ir
@@ -14,12 +14,13 @@ from fuseops.cpu.draws import fill_with, is_pcg64, numpy_function, one_of
 from fuseops.cpu.emit import pcg64
 from fuseops.cpu.runtime import capi
 from fuseops.loops.emit import arithmetic
-from fuseops.loops.emit.arrays import formulas, vectors, views
+from fuseops.loops.emit.arrays import vectors, views
+from fuseops.loops.emit.arrays.terms import is_array, is_ordered
 from fuseops.loops.emit.outside import GENERATOR, RANDOM, RANDOM_STATE, CaptureType
-from fuseops.loops.emit.python import lists
-from fuseops.loops.emit.rules import python_draws
+from fuseops.loops.emit.python.objects import Held
+from fuseops.loops.emit.rules import delegation, python_draws
 from fuseops.loops.emit.site import Site
-from fuseops.loops.emit.values import FLOAT, INT, NONE, Capture, Compound, Item, NotCompiled, Number, View, describe
+from fuseops.loops.emit.values import FLOAT, INT, NONE, Capture, Compound, Item, NotCompiled, Number, describe
 from fuseops.loops.front.instructions import pack
 from fuseops.scalar.flow import Variable, either
 from fuseops.scalar.value import DType, Value, intrinsic, llvm_type
@@ -141,6 +142,14 @@ class Source(NamedTuple):
 
         return start + self._unless_pcg64(slow, lambda bitgen: pcg64.below(code, bitgen, stop - start, slow))
 
+    def up_to(self, most: Value) -> Value:
+        """An integer as a shuffle draws it, by rejecting what a mask leaves."""
+
+        def slow() -> Value:
+            return self.call("interval", most, dtype=INT)
+
+        return self._unless_pcg64(slow, lambda bitgen: pcg64.up_to(self.site.code, bitgen, most, slow))
+
     def gauss(self) -> Value:
         """A RandomState's normal, by the polar method. It makes two, and keeps one in the object after a flag."""
         site, code = self.site, self.site.code
@@ -232,33 +241,6 @@ def _beta(source: Source, a: Item, b: Item, size: Item = NONE) -> Item:
     return source.some(size, lambda: source.call("beta", *parameters))
 
 
-def _choice(source: Source, a: Item, *, p: Item = NONE) -> Item:
-    """One item of a range, a vector or a short list of numbers."""
-    site, code = source.site, source.site.code
-
-    def in_memory(item: Item) -> View:
-        return formulas.as_view(site, item if formulas.is_array(item) else lists.as_array(site, item))
-
-    items, weights = None if type(a) is Number else in_memory(a), None if p == NONE else in_memory(p)
-    site.wait()
-    if any(len(each.shape) > 1 for each in (items, weights) if each) or (weights and weights.dtype != FLOAT):
-        raise NotCompiled("it chooses among rows, or with weights that are not float64")
-    site.require((count := code.word(items.shape[0]) if items else views.index_of(site, a)) > 0)
-    if weights:
-        site.require(count == weights.shape[0])
-        total, partial, found = Variable(code.constant(0, FLOAT)), Variable(code.constant(0, FLOAT)), code.variable(0)
-        with code.count(0, count) as each:
-            site.require((weight := code.load(weights.data, each * weights.strides[0], FLOAT)) >= 0)
-            total.value += weight
-        site.require(abs(total.value - 1) < 1e-9)  # well within what NumPy allows
-        level = source.call("standard_uniform")
-        with code.count(0, count) as each:
-            partial.value += code.load(weights.data, each * weights.strides[0], FLOAT)
-            found.value += (partial.value / total.value <= level).astype(INT)
-    index = found.value if weights else source.below(code.word(0), count)
-    return Number(code.load(items.data, index * items.strides[0], items.dtype), False) if items else Number(index, True)
-
-
 def _shaped(rule: Callable[[Source, Item], Item], source: Source, /, *extents: Item) -> Item:
     return rule(source, Compound(pack, extents) if extents else NONE)
 
@@ -271,7 +253,6 @@ _COMMON: dict[str, Callable[..., Item]] = {
     "standard_exponential": lambda source, size=NONE: _exponential(source, 1.0, size),
     "exponential": _exponential,
     "poisson": _poisson,
-    "choice": _choice,
 }
 METHODS: dict[CaptureType, dict[str, Callable[..., Item]]] = {
     GENERATOR: _COMMON | {"integers": _integers, "binomial": _binomial, "gamma": _gamma, "beta": _beta},
@@ -282,3 +263,34 @@ METHODS[RANDOM_STATE] |= {
     name: functools.partial(_shaped, x) for name, x in (("rand", _random), ("randn", _standard_normal))
 }
 """By the type of the generator. Each takes what `source_of` gives, and those of the method's arguments that compile."""
+
+
+def names_of(kind: CaptureType) -> list[str]:
+    """The methods that a loop may look up on a generator."""
+    if kind == RANDOM:
+        return [*METHODS[kind], "choice", "shuffle"]
+    members = vars(np.random.Generator if kind == GENERATOR else np.random.RandomState)
+    return [name for name, member in members.items() if callable(member) and not name.startswith("_")]
+
+
+def by_numpy(source: Source, name: str, args: Sequence[Item], keywords: Sequence[str]) -> Item:
+    """Have the native loop call a method. The loop has the generator's lock, which it lends for that."""
+    site, kind = source.site, np.random.RandomState if source.is_legacy else np.random.Generator
+    if site.outer or any(is_array(each) and not is_ordered(each) for each in args):
+        raise NotCompiled("it draws in a nest, or with an array that is not in C order")
+    site.written.add(source.rng.path)
+    site.bail_out = site.bail_out_here
+
+    def stand_in() -> object:
+        (bits := np.random.PCG64(0)).lock.acquire()
+        return kind(bits)
+
+    def draw(rng: Any, /, *values: object, **options: object) -> object:
+        lock = rng._bit_generator.lock
+        lock.release()
+        try:
+            return getattr(rng, name)(*values, **options)
+        finally:
+            lock.acquire()
+
+    return delegation.call(site, draw, [Held(source.rng, stand_in), *args], keywords)

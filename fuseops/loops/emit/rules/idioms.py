@@ -7,11 +7,15 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from fuseops.loops.emit.arrays import formulas
+import numpy as np
+
+from fuseops.loops.emit.arrays import formulas, reductions
 from fuseops.loops.emit.outside import RANDOM, DrawType
 from fuseops.loops.emit.python import containers, lists, sequences, strings
+from fuseops.loops.emit.rules.arguments import coerced, ufunc_of
+from fuseops.loops.emit.rules.functions import array
 from fuseops.loops.emit.site import Site
-from fuseops.loops.emit.values import Capture, Compound, Item, Number, Static
+from fuseops.loops.emit.values import Capture, Compound, Item, NotCompiled, Number, Static
 from fuseops.loops.front.instructions import keep_larger, keep_smaller
 
 
@@ -82,6 +86,27 @@ def _add_in_place(items: Any, more: Any) -> Any:
     return items
 
 
+def _floats(items: Any) -> list[float]:
+    return [float(each) for each in items]
+
+
+def _integers(items: Any) -> list[int]:
+    return [int(each) for each in items]
+
+
+def _bools(items: Any) -> list[bool]:
+    return [bool(each) for each in items]
+
+
+def _sorted(items: Any) -> Any:
+    """By insertion, which keeps equal items in their order."""
+    result = [each for each in items]
+    for place in range(1, len(result)):
+        while place and (item := result[place]) < (before := result[place - 1]):
+            result[place], result[place - 1], place = before, item, place - 1
+    return result
+
+
 def _heappush(heap: Any, item: Any) -> None:
     heap.append(item)
     place = len(heap) - 1
@@ -114,6 +139,10 @@ def _shuffle(rng: Any, items: Any) -> None:
         items[place], items[other] = items[other], items[place]
 
 
+MAX_SORTED = 100
+"""Python sorts more items in less time."""
+
+_TO_LIST = {"f": _floats, "i": _integers, "u": _integers, "b": _bools}
 _DRAWS: dict[str, Callable[..., Any]] = {"choice": _choice, "shuffle": _shuffle}
 BUILTINS: dict[object, Callable[..., Any]] = {sum: _sum, min: _min, max: _max, any: _any, all: _all, list: _list}
 METHODS: dict[str, Callable[..., Any]] = {"copy": _list, "extend": _extend}
@@ -130,6 +159,11 @@ def _of_library(site: Site, callee: Item, args: Sequence[Item]) -> tuple[Callabl
         case Static(function), [heap] if function is heapq.heappop and _is_true_list(site, heap):
             site.require(lists.length(site, heap) > 0)
             return _heappop, args
+        case Static(function), [items] if function is sorted:
+            _require_orderly(site, items)
+            return _sorted, args
+        case Compound(_, (items, Static("tolist"))), [] if len(formulas.shape_of(items)) == 1:
+            return (idiom, [items]) if (idiom := _TO_LIST.get(formulas.dtype_of(items).kind)) else None
         case Static(function), [a, _] if (function is min or function is max) and lists.is_tuple(site.open(a)):
             return keep_smaller if function is min else keep_larger, args
         case Compound(_, (Capture(path) as rng, Static(name))), [items] if (
@@ -138,6 +172,15 @@ def _of_library(site: Site, callee: Item, args: Sequence[Item]) -> tuple[Callabl
             site.require(sequences.length(site, sequences.opened(site, items)) > 0, name == "choice")
             return _DRAWS[name], [rng, items]
     return None
+
+
+def _require_orderly(site: Site, items: Item) -> None:
+    """Bail out unless there are a few real numbers. Where a NaN ends up depends on how they are sorted."""
+    numbers = coerced(site, items)
+    if len(shape := formulas.shape_of(numbers)) > 1 or formulas.dtype_of(numbers).kind == "c":
+        raise NotCompiled("it sorts something other than real numbers")
+    site.require(site.code.word(shape[0]) <= MAX_SORTED)
+    site.require(~reductions.reduce(site, np.logical_or, array(ufunc_of(site, np.isnan, numbers))).value)
 
 
 def _is_true_list(site: Site, item: Item) -> bool:

@@ -13,12 +13,14 @@ from fuseops.loops.emit.arrays.positions import Place
 from fuseops.loops.emit.arrays.sweeps import Rows
 from fuseops.loops.emit.arrays.terms import is_array, shape_of
 from fuseops.loops.emit.python import places
+from fuseops.loops.emit.rules import fourier
 from fuseops.loops.emit.rules.arguments import axis_of, coerced, is_none, ufunc_of
 from fuseops.loops.emit.rules.arrays import METHODS
 from fuseops.loops.emit.rules.functions import Rule
 from fuseops.loops.emit.site import Site
 from fuseops.loops.emit.values import INT, NONE, Capture, Compound, Item, NotCompiled, Number, View, parts_of
 from fuseops.loops.front.instructions import pack
+from fuseops.proxies import classify
 from fuseops.scalar.flow import Variable
 from fuseops.scalar.table import OPS
 from fuseops.scalar.value import DType, Value, larger
@@ -86,7 +88,15 @@ def _sparse_rows(code: Code, result: View, arrays: Compound, rows: Rows | None) 
         Place([row], 1, None).store(code, result, total.value)
 
 
+_RULES: dict[str, dict[str, Rule]] = {
+    "scipy.special": {"logsumexp": _logsumexp, "softmax": _softmax},
+    "scipy.fft": fourier.RULES,
+}
+
+
 def rule_of(function: object) -> Rule | None:
-    rules: dict[str, Rule] = {"logsumexp": _logsumexp, "softmax": _softmax}
-    module = sys.modules.get("scipy.special")
-    return next((rule for name, rule in rules.items() if module and getattr(module, name) is function), None)
+    if classify.package_of(function) != "scipy":
+        return None
+    imported = [(vars(sys.modules[name]), rules) for name, rules in _RULES.items() if name in sys.modules]
+    found = (rule for members, rules in imported for name, rule in rules.items() if members.get(name) is function)
+    return next(found, None)
