@@ -101,6 +101,7 @@ CASES = {
     "layer norm": (lambda *a: nn.layer_norm(*a), (f4(7, 4096), f4(4096), f4(4096, seed=1)), "in registers"),
     "series side by side": (lambda x: x.cumsum(0), (f4(21, 130) / 9,), "each series, 8 x 1 elements"),
     "series along rows": (lambda x: np.maximum.accumulate(x, 1), (f4(70, 44),), "each series, 4 x 4 elements"),
+    "long series": (lambda x: x.cumsum(), (abs(f4(20_001)),), "in 5 x 64 threads:  # a thread for each series"),
     "float16 series": (lambda x: np.maximum.accumulate(x, 1), (f2(3, 72),), "each series, 4 x 8 elements"),
 }
 

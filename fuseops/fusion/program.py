@@ -68,6 +68,8 @@ class RecurrenceStep(NamedTuple):
     kernel: Kernel
     carries: tuple[tuple[int, int], ...]
     """The numbers of a load and of a store of one place. What a round stores there, the next one loads."""
+    may_reorder: bool = False
+    """Whether a target may fold the rounds in another order, if they turn out to be a running total."""
 
 
 class ScatterStep(NamedTuple):

@@ -41,10 +41,10 @@ def plan_rounds(
     graph = freeze(written + outputs[len(outputs) - loop.checks :], targets + inputs[loop.carries :])[0]
     firsts, advances = tuple(access for access, _ in operands), tuple(advance for _, advance in operands)
     step = LoopStep(plan(graph, len(written)), loop.rounds, firsts, advances)
-    return _as_recurrence(step) or step
+    return _as_recurrence(step, loop.may_reorder) or step
 
 
-def _as_recurrence(loop: LoopStep) -> RecurrenceStep | None:
+def _as_recurrence(loop: LoopStep, may_reorder: bool) -> RecurrenceStep | None:
     """The whole loop as one kernel on the caller's slots, if no element of a round needs another element."""
     body, rounds, operands, advances = loop
     if body.buffers or len(body.steps) != 1 or not isinstance(body.steps[0], MapStep):
@@ -62,4 +62,5 @@ def _as_recurrence(loop: LoopStep) -> RecurrenceStep | None:
         return access._replace(slot=slot, window=Layout((*shape, rounds), (*strides, advance), offset))
 
     loads, results = tuple(map(timed, kernel.loads)), tuple(map(timed, kernel.stores))
-    return RecurrenceStep(kernel._replace(shape=results[0].window.shape, loads=loads, stores=results, inner=1), carries)
+    whole = kernel._replace(shape=results[0].window.shape, loads=loads, stores=results, inner=1)
+    return RecurrenceStep(whole, carries, may_reorder)

@@ -114,6 +114,8 @@ class Scan:
     carries: int
     sequences: int
     checks: int
+    may_reorder: bool = False
+    """Whether it is a running total that NumPy names, or the gradient of one. A loop of the user's keeps its order."""
     nodes: BodyNodes | None = field(default=None, compare=False)
     """The body before it was frozen, with the annotations that its gradient needs. A frozen graph has none."""
 

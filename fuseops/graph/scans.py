@@ -37,6 +37,7 @@ def scan(
     sequences: Mapping[Node, Node],
     outputs: Sequence[Node],
     checks: Sequence[Node] = (),
+    may_reorder: bool = False,
 ) -> Node:
     """The loop that computes `outputs` in each round. Those begin with the next carries.
 
@@ -53,7 +54,7 @@ def scan(
         *(sequences[node] for node in elements),
         *(build.copy(node, POINT) if type(node.kind) is Parameter else node for node in captured),
     )
-    kind = Scan(body, rounds, len(carries), len(elements), len(checks), BodyNodes(inputs, results))
+    kind = Scan(body, rounds, len(carries), len(elements), len(checks), may_reorder, BodyNodes(inputs, results))
     return Node(kind, operands, np.dtype(float), POINT)
 
 

@@ -236,7 +236,7 @@ class _Batcher:
                 sequences[inner] = operand
         outputs = results[: len(results) - scan.carries]
         body = _Batcher(self.builder, self.size, given, outputs)
-        return scans.scan(scan.rounds, carries, sequences, list(map(body.whole, outputs)))
+        return scans.scan(scan.rounds, carries, sequences, list(map(body.whole, outputs)), (), scan.may_reorder)
 
     def _sequence(self, whole: Node, element: Node) -> Node:
         """A batch of sequences with the rounds first, whose elements have the strides of a stand-in."""

@@ -46,7 +46,7 @@ def reverse_scan(
     for index, total in enumerate(totals, len(states)):
         outputs[index] = build.apply(OPS["add"], [total, outputs[index]], total.dtype, total.layout)
 
-    back = scans.scan(scan.rounds, carries | totals, step.sequences, outputs, step.checks)
+    back = scans.scan(scan.rounds, carries | totals, step.sequences, outputs, step.checks, scan.may_reorder)
     found = [scans.last(back, i) for i in range(len(states) + len(sums))]
     found += [scans.collected(back, i, reverse=True) for i in range(len(found), len(leaves))]
     return [(operands[leaf], cotangent) for leaf, cotangent in zip(leaves, found, strict=True)]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -30,6 +30,10 @@ class Reduction(ScalarOp):
 
     def identity(self, dtypes: Sequence[DType]) -> tuple[float, ...]:
         return (self._start(dtypes[0]),)
+
+    def neutral(self, dtype: DType) -> Any:
+        """What leaves every element as it is. For a sum that is -0.0, since 0.0 + -0.0 is 0.0."""
+        return -np.zeros((), dtype) if self is SUM and dtype.kind in "fc" else self._start(dtype)
 
     def short_circuits(self, dtype: DType) -> bool:
         """Whether the first element of this dtype that is not the identity decides the result."""

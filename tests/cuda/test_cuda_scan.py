@@ -102,8 +102,54 @@ def test_device_arrays(upload):
 
 @pytest.mark.parametrize("dtype", ["?", "f4"])
 def test_running_totals(dtype):
-    x = values(19, 3, 72, dtype=dtype)
+    x = values(19, 3, 32, dtype=dtype)
     like_the_cpu(lambda x: (np.cumsum(x, 0), x[..., :-1].cumprod(-1), np.maximum.accumulate(x.T, 1), x.cumsum()), x)
+
+
+def launches_of(function, *args):
+    return sum(each.source.count("threads:") for each in fuseops.fuse(function, target="cuda").explain(*args).kernels)
+
+
+@pytest.fixture
+def short_pieces(monkeypatch):
+    """Then a few hundred rounds take four levels."""
+    for name, value in (("SPLIT_ROUNDS", 9), ("PIECE_ROUNDS", 4), ("TOP_ROUNDS", 3)):
+        monkeypatch.setattr(tuning, name, value)
+
+
+@pytest.mark.parametrize("rounds", [9, 12, 13, 193, 256])
+def test_a_long_total_in_pieces(short_pieces, rounds):
+    """Sums of small integers are exact in any order."""
+    function = lambda n, x: (n.cumsum(), x.cumsum(0), np.maximum.accumulate(x.T[::-1], 1))
+    n, x = values(rounds, dtype="i1"), values(rounds, 3, dtype="i1").astype("f4")
+    x[:2, 0], x[rounds // 2, 1], x[5, 2] = -0.0, np.nan, np.inf
+    like_the_cpu(function, n, x)
+    assert launches_of(lambda n: n.cumsum(), n) >= 5
+
+
+def test_long_totals_of_other_kinds_and_their_gradients(short_pieces, upload):
+    def function(n, z):
+        weighted = lambda x: (x.cumsum() * n).sum()
+        others = (n | 1).cumprod(), np.logical_xor.accumulate(n > 0), z.cumsum()
+        return *others, grad(weighted)(z.real), fuseops.vmap(np.cumsum)(z.imag.reshape(2, -1))
+
+    like_the_cpu(function, values(50, dtype="i1"), np.round(values(50, dtype="c16") * 9), upload=upload)
+    assert launches_of(grad(lambda x: x.cumsum().sum()), f4(50)) >= 6
+
+
+def test_a_long_sum_never_falls_and_is_nearer_the_truth_than_numpys():
+    x = abs(f4(70_001)) ** 8 * (f4(70_001, seed=1) > 0)
+    fused = fuseops.fuse(np.cumsum, target="cuda", strict=True)
+    got, exact = fused(x), x.cumsum(dtype="f8")
+    assert (np.diff(got) >= 0).all() and not np.diff(got)[x[1:] == 0].any()
+    assert abs(got - exact).max() < abs(x.cumsum() - exact).max() / 4
+    same(fused(np.r_[x[:1], x][1:]), got)  # at another alignment
+    assert launches_of(np.cumsum, x) == 9
+
+
+def test_loops_and_float_products_keep_their_order():
+    x = f4(3000)
+    like_the_cpu(lambda x: (scan(lambda c, x: (c + x, c), x[0], x), (1 + x / 99).cumprod()), x)
 
 
 def test_short_and_empty_series_and_64_bit_indices(monkeypatch):

@@ -162,7 +162,7 @@ class RecurrenceTiling(Tiling):
     """A tile has all the rounds as its rows, and some series as its columns."""
 
     def __init__(self, step: RecurrenceStep) -> None:
-        kernel, self._carries = step
+        kernel, self._carries = step.kernel, step.carries
         rounds = len(kernel.shape) - 1
         super().__init__(step, rounds, rounds - 1 if rounds else 1, across=True)
         self.is_vector, self.staged = self.columns > 1 and not self.staged, []

@@ -6,7 +6,7 @@ import math
 
 from fuseops.cuda.emit import maps, rows
 from fuseops.cuda.emit.nest import Nest, Walk
-from fuseops.cuda.schedule import tuning
+from fuseops.cuda.schedule import totals, tuning
 from fuseops.cuda.schedule.jobs import Job, Slots, Space
 from fuseops.cuda.schedule.online import online
 from fuseops.fusion.kernel import Kernel
@@ -54,7 +54,8 @@ class CudaScheduler:
 
 def jobs(step: KernelStep, slots: Slots, temporaries: Temporaries) -> list[Job]:
     """The launches in which a step runs. A grid cannot be empty, so a step with no elements has none."""
-    found = schedule(step, CudaScheduler(slots), temporaries) if math.prod(step.kernel.shape) else []
+    steps = totals.in_pieces(step, temporaries) if math.prod(step.kernel.shape) else []
+    found = [job for each in steps for job in schedule(each, CudaScheduler(slots), temporaries)]
     temporaries.release()
     return found
 

@@ -41,6 +41,13 @@ SPLIT_BLOCKS = 1024
 SPLIT_ELEMENTS = 1 << 15
 """What one block reads in about the time of a launch. A split adds a launch or two for each reduction."""
 
+SPLIT_ROUNDS, ENOUGH_SERIES = 2048, 1 << 15
+"""A running total is cut into pieces from this length, at which one thread's waits for memory outlast four more
+launches, unless its series alone give each multiprocessor eight warps.
+"""
+PIECE_ROUNDS, TOP_ROUNDS = 64, 256
+"""The rounds of a piece, which are a few batches, and the most that the top level takes rather than add a level."""
+
 TILE_SIDE, SMALL_TILE_SIDE = 64, 32
 """A transposed tile. The larger keeps more loads in flight, and the smaller makes room for more operands."""
 MIN_TILED = 16

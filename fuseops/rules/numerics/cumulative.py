@@ -1,4 +1,4 @@
-"""Rules for the running totals. Each is a scan, so it adds in NumPy's order."""
+"""Rules for the running totals. Each is a scan, so on the CPU it adds in NumPy's order."""
 
 from __future__ import annotations
 
@@ -66,12 +66,11 @@ def _carry(element: Node, dtype: DType, axis: int, order: list[int]) -> Node:
 def running_total(builder: Builder, ufunc: np.ufunc, a: Any, axis: int, dtype: DType, order: list[int]) -> Node:
     """The scan that folds `a` along an axis. Its carry is the total, with the other axes in memory as in `order`."""
     builder.settle(a.proxy_storage)
-    start = -np.zeros((), dtype) if ufunc is np.add and dtype.kind in "fc" else REDUCTIONS[ufunc].identity([dtype])[0]
-    node = a.proxy_node
+    node, start = a.proxy_node, build.constant(REDUCTIONS[ufunc].neutral(dtype), dtype)
     element = scans.element_of(sequence := build.view(node, scans.by_rounds(node.layout, axis, False)))
     carry = _carry(element, dtype, axis, order)
     total = build.apply(REDUCTIONS[ufunc].pairwise, [carry, build.cast(element, dtype)], dtype, carry.layout)
-    return scans.scan(a.shape[axis], {carry: build.constant(start, dtype)}, {element: sequence}, [total, total])
+    return scans.scan(a.shape[axis], {carry: start}, {element: sequence}, [total, total], may_reorder=True)
 
 
 def _cumulative(ufunc: np.ufunc, builder: Builder, a: object, axis: object = None, dtype: object = None) -> Any:
