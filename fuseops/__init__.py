@@ -8,7 +8,10 @@ from fuseops.errors import FusionError
 from fuseops.explain import Plan
 from fuseops.fused import Fused, fuse
 from fuseops.gradients import custom_vjp, grad, hessian, jacobian, jvp, stop_gradient, value_and_grad, vjp, vmap
+from fuseops.interop import threadpools
 from fuseops.recurrences import scan
+
+threadpools.register()
 
 __version__ = "0.1.0"
 __all__ = [

@@ -160,7 +160,7 @@ class OnDevice(OnHost):
             return self.adopt(function(*args, **kwargs))
         if (counterpart := self.library.counterpart(name)) is None:
             raise FusionError(f"{self.library.name} cannot do {name} on the GPU: do it outside the fused function")
-        with self._current():
+        with self._current(), self.library.own_dtypes(self._beside):
             return counterpart(*args, **kwargs)
 
 

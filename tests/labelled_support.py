@@ -4,6 +4,9 @@ import pandas as pd
 import xarray as xr
 from support import same
 
+PANDAS_3 = int(pd.__version__.partition(".")[0]) >= 3
+"""Before it, more steps are breaks, so there some tests check only the results."""
+
 
 def alike(got, want):
     assert type(got) is type(want)

@@ -41,6 +41,8 @@ def plain(name: str, x: ArrayLike) -> Array:
     """`x` as an array. Errors call it by `name`."""
     if isinstance(x, np.ma.MaskedArray):
         raise TypeError(f"{name} is a masked array, whose mask would be lost: fill it first")
+    if type(x).__module__.startswith("dask.array._array_expr."):
+        raise TypeError(f"{name} is a Dask array, and nn takes none under array.query-planning: compute it first")
     return x if is_dask_array(x) else np.asarray(x)  # type: ignore[return-value]
 
 

@@ -8,9 +8,7 @@ import functools
 import inspect
 import itertools
 import math
-import site
 import sys
-import sysconfig
 import types
 from collections.abc import Container, Iterator
 from importlib.machinery import EXTENSION_SUFFIXES
@@ -18,8 +16,9 @@ from typing import Any
 
 import numpy as np
 
+from fuseops import versions
 from fuseops.graph.primitives.primitive import Primitive
-from fuseops.proxies import trees
+from fuseops.proxies import installed, trees
 from fuseops.scalar.op import DTYPES, ScalarOp
 from fuseops.scalar.table import UFUNCS
 
@@ -50,7 +49,6 @@ _CACHED = type(functools.cache(id))
 _MEMBERS_CHECKED = 32
 
 _STANDARD = sys.stdlib_module_names - {"__main__"}
-_LIBRARIES = tuple({sysconfig.get_path("stdlib"), "<frozen ", *site.getsitepackages(), site.getusersitepackages()})
 
 
 def is_transparent(value: object) -> bool:
@@ -170,7 +168,10 @@ def is_chunked(value: object) -> bool:
     """Whether this is a Dask array, or an object of xarray's that holds one."""
     if not dask_is_loaded() or package_of(kind := type(value)) not in ("dask", "xarray") or not hasattr(kind, "chunks"):
         return False
-    return hasattr(value, "__dask_graph__") and hasattr(value.__dask_graph__(), "layers")
+    if not (hasattr(value, "__dask_graph__") and hasattr(value.__dask_graph__(), "layers")):
+        return False
+    versions.require("dask")
+    return True
 
 
 def receiver_of(function: object) -> Any:
@@ -202,11 +203,7 @@ def package_of_code(function: types.FunctionType) -> str:
 
 def is_installed(function: types.FunctionType) -> bool:
     """Whether a function's source is in the standard library or in an installed package."""
-    return is_installed_file(function.__code__.co_filename)
-
-
-def is_installed_file(name: str) -> bool:
-    return name.startswith(_LIBRARIES)
+    return installed.has_file(function.__code__.co_filename)
 
 
 def is_users(thing: object) -> bool:
@@ -215,4 +212,4 @@ def is_users(thing: object) -> bool:
         return not is_installed(function) and package_of_code(function) != "fuseops"
     name = thing.__name__ if isinstance(thing, types.ModuleType) else module_of(thing)
     is_ours_or_pythons = name.partition(".")[0] in ("fuseops", "None") or name.partition(".")[0] in _STANDARD
-    return not is_ours_or_pythons and not str(getattr(sys.modules.get(name), "__file__", "")).startswith(_LIBRARIES)
+    return not is_ours_or_pythons and not installed.has_file(str(getattr(sys.modules.get(name), "__file__", "")))

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from fuseops import faults
-from fuseops.proxies import bytecode, classify
+from fuseops.proxies import bytecode, installed
 
 
 class Break(NamedTuple):
@@ -24,7 +24,7 @@ class Break(NamedTuple):
 def here(reason: str) -> Break:
     """A break at the line of the user's that is running, or that has called into a library whose code is traced."""
     frame = innermost = bytecode.user_frame()
-    while classify.is_installed_file(frame.f_code.co_filename) or frame.f_code.co_filename.startswith(faults.PACKAGE):
+    while installed.has_file(frame.f_code.co_filename) or frame.f_code.co_filename.startswith(faults.PACKAGE):
         if frame.f_back is None:
             break
         frame = frame.f_back

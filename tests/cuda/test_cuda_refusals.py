@@ -75,6 +75,43 @@ def test_a_negated_view(torch):
         fused(z.conj().imag)
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_tensors_that_are_more_than_their_memory(torch):
+    class Wrapper(torch.Tensor):
+        @classmethod
+        def __torch_dispatch__(cls, *args, **kwargs):
+            raise NotImplementedError
+
+    fused, x, freed = fuseops.fuse(lambda x: x * 2), tensor(torch, f4(3, 4)), tensor(torch, f4(4, 4))[1:]
+    same(download(fused(x)), f4(3, 4) * 2)  # so that there is a replay for the same layout
+    freed.untyped_storage().resize_(0)
+    forward = torch.autograd.forward_ad
+    with forward.dual_level():
+        same(download(fused(x)), f4(3, 4) * 2)
+        for call in (fused, fuseops.fuse(lambda x: x + 1)):
+            with pytest.raises(FusionError, match="is dual"):
+                call(forward.make_dual(x, x))
+    for call, message in [
+        (lambda: fused(Wrapper._make_wrapper_subclass(Wrapper, x.shape, device=x.device)), "is a Wrapper"),
+        (lambda: fused(x.to_sparse()), "layout torch.sparse_coo"),
+        (lambda: fused(x.to_sparse_csr()), "layout torch.sparse_csr"),
+        (lambda: fused(torch.nested.nested_tensor([x, x[1:]])), "is nested"),
+        (lambda: fused(freed), "no memory of its own"),
+        (lambda: torch.vmap(fused)(x[None]), "no memory of its own"),
+        (lambda: torch.func.functionalize(fused)(x), "no memory of its own"),
+    ]:
+        with pytest.raises(FusionError, match=message):
+            call()
+
+
+def test_autocast_leaves_a_product_in_float32(torch):
+    a, b, fused = f4(40, 70), f4(70, 50), fuseops.fuse(lambda a, b: a @ b)
+    x, y = tensor(torch, a), tensor(torch, b)
+    with torch.autocast(x.device.type, torch.bfloat16):
+        same(download(fused(x, y)), a @ b, atol=1e-4)
+        assert (x @ y).dtype == torch.bfloat16
+
+
 @pytest.mark.breaks
 def test_a_tensor_in_host_memory_is_no_device_array():
     x = pytest.importorskip("torch").ones(3)

@@ -195,7 +195,7 @@ def test_dask_arrays_in_an_objects_state():
 def test_a_number_out_of_range_raises_when_the_graph_is_built():
     fused, x = fuseops.fuse(lambda x, k: x + k), chunked(8, dtype="i1")
     fused(x, 1)
-    with pytest.raises((OverflowError, ValueError)) as want:
+    with pytest.raises((OverflowError, TypeError, ValueError)) as want:
         x + 300
     with pytest.raises(want.type):
         fused(x, 300)

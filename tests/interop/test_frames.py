@@ -5,10 +5,12 @@ import copy
 import numpy as np
 import pandas as pd
 import pytest
-from labelled_support import alike
+from labelled_support import PANDAS_3, alike
 from support import values
 
 import fuseops
+
+pytestmark = [] if PANDAS_3 else pytest.mark.breaks
 
 
 def trades(seed=0, rows=12):
@@ -83,10 +85,10 @@ def check(function, fused, *args):
 
 @pytest.mark.parametrize("function", FUSED)
 def test_it_fuses_and_replays(function):
-    fused = fuseops.fuse(function, strict=True)
+    fused = fuseops.fuse(function, strict=PANDAS_3)
     for seed in range(3):
         check(function, fused, trades(seed))
-    assert fused.stats() == (2, 1, 0)
+    assert fused.stats() == (2, 1, 0) or not PANDAS_3
     fused.explain(frame := trades())
     alike(frame, trades())
     for other in (trades(rows=20), trades().astype({"size": float}), trades().iloc[:, ::-1].assign(extra=1.0)):
@@ -146,9 +148,20 @@ def test_one_frame_as_two_arguments():
         a["price"] = a.price * 2
         return b.price + 1
 
-    fused = fuseops.fuse(chained, strict=True)
+    fused = fuseops.fuse(chained, strict=PANDAS_3)
     for args in [(trades(), trades()), (trades(),) * 2, (trades(), trades())]:
         check(chained, fused, *args)
+
+
+def test_an_update_of_a_column_reaches_its_frame_only_where_it_does_in_pandas():
+    def updated(t):
+        u = pd.DataFrame({"a": t.price * 2}).assign(b=t.fee)
+        a, b = u["a"], u.b
+        a += 1
+        b *= 2
+        return u, a, b
+
+    check(updated, fuseops.fuse(updated, strict=PANDAS_3), trades())
 
 
 def test_results_share_no_memory():
@@ -157,7 +170,7 @@ def test_results_share_no_memory():
         frame = pd.DataFrame({"a": value, "b": value, "c": t.price})
         return frame, frame.a, frame.copy(), value
 
-    fused, t = fuseops.fuse(twice, strict=True), trades()
+    fused, t = fuseops.fuse(twice, strict=PANDAS_3), trades()
     for _ in range(2):
         (frame, *others), (want, *untouched) = fused(t), twice(t)
         frame.iloc[0, 0] = want.iloc[0, 0] = frame.iloc[1, 2] = want.iloc[1, 2] = -1.0

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from labelled_support import PANDAS_3
 from support import same
 
 import fuseops
@@ -60,7 +61,7 @@ def test_the_values_of_a_column_see_a_write_as_in_pandas(view, keeps_the_column)
     fused = fuseops.fuse(function)
     for _ in range(2):
         same(fused(frame()), function(frame()))
-    assert function(frame())[1][0] == (2 if keeps_the_column else 20)
+    assert function(frame())[1][0] == (2 if keeps_the_column and PANDAS_3 else 20)
 
 
 def test_an_exception_from_a_signal_handler_is_not_swallowed(monkeypatch):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -111,6 +112,10 @@ class ArrayAdapter(ABC):
 
     @abstractmethod
     def add_at(self, array: DeviceArray, index: tuple[DeviceArray, ...], value: DeviceArray) -> None: ...
+
+    def own_dtypes(self, beside: DeviceArray) -> AbstractContextManager[object]:
+        """A context in which the library computes in its operands' dtypes, whatever mode the caller has put it in."""
+        return nullcontext()
 
     def note_write(self, array: DeviceArray) -> None:  # noqa: B027
         """Tell the library that a kernel has stored into the array."""

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import functools
 import sys
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fuseops import versions
 from fuseops.cuda import toolkit
 from fuseops.cuda.arrays import counterparts
 from fuseops.cuda.arrays.adapter import ArrayAdapter, Description, DeviceArray
@@ -21,6 +23,7 @@ class CuPy(ArrayAdapter):
     name = "CuPy"
 
     def __init__(self) -> None:
+        versions.require("cupy")
         self._cupy = sys.modules["cupy"]
 
     def describe(self, array: DeviceArray) -> Description:
@@ -65,14 +68,32 @@ class Torch(ArrayAdapter):
         self._torch = sys.modules["torch"]
 
     def describe(self, array: DeviceArray) -> Description:
-        if array.is_neg():
-            raise FusionError("a PyTorch tensor is a negated view, whose memory has other values: resolve_neg() it")
-        if array.is_conj():
-            raise FusionError("a PyTorch tensor is a conjugate view, whose memory has other values: resolve_conj() it")
+        device = self.device(array)
+        if fault := self._fault(array):
+            raise FusionError(f"a PyTorch tensor {fault}")
         dtype = _from_torch(array.dtype)
         strides = tuple([stride * dtype.itemsize for stride in array.stride()])
         recorded = array.requires_grad and self._torch.is_grad_enabled()
-        return Description(array.data_ptr(), dtype, tuple(array.shape), strides, self.device(array), recorded)
+        return Description(array.data_ptr(), dtype, tuple(array.shape), strides, device, recorded)
+
+    def _fault(self, array: DeviceArray) -> str | None:
+        """Why a tensor is not just the elements at its address, which are all that a kernel sees."""
+        torch = self._torch
+        if array.is_nested:
+            return "is nested, so its rows have no one length: pad it, or pass its parts"
+        if array.layout is not torch.strided:
+            return f"has the layout {array.layout}, and kernels take dense tensors: to_dense() it"
+        if type(array).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+            return f"is a {type(array).__name__}, which does its operations itself: pass the plain tensor inside"
+        if not _has_memory(array):
+            return "has no memory of its own, as inside torch.vmap or torch.func: call the function outside those"
+        if array.is_neg():
+            return "is a negated view, whose memory has other values: resolve_neg() it"
+        if array.is_conj():
+            return "is a conjugate view, whose memory has other values: resolve_conj() it"
+        if torch.autograd.forward_ad.unpack_dual(array).tangent is not None:
+            return "is dual, and a kernel would drop its tangent: use fuseops.jvp, or pass its primal"
+        return None
 
     def is_on_gpu(self, array: DeviceArray) -> bool:
         return array.is_cuda
@@ -123,9 +144,20 @@ class Torch(ArrayAdapter):
     def counterpart(self, name: str) -> counterparts.Counterpart | None:
         return counterparts.of_torch(self._torch, name)
 
+    def own_dtypes(self, beside: DeviceArray) -> AbstractContextManager[object]:
+        return self._torch.autocast(beside.device.type, enabled=False)
+
     def note_write(self, array: DeviceArray) -> None:
         """Otherwise a backward pass that had saved the tensor would use the new contents in silence."""
         self._torch.autograd.graph.increment_version(array)
+
+
+def _has_memory(tensor: DeviceArray) -> bool:
+    """A storage that is absent or has been freed is at address 0, or has no address."""
+    try:
+        return tensor.data_ptr() > tensor.storage_offset() * tensor.element_size() or not tensor.numel()
+    except RuntimeError:
+        return False
 
 
 def _bits(dtype: DType) -> DType:

@@ -41,6 +41,7 @@ def _on_device(step: LibraryStep, frame: Frame) -> bool:
             (library.add_at if step.ufunc else library.assign)(target, tuple(indices), value)
             return True
         case CallStep(primitive):
-            return primitive.reporting_failure(primitive.on_gpu)(library, *operands) is not False
+            with library.own_dtypes(frame.site.beside):
+                return primitive.reporting_failure(primitive.on_gpu)(library, *operands) is not False
         case _:
             assert_never(step)

@@ -60,8 +60,9 @@ class Layers:
         """Whether each task applies a function that fuses to the matching blocks of operands that broadcast."""
         if type(layer) is not Blockwise or layer.io_deps or layer.new_axes or not (axes := layer.output_indices):
             return False
-        task = layer.task
-        if any(type(arg) is not TaskRef for arg in task.args) or not all(map(_is_literal, task.kwargs.values())):
+        task, tokens = layer.task, [*map(blockwise_token, range(len(layer.indices)))]
+        are_operands = all(getattr(arg, "key", None) in tokens for arg in task.args)  # whose class varies by release
+        if not are_operands or not all(map(_is_literal, task.kwargs.values())):
             return False
         if any(not _is_literal(x) or (indices and indices != axes[-len(indices) :]) for x, indices in layer.indices):
             return False

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from fuseops import faults
+from fuseops import faults, versions
 from fuseops.builder.refusals import ARGUMENT_ERRORS, Unfused
 from fuseops.interop.labelled import by_column, frames, indexes, steps
 from fuseops.interop.labelled.for_pandas import PANDAS
@@ -46,7 +46,10 @@ _METADATA = (*_OF_VALUES, "name", "dims", "index", "columns")
 @functools.lru_cache(maxsize=256)
 def _key(kind: Any) -> tuple[str, str] | None:
     """No library is imported for this: it is loaded already if one of its objects exists."""
-    return next((key for key in _TYPES if kind and getattr(sys.modules.get(key[0]), key[1], None) is kind), None)
+    key = next((key for key in _TYPES if kind and getattr(sys.modules.get(key[0]), key[1], None) is kind), None)
+    if key:
+        versions.require(key[0])
+    return key
 
 
 def _library(x: Any) -> Library | None:
@@ -237,7 +240,7 @@ def _of_table(tracer: Tracer, x: Guarded, name: str) -> Any:
         or (table.base is not None and name in vars(table.base.proxy_value))
     ):
         raise Unfused
-    return frames.column(tracer, table, name)
+    return frames.shown_column(tracer, table, name)
 
 
 def _attribute(tracer: Tracer, _: Function, x: Guarded, name: str) -> Any:

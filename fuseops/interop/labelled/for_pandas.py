@@ -110,7 +110,7 @@ class Pandas(Library):
         **dict.fromkeys(("isna", "isnull"), lambda x: x != x),
         **dict.fromkeys(("notna", "notnull"), lambda x: x == x),
         "abs": lambda x: abs(x),
-        "round": lambda x, decimals=0: np.round(x, decimals),
+        "round": lambda x, decimals=0: np.round(x, decimals).copy("K"),  # NumPy 2.3 gives integers back as they are
         "fillna": lambda x, value: _replaced(x, x != x, value) if x.dtype.kind == "f" else x.copy("K"),
         "where": lambda x, cond, other=np.nan: _replaced(x, ~cond, other),
         "mask": lambda x, cond, other=np.nan: _replaced(x, cond, other),
@@ -136,6 +136,10 @@ class Pandas(Library):
     def options(self) -> Sequence[dict[str, Any]]:
         groups = sys.modules["pandas"].options.d
         return [groups[name] for name in ("compute", "mode", "future") if name in groups]
+
+    def check_options(self) -> None:
+        if sys.modules["pandas"].options.d["mode"].get("use_inf_as_na"):
+            raise Unfused("pandas takes infinities for missing values, under its option mode.use_inf_as_na")
 
     def labels(self, tracer: Tracer, x: Known) -> tuple[Known, tuple[Known, ...]]:
         miniature = (

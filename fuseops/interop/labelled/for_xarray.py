@@ -38,6 +38,14 @@ def _arranged(x: Any, dims: tuple[Any, ...]) -> Any:
     return arranged(x.values, own, dims)
 
 
+def _refuse_widening(miniature: Any, name: str, axes: dict[str, Any], skips: dict[str, Any]) -> None:
+    """bottleneck gives a Python number where no axis is left, and so 64 bits. A miniature always has an axis left."""
+    dims = miniature.dims[1:]
+    ones = type(miniature)(np.ones((2,) * len(dims), miniature.dtype), dims=dims)
+    if getattr(ones, name)(**axes, **skips).dtype != getattr(miniature, name)(dims, **skips).dtype:
+        raise Unfused("xarray leaves this to bottleneck, which widens the result; see its option use_bottleneck")
+
+
 class Xarray(Library):
     methods: ClassVar[Mapping[str, Function]] = {
         "isnull": lambda x: x != x,
@@ -92,10 +100,14 @@ class Xarray(Library):
         own = x.miniature.value.dims[1:]
         if options.keys() - {"ddof", "keep_attrs"} or (axis is not None and dim is not None) or not own:
             raise Unfused
+        given = {"dim": dim} if axis is None else {"axis": axis}
         if axis is not None:
             dim = [own[each] for each in (axis if type(axis) is tuple else [axis])]
         dims = list(own if dim is None or dim is ... else dim if type(dim) in (tuple, list) else [dim])
-        keywords = options | {"dim": dims} | ({} if skipna is None else {"skipna": skipna})
+        skipping = {} if skipna is None else {"skipna": skipna}
+        if len(dims) == len(own) and self.options()[0]["use_bottleneck"]:
+            _refuse_widening(x.miniature.value, name, given, skipping)
+        keywords = options | {"dim": dims} | skipping
         skips = skipna is None or skipna
         return Reduction(x.values, tuple(map(own.index, dims)), skips, options.get("ddof", 0), keywords)
 

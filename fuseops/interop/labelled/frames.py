@@ -216,8 +216,15 @@ def _is_scalar(value: Any) -> bool:
     return value.proxy_is_scalar if type(value) is Lazy else type(value) in (Number, bool, *classify.NUMBERS)
 
 
-def column(tracer: Tracer, table: Table, name: Hashable) -> Guarded:
+def shown_column(tracer: Tracer, table: Table, name: Hashable) -> Guarded:
     """What `frame[name]` gives."""
+    if (name in table.built or name in table.assigned) and not copies_on_write():
+        raise Unfused("before version 3, a column is a view, through which its frame can change")
+    return column(tracer, table, name)
+
+
+def column(tracer: Tracer, table: Table, name: Hashable) -> Guarded:
+    """A column, for reading."""
     if (own := {**table.built, **table.assigned}.get(name)) is not None:
         return as_column(tracer, own, name, table.rows)
     if table.base is None:
@@ -238,7 +245,7 @@ def select(tracer: Tracer, x: Guarded, key: Any) -> Guarded:
     """`frame[key]`, for a label or a list of them."""
     table = table_of(tracer, x)
     if type(key) in (str, int):
-        return column(tracer, table, key)
+        return shown_column(tracer, table, key)
     names = list(key) if type(trees.specimen(key)) is list else []
     if not names or not all(type(name) is str for name in names) or len(set(names)) < len(names):
         raise Unfused("only its columns are fused, by their labels")
@@ -293,7 +300,7 @@ def assign(frame: Any, columns: dict[str, Any]) -> Any:
 
 
 def _is_kept_by_a_union(index: object) -> bool:
-    return type(index) is _pandas().Index
+    return type(index) is _pandas().Index or not copies_on_write()
 
 
 def _index_argument(tracer: Tracer, index: Any, values: list[Any]) -> Known:

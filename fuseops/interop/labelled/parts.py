@@ -96,6 +96,9 @@ class Library:
         """The library's own dicts of the global options that may change a step's result."""
         raise NotImplementedError
 
+    def check_options(self) -> None:
+        """Raises Unfused if an option changes the values in a way that the miniatures do not show."""
+
     def labels(self, tracer: Tracer, x: Known) -> tuple[Known, tuple[Known, ...]]:
         """The miniature, and the axes."""
         raise NotImplementedError
@@ -160,7 +163,17 @@ def ask(tracer: Tracer, function: Function, given: Sequence[Known]) -> Known:
 
 @np.errstate(all="ignore")
 def _quietly(function: Function, first: Any, *others: Any) -> Any:
-    return function(copy.copy(first) if function in IN_PLACE.values() else first, *others)
+    return function(_copied(first) if function in IN_PLACE.values() else first, *others)
+
+
+def _copied(miniature: Any) -> Any:
+    """A copy with the very same index, so that a step in place shows whether it keeps that."""
+    copied = copy.copy(miniature)
+    for name, labels in zip(
+        ("index", "columns"), miniature.axes if hasattr(type(copied), "axes") else (), strict=False
+    ):
+        setattr(copied, name, labels)
+    return copied
 
 
 def kind_of(x: Any) -> Any:
@@ -211,6 +224,7 @@ def guard_state(tracer: Tracer, library: Library, whole: Known) -> None:
 def guard_options(tracer: Tracer, library: Library) -> None:
     for options in library.options():
         tracer.recorder.guard(f"{tracer.recorder.constant(options)} == {tracer.recorder.constant(_copy_of(options))}")
+    library.check_options()
 
 
 def _copy_of(options: dict[str, Any]) -> dict[str, Any]:
