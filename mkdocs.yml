@@ -5,6 +5,7 @@ use_directory_urls: false  # so that the built pages also work when they are ope
 theme:
   name: readthedocs
   highlightjs: false  # Pygments colours the code, so the pages fetch nothing
+extra_css: [site.css]
 
 nav:
   - Start here:
@@ -71,7 +72,6 @@ plugins:
           paths: [.]
           options:
             docstring_style: numpy
-            docstring_section_style: list
             heading_level: 3
             members_order: source
             separate_signature: true
