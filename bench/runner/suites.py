@@ -7,6 +7,7 @@ from typing import NamedTuple
 from bench.formulas import cases, layers, loss_peers, statement_peers
 from bench.formulas import peers as formula_peers
 from bench.loops import later, tuned
+from bench.programs import dynamic, weather
 from bench.runner import programs
 from bench.runner.case import Case, Ways
 from bench.stateful import peers as stateful
@@ -53,6 +54,11 @@ SUITES = FORMULAS | {
         "edit_distance|mandelbrot|heat",
     ),
     "stateful": Suite(stateful.CASES, stateful.WAYS, "Langevin|Neurons"),
+    "programs": Suite(
+        programs.cases_in(weather, dynamic, checked_call=2),
+        programs.ways("bench.programs.in_numba.{}", "bench.programs.in_jax.{}", fastmath=True),
+        "shallow_water|viterbi",
+    ),
 }
 CASES = {case.name: case for suite in SUITES.values() for case in suite.cases}
 SUITE_OF = {case.name: name for name, suite in SUITES.items() for case in suite.cases}

@@ -1,0 +1,1 @@
+"""Forty whole programs as their fields write them, beside rewrites for Numba and JAX."""
