@@ -22,6 +22,7 @@ nav:
       - explain and check: explain.md
       - Threads, caches and memory: runtime.md
   - Numerics:
+      - Matrix products: products.md
       - Linear algebra: linalg.md
       - Complex numbers and FFTs: complex.md
       - Sorting and counting: order.md

@@ -190,7 +190,7 @@ def _call_name(step: ProgramStep) -> str | None:
         case StreamStep():
             return step.call.primitive.name
         case LoopStep():
-            return "scan"
+            return "slabs" if step.is_parallel else "scan"
         case _:
             assert_never(step)
 

@@ -122,10 +122,23 @@ def run(*args):
     return subprocess.run([sys.executable, "-m", *args], cwd=ROOT, capture_output=True, text=True, check=True).stdout
 
 
-@pytest.mark.parametrize("name", ["classifier", "recurrent", "curve_fit", "jacobians"])
+@pytest.mark.parametrize("name", ["classifier", "recurrent", "curve_fit", "jacobians", "convnet"])
 def test_examples_reach_their_goals(name, capsys):
     runpy.run_path(str(ROOT / "examples" / f"{name}.py"), run_name="__main__")
     assert capsys.readouterr().out
+
+
+def test_gpt2_gives_numpys_tokens_as_its_cache_grows():
+    gpt2, rng, width = runpy.run_path(str(ROOT / "examples" / "gpt2.py")), np.random.default_rng(0), 16
+    sides = {"attn.c_attn": (1, 3), "attn.c_proj": (1, 1), "mlp.c_fc": (1, 4), "mlp.c_proj": (4, 1)}
+    weights = {f"h.0.{name}": (m * width, n * width) for name, (m, n) in sides.items()}
+    weights |= dict.fromkeys(["h.0.ln_1", "h.0.ln_2", "ln_f"], (width,))
+    shapes = {f"{name}.weight": shape for name, shape in (weights | {"wte": (50, width), "wpe": (40, width)}).items()}
+    shapes |= {f"{name}.bias": shape[-1:] for name, shape in weights.items()}
+    model = gpt2["arranged"]({name: rng.normal(0, 0.5, shape) for name, shape in shapes.items()}, 1)
+    got, want = (gpt2["generate"](gpt2[step], model, 2, range(19), 12)[0] for step in ("fused_forward", "forward"))
+    assert got == want and len(set(want)) > 1
+    assert gpt2["fused_forward"].stats().replayed >= 8
 
 
 def test_the_demo():

@@ -50,6 +50,7 @@ from fuseops.graph.node import (
 from fuseops.graph.traversal import in_order
 from fuseops.graph.verifier import verify
 from fuseops.passes.lower import lower_products
+from fuseops.passes.slabs.mining import in_slabs
 from fuseops.scalar.composite import CompositeBuilder, Ref
 
 SPARE_PERCENT = 25
@@ -92,6 +93,8 @@ class Request(NamedTuple):
     in_loop: bool = False
     """Whether it is the step of a scan."""
     on_gpu: bool = False
+    in_slab: bool = False
+    """Whether one thread runs it, among others that run the same."""
 
     def kept(self, outputs: list[Node]) -> list[Node]:
         """The outputs whose values outlast the call."""
@@ -210,6 +213,11 @@ def _scan_steps(
     def plan_body(graph: Graph, written: int) -> Program:
         return plan(Request(graph, 0, written, in_loop=True, on_gpu=request.on_gpu))
 
+    def plan_slab(graph: Graph, results: int, written: int) -> Program:
+        return plan(Request(graph, results, written, in_slab=True))
+
+    if loop.is_parallel:
+        return [rounds.plan_slabs(loop, places, reads, plan_slab)]
     return [*copies, rounds.plan_rounds(loop, places, reads, plan_body)]
 
 
@@ -227,7 +235,10 @@ def _rewritten(request: Request, freedom: _Freedom) -> Thawed:
         return new
 
     kinds = {type(node.kind) for node in nodes}
-    if Call in kinds and (lowered := run(lower_products, request.in_loop, request.on_gpu)) != outputs:
+    if Call in kinds and not request.on_gpu and (mined := run(in_slabs)) != outputs:
+        inputs, nodes, outputs = thaw(freeze(mined, inputs)[0], merge)
+        kinds |= {type(node.kind) for node in nodes}
+    if Call in kinds and (lowered := run(lower_products, request.in_loop, request.on_gpu, request.in_slab)) != outputs:
         inputs, _, outputs = thaw(freeze(lowered, inputs)[0], merge)
     has_writes = Update in kinds or Store in kinds
     rewrites = list(_WRITE_REWRITES[freedom]) if has_writes else []

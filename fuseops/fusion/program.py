@@ -113,6 +113,8 @@ class LoopStep(NamedTuple):
     """The body's inputs in the first round."""
     advances: tuple[int, ...]
     """The bytes by which each of them moves from one round to the next."""
+    is_parallel: bool = False
+    """Whether threads share its rounds, each with buffers of its own. Only the CPU's plans have such a loop."""
 
     def all_rounds(self) -> list[Access]:
         """Each operand, with the rounds as a new first axis."""

@@ -60,7 +60,7 @@ def in_launch_group(step: ProgramStep, compiler: StepCompiler[Context]) -> bool:
         case ScatterStep() | CheckStep() | CallStep():
             return compiler.is_native(step)
         case LoopStep():
-            return False
+            return step.is_parallel and all(in_launch_group(each, compiler) for each in step.body.steps)
         case _:
             assert_never(step)
 

@@ -44,9 +44,43 @@ def plan_rounds(
     return _as_recurrence(step, loop.may_reorder) or step
 
 
+def plan_slabs(
+    loop: Scan,
+    items: Sequence[tuple[int, Access]],
+    reads: Sequence[Access],
+    plan: Callable[[Graph, int, int], Program],
+) -> LoopStep:
+    """The step that runs a parallel scan. `plan` takes a graph, and the numbers of its results and of written inputs.
+
+    Where a round's part of an item has no gaps it serves as a result's buffer, so a product is stored straight there.
+    """
+    inputs, _, outputs = thaw(loop.body)
+    results, written, targets, whole, strided = [], [], [], [], []
+    for index, access in items:
+        part, value = _first_round(access), outputs[index]
+        window = part[0].window._replace(offset=0)
+        if window.squeezed() == value.layout.squeezed():
+            results.append(value)
+            whole.append(part)
+        else:
+            targets.append(Node(INPUT, (), access.dtype, window))
+            written.append(build.update(targets[-1], [(window, value)]))
+            strided.append(part)
+    body = plan(freeze(results + written, targets + inputs)[0], len(results), len(written))
+    first, end = len(body.inputs), len(body.inputs) + body.results
+    body = Program(body.slots[:end], body.slots[end:], 0, body.steps, written=body.written.union(range(first, end)))
+    operands = [
+        *strided,
+        *map(_first_round, reads[: loop.sequences]),
+        *((x, 0) for x in reads[loop.sequences :]),
+        *whole,
+    ]
+    return LoopStep(body, loop.rounds, tuple(x for x, _ in operands), tuple(x for _, x in operands), is_parallel=True)
+
+
 def _as_recurrence(loop: LoopStep, may_reorder: bool) -> RecurrenceStep | None:
     """The whole loop as one kernel on the caller's slots, if no element of a round needs another element."""
-    body, rounds, operands, advances = loop
+    body, rounds, operands, advances, _ = loop
     if body.buffers or len(body.steps) != 1 or not isinstance(body.steps[0], MapStep):
         return None
     kernel = body.steps[0].kernel

@@ -118,6 +118,8 @@ class Scan:
     """Whether it is a running total that NumPy names, or the gradient of one. A loop of the user's keeps its order."""
     nodes: BodyNodes | None = field(default=None, compare=False)
     """The body before it was frozen, with the annotations that its gradient needs. A frozen graph has none."""
+    is_parallel: bool = False
+    """Whether its rounds are slabs, which threads share. An Update may then have to fill the end of an item."""
 
 
 @dataclass(frozen=True)

@@ -312,7 +312,7 @@ def _check_item(node: Node, output: int, timed: Layout | None) -> None:
     if timed is None:
         _require(_is_like(node, dtype, layout.shape), "a carry must keep its dtype and shape")
     else:
-        is_whole = timed.size == node.layout.size and _is_in_bounds(timed, node.layout)
+        is_whole = (loop.is_parallel or timed.size == node.layout.size) and _is_in_bounds(timed, node.layout)
         _require(is_whole and timed.shape == (loop.rounds, *layout.shape), "the rounds must fill the item")
         _require(node.dtype == _native(dtype), "an item must have its output's dtype")
     return _check_dense(node)

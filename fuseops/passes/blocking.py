@@ -71,14 +71,20 @@ def _as_it_lies(operand: Node) -> _Matrices:
     return _Matrices(operand.base, Layout(tuple(stack), tuple(steps), offset), _axis(rows, down), _axis(columns, along))
 
 
+def is_copy_of_windows(node: Node) -> bool:
+    """Whether a node is a copy of elements that overlap, which the kernel can do without."""
+    if not node.is_cast:
+        return False
+    (source,) = node.args
+    return (source.dtype, source.shape) == (node.dtype, node.shape) and _overlaps(source.layout)
+
+
 def _before_copy(operand: Node) -> _Matrices | None:
     """Where the elements came from, if the operand is a copy of overlapping windows with some axes joined."""
     copy = operand.base
-    if not copy.is_cast or operand.layout.offset:
+    if not is_copy_of_windows(copy) or operand.layout.offset:
         return None
     (source,) = copy.args
-    if (source.dtype, source.shape) != (copy.dtype, copy.shape) or not _overlaps(source.layout):
-        return None
     inward = [axis for axis in copy.layout.order() if copy.shape[axis] != 1]
     parts = []
     for extent, stride in zip(operand.shape, operand.layout.strides, strict=True):
@@ -127,14 +133,24 @@ def _beats_blas(a: _Matrices, b: _Matrices, items: int, size: int) -> bool:
     return any(side <= limit for side in sides)
 
 
-def blocked(node: Node, args: list[Node], absorbs: bool) -> Node | None:
-    """A node that computes a product with the kernel, or None if BLAS is to."""
+def keeps_up(product: Node) -> bool:
+    """Whether the kernel is about as quick as BLAS on a product of matrices, and as accurate."""
+    a, b = product.args
+    if a.shape[-1] > MAX_TERMS and product.layout.size > MAX_PIECE_RESULTS:
+        return False
+    return any(side <= MEDIUM for side in (*a.shape[-2:], b.shape[-1])) or any(
+        is_copy_of_windows(x.base) for x in (a, b)
+    )
+
+
+def blocked(node: Node, args: list[Node], absorbs: bool, always: bool = False) -> Node | None:
+    """A node that computes a product with the kernel, or None if BLAS is to. `always` takes all that the kernel can."""
     size, rank = node.dtype.itemsize, len(node.shape)
     if node.dtype.char not in "fd" or not all(x.dtype == node.dtype and x.shape[1:] and x.layout.size for x in args):
         return None
     a, b = (_before_copy(x) or _as_it_lies(x) for x in args)
     has_windows = _overlaps(a.window) or _overlaps(b.window)
-    if not (has_windows or _beats_blas(a, b, math.prod(node.shape[:-2]), size)):
+    if not (always or has_windows or _beats_blas(a, b, math.prod(node.shape[:-2]), size)):
         return None
     saved = a.columns.size * (_cost(a, b, size) - _cost(b.transposed, a.transposed, size))
     if saved > a.rows.size * b.columns.size * MOVED_ELEMENT and (has_windows or node.layout.size <= MAX_TURNED_RESULTS):

@@ -13,7 +13,7 @@ from fuseops.graph.node import Call, Map, Node, Reduce
 from fuseops.graph.primitives.primitive import Primitive
 from fuseops.graph.primitives.products import ABSORBING_MATMUL, DOT, MATMUL
 from fuseops.graph.traversal import in_order, rewrite
-from fuseops.passes.blocking import blocked
+from fuseops.passes.blocking import blocked, keeps_up
 from fuseops.rules.table import GraphBuilder
 from fuseops.scalar.complex.table import IMAG, REAL
 from fuseops.scalar.memory import REDO_PRODUCT
@@ -29,8 +29,13 @@ CHAIN, MAX_TINY = range(6, 33), 8
 """So many products of matrices with sides up to this, as in a Kalman filter, are mostly the cost of calling BLAS."""
 
 
-def lower_products(outputs: list[Node], in_loop: bool = False, on_gpu: bool = False) -> list[Node]:
-    """The outputs, with sums for the products that are better fused. `in_loop` is true for the step of a scan."""
+def lower_products(
+    outputs: list[Node], in_loop: bool = False, on_gpu: bool = False, in_slab: bool = False
+) -> list[Node]:
+    """The outputs, with sums for the products that are better fused. `in_loop` is true for the step of a scan.
+
+    The products `in_slab` never go to BLAS, which would start threads of its own.
+    """
     nodes = in_order(outputs)
     if not (products := {node: primitive for node in nodes if (primitive := _product_of(node))}):
         return outputs
@@ -42,6 +47,8 @@ def lower_products(outputs: list[Node], in_loop: bool = False, on_gpu: bool = Fa
         if node not in products:
             return node.with_args(args)
         absorbs = products[node] is ABSORBING_MATMUL
+        if in_slab:
+            return without_blas(node, args)
         if _is_better_fused(node, in_loop or is_chain, swept) or (absorbs and not all(arg.layout.size for arg in args)):
             return _summed(node, args, absorbs)
         if not on_gpu and (product := blocked(node, args, absorbs)):
@@ -56,6 +63,26 @@ def _product_of(node: Node) -> Primitive | None:
     primitive = node.kind.primitive if type(node.kind) is Call else None
     is_matmul = primitive in (MATMUL, ABSORBING_MATMUL) or (primitive is DOT and len(node.args[1].shape) <= 2)
     return primitive if is_matmul else None
+
+
+def suits_a_slab(node: Node) -> bool:
+    """Whether a node is a product that a kernel of ours does about as quickly as BLAS."""
+    if not _product_of(node) or node.dtype.char not in "fd":
+        return False
+    if not all(x.dtype == node.dtype and x.layout.size for x in node.args):
+        return False
+    return _has_vector(node) or keeps_up(node)
+
+
+def without_blas(node: Node, args: list[Node]) -> Node:
+    """A product that `suits_a_slab`, as a sum or by the blocked kernel."""
+    absorbs, is_sum = _product_of(node) is ABSORBING_MATMUL, _has_vector(node) or _is_better_fused(node, False, set())
+    return (not is_sum and blocked(node, args, absorbs, always=True)) or _summed(node, args, absorbs)
+
+
+def _has_vector(product: Node) -> bool:
+    a, b = product.args
+    return min(len(a.shape), len(b.shape)) == 1 or a.shape[-2] == 1 or b.shape[-1] == 1
 
 
 def _is_tiny(product: Node) -> bool:

@@ -5,7 +5,18 @@ from __future__ import annotations
 from typing import assert_never
 
 from fuseops.cpu.runtime.records import Tables
-from fuseops.cpu.schedule import attention, chains, exposed, gufuncs, products, rows, scatters, streams, transforms
+from fuseops.cpu.schedule import (
+    attention,
+    chains,
+    exposed,
+    gufuncs,
+    products,
+    rows,
+    scatters,
+    slabs,
+    streams,
+    transforms,
+)
 from fuseops.cpu.schedule.constants import loading_constants
 from fuseops.cpu.schedule.jobs import Job, write_check
 from fuseops.cpu.schedule.strategy import tilings
@@ -55,7 +66,7 @@ def write_jobs(program: Program, tables: Tables) -> tuple[list[Job], list[Slot]]
                 add(*streams.write_jobs(step, tables, temporaries))
                 temporaries.release()
             case LoopStep():
-                raise AssertionError("a loop is in no launch group")
+                add(slabs.write_job(step, tables, write_jobs))
             case _:
                 assert_never(step)
     add()
