@@ -6,12 +6,15 @@ import argparse
 import importlib.util
 import json
 import multiprocessing
+import os
 import re
+import subprocess
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from threadpoolctl import threadpool_info
 from tqdm import tqdm
 
 from bench.gpu import cases as gpu_cases
@@ -26,6 +29,8 @@ from bench.runner.suites import CASES, FORMULAS, SUITE_OF, SUITES
 INSTALLED = [name for name, module in LIBRARIES.items() if importlib.util.find_spec(module)]
 QUICK_CONTENDERS = [OURS, "numpy", "numexpr", "numba", "jax.jit"]
 """`torch.compile` alone would take the quick mode's two minutes to compile."""
+OPENBLAS_OVERRIDES = "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"
+"""The benchmark runs without these, so that OpenBLAS has this processor's own kernels."""
 
 
 def run(names: list[str], entrants: list[str], is_quick: bool) -> report.Results:
@@ -45,6 +50,8 @@ def cpu_half(names: list[str], entrants: list[str], options: argparse.Namespace)
     """Prints its report. Gives the figures to save, and whether fuseops failed a case."""
     results = run(names, entrants, options.quick)
     print(report.table(results), report.summary(results), sep="\n\n")
+    for blas in (each for each in threadpool_info() if each["internal_api"] == "openblas"):
+        print(f"OpenBLAS {blas['version']} ran its {blas['architecture']} kernels.")
     if missing := [name for name in LIBRARIES if name not in INSTALLED]:
         print(f"Not installed: {', '.join(missing)}")
     if options.csv:
@@ -82,6 +89,8 @@ def main() -> int:
     parser.add_argument("--csv", type=Path, metavar="FILE", help="save the CPU's times and leads")
     parser.add_argument("--plot", type=Path, metavar="FILE", help="save a plot of the leads")
     options = parser.parse_args()
+    if any([os.environ.pop(name, None) for name in OPENBLAS_OVERRIDES]):  # OpenBLAS has read them already
+        return subprocess.call(sys.orig_argv, executable=sys.executable)
     is_sample = options.quick and not options.cases and not options.suites
     contenders = options.contenders or (QUICK_CONTENDERS if is_sample else everyone)
     half = options.only or ("cpu" if is_sample or options.suites else None)

@@ -7,6 +7,8 @@ from typing import NamedTuple
 from bench.formulas import cases, layers, loss_peers, statement_peers
 from bench.formulas import peers as formula_peers
 from bench.loops import later, tuned
+from bench.products import cases as product_cases
+from bench.products import peers as product_peers
 from bench.programs import dynamic, weather
 from bench.runner import programs
 from bench.runner.case import Case, Ways
@@ -48,6 +50,7 @@ SUITES = FORMULAS | {
     "linalg": Suite(numerics.CASES, numerics_peers.WAYS, "flat_field 401x"),
     "sorting": Suite(ordering.CASES, ordering_peers.WAYS, "radial_distribution 500 "),
     "transforms": Suite(derivatives.CASES, derivatives_peers.WAYS, "tall_jacobian"),
+    "products": Suite(product_cases.CASES, product_peers.WAYS, "attention 12x256x|least_squares 2000x"),
     "loops": Suite(
         programs.cases_in(tuned, later),
         programs.ways("bench.loops.in_numba", "bench.loops.in_jax", fastmath=False),

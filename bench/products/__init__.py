@@ -1,0 +1,1 @@
+"""Twelve programs around matrix products, each at three sizes."""
