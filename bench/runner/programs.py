@@ -10,6 +10,7 @@ import dataclasses
 import functools
 import importlib
 import inspect
+import re
 import types
 from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar
@@ -27,6 +28,7 @@ FASTMATH = {"reassoc", "contract", "arcp", "nsz", "afn"}
 """All of LLVM's flags but the two that rule out infinities and NaNs."""
 _CASES: list[Case] = []
 _DRIVERS: set[Callable[..., Any]] = set()
+_EXACT: set[Callable[..., Any]] = set()
 
 
 def program(
@@ -49,6 +51,12 @@ def cases_in(*modules: types.ModuleType, **more: Any) -> list[Case]:
 def driver(function: Function) -> Function:
     """Marks a part of a rewrite that stays in Python, to call what its library cannot compile."""
     _DRIVERS.add(function)
+    return function
+
+
+def exact(function: Function) -> Function:
+    """Marks a function that is faster with no fast-math, under which LLVM would vectorise its short sums."""
+    _EXACT.add(function)
     return function
 
 
@@ -84,22 +92,24 @@ def _compiled(module: types.ModuleType, threads: bool, fastmath: bool) -> dict[s
     import numba
 
     scope = vars(module) | {"WORKERS": -1 if threads else 1}
-    options = {"error_model": "numpy", "fastmath": fastmath and FASTMATH, "cache": bool(numba.config.CACHE_DIR)}
+    options = {"error_model": "numpy", "cache": bool(numba.config.CACHE_DIR)}
     for name, function in inspect.getmembers(module, inspect.isfunction):
         if function.__module__ == module.__name__:
             copy = types.FunctionType(function.__code__, scope, name)
             copy.__qualname__ = f"{name}_threaded" if threads else name  # it names the cache's file
             parallel = threads and "prange" in inspect.getsource(function)
-            scope[name] = copy if function in _DRIVERS else numba.njit(copy, parallel=parallel, **options)
+            flags = FASTMATH if fastmath and function not in _EXACT else False
+            jit = numba.njit(parallel=parallel, fastmath=flags, **options)
+            scope[name] = copy if function in _DRIVERS else jit(copy)
     return scope
 
 
 def _has_threads(module: types.ModuleType, name: str) -> bool:
     """Whether the function, or one that it calls, has a `prange` or passes `WORKERS` to SciPy."""
     function = vars(module).get(name)
-    if name in ("prange", "WORKERS") or not inspect.isfunction(function):
+    if not inspect.isfunction(function) or function.__module__ != module.__name__:
         return name in ("prange", "WORKERS")
-    return any(_has_threads(module, other) for other in function.__code__.co_names if other != name)
+    return any(_has_threads(module, other) for other in set(re.findall(r"\w+", inspect.getsource(function))) - {name})
 
 
 def _numba(template: str, fastmath: bool, case: Case, args: list[Any]) -> list[Call]:

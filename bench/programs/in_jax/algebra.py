@@ -2,46 +2,47 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import jax.numpy as jnp
-from jax import lax
-from jax.experimental.sparse import BCSR
+from jax import lax, ops
 
 from bench.programs.in_jax import Value
 
 
-def _matrix(parts: Value) -> Any:
-    data, indices, starts = parts
-    return BCSR((data, indices.astype("int32"), starts.astype("int32")), shape=(len(starts) - 1,) * 2)
+def _rows(parts: Value) -> Value:
+    return jnp.cumsum(jnp.zeros(len(parts[0]), "int32").at[parts[2][1:-1]].add(1))
+
+
+def _times(parts: Value, rows: Value, x: Value) -> Value:
+    """A sparse product. JAX's own `BCSR` is slower."""
+    terms = parts[0] * x.at[parts[1]].get(mode="promise_in_bounds")
+    return ops.segment_sum(terms, rows, len(x), indices_are_sorted=True, mode="promise_in_bounds")
 
 
 def pagerank(parts: Value, damping: float, tolerance: float) -> Value:
-    links, n = _matrix(parts), len(parts[2]) - 1
-    degree = jnp.zeros(n).at[links.indices].add(links.data)
+    rows, n = _rows(parts), len(parts[2]) - 1
+    degree = jnp.zeros(n).at[parts[1]].add(parts[0])
     share = 1 / jnp.where(degree == 0, 1, degree)
 
     def step(state: Value) -> Value:
         rank = state[0]
-        new = damping * (links @ (rank * share) + jnp.sum(rank, where=degree == 0) / n) + (1 - damping) / n
+        new = damping * (_times(parts, rows, rank * share) + jnp.sum(rank, where=degree == 0) / n) + (1 - damping) / n
         return new, abs(new - rank).sum(), state[2] + 1
 
     return lax.while_loop(lambda s: (s[1] >= tolerance) & (s[2] < 200), step, (jnp.full(n, 1 / n), 1.0, 0))[0]
 
 
 def bicgstab(parts: Value, b: Value, tolerance: float) -> Value:
-    a = _matrix(parts)
-    rows = jnp.cumsum(jnp.zeros(len(a.data), "int32").at[a.indptr[1:-1]].add(1))
-    inverse = 1 / jnp.zeros_like(b).at[rows].add(a.data * (rows == a.indices))
+    rows = _rows(parts)
+    inverse = 1 / jnp.zeros_like(b).at[rows].add(parts[0] * (rows == parts[1]))
 
     def step(state: Value) -> Value:
         r, x, p, v, previous, alpha, omega = state
         rho = b @ r
         p = r + (rho / previous) * (alpha / omega) * (p - omega * v)
-        v = a @ (inverse * p)
+        v = _times(parts, rows, inverse * p)
         alpha = rho / (b @ v)
         s = r - alpha * v
-        t = a @ (inverse * s)
+        t = _times(parts, rows, inverse * s)
         omega = (t @ s) / (t @ t)
         return s - omega * t, x + inverse * (alpha * p + omega * s), p, v, rho, alpha, omega
 

@@ -8,16 +8,10 @@ from typing import Any
 import numpy as np
 from numba import prange
 
-from bench.runner.programs import Array
+from bench.runner.programs import Array, exact
 
 
-def _row_times(data: Array, indices: Array, starts: Array, i: int, x: Array) -> float:
-    total, k, end = 0.0, np.uint64(starts[i]), np.uint64(starts[i + 1])
-    while k < end:
-        total, k = total + data[k] * x[indices[k]], k + np.uint64(1)
-    return total
-
-
+@exact
 def pagerank(links: Any, damping: float, tolerance: float) -> Array:
     data, indices, starts = links
     n = len(starts) - 1
@@ -30,7 +24,10 @@ def pagerank(links: Any, damping: float, tolerance: float) -> Array:
             given[i] = rank[i] / degree[i]
             lost += rank[i] if degree[i] == 0 else 0.0
         for i in prange(n):
-            new = damping * (_row_times(data, indices, starts, i, given) + lost / n) + (1 - damping) / n
+            total = lost / n
+            for k in range(np.uint64(starts[i]), np.uint64(starts[i + 1])):
+                total += data[k] * given[indices[k]]
+            new = damping * total + (1 - damping) / n
             error += abs(new - rank[i])
             rank[i] = new
         if error < tolerance:
@@ -38,11 +35,15 @@ def pagerank(links: Any, damping: float, tolerance: float) -> Array:
     return rank
 
 
+@exact
 def _products(a: Any, x: Array, out: Array, other: Array) -> tuple[float, float]:
     """Stores `a @ x`, and gives its dot products with `other` and with itself."""
     (data, indices, starts), first, second = a, 0.0, 0.0
     for i in prange(len(x)):
-        out[i] = total = _row_times(data, indices, starts, i, x)
+        total = 0.0
+        for k in range(np.uint64(starts[i]), np.uint64(starts[i + 1])):
+            total += data[k] * x[indices[k]]
+        out[i] = total
         first += total * other[i]
         second += total * total
     return first, second
