@@ -69,6 +69,10 @@ class GuardedCaptures(captures.Captures):
             return Missing("it uses an array of another library")
         if way == "layout" and type(owner) is not Guarded and Guarded in map(type, parts_in(owner)):
             return Answer(None)  # the function's own container has rows from outside
+        if way == "has" and type(owner) is Guarded and key[0] == "attribute":
+            found = super()._part(parent, owner, way, key)
+            is_waiting = found.value is False and self._tracer.journal.stores.attribute(owner.proxy_known, key[1])
+            return Answer(True) if is_waiting else found
         if way == "ops":
             return self._numba_ops(owner, key)
         if way == "attribute" and type(owner) is not Guarded:

@@ -5,11 +5,12 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import operator
 import types
 from collections.abc import Collection
 from typing import Any, cast
 
-from fuseops.loops import guarded, samples, tails
+from fuseops.loops import guarded, lending, samples, tails
 from fuseops.loops.emit.outside import ROOT
 from fuseops.loops.emit.values import Path
 from fuseops.loops.front import resuming
@@ -19,6 +20,7 @@ from fuseops.loops.front.scopes import Scope
 from fuseops.loops.guarded import GuardedCaptures
 from fuseops.loops.runner import CompiledLoop, Stop
 from fuseops.proxies import trees
+from fuseops.proxies.operators import Function
 from fuseops.proxies.proxy import PROXIES, Guarded
 from fuseops.proxies.storage import Known
 from fuseops.trace import host
@@ -30,6 +32,9 @@ from fuseops.trace.untraced import boundary, steps
 
 NO_VALUE = object()
 """Stands for an output that the loop has not assigned."""
+
+
+_GETTERS: dict[str, Function] = {"item": operator.getitem, "attribute": getattr}
 
 
 def finish(loop: Loop, stop: Stop) -> resuming.Outcome:
@@ -55,18 +60,26 @@ class _Step:
 
     compiled: CompiledLoop
     scope: dict[str, Any]
-    links: tuple[tuple[int, int, Any], ...]
-    """For each input that is in one of the function's own containers, that one's position and its key there."""
+    links: tuple[tuple[int, int, Function, Any], ...]
+    """For each input that is in one of the function's own containers or objects: that one's position, and its key."""
     as_arrays: frozenset[str]
     tail: tails.Tail | None
     is_silent: bool
+    filler: lending.Filler | None
+    """Its input comes last."""
 
     def __call__(self, *inputs: Any) -> tuple[Any, ...]:
+        if not self.filler:
+            return self._run(inputs)
+        before = self.filler.fill(*inputs[-1])
+        return *self._run(inputs[:-1]), self.filler.read_back(inputs[-1][0], before)
+
+    def _run(self, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
         compiled, loop = self.compiled, self.compiled.loop
         if self.links:
             linked = list(inputs)
-            for index, container, key in self.links:
-                linked[index] = linked[container][key]
+            for index, holder, get, key in self.links:
+                linked[index] = get(linked[holder], key)
             inputs = tuple(linked)
         stop = compiled.run(inputs, self.as_arrays, self.is_silent)
         if not stop.ending:
@@ -89,22 +102,20 @@ def place_of(loop: Loop) -> Break:
 
 def _variable_of(path: Path) -> Any:
     """The variable whose container has something, at any depth."""
-    return _variable_of(path[0]) if path[1] == "item" else path[2] if path[:2] == (ROOT, "free") else None  # type: ignore[arg-type]
+    holder = lending.holder_of(path)
+    return holder[2] if holder[:2] == (ROOT, "free") else None
 
 
-def own_changes(compiled: CompiledLoop, captures: GuardedCaptures, sole: Collection[str]) -> set[str] | None:
+def own_changes(
+    compiled: CompiledLoop, captures: GuardedCaptures, sole: Collection[str], lent: Collection[Path] = ()
+) -> set[str] | None:
     """The variables whose own lists or dicts a loop changes or hands back, or None if something else may have those.
 
-    A replay makes such containers anew, so the variables are assigned the results.
+    A replay makes such containers anew, so the variables are assigned the results. Those of attributes may be `lent`.
     """
-    loop = compiled.loop
-    paths = [
-        x
-        for x in (*compiled.changed, *compiled.kept)
-        if any(type(y) in trees.MUTABLE for y in guarded.parts_in(captures.at(x)))
-    ]
-    names = set(map(_variable_of, paths))
-    return names if all(is_reassigned(loop, name, sole) for name in names) else None
+    paths = [x for x in (*compiled.changed, *compiled.kept) if lending.is_own(captures.at(x))]
+    names = {_variable_of(path) for path in paths if lending.holder_of(path) not in lent}
+    return names if all(is_reassigned(compiled.loop, name, sole) for name in names) else None
 
 
 def is_reassigned(loop: Loop, name: str, sole: Collection[str]) -> bool:
@@ -113,19 +124,42 @@ def is_reassigned(loop: Loop, name: str, sole: Collection[str]) -> bool:
     return is_private and (name in loop.outputs or name not in loop.after.live)
 
 
-def run(tracer: Tracer, compiled: CompiledLoop, captures: GuardedCaptures, own: set[str]) -> Offer:
-    """Run the loop now, and have a replay run it. `own` is what `own_changes` gives."""
-    loop, recorder, paths = compiled.loop, tracer.recorder, compiled.inputs
-    tail = tails.tail_of(tracer, compiled, captures) if compiled.changed else None
+def run(
+    tracer: Tracer,
+    compiled: CompiledLoop,
+    captures: GuardedCaptures,
+    own: set[str],
+    sole: Collection[str] = (),
+    loan: lending.Loan | None = None,
+) -> Offer | None:
+    """Run the loop now, and have a replay run it. `own` is what `own_changes` gives. None if the loan is of no use."""
+    loop, recorder, paths, stores = compiled.loop, tracer.recorder, compiled.inputs, tracer.journal.stores
+
+    def is_own(path: Path) -> bool:
+        return _variable_of(path) in own or (loan is not None and lending.holder_of(path) in loan.containers)
+
+    objects = [captures.at(path) for path in compiled.changed if not is_own(path)]
+    objects = [each for each in objects if not (loan and stores.is_made(each.proxy_value))]
+    is_lasting = bool(objects) or compiled.prints or (loan is not None and not loan.is_private)
+    may_end = (compiled.changed or is_lasting) and (loan is None or loan.may_end)
+    tail = tails.tail_of(tracer, compiled, captures, sole, is_lasting and not loop.is_last) if may_end else None
+    ends = bool(tail) or (loop.is_last and tracer.code.is_in_root(loop.definition.code))
+    if loan and not (loan.is_private or (ends and loan.may_end)):
+        return None
     as_arrays = tails.as_arrays(tracer, loop, captures, bool(tail)) & own if own else frozenset()
-    inner = [x for x in paths if x[1] == "item" and _variable_of(x) in own and type(captures.at(x)) in trees.MUTABLE]
-    links = tuple((paths.index(x), paths.index(cast(Path, x[0])), x[2]) for x in inner)
-    step = _Step(compiled, captures.real_globals, links, as_arrays, tail, bool(tracer.journal.rehearsal))
-    values = [captures.at(path) for path in (*paths, *(tail.paths if tail else ()))]
-    objects = [captures.at(path) for path in compiled.changed if _variable_of(path) not in own]
+    inner = [x for x in paths if x[1] != "free" and is_own(x) and type(captures.at(x)) in trees.MUTABLE]
+    links = tuple((paths.index(x), paths.index(cast(Path, x[0])), _GETTERS[str(x[1])], x[2]) for x in inner)
+    values, filler = [captures.at(path) for path in (*paths, *(tail.paths if tail else ()))], None
+    if loan:
+        filler, given = lending.lend(tracer, loan, compiled, ends=bool(tail) or is_lasting)
+        values.append(given)
+        objects += [each for each in given[1] if is_lasting]
+    step = _Step(compiled, captures.real_globals, links, as_arrays, tail, bool(tracer.journal.rehearsal), filler)
     tracer.begin_loop(place_of(loop))
-    ending, returned, *outputs = _take(tracer, step, values, objects)
-    if objects and not (tail or (loop.is_last and tracer.code.is_in_root(loop.definition.code))):
+    ending, returned, *outputs = _take(tracer, step, values, objects, is_lasting)
+    if loan and (found := outputs.pop()) and not (tail or is_lasting):
+        lending.take_back(tracer, loan, found)
+    if objects and not ends:
         tracer.disable_replay("it goes on after a loop that changes an attribute, a dict or a list from outside")
     if not tail and (loop.may_return or loop.node.orelse or loop.after.is_caught):
         recorder.guard_identity(ending.source, ending.value)
@@ -146,10 +180,9 @@ def run(tracer: Tracer, compiled: CompiledLoop, captures: GuardedCaptures, own: 
     return Offer(ending.value, held)
 
 
-def _take(tracer: Tracer, step: _Step, values: list[Any], objects: list[Guarded]) -> list[Known]:
+def _take(tracer: Tracer, step: _Step, values: list[Any], objects: list[Guarded], is_lasting: bool) -> list[Known]:
     """`objects` are those from outside that it changes. That cannot be taken back, and nor can a message."""
     recorder, journal, changed = tracer.recorder, tracer.journal, [values[index] for index in step.compiled.written]
-    is_lasting = bool(objects) or step.compiled.prints
     if is_lasting and tracer.has_pending_work:
         tracer.flush()
     steps.prepare(tracer, [x for value in values for x in guarded.parts_in(value) if type(x) in PROXIES], changed)

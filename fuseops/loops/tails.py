@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import ast
 import copy
-from collections.abc import Iterable, Sequence
+import types
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fuseops.loops import guarded, lending
 from fuseops.loops.counting import path_of
 from fuseops.loops.emit.outside import ROOT, UNBOUND, Missing
 from fuseops.loops.emit.values import Path
@@ -17,8 +19,11 @@ from fuseops.loops.front.scopes import Block, Scope
 from fuseops.loops.front.variables import assigned, loaded
 from fuseops.loops.guarded import GuardedCaptures
 from fuseops.loops.runner import CompiledLoop
-from fuseops.proxies.proxy import Guarded
+from fuseops.proxies import bytecode, trees
+from fuseops.proxies.proxy import Guarded, Lazy
+from fuseops.trace.replay import budget
 from fuseops.trace.tracer import Tracer
+from fuseops.trace.untraced import small
 
 _SUMMARIES = "mean std var sum min max argmin argmax cumsum"
 _CONVERTING = (len, np.array, *(getattr(np, name) for name in f"{_SUMMARIES} median diff".split()))
@@ -75,8 +80,13 @@ def _callees(
     return found
 
 
-def tail_of(tracer: Tracer, compiled: CompiledLoop, captures: GuardedCaptures) -> Tail | None:
-    """The rest of the function, if Python may as well do that. Then no guard follows the loop, whatever it gives."""
+def tail_of(
+    tracer: Tracer, compiled: CompiledLoop, captures: GuardedCaptures, sole: Collection[str], is_needed: bool
+) -> Tail | None:
+    """The rest of the function, if Python may as well do that. Then no guard follows the loop, whatever it gives.
+
+    One that does more than put results together is taken only if the call cannot be replayed without.
+    """
     loop = compiled.loop
     if not loop.tail or not tracer.code.is_in_root(loop.definition.code):
         return None
@@ -84,12 +94,38 @@ def tail_of(tracer: Tracer, compiled: CompiledLoop, captures: GuardedCaptures) -
         return None
     if any(captures.at((ROOT, "free", name)) is not UNBOUND for name in compiled.unread.intersection(loop.outputs)):
         return None
-    if _callees(tracer, loop, captures, loop.tail) is None:
+    is_light = loop.has_light_tail and _callees(tracer, loop, captures, loop.tail) is not None
+    if not (is_light or is_needed):
         return None
     names = sorted(loaded(*loop.tail) & loop.own_names & loop.after.live - {*loop.outputs})
-    cells = {place.key for place in compiled.lessons.places if place.way == "free"}.intersection(loop.cells)
-    paths = tuple((ROOT, "holder" if name in cells else "free", name) for name in names)
-    return None if any(isinstance(captures.type_at(path), Missing) for path in paths) else Tail(loop, paths)
+    stored = {place.key for place in compiled.lessons.places if place.way == "free"}
+    cells = stored.intersection(loop.cells) if is_light else loop.cells
+    tail = Tail(loop, tuple((ROOT, "holder" if name in cells else "free", name) for name in names))
+    if any(isinstance(captures.type_at(path), Missing) for path in tail.paths):
+        return None
+    are_sole = all(path[2] in sole for path in tail.paths if lending.is_own(captures.at(path)))
+    return tail if is_light or (are_sole and _is_cheap(tracer, tail, compiled, captures)) else None
+
+
+def _is_cheap(tracer: Tracer, tail: Tail, compiled: CompiledLoop, captures: GuardedCaptures) -> bool:
+    """Whether Python is likely to do a tail in less time than a trace of the call takes."""
+    held = [part for path in (*compiled.inputs, *tail.paths) for part in guarded.parts_in(captures.at(path))]
+    tracer.fix_size()
+    if any(type(each) is Lazy and each.proxy_layout.size >= budget.LARGE for each in held):
+        return False
+    parts, functions = (
+        [x for node in tail.loop.tail or () for x in ast.walk(node)],
+        small.functions_within_reach(tracer),
+    )
+    names = {getattr(part, "attr", None) or getattr(part, "id", None) for part in parts}
+    called: list[types.FunctionType] = []
+    while new := [each for each in functions if each.__name__ in names and each not in called]:
+        called += new
+        names.update(*(bytecode.scan(each.__code__).names for each in new))
+    if any(bytecode.scan(each.__code__).has_loop for each in called):
+        return False
+    rehearsal = tracer.journal.rehearsal
+    return not rehearsal or rehearsal.admits(tracer.backend, tracer.code.entered, trees.sample(held))
 
 
 def as_arrays(tracer: Tracer, loop: Loop, captures: GuardedCaptures, has_tail: bool) -> frozenset[str]:

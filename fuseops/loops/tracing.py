@@ -9,7 +9,7 @@ import types
 from typing import Any
 
 from fuseops import faults
-from fuseops.loops import steps, untraced
+from fuseops.loops import lending, steps, untraced
 from fuseops.loops.counting import has_more_rounds
 from fuseops.loops.emit.rules.calls import rule_of
 from fuseops.loops.emit.values import NotCompiled
@@ -58,13 +58,21 @@ def _offer(loop: Loop, variables: dict[str, Any], scope: Scope) -> Offer | None:
         return offers.offer(tracer, loop, variables, scope)
     while True:
         sole = [name for name in variables if trees.is_sole(variables, name, others=1)]
+        containers = tracer.journal.stores.sole_containers()
         with contextlib.closing(GuardedCaptures(tracer, loop, variables, scope)) as captures:
-            if (offer := _attempt(tracer, loop, captures, variables, sole)) is not NotImplemented:
+            if (offer := _attempt(tracer, loop, captures, variables, sole, containers)) is not NotImplemented:
                 return offer
         _make_deferred_changes(tracer)
 
 
-def _attempt(tracer: Tracer, loop: Loop, captures: GuardedCaptures, variables: dict[str, Any], sole: list[str]) -> Any:
+def _attempt(
+    tracer: Tracer,
+    loop: Loop,
+    captures: GuardedCaptures,
+    variables: dict[str, Any],
+    sole: list[str],
+    containers: set[int],
+) -> Any:
     """An Offer or None. It gives NotImplemented if the loop may depend on a change that the trace has deferred."""
     journal = tracer.journal
     is_short = not has_more_rounds(loop, captures, UNROLLED_ROUNDS)
@@ -78,9 +86,9 @@ def _attempt(tracer: Tracer, loop: Loop, captures: GuardedCaptures, variables: d
         if not tracer.backend.runs_loops or _is_better_unrolled(tracer, compiled, captures, values):
             return None
         if may_miss_a_change(tracer, compiled, captures):
-            return None if is_short else NotImplemented
+            return _run_on_loan(tracer, compiled, captures, sole, containers) or (None if is_short else NotImplemented)
         if (own := steps.own_changes(compiled, captures, sole)) is not None:
-            return steps.run(tracer, compiled, captures, own)
+            return steps.run(tracer, compiled, captures, own, sole)
         compiled = NotCompiled("it changes or hands back a list or a dict of the function's that has another name too")
     tracer.loops.refusal = f"the loop at line {loop.node.lineno} is not compiled, because {compiled}"
     variables = {name: variables[name] for name in loop.used & variables.keys()}
@@ -89,6 +97,16 @@ def _attempt(tracer: Tracer, loop: Loop, captures: GuardedCaptures, variables: d
     if not untraced.is_too_long_to_trace(tracer, loop, captures, variables):
         return None
     return NotImplemented if journal.has_deferred else untraced.run(tracer, loop, captures, variables, compiled)
+
+
+def _run_on_loan(
+    tracer: Tracer, compiled: CompiledLoop, captures: GuardedCaptures, sole: list[str], containers: set[int]
+) -> Offer | None:
+    tracer.journal.stores.forget_dead()
+    if not (loan := lending.loan_for(tracer, compiled, captures, containers)):
+        return None
+    own = steps.own_changes(compiled, captures, sole, loan.containers)
+    return None if own is None else steps.run(tracer, compiled, captures, own, sole, loan)
 
 
 def may_miss_a_change(tracer: Tracer, compiled: CompiledLoop, captures: GuardedCaptures) -> bool:

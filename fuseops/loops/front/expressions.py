@@ -215,8 +215,8 @@ class Expressions:
                 return self.apply(pack if isinstance(node, ast.Tuple) else make_list, *map(self.value, items))
             case ast.Tuple(items):
                 return self._spread(items)
-            case ast.Dict(keys, values) if names := _names_in(keys):
-                return self.apply(MakeDict(names), *map(self.value, values))
+            case ast.Dict(keys, items) if names := _names_in(keys):
+                return self.apply(MakeDict(names), *map(self.value, items))
             case ast.NamedExpr(target, value):
                 self._assign(target, result := self.apply(bind, self.value(value)))
                 return result

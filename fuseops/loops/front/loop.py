@@ -134,10 +134,16 @@ class Loop:
 
     @functools.cached_property
     def tail(self) -> list[ast.stmt] | None:
-        """The rest, if that only puts some results together. Whether its calls are harmless is still to be seen."""
-        parts = [part for node in self.rest or () for part in ast.walk(node)]
+        """The rest, if it has no loop and can run apart from the function."""
+        nested = (ast.For, ast.While, ast.comprehension, ast.Lambda, ast.Global, ast.Nonlocal)
+        return self.rest if self.rest and all(can_run_apart(node, nested) for node in self.rest) else None
+
+    @functools.cached_property
+    def has_light_tail(self) -> bool:
+        """Whether that only puts some results together. Whether its calls are harmless is still to be seen."""
+        parts = [part for node in self.tail or () for part in ast.walk(node)]
         is_light = sum(isinstance(part, ast.BinOp) for part in parts) <= MAX_TAIL_OPERATORS
-        return self.rest if is_light and self.rest and all(map(only_computes, self.rest)) else None
+        return is_light and all(map(only_computes, self.tail or ()))
 
     @functools.cached_property
     def following(self) -> list[ast.stmt]:

@@ -84,6 +84,22 @@ class Stores:
     def changes_outside(self) -> bool:
         return bool(self._changes)
 
+    @property
+    def has_only_attributes(self) -> bool:
+        """Whether all that waits is a store to an attribute."""
+        return all(change.function in (setattr, object.__setattr__) for change in self._changes.values())
+
+    @property
+    def instances(self) -> list[Known]:
+        """Those that the call has made."""
+        return [instance for instance, _ in self._made.values()]
+
+    def sole_containers(self) -> set[int]:
+        """The ids of the lists, dicts and sets that only an attribute is to have."""
+        found = {id(held[name]) for _, held in self._made.values() for name in held if trees.is_sole(held, name)}
+        waiting = [each.values for each in self._changed.values()]  # their Changes have them too
+        return found | {id(held[key]) for held in waiting for key in held if trees.is_sole(held, key, others=1)}
+
     # Deferring
 
     def make(self, instance: Known) -> None:

@@ -71,14 +71,14 @@ def writes(function: object, count: int, keywords: Sequence[str]) -> bool:
 
 def rule_of(function: object) -> Rule | None:
     """The rule of a function that a loop may call."""
-    if not callable(function):
-        return None
     if isinstance(function, ScalarOp) and len(getattr(function, "outputs", [0])) == 1:
         return functools.partial(functions.apply_op, function, function)
-    if function is getattr(sys.modules.get("numba"), "prange", None):  # which is `range` outside Numba
+    if "numba" in sys.modules and function is sys.modules["numba"].prange:  # which is `range` outside Numba
         return _KNOWN[id(range)]
     if type(function) is np.ufunc and id(function) not in _KNOWN and (op := special.op_for(function)):
         return functions.ufunc_rule(function, op)
+    if not callable(function):
+        return None
     is_called = delegation.is_delegated(function) or callouts.is_called_out(function)
     return _KNOWN.get(id(function)) or scipy_rules.rule_of(function) or (_no_rule if is_called else None)
 
