@@ -13,6 +13,7 @@ from fuseops.codegen.llvm import Effort
 from fuseops.cpu.schedule import jobs
 from fuseops.cuda.runtime import discovery
 from fuseops.loops import tracing
+from fuseops.loops.emit.rules import delegation
 from fuseops.trace.replay import budget
 
 pytest.register_assert_rewrite("support")
@@ -126,3 +127,9 @@ def threads():
     before = fuseops.get_num_threads()
     yield fuseops.set_num_threads
     fuseops.set_num_threads(before)
+
+
+@pytest.fixture
+def all_native(monkeypatch):
+    """A compiled loop that has NumPy do a step fails the test."""
+    monkeypatch.setattr(delegation, "_invoke", lambda site, call, *rest: pytest.fail(f"the loop calls {call}"))

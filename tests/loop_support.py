@@ -38,6 +38,22 @@ def compiles(function, *args, loops=1, replays=True, rtol=0):
     return fused
 
 
+def repeated(step):
+    def loop(*args):
+        for _ in range(33):
+            result = step(*args)
+        return result
+
+    return loop
+
+
+def agrees_on(step, *cases, rtol=0, atol=0):
+    """The first case compiles. The others may raise, or need other code."""
+    fused = compiles(repeated(step), *cases[0], rtol=rtol)
+    for args in cases[1:]:
+        same(outcome(fused, args), outcome(repeated(step), args), rtol, atol)
+
+
 def defined(text):
     """The function `f` of some text, which has source as a notebook's cell does."""
     name = f"<loop program {hash(text)}>"

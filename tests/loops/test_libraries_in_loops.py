@@ -5,36 +5,14 @@ import pytest
 import scipy.fft
 import scipy.linalg
 import scipy.ndimage
-from loop_support import compiles, outcome
+from loop_support import agrees_on, outcome, repeated
 from scipy import stats
 from support import THOROUGH, same, same_story
 
 import fuseops
 from fuseops.interop.scipy.families import FAMILIES
-from fuseops.loops.emit.rules import delegation
 
 rng = np.random.default_rng(0)
-
-
-@pytest.fixture
-def all_native(monkeypatch):
-    monkeypatch.setattr(delegation, "call", lambda site, function, *rest: pytest.fail(f"Python calls {function}"))
-
-
-def repeated(step):
-    def loop(*args):
-        for _ in range(33):
-            result = step(*args)
-        return result
-
-    return loop
-
-
-def agrees_on(step, *cases, rtol=0, atol=0):
-    """The first case compiles. The others may raise, or need other code."""
-    fused = compiles(repeated(step), *cases[0], rtol=rtol)
-    for args in cases[1:]:
-        same(outcome(fused, args), outcome(repeated(step), args), rtol, atol)
 
 
 @pytest.mark.parametrize(("fft", "dtype", "rtol"), [(np.fft, "f8", 1e-11), (scipy.fft, "f4", 1e-3)])

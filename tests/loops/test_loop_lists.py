@@ -272,3 +272,16 @@ def test_numbas_prange_is_range():
             x[i] *= x[i]
 
     compiles(squares, np.arange(99.0))
+
+
+def test_a_basis_that_grows_and_is_gone_through():
+    def arnoldi(start):
+        basis = [start]
+        for k in range(40):
+            w = np.roll(basis[-1], 1) + k
+            for q in basis:
+                w -= q % 3
+            basis.append(w + basis[k // 2])
+        return basis
+
+    compiles(arnoldi, np.arange(9))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fuseops.loops.emit import arithmetic
-from fuseops.loops.emit.arrays import formulas, masks, vectors, views
+from fuseops.loops.emit.arrays import formulas, masks, picks, vectors, views
 from fuseops.loops.emit.arrays.formulas import is_array, is_vector
 from fuseops.loops.emit.arrays.terms import is_part
 from fuseops.loops.emit.python import containers, lists, places, records, sequences, strings, texts
@@ -50,6 +50,14 @@ def _is_advanced(site: Site, key: Item) -> bool:
     return any(is_array(each) or lists.is_list(site, each) for each in views.items_of(site, key))
 
 
+def picks_of(site: Site, view: View, key: Item) -> picks.Picks | None:
+    """For a key with arrays or lists of integers. A nest has none, since it could not tell which rounds meet."""
+    if site.outer:
+        return None
+    items = views.items_of(site, key)
+    return picks.find(site, view, [lists.as_indices(site, x) if lists.is_list(site, x) else x for x in items])
+
+
 def get_item(site: Site, owner: Item, key: Item) -> Item | Choice:
     if type(owner) is Compound and is_vector(owner) and type(key) is Number and key.value.dtype != BOOL:
         return vectors.get_item(site, owner, key)
@@ -68,9 +76,11 @@ def get_item(site: Site, owner: Item, key: Item) -> Item | Choice:
             return formulas.gather(site, view, functions.array(key))
         if masks.is_mask_of(view, key):
             return masks.picked(site, view, key)
-        if len(view.shape) > 1 and view.is_ordered and is_array(key) and (rows := masks.rows_at(site, view, key)):
-            return rows
         if _is_advanced(site, key):
+            if found := picks_of(site, view, key):
+                return picks.gather(site, found)
+            if len(view.shape) > 1 and view.is_ordered and is_array(key) and (rows := masks.rows_at(site, view, key)):
+                return rows
             return delegation.call(site, operator.getitem, [view, key])
         window, offset = views.window(site, view, views.items_of(site, key))
         return views.element_or_view(site, window, offset)
@@ -106,7 +116,10 @@ def set_item(site: Site, owner: Item, key: Item, value: Item) -> Item:
     value = masks.gathered(site, value)
     if _is_advanced(site, key):
         before_write(site, view)
-        delegation.set_item(site, view, key, value)
+        if (type(value) is Number or is_array(value)) and (found := picks_of(site, view, key)):
+            picks.scatter(site, found, value)
+        else:
+            delegation.set_item(site, view, key, value)
     else:
         is_sequence = lists.is_list(site, value) or lists.is_tuple(value)
         value = lists.as_array(site, value, view.dtype) if is_sequence else value

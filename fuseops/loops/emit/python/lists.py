@@ -124,6 +124,10 @@ def item_at(site: Site, item: Item, index: Value) -> Item | Choice:
     if container := containers.find(site, item):
         return container.read(site.integer(index))
     held = records_of(site, item, is_whole=False)
+    if type(item) is Capture and not held.form.is_whole and site.ask(item.path, "sample", None) is None:
+        count = site.ask(item.path, "length", None)  # of items that are no numbers, such as arrays
+        if count in range(MAX_BACK + 1):
+            return _by_position(site, item, held, index - count, range(-count, 0))
     if type(item) is not Capture or not _has_originals(site, item, held.form):
         return records.read(site, held, index)
     code, first, width = site.code, count_of(site, item), records.width_of(site, held)
@@ -153,12 +157,13 @@ def get_item(site: Site, item: Item, index: Value) -> Item | Choice:
     if held.form.is_whole or held.form.replaces or index.literal is None or not -MAX_BACK <= index.literal < 0:
         return item_at(site, item, views.position(site, index, length(site, item)))
     assert type(item) is Capture and index.literal is not None
-    path, position = item.path, held.count + index
-    options = [
-        (position == x, site.capture(path, "item", x))
-        for x in range(int(index.literal), 0)
-        if site.ask(path, "has", ("item", x))
-    ]
+    return _by_position(site, item, held, held.count + index, range(int(index.literal), 0))
+
+
+def _by_position(site: Site, item: Capture, held: Records, position: Value, backs: range) -> Item | Choice:
+    """A record, or at one of a few negative positions an item that the list had before the loop."""
+    path = item.path
+    options = [(position == x, site.capture(path, "item", x)) for x in backs if site.ask(path, "has", ("item", x))]
     site.lessons.used.add(held.form)
     later = [(position >= 0, records.read(site, held, position, position >= 0))] if held.form.fields else []
     if not options + later:
@@ -262,6 +267,15 @@ def as_array(site: Site, item: Item, dtype: np.dtype[np.generic] | None = None) 
         else:
             formulas.fill(site, part._replace(data=address), value)
     return result
+
+
+def as_indices(site: Site, item: Item) -> Item:
+    """The array that a list stands for in a key. That of an empty one has integers."""
+    return (
+        as_array(site, item)
+        if items_of(site, item) is not None
+        else records.as_array(site, records_of(site, item), True)
+    )
 
 
 def _refuse_dtype() -> View:

@@ -283,7 +283,7 @@ def first_of(site: Site, options: Sequence[tuple[Value, Item | Choice]]) -> tupl
     return functools.reduce(lambda a, b: (a[0] | b[0], arithmetic.choose(site, b[0], b[1], a[1])), options)
 
 
-def as_array(site: Site, records: Records) -> View:
+def as_array(site: Site, records: Records, is_key: bool = False) -> View:
     """`np.array` of a list of numbers, or of a list of arrays that the loop has made."""
     width, code, tags = width_of(site, records), site.code, records.form.fields[0]
     if records.form.skeleton != 0 or (isinstance(tags, Row) and not records.is_made):
@@ -303,7 +303,7 @@ def as_array(site: Site, records: Records) -> View:
             value = select(holds | (len(each) == 1), code.load(address, 8, tag.dtype).astype(dtype), value)
             is_met.value |= holds & (tag.dtype == dtype)
         code.store(result.data, index * dtype.itemsize, value)
-    site.require(is_met.value)  # or NumPy would pick another dtype
+    site.require(is_met.value | (is_key and dtypes == {np.dtype(np.int64)}))  # or NumPy would pick another dtype
     return result
 
 

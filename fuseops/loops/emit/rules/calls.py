@@ -105,7 +105,7 @@ def call(site: Site, callee: Item, args: Sequence[Item], keywords: Sequence[str]
             return _draw(site, site.capture(path, "attribute", "__self__"), kind.name, args, keywords)
         case Compound(maker, (Static(ufunc), Static(name))) if maker is getattr and type(ufunc) is np.ufunc:
             if name == "at":
-                return call_rule(site, name, scatters.add_at if ufunc is np.add else None, args, keywords)
+                return call_rule(site, name, functools.partial(scatters.at, ufunc), args, keywords)
             rule = functools.partial(arrays.outer_by, ufunc) if name == "outer" else None
             return rule_or_numpy(site, name, rule, getattr(ufunc, name), args, keywords)
         case Compound(maker, (receiver, Static(name))) if maker is getattr and is_array(receiver):
