@@ -23,7 +23,7 @@ from fuseops.explain import Plan, describe
 from fuseops.interop import dask, labelled, numba, scipy
 from fuseops.interop.dask.tasks import Options
 from fuseops.log import logger
-from fuseops.proxies import bytecode
+from fuseops.proxies import bytecode, reach
 from fuseops.trace import breaks, nested, out
 from fuseops.trace.entry import Outcome, Setting, call_plainly, trace_call
 from fuseops.trace.inlining import Inlined
@@ -191,18 +191,18 @@ def _offering_loops(code: types.CodeType) -> types.CodeType | None:
 
 
 def _with_native_loops(function: Callable[..., Any]) -> Callable[..., Any]:
-    """What a call that is left to NumPy runs. The function's own long loops are still compiled."""
-    if not (type(function) is types.FunctionType and bytecode.scan(function.__code__).has_loop):
+    """What a call that is left to NumPy runs. The long loops of the function and its helpers are still compiled."""
+    if type(function) is not types.FunctionType:
         return function
 
-    @functools.cache
-    def is_copyable(code: types.CodeType) -> bool:
-        return not bytecode.why_uncopyable(function)
+    code: types.CodeType | None = None
+    make: Callable[[], Any] | None = None
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        from fuseops.loops import untraced
-
-        return (untraced.for_plain_call(function) if is_copyable(function.__code__) else function)(*args, **kwargs)
+        nonlocal code, make
+        if code is not function.__code__:
+            make, code = _copier_of(function), function.__code__
+        return (make() if make else function)(*args, **kwargs)
 
     return call
 
@@ -229,6 +229,15 @@ def _log(name: str, outcome: Outcome, milliseconds: float) -> None:
     else:
         taken = "".join(f"; break at {each}" for each in dict.fromkeys(outcome.breaks))
         logger.debug("traced %s in %.1f ms, as no earlier trace fits this call%s", name, milliseconds, taken)
+
+
+def _copier_of(function: types.FunctionType) -> Callable[[], Any] | None:
+    """What makes the copy that offers its loops, or None if it has none."""
+    if not ((helpers := reach.names_with_loops(function)) or bytecode.scan(function.__code__).has_loop):
+        return None
+    from fuseops.loops import untraced
+
+    return functools.partial(untraced.for_plain_call, function, helpers)
 
 
 def _run_plainly(function: Any, takes_out: bool, options: Options, args: Any, kwargs: Any) -> Any:

@@ -21,7 +21,6 @@ from fuseops.loops import samples
 from fuseops.loops.emit.lessons import NUMBER_TAGS
 from fuseops.loops.emit.outside import (
     COLLECTION,
-    CSR,
     DICT,
     FUSED,
     GENERATOR,
@@ -33,6 +32,7 @@ from fuseops.loops.emit.outside import (
     RANDOM,
     RANDOM_STATE,
     ROOT,
+    SPARSE,
     TEXT,
     UNBOUND,
     Answer,
@@ -48,6 +48,7 @@ from fuseops.loops.emit.outside import (
     PartialType,
     SequenceType,
 )
+from fuseops.loops.emit.python import structs
 from fuseops.loops.emit.rules import distributions
 from fuseops.loops.emit.rules.calls import rule_of
 from fuseops.loops.emit.rules.functions import LOOP_DTYPES, is_unusual
@@ -213,8 +214,9 @@ def object_type(value: Any) -> CaptureType:
     ):
         return DrawType(name)
     known = {types.MethodType: METHOD, dict: DICT, **_GENERATORS} | dict.fromkeys(samples.COLLECTIONS, COLLECTION)
-    if kind.__module__ == "scipy.sparse._csr":
-        return CSR
+    package, _, module = str(kind.__module__).rpartition("._")
+    if package == "scipy.sparse" and module in SPARSE:
+        return SPARSE[module]
     return (
         NUMBA
         if kind.__module__ == "numba.core.registry"
@@ -242,6 +244,10 @@ def _short_length(items: Any) -> int | None:
     return len(items) if len(items) <= MAX_ITEMS else None
 
 
+def _keywords_of(mapping: Any) -> tuple[str, ...] | None:
+    return tuple(mapping) if len(mapping) <= MAX_ITEMS and all(type(key) is str for key in mapping) else None
+
+
 def _is_muted(output: Any) -> bool:
     """Whether this is a method of a logger that drops messages of its level."""
     logger, level = getattr(output, "__self__", None), getattr(logging, output.__name__.upper(), None)
@@ -250,7 +256,7 @@ def _is_muted(output: Any) -> bool:
 
 _QUESTIONS = {"length": _short_length, "form": form_of, "sample": samples.form_of_sample, "muted": _is_muted}
 _QUESTIONS |= {"rows": samples.has_rows, "long": samples.is_long, "layout": samples.layout_of}
-_QUESTIONS["distribution"] = distributions.method_of
+_QUESTIONS |= {"distribution": distributions.method_of, "struct": structs.struct_of, "keys": _keywords_of}
 
 
 def _share_names(a: object, b: object) -> bool:

@@ -88,7 +88,9 @@ class Cases:
                 raise NotCompiled("it prints, or changes an object or a list")
             if tracing.may_miss_a_change(tracer, compiled, captures):
                 raise NotCompiled("it follows a change to an object or a list")
-            return steps.run(tracer, compiled, captures, set())
+            offer = steps.run(tracer, compiled, captures, set())
+            assert offer, "only a loan can be refused"
+            return offer
 
 
 def _spelled(skeleton: Skeleton, leaves: Sequence[str]) -> str:

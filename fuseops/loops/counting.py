@@ -16,7 +16,7 @@ from fuseops.loops.emit.values import Path
 from fuseops.loops.front.loop import Loop
 from fuseops.loops.front.variables import Comprehension, LoopNode, Names, assigned
 from fuseops.proxies import trees
-from fuseops.proxies.proxy import Lazy, Number
+from fuseops.proxies.proxy import Lazy, Number, Selected
 
 TRACED_ITEMS = 200
 """A comprehension with no more is traced, since the rest of its statement would compile with it, and not fuse."""
@@ -109,6 +109,8 @@ class _Header:
             return value.shape[0]
         if type(value) in (list, str):
             return len(value)
+        if type(value) is Selected:
+            raise _Unknown
         if isinstance(kind := self._captures.type_at(path), SequenceType):
             return kind.length
         if kind in (LIST, LONG_TUPLE):

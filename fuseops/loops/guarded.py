@@ -13,10 +13,10 @@ from fuseops.builder import writes
 from fuseops.loops import captures
 from fuseops.loops.emit.lessons import NUMBER_TAGS
 from fuseops.loops.emit.outside import (
-    CSR,
     LONG_TUPLE,
     OUTPUT,
     ROOT,
+    SPARSE,
     Answer,
     CaptureType,
     DrawType,
@@ -168,7 +168,7 @@ class GuardedCaptures(captures.Captures):
         kind = captures.object_type(value)
         if isinstance(kind, FunctionType):
             recorder.guard_identity(journal.attribute(held.proxy_known, "__code__").source, kind.code)
-        if kind in (OUTPUT, LONG_TUPLE, CSR) or isinstance(kind, DrawType | PartialType | SequenceType):
+        if kind in (OUTPUT, LONG_TUPLE, *SPARSE.values()) or isinstance(kind, DrawType | PartialType | SequenceType):
             self._ask(captures.object_type, held)
         return kind
 

@@ -14,7 +14,6 @@ from fuseops.loops.emit.lessons import TAG_NUMBERS, TAGS, TWIN_SHIFT, Form, Row,
 from fuseops.loops.emit.python.records import NUMBER_BYTES
 from fuseops.loops.emit.site import Slot
 from fuseops.loops.emit.values import PYTHON_TYPES
-from fuseops.loops.front.instructions import MakeDict
 
 _free = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(("PyMem_RawFree", ctypes.pythonapi))
 _allocate = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t)(("PyMem_RawMalloc", ctypes.pythonapi))
@@ -104,7 +103,7 @@ class Table:
             return self._field(self.offsets[skeleton], self._form.fields[skeleton], twins)
         assert skeleton
         rows = zip(*(self._built(part, twins) for part in skeleton[1]), strict=True)
-        if isinstance(maker := skeleton[0], MakeDict):
+        if (maker := skeleton[0]) not in (tuple, list):
             return list(itertools.starmap(maker, rows))
         return list(rows if maker is tuple else map(list, rows))
 
@@ -131,7 +130,7 @@ class Table:
         if not self.count and self._form.replaces and form_of(first):
             return np.array(first)
         maker, parts = skeleton if isinstance(skeleton, tuple) else (tuple, ())
-        if not self.count or isinstance(maker, MakeDict) or not all(isinstance(x, int) for x in parts):
+        if not self.count or maker not in (tuple, list) or not all(isinstance(x, int) for x in parts):
             return None
         pieces = [self._pieces(*each, twins) for each in zip(self.offsets, self._form.fields, strict=True)]
         try:

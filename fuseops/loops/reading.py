@@ -33,7 +33,7 @@ from fuseops.loops.emit.values import (
     iterator,
     parts_of,
 )
-from fuseops.loops.front.instructions import pack
+from fuseops.loops.front.instructions import Struct, pack
 from fuseops.loops.front.iterators import Recipe
 from fuseops.loops.heap import Table, free, slot_of
 from fuseops.scalar.value import part_of
@@ -110,6 +110,9 @@ class Reader:
             case Compound(SmallList(), parts):
                 serial, items = map(self._item, parts)
                 return lambda handed: handed.made.setdefault((SmallList, serial(handed)), list(items(handed)))
+            case Compound(Struct() as maker, (number, *parts)):
+                serial, make = self._item(number), _applying(maker, map(self._item, parts))
+                return lambda handed: handed.made.setdefault((Struct, serial(handed)), make(handed))
             case Compound(Vector(identity) as maker, parts) if identity is not None:
                 make = _applying(maker, map(self._item, parts))
                 return lambda handed: handed.made.setdefault(maker, make(handed))

@@ -10,6 +10,8 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from fuseops.codegen import jit, llvm
 from fuseops.codegen.code import Code, Module
 from fuseops.cpu.runtime import launcher
@@ -74,6 +76,7 @@ class CompiledLoop:
         ]
         """The lists, dicts and other objects that it may change."""
         self.rank, self.prints = site.rank, specialiser.prints
+        self._is_quiet = site.is_quiet
         self.delegates, self.has_stencil = site.delegates, site.has_stencil
         self._positions = {path: index for index, path in enumerate(self.inputs)}
         self._generators = [
@@ -96,7 +99,8 @@ class CompiledLoop:
     def _native(self) -> Any:
         """LLVM is not run until a call needs it, since a loop may turn out to be better left to the tracer."""
         launcher.runtime()
-        return _Native(self._link().address)
+        native = _Native(self._link().address)
+        return np.errstate(all="ignore")(native) if self._is_quiet else native
 
     def run(self, inputs: tuple[Any, ...], as_arrays: Collection[str] = (), is_silent: bool = False) -> Stop:
         """Run the native code, and bring the lists and the places up to date.

@@ -21,7 +21,7 @@ from fuseops.loops.guarded import GuardedCaptures
 from fuseops.loops.runner import CompiledLoop, compiled_for
 from fuseops.loops.scans import offers
 from fuseops.proxies import trees
-from fuseops.proxies.proxy import Guarded, Lazy
+from fuseops.proxies.proxy import Guarded, Lazy, Selected
 from fuseops.trace.replay import errstate
 from fuseops.trace.tracer import Tracer
 from fuseops.trace.untraced import boundary, overflows
@@ -78,6 +78,10 @@ def _attempt(
     is_short = not has_more_rounds(loop, captures, UNROLLED_ROUNDS)
     if is_short and not (_counts_steps(loop) and has_more_rounds(loop, captures, UNROLLED_STEPS)):
         return None
+    for part in () if is_short else map(variables.get, sorted(loop.used)):
+        if type(part) is Selected:
+            tracer.expect_loop()
+            tracer.pick(part)
     compiled = compile_loop(tracer, loop, captures)
     if is_short and not (isinstance(compiled, CompiledLoop) and _is_plain_stencil(compiled)):
         return None

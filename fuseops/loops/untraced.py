@@ -19,7 +19,7 @@ from fuseops.loops.counting import has_more_rounds, may_be_long
 from fuseops.loops.emit.outside import ROOT, FunctionType
 from fuseops.loops.emit.values import NotCompiled
 from fuseops.loops.front import resuming
-from fuseops.loops.front.hooks import with_own_hooks
+from fuseops.loops.front.hooks import Calls, with_own_hooks
 from fuseops.loops.front.instructions import Ending
 from fuseops.loops.front.loop import Loop, Offer
 from fuseops.loops.front.resuming import Activation
@@ -28,7 +28,7 @@ from fuseops.loops.front.source import definition_of
 from fuseops.loops.front.variables import assigned, can_run_apart, exposed, loaded, repeated_part
 from fuseops.loops.guarded import GuardedCaptures
 from fuseops.loops.runner import CompiledLoop, Stop, compiled_for
-from fuseops.proxies import bytecode, trees
+from fuseops.proxies import bytecode, classify, trees
 from fuseops.proxies.proxy import Guarded, Lazy
 from fuseops.trace.replay import budget, errstate
 from fuseops.trace.tracer import Tracer
@@ -167,18 +167,41 @@ def _inner_codes(loop: Loop) -> list[types.CodeType]:
     return [each for each in loop.definition.code.co_consts if isinstance(each, types.CodeType)]
 
 
-def for_plain_call(function: types.FunctionType) -> types.FunctionType:
-    """A copy of a function for a call that is not traced, in which a long loop still runs as native code."""
-    code = _for_plain_call(function.__code__, function.__code__.co_filename)
+def for_plain_call(function: types.FunctionType, helpers: frozenset[str]) -> types.FunctionType:
+    """A copy of a function for a call that is not traced, in which a long loop still runs as native code.
+
+    So does one in a helper, which is called by one of some names.
+    """
+    if not (code := _for_plain_call(function, helpers)):
+        return function
     copy = types.FunctionType(code, function.__globals__, None, function.__defaults__, function.__closure__)
     copy.__kwdefaults__ = function.__kwdefaults__
     return copy
 
 
+def _entered(helpers: frozenset[str], callee: Any) -> Any:
+    if type(callee) is types.MethodType:
+        return types.MethodType(_entered(helpers, callee.__func__), callee.__self__)
+    return (
+        for_plain_call(callee, helpers) if type(callee) is types.FunctionType and classify.is_users(callee) else callee
+    )
+
+
+def _for_plain_call(function: types.FunctionType, helpers: frozenset[str]) -> types.CodeType | None:
+    code = function.__code__
+    codes = _hooked_codes(code, code.co_filename, helpers)
+    if not codes:
+        definition = None if bytecode.why_uncopyable(function) else definition_of(code)
+        calls = Calls(helpers, functools.partial(_entered, helpers))
+        hooked = definition and with_own_hooks(definition, _offer, _is_worth_offering, calls)
+        codes.append(None if hooked is code else hooked)
+    return codes[0]
+
+
 @functools.lru_cache(maxsize=1024)
-def _for_plain_call(code: types.CodeType, filename: str) -> types.CodeType:
-    definition = definition_of(code)
-    return with_own_hooks(definition, _offer, _is_worth_offering, backs_off=True) if definition else code
+def _hooked_codes(code: types.CodeType, filename: str, helpers: frozenset[str]) -> list[types.CodeType | None]:
+    """The place for a function's code with its hooks, or for None if it gets none."""
+    return []
 
 
 def _offer(loop: Loop, variables: dict[str, Any], scope: Scope) -> Offer | None:

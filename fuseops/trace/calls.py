@@ -232,6 +232,8 @@ def _call_object(tracer: Tracer, callee: Guarded, args: tuple[Any, ...], kwargs:
     inside = _look_inside(tracer, callee)
     if inside is not None:
         return inside(*args, **kwargs)
+    if target is np.random.seed and (method := drawing.seeding_method(tracer, callee)) is not None:
+        return tracer.call(method, args, kwargs)
     if drawing.is_draw(target) and (drawn := drawing.call(tracer, callee, args, kwargs)) is not NotImplemented:
         return drawn
     if any(target is clock for clock in drawing.CLOCKS) and not (args or kwargs) and tracer.may_defer:

@@ -5,6 +5,7 @@ import pytest
 import scipy.fft
 import scipy.linalg
 import scipy.ndimage
+import scipy.sparse
 from loop_support import agrees_on, outcome, repeated
 from scipy import stats
 from support import THOROUGH, same, same_story
@@ -113,3 +114,41 @@ def test_a_distribution_is_never_stale(monkeypatch):
             return found, run(-np.arange(9.0))
 
     same_story(story, 1e-13)
+
+
+@pytest.mark.filterwarnings("ignore:All-NaN")
+def test_functions_that_skip_nan_and_others_that_are_put_together(all_native):
+    def step(x, t):
+        skipping = (
+            np.nansum(x, axis=0),
+            np.nanmean(x, axis=1),
+            np.nanmax(x),
+            np.nanmin(x, axis=0),
+            np.nan_to_num(x / x[0]),
+        )
+        areas = np.trapezoid(t, dx=0.5), np.trapezoid(t, t * t), np.trace(x), np.diag(t)
+        grid = np.linspace(t[0], 2, len(x))
+        return skipping, areas, np.polyval([1, -2, 0.5], t), np.interp(grid, t, -t), np.searchsorted(t, x), np.r_[0, t]
+
+    x, t = np.where(np.eye(9, k=1), np.nan, rng.integers(0, 5, (9, 9))), np.arange(12.0)
+    agrees_on(step, (x, t), (x[:1], t[:1]), (x.astype("f4"), t + 2), rtol=1e-6)
+
+
+@pytest.mark.parametrize("kind", ["csr", "csc", "dia"])
+def test_sparse_products(all_native, kind):
+    matrix = scipy.sparse.diags_array([1.0, -2, 3, 4], offsets=[-3, 0, 1, 10], shape=(9, 12), format=kind)
+    step = lambda x: matrix @ x + matrix.dot(x[::-1])
+    agrees_on(step, [np.arange(12.0)], [np.arange(12) * 1j], [np.ones(9)])
+
+
+@pytest.mark.filterwarnings("error")
+def test_errstate_that_ignores():
+    def run(x, n):
+        for i in range(n):
+            with np.errstate(divide="ignore", invalid="ignore"):
+                x = np.i0(x) / 9 + np.percentile(x / 0, 50) * 0
+                i = (i + 1) ** 12  # which outgrows 64 bits
+                x = np.where(x == x, np.log(x * 0), 1)
+        return x
+
+    same(fuseops.fuse(run)(np.ones(9), 50), run(np.ones(9), 50))

@@ -148,3 +148,20 @@ def test_a_draw_that_raises_is_not_made_again():
             return total, last
 
     compiles(walk, np.random.default_rng(0), np.eye(2), replays=False)
+
+
+def test_a_function_that_seeds_is_replayed():
+    def walk(seed):
+        np.random.seed(seed), random.seed(seed)
+        x = np.random.randn(3)[0]
+        for _ in range(N):
+            x += np.random.randn() + random.random()
+        return x * 2 if x > 125 else x
+
+    def story(wrap):
+        run = wrap(walk)
+        return [(run(seed), np.random.randn(), random.random()) for seed in (0, 1, 0, 2, 3, 4, 5)]
+
+    same_story(story)
+    (fused := fuseops.fuse(walk))(0), fused(0)
+    assert fused.stats() == (1, 1, 0)

@@ -1,6 +1,7 @@
 """Loops that Python does all or a part of, and loops whose exceptions the function catches."""
 
 import contextlib
+import io
 import time
 import types
 from unittest import mock
@@ -11,7 +12,7 @@ from loop_support import compiles, outcome
 from support import same, same_story, values
 
 import fuseops
-from fuseops.loops import untraced
+from fuseops.loops import runner, untraced
 from fuseops.loops.front import resuming
 from fuseops.loops.runner import CompiledLoop
 
@@ -222,7 +223,7 @@ def test_a_plain_call_seldom_offers_a_short_inner_loop(monkeypatch):
             for each in particles:
                 each.x += each.v
 
-    plain, particles = untraced.for_plain_call(move), [types.SimpleNamespace(x=0, v=k) for k in range(10)]
+    plain, particles = untraced.for_plain_call(move, frozenset()), [types.SimpleNamespace(x=0, v=k) for k in range(10)]
     monkeypatch.setattr(untraced, "has_more_rounds", counting := mock.Mock(wraps=untraced.has_more_rounds))
     plain(particles, 600)
     assert [each.x for each in particles] == [600 * k for k in range(10)] and 1 < counting.call_count < 10
@@ -240,3 +241,29 @@ def test_a_for_over_rows_is_taken_up_after_a_gap(python_rounds):
 
     check(totals, values(N, 3).tolist())
     assert not python_rounds
+
+
+class Solver:
+    def __init__(self, x):
+        self.x = np.isin(x, [1, 2]) + x
+
+    def solve(self, rounds):
+        return self.sweep(rounds)
+
+    def sweep(self, rounds):
+        for i in range(rounds):
+            self.x[i % 9] += self.x[i % 7] % 3
+        return self.x
+
+
+@pytest.mark.defaults
+@pytest.mark.breaks
+def test_a_plain_call_runs_its_helpers_loops_natively(monkeypatch):
+    def main(x):
+        print(end="", file=io.StringIO())
+        return Solver(x).solve(2000)
+
+    runs, real = [], runner.CompiledLoop.run
+    monkeypatch.setattr(runner.CompiledLoop, "run", lambda *args: runs.append(1) or real(*args))
+    same((fused := fuseops.fuse(main))(np.arange(9.0)), main(np.arange(9.0)))
+    assert fused.stats().plain == 1 and runs == [1]

@@ -65,3 +65,13 @@ def test_products_small_and_large():
     fused = compiles(powers, rng.random((9, 8)), rng.random((7, 9)), rtol=1e-12)
     a, x = rng.random((150, 140)), rng.random((7, 150))
     same(fused(a, x), powers(a, x), 1e-12)
+
+
+def test_a_loop_over_what_a_mask_has_picked():
+    def smooth(x):
+        kept = x[x > 0.3]
+        for i in range(1, len(kept)):
+            kept[i] += kept[i - 1] / 2
+        return kept
+
+    compiles(smooth, rng.random(99))

@@ -79,7 +79,7 @@ class Captured:
     def open(self, item: Item) -> Item:
         """An item that has been looked at. Only an object with no native form stays a Capture."""
         if type(item) is not Capture:
-            return item
+            return item._replace(maker=pack) if type(item) is Compound and hasattr(item.maker, "_fields") else item
         if item.path not in self._loaded:
             with self.code.builder.goto_block(self.prologue):
                 self._loaded[item.path] = self._load(item)
@@ -88,7 +88,7 @@ class Captured:
     def open_to_keep(self, item: Item) -> Item:
         """Like `open`, for an item that may be handed back. A named tuple would lose its class."""
         kind = self.captures[item.path] if type(item) is Capture else None
-        return item if isinstance(kind, SequenceType) and kind.is_named else self.open(item)
+        return item if kind is None or (isinstance(kind, SequenceType) and kind.is_named) else self.open(item)
 
     def input_number(self, path: Path) -> int:
         return [each for each, kind in self.captures.items() if not isinstance(kind, Missing)].index(path)

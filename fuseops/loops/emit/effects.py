@@ -71,7 +71,7 @@ def _on_container(site: Site, instruction: Apply, args: Sequence[Item]) -> Item 
 
 def _shown(site: Site, item: Item) -> Item:
     """Something to be made into text. An object could look at attributes that registers are holding."""
-    item = site.open(item)
+    item = site.open_to_keep(item)
     if type(item) is Capture and not (lists.is_list(site, item) and lists.numbers_of(site, item)):
         raise NotCompiled("it prints an object, or a list that it changes")
     if type(item) is Compound and not formulas.is_formula(item) and not strings.is_varying(item):

@@ -12,16 +12,16 @@ from typing import NamedTuple
 
 from fuseops.loops.emit import indexing, operations
 from fuseops.loops.emit.arrays import formulas
-from fuseops.loops.emit.outside import FUSED, METHOD, FunctionType, Missing, ObjectType, PartialType
-from fuseops.loops.emit.python import lists, places
+from fuseops.loops.emit.outside import FUSED, METHOD, OUTPUT, FunctionType, Missing, ObjectType, PartialType
+from fuseops.loops.emit.python import lists, places, structs
 from fuseops.loops.emit.rules import idioms
 from fuseops.loops.emit.site import Site
-from fuseops.loops.emit.values import Capture, Item, NotCompiled, Static
-from fuseops.loops.front.instructions import CALLEE, Apply, Routine
+from fuseops.loops.emit.values import Capture, Compound, Item, NotCompiled, Static
+from fuseops.loops.front.instructions import CALLEE, Apply, Routine, Struct, pack
 from fuseops.loops.front.lowering import lower_function
 from fuseops.loops.front.source import definition_of
 
-_NOT_INLINED = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS | inspect.CO_GENERATOR | inspect.CO_COROUTINE
+_NOT_INLINED = inspect.CO_GENERATOR | inspect.CO_COROUTINE
 
 
 class Call(NamedTuple):
@@ -36,6 +36,16 @@ class CallsItself(NotCompiled):
     def __init__(self, call: Call) -> None:
         super().__init__(f"{call.routine.name} calls itself")
         self.call = call
+
+
+def spread_call(site: Site, instruction: Apply, args: Sequence[Item]) -> tuple[Apply, list[Item]]:
+    """A call with `*` or `**` as a plain one."""
+    callee, positional, *mappings = args
+    named = [pair for each in mappings for pair in structs.keywords_in(site, each).items()]
+    if len(dict(named)) < len(named) or (named and type(callee) is Capture and site.type_at(callee.path) == OUTPUT):
+        raise NotCompiled("it passes a keyword twice, or prints with `*` and keywords")
+    given = [callee, *getattr(positional, "parts", ()), *dict(named).values()]
+    return Apply(instruction.target, operator.call, (), tuple(dict(named))), given
 
 
 def call_of(site: Site, instruction: Apply, args: Sequence[Item], under_way: Sequence[Routine]) -> Call | None:
@@ -80,9 +90,17 @@ def _begin(
 ) -> Call:
     routine = lower_helper(code, code.co_filename)
     parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-    if len(args) > code.co_argcount or not named.keys() <= {*parameters[max(len(args), code.co_posonlyargcount) :]}:
+    by_name, rest = parameters[max(min(len(args), code.co_argcount), code.co_posonlyargcount) :], dict[str, Item]()
+    collectors = iter(code.co_varnames[len(parameters) :])
+    if code.co_flags & inspect.CO_VARARGS:
+        args, rest[next(collectors)] = args[: code.co_argcount], Compound(pack, tuple(args[code.co_argcount :]))
+    if code.co_flags & inspect.CO_VARKEYWORDS:
+        others = {name: named.pop(name) for name in list(named) if name not in parameters}
+        rest[next(collectors)] = structs.new(site, Struct(dict, tuple(others)), list(others.values()))
+    if len(args) > code.co_argcount or not named.keys() <= {*by_name}:
         raise NotCompiled(f"it calls {code.co_name} with the wrong arguments")
-    given, free = dict(zip(parameters, args, strict=False)) | named, sorted(filter(routine.is_free, routine.live[0]))
+    given = dict(zip(parameters, args, strict=False)) | named | rest
+    free = sorted(filter(routine.is_free, routine.live[0]))
     if callee is None:
         if len(given) < len(parameters):
             raise NotCompiled("it calls a list's method with the wrong arguments")
@@ -101,7 +119,7 @@ def _begin(
 def lower_helper(code: types.CodeType, filename: str) -> Routine:
     """The file's name is part of the key, since equal code objects may come from different files."""
     if code.co_flags & _NOT_INLINED:
-        raise NotCompiled(f"it calls {code.co_name}, which is a generator or takes any number of arguments")
+        raise NotCompiled(f"it calls {code.co_name}, which is a generator")
     if (definition := definition_of(code)) is None:
         raise NotCompiled(f"it calls {code.co_name}, whose source is missing or has changed")
     return lower_function(definition)

@@ -77,8 +77,8 @@ def get_item(site: Site, owner: Item, key: Item) -> Item | Choice:
         if masks.is_mask_of(view, key):
             return masks.picked(site, view, key)
         if _is_advanced(site, key):
-            if found := picks_of(site, view, key):
-                return picks.gather(site, found)
+            if picked := picks_of(site, view, key):
+                return picks.gather(site, picked)
             if len(view.shape) > 1 and view.is_ordered and is_array(key) and (rows := masks.rows_at(site, view, key)):
                 return rows
             return delegation.call(site, operator.getitem, [view, key])

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from fuseops.loops.emit.values import PYTHON_TYPES, NotCompiled, Path
-from fuseops.loops.front.instructions import MakeDict, Routine
+from fuseops.loops.front.instructions import Routine
 from fuseops.scalar.op import COMPLEX_DTYPES, DTYPES
 from fuseops.scalar.value import DType
 
@@ -46,8 +46,8 @@ class Row(NamedTuple):
 TWIN_SHIFT = 48
 """Any other twin has the number of a list's slot in its high bits, and the offset of a field in the others."""
 
-Skeleton: TypeAlias = "int | tuple[type | MakeDict, tuple[Skeleton, ...]]"
-"""The number of a field, or a tuple, a list or a dict of such."""
+Skeleton: TypeAlias = "int | tuple[Callable[..., object], tuple[Skeleton, ...]]"
+"""The number of a field, or what makes an item from such parts, with those. Only `tuple` and `list` take them as one."""
 
 
 @dataclass(eq=False)

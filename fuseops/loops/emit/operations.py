@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import operator
 from collections.abc import Callable, Collection, Sequence
@@ -13,8 +14,8 @@ from fuseops.loops.emit.arrays import formulas, masks, views
 from fuseops.loops.emit.arrays.formulas import is_array, is_vector
 from fuseops.loops.emit.arrays.terms import is_picked
 from fuseops.loops.emit.lessons import NUMBER_TAGS
-from fuseops.loops.emit.outside import CSR, DICT
-from fuseops.loops.emit.python import containers, lists, places, sequences, strings, texts
+from fuseops.loops.emit.outside import DICT, SPARSE
+from fuseops.loops.emit.python import containers, lists, places, sequences, strings, structs, texts
 from fuseops.loops.emit.rules import (
     arrays,
     assembly,
@@ -24,12 +25,13 @@ from fuseops.loops.emit.rules import (
     draws,
     functions,
     math_rules,
-    scipy_rules,
+    sparse,
 )
 from fuseops.loops.emit.rules.arrays import METHODS
 from fuseops.loops.emit.rules.functions import FUNCTIONS, Rule
 from fuseops.loops.emit.site import Site
 from fuseops.loops.emit.values import (
+    NONE,
     Capture,
     Choice,
     Compound,
@@ -42,7 +44,7 @@ from fuseops.loops.emit.values import (
     describe,
 )
 from fuseops.loops.front.instructions import (
-    MakeDict,
+    Struct,
     add_up,
     bind,
     chained,
@@ -51,6 +53,7 @@ from fuseops.loops.front.instructions import (
     keep_larger,
     keep_smaller,
     pack,
+    quietly,
     read,
     unpack,
 )
@@ -70,22 +73,64 @@ def perform(
         return (
             Compound(pack, tuple(args)) if function is pack else args[0] if function is read else bound(site, args[0])
         )
-    if type(function) is MakeDict:
-        return Compound(function, tuple(bound(site, each) for each in args))
+    if found := _on_struct(site, function, args, keywords):
+        return found
     if function is getattr and type(args[0]) is Capture and lists.is_tuple(site.open(args[0])):
         return site.capture(args[0].path, "attribute", indexing.key_of(site, args[1]))  # a named tuple's field
-    args = list(map(site.open, args))
+    is_text = function is formatted or (function is operator.call and _is_format(args[0]))
+    args = list(map(site.open_to_keep if is_text else site.open, args))
     if any(map(is_picked, args if function is not operator.setitem else args[:2])) or masks.is_picked_method(args):
         if not keywords and (
             found := masks.operate(site, function, args, functools.partial(perform, site, keywords=()))
         ):
             return found
         args = [masks.gathered(site, each) for each in args]
+    if function is operator.getitem and type(args[0]) is Static and args[0].value is np.r_:
+        return assembly.run_together(site, args[1])
     if function is operator.call:
         return calls.call(site, args[0], args[1:], keywords)
     if function not in _OPERATIONS:
         raise NotCompiled(f"it uses {function.__name__} on {describe(args[0]) if args else 'nothing'}")
     return _OPERATIONS[function](site, *args)
+
+
+def _is_format(callee: Item) -> bool:
+    return type(callee) is Compound and callee.maker is getattr and callee.parts[1] == Static("format")
+
+
+def _on_struct(site: Site, function: object, args: Sequence[Item], keywords: Sequence[str]) -> Item | None:
+    """The result of an operation that makes or reads one, or None for any other."""
+    if type(function) is Struct:
+        return structs.new(site, function, [bound(site, each) for each in args])
+    if function is getattr and args[1] == Static("_replace") and lists.is_tuple(site.open(args[0])):
+        return Compound(getattr, tuple(args))
+    if function is getattr or function is operator.getitem:
+        return structs.field(args[0], function is getattr, args[1])
+    if function is not operator.call:
+        return None
+    count, callee = len(args) - len(keywords), site.open(args[0])
+
+    def named() -> dict[str, Item]:
+        return {name: bound(site, each) for name, each in zip(keywords, args[count:], strict=True)}
+
+    match callee, args[1:count]:
+        case Compound(maker, (owner, Static("_replace"))), [] if maker is getattr:
+            return structs.replaced(site, owner, named(), is_tuple=True)
+        case Static(value), [owner] if value is dataclasses.replace:
+            return structs.replaced(site, owner, named(), is_tuple=False)
+        case Static(value), [] if value is dict and keywords:
+            return structs.from_arguments(site, Struct(dict, tuple(keywords)), (), named())
+        case Capture(path), given if getattr(site.type_at(path), "kind", "") == "type object":
+            struct = site.ask(path, "struct", None)
+            return struct and structs.from_arguments(site, struct, [bound(site, each) for each in given], named())
+    return None
+
+
+def _quietly(site: Site, errstate: Item) -> Item:
+    if errstate != Static(np.errstate):
+        raise NotCompiled("it has `with`")
+    (site.outer or site).is_quiet = True
+    return NONE
 
 
 def is_pure(site: Site, function: Callable[..., object], args: Sequence[Item], keywords: Sequence[str]) -> bool:
@@ -113,8 +158,6 @@ def bound(site: Site, item: Item) -> Item:
         return item
     if item.maker in sequences.ONE_SHOT:
         raise NotCompiled("it keeps an iterator in a variable")
-    if type(item.maker) is MakeDict:  # which is made only when a list is handed back
-        raise NotCompiled("it keeps a new dict in a variable")
     if item.maker in texts.MAKERS:  # which is made only when it is printed
         raise NotCompiled("it keeps formatted text in a variable")
     return item._replace(parts=tuple(bound(site, part) for part in item.parts))
@@ -127,7 +170,10 @@ def _attribute(site: Site, owner: Item, key: Item) -> Item:
     if lists.is_list(site, owner) or (type(owner) is Static and type(owner.value) is str and name == "format"):
         if name in ("format", "copy", "extend", *lists.METHODS):
             return Compound(getattr, (owner, key))
-    elif type(owner) is Capture and (site.type_at(owner.path), name) in ((DICT, "get"), (CSR, "dot")):
+    elif type(owner) is Capture and (site.type_at(owner.path), name) in (
+        (DICT, "get"),
+        *((x, "dot") for x in SPARSE.values()),
+    ):
         return Compound(getattr, (owner, key))
     elif type(owner) is Capture and site.type_at(owner.path) not in draws.METHODS:
         return places.read(site, owner.path, "attribute", name)
@@ -184,7 +230,7 @@ def _is(wanted: bool, site: Site, a: Item, b: Item) -> Number:
 
 
 def _unpack(site: Site, iterable: Item, count: Item) -> Item | Choice:
-    if type(iterable) is Compound and (is_vector(iterable) or hasattr(iterable.maker, "_fields")):
+    if type(iterable) is Compound and is_vector(iterable):
         iterable = iterable._replace(maker=pack)
     source, wanted = sequences.spread(site, iterable), indexing.key_of(site, count)
     assert isinstance(wanted, int)
@@ -203,8 +249,8 @@ def iterate(site: Site, iterable: Item) -> Item:
 
 
 def _matmul(site: Site, a: Item, b: Item) -> Item | Choice:
-    if type(a) is Capture and site.type_at(a.path) == CSR:
-        return scipy_rules.sparse_product(site, a, b)
+    if type(a) is Capture and site.type_at(a.path) in SPARSE.values():
+        return sparse.product(site, a, b)
     return calls.rule_or_numpy(site, "matmul", METHODS["dot"], operator.matmul, [a, b], ())
 
 
@@ -228,6 +274,7 @@ _OPERATIONS: dict[object, Rule] = {
         add_up: builtin_rules.add_to_sum,
         chained: builtin_rules.chain,
     },
+    quietly: _quietly,
     **{keep_larger: FUNCTIONS[max], keep_smaller: FUNCTIONS[min]},
     **{maker: functools.partial(builtin_rules.text, maker) for maker in (formatted, joined)},
 }

@@ -69,7 +69,8 @@ COLLECTION = ObjectType("set, deque, Counter or defaultdict")
 TEXT = ObjectType("string")
 """One of ASCII characters."""
 FUSED, NUMBA = ObjectType("fused function"), ObjectType("Numba function")
-CSR = ObjectType("CSR matrix")
+SPARSE = {each: ObjectType(f"{each.upper()} matrix") for each in ("csr", "csc", "dia")}
+"""By SciPy's names of their formats."""
 OUTPUT = ObjectType("function that prints or logs")
 
 
@@ -104,8 +105,8 @@ class Answer:
     simply be assigned. "length" asks for that of a list if it is short, "form" for the skeleton and the fields of its
     items, and "sample" for those of a few. "muted" asks whether a logger drops a method's messages, and "ops" for those
     of a Numba function on numbers of some dtypes. "option" asks for a string's value if that may be compiled in.
-    "distribution" asks which of SciPy's a method belongs to. "rows", "long", "layout" and "holds" are answered by
-    `loops/samples.py`.
+    "distribution" asks which of SciPy's a method belongs to, "struct" how a class's instances are made, and "keys" for
+    a dict's. "rows", "long", "layout" and "holds" are answered by `loops/samples.py`.
     """
 
     value: Any

@@ -82,6 +82,8 @@ class Site(Captured):
         self.rank = 0
         """The most axes of any array that is computed as a whole."""
         self.allocates = self.delegates = False
+        self.is_quiet = False
+        """Whether it has a `with np.errstate(...)`, which must hold when it calls NumPy."""
         self.has_stencil = False
         """Whether some statement reads an array's neighbouring elements."""
         self.has_swept = False

@@ -318,7 +318,7 @@ class Specialiser(Versions):
         if instruction.function is bind and formulas.is_formula(args[0]) and self._may_wait(instruction.target):
             return self._assign(instruction.target, args[0])
         if instruction.function is call_with:
-            instruction, args = Apply(instruction.target, operator.call, ()), [args[0], *getattr(args[1], "parts", ())]
+            instruction, args = helpers.spread_call(site, instruction, args)
         under_way = [self._routine, *(frame.routine for frame in self._callers)]
         if not (call := helpers.call_of(site, instruction, args, under_way)):
             result, busy = effects.perform(site, instruction, args, self._scope()), len(site.busy)

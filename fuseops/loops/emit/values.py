@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
+from fuseops.loops.front.instructions import Struct
 from fuseops.loops.front.iterators import Remaining
 from fuseops.scalar.value import BOOL, DType, Value
 
@@ -186,6 +187,8 @@ def describe(item: Item) -> str:
             return "an array"
         case Compound(SmallList() | StoredList()):
             return "a list"
+        case Compound(Struct(kind)):
+            return f"a new {kind.__name__}"
         case Compound(maker) if maker is row_of:
             return "a row of a list or a dict"
         case Compound(maker) if maker in (substring, chr):

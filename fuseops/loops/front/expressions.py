@@ -17,11 +17,11 @@ from fuseops.loops.front.instructions import (
     Jump,
     JumpUnless,
     Literal,
-    MakeDict,
     Next,
     Raise,
     Refuse,
     Routine,
+    Struct,
     add_up,
     assign_free,
     bind,
@@ -56,7 +56,7 @@ _CONSTRUCTS: dict[type, str] = {
     **dict.fromkeys((ast.FunctionDef, ast.Lambda), "a function definition"),
     **dict.fromkeys((ast.Import, ast.ImportFrom), "an import"),
     **{ast.Dict: "a new dict", ast.Set: "a new set", ast.GeneratorExp: "a generator expression"},
-    **{ast.Delete: "`del`", ast.Compare: "a chain of `in`", ast.Call: "`**`, or `*` with keywords"},
+    **{ast.Delete: "`del`", ast.Compare: "a chain of `in`"},
     **{ast.List: "`*`", ast.Assign: "`*`"},
 }
 _LAZY = (ast.GeneratorExp, ast.Lambda)
@@ -216,7 +216,7 @@ class Expressions:
             case ast.Tuple(items):
                 return self._spread(items)
             case ast.Dict(keys, items) if names := _names_in(keys):
-                return self.apply(MakeDict(names), *map(self.value, items))
+                return self.apply(Struct(dict, names), *map(self.value, items))
             case ast.NamedExpr(target, value):
                 self._assign(target, result := self.apply(bind, self.value(value)))
                 return result
@@ -257,8 +257,8 @@ class Expressions:
             ):
                 values = map(self.value, (callee, *args, *(each.value for each in keywords)))
                 return self.apply(operator.call, *values, keywords=tuple(each.arg or "" for each in keywords))
-            case ast.Call(callee, args, []):
-                return self.apply(call_with, self.value(callee), self._spread(args))
+            case ast.Call(callee, args, keywords):
+                return self.apply(call_with, self.value(callee), self._spread(args), *map(self._mapping, keywords))
             case ast.Name() | ast.Attribute():
                 return self.refuse(node, "a name that begins with two underscores")
             case _:
@@ -275,6 +275,10 @@ class Expressions:
                 for x in items
             ),
         )
+
+    def _mapping(self, keyword: ast.keyword) -> str:
+        value = self.value(keyword.value)
+        return self.apply(Struct(dict, (keyword.arg,)), value) if keyword.arg else value
 
     def _into(self, target: str, node: ast.expr) -> None:
         self.add(Apply(target, read, (self.value(node),)))

@@ -7,7 +7,8 @@ import copy
 import operator
 import types
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
 from typing import Any
 
 from fuseops.loops.front.loop import Hook, Loop
@@ -47,6 +48,18 @@ _RETURN = "if offer.has_returned:\n    return offer.variables.pop('')"
 _ELSE = "if offer.has_finished:\n    ELSE"
 
 
+_CALLS = "\0calls"
+_OWN_CODE = (ast.FunctionDef, ast.ClassDef, ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+
+
+@dataclass(frozen=True, eq=False)
+class Calls:
+    """A function that is called by one of the `names` is first replaced by what `enter` makes of it."""
+
+    names: frozenset[str]
+    enter: Callable[[Any], Any]
+
+
 def with_hooks(definition: Definition, hook: Hook) -> types.CodeType:
     """The function's code, in which each loop is first offered to `hook`. So are those of its inner functions."""
     hooked = with_own_hooks(definition, hook)
@@ -74,9 +87,9 @@ def original(code: types.CodeType) -> types.CodeType:
 
 
 def with_own_hooks(
-    definition: Definition, hook: Hook, is_wanted: Callable[[Loop], bool] = bool, backs_off: bool = False
+    definition: Definition, hook: Hook, is_wanted: Callable[[Loop], bool] = bool, calls: Calls | None = None
 ) -> types.CodeType:
-    """It `backs_off` if Python runs a refused loop at full speed. That depends on this call alone."""
+    """With `calls`, the function runs as plain Python. A loop that is refused often in one call is then offered seldom."""
     if Comprehension.clauses_in(definition.node):
         node, module = copy.deepcopy((definition.node, definition.module))
         definition = definition._replace(node=_Comprehensions().generic_visit(node), module=module)  # type: ignore[arg-type]
@@ -84,20 +97,37 @@ def with_own_hooks(
     if not isinstance(function, ast.FunctionDef):
         return code
     loops = [Loop(definition, node, after, hook) for node, after in live_after_loops(function).items()]
-    if not (loops := list(filter(is_wanted, loops))):
+    loops, sites = (
+        list(filter(is_wanted, loops)),
+        _calls_in(ast.Module(function.body, []), calls.names) if calls else [],
+    )
+    if not (loops or sites):
         return code
     copies: dict[int, Any] = {}
     module = copy.deepcopy(definition.module, copies)
     marks = {f"\0loop {number}": loop for number, loop in enumerate(loops)}
-    hooks = _Hooks({copies[id(loop.node)]: (mark, loop) for mark, loop in marks.items()}, backs_off)
+    hooks = _Hooks({copies[id(loop.node)]: (mark, loop) for mark, loop in marks.items()}, backs_off=bool(calls))
+    for site in (copies[id(each)] for each in sites):
+        site.func = ast.Call(ast.Attribute(ast.Constant(_CALLS), "enter", ast.Load()), [site.func], [])
     hooks.visit(copies[id(function)]).body[:0] = hooks.preamble
     try:
         hooked = definition.compiled(ast.fix_missing_locations(module))
     except SyntaxError:  # such as a `global` statement that now comes after a use of its name
         return code
     assert hooked and hooked.co_freevars == code.co_freevars
-    constants = (marks.get(each, each) if type(each) is str else each for each in hooked.co_consts)
+    constants = ((marks | {_CALLS: calls}).get(each, each) if type(each) is str else each for each in hooked.co_consts)
     return hooked.replace(co_consts=tuple(constants))
+
+
+def _calls_in(node: ast.AST, names: Collection[str]) -> list[ast.Call]:
+    """The calls by some names in a function's own code, and not in that of a lambda or a comprehension inside it."""
+    found = []
+    for part in ast.iter_child_nodes(node):
+        if isinstance(part, ast.Call) and (getattr(part.func, "id", None) or getattr(part.func, "attr", None)) in names:
+            found.append(part)
+        if not isinstance(part, _OWN_CODE):
+            found += _calls_in(part, names)
+    return found
 
 
 class _Comprehensions(ast.NodeTransformer):

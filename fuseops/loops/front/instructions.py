@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias, assert_never
 
+import numpy as np
+
 from fuseops.loops.front.subscripts import Counted
 from fuseops.loops.front.variables import LoopNode, Names, read_from_outside
 
@@ -138,6 +140,10 @@ class Routine:
         """Whether Python can do each of its instructions."""
         return not any(type(each) is Refuse and not each.statement for each in self.instructions)
 
+    @functools.cached_property
+    def is_quiet(self) -> bool:
+        return any(type(each) is Apply and each.function is quietly for each in self.instructions)
+
     def successors(self, position: int) -> list[int]:
         match instruction := self.instructions[position]:
             case Literal() | Apply() | Refuse(statement=ast.stmt()):
@@ -217,13 +223,31 @@ def make_list(*items: object) -> list[object]:
 
 
 @dataclass(frozen=True)
-class MakeDict:
-    """A display whose keys are distinct strings."""
+class Struct:
+    """Makes a dict, a named tuple or a dataclass from the values of its fields."""
 
-    keys: tuple[str, ...]
+    kind: Any
+    names: tuple[str, ...]
 
-    def __call__(self, *values: object) -> dict[str, object]:
-        return dict(zip(self.keys, values, strict=True))
+    def __call__(self, *values: object) -> object:
+        return self.kind(**dict(zip(self.names, values, strict=True)))
+
+    @property
+    def is_tuple(self) -> bool:
+        return issubclass(self.kind, tuple)
+
+    @property
+    def is_frozen(self) -> bool:
+        return self.is_tuple or (self.kind is not dict and self.kind.__dataclass_params__.frozen)
+
+
+def as_complex(real: Any, imag: Any) -> object:
+    """From parts that are Python's floats or NumPy's."""
+    return {float: complex, np.float64: np.complex128, np.float32: np.complex64}[type(real)](complex(real, imag))
+
+
+def quietly(errstate: object) -> None:
+    """Begins a `with np.errstate(...)` that only ignores. A routine that has one runs with no such warnings at all."""
 
 
 def chained(*groups: Iterable[object]) -> tuple[object, ...]:
@@ -231,8 +255,8 @@ def chained(*groups: Iterable[object]) -> tuple[object, ...]:
     return tuple(item for group in groups for item in group)
 
 
-def call_with(function: Callable[..., object], args: tuple[object, ...]) -> object:
-    return function(*args)
+def call_with(function: Callable[..., object], args: tuple[object, ...], *mappings: Any) -> object:
+    return function(*args, **functools.reduce(lambda first, more: dict(**first, **more), mappings, {}))
 
 
 def add_up(total: Any, item: Any) -> Any:

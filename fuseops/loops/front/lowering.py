@@ -8,7 +8,19 @@ from collections.abc import Callable, Sequence
 
 from fuseops.loops.front.expressions import ARITHMETIC, Expressions
 from fuseops.loops.front.idioms import record_kept
-from fuseops.loops.front.instructions import Apply, Ending, Jump, Leave, Next, Raise, Return, Rounds, Routine, bind
+from fuseops.loops.front.instructions import (
+    Apply,
+    Ending,
+    Jump,
+    Leave,
+    Next,
+    Raise,
+    Return,
+    Rounds,
+    Routine,
+    bind,
+    quietly,
+)
 from fuseops.loops.front.source import Definition
 from fuseops.loops.front.subscripts import counted
 from fuseops.loops.front.variables import LoopNode, Names, has_private_name, is_private
@@ -38,6 +50,13 @@ def lower_function(definition: Definition) -> Routine:
     lowering.block(node.body if isinstance(node, ast.FunctionDef) else [])
     lowering.add(Return(lowering.value(node.body) if isinstance(node, ast.Lambda) else lowering.literal(None)))
     return lowering.routine
+
+
+def _ignores(callee: ast.expr, options: Sequence[ast.keyword]) -> bool:
+    """Whether a call is spelled as one of NumPy's `errstate` that only turns warnings off."""
+    are_known = all(x.arg in ("all", "divide", "over", "under", "invalid") for x in options)
+    are_off = all(isinstance(x.value, ast.Constant) and x.value.value == "ignore" for x in options)
+    return are_known and are_off and ast.unparse(callee) in ("np.errstate", "numpy.errstate")
 
 
 class _Lowering(Expressions):
@@ -92,6 +111,9 @@ class _Lowering(Expressions):
             case ast.Assert(test, message) if __debug__:
                 failure = ast.copy_location(ast.Assert(ast.Constant(False), message), node)
                 self._either(test, lambda: None, lambda: self.add(Raise(failure)))
+            case ast.With([ast.withitem(ast.Call(errstate, [], options), None)], body) if _ignores(errstate, options):
+                self.apply(quietly, self.value(errstate))
+                self.block(body)
             case ast.Pass() | ast.Assert() | ast.Global() | ast.Nonlocal():
                 pass
             case _:

@@ -67,6 +67,11 @@ def resume(activations: list[Activation], pauses: bool = False) -> Outcome | Non
 
     If it `pauses`, it gives None where the loop's next statement begins.
     """
+    is_quiet = any(each.routine.is_quiet for each in activations)
+    return (np.errstate(all="ignore")(_resume) if is_quiet else _resume)(activations, pauses)
+
+
+def _resume(activations: list[Activation], pauses: bool) -> Outcome | None:
     start = activations[0].position
     while len(activations) > 1:
         helper, caller = activations.pop(), activations[-1]

@@ -24,9 +24,9 @@ from fuseops.trace.untraced import boundary, steps
 
 CLOCKS = (time.time, time.perf_counter, time.monotonic, time.process_time, time.time_ns, time.perf_counter_ns)
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
-_OF_PYTHON = ("expovariate", "gauss", "normalvariate", "randint", "random", "randrange", "uniform")
-_OTHERS = ("bytes", "get_state", "permuted", "random_integers", "seed", "set_state", "spawn")
-"""The public methods of NumPy's that do something other than draw numbers."""
+_OF_PYTHON = ("expovariate", "gauss", "normalvariate", "randint", "random", "randrange", "seed", "uniform")
+_OTHERS = ("bytes", "get_state", "permuted", "random_integers", "set_state", "spawn")
+"""The public methods of NumPy's that do something other than draw numbers or seed."""
 _NOT_ELEMENTWISE = ("choice", "dirichlet", "multinomial", "multivariate_", "permutation")
 """How the names begin of the draws whose shape is not just their `size`, or that of their parameters."""
 _SHAPING = ("size", "args", "x", "axis")
@@ -40,6 +40,16 @@ def is_draw(function: Any) -> bool:
     name = function.__name__
     is_known = name in _OF_PYTHON if type(function.__self__) is random.Random else name not in _OTHERS
     return is_known and not name.startswith("_") and function == getattr(function.__self__, name, None)
+
+
+def seeding_method(tracer: Tracer, callee: Guarded) -> Guarded | None:
+    """The method that `np.random.seed` calls, unless the user has given NumPy another bit generator."""
+    journal = tracer.journal
+    tracer.recorder.guard_identity(callee.proxy_source, callee.proxy_value)
+    generator = journal.constant(np.random.mtrand._rand)
+    bits = journal.attribute(generator, "_bit_generator")
+    tracer.recorder.guard_type(bits.source, bits.value)
+    return tracer.wrap(*journal.attribute(generator, "seed")) if type(bits.value) is np.random.MT19937 else None
 
 
 def call(tracer: Tracer, callee: Guarded, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -14,6 +14,7 @@ from fuseops.cpu.runtime import capi
 from fuseops.cpu.runtime.records import on_stack
 from fuseops.loops.emit import arithmetic
 from fuseops.loops.emit.arrays import views
+from fuseops.loops.emit.arrays.terms import dtype_of
 from fuseops.loops.emit.lessons import DeadEnd, Form, InPlace, Restart
 from fuseops.loops.emit.outside import COLLECTION, DICT, LIST
 from fuseops.loops.emit.python import objects, originals, records, strings
@@ -161,7 +162,7 @@ class Container(NamedTuple):
     def _storable(self, value: Item) -> Item:
         value = self.site.open_to_keep(value)
         parts = [*map(self.site.open, value.parts)] if type(value) is Compound and value.maker is pack else [value]
-        if {*map(type, parts)} != {Number}:
+        if {*map(type, parts)} != {Number} or any(dtype_of(each).kind == "c" for each in parts):
             raise NotCompiled(f"it puts {describe(value)} in a {self.kinds[0].__name__} that it uses in place")
         records.leaves_of(self.site, self._innermost(), value)
         return value if type(value) is Number else Compound(pack, tuple(parts))

@@ -29,7 +29,7 @@ from fuseops.loops.emit.values import (
     describe,
     parts_of,
 )
-from fuseops.loops.front.instructions import MakeDict, pack
+from fuseops.loops.front.instructions import Struct, as_complex, pack
 from fuseops.scalar.value import Value, larger, select
 
 NUMBER_BYTES = 16
@@ -66,16 +66,8 @@ def slots_of(outside: dict[Path, Form]) -> dict[Path, int]:
     return dict(zip(outside, itertools.count(SLOTS, 2), strict=False))
 
 
-def compounds_in(tree: object) -> Iterator[Compound]:
-    for each in parts_of(tree, Compound):
-        yield each
-        yield from compounds_in(each.parts)
-
-
 def small_list(site: Site, items: Sequence[Item]) -> Compound:
     """A list that is held as its items, since nothing changes it. A serial number tells it from its equals."""
-    if any(type(each.maker) is MakeDict for each in compounds_in(tuple(items))):
-        raise NotCompiled("it puts a new dict in a list's display")
     site.serial.value += 1
     return Compound(SmallList(site.origin), (site.integer(site.serial.value), Compound(pack, tuple(items))))
 
@@ -103,16 +95,26 @@ def leaves_of(site: Site, form: Form, item: Item) -> list[Number | View]:
         serials.add(id(serial))
         return is_new and not _is_held(site, serial)
 
+    def is_sole(struct: Struct) -> bool:
+        """Whether no other one like it is in the item or in a variable, since that might be the same."""
+        return [each.maker for each in _compounds_in((item, site.held()))].count(struct) == 1
+
     def skeleton(part: Item) -> Skeleton:
         part = site.open_to_keep(part)
         match part := formulas.as_view(site, part) if formulas.is_array(part) else part:
+            case Number(value, is_python) if value.dtype.kind == "c":
+                return as_complex, tuple(skeleton(Number(each, is_python)) for each in value.parts)
             case Number() | View(is_whole=True, is_ordered=True):
                 leaves.append(part)
                 return len(leaves) - 1
             case Compound(maker, parts) if maker is pack and parts:
                 return tuple, tuple(map(skeleton, parts))
-            case Compound(MakeDict() as maker, parts):
+            case Compound(maker, parts) if hasattr(maker, "_fields"):
                 return maker, tuple(map(skeleton, parts))
+            case Compound(Struct() as maker, (Number(serial), *fields)) if fields and (
+                maker.is_frozen or is_unshared(serial) or is_sole(maker)
+            ):
+                return maker, tuple(map(skeleton, fields))
             case Compound(SmallList(), (Number(serial), Compound(_, parts))) if parts and is_unshared(serial):
                 return list, tuple(map(skeleton, parts))
         raise NotCompiled(f"it puts {'a view' if type(part) is View else describe(part)} in a list")
@@ -123,6 +125,12 @@ def leaves_of(site: Site, form: Form, item: Item) -> list[Number | View]:
     return leaves
 
 
+def _compounds_in(tree: object) -> Iterator[Compound]:
+    for each in parts_of(tree, Compound):
+        yield each
+        yield from _compounds_in(each.parts)
+
+
 def _is_held(site: Site, mark: Value) -> bool:
     """Whether a variable may have the array in some slot, or the list of some serial number, after this instruction."""
     is_fresh = not isinstance(mark.ir, ir.PhiInstr | ir.SelectInstr)
@@ -130,8 +138,6 @@ def _is_held(site: Site, mark: Value) -> bool:
 
 
 def _tags(number: Number) -> frozenset[Tag]:
-    if number.value.dtype.kind == "c":
-        raise NotCompiled("it puts a complex number in a list")
     flags = (True, False) if isinstance(number.is_python, Value) else (number.is_python,)
     return frozenset(Tag(number.value.dtype, flag) for flag in flags)
 
@@ -261,7 +267,7 @@ def _built(skeleton: Skeleton | None, fields: Sequence[Item | Choice]) -> Item |
     if isinstance(skeleton, int):
         return fields[skeleton]
     if not skeleton or skeleton[0] is not tuple:
-        raise NotCompiled("it reads a list or a dict from inside a list")
+        raise NotCompiled("it reads something other than a real number, an array or a tuple from a list")
     return combined(pack, [_built(part, fields) for part in skeleton[1]])
 
 

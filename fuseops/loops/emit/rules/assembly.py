@@ -17,7 +17,7 @@ from fuseops.loops.emit.rules import functions
 from fuseops.loops.emit.rules.arguments import axis_among, axis_of, coerced, constant, is_none, option, ufunc_of
 from fuseops.loops.emit.rules.functions import Rule, array, number, scalar
 from fuseops.loops.emit.site import Site
-from fuseops.loops.emit.values import INT, NONE, SHORT, Compound, Extent, Item, NotCompiled, Number, Static, View
+from fuseops.loops.emit.values import FLOAT, INT, NONE, SHORT, Compound, Extent, Item, NotCompiled, Number, Static, View
 from fuseops.loops.front.instructions import pack
 from fuseops.scalar.value import DType, Value, larger, smaller
 
@@ -224,9 +224,21 @@ def _fill_diagonal(site: Site, a: Item, val: Item) -> Item:
     view = formulas.as_view(site, a)
     if len(view.shape) != 2:
         raise NotCompiled("it fills the diagonal of something other than a matrix")
-    count = smaller(site.code.word(view.shape[0]), view.shape[1])
-    stride = site.code.word(view.strides[0]) + view.strides[1]
-    return assign_all(site, view._replace(shape=(count,), strides=(stride,), is_whole=False), scalar(val))
+    return assign_all(site, diagonal(site, view), scalar(val))
+
+
+def diagonal(site: Site, matrix: View) -> View:
+    count = smaller(site.code.word(matrix.shape[0]), matrix.shape[1])
+    stride = site.code.word(matrix.strides[0]) + matrix.strides[1]
+    return matrix._replace(shape=(count,), strides=(stride,), is_whole=False)
+
+
+def run_together(site: Site, key: Item) -> View:
+    """`np.r_[key]`, for float64 or int64 vectors and numbers."""
+    parts = [each if type(each) is Number else coerced(site, each) for each in views.items_of(site, key)]
+    if not {*map(dtype_of, parts)} <= {INT, FLOAT}:
+        raise NotCompiled("it uses np.r_ with other dtypes")
+    return _flat(site, parts)
 
 
 FUNCTIONS: dict[object, Rule] = {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import heapq
 import operator
@@ -154,6 +155,7 @@ def call_numba(site: Site, path: Path, numbers: list[Number]) -> Number:
 FOLDS = (sum, min, max, any, all)
 RULES: dict[int, Rule] = {id(each): functools.partial(_of_numbers, each) for each in FOLDS[:3]}
 RULES |= dict.fromkeys(map(id, (any, all, list, sorted, heapq.heappush, heapq.heappop)), _only_as_idiom)
+RULES |= dict.fromkeys(map(id, (dict, dataclasses.replace, np.errstate, np.r_)), _only_as_idiom)
 RULES |= {id(np.array): functools.partial(_array, True), id(np.asarray): functools.partial(_array, False)}
 RULES[id(abs)] = lambda site, x, /: operate(abs, site, x)
 """By the ids of their functions."""

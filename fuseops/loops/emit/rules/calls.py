@@ -31,11 +31,13 @@ from fuseops.loops.emit.rules import (
     linalg,
     lookups,
     math_rules,
+    numerics,
     results,
     sampling,
     scatters,
     scipy_rules,
     sorting,
+    sparse,
 )
 from fuseops.loops.emit.rules.arrays import METHODS
 from fuseops.loops.emit.rules.functions import Rule, number, scalar
@@ -54,7 +56,7 @@ from fuseops.scalar import special
 from fuseops.scalar.op import ScalarOp
 
 _MODULES = [functions, arrays, assembly, complex_rules, fourier, iterables, linalg, lookups, math_rules, results]
-_MODULES += [scatters, sorting, strings]
+_MODULES += [numerics, scatters, sorting, strings]
 _KNOWN: dict[int, Rule] = {id(function): rule for each in _MODULES for function, rule in each.FUNCTIONS.items()}
 _KNOWN |= {id(function): rule for function, rule in assembly.WRITERS.items()}
 _KNOWN |= builtin_rules.RULES
@@ -78,7 +80,7 @@ def rule_of(function: object) -> Rule | None:
     if type(function) is np.ufunc and id(function) not in _KNOWN and (op := special.op_for(function)):
         return functions.ufunc_rule(function, op)
     if not callable(function):
-        return None
+        return _KNOWN.get(id(function))
     is_called = delegation.is_delegated(function) or callouts.is_called_out(function)
     return _KNOWN.get(id(function)) or scipy_rules.rule_of(function) or (_no_rule if is_called else None)
 
@@ -96,7 +98,7 @@ def call(site: Site, callee: Item, args: Sequence[Item], keywords: Sequence[str]
         case Compound(maker, (Static(str()), _)) if maker is getattr and not keywords:
             return Compound(operator.call, (callee, *args))
         case Compound(maker, (Capture() as owner, Static("dot"))) if maker is getattr:
-            name, rule, args = "dot", scipy_rules.sparse_product, [owner, *args]
+            name, rule, args = "dot", sparse.product, [owner, *args]
         case Compound(maker, (Capture() as owner, Static("get"))) if maker is getattr:
             name, rule, args = "get", places.get, [owner, *args]
         case Compound(maker, (Capture() as rng, Static(name))) if maker is getattr:

@@ -1,18 +1,20 @@
-"""NumPy's functions that look a number up in a table, or compare or round numbers, in a loop."""
+"""NumPy's functions that look numbers up in a table, or compare or round numbers, in a loop."""
 
 from __future__ import annotations
 
 import operator
+from collections.abc import Callable
 
 import numpy as np
 
-from fuseops.loops.emit.arrays import formulas, reductions
-from fuseops.loops.emit.arrays.terms import dtype_of, is_array, is_ordered
+from fuseops.loops.emit import arithmetic
+from fuseops.loops.emit.arrays import formulas, reductions, statements, sweeps
+from fuseops.loops.emit.arrays.terms import dtype_of, is_array, is_ordered, shape_of
 from fuseops.loops.emit.rules.arguments import constant, option, ufunc_of
 from fuseops.loops.emit.rules.builtin_rules import operate
 from fuseops.loops.emit.rules.functions import Rule, number, real
 from fuseops.loops.emit.site import Site
-from fuseops.loops.emit.values import FLOAT, Item, NotCompiled, Number, Static, View
+from fuseops.loops.emit.values import FLOAT, INT, Item, NotCompiled, Number, Static, View
 from fuseops.scalar.memory import search
 from fuseops.scalar.value import DType, Value, larger, select, smaller
 
@@ -37,21 +39,36 @@ def _position(site: Site, table: View, x: Value, is_right: bool) -> Value:
     return search(is_right, lambda index: _entry(site, table, index, x.dtype), site.code.word(table.shape[0]), x)
 
 
-def _searchsorted(site: Site, a: Item, v: Item, side: Item = Static("left")) -> Number:  # noqa: B008
-    x, is_right = number(v).value, option(side, "left", "right") == "right"
-    table = _table(site, a)
-    return Number(_position(site, table, x.astype(np.result_type(table.dtype, x.dtype)), is_right), False)
+def _for_each(site: Site, x: Item, dtype: DType, compute: Callable[[Value], Value]) -> Item:
+    """A function of a real number, or of each element of an array."""
+    if not is_array(x):
+        return Number(compute(number(x).value), False)
+    arithmetic.require_cast(dtype_of(x), FLOAT)
+    result = site.allocate(dtype, shape_of(x))
+    for place in sweeps.sweep(code := statements.here(site, result.shape), result.shape, 1, [x, result]):
+        place.store(code, result, compute(sweeps.element(code, x, place)))
+    return result
 
 
-def _interp(site: Site, x: Item, xp: Item, fp: Item) -> Number:
-    at, knots, values = real(x), _table(site, xp), _table(site, fp)
+def _searchsorted(site: Site, a: Item, v: Item, side: Item = Static("left")) -> Item:  # noqa: B008
+    is_right, table = option(side, "left", "right") == "right", _table(site, a)
+    dtype = np.result_type(table.dtype, dtype_of(v))
+    return _for_each(site, v, INT, lambda x: _position(site, table, x.astype(dtype), is_right))
+
+
+def _interp(site: Site, x: Item, xp: Item, fp: Item) -> Item:
+    knots, values = _table(site, xp), _table(site, fp)
     site.require((count := site.code.word(knots.shape[0])) == values.shape[0])
-    after = _position(site, knots, at, is_right=True)
-    ends = larger(after - 1, 0), smaller(after, count - 1)
-    (x0, x1), (y0, y1) = ([_entry(site, table, index, FLOAT) for index in ends] for table in (knots, values))
-    result = select((ends[0] == ends[1]) | (x0 == at), y0, (y1 - y0) / (x1 - x0) * (at - x0) + y0)
-    site.require((result == result) & (at == at))
-    return Number(result, False)
+
+    def between_knots(point: Value) -> Value:
+        after = _position(site, knots, at := point.astype(FLOAT), is_right=True)
+        ends = larger(after - 1, 0), smaller(after, count - 1)
+        (x0, x1), (y0, y1) = ([_entry(site, table, index, FLOAT) for index in ends] for table in (knots, values))
+        result = select((ends[0] == ends[1]) | (x0 == at), y0, (y1 - y0) / (x1 - x0) * (at - x0) + y0)
+        site.require((result == result) & (at == at))
+        return result
+
+    return _for_each(site, x, FLOAT, between_knots)
 
 
 def _is_close(site: Site, a: Item, b: Item, rtol: Item | None = None, atol: Item | None = None) -> Item:

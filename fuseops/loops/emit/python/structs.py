@@ -1,0 +1,87 @@
+"""The named tuples, dataclasses and dicts that a loop makes and does not change. Each is held as its fields."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+import types
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from fuseops.loops.emit.outside import DICT
+from fuseops.loops.emit.python import containers, places
+from fuseops.loops.emit.site import Site
+from fuseops.loops.emit.values import Capture, Compound, Item, NotCompiled, Static, describe
+from fuseops.loops.front.instructions import Struct
+from fuseops.proxies import classify
+from fuseops.trace.journal.stores import has_plain_setattr
+
+
+def struct_of(value: Any) -> Struct | None:
+    """That of a class, or of an instance's, if making one does no more than set its fields."""
+    kind: Any = value if isinstance(value, type) else type(value)
+    if classify.is_plain_record(kind):
+        return Struct(kind, kind._fields)
+    options = vars(kind).get("__dataclass_params__")
+    if not (options and options.init and kind.__class__ is type and kind.__new__ is object.__new__):
+        return None
+    names, code = tuple(each.name for each in dataclasses.fields(kind)), getattr(kind.__init__, "__code__", None)
+    members = [inspect.getattr_static(kind, name, None) for name in (*names, "__post_init__", "__del__")]
+    has_hooks = any(members[-2:]) or any(
+        hasattr(x, "__get__") and type(x) is not types.MemberDescriptorType for x in members
+    )
+    is_generated = code and code.co_filename == "<string>" and code.co_varnames[1 : code.co_argcount] == names
+    is_plain = kind.__getattribute__ is object.__getattribute__ and (options.frozen or has_plain_setattr(kind))
+    return Struct(kind, names) if is_generated and is_plain and not has_hooks else None
+
+
+def new(site: Site, struct: Struct, fields: Sequence[Item]) -> Compound:
+    """Any but a tuple begins with a serial number, which tells it from its equals."""
+    if struct.is_tuple:
+        return Compound(struct.kind, tuple(fields))
+    site.serial.value += 1
+    return Compound(struct, (site.integer(site.serial.value), *fields))
+
+
+def from_arguments(site: Site, struct: Struct, args: Sequence[Item], named: Mapping[str, Item]) -> Compound:
+    """What a call of the class gives."""
+    if len(args) > len(struct.names) or named.keys() != {*struct.names[len(args) :]}:
+        raise NotCompiled(f"it calls {struct.kind.__name__} with other than one argument for each field")
+    return new(site, struct, [*args, *(named[name] for name in struct.names[len(args) :])])
+
+
+def found_in(item: Item) -> tuple[Struct, dict[str, Item]] | None:
+    """The struct and the fields of one that the loop has made."""
+    if type(item) is not Compound:
+        return None
+    if type(item.maker) is Struct:
+        return item.maker, dict(zip(item.maker.names, item.parts[1:], strict=True))
+    names = getattr(item.maker, "_fields", None)
+    return names and (Struct(item.maker, names), dict(zip(names, item.parts, strict=True)))
+
+
+def field(item: Item, is_attribute: bool, key: Item) -> Item | None:
+    struct, fields = found_in(item) or (None, {})
+    return fields.get(key.value) if struct and type(key) is Static and (struct.kind is dict) != is_attribute else None
+
+
+def replaced(site: Site, item: Item, changes: Mapping[str, Item], is_tuple: bool) -> Compound:
+    """`_replace` of a named tuple, or else `dataclasses.replace`."""
+    found = found_in(item)
+    if type(item) is Capture and (struct := site.ask(item.path, "struct", None)):
+        found = struct, {name: places.read(site, item.path, "attribute", name) for name in struct.names}
+    if not found or found[0].kind is dict or found[0].is_tuple != is_tuple:
+        raise NotCompiled(f"it replaces the fields of {describe(item)}")
+    return from_arguments(site, found[0], (), found[1] | dict(changes))
+
+
+def keywords_in(site: Site, item: Item) -> dict[str, Item]:
+    """What `**` gives."""
+    if (found := found_in(item)) and found[0].kind is dict:
+        return found[1]
+    is_dict = type(item) is Capture and site.type_at(item.path) == DICT and not containers.find(site, item)
+    if not (type(item) is Capture and is_dict) or (keys := site.ask(item.path, "keys", None)) is None:
+        raise NotCompiled(f"it uses `**` on {describe(item)}")
+    if site.lessons.in_place or any(way == "item" and key not in keys for _, way, key in site.lessons.places):
+        raise NotCompiled("it uses `**`, and may add to a dict")
+    return {key: places.read(site, item.path, "item", key) for key in keys}
