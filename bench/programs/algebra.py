@@ -51,7 +51,8 @@ def bicgstab(a: Any, b: Array, tolerance: float) -> Array:
     precondition = JacobiPreconditioner(a)
     x, r, shadow = np.zeros_like(b), b.copy(), b.copy()
     p, v = np.zeros_like(b), np.zeros_like(b)
-    rho = alpha = omega = 1.0
+    rho: Any = 1.0
+    alpha = omega = rho
     while np.linalg.norm(r) > tolerance * np.linalg.norm(b):
         rho, previous = shadow @ r, rho
         p = r + (rho / previous) * (alpha / omega) * (p - omega * v)

@@ -107,9 +107,9 @@ def ewald(positions: Array, q: Array, box: float, alpha: float, modes: int) -> t
     energy, forces = _near_energy(x, q, box, alpha) - alpha / math.sqrt(math.pi) * np.sum(q**2), np.zeros((3, n))
     real, imag = np.empty(n), np.empty(n)
     for a, b, c in np.ndindex(2 * modes + 1, 2 * modes + 1, 2 * modes + 1):
-        m = a - modes, b - modes, c - modes
-        size = m[0] ** 2 + m[1] ** 2 + m[2] ** 2
-        if m > (0, 0, 0) and size <= modes**2:
+        wave = a - modes, b - modes, c - modes
+        size = wave[0] ** 2 + wave[1] ** 2 + wave[2] ** 2
+        if wave > (0, 0, 0) and size <= modes**2:
             k2, s_real, s_imag = unit**2 * size, 0.0, 0.0
             weight = 4 * math.pi / box**3 * math.exp(-k2 / (4 * alpha**2)) / k2
             first, second, third = table[0, a], table[1, b], table[2, c]
@@ -119,7 +119,7 @@ def ewald(positions: Array, q: Array, box: float, alpha: float, modes: int) -> t
                 s_real, s_imag = s_real + real[i], s_imag + imag[i]
             energy += weight * (s_real**2 + s_imag**2)
             for axis in range(3):
-                scale = 2 * weight * unit * m[axis]
+                scale = 2 * weight * unit * wave[axis]
                 for i in range(n):
                     forces[axis, i] += scale * (imag[i] * s_real - real[i] * s_imag)
     return energy, forces.T
