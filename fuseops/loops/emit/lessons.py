@@ -47,7 +47,7 @@ TWIN_SHIFT = 48
 """Any other twin has the number of a list's slot in its high bits, and the offset of a field in the others."""
 
 Skeleton: TypeAlias = "int | tuple[Callable[..., object], tuple[Skeleton, ...]]"
-"""The number of a field, or what makes an item from such parts, with those. Only `tuple` and `list` take them as one."""
+"""The number of a field, or a maker with such parts. Only `tuple` and `list` take those as one argument."""
 
 
 @dataclass(eq=False)

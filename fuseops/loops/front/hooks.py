@@ -89,7 +89,7 @@ def original(code: types.CodeType) -> types.CodeType:
 def with_own_hooks(
     definition: Definition, hook: Hook, is_wanted: Callable[[Loop], bool] = bool, calls: Calls | None = None
 ) -> types.CodeType:
-    """With `calls`, the function runs as plain Python. A loop that is refused often in one call is then offered seldom."""
+    """With `calls` it runs as plain Python, and a loop that is often refused in one call is offered seldom."""
     if Comprehension.clauses_in(definition.node):
         node, module = copy.deepcopy((definition.node, definition.module))
         definition = definition._replace(node=_Comprehensions().generic_visit(node), module=module)  # type: ignore[arg-type]

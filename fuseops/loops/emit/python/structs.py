@@ -22,8 +22,8 @@ def struct_of(value: Any) -> Struct | None:
     kind: Any = value if isinstance(value, type) else type(value)
     if classify.is_plain_record(kind):
         return Struct(kind, kind._fields)
-    options = vars(kind).get("__dataclass_params__")
-    if not (options and options.init and kind.__class__ is type and kind.__new__ is object.__new__):
+    options, has_plain_class = vars(kind).get("__dataclass_params__"), type(kind).__call__ is type.__call__
+    if not (options and options.init and has_plain_class and kind.__new__ is object.__new__):
         return None
     names, code = tuple(each.name for each in dataclasses.fields(kind)), getattr(kind.__init__, "__code__", None)
     members = [inspect.getattr_static(kind, name, None) for name in (*names, "__post_init__", "__del__")]
