@@ -3,6 +3,7 @@
 from fuseops import cuda, nn, random, scalar
 from fuseops.cache import cache_info, clear_cache
 from fuseops.checking import Check
+from fuseops.cpu.runtime import abi as _abi
 from fuseops.cpu.runtime.threads import get_num_threads, set_num_threads
 from fuseops.errors import FusionError
 from fuseops.explain import Plan
@@ -11,6 +12,7 @@ from fuseops.gradients import custom_vjp, grad, hessian, jacobian, jvp, stop_gra
 from fuseops.interop import threadpools
 from fuseops.recurrences import scan
 
+_abi.check()
 threadpools.register()
 
 __version__ = "0.1.0"

@@ -4,6 +4,7 @@ import re
 import signal
 import sys
 import tempfile
+import zlib
 
 import pytest
 
@@ -27,6 +28,16 @@ UNOPTIMISED = re.compile(
     r"|rules/test_(linalg|constructions|special_calls)|test_sparse.py::test_(grad|products|the_grad)|cpu/test_limits.py::test_(a_chain|hundreds|planning|no_reference)"
 )
 """These tests are about graphs and plans, and not about the CPU's code. Their nests compile in a ninth of the time."""
+
+
+def pytest_addoption(parser):
+    parser.addoption("--one-in", type=int, default=1, help="run one test in so many, and all of tests/platforms")
+
+
+def pytest_collection_modifyitems(config, items):
+    """A test's name decides whether it is in a sample, so that new tests displace none."""
+    step = config.option.one_in
+    items[:] = [x for x in items if "platforms/" in x.nodeid or zlib.crc32(x.nodeid.encode()) % step == 0]
 
 
 def pytest_configure(config):

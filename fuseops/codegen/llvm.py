@@ -7,6 +7,7 @@ import functools
 import hashlib
 import itertools
 import os
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -22,6 +23,20 @@ ENTRY = "entry"
 """The name of the function that a module exports."""
 
 _serial = itertools.count()
+
+_PROBE = """
+declare float @llvm.fma.f32(float, float, float)
+define <64 x i8> @bytes(<64 x i8> %a, <64 x i8> %b) { %c = add <64 x i8> %a, %b  ret <64 x i8> %c }
+define float @fused(float %a) { %b = call float @llvm.fma.f32(float %a, float %a, float %a)  ret float %b }
+define float @widened(half %a) { %b = fpext half %a to float  ret float %b }
+"""
+_SIGNS = {
+    "+avx512f,+avx512bw,+avx512dq,+avx512vl": r"vpaddb.*zmm",
+    "+avx2": r"vpaddb.*[yz]mm",
+    "+fma": r"vfmadd\d",
+    "+f16c": r"vcvt(ph2ps|sh2ss)",
+}
+"""For the features that decide a `Machine`, the instruction by which each shows in the code of `_PROBE`."""
 
 
 class Effort(enum.Enum):
@@ -57,10 +72,24 @@ class Function(NamedTuple):
 
 @functools.cache
 def processor() -> Processor:
-    """This one, unless `NUMBA_CPU_NAME` or `NUMBA_CPU_FEATURES` names another, as it would to Numba."""
-    name = os.environ.get("NUMBA_CPU_NAME", binding.get_host_cpu_name())
-    found = "" if name.lower() == "generic" else binding.get_host_cpu_features().flatten()
-    return Processor(binding.get_process_triple(), name, os.environ.get("NUMBA_CPU_FEATURES", found))
+    """This one, unless `NUMBA_CPU_NAME` or `NUMBA_CPU_FEATURES` names another."""
+    triple, name = binding.get_process_triple(), os.environ.get("NUMBA_CPU_NAME")
+    if (features := os.environ.get("NUMBA_CPU_FEATURES")) is None:
+        features = _features_of(triple, name) if name else binding.get_host_cpu_features().flatten()
+    return Processor(triple, name or binding.get_host_cpu_name(), features)
+
+
+@shielded
+def _features_of(triple: str, name: str) -> str:
+    """Those of a named processor that this one has too. LLVM does not list them, but its code shows them."""
+    if name.lower() == "generic":
+        return ""
+    limits = [
+        each for each in binding.get_host_cpu_features().flatten().split(",") if each[:1] == "-" or each == "+64bit"
+    ]
+    with binding.create_context() as context, binding.parse_assembly(_PROBE, context) as module:
+        assembly = _target_for(Processor(triple, name, ",".join(limits)), 1).emit_assembly(module)
+    return ",".join([*limits, *(features for features, sign in _SIGNS.items() if re.search(sign, assembly))])
 
 
 @functools.cache
@@ -74,12 +103,16 @@ def fingerprint(text: str) -> bytes:
     return hashlib.sha256(_toolchain() + text.encode()).digest()
 
 
-@functools.cache
 def _target(level: int = 3) -> binding.TargetMachine:
+    return _target_for(processor(), level)
+
+
+@functools.cache
+def _target_for(chosen: Processor, level: int) -> binding.TargetMachine:
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     binding.initialize_native_asmparser()  # for inline assembly
-    triple, name, features = processor()
+    triple, name, features = chosen
     return binding.Target.from_triple(triple).create_target_machine(name, features, opt=level, jit=True)
 
 

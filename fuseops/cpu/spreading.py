@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import itertools
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -44,11 +45,12 @@ def spread(primitive: Stacked, routine: Routine) -> Routine:
         if threads < 2 or not primitive.suits_any_thread():
             return piece(first, count)
         parts = min(threads * PIECES_PER_THREAD, count - first)
-        pieces = iter([*itertools.pairwise(first + (count - first) * n // parts for n in range(parts + 1))])
+        cuts = (first + (count - first) * n // parts for n in range(parts + 1))
+        pieces = collections.deque([*itertools.pairwise(cuts), *[None] * threads])  # a shared iterator needs the GIL
 
         @np.errstate(all="ignore")
         def work() -> None:
-            for ends in pieces:
+            while ends := pieces.popleft():
                 piece(*ends)
 
         with ThreadPoolExecutor(threads - 1) as pool:

@@ -15,7 +15,6 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
 from fuseops.codegen import jit
 from fuseops.codegen.code import Address, Code
@@ -24,8 +23,8 @@ from fuseops.cpu.runtime.records import Tables, on_stack
 from fuseops.graph.layout import Layout
 from fuseops.scalar.value import DType, Value, select
 
-# These are part of NumPy's ABI: see __ufunc_api.h and dtype_api.h.
-_ADD_LOOP_FROM_SPEC, _GET_LOOP_SLOT = 43, 3
+# These are part of NumPy's ABI: see dtype_api.h.
+_GET_LOOP_SLOT = 3
 _REQUIRES_PYAPI, _NO_FLOATINGPOINT_ERRORS = 1, 2
 _SPEC, _SLOTS = struct.Struct("P4iPP"), struct.Struct("iPiP")
 
@@ -92,7 +91,7 @@ def add_loop(ufunc: np.ufunc, dtypes: list[DType], compiled: int, checks: Checks
     slots = capi.forever(_SLOTS.size, _SLOTS.pack(_GET_LOOP_SLOT, get_loop, 0, 0))
     classes, name = _tables.words(id(type(dtype)) for dtype in dtypes), capi.forever(8, b"fuseops")
     spec = _SPEC.pack(name, len(dtypes) - 1, 1, 0, _NO_FLOATINGPOINT_ERRORS, classes, slots)
-    address = capi.word_at(capi.capsule_pointer(_multiarray_umath._UFUNC_API, None) + 8 * _ADD_LOOP_FROM_SPEC).value
+    address = capi.numpy("PyUFunc_AddLoopFromSpec")
     ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_char_p)(address)(ufunc, spec)
 
 

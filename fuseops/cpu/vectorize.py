@@ -31,8 +31,7 @@ _CHUNK, _MIN_STAGED = 512, 32
 _MAX_OPERANDS = 64
 """Of a ufunc."""
 
-# These are part of NumPy's ABI: `PyUFunc_FromFuncAndData`, `PyUFunc_None` and `ntypes` in ufuncobject.h.
-_NEW_UFUNC, _NO_IDENTITY, _LOOP_COUNT_OFFSET = capi._numpy("_UFUNC_API", 1), -1, capi.HEADER + 32
+_NEW_UFUNC, _NO_IDENTITY = capi.numpy("PyUFunc_FromFuncAndData"), -1  # the latter is `PyUFunc_None` in ufuncobject.h
 
 
 @jit.once
@@ -61,7 +60,7 @@ def _new_ufunc(functions: list[int], signatures: list[list[DType]]) -> np.ufunc:
     pointer, integer = ctypes.c_void_p, ctypes.c_int
     new = ctypes.PYFUNCTYPE(ctypes.py_object, *[pointer] * 3, *[integer] * 4, pointer, pointer, integer)(_NEW_UFUNC)
     ufunc = new(*tables, 0, len(signatures[0]) - 1, 1, _NO_IDENTITY, capi.forever(8, b"fused"), None, 0)
-    integer.from_address(id(ufunc) + _LOOP_COUNT_OFFSET).value = len(functions)
+    integer.from_address(id(ufunc) + capi.UFUNC_LOOP_COUNT).value = len(functions)
     return ufunc
 
 

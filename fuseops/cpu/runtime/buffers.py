@@ -1,7 +1,7 @@
 """A bounded pool of large blocks, as a NumPy memory handler (NEP 49).
 
 Results are ordinary arrays that own their data. A block comes back only when NumPy frees it, so never while a view
-holds it. NumPy calls a handler with the GIL held, which is the pool's lock. `trimming.py` sets the pool's limit.
+holds it. The pool has a lock of its own, since Python may have no GIL. `trimming.py` sets the pool's limit.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ import ctypes
 from typing import NamedTuple
 
 from fuseops.codegen.code import Code
-from fuseops.cpu.runtime import capi
+from fuseops.cpu.runtime import capi, locks
 from fuseops.cpu.runtime.handlers import Handler, numpy
 from fuseops.cpu.runtime.records import Word, fetch, fields, put, size_of
 from fuseops.cpu.schedule import tuning
@@ -24,6 +24,7 @@ class _Block(NamedTuple):
 
 
 class _State(NamedTuple):
+    lock: Word  # for the blocks, their count and their size
     count: Word
     size: Word
     limit: Word
@@ -83,6 +84,7 @@ class Pool:
         return code.load(self._state.fresh) >= tuning.SMALL_POOL_BYTES
 
     def _take(self, code: Code, index: Value) -> None:
+        """Remove a block, and give its address. The caller holds the lock."""
         state, blocks = self._state, self._blocks
         block, count = fetch(code, _Block, blocks, index), code.load(state.count) - 1
         with code.count(index * size_of(_Block), count * size_of(_Block), 8) as offset:
@@ -92,35 +94,49 @@ class Pool:
         code.finish(block.address)
 
     def _trim(self, code: Code, size: Value, since: Value) -> None:
-        def has_excess() -> Value:
-            count, is_idle = code.load(self._state.count), fetch(code, _Block, self._blocks).tick < since
-            return (count > tuning.POOL_BLOCKS) | (code.load(self._state.size) > size) | ((count > 0) & is_idle)
-
-        with code.repeat(has_excess):
-            oldest = fetch(code, _Block, self._blocks)
-            numpy(code, "free", code.invoke("take", 0), oldest.size)
+        with code.repeat(lambda: code.constant(1, bool)):
+            with locks.holding(code, self._state.lock):
+                count, oldest = code.load(self._state.count), fetch(code, _Block, self._blocks)
+                is_idle = (count > 0) & (oldest.tick < since)
+                with code.when(is_excess := is_idle | (code.load(self._state.size) > size)):
+                    code.invoke("take", 0)
+            with code.when(~is_excess):
+                code.finish()
+            numpy(code, "free", oldest.address, oldest.size)
         code.finish()
 
     def _allocate(self, code: Code, context: Value, size: Value) -> None:
-        size, count = _rounded(size), code.load(self._state.count)
-        with code.count(1, count + 1) as age, code.when(fetch(code, _Block, self._blocks, count - age).size == size):
-            code.finish(code.invoke("take", count - age))
+        size, found = _rounded(size), code.variable(0)
+        with code.when(size >= tuning.POOLED_BYTES), locks.holding(code, self._state.lock):
+            index = code.variable(code.load(self._state.count))
+            with code.repeat(lambda: (index.value > 0) & (found.value == 0)):
+                index.value -= 1
+                with code.when(fetch(code, _Block, self._blocks, index.value).size == size):
+                    found.value = code.invoke("take", index.value)
+        with code.when(found.value != 0):
+            code.finish(found.value)
         fresh = code.variable(numpy(code, "malloc", size))
         with code.when(fresh.value == 0):
             code.invoke("trim", 0, 0)
             fresh.value = numpy(code, "malloc", size)
         with code.when((fresh.value != 0) & (size >= tuning.POOLED_BYTES)):
-            code.store(self._state.fresh, 0, code.load(self._state.fresh) + size)
+            code.atomic("add", self._state.fresh, size)
         code.finish(fresh.value)
 
     def _release(self, code: Code, context: Value, address: Value, size: Value) -> None:
-        state, size = self._state, _rounded(size)
-        count, limit = code.load(state.count), code.load(state.limit)
+        state, size, limit = self._state, _rounded(size), code.load(self._state.limit)
         with code.when((size < tuning.POOLED_BYTES) | (size > limit)):
             code.finish(numpy(code, "free", address, size))
-        put(code, self._blocks + count * size_of(_Block), _Block(address, size, code.load(state.tick)))
-        code.store(state.count, 0, count + 1)
-        code.store(state.size, 0, code.load(state.size) + size)
+        with locks.holding(code, state.lock):
+            count = code.load(state.count)
+            put(code, self._blocks + count * size_of(_Block), _Block(address, size, code.load(state.tick)))
+            code.store(state.count, 0, count + 1)
+            code.store(state.size, 0, code.load(state.size) + size)
+            oldest = fetch(code, _Block, self._blocks)
+            with code.when(is_full := count >= tuning.POOL_BLOCKS):
+                code.invoke("take", 0)
+        with code.when(is_full):
+            numpy(code, "free", oldest.address, oldest.size)
         code.finish(code.invoke("trim", limit, 0))
 
 

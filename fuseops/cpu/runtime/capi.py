@@ -1,8 +1,13 @@
-"""Addresses and layouts from the C interfaces of CPython and NumPy, which native code uses as an extension would."""
+"""Addresses and layouts from the C interfaces of CPython and NumPy, which native code uses as an extension would.
+
+The version of NumPy's ABI, which fixes its tables of functions, is checked here. `abi.py` checks the layouts.
+"""
 
 from __future__ import annotations
 
 import ctypes
+import sys
+import sysconfig
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -15,14 +20,38 @@ from fuseops.cpu.runtime.records import Word
 
 _pointer, _object = ctypes.c_void_p, ctypes.py_object
 
+IS_FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
+"""If so, "holding the GIL" lets code use Python's objects, and does not keep other threads from changing them."""
 HEADER = object.__basicsize__
 TYPE_OFFSET = HEADER - 8
+LIST_ITEMS = HEADER + 8
+"""Where a list has the address of its items."""
 C_CONTIGUOUS, F_CONTIGUOUS, WRITEABLE = 0x1, 0x2, 0x400
 _FASTCALL = 0x80
-_UFUNC_LOOPS = HEADER + 16
-"""Where `functions` and then `data` are in a `PyUFuncObject`, which is part of NumPy's ABI."""
+_UFUNC_LOOPS, UFUNC_LOOP_COUNT = HEADER + 16, HEADER + 32
+"""Where `functions` and then `data` are in a `PyUFuncObject`, and `ntypes`. They are part of NumPy's ABI."""
+HANDLER_CAPSULE, HANDLER_NAME_BYTES = b"mem_handler", 128
+"""A memory handler's name, which ends in a version, comes before its functions."""
 _FIRST_SORT, _SORT_KINDS, _STABLE_SORT = 33, 3, 2
 """Where the sorts are in a `PyArray_ArrFuncs`, which is part of NumPy's ABI."""
+NUMPY_ABI = 0x02000000
+SLOTS = {
+    "PyArray_GetNDArrayCVersion": 0,
+    "PyArray_Type": 2,
+    "PyArray_Scalar": 60,
+    "PyArray_Pack": 65,
+    "PyArray_NewFromDescr": 94,
+    "PyArray_EquivTypes": 182,
+    "PyDataMem_SetHandler": 304,
+    "PyDataMem_DefaultHandler": 306,
+    "_PyDataType_GetArrFuncs": 365,
+    "PyUFunc_Type": 0,
+    "PyUFunc_FromFuncAndData": 1,
+    "PyUFunc_clearfperr": 27,
+    "PyUFunc_getfperr": 28,
+    "PyUFunc_AddLoopFromSpec": 43,
+}
+"""Positions in NumPy's two tables under that ABI: see __multiarray_api.h and __ufunc_api.h."""
 
 
 class ArrayFields(NamedTuple):
@@ -74,21 +103,33 @@ def word_at(address: int) -> ctypes.c_int64:
     return ctypes.c_int64.from_address(address)
 
 
-def _numpy(table: str, index: int) -> Address:
-    start = capsule_pointer(getattr(_multiarray_umath, table), None)
-    return named(f"{table}[{index}]", Address(word_at(start + 8 * index).value))
+def numpy(name: str) -> Address:
+    """The address of one of `SLOTS`."""
+    table = getattr(_multiarray_umath, "_UFUNC_API" if name.startswith("PyUFunc") else "_ARRAY_API")
+    return named(f"numpy.{name}", Address(word_at(capsule_pointer(table, None) + 8 * SLOTS[name]).value))
 
 
-# The positions are part of NumPy's ABI: see __multiarray_api.h and __ufunc_api.h.
-SCALAR = _numpy("_ARRAY_API", 60)
-PACK = _numpy("_ARRAY_API", 65)
-NEW_FROM_DESCR = _numpy("_ARRAY_API", 94)
-EQUIVALENT_TYPES = _numpy("_ARRAY_API", 182)
-SET_HANDLER = _numpy("_ARRAY_API", 304)
-DEFAULT_HANDLER = _object.from_address(_numpy("_ARRAY_API", 306)).value
-_ARRAY_FUNCTIONS = _numpy("_ARRAY_API", 365)
-CLEAR_FLOAT_ERRORS = _numpy("_UFUNC_API", 27)
-TAKE_FLOAT_ERRORS = _numpy("_UFUNC_API", 28)
+def require(holds: bool, otherwise: str) -> None:
+    """Refuse to be imported where native code could crash."""
+    if not holds:
+        versions = f"Python {sys.version.split()[0]} and NumPy {np.__version__}"
+        raise ImportError(f"this release of fuseops cannot run on {versions}: {otherwise}")
+
+
+require(sys.maxsize > 2**32 and sys.byteorder == "little", "it needs a 64-bit, little-endian build")
+_found = ctypes.PYFUNCTYPE(ctypes.c_uint)(numpy("PyArray_GetNDArrayCVersion"))()
+require(_found == NUMPY_ABI, f"it needs NumPy 2's ABI, {NUMPY_ABI:#x}, and not {_found:#x}")
+require((numpy("PyArray_Type"), numpy("PyUFunc_Type")) == (NDARRAY, id(np.ufunc)), "NumPy's C API has moved")
+
+SCALAR = numpy("PyArray_Scalar")
+PACK = numpy("PyArray_Pack")
+NEW_FROM_DESCR = numpy("PyArray_NewFromDescr")
+EQUIVALENT_TYPES = numpy("PyArray_EquivTypes")
+SET_HANDLER = numpy("PyDataMem_SetHandler")
+DEFAULT_HANDLER = _object.from_address(numpy("PyDataMem_DefaultHandler")).value
+_ARRAY_FUNCTIONS = numpy("_PyDataType_GetArrFuncs")
+CLEAR_FLOAT_ERRORS = numpy("PyUFunc_clearfperr")
+TAKE_FLOAT_ERRORS = numpy("PyUFunc_getfperr")
 INVALID = 8
 """Among NumPy's floating-point flags, the one by which its loops say that LAPACK has failed."""
 

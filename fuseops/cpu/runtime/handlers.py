@@ -11,7 +11,7 @@ from fuseops.cpu.runtime import capi
 from fuseops.cpu.runtime.records import Word, fetch, fields, size_of
 from fuseops.scalar.value import Operand, Value
 
-_CAPSULE_NAME, _NAME_BYTES = b"mem_handler", 128
+_CAPSULE_NAME, _NAME_BYTES = capi.HANDLER_CAPSULE, capi.HANDLER_NAME_BYTES
 _PARAMETERS = {"malloc": 2, "calloc": 3, "realloc": 3, "free": 3}
 _LINE = 64
 

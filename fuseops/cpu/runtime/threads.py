@@ -12,19 +12,17 @@ from __future__ import annotations
 import ctypes
 import operator
 import os
-import platform
 from typing import NamedTuple
 
 from fuseops.codegen.code import Code
-from fuseops.cpu.runtime import capi, cores, signals
+from fuseops.cpu.runtime import capi, cores, locks, signals
 from fuseops.cpu.runtime.driver import PAUSED, SHARE_BYTES, Frame, deal, probe, run_if_simple, tile_count
 from fuseops.cpu.runtime.records import Word, fetch, fields
 from fuseops.cpu.schedule import tuning
 from fuseops.cpu.schedule.jobs import Job
+from fuseops.scalar.flow import Variable
 from fuseops.scalar.value import Operand, Value, larger, select, smaller
 
-_PAUSE = {"x86_64": "pause", "amd64": "pause", "aarch64": "isb", "arm64": "isb"}.get(platform.machine().lower(), "")
-_YIELD = "SwitchToThread" if os.name == "nt" else "sched_yield"
 _OPEN, _INSIDE = 1, 2
 _MAX = tuning.MAX_THREADS
 
@@ -37,8 +35,10 @@ class _Pool(NamedTuple):
     threads: Word
     busy: Word
     started: Word
+    starting: Word  # whether a caller is starting workers
     last_call: Word  # when the latest long call ended
-    nap: Word  # a lock that is always held, for sleeping on with a timeout
+    napping: Word
+    nap: Word  # a held lock, released to wake a caller that waits for the last worker
 
 
 class _Worker(NamedTuple):
@@ -86,13 +86,19 @@ def _held_lock(code: Code) -> Value:
 
 
 def start_workers(code: Code) -> None:
-    """Bring the pool up to its limit. The caller holds the GIL. Jobs still finish if a thread cannot start."""
-    with code.count(code.load(_pool.started) + 1, limit(code)) as index:
-        with code.when(index == 1):
-            code.store(_pool.nap, 0, _held_lock(code))
-        code.store(_worker(index).alarm, 0, _held_lock(code))
-        code.invoke(capi.python("PyThread_start_new_thread"), code.address("serve"), index)
-        code.atomic("xchg", _pool.started, index)
+    """Bring the pool up to its limit, unless another caller is doing so. Jobs still finish if a thread cannot start."""
+    with code.when(_lacks_workers(code), likely=False), code.when(code.atomic("xchg", _pool.starting, 1) == 0):
+        with code.count(code.load(_pool.started) + 1, limit(code)) as index:
+            with code.when(index == 1):
+                code.store(_pool.nap, 0, _held_lock(code))
+            code.store(_worker(index).alarm, 0, _held_lock(code))
+            code.invoke(capi.python("PyThread_start_new_thread"), code.address("serve"), index)
+            code.atomic("xchg", _pool.started, index)
+        code.atomic("xchg", _pool.starting, 0)
+
+
+def _lacks_workers(code: Code) -> Value:
+    return code.atomic_load(_pool.started) + 1 < limit(code)
 
 
 def worth_waking(code: Code, picoseconds: Value, now: Value) -> Value:
@@ -111,11 +117,11 @@ def serve(code: Code, me: Value) -> None:
     with code.repeat(lambda: code.constant(1, bool)):
         spins.value = code.word(0)
         with code.repeat(lambda: code.atomic_load(worker.ticket) == seen.value):
-            code.assembly(_PAUSE)
+            code.assembly(locks.PAUSE)
             spins.value += 1
             polls.value += 1
             with code.when(polls.value % tuning.SPINS_PER_YIELD == 0):
-                code.invoke(_YIELD)
+                code.invoke(locks.YIELD)
             with code.when(spins.value > tuning.SPINS):
                 # Whoever clears `asleep` owns the wake-up. If a caller does, it releases the alarm exactly once.
                 code.atomic("xchg", worker.asleep, 1)
@@ -137,13 +143,16 @@ def serve(code: Code, me: Value) -> None:
                 capacity.value = select(memory.value != 0, needed, 0)
             with code.when(memory.value != 0):  # or else the others do the work
                 code.invoke("work", job, code.load(_pool.frame), code.load(_pool.shares), threads, me, memory.value)
-        code.atomic("add", _pool.gate, -_INSIDE)
+        is_last = code.atomic("add", _pool.gate, -_INSIDE) == _INSIDE
+        is_awaited = is_last & (code.atomic_load(_pool.napping) != 0)
+        with code.when(is_awaited, likely=False), code.when(code.atomic("xchg", _pool.napping, 0) != 0):
+            code.invoke(capi.python("PyThread_release_lock"), code.load(_pool.nap))
     code.finish()
 
 
 def run_unattended(code: Code, job: Value, frame: Value) -> None:
     """`run`, for a caller that may not hold the GIL. It takes that only if there are workers to start."""
-    with code.when(code.atomic_load(_pool.started) + 1 < limit(code)):
+    with code.when(_lacks_workers(code)):
         state = code.invoke(capi.python("PyGILState_Ensure"))
         start_workers(code)
         code.invoke(capi.python("PyGILState_Release"), state)
@@ -217,10 +226,24 @@ def _close(code: Code, frame: Frame) -> None:
     code.atomic("add", _pool.gate, -_OPEN)
     spins = code.variable(0)
     with code.repeat(lambda: code.atomic_load(_pool.gate) != 0):
-        code.assembly(_PAUSE)
+        code.assembly(locks.PAUSE)
         spins.value += 1
         with code.when(spins.value > tuning.SPINS):
-            code.invoke(capi.python("PyThread_acquire_lock_timed"), code.load(_pool.nap), tuning.NAP_MICROSECONDS, 0)
+            _nap(code)
             with code.when(frame.attend != 0):
                 code.invoke(frame.attend, code.load(frame.slots))
     code.atomic("xchg", _pool.busy, 0)
+
+
+def _nap(code: Code) -> None:
+    """Sleep briefly, or until the last worker leaves. A timeout alone would last a millisecond or more on Windows.
+
+    Whoever clears `napping` owns the wake-up. If a worker does, it releases the lock exactly once.
+    """
+    lock, is_woken = code.load(_pool.nap), Variable(code.constant(False, bool))
+    code.atomic("xchg", _pool.napping, 1)
+    with code.when(code.atomic_load(_pool.gate) != 0):
+        status = code.invoke(capi.python("PyThread_acquire_lock_timed"), lock, tuning.NAP_MICROSECONDS, 0)
+        is_woken.value = status.astype("i4") != 0
+    with code.when((code.atomic("xchg", _pool.napping, 0) == 0) & ~is_woken.value):
+        code.invoke(capi.python("PyThread_acquire_lock"), lock, 1)

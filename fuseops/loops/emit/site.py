@@ -115,6 +115,7 @@ class Site(Captured):
         """Whether the instruction's indices are known to be in bounds, or its arithmetic not to overflow."""
         self.timer, self._fuel = code.stack(8 * len(signals.Timer._fields)), code.variable(ROUNDS_PER_POLL)
         code.store(self.timer, 0, 0)
+        self._borrowed = code.variable(0)
         self.queue: Queue | None = None
         self.prologue = code.builder.block
 
@@ -240,6 +241,17 @@ class Site(Captured):
         with self.code.when(self.code.load(self.timer) != 0, likely=False):
             self.take_gil()
 
+    def borrow(self, thing: Value) -> Value:
+        """Give up a new reference to an item of a container, or 0. The item lives until the next one is borrowed.
+
+        Under the GIL the container sees to that. With none, another thread may remove the item, so it is held here.
+        """
+        dropped = thing
+        if capi.IS_FREE_THREADED:
+            dropped, self._borrowed.value = self._borrowed.value, thing
+        self.code.invoke(capi.python("Py_DecRef"), dropped)
+        return thing
+
     def call_python(self) -> None:
         """Call the last input. If it raises, or a signal handler does, the loop bails out with the exception set."""
         code, self.bail_out = self.code, self.bail_out_here
@@ -253,4 +265,6 @@ class Site(Captured):
         """Return to Python, with the GIL."""
         self.wait()
         exported.call(self.code, "take_back", self.timer)
+        if capi.IS_FREE_THREADED:
+            self.borrow(self.code.word(0))
         self.code.finish(status)

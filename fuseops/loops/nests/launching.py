@@ -7,7 +7,7 @@ import operator
 from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 
-from fuseops.cpu.runtime import exported, nests, trials
+from fuseops.cpu.runtime import exported, locks, nests, trials
 from fuseops.cpu.runtime.records import fields, on_stack, size_of
 from fuseops.loops.emit.arrays import overlap
 from fuseops.loops.emit.lessons import DeadEnd
@@ -119,11 +119,8 @@ def _attempt(
         rounds, taken = Rounds(site, Frame(routine, own | accumulators), plan), site.taken(cursor)
         made.append((rounds, rounds.root(span, taken.source, first, last, taken.length.value), accumulators))
         if accumulators:
-            lock = fields(nests.Nest, record).lock
-            with code.repeat(lambda: code.atomic("xchg", lock, 1) != 0):
-                pass
-            conditions = [each.hand_in() for each in accumulators.values()]
-            code.atomic("xchg", lock, 0)
+            with locks.holding(code.plain, fields(nests.Nest, record).lock):
+                conditions = [each.hand_in() for each in accumulators.values()]
             site.round.value = first
             for holds in conditions:
                 site.require(holds)

@@ -39,13 +39,10 @@ from fuseops.loops.front.instructions import pack
 from fuseops.scalar.flow import Variable
 from fuseops.scalar.value import Value
 
-_ITEMS = capi.HEADER + 8
-"""Where a list has the address of its items."""
-
 _SEQUENCES = list, collections.deque
 """Their lengths are where a tuple's is."""
 _INTEGERS: list[object] = [None] * 4096
-"""The latest of NumPy's integers with each remainder. The GIL guards it."""
+"""The latest of NumPy's integers with each remainder. The GIL guards it, so free-threaded Python does without."""
 
 
 class Container(NamedTuple):
@@ -129,19 +126,21 @@ class Container(NamedTuple):
 
     def _thing_at(self, key: Item) -> Value:
         """A borrowed reference."""
-        site, code, address = self.site, self.site.code, self.address()
+        site, address = self.site, self.address()
         if self.kinds[0] is list:
-            return code.load(code.load(address, _ITEMS), self._position(address, key) * 8)
+            return objects.item_of(site, address, self._position(address, key))
         if self.is_mapping:
-            thing = self._call("PyObject_GetItem", address, key)
-        else:
-            thing = python(site, "PySequence_GetItem", address, self._position(address, key))
-        with code.when(thing == 0, likely=False):
-            is_missing = python(site, "PyErr_ExceptionMatches", capi.address_of(LookupError)).astype("i4") != 0
-            with code.when(is_missing):
-                python(site, "PyErr_Clear")  # Python does the operation again
-        site.require(thing != 0)
-        python(site, "Py_DecRef", thing)
+            return objects.found(site, self._call("PyObject_GetItem", address, key))
+        return objects.found(site, python(site, "PySequence_GetItem", address, self._position(address, key)))
+
+    def _entry(self, key: Item) -> Value:
+        """A borrowed reference to a dict's value, or 0 if it has none."""
+        site = self.site
+        if capi.IS_FREE_THREADED:
+            self._call("PyDict_GetItemRef", self.address(), key, place := site.code.stack(8))
+            return site.borrow(site.code.load(place))
+        with site.code.when((thing := self._call("PyDict_GetItemWithError", self.address(), key)) == 0):
+            site.require(python(site, "PyErr_Occurred") == 0)
         return thing
 
     def _value(self, thing: Value, only_if: Value | None = None) -> Item | Choice:
@@ -185,9 +184,7 @@ class Container(NamedTuple):
 
     def get(self, key: Item, default: Item = NONE, /) -> Item | Choice:
         site, key, default = self.site, self.key(key), self.site.open_to_keep(default)
-        thing = self._call("PyDict_GetItemWithError", self.address(), key)
-        with site.code.when(thing == 0):
-            site.require(python(site, "PyErr_Occurred") == 0)
+        thing = self._entry(key)
         site.lessons.used.add(self.form)
         if self._innermost().skeleton is not None:
             return arithmetic.choose(site, thing != 0, self._value(thing, thing != 0), default)
@@ -249,8 +246,9 @@ def _hashable(site: Site, key: Item) -> Item:
 
 def _shared(site: Site, number: Number) -> Value:
     """A new reference to one of NumPy's integers. A dict finds the very object that it has without comparing."""
-    code, kept, index = site.code, capi.address_of(_INTEGERS), number.value.astype(INT) & len(_INTEGERS) - 1
-    thing, kind = Variable(code.load(code.load(kept, _ITEMS), index * 8)), number.value.dtype.type
+    code, kept = site.code, site.code.word(capi.address_of(_INTEGERS))
+    index = number.value.astype(INT) & len(_INTEGERS) - 1
+    thing, kind = Variable(objects.item_of(site, kept, index)), number.value.dtype.type
     is_same = objects.all_hold(
         site,
         lambda: objects.is_a(site, thing.value, kind),
@@ -265,7 +263,7 @@ def _shared(site: Site, number: Number) -> Value:
 
 
 def _new(site: Site, item: Item) -> Value:
-    if type(item) is Number and item.value.dtype.kind in "iu" and item.is_python is False:
+    if type(item) is Number and item.value.dtype.kind in "iu" and item.is_python is False and not capi.IS_FREE_THREADED:
         return _shared(site, item)
     site.require((made := objects.new(site, _as_part(item))) != 0)
     return made

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -107,6 +108,23 @@ def size_of(site: Site, sequence: Value) -> Value:
     return site.code.load(sequence, capi.HEADER)
 
 
+def item_of(site: Site, items: Value, index: Value) -> Value:
+    """A borrowed reference to an item of a list, at an index that has been checked."""
+    if capi.IS_FREE_THREADED:  # another thread may have moved the items since, or removed some
+        return found(site, python(site, "PyList_GetItemRef", items, index))
+    return site.code.load(site.code.load(items, capi.LIST_ITEMS), index * 8)
+
+
+def found(site: Site, thing: Value) -> Value:
+    """A borrowed reference to what a look-up has given. If it found nothing, Python does the operation again."""
+    with site.code.when(thing == 0, likely=False):
+        is_missing = python(site, "PyErr_ExceptionMatches", capi.address_of(LookupError)).astype("i4") != 0
+        with site.code.when(is_missing):
+            python(site, "PyErr_Clear")
+    site.require(thing != 0)
+    return site.borrow(thing)
+
+
 def number_in(site: Site, thing: Value, kind: type) -> tuple[Number, Value]:
     """The value of an object of some class of numbers, and whether that fits a word."""
     code, (dtype, is_python) = site.code, NUMBER_TAGS[kind]
@@ -116,6 +134,17 @@ def number_in(site: Site, thing: Value, kind: type) -> tuple[Number, Value]:
     # A float and a NumPy scalar have their values in the same place.
     value = thing == code.word(capi.address_of(True)) if kind is bool else code.load(thing, capi.HEADER, dtype)
     return Number(value, is_python), site.truth(True)
+
+
+@contextlib.contextmanager
+def locked(site: Site, thing: Value) -> Iterator[None]:
+    """Around a change to an object's own fields, which nothing may bail out of. The GIL serves, if there is one."""
+    if not capi.IS_FREE_THREADED:
+        yield
+        return
+    python(site, "PyCriticalSection_Begin", section := site.code.stack(16), thing)
+    yield
+    python(site, "PyCriticalSection_End", section)
 
 
 def all_hold(site: Site, *tests: Callable[[], Value]) -> Value:

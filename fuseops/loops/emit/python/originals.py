@@ -32,7 +32,7 @@ class Originals:
     def __init__(self, site: Site, items: Capture, held: Records) -> None:
         self._site, self._form, self._copy = site, held.form, site.slot(held.number + 1)
         self._width, self._count = NUMBER_BYTES * len(held.form.fields), count_of(site, items)
-        self._getter = "PyList_GetItem" if site.type_at(items.path) == LIST else "PyTuple_GetItem"
+        self._is_list = site.type_at(items.path) == LIST
         with site.code.builder.goto_block(site.prologue):
             self._list = site.object_at(items.path)
 
@@ -48,9 +48,14 @@ class Originals:
             with in_list:
                 item = objects.new(site, numbers[0] if self._form.skeleton == 0 else Group(pack, numbers))
                 site.require(item != 0)
-                python(site, "PyList_SetItem", self._list, index, item)
+                site.require(python(site, "PyList_SetItem", self._list, index, item).astype("i4") == 0)
             with in_copy:
                 records.write_numbers(site, copy + index * self._width, numbers)
+
+    def _item(self, index: Value) -> Value:
+        if self._is_list:
+            return objects.item_of(self._site, self._list, index)
+        return python(self._site, "PyTuple_GetItem", self._list, index)
 
     def _convert(self, start: Value, stop: Value, scratch: Value) -> Value:
         """The address of the copy. While there is none it is 0, the GIL is held, and some items are put in scratch."""
@@ -63,8 +68,7 @@ class Originals:
             site.require(objects.size_of(site, self._list) >= count)  # another thread may have shortened it
             first, target = select(is_long, 0, start), select(is_long, code.load(copy.address), scratch)
             with code.count(first, select(is_long, count, stop)) as each:
-                item = python(site, self._getter, self._list, each)
-                site.require(put(site, self._form, item, target + (each - first) * self._width))
+                site.require(put(site, self._form, self._item(each), target + (each - first) * self._width))
             with code.when(is_long, likely=False):
                 code.store(copy.used, 0, count * self._width)
                 code.store(copy.extra, 0, count)

@@ -56,6 +56,10 @@ class Twister(NamedTuple):
 
     def bits(self) -> Value:
         """32 of them."""
+        with objects.locked(self.site, self.address):
+            return self._next()
+
+    def _next(self) -> Value:
         code, position = self.site.code, self.address + capi.HEADER
         index = Variable(code.load(position, 0, "i4").astype(INT))
         with code.when(index.value >= WORDS, likely=False):
@@ -69,7 +73,9 @@ class Twister(NamedTuple):
         return (word ^ (word >> 18)).astype(INT)
 
     def unit(self) -> Value:
-        return ((self.bits() >> 5 << 26) + (self.bits() >> 6)).astype(FLOAT) * 2.0**-53
+        with objects.locked(self.site, self.address):
+            high, low = self._next(), self._next()
+        return ((high >> 5 << 26) + (low >> 6)).astype(FLOAT) * 2.0**-53
 
     def operate(self, function: Callable[..., object], *args: Item | Value | float) -> Number:
         """The parameters may be NumPy's numbers, and then so is the result."""
