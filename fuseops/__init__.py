@@ -1,5 +1,11 @@
 """A JIT kernel-fusion compiler for NumPy functions. Start with `fuse`."""
 
+import sys
+
+if sys.version_info >= (3, 15) and sys.get_lazy_imports() == "all":  # importing our modules registers their rules
+    _allows = sys.get_lazy_imports_filter() or (lambda *args: True)
+    sys.set_lazy_imports_filter(lambda by, *args: str(by).partition(".")[0] != __name__ and _allows(by, *args))
+
 from fuseops import cuda, nn, random, scalar
 from fuseops.cache import cache_info, clear_cache
 from fuseops.checking import Check

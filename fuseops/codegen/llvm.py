@@ -60,7 +60,7 @@ class Processor(NamedTuple):
         avx512 = {"+avx512f", "+avx512bw", "+avx512dq", "+avx512vl"} <= has
         arm = self.triple.startswith(("aarch64", "arm64"))
         vector_bytes = 64 if avx512 else 32 if "+avx2" in has else 16
-        return Machine(vector_bytes, arm or "+fma" in has, avx512, arm or "+f16c" in has, avx2="+avx2" in has)
+        return Machine(vector_bytes, arm or "+fma" in has, avx512, arm or "+f16c" in has, avx2="+avx2" in has, arm=arm)
 
 
 class Function(NamedTuple):

@@ -31,7 +31,7 @@ from fuseops.loops.emit.values import Path, Static
 from fuseops.loops.front.hooks import original
 from fuseops.loops.front.loop import Loop
 from fuseops.loops.front.scopes import Scope
-from fuseops.proxies import bytecode, classify, trees
+from fuseops.proxies import bytecode, classify, imports, trees
 from fuseops.proxies.proxy import Guarded, Lazy, Number, Selected
 from fuseops.proxies.storage import Known
 from fuseops.scalar.value import DType
@@ -114,7 +114,7 @@ class GuardedCaptures(captures.Captures):
             return self._holder(scope, name)
         if name in scope.cells:
             return scope.find([name])[name]
-        if not (name in scope.globals or name in scope.globals.real or name in vars(builtins)):  # type: ignore[attr-defined]
+        if not (name in scope.globals or imports.is_readable(scope.globals.real, name) or name in vars(builtins)):  # type: ignore[attr-defined]
             raise KeyError(name)
         return scope.globals[name]
 

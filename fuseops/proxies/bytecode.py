@@ -44,6 +44,12 @@ class Facts(NamedTuple):
     has_loop: bool
 
 
+def is_common_literal(instruction: dis.Instruction) -> bool:
+    """From Python 3.15, None, -1 and a few others are loaded by number. Their `argval` is the value."""
+    is_common = instruction.opname == "LOAD_COMMON_CONSTANT" and sys.version_info >= (3, 15)
+    return is_common and not callable(instruction.argval)
+
+
 @functools.lru_cache(maxsize=1024)
 def scan(code: types.CodeType) -> Facts:
     """The facts about a code object, from one pass over its instructions."""
@@ -61,7 +67,7 @@ def scan(code: types.CodeType) -> Facts:
             uncopyable = f"uses {argument}()"
         elif name in ("STORE_GLOBAL", "STORE_DEREF", "DELETE_DEREF"):
             stored.add("" if name == "STORE_GLOBAL" else argument)
-        elif name == "LOAD_SMALL_INT":  # from Python 3.14 these are not among the constants
+        elif name == "LOAD_SMALL_INT" or is_common_literal(instruction):  # these are not among the constants
             literals.append(argument)
         elif name == "BINARY_OP":
             operators[instruction.offset] = instruction.argrepr

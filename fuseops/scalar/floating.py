@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from fuseops.scalar import math
-from fuseops.scalar.half import FLOAT16
+from fuseops.scalar.half import FLOAT16, is_half
 from fuseops.scalar.math.primitives import copysign, decompose
 from fuseops.scalar.value import DType, Value, intrinsic, larger, select, smaller
 
@@ -22,13 +22,35 @@ def sign(x: Value) -> Value:
     return select(abs(x) > 0, copysign(1.0, x), x + 0.0)  # that of -0.0 is 0.0
 
 
-def maximum(a: Value, b: Value) -> Value:
-    """NaN wins. Of two zeros the second does, as in NumPy on x86, but in float16 the first."""
+def at_least(a: Value, b: Value) -> Value:
+    """The maximum, in which NaN wins. Of two zeros the second does, but in float16 the first."""
     return select(b != b, b, larger(b, a)) if a.dtype == FLOAT16 else select(a != a, a, larger(a, b))
 
 
-def minimum(a: Value, b: Value) -> Value:
+def at_most(a: Value, b: Value) -> Value:
     return select(b != b, b, smaller(b, a)) if a.dtype == FLOAT16 else select(a != a, a, smaller(a, b))
+
+
+def _orders_zeros(x: Value) -> bool:
+    """Whether NumPy's extremes are Arm's instructions, for which -0.0 is less than 0.0."""
+    return x.emitter.machine.arm and x.dtype.kind == "f" and not is_half(x.dtype)
+
+
+def maximum(a: Value, b: Value) -> Value:
+    return intrinsic("maximum", a, b) if _orders_zeros(a) else at_least(a, b)
+
+
+def minimum(a: Value, b: Value) -> Value:
+    return intrinsic("minimum", a, b) if _orders_zeros(a) else at_most(a, b)
+
+
+def fmax(a: Value, b: Value) -> Value:
+    """The maximum, in which NaN loses."""
+    return intrinsic("maxnum", a, b) if _orders_zeros(a) else select(b != b, a, larger(a, b))
+
+
+def fmin(a: Value, b: Value) -> Value:
+    return intrinsic("minnum", a, b) if _orders_zeros(a) else select(b != b, a, smaller(a, b))
 
 
 def remainder(a: Value, b: Value) -> Value:
@@ -78,9 +100,10 @@ def fraction(x: Value) -> Value:
 
 
 def frexp(x: Value) -> tuple[Value, Value]:
+    """The exponent of infinity and NaN is the C library's choice: 0, or -1 on Windows."""
     m, e = decompose(x, 1)
     ordinary = abs(e) < np.inf
-    return select(ordinary, copysign(m * 0.5, x), x), select(ordinary, e + 1, 0)
+    return select(ordinary, copysign(m * 0.5, x), x), select(ordinary, e + 1, int(np.frexp(np.inf)[1]))
 
 
 def cast(x: Value, dtype: DType) -> Value:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numpy as np
 from llvmlite import ir
 
 from fuseops.scalar.flow import Variable, either, repeat
@@ -98,8 +99,9 @@ def fmod(a: Value, b: Value) -> Value:
 
 
 def reciprocal(x: Value) -> Value:
-    """NumPy converts 1.0 / x, so the result for zero is x86's for an infinity."""
-    at_zero = 1 << (x.bits - 1) if x.dtype.kind == "i" and x.bits >= 32 else 0
+    """NumPy converts 1.0 / x, so the result for zero is what its vector loop makes of an infinity."""
+    with np.errstate(all="ignore"):
+        at_zero = int(np.reciprocal(np.zeros(64, x.dtype))[0])
     return select(magnitude(x) == 1, x, select(x == 0, x.constant(at_zero), 0))
 
 

@@ -98,6 +98,7 @@ def _unclipped(x: Any, low: Any, high: Any) -> Any:
 
 
 _maximum, _minimum = _by_kind(floating.maximum, larger), _by_kind(floating.minimum, smaller)
+_at_least, _at_most = _by_kind(floating.at_least, larger), _by_kind(floating.at_most, smaller)
 _floor_divide = _by_kind(floating.floor_divide, integer.floor_divide)
 _remainder = _by_kind(floating.remainder, integer.remainder)
 
@@ -149,20 +150,8 @@ _ENTRIES: list[tuple[Any, ...]] = [
     (np.bitwise_count, integer.bit_count, 2),
     (np.maximum, _maximum, 2, share, lambda a, b: share(b, a)),
     (np.minimum, _minimum, 2, lambda a, b: share(b, a), share),
-    (
-        np.fmax,
-        lambda a, b: select(b != b, a, larger(a, b)),
-        2,
-        lambda a, b: share_or_all(a, b, b),
-        lambda a, b: share_or_all(b, a, a),
-    ),
-    (
-        np.fmin,
-        lambda a, b: select(b != b, a, smaller(a, b)),
-        2,
-        lambda a, b: share_or_all(b, a, b),
-        lambda a, b: share_or_all(a, b, a),
-    ),
+    (np.fmax, floating.fmax, 2, lambda a, b: share_or_all(a, b, b), lambda a, b: share_or_all(b, a, a)),
+    (np.fmin, floating.fmin, 2, lambda a, b: share_or_all(b, a, b), lambda a, b: share_or_all(a, b, a)),
     (np.floor, _by_kind(_llvm("floor"), _same), 1, zero),
     (np.ceil, _by_kind(_llvm("ceil"), _same), 1, zero),
     (np.trunc, _by_kind(_llvm("trunc"), _same), 1, zero),
@@ -235,8 +224,8 @@ _OF_CLIP = (
     lambda x, low, high: np.where((x == low) & (low == high), 1, share(np.maximum(x, low), high)),
 )
 WHERE = _Where("where", np.where, select, 1, [None, lambda chosen, a, b: chosen, lambda chosen, a, b: ~chosen])
-CLIP = ScalarOp("clip", np.clip, lambda x, low, high: _minimum(high, _maximum(low, x)), 4, _OF_CLIP)
-CLIP_BY_ELEMENT = ScalarOp("clip", np.clip, lambda x, low, high: _minimum(_maximum(x, low), high), 4, _OF_CLIP)
+CLIP = ScalarOp("clip", np.clip, lambda x, low, high: _at_most(high, _at_least(low, x)), 4, _OF_CLIP)
+CLIP_BY_ELEMENT = ScalarOp("clip", np.clip, lambda x, low, high: _at_most(_at_least(x, low), high), 4, _OF_CLIP)
 """Between equal zeros NumPy keeps the value if the bounds are scalars, and takes the bound if they are arrays."""
 CLIP_BY_ELEMENT.takes_halves = True  # in which it always keeps the value
 CAST = _Cast("cast", np.copy, _same, 1, [one])

@@ -38,6 +38,7 @@ class Machine:
     gpu: bool = False
     """If so, one lane is a thread: it may branch, and float64 is dear."""
     avx2: bool = False
+    arm: bool = False
 
 
 def part_of(dtype: DType) -> DType:

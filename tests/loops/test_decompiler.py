@@ -73,7 +73,8 @@ def test_what_is_rebuilt(body):
 
 
 def test_random_programs_are_rebuilt():
-    assert all(definition_of(executed(Program(seed).text).__code__) for seed in range(25))
+    texts = (Program(seed).text.replace("1:1 + 5]", "1:6]") for seed in range(25))  # from 3.14 `-=` tells them apart
+    assert all(definition_of(executed(text).__code__) for text in texts)
 
 
 @pytest.mark.parametrize("body", ["try:\n  a()\n except KeyError:\n  b()", "while (b := a()) > 0:\n  a(b)", "a(*b)"])

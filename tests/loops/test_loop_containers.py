@@ -43,6 +43,7 @@ def smooth(table, first, big):
         lambda: [(1,) * 9 if i == 33 else [2**70 if i == 31 else 1] * 9 for i in range(70)],
     ],
 )
+@pytest.mark.breaks("calls sum on Python's floats")  # from Python 3.12
 def test_rows_may_be_shared_ragged_or_of_other_types(table):
     fused = fuseops.fuse(smooth)
     for shares, big in ((False, 1), (True, 1), (False, 2**55)):

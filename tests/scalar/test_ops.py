@@ -1,7 +1,5 @@
 """Every op that NumPy defines exactly, on every dtype, at the values where implementations differ."""
 
-import platform
-
 import numpy as np
 import pytest
 from math_support import loop
@@ -60,10 +58,10 @@ def test_exact_ops(dtype):
         with np.errstate(all="ignore"):
             want = ufunc(*(a, b)[: ufunc.nin])
         keep = np.ones(len(a), bool)
-        if ufunc in (np.fmax, np.fmin) or (ufunc in (np.maximum, np.minimum) and platform.machine() != "x86_64"):
-            keep = (a != 0) | (b != 0)  # which zero wins depends on the processor and the element's place
+        if ufunc in (np.fmax, np.fmin):
+            keep = (a != 0) | (b != 0)  # which zero wins depends on the element's place
         if ufunc is np.reciprocal and dtype.kind != "f":
-            keep = a != 0
+            keep = a != 0  # on Arm, so does this
         try:
             same(np.asarray(mine)[..., keep], np.asarray(want)[..., keep])
         except AssertionError as error:

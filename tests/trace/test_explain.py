@@ -4,7 +4,6 @@ import collections
 import copy
 import dataclasses
 import functools
-import itertools
 import logging
 import random
 import time
@@ -37,12 +36,12 @@ class Model:
 
     def __init__(self):
         self.layer, self.rng = Layer(np.ones(LARGE), collections.deque()), np.random.default_rng(0)
-        self.ticks, self.frame, self.counts = itertools.count(), pd.DataFrame({"a": [1.0, 2]}), collections.Counter()
+        self.ticks, self.frame, self.counts = iter(range(99)), pd.DataFrame({"a": [1.0, 2]}), collections.Counter()
 
     def state(self):
         parts = self.layer.w, list(self.layer.history), self.rng.bit_generator.state, self.frame.to_numpy()
         shared = STEPS, Model.built, np.random.get_state()[1:3], random.getstate()
-        return copy.deepcopy((*parts, *shared, dict(self.counts), repr(self.ticks), sorted(vars(self))))
+        return copy.deepcopy((*parts, *shared, dict(self.counts), self.ticks.__length_hint__(), sorted(vars(self))))
 
     def step(self, x):
         global STEPS

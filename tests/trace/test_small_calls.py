@@ -267,7 +267,7 @@ def divides(x, k):
 
 def takes_a_root(x, k):
     try:
-        return x * math.sqrt(x.max() * (k - 0.5))
+        return x * math.sqrt(x.max() * k - 0.001)  # from Python 3.14 the error gives the number
     except ValueError:
         return x * 2
 

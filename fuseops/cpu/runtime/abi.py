@@ -37,7 +37,7 @@ def _findings() -> Iterator[tuple[str, bool]]:
         sequence = kind(range(7))
         yield f"a {kind.__name__}", _words(id(sequence) + capi.HEADER) == [7]
     items = [None, np.add]
-    yield "a list", _words(*_words(id(items) + capi.LIST_ITEMS), 2) == list(map(id, items))
+    yield "a list", _words(_words(id(items) + capi.LIST_ITEMS)[0], 2) == list(map(id, items))
     for number in (0.7, 0.7 + 3j, *(np.dtype(code).type(77) for code in "?bBhHiIlLqQefdFD")):
         value = np.asarray(number).tobytes()
         yield f"a {type(number).__name__}", ctypes.string_at(id(number) + capi.HEADER, len(value)) == value

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from fuseops.loops.front.instructions import Routine
 from fuseops.loops.front.variables import assigned, loaded
+from fuseops.proxies import imports
 
 
 @dataclass(frozen=True)
@@ -37,9 +38,10 @@ class Scope(NamedTuple):
     def find(self, names: Iterable[str]) -> dict[str, Any]:
         """The values of those among some names that have one."""
         found: dict[str, Any] = {}
+        scopes = vars(builtins), self.globals
         for name in names:
             if name not in self.cells:
-                found.update([(name, each[name]) for each in (vars(builtins), self.globals) if name in each])
+                found.update([(name, each[name]) for each in scopes if imports.is_readable(each, name)])
             elif not self.cells[name] == types.CellType():  # noqa: SIM201 - an empty cell compares with no contents
                 found[name] = self.cells[name].cell_contents
         return found

@@ -17,6 +17,7 @@ from typing import Any
 from fuseops.fusion.program import Launch
 from fuseops.graph.layout import Layout
 from fuseops.graph.primitives.primitive import Array
+from fuseops.proxies import imports
 from fuseops.proxies.operators import Function
 from fuseops.proxies.proxy import Guarded
 from fuseops.proxies.storage import Known, Source, Storage
@@ -57,6 +58,9 @@ class Journal:
     def global_variable(self, scope: dict[str, Any], name: str) -> Known:
         """A global, or else a builtin. It raises KeyError if there is neither."""
         recorder = self._recorder
+        if imports.is_pending(scope.get(name)):
+            with self._importing(name):
+                imports.read(scope, name)
         if recorder.no_replay_reason or str(scope.get("__name__")).startswith(_TRUSTED):
             value = scope[name] if name in scope else vars(builtins)[name]
             return Known(value, recorder.fixed(value))
@@ -82,12 +86,17 @@ class Journal:
     def module(self, name: str, scope: dict[str, Any], names: Sequence[str], level: int) -> Known:
         """What an import statement gives."""
         recorder = self._recorder
-        try:
+        with self._importing(name):
             module = builtins.__import__(name, scope, None, names, level)
-        except ImportError:
-            recorder.disable_replay(f"importing {name} failed")
-            raise
         return Known(module, recorder.read(f"{recorder.constant(sys.modules)}[{recorder.constant(module.__name__)}]"))
+
+    @contextlib.contextmanager
+    def _importing(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except ImportError:
+            self._recorder.disable_replay(f"importing {name} failed")
+            raise
 
     def attribute(self, owner: Known, name: str) -> Known:
         """An attribute whose reading runs no unknown code. If there is none, a replay checks that too."""

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import cmath
 import contextlib
-import math
 import types
 import warnings
 from collections.abc import Callable, Sequence
@@ -34,7 +33,9 @@ def is_called_out(function: object) -> bool:
     """Whether a function of numbers has no effects, and runs none of Python's code."""
     if type(function) is np.ufunc:
         return function.signature is None and classify.is_pure_ufunc(function)
-    is_of_math = type(function) is types.BuiltinFunctionType and function.__self__ in (math, cmath)
+    is_of_math = type(function) is types.BuiltinFunctionType and (
+        function in classify.MATH or function.__self__ is cmath
+    )
     return is_of_math or any(function is each for each in _OTHERS)
 
 

@@ -10,6 +10,8 @@ import types
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
+from fuseops.proxies.bytecode import is_common_literal
+
 
 class Op(NamedTuple):
     """An instruction. A BRANCH goes to its first successor if a value is true, and a FOR_ITER if there is an item."""
@@ -49,6 +51,8 @@ def _spelled_out(instruction: dis.Instruction, keywords: object) -> list[Op]:
     match name:
         case "FOR_ITER":
             return [Op(name, None, None, (-1, value))]
+        case "LOAD_CONST":
+            return _loads(value)
         case "RETURN_CONST":
             return [Op("LOAD_CONST", value), Op("RETURN_VALUE", None)]
         case "BINARY_SLICE" | "STORE_SLICE":
@@ -65,7 +69,21 @@ def _spelled_out(instruction: dis.Instruction, keywords: object) -> list[Op]:
             return [Op(name, instruction.arg)]
         case "LOAD_COMMON_CONSTANT" if instruction.argrepr == "AssertionError":
             return [Op("LOAD_ASSERTION_ERROR", None)]
+        case "LOAD_COMMON_CONSTANT" if is_common_literal(instruction):
+            return [Op("LOAD_CONST", value)]
     return [Op(_SYNONYMS.get(name, name), value)]
+
+
+def _loads(value: object) -> list[Op]:
+    """From Python 3.14 `1:6` is a constant, though `1:1 + 5` is not. So slices are spelled out."""
+    parts: tuple[object, ...]
+    if isinstance(value, slice):
+        name, parts = "BUILD_SLICE", (value.start, value.stop, value.step)[: 2 if value.step is None else 3]
+    elif isinstance(value, tuple) and slice in map(type, value):
+        name, parts = "BUILD_TUPLE", value
+    else:
+        return [Op("LOAD_CONST", value)]
+    return [*(op for part in parts for op in _loads(part)), Op(name, len(parts))]
 
 
 def graph(code: types.CodeType) -> list[Op]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import itertools
+import sys
 import types
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
@@ -30,6 +31,10 @@ class Iterating(NamedTuple):
     iterable: ast.expr
 
 
+ITERATOR_SLOTS = 2 if sys.version_info >= (3, 15) else 1
+"""How much of the stack one takes. The second slot is its index."""
+
+
 class Hole(NamedTuple):
     """A value that is unpacked or iterated over. The target that it is stored in goes to this place."""
 
@@ -50,8 +55,6 @@ def placed(node: Node, op: Op) -> Node:
 
 
 def _constant(value: object, op: Op) -> ast.expr:
-    if isinstance(value, slice):
-        return ast.Slice(*(_end(_constant(each, op)) for each in (value.start, value.stop, value.step)))
     if isinstance(value, tuple | frozenset):
         items = [_constant(each, op) for each in value]
         return placed(ast.Tuple(items, ast.Load()) if isinstance(value, tuple) else ast.Set(items), op)
@@ -60,6 +63,11 @@ def _constant(value: object, op: Op) -> ast.expr:
 
 def _end(node: ast.expr) -> ast.expr | None:
     return None if isinstance(node, ast.Constant) and node.value is None else node
+
+
+def _awaits_iterable(node: object) -> bool:
+    """Whether this is a comprehension's own function, which is still to be called."""
+    return isinstance(node, ast.ListComp | ast.GeneratorExp) and getattr(node.generators[0].iter, "id", "") == ".0"
 
 
 class Operands:
@@ -92,7 +100,7 @@ class Operands:
             case "SWAP":
                 stack[-1], stack[-argument] = stack[-argument], stack[-1]
             case "GET_ITER":
-                stack[-1] = stack[-1] if type(stack[-1]) is Iterating else Iterating(stack[-1])
+                stack[-1:] = [stack[-1] if type(stack[-1]) is Iterating else Iterating(stack[-1])] * ITERATOR_SLOTS
             case "POP_TOP":
                 if type(value := stack.pop()) is not Iterating and not hasattr(value, "is_copied"):
                     self.statements.append(ast.copy_location(ast.Expr(value), value))
@@ -183,9 +191,9 @@ class Operands:
         return function
 
     def _call(self, count: int, names: list[str]) -> ast.AST:
-        if not count and type(self.stack[-1]) is Iterating:
-            comprehension, iterator = self.take(2)
-            comprehension.generators[0].iter = iterator.iterable
+        if not count and len(self.stack) > 1 and _awaits_iterable(self.stack[-2]):
+            comprehension, source = self.take(2)
+            comprehension.generators[0].iter = source.iterable if type(source) is Iterating else source
             return comprehension
         callee, *args = self.take(2 if not count and self.stack[-2:-1] == [_ASSERTION] else count + 1)
         first = len(args) - len(names)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from fuseops.loops.front.decompiler import flow
-from fuseops.loops.front.decompiler.operands import Hole, Iterating, Operands, Unreadable, placed
+from fuseops.loops.front.decompiler.operands import ITERATOR_SLOTS, Hole, Iterating, Operands, Unreadable, placed
 
 MAX_GROWTH = 50
 """Code that is not understood may be gone through many times. This is the most, on average, for each operation."""
@@ -110,7 +110,7 @@ class _Structurer:
             elif op.name == "BRANCH":
                 index = self._if(index, state, stop)
             elif loop and self._is_break(op, state.stack):
-                loop.end = op.successors[0]
+                loop.end = (op if ITERATOR_SLOTS == 1 else self._ops[op.successors[0]]).successors[0]
                 return [*state.statements, ast.Break()], None
             else:
                 state.apply(op)
@@ -142,9 +142,9 @@ class _Structurer:
 
     def _for(self, head: int, state: Operands) -> int | None:
         op, loop, target = self._ops[head], _Loop(head, None), list[Any]([None])
-        source = state.stack.pop()
+        source = state.take(ITERATOR_SLOTS)[0]
         source = source if type(source) is Iterating else Iterating(source)
-        body = self._body(loop, op.successors[0], [*state.stack, source, Hole(target, 0)])
+        body = self._body(loop, op.successors[0], [*state.stack, *[source] * ITERATOR_SLOTS, Hole(target, 0)])
         node = placed(ast.For(target[0], source.iterable, body, []), op)
         if state.stack and isinstance(state.stack[-1], ast.List):
             state.stack.pop()
