@@ -18,6 +18,7 @@ from fuseops.proxies.operators import BINARY, COMPARISONS, IN_PLACE, UFUNC_NAMES
 from fuseops.proxies.proxy import Lazy, Number
 from fuseops.scalar.half import is_half
 from fuseops.trace import host
+from fuseops.trace.breaks import here
 from fuseops.trace.replay import errstate
 from fuseops.trace.replay.dependence import Role
 from fuseops.trace.tracer import Tracer
@@ -121,6 +122,8 @@ def complex_arithmetic(tracer: Tracer, function: object, args: tuple[Any, ...]) 
 
     A float64 is one of Python's floats. So `1j * x.sum()` is Python's own number, which widens no complex64.
     """
+    if function is operator.eq or function is operator.ne:
+        return _complex_comparison(tracer, function, args)
     if not (name := _OF_COMPLEX.get(id(function))) or complex not in (kinds := tuple(map(_type_of, args))):
         return NotImplemented
     given = tuple(map(_as_scalar, args))
@@ -136,6 +139,18 @@ def complex_arithmetic(tracer: Tracer, function: object, args: tuple[Any, ...]) 
     elif name == "truediv" and not given[1]:
         return NotImplemented
     return number(tracer, tracer.call(np.power if name == "pow" else getattr(np, UFUNC_NAMES[name]), given))
+
+
+def _complex_comparison(tracer: Tracer, function: Any, args: tuple[Any, ...]) -> Any:
+    """Python's own bool, for a complex number on the left of a float64. No proxy can pass for one, so it is a break."""
+    kinds = tuple(map(_type_of, args))
+    if {*kinds} != {complex, np.float64} or Lazy not in map(type, args):
+        return NotImplemented
+    if tracer.rule_depth or tracer.step or tracer.on_gpu or tracer.tape or tracer.phase.is_eager:
+        return NotImplemented
+    if type(args[1]) is complex and tracer.phase.is_restartable:  # the proxy's method is called for either order
+        tracer.restart(here("a float64 is compared with a complex constant, whose side decides the type"))
+    return bool(tracer.call(function, args[::-1])) if kinds[0] is complex else NotImplemented
 
 
 def operands(tracer: Tracer, function: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:

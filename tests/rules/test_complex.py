@@ -108,6 +108,17 @@ def test_pythons_complex_takes_a_float64_as_its_own_float():
     matches(lambda z, x: z * np.exp(-1j * x[0] / 2), numbers(4), values(5), kernels=1)
 
 
+@pytest.mark.parametrize(
+    "function",
+    [lambda c, x: (c == x[0], c != x.sum(), x[0] == c, 1j * x[1] != x[0]), lambda c, x: (1j == x[0], x[0] != 1j)],  # noqa: SIM300
+)
+@pytest.mark.breaks("bool|complex constant")
+def test_pythons_complex_compares_itself_with_a_float64(function):
+    fused = fuseops.fuse(function)
+    for c in (1 + 0j, 1j, 1 + 0j):
+        same(fused(c, np.ones(2)), function(c, np.ones(2)))
+
+
 @pytest.mark.parametrize("function", [lambda x: 1j / x[0], lambda x: 1 / (1j * x[0]), lambda x: (1j * x[0]) ** -1])
 @pytest.mark.breaks
 def test_pythons_complex_refuses_to_divide_by_zero(function):
