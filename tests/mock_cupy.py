@@ -68,12 +68,20 @@ class ndarray:
         return self
 
 
-for _name in ("__setitem__", "__matmul__", "dot", "sort", "cumsum", "swapaxes"):
+for _name in "__setitem__ __matmul__ __add__ __sub__ __int__ dot sort cumsum swapaxes astype view".split():  # noqa: SIM905
     setattr(ndarray, _name, _forwarded(getattr(np.ndarray, _name)))
+for _name in ("real", "imag", "T"):
+    setattr(ndarray, _name, property(_forwarded(getattr(np.ndarray, _name).__get__)))
+
+
+def _add_at(array, index, value):
+    if array.dtype.name not in ("int32", "float16", "float32", "float64", "uint32", "uint64"):
+        raise TypeError(f"CuPy's add.at does not take {array.dtype}")
+    np.add.at(array, index, value)
 
 
 def _solve(a, b):
-    if b.ndim > 1 and a.shape[:-1] != b.shape[:-1]:
+    if a.shape[:-1] != b.shape[: a.ndim - 1] or b.ndim < a.ndim - 1:
         raise ValueError("CuPy's solver does not broadcast")
     return np.linalg.solve(a, b)
 
@@ -102,7 +110,8 @@ _cupy = _module(
     linalg=types.SimpleNamespace(solve=_forwarded(_solve), **_LINALG),
     fft=types.SimpleNamespace(**{x: _forwarded(getattr(np.fft, x)) for x in ("fft", "ifft", "rfft", "irfft")}),
     broadcast_to=_forwarded(np.broadcast_to),
-    add=types.SimpleNamespace(at=_forwarded(np.add.at), reduceat=_forwarded(np.add.reduceat)),
+    add=types.SimpleNamespace(at=_forwarded(_add_at)),
+    **{name: _forwarded(getattr(np, name)) for name in ("arange", "diff", "maximum", "searchsorted")},
     **{
         name: _forwarded(getattr(np, name))
         for name in ("zeros", "sort", "argsort", "cumsum", "nonzero", "unique", "copy", "zeros_like", "take_along_axis")

@@ -45,8 +45,38 @@ def solve_in_cupy(a: Any, b: Any) -> Any:
     if b.ndim > 1:
         stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
         a, b = (cupy.broadcast_to(x, stack + x.shape[-2:]) for x in (a, b))
+    elif a.ndim > 2:  # nor, before version 14, a vector
+        return solve_in_cupy(a, b[:, None])[..., 0]
     with cupyx.errstate(linalg="raise"):
         return cupy.linalg.solve(a, b)
+
+
+def add_at_in_cupy(array: Any, index: Any, value: Any) -> None:
+    """CuPy's `add.at` takes no complex numbers, no int64, and no integers of less than 32 bits."""
+    add_at, dtype = sys.modules["cupy"].add.at, array.dtype
+    value = value.astype(dtype, copy=False)
+    if dtype.kind == "c":
+        add_at(array.real, index, value.real)
+        add_at(array.imag, index, value.imag)
+    elif dtype.kind in "iu" and dtype.itemsize == 8:
+        add_at(array.view(np.uint64), index, value.view(np.uint64))
+    elif dtype.kind in "biu" and dtype.itemsize < 4:
+        add_at(wide := array.astype(np.int32), index, value.astype(np.int32))
+        array[...] = wide.astype(dtype)
+    else:
+        add_at(array, index, value)
+
+
+def sum_segments_in_cupy(rows: Any, starts: Any) -> Any:
+    """`add.reduceat` along rows. CuPy's own subtracts running totals, so a large or NaN segment spoils those after."""
+    cupy = sys.modules["cupy"]
+    lengths = cupy.maximum(cupy.diff(starts, append=rows.shape[1]), 1)
+    ends = cupy.cumsum(lengths)
+    terms = cupy.arange(int(ends[-1]))
+    owners = cupy.searchsorted(ends, terms, "right")
+    sums = cupy.zeros((starts.size, rows.shape[0]), rows.dtype)
+    add_at_in_cupy(sums, owners, rows.T[terms + (starts + lengths - ends)[owners]])
+    return sums.T
 
 
 def _along(method: str) -> Counterpart:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -55,7 +56,14 @@ class CuPy(ArrayAdapter):
         out[...] = counterparts.solve_in_cupy(a, b)
 
     def add_at(self, array: DeviceArray, index: tuple[DeviceArray, ...], value: DeviceArray) -> None:
-        self._cupy.add.at(array, index, value)
+        counterparts.add_at_in_cupy(array, index, value)
+
+    def compute(self, name: str, operands: Sequence[DeviceArray]) -> Any:
+        if name == "numpy.add.reduceat":
+            return counterparts.sum_segments_in_cupy(*operands[:2])
+        if name.endswith(".reduceat"):
+            raise FusionError(f"CuPy cannot do {name} on the GPU: do it outside the fused function")
+        return super().compute(name, operands)
 
     def counterpart(self, name: str) -> counterparts.Counterpart | None:
         return counterparts.of_cupy(name)
