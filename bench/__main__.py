@@ -98,7 +98,7 @@ def main() -> int:
     if options.only == "gpu" and not device:
         parser.error("no GPU was found, or numba-cuda is not installed")
     on_cpu = [] if half == "gpu" else chosen(options.suites or list(SUITES), is_sample)
-    on_gpu = list(gpu_cases.CASES) if device else []
+    on_gpu = list(gpu_cases.QUICK if options.quick else gpu_cases.CASES) if device else []
     names, gpu_names = ([name for name in each if re.search(options.cases, name)] for each in (on_cpu, on_gpu))
     if not names and not gpu_names:
         parser.error(f"no case matches {options.cases!r}; one is named {(on_cpu or on_gpu)[0]!r}")

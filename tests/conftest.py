@@ -53,6 +53,13 @@ def pytest_configure(config):
     gc.set_threshold(20_000)  # emitted code is many small objects, which all live until it is compiled
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "cuda_runtime" in item.fixturenames:
+            item.add_marker("cuda")
+
+
 def pytest_collection_finish():
     """The modules and the tests stay to the end, so the collector need not look at them again."""
     gc.freeze()

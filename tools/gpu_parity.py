@@ -1,4 +1,4 @@
-"""Runs the CUDA tests on a GPU, in several processes and against a deadline, and reports each that did not pass.
+"""Runs every test of the CUDA target on a GPU, in several processes and against a deadline, and reports what failed.
 
 A fault on a device can spoil the rest of its process. So a process's first failure stands, and the tests that failed
 after it, or that it never reached, run again in a new one.
@@ -15,7 +15,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
-FILES = [f"tests/cuda/test_cuda{part}.py" for part in ("_tracing", "_arrays", "_refusals", "_scan", "")]
+FIXTURES = re.compile(r"\b(cuda_runtime|upload)\b")
+PATHS = sorted(ROOT.glob("tests/**/test_*.py"))
+FILES = [path.relative_to(ROOT).as_posix() for path in PATHS if FIXTURES.search(path.read_text("utf-8"))]
+"""Those that may have a test of the CUDA target. The others are not imported, so their libraries are not needed."""
 RESULT = re.compile(r"^(\S*::.+?) (PASSED|SKIPPED|FAILED|ERROR)\b", re.MULTILINE)
 GOOD = ("PASSED", "SKIPPED")
 HANGS = ("-o", "faulthandler_timeout=90", "-o", "faulthandler_exit_on_timeout=true")
@@ -46,9 +49,9 @@ def work_through(tests, root, deadline):
     return results
 
 
-def run(files, root, processes, seconds):
+def run(files, root, processes, seconds, marks=""):
     deadline = time.monotonic() + seconds
-    listing = pytest(["--collect-only", "-q", *files], root, seconds)
+    listing = pytest(["--collect-only", "-q", "-m", marks, *files], root, seconds)
     tests = [line for line in listing.splitlines() if re.match(r"\S+\.py::", line)]
     if not tests or re.search(r"(?m)^ERROR", listing):
         print(listing)
@@ -65,12 +68,16 @@ def main():
     parser.add_argument("files", nargs="*", default=FILES)
     parser.add_argument("--processes", type=int, default=min(8, os.cpu_count()))
     parser.add_argument("--seconds", type=float, default=450)
+    parser.add_argument("--emulator", action="store_true", help="try the same run with no GPU, at small sizes")
     options = parser.parse_args()
-    os.environ |= {"FUSEOPS_TEST_GPU": "1", "NUMBA_ENABLE_CUDASIM": "0"}
-    probe = "from fuseops.cuda.runtime import discovery; discovery.find()"
-    if (found := subprocess.run([sys.executable, "-c", probe], cwd=ROOT, capture_output=True, text=True)).returncode:
+    os.environ |= {"FUSEOPS_TEST_GPU": "0" if options.emulator else "1", "NUMBA_ENABLE_CUDASIM": "0"}
+    os.environ["FUSEOPS_TEST_PARITY"] = "1"
+    probe = [sys.executable, "-c", "from fuseops.cuda.runtime import discovery; discovery.find()"]
+    if options.emulator:
+        print("On the emulator, so none of these results is a GPU's")
+    elif (found := subprocess.run(probe, cwd=ROOT, capture_output=True, text=True)).returncode:
         return found.stderr.strip().rpartition("\n")[2] or "looking for a GPU crashed"
-    results = run(options.files, ROOT, options.processes, options.seconds)
+    results = run(options.files, ROOT, options.processes, options.seconds, "cuda")
     print(*(f"{result} {test}" for test, result in results.items() if result not in GOOD), sep="\n")
     print(", ".join(f"{count} {result.lower()}" for result, count in Counter(results.values()).items()))
     return not set(results.values()) <= set(GOOD)

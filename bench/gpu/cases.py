@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from bench.formulas import formulas
+from bench.gpu import programs
 from bench.runner.case import Case, Draw
 
 SMALL, LARGE = 1 << 10, 1 << 25
@@ -41,6 +42,7 @@ _CONTESTED = [
     _table(formulas.layer_norm, 32768, 1024),
     _table(formulas.column_sums, 32768, 1000),
     _table(formulas.transposed, 5792, 5792),
+    *programs.LARGE,
 ]
 LADDERS = {
     formula.__name__: {n: _map(formula, n) for n in (SMALL, *(1 << power for power in range(12, 24, 2)), LARGE)}
@@ -48,6 +50,9 @@ LADDERS = {
 }
 """The sizes among which the GPU overtakes the CPU. The peers run only the first and the last."""
 CONTESTED = frozenset(case.name for case in _CONTESTED)
-CASES = {case.name: case for case in (*_CONTESTED, *(case for steps in LADDERS.values() for case in steps.values()))}
+_RUNGS = [case for steps in LADDERS.values() for case in steps.values()]
+CASES = {case.name: case for case in (*_CONTESTED, *programs.SMALL, *_RUNGS)}
+QUICK = [name for name, case in CASES.items() if case in programs.SMALL or case.size in (str(SMALL), "64x10")]
+"""The small cases, which the emulator can run too."""
 COPY = Case(np.copy, str(LARGE), "float32", lambda draw: [draw(LARGE)])
 """What measures the device's bandwidth."""

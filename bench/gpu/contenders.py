@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import importlib
 import importlib.util
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple
 
 from bench.formulas import builtin, formulas
 from bench.formulas.peers import SCALARS, bound, forms_of, fused, in_numpy
+from bench.gpu import programs
 from bench.runner.case import Call, Case, rebound
 
 PLATFORM = "cuda"
@@ -37,7 +39,23 @@ def _resident(array: Any) -> Any:
 
 
 def _fuseops(resident: bool, case: Case, arrays: list[Any]) -> list[Call]:
-    return fused("cuda", case, list(map(_resident, arrays)) if resident else arrays)
+    from fuseops.cuda.arrays import libraries
+
+    arrays = list(map(_resident, arrays)) if resident else arrays
+    if case.formula in programs.WITH_LIBRARY_CALLS and isinstance(libraries.library_of(arrays[0]), libraries.Numba):
+        return []
+    return _fused("cuda", case, arrays)
+
+
+def _fused(target: str, case: Case, arrays: list[Any]) -> list[Call]:
+    form = programs.of_fuseops().get(case.formula, case.formula)
+    return fused(target, dataclasses.replace(case, formula=form), arrays)
+
+
+def _forms(case: Case, namespace: Any, operators: builtin.Operators) -> list[Callable[..., Any]]:
+    """A peer's own version of a program takes its place. That of a formula competes beside it."""
+    forms = forms_of(case, namespace, operators)
+    return forms[-1:] if case.formula.__module__ == programs.__name__ else forms
 
 
 def _copy(case: Case, arrays: list[Any]) -> list[Call]:
@@ -60,7 +78,7 @@ def _torch(compiled: bool, case: Case, arrays: list[Any]) -> list[Call]:
 
     torch.compiler.reset()
     tensors = [torch.tensor(array, device=PLATFORM) for array in arrays]
-    forms = forms_of(case, torch, builtin.of_torch())
+    forms = _forms(case, torch, builtin.of_torch() | programs.of_torch())
     if not compiled:
         return [bound(form, case, tensors) for form in forms]
     scalars = [torch.tensor(scalar, device=PLATFORM) for scalar in SCALARS]  # a float would recompile
@@ -70,8 +88,10 @@ def _torch(compiled: bool, case: Case, arrays: list[Any]) -> list[Call]:
 def _jax(case: Case, arrays: list[Any]) -> list[Call]:
     import jax
 
+    jax.config.update("jax_default_matmul_precision", "highest")  # as the others have it, and not TF32
     arrays = jax.device_put(arrays, jax.devices(PLATFORM)[0])
-    return [bound(jax.jit(form), case, arrays) for form in forms_of(case, jax.numpy, builtin.of_jax())]
+    forms = _forms(case, jax.numpy, builtin.of_jax() | programs.of_jax())
+    return [bound(jax.jit(form), case, arrays) for form in forms]
 
 
 REFERENCE, OURS, WITH_TRANSFERS, ON_CPU = "numpy", "fuseops GPU", "with transfers", "fuseops CPU"
@@ -81,7 +101,7 @@ CONTENDERS = {
     COPIER: Contender("fuseops", _copy, share=0.5),
     OURS: Contender("fuseops", functools.partial(_fuseops, True), share=2),
     WITH_TRANSFERS: Contender("fuseops", functools.partial(_fuseops, False), share=1.5),
-    ON_CPU: Contender("fuseops", functools.partial(fused, "cpu"), on_gpu=False),
+    ON_CPU: Contender("fuseops", functools.partial(_fused, "cpu"), on_gpu=False),
     "cupy": Contender("cupy", functools.partial(_cupy, False)),
     "cupy.fuse": Contender("cupy", functools.partial(_cupy, True), share=0.5),
     "torch": Contender("torch", functools.partial(_torch, False)),

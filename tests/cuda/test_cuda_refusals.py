@@ -59,6 +59,15 @@ def test_two_devices(cupy):
         fused(x, far)
 
 
+def test_an_old_cupy_is_refused_by_name(cupy, monkeypatch):
+    x = cupy.zeros(3)
+    monkeypatch.setattr(cupy, "__version__", "13.4.1", raising=False)
+    for name in ("_adapter", "_instance"):
+        monkeypatch.setattr(libraries, name, getattr(libraries, name).__wrapped__)
+    with pytest.raises(FusionError, match=r"needs cupy 13\.5 or later, not 13\.4\.1"):
+        fuseops.fuse(lambda x: x * 2)(x)
+
+
 def test_a_tensor_that_requires_grad(torch):
     fused, weight = fuseops.fuse(lambda x: x * 2), torch.nn.Parameter(tensor(torch, f4(4)))
     with torch.no_grad():

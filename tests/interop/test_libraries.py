@@ -15,7 +15,6 @@ from support import run_python, values
 
 import fuseops
 from fuseops import FusionError, versions
-from fuseops.cuda.arrays import libraries
 from fuseops.interop.labelled import calls
 from fuseops.proxies import classify
 from fuseops.rules import maps
@@ -31,15 +30,6 @@ def test_an_old_library_is_refused_by_name(monkeypatch, package, version, make):
     calls._key.cache_clear()
     with pytest.raises(FusionError, match=f"needs {package} {versions.OLDEST[package]} or later, not {version}"):
         fuseops.fuse(lambda x: x * 2 + 1)(x)
-
-
-def test_an_old_cupy_is_refused_by_name(cupy, monkeypatch):
-    x = cupy.zeros(3)
-    monkeypatch.setattr(cupy, "__version__", "13.4.1", raising=False)
-    libraries._adapter.cache_clear()
-    libraries._instance.cache_clear()
-    with pytest.raises(FusionError, match=r"needs cupy 13\.5 or later, not 13\.4\.1"):
-        fuseops.fuse(lambda x: x * 2)(x)
 
 
 @pytest.mark.parametrize("version", ["2.2.2", "2.10.0", "3.0.0rc1", "3.1.0.dev0+12.gabc", "0+unknown"])
