@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from fuseops import collector
 from fuseops.cpu import compiler, library, listing, vectorize
 from fuseops.cpu.schedule import fills
 from fuseops.fusion.planner import Request, plan
@@ -75,6 +76,7 @@ def plan_for(target: Target, request: Request) -> Program:
 
 
 @functools.lru_cache(maxsize=PLANS)
+@collector.paused()
 def compile_graph(target: Target, request: Request) -> tuple[Program, Launch]:
     program = plan_for(target, request)
     return program, target.compile(program)

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from llvmlite import binding
 
-from fuseops import log
+from fuseops import collector, log
 from fuseops.codegen import disk, llvm
 from fuseops.codegen.code import Address, Code, Module
 from fuseops.codegen.lifetime import immortal
@@ -41,7 +41,7 @@ def once(build: Callable[..., Result], limit: int | None = None) -> Callable[...
     def get(*key: Hashable) -> Result:
         with contextlib.suppress(KeyError):
             return built[key]
-        with _compiling:
+        with _compiling, collector.paused():
             if key not in built:
                 built[key] = build(*key)
                 if limit and len(built) > limit:

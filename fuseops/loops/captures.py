@@ -128,6 +128,8 @@ class Captures:
                 return Answer(self._ask(_RELATIONS[way], owner, self.at(key)))
             case "option":
                 return Answer(value if self._is_option(value) else None)
+            case "role":
+                return Answer(self._ask(functools.partial(structs.role_of, key), owner))
             case "has":
                 return Answer(self._ask(functools.partial(_has, *key), owner))
             case _ if way in _QUESTIONS:
@@ -257,6 +259,7 @@ def _is_muted(output: Any) -> bool:
 _QUESTIONS = {"length": _short_length, "form": form_of, "sample": samples.form_of_sample, "muted": _is_muted}
 _QUESTIONS |= {"rows": samples.has_rows, "long": samples.is_long, "layout": samples.layout_of}
 _QUESTIONS |= {"distribution": distributions.method_of, "struct": structs.struct_of, "keys": _keywords_of}
+_QUESTIONS["empty"] = structs.empty_of
 
 
 def _share_names(a: object, b: object) -> bool:

@@ -10,10 +10,13 @@ from typing import Any
 import numpy as np
 
 from fuseops.graph.primitives.primitive import Array
-from fuseops.loops.emit.lessons import TAG_NUMBERS, TAGS, TWIN_SHIFT, Form, Row, Skeleton, Tag
+from fuseops.loops.emit.lessons import NUMBER_TAGS, TAG_NUMBERS, TAGS, TWIN_SHIFT, Form, Row, Skeleton, Tag
 from fuseops.loops.emit.python.records import NUMBER_BYTES
 from fuseops.loops.emit.site import Slot
 from fuseops.loops.emit.values import PYTHON_TYPES
+
+MAX_ROW_BYTES = 4096
+"""A list of larger arrays is not worth copying."""
 
 _free = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(("PyMem_RawFree", ctypes.pythonapi))
 _allocate = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t)(("PyMem_RawMalloc", ctypes.pythonapi))
@@ -33,35 +36,63 @@ def free(heap: Any, slots: range, kept: Container[int] = ()) -> None:
             heap[_WORDS * number] = 0
 
 
-def form_of(items: Sequence[Any]) -> tuple[Skeleton, tuple[frozenset[Tag], ...]] | tuple[()] | None:
-    """The skeleton and the fields for numbers or tuples of them. It is empty for no items, and None for others."""
+def form_of(items: Sequence[Any]) -> tuple[Skeleton, tuple[frozenset[Tag] | Row, ...]] | tuple[()] | None:
+    """The skeleton and the fields for numbers, arrays or tuples of them. It is empty for no items, and else None."""
     if not (kinds := {*map(type, items)}):
         return ()
-    if kinds <= TAGS.keys():
-        return 0, (frozenset(map(TAGS.__getitem__, kinds)),)
-    if kinds != {tuple} or len({*map(len, items)}) > 1 or not items[0]:
+    if kinds != {tuple}:
+        return (field := _field_of(items, kinds)) and (0, (field,))
+    if len({*map(len, items)}) > 1 or not items[0]:
         return None
-    columns = [{*map(type, column)} for column in zip(*items, strict=True)]
-    if not all(each <= TAGS.keys() for each in columns):
-        return None
-    return (tuple, tuple(range(len(columns)))), tuple(frozenset(map(TAGS.__getitem__, each)) for each in columns)
+    fields: Any = tuple(_field_of(column, {*map(type, column)}) for column in zip(*items, strict=True))
+    return ((tuple, tuple(range(len(fields)))), fields) if all(fields) else None
 
 
-def put(heap: Any, number: int, form: Form, items: Sequence[Any]) -> None:
-    """Fill a slot with a list's items, which its form allows for. It raises OverflowError for too large an integer."""
-    if not (size := len(items) * NUMBER_BYTES * len(form.fields)):
-        return
-    if not (address := _allocate(size + 64)):
+def _field_of(values: Sequence[Any], kinds: set[type]) -> frozenset[Tag] | Row | None:
+    """Arrays must be alike and in C order."""
+    if kinds != {np.ndarray}:
+        return frozenset(map(TAGS.__getitem__, kinds)) if kinds <= TAGS.keys() else None
+    (dtype, shape, _), *others = {(each.dtype, each.shape, each.strides) for each in values}
+    is_plain = not others and shape and dtype.isnative and dtype.type in NUMBER_TAGS and values[0].flags.c_contiguous
+    return Row(dtype, len(shape)) if is_plain and 0 < values[0].nbytes <= MAX_ROW_BYTES else None
+
+
+def put(heap: Any, number: int, form: Form, items: Sequence[Any], written: Sequence[Any]) -> dict[int, Array]:
+    """Fill a slot with a list's items, which its form allows for, and give the arrays among them by their twins.
+
+    It raises OverflowError for too large an integer, or for an array that may change with one of those `written`.
+    """
+    if not items:
+        return {}
+    columns = list(zip(form.fields, [items] if form.skeleton == 0 else zip(*items, strict=True), strict=True))
+    sizes = [8 + 8 * x.rank - (-column[0].nbytes & -8) if isinstance(x, Row) else NUMBER_BYTES for x, column in columns]
+    if not (address := _allocate((size := len(items) * sum(sizes)) + 64)):
         raise MemoryError
     heap[_WORDS * number : _WORDS * (number + 1)] = address, size + 1, size, len(items)
-    table = Table(form, number, slot_of(heap, number))
-    for offset, column in zip(table.offsets, [items] if form.skeleton == 0 else zip(*items, strict=True), strict=True):
-        kinds, tags = {*map(type, column)}, table.column(offset, np.dtype(np.int64))
-        tags[:] = list(map(_NUMBERS.__getitem__, map(type, column))) if len(kinds) > 1 else _NUMBERS[type(column[0])]
-        for kind in kinds:
-            own = [each for each in column if type(each) is kind] if len(kinds) > 1 else column
-            values = np.fromiter(own, TAGS[kind].dtype, len(own))
-            table.column(offset + 8, values.dtype)[tags == _NUMBERS[kind] if len(kinds) > 1 else ...] = values
+    records, twins = np.frombuffer((ctypes.c_char * size).from_address(address), np.int64).reshape(len(items), -1), {}
+    for offset, (kind, column) in zip(itertools.accumulate(sizes, initial=0), columns, strict=False):
+        if isinstance(kind, Row):
+            records[:, offset // 8 : offset // 8 + 1 + kind.rank] = 0, *column[0].shape
+            _put_rows(records[:, offset // 8 + 1 + kind.rank :], column, written)
+            twins |= dict(zip(itertools.count((number << TWIN_SHIFT) + offset, sum(sizes)), column, strict=False))
+        else:
+            _put_numbers(records[:, offset // 8 :], column)
+    return twins
+
+
+def _put_rows(words: Array, rows: Sequence[Array], written: Sequence[Any]) -> None:
+    if any(np.may_share_memory(row, each) for each in written if type(each) is np.ndarray for row in rows):
+        raise OverflowError
+    words.view(np.uint8)[:, : rows[0].nbytes] = np.array(rows).reshape(len(rows), -1).view(np.uint8)
+
+
+def _put_numbers(words: Array, numbers: Sequence[Any]) -> None:
+    kinds, tags = {*map(type, numbers)}, words[:, 0]
+    tags[:] = list(map(_NUMBERS.__getitem__, map(type, numbers))) if len(kinds) > 1 else _NUMBERS[type(numbers[0])]
+    for kind in kinds:
+        own = [each for each in numbers if type(each) is kind] if len(kinds) > 1 else numbers
+        values = np.fromiter(own, TAGS[kind].dtype, len(own))
+        words[:, 1:2].view(values.dtype)[tags == _NUMBERS[kind] if len(kinds) > 1 else ..., 0] = values
 
 
 class Table:

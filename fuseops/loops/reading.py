@@ -16,7 +16,7 @@ from fuseops.loops.emit.arrays.terms import Vector, is_formula
 from fuseops.loops.emit.entries import Stack
 from fuseops.loops.emit.lessons import Form
 from fuseops.loops.emit.outside import ROOT
-from fuseops.loops.emit.python.records import slots_of
+from fuseops.loops.emit.python.records import NUMBER_BYTES, slots_of
 from fuseops.loops.emit.python.sequences import ONE_SHOT
 from fuseops.loops.emit.site import SLOTS, start_of
 from fuseops.loops.emit.values import (
@@ -28,6 +28,7 @@ from fuseops.loops.emit.values import (
     Path,
     SmallList,
     Static,
+    StoredDeque,
     StoredList,
     View,
     iterator,
@@ -85,7 +86,7 @@ class Reader:
             table, items = Table(form, number, slot_of(handed.heap, number)), handed.inputs[self._positions[path]]
             if form.replaces and (copy := slot_of(handed.heap, number + 1)).extra:
                 items[: copy.extra] = Table(form, number + 1, copy).items({})
-            handed.twins = handed.twins or {-1 - index: each for index, each in enumerate(handed.inputs)}
+            handed.twins |= {-1 - index: each for index, each in enumerate(handed.inputs)}
             is_wanted = path[2] in as_arrays and path in self._unshared
             if is_wanted and (array := table.array([] if form.is_whole else items, handed.twins)) is not None:
                 arrays[str(path[2])] = array
@@ -103,17 +104,14 @@ class Reader:
         match kind:
             case Number(value, is_python):
                 return self._number(value, is_python)
-            case Compound(StoredList(form), (View() as block,)):
+            case Compound(StoredList(form) | StoredDeque(form) as maker, (View() as block,)):
                 _, owner = self._leaf(block.data), self._leaf(block.owner)
                 self.owners.append(owner)
-                return functools.partial(_stored_list, form, owner)
+                return functools.partial(_stored_list if type(maker) is StoredList else _stored_deque, form, owner)
             case Compound(SmallList(), parts):
                 serial, items = map(self._item, parts)
                 return lambda handed: handed.made.setdefault((SmallList, serial(handed)), list(items(handed)))
-            case Compound(Struct() as maker, (number, *parts)):
-                serial, make = self._item(number), _applying(maker, map(self._item, parts))
-                return lambda handed: handed.made.setdefault((Struct, serial(handed)), make(handed))
-            case Compound(Vector(identity) as maker, parts) if identity is not None:
+            case Compound(Vector(identity) | Struct(identity=identity) as maker, parts) if identity is not None:
                 make = _applying(maker, map(self._item, parts))
                 return lambda handed: handed.made.setdefault(maker, make(handed))
             case Compound(maker, (source, *parts)) if maker is iterator:
@@ -180,6 +178,15 @@ def _attempt(make: _Read, handed: Handed) -> Any:
 def _stored_list(form: Form, owner: _Read, handed: Handed) -> list[Any]:
     if (number := owner(handed)) not in handed.made:
         handed.made[number] = Table(form, number, slot_of(handed.heap, number)).items({})
+    return handed.made[number]
+
+
+def _stored_deque(form: Form, owner: _Read, handed: Handed) -> collections.deque[Any]:
+    if (number := owner(handed)) not in handed.made:
+        slot = slot_of(handed.heap, number)
+        size = slot.extra * NUMBER_BYTES * len(form.fields)
+        last = slot._replace(address=slot.address + slot.used - size, used=size)
+        handed.made[number] = collections.deque(Table(form, number, last).items({}))
     return handed.made[number]
 
 

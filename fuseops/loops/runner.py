@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from fuseops import collector
 from fuseops.codegen import jit, llvm
 from fuseops.codegen.code import Code, Module
 from fuseops.cpu.runtime import launcher
@@ -111,13 +112,14 @@ class CompiledLoop:
         errors: list[BaseException] = []
         given = (*inputs, self._printer(inputs, buffer, heap, is_silent)) if self.prints else inputs
         try:
-            if not self._copied or self._put_lists(inputs, heap):
+            if (twins := self._put_lists(inputs, heap) if self._copied else {}) is not None:
                 try:
                     (self._locked if self._generators else self._native)(given, buffer, heap)
                 except BaseException as error:
                     errors.append(error)
             (ending, stack), reader = self._exits[number := buffer[0]], self._reader(number)
             handed = Handed(reader.unpack(buffer), inputs, heap, errors)
+            handed.twins |= twins or {}
             if reader.owners:
                 reader.free_unused(handed)
             arrays = reader.update_lists(handed, as_arrays if ending else ()) if outside and number else None
@@ -138,14 +140,15 @@ class CompiledLoop:
             self._readers[number] = Reader(self._positions, self.lessons.outside, self._exits[number].stack)
         return self._readers[number]
 
-    def _put_lists(self, inputs: tuple[Any, ...], heap: object) -> bool:
-        """Whether their integers all fit."""
+    def _put_lists(self, inputs: tuple[Any, ...], heap: object) -> dict[int, Any] | None:
+        """Their arrays by their twins, or None if the native code cannot take them."""
+        twins, written = {}, [inputs[index] for index in self.written]
         try:
             for path, number in self._copied:
-                heaps.put(heap, number, self.lessons.outside[path], inputs[self._positions[path]])
+                twins |= heaps.put(heap, number, self.lessons.outside[path], inputs[self._positions[path]], written)
         except OverflowError:
-            return False
-        return True
+            return None
+        return twins
 
     def _printer(self, inputs: tuple[Any, ...], buffer: Any, heap: object, is_silent: bool) -> Callable[[], None]:
         """What native code calls once it has handed over a function that writes output, with its arguments."""
@@ -183,6 +186,7 @@ def _link(modules: list[Module]) -> llvm.Function:
     return function
 
 
+@collector.paused()
 def _specialise(loop: Loop, environment: Environment, lessons: Lessons, merges: bool) -> tuple[Specialiser, Module]:
     joins: dict[Stack, Stack] = {}
     plans: Plans = {}

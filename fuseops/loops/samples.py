@@ -9,6 +9,7 @@ import operator
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from fuseops.loops.emit.lessons import Row
 from fuseops.loops.emit.python.sequences import MAX_KINDS
 from fuseops.loops.heap import form_of
 
@@ -34,7 +35,12 @@ def _sample(items: Any) -> list[Any]:
 
 
 def form_of_sample(items: Any) -> object:
-    return form_of(_sample(items))
+    return _form_of_numbers(_sample(items))
+
+
+def _form_of_numbers(items: list[Any]) -> object:
+    form = form_of(items)
+    return None if form and Row in map(type, form[1]) else form
 
 
 def has_rows(items: Any) -> bool:
@@ -57,7 +63,7 @@ def layout_of(root: Any) -> object:
         items.append(factory())
     while len(found := {*map(type, items)}) == 1 and found <= {*_ROWS} and len(kinds) < MAX_DEPTH:
         kinds, items = [*kinds, *found], [item for row in _sample(items) for item in _sample(row)]
-    return None if (form := form_of(items)) is None else (tuple(kinds), form)
+    return None if (form := _form_of_numbers(items)) is None else (tuple(kinds), form)
 
 
 def _levels(root: Any) -> Iterator[tuple[type, Iterable[Any]]]:

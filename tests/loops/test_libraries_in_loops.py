@@ -41,6 +41,7 @@ def test_solves_and_their_failures(all_native):
             np.linalg.solve(a.T, b[:, 0]),
             np.linalg.inv(a),
             np.linalg.det(a),
+            np.linalg.slogdet(-a),
             np.linalg.cholesky(a),
         )
 

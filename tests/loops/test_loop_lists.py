@@ -1,5 +1,6 @@
 """Lists in a compiled loop: the function's own, those from outside, and those that the loop makes."""
 
+import copy
 import gc
 import logging
 import sys
@@ -285,3 +286,14 @@ def test_a_basis_that_grows_and_is_gone_through():
         return basis
 
     compiles(arnoldi, np.arange(9))
+
+
+def test_a_list_of_small_arrays_is_read_and_they_stay_themselves():
+    def flat(rows, out):
+        for x, p, step in rows:
+            out += p[1] * x + step
+        return out, x
+
+    rows = [(np.arange(3.0) + k, np.eye(3, dtype="f4") * k, k) for k in range(50)]
+    assert compiles(flat, rows, np.zeros(3))(rows, np.zeros(3))[1] is rows[-1][0]
+    same_story(lambda wrap: wrap(flat)(own := copy.deepcopy(rows), own[7][0]))

@@ -53,23 +53,73 @@ def test_a_state_that_is_made_anew_in_each_round(kind):
 
 
 @pytest.mark.breaks
-def test_one_that_is_changed_or_has_code_of_its_own_stays_pythons():
-    @dataclasses.dataclass
-    class Doubled:
-        v: float
-
-        def __post_init__(self):
-            self.v *= 2
-
+def test_one_that_is_changed_once_it_is_in_a_list_stays_pythons():
     def run(x):
         history = []
         for i in range(300):
-            state = Open(x, Doubled(i).v)
-            history.append(state)
+            history.append(state := Open(x, i))
             state.v += 1
         return [each.v for each in history]
 
     same(fuseops.fuse(run)(np.ones(9)), run(np.ones(9)))
+
+
+@dataclasses.dataclass
+class Doubled:
+    v: float = 1.5
+
+    def __post_init__(self):
+        self.v *= 2
+
+
+class Smoother:
+    rate = 0.5
+
+    def __init__(self, first, *, gain=Doubled):
+        self.level, self.state, self.count = first[0], {"season": first * 2, "gain": gain()}, 0
+
+    @property
+    def slot(self):
+        return self.count % 3
+
+    def __call__(self, value):
+        self.level += self.rate * (value - self.level) * self.state["gain"].v
+        self.state["season"][self.slot] = self.level
+        self.state["last"], self.count = value, self.count + 1
+        return self
+
+
+def test_an_object_with_methods_that_the_loop_makes_and_changes():
+    def run(x, start):
+        errors = []
+        for k in range(12):
+            model = Smoother(x[k : k + 3])
+            model.count, other = start, model
+            for value in x:
+                other = other(value)
+            other.rate = k
+            errors.append(model.level * model.rate + model.state["season"].sum())
+        return errors, model.state["last"], model.count, other.rate
+
+    fused = compiles(run, np.arange(20.0), 0)
+    same(outcome(fused, [np.arange(20.0), 2**63 - 9]), outcome(run, [np.arange(20.0), 2**63 - 9]))
+
+
+def test_a_deque_that_the_loop_makes():
+    def run(start, most):
+        found = []
+        for k in range(9):
+            queue = collections.deque([(k, start)])
+            while queue and len(found) < most:
+                depth, value = queue.popleft()
+                found.append(value + len(queue))
+                for step in range(3 * (depth < 6)):
+                    queue.append((depth + 1, value * 2 + step))
+        return found, list(queue)
+
+    fused = compiles(run, 1, 10_000)
+    for args in ([1, 700], [2**59, 3000]):
+        same(outcome(fused, args), outcome(run, args))
 
 
 def test_a_named_tuple_is_printed_as_one(capsys):

@@ -9,11 +9,11 @@ from collections.abc import Sequence
 from fuseops.loops.emit import indexing, operations
 from fuseops.loops.emit.arrays import formulas
 from fuseops.loops.emit.outside import OUTPUT
-from fuseops.loops.emit.python import containers, lists, places, strings, texts
+from fuseops.loops.emit.python import containers, deques, lists, places, strings, structs, texts
 from fuseops.loops.emit.rules import calls
 from fuseops.loops.emit.site import Site
 from fuseops.loops.emit.values import NONE, Capture, Choice, Compound, Item, NotCompiled, Path, Static, describe
-from fuseops.loops.front.instructions import Apply, assign_free, make_list, pack
+from fuseops.loops.front.instructions import Apply, Struct, assign_free, make_list, pack
 
 
 def perform(site: Site, instruction: Apply, args: Sequence[Item], scope: Path) -> Item | Choice | None:
@@ -30,6 +30,11 @@ def perform(site: Site, instruction: Apply, args: Sequence[Item], scope: Path) -
         owner, key = map(site.open, args[:2])
         if function is operator.setitem and lists.is_list(site, owner):
             return lists.set_item(site, owner, key, args[2])
+        if type(owner) is Compound and type(owner.maker) is Struct:
+            texts.require_none_waiting(site)
+            value = operations.bound(site, args[2])
+            structs.assign(site, owner, function is setattr, key, value)
+            return NONE
         if type(owner) is Capture:
             way = "attribute" if function is setattr else "item"
             places.write(site, owner.path, way, indexing.key_of(site, key), operations.bound(site, args[2]))
@@ -39,6 +44,8 @@ def perform(site: Site, instruction: Apply, args: Sequence[Item], scope: Path) -
     match args[0] if function is operator.call else None:
         case Compound(maker, (owner, Static(name))) if maker is getattr and lists.is_list(site, owner):
             return calls.call_rule(site, name, lists.METHODS.get(name), [owner, *args[1:]], instruction.keywords)
+        case Compound(maker, (owner, Static(name))) if maker is getattr and deques.held_in(site, owner):
+            return calls.call_rule(site, name, deques.METHODS.get(name), [owner, *args[1:]], instruction.keywords)
         case Capture(path) if site.type_at(path) == OUTPUT:
             given = [_shown(site, x) for x in args[1 : len(args) - len(instruction.keywords)]]
             may_raise = not given or instruction.keywords or Compound in map(type, given)  # as bad formats do
@@ -72,7 +79,8 @@ def _on_container(site: Site, instruction: Apply, args: Sequence[Item]) -> Item 
 def _shown(site: Site, item: Item) -> Item:
     """Something to be made into text. An object could look at attributes that registers are holding."""
     item = site.open_to_keep(item)
-    if type(item) is Capture and not (lists.is_list(site, item) and lists.numbers_of(site, item)):
+    is_instance = type(item) is Compound and type(item.maker) is Struct and item.maker.kind is not dict
+    if is_instance or (type(item) is Capture and not (lists.is_list(site, item) and lists.numbers_of(site, item))):
         raise NotCompiled("it prints an object, or a list that it changes")
     if type(item) is Compound and not formulas.is_formula(item) and not strings.is_varying(item):
         for part in item.parts:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import dataclasses
 import functools
 import inspect
 import operator
@@ -53,15 +54,23 @@ def call_of(site: Site, instruction: Apply, args: Sequence[Item], under_way: Seq
     function, keywords = instruction.function, instruction.keywords
     if not keywords and (idiom := idioms.find(site, function, args)):
         return _begin(site, idiom[0].__code__, None, idiom[1], {}, ())
-    if function not in (operator.call, getattr) or type(callee := args[0]) is not Capture:
+    if function not in (operator.call, getattr):
         return None
-    count = len(args) - len(keywords)
+    callee, count = args[0], len(args) - len(keywords)
     named, args = dict(zip(keywords, args[count:], strict=True)), args[1:count]
-    if function is getattr:
+    if found := _of_made_instance(site, function is getattr, callee, args):
+        callee, args = found
+    elif type(callee) is not Capture:
+        return None
+    elif function is getattr:
         getter = callee.path, "class", indexing.key_of(site, args[0])
         if not isinstance(site.type_at(callee.path), ObjectType) or isinstance(site.type_at(getter), Missing):
             return None
         callee, args = Capture(getter), [callee]
+    elif instance := _empty_instance(site, callee, len(args) + len(named)):
+        fields = structs.new(site, Struct(dict, tuple(named)), list(named.values()))
+        given = instance, site.capture(callee.path, "attribute", "__init__"), Compound(pack, tuple(args)), fields
+        return _begin(site, idioms.construct.__code__, None, [operations.bound(site, x) for x in given], {}, ())
     while not isinstance(kind := site.type_at(callee.path), FunctionType):
         inside = functools.partial(site.capture, callee.path, "attribute")
         if kind == METHOD:
@@ -78,6 +87,30 @@ def call_of(site: Site, instruction: Apply, args: Sequence[Item], under_way: Seq
         else:
             return None
     return _begin(site, kind.code, callee, args, named, under_way)
+
+
+def _of_made_instance(
+    site: Site, is_read: bool, first: Item, args: Sequence[Item]
+) -> tuple[Capture, Sequence[Item]] | None:
+    """The function and the arguments for a property or a method of an instance that the loop has made."""
+    is_bound = not is_read and type(first) is Compound and first.maker is getattr
+    owner, key = (
+        first.parts if type(first) is Compound and is_bound else (first, args[0] if is_read else Static("__call__"))
+    )
+    role, path = structs.role_in(site, owner, key.value) if type(key) is Static else (None, None)
+    if role == "property" and is_read:
+        return site.capture(site.capture(*path).path, "attribute", "fget"), [owner]
+    return (site.capture(*path), [owner, *args]) if role == "method" and not is_read else None
+
+
+def _empty_instance(site: Site, callee: Capture, count: int) -> Item | None:
+    """What a class's `__init__` is to fill, unless a call with so many arguments only sets a dataclass's fields."""
+    if getattr(site.type_at(callee.path), "kind", "") != "type object":
+        return None
+    if (plain := site.ask(callee.path, "struct", None)) and len(plain.names) == count:
+        return None
+    struct = site.ask(callee.path, "empty", None)
+    return struct and structs.new(site, dataclasses.replace(struct, path=callee.path), ())
 
 
 def _begin(

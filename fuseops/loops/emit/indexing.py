@@ -92,7 +92,8 @@ def get_item(site: Site, owner: Item, key: Item) -> Item | Choice:
         return places.read(site, owner.path, "item", key_of(site, key))
     if type(key) is Compound and key.maker is slice:
         return sequences.sliced(site, owner, key)
-    owner, index = sequences.spread(site, owner), views.index_of(site, key)
+    index = views.index_of(site, key)
+    owner = owner if index.literal is None and lists.has_many_arrays(site, owner) else sequences.spread(site, owner)
     if lists.is_list(site, owner):
         return lists.get_item(site, owner, index)
     if type(owner) is not Compound or owner.maker not in (pack, range):

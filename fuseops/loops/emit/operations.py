@@ -15,7 +15,7 @@ from fuseops.loops.emit.arrays.formulas import is_array, is_vector
 from fuseops.loops.emit.arrays.terms import is_picked
 from fuseops.loops.emit.lessons import NUMBER_TAGS
 from fuseops.loops.emit.outside import DICT, SPARSE
-from fuseops.loops.emit.python import containers, lists, places, sequences, strings, structs, texts
+from fuseops.loops.emit.python import containers, deques, lists, places, sequences, strings, structs, texts
 from fuseops.loops.emit.rules import (
     arrays,
     assembly,
@@ -105,7 +105,7 @@ def _on_struct(site: Site, function: object, args: Sequence[Item], keywords: Seq
     if function is getattr and args[1] == Static("_replace") and lists.is_tuple(site.open(args[0])):
         return Compound(getattr, tuple(args))
     if function is getattr or function is operator.getitem:
-        return structs.field(args[0], function is getattr, args[1])
+        return structs.field(site, args[0], function is getattr, args[1])
     if function is not operator.call:
         return None
     count, callee = len(args) - len(keywords), site.open(args[0])
@@ -121,7 +121,7 @@ def _on_struct(site: Site, function: object, args: Sequence[Item], keywords: Seq
         case Static(value), [] if value is dict and keywords:
             return structs.from_arguments(site, Struct(dict, tuple(keywords)), (), named())
         case Capture(path), given if getattr(site.type_at(path), "kind", "") == "type object":
-            struct = site.ask(path, "struct", None)
+            struct = (found := site.ask(path, "struct", None)) and dataclasses.replace(found, path=path)
             return struct and structs.from_arguments(site, struct, [bound(site, each) for each in given], named())
     return None
 
@@ -165,7 +165,7 @@ def bound(site: Site, item: Item) -> Item:
 
 def _attribute(site: Site, owner: Item, key: Item) -> Item:
     name = indexing.key_of(site, key)
-    if (container := containers.find(site, owner)) and container.method(name):
+    if ((container := containers.find(site, owner)) and container.method(name)) or deques.held_in(site, owner):
         return Compound(getattr, (owner, key))
     if lists.is_list(site, owner) or (type(owner) is Static and type(owner.value) is str and name == "format"):
         if name in ("format", "copy", "extend", *lists.METHODS):
@@ -210,6 +210,8 @@ def _methods(site: Site, owner: Item) -> Collection[str]:
 def truth(site: Site, item: Item) -> Value | bool:
     if container := containers.find_whole(site, item):
         return container.length() > 0
+    if held := deques.held_in(site, item):
+        return held.count > 0
     return lists.length(site, item) > 0 if lists.is_list(site, item) else functions.truth(item)
 
 

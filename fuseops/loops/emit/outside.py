@@ -105,8 +105,8 @@ class Answer:
     simply be assigned. "length" asks for that of a list if it is short, "form" for the skeleton and the fields of its
     items, and "sample" for those of a few. "muted" asks whether a logger drops a method's messages, and "ops" for those
     of a Numba function on numbers of some dtypes. "option" asks for a string's value if that may be compiled in.
-    "distribution" asks which of SciPy's a method belongs to, "struct" how a class's instances are made, and "keys" for
-    a dict's. "rows", "long", "layout" and "holds" are answered by `loops/samples.py`.
+    "distribution" asks which of SciPy's a method belongs to, and "keys" for a dict's. "struct", "empty" and "role" are
+    answered by `python/structs.py`, and "rows", "long", "layout" and "holds" by `loops/samples.py`.
     """
 
     value: Any

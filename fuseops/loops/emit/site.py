@@ -107,7 +107,7 @@ class Site(Captured):
         """Has Python call the first of a tuple with the others, and the instruction's keywords."""
         self.serial, self.work = code.variable(0), code.variable(0)
         self.replace: Callable[[object, Item], None]
-        """Gives something else to all that hold the vector with some maker."""
+        """Gives something else to all that hold the vector or the Struct with some maker."""
         self.moved: dict[object, View] = {}
         """By their makers, the vectors that this instruction has put in memory."""
         self.new_identity: Callable[[], int] = itertools.count().__next__ if not self.outer else self.outer.new_identity

@@ -125,6 +125,16 @@ class StoredList:
         raise NotImplementedError
 
 
+@dataclass(frozen=True)
+class StoredDeque:
+    """The same for a deque. Its items are the last of the records."""
+
+    form: Any
+
+    def __call__(self, block: object) -> object:
+        raise NotImplementedError
+
+
 class Choice(NamedTuple):
     """One of two items of different types. The code after it is compiled for each."""
 
@@ -197,3 +207,22 @@ def describe(item: Item) -> str:
             return repr(value) if value is None else getattr(value, "__name__", f"a {type(value).__name__}")
         case _:
             return "such an object"
+
+
+def identities_in(tree: object) -> list[int]:
+    """Those of the Structs in a tree, at any depth, once for each place."""
+    found = []
+    for each in parts_of(tree, Compound):
+        found += [each.maker.identity] if type(each.maker) is Struct and each.maker.identity is not None else []
+        found += identities_in(each.parts)
+    return found
+
+
+def with_structs(tree: Tree, change: Callable[[Struct, Compound], Item]) -> Tree:
+    """The tree with a function applied to each Struct, after those inside it."""
+
+    def one(item: Compound) -> Item:
+        item = item._replace(parts=mapped(item.parts, Compound, one))
+        return change(item.maker, item) if type(item.maker) is Struct else item
+
+    return mapped(tree, Compound, one)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 from collections import deque
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from llvmlite import ir
 
@@ -17,17 +18,21 @@ from fuseops.loops.emit.python import places
 from fuseops.loops.emit.site import Site
 from fuseops.loops.emit.values import (
     Choice,
+    Compound,
     Item,
     Leaf,
     Number,
     as_words,
+    identities_in,
     mapped,
     parts_of,
     type_of,
+    with_structs,
 )
 from fuseops.loops.front.instructions import (
     Ending,
     Routine,
+    Struct,
 )
 from fuseops.scalar.value import BOOL, Value, llvm_type
 
@@ -65,7 +70,7 @@ class Versions:
 
     def _go_to(self, position: int) -> None:
         """End the block with a jump to the version for the present types."""
-        builder, stack = self._code.builder, vectors.renumbered(self._stack(position))
+        builder, stack = self._code.builder, _renumbered(vectors.renumbered(self._stack(position)))
         own = type_of(stack)
         key = mapped(own, Number, lambda number: number._replace(is_python=True)) if self._merges else own
         known = self._joins.setdefault(key, own)
@@ -127,11 +132,26 @@ class Versions:
         self.site.finish(0)
 
     def _replace(self, maker: object, item: Item) -> None:
-        self._callers = vectors.replaced(self._callers, {maker: item})
-        self._registers.update({name: vectors.replaced(x, {maker: item}) for name, x in self._registers.items()})
+        def replaced(tree: Any) -> Any:
+            if type(maker) is Struct:
+                return with_structs(tree, lambda struct, old: item if struct.identity == maker.identity else old)
+            return vectors.replaced(tree, {maker: item})
+
+        self._callers = replaced(self._callers)
+        self._registers.update({name: replaced(x) for name, x in self._registers.items()})
 
     def _settle(self) -> None:
         """Compute the formulas that outlive this instruction, since it is about to write."""
         self._callers = formulas.settled(self.site, self._callers)
         for name in sorted(self._routine.live[self._position + 1] & self._registers.keys()):
             self._registers[name] = formulas.settled(self.site, self._registers[name])
+
+
+def _renumbered(stack: Stack) -> Stack:
+    """With identities that tell only which Structs are one, so that types compare equal from round to round."""
+    numbers = {old: -1 - new for new, old in enumerate(dict.fromkeys(identities_in(stack)))}
+
+    def one(struct: Struct, item: Compound) -> Item:
+        return item._replace(maker=dataclasses.replace(struct, identity=numbers[struct.identity or 0]))
+
+    return with_structs(stack, one) if numbers else stack

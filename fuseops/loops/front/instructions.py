@@ -224,13 +224,22 @@ def make_list(*items: object) -> list[object]:
 
 @dataclass(frozen=True)
 class Struct:
-    """Makes a dict, a named tuple or a dataclass from the values of its fields."""
+    """Makes a dict or an instance from the values of its fields, with none of its class's code run."""
 
     kind: Any
     names: tuple[str, ...]
+    path: Any = None
+    """That by which the loop has read the class."""
+    identity: int | None = None
+    """Those with the same are one object."""
 
     def __call__(self, *values: object) -> object:
-        return self.kind(**dict(zip(self.names, values, strict=True)))
+        if self.kind is dict or self.is_tuple:
+            return self.kind(**dict(zip(self.names, values, strict=True)))
+        instance: object = object.__new__(self.kind)
+        for name, value in zip(self.names, values, strict=True):
+            object.__setattr__(instance, name, value)
+        return instance
 
     @property
     def is_tuple(self) -> bool:
@@ -238,7 +247,7 @@ class Struct:
 
     @property
     def is_frozen(self) -> bool:
-        return self.is_tuple or (self.kind is not dict and self.kind.__dataclass_params__.frozen)
+        return self.is_tuple or getattr(getattr(self.kind, "__dataclass_params__", None), "frozen", False)
 
 
 def as_complex(real: Any, imag: Any) -> object:

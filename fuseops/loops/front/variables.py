@@ -81,7 +81,7 @@ _READERS = ("len", "enumerate", "zip", "reversed", "sum", "min", "max", "print")
 
 def is_private(name: str) -> bool:
     """A class renames such a name."""
-    return name.startswith("__")
+    return name.startswith("__") and not name.endswith("__")
 
 
 def has_private_name(node: ast.AST) -> bool:

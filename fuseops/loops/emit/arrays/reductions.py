@@ -16,7 +16,9 @@ from fuseops.loops.emit.arrays.sweeps import Rows
 from fuseops.loops.emit.arrays.terms import (
     Array,
     Elementwise,
+    cost_of,
     dtype_of,
+    is_in_place,
     is_ordered,
     seams_of,
     shape_of,
@@ -34,6 +36,9 @@ from fuseops.scalar.value import BOOL, DType, Value, larger, pair, part_of, sele
 
 BLOCK = 16
 """Elements that each lane adds in a row. The blocks' sums are compensated, which gives NumPy's accuracy."""
+
+GROUPED_ROWS, GROUPED_COST = 4, 4
+"""So many short rows of a formula that costs no more share one loop, which takes longer to run than their sums."""
 
 NARROW_ROWS, WIDE_ROWS = 128, 8
 """A column's total stays in a register for so many rows. The processor fetches only a few long ones ahead."""
@@ -154,6 +159,8 @@ def _fold_rows(
 
     with sweeps.each_row(code, shape[: len(shape) - 1 if is_last else 1], rows) as (outer, first, last):
         first = narrow.sweep(code, shape, [item, target], outer, first, last, across_rows) if is_last else first
+        if is_last and ufunc is np.add and dtype.kind == "f" and _suits_row_groups(item):
+            first = _sum_row_groups(code, target, item, dtype, outer, first, last)
         with code.count(first, last) as row:
             if is_last and (count := vectors.length_of(shape[-1:])):
                 places = (Place([*outer, row, code.word(index)], 1, None) for index in range(count))
@@ -162,6 +169,30 @@ def _fold_rows(
                 vector = _fold(code, ufunc, item, dtype, [*outer, row])
                 value = _total(ufunc, vector).astype(target.dtype) if is_last else vector
             code.store(Place([*outer, row, code.word(0)], 1, None).address(target), 0, value)
+
+
+def _suits_row_groups(item: Array) -> bool:
+    is_light = is_in_place(item) and cost_of(item) <= GROUPED_COST and type(shape_of(item)[-1]) is not int
+    return is_light and sweeps.lanes_for(shape_of(item), [item]) > 1
+
+
+def _sum_row_groups(
+    code: Code, target: View, item: Array, dtype: DType, outer: list[Value], first: Value, last: Value
+) -> Value:
+    """Add up a few rows at once if each is one block, with the bits of `_fold`. Gives the first row that is left."""
+    length, lanes = code.word(shape_of(item)[-1]), sweeps.lanes_for(shape_of(item), [item])
+    rest = select(length <= BLOCK * max(lanes, 4), first + (last - first & -GROUPED_ROWS), first)
+    with code.count(first, rest, GROUPED_ROWS) as top:
+        totals = [Variable(zero := identity(code, np.add, dtype).splat(lanes)) for _ in range(GROUPED_ROWS)]
+        for place in sweeps.along_row(code, [*outer, top], code.word(0), length, lanes):
+            for row, total in enumerate(totals):
+                own = dataclasses.replace(place, indices=[*outer, top + row, place.indices[-1]])
+                term = arithmetic.cast(sweeps.element(code, item, own), dtype).splat(lanes)
+                total.value += term if place.mask is None else select(place.mask, term, zero)
+        for row, total in enumerate(totals):
+            value = _total(np.add, total.value.astype(FLOAT)).astype(target.dtype)
+            code.store(Place([*outer, top + row, code.word(0)], 1, None).address(target), 0, value)
+    return rest
 
 
 def _in_turn(code: Code, ufunc: np.ufunc, terms: list[Value]) -> Value:

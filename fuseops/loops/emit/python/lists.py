@@ -9,7 +9,7 @@ import numpy as np
 
 from fuseops.loops.emit import arithmetic
 from fuseops.loops.emit.arrays import formulas, vectors, views
-from fuseops.loops.emit.lessons import DeadEnd, Form
+from fuseops.loops.emit.lessons import DeadEnd, Form, Row
 from fuseops.loops.emit.outside import LIST, LONG_TUPLE
 from fuseops.loops.emit.python import containers, records, texts
 from fuseops.loops.emit.python.originals import Originals, count_of
@@ -77,6 +77,13 @@ def items_of(site: Site, item: Item) -> Sequence[Item] | None:
     return [site.capture(item.path, "item", index) for index in range(count)]
 
 
+def has_many_arrays(site: Site, item: Item) -> bool:
+    """Whether this is a short list from outside with small arrays, too many for each to get code of its own."""
+    is_many = type(item) is Capture and is_list(site, item) and len(items_of(site, item) or ()) > MAX_BACK
+    form = site.ask(item.path, "form", None) if type(item) is Capture and is_many else None
+    return bool(form and Row in map(type, form[1]))
+
+
 def records_of(site: Site, item: Item, is_whole: bool = True) -> Records:
     """A list as records. Unless it `is_whole`, those of one from outside may be only what the loop has appended."""
     if site.outer:
@@ -108,7 +115,9 @@ def records_of(site: Site, item: Item, is_whole: bool = True) -> Records:
 def _fit_items(site: Site, form: Form, path: Path, question: str) -> bool:
     """Have a form allow for the items of a list from outside, and give whether it has any."""
     if (found := site.ask(path, question, None)) is None:
-        raise NotCompiled("it indexes or goes through a list that has something other than numbers or tuples of them")
+        raise NotCompiled(
+            "it indexes or goes through a list that has something other than numbers, like arrays or tuples of them"
+        )
     if found:
         records.fit(site, form, *found)
     return bool(found)
@@ -128,6 +137,7 @@ def item_at(site: Site, item: Item, index: Value) -> Item | Choice:
         count = site.ask(item.path, "length", None)  # of items that are no numbers, such as arrays
         if count in range(MAX_BACK + 1):
             return _by_position(site, item, held, index - count, range(-count, 0))
+        held = records_of(site, item)
     if type(item) is not Capture or not _has_originals(site, item, held.form):
         return records.read(site, held, index)
     code, first, width = site.code, count_of(site, item), records.width_of(site, held)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +27,7 @@ from fuseops.loops.emit.values import (
     View,
     combined,
     describe,
+    identities_in,
     parts_of,
 )
 from fuseops.loops.front.instructions import Struct, as_complex, pack
@@ -89,15 +90,12 @@ def leaves_of(site: Site, form: Form, item: Item) -> list[Number | View]:
     """The numbers and the arrays in an item that is to be put in a list."""
     leaves: list[Number | View] = []
     serials: set[int] = set()
+    places: list[int | None] = [*identities_in((item, site.held()))] if identities_in(item) else []
 
     def is_unshared(serial: Value) -> bool:
         is_new = id(serial) not in serials
         serials.add(id(serial))
         return is_new and not _is_held(site, serial)
-
-    def is_sole(struct: Struct) -> bool:
-        """Whether no other one like it is in the item or in a variable, since that might be the same."""
-        return [each.maker for each in _compounds_in((item, site.held()))].count(struct) == 1
 
     def skeleton(part: Item) -> Skeleton:
         part = site.open_to_keep(part)
@@ -111,10 +109,8 @@ def leaves_of(site: Site, form: Form, item: Item) -> list[Number | View]:
                 return tuple, tuple(map(skeleton, parts))
             case Compound(maker, parts) if hasattr(maker, "_fields"):
                 return maker, tuple(map(skeleton, parts))
-            case Compound(Struct() as maker, (Number(serial), *fields)) if fields and (
-                maker.is_frozen or is_unshared(serial) or is_sole(maker)
-            ):
-                return maker, tuple(map(skeleton, fields))
+            case Compound(Struct() as maker, parts) if parts and (maker.is_frozen or places.count(maker.identity) == 1):
+                return Struct(maker.kind, maker.names), tuple(map(skeleton, parts))
             case Compound(SmallList(), (Number(serial), Compound(_, parts))) if parts and is_unshared(serial):
                 return list, tuple(map(skeleton, parts))
         raise NotCompiled(f"it puts {'a view' if type(part) is View else describe(part)} in a list")
@@ -123,12 +119,6 @@ def leaves_of(site: Site, form: Form, item: Item) -> list[Number | View]:
     fit(site, form, found, [Row(x.dtype, len(x.shape)) if type(x) is View else _tags(x) for x in leaves])  # type: ignore[arg-type]
     form.is_changed = True
     return leaves
-
-
-def _compounds_in(tree: object) -> Iterator[Compound]:
-    for each in parts_of(tree, Compound):
-        yield each
-        yield from _compounds_in(each.parts)
 
 
 def _is_held(site: Site, mark: Value) -> bool:

@@ -120,6 +120,8 @@ def item_at(site: Site, item: Item, index: Value) -> Item | Choice:
     """The item at a position that is in bounds."""
     if lists.is_list(site, item := site.open(item)):
         containers.find_for(site, item, site.integer(index))
+        if lists.has_many_arrays(site, item):
+            return lists.item_at(site, item, index)
     match item := spread(site, item):
         case _ if lists.is_list(site, item):
             return lists.item_at(site, item, index)

@@ -1,4 +1,4 @@
-"""The named tuples, dataclasses and dicts that a loop makes and does not change. Each is held as its fields."""
+"""The instances, named tuples and dicts that a loop makes. Each is held as its fields, so none is allocated."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import Any
 from fuseops.loops.emit.outside import DICT
 from fuseops.loops.emit.python import containers, places
 from fuseops.loops.emit.site import Site
-from fuseops.loops.emit.values import Capture, Compound, Item, NotCompiled, Static, describe
+from fuseops.loops.emit.values import Capture, Compound, Item, NotCompiled, Static, describe, identities_in
 from fuseops.loops.front.instructions import Struct
 from fuseops.proxies import classify
 from fuseops.trace.journal.stores import has_plain_setattr
@@ -35,12 +35,31 @@ def struct_of(value: Any) -> Struct | None:
     return Struct(kind, names) if is_generated and is_plain and not has_hooks else None
 
 
+def empty_of(kind: Any) -> Struct | None:
+    """That of a user's class whose instances begin empty, and have their attributes read and assigned as usual."""
+    if not (isinstance(kind, type) and classify.is_users(kind)) or inspect.isabstract(kind):
+        return None
+    owner: Any = kind
+    is_ordinary = owner.__new__ is object.__new__ and type(owner).__call__ is type.__call__
+    is_plain = owner.__getattribute__ is object.__getattribute__ and has_plain_setattr(kind)
+    return Struct(kind, ()) if is_ordinary and is_plain and not hasattr(kind, "__del__") else None
+
+
+def role_of(name: str, kind: Any) -> str | None:
+    """What a name is to an instance: a "field", a "constant" that one may hide, a "method" or a "property"."""
+    member = next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), dataclasses.MISSING)
+    if type(member) is types.MemberDescriptorType:
+        return "field"
+    if type(member) in (types.FunctionType, property):
+        return "method" if type(member) is types.FunctionType else "property"
+    if hasattr(member, "__get__") or not kind.__dictoffset__:
+        return None
+    return "field" if member is dataclasses.MISSING else "constant"
+
+
 def new(site: Site, struct: Struct, fields: Sequence[Item]) -> Compound:
-    """Any but a tuple begins with a serial number, which tells it from its equals."""
-    if struct.is_tuple:
-        return Compound(struct.kind, tuple(fields))
-    site.serial.value += 1
-    return Compound(struct, (site.integer(site.serial.value), *fields))
+    maker = struct.kind if struct.is_tuple else dataclasses.replace(struct, identity=site.new_identity())
+    return Compound(maker, tuple(fields))
 
 
 def from_arguments(site: Site, struct: Struct, args: Sequence[Item], named: Mapping[str, Item]) -> Compound:
@@ -55,14 +74,40 @@ def found_in(item: Item) -> tuple[Struct, dict[str, Item]] | None:
     if type(item) is not Compound:
         return None
     if type(item.maker) is Struct:
-        return item.maker, dict(zip(item.maker.names, item.parts[1:], strict=True))
+        return item.maker, dict(zip(item.maker.names, item.parts, strict=True))
     names = getattr(item.maker, "_fields", None)
     return names and (Struct(item.maker, names), dict(zip(names, item.parts, strict=True)))
 
 
-def field(item: Item, is_attribute: bool, key: Item) -> Item | None:
+def role_in(site: Site, item: Item, name: str) -> tuple[str | None, Any]:
+    """For an instance that the loop has made: what `role_of` gives, and the path of the class's member."""
+    struct = item.maker if type(item) is Compound else None
+    if type(struct) is not Struct or struct.path is None or name in struct.names:
+        return None, None
+    return site.ask(struct.path, "role", name), (struct.path, "attribute", name)
+
+
+def field(site: Site, item: Item, is_attribute: bool, key: Item) -> Item | None:
     struct, fields = found_in(item) or (None, {})
-    return fields.get(key.value) if struct and type(key) is Static and (struct.kind is dict) != is_attribute else None
+    if not struct or type(key) is not Static or (struct.kind is dict) == is_attribute:
+        return None
+    role, path = role_in(site, item, key.value)
+    if role == "method":
+        return Compound(getattr, (item, key))
+    return site.capture(*path) if role == "constant" else fields.get(key.value)
+
+
+def assign(site: Site, item: Compound, is_attribute: bool, key: Item, value: Item) -> None:
+    """All that hold the object get one with the new field."""
+    struct, fields = found_in(item) or (None, {})
+    if not struct or struct.is_frozen or (struct.kind is dict) == is_attribute or site.outer:
+        raise NotCompiled(f"it assigns to a part of {describe(item)}")
+    if type(key) is not Static or type(key.value) is not str or struct.identity in identities_in(value):
+        raise NotCompiled(f"it puts a key that varies, or the object itself, in {describe(item)}")
+    if is_attribute and key.value not in fields and role_in(site, item, key.value)[0] not in ("field", "constant"):
+        raise NotCompiled(f"assigning .{key.value} may run code of its own")
+    fields |= {key.value: value}
+    site.replace(struct, Compound(dataclasses.replace(struct, names=tuple(fields)), tuple(fields.values())))
 
 
 def replaced(site: Site, item: Item, changes: Mapping[str, Item], is_tuple: bool) -> Compound:

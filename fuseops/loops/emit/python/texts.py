@@ -7,7 +7,7 @@ import operator
 from fuseops.loops.emit.arrays.terms import is_vector
 from fuseops.loops.emit.site import Site
 from fuseops.loops.emit.values import Capture, Compound, NotCompiled, View
-from fuseops.loops.front.instructions import joined
+from fuseops.loops.front.instructions import Struct, joined
 
 MAKERS = (joined, operator.mod, operator.call)
 
@@ -19,7 +19,7 @@ def require_none_waiting(site: Site) -> None:
 
 
 def _has_mutable_text(tree: object, is_in_text: bool) -> bool:
-    if is_in_text and (type(tree) in (View, Capture) or is_vector(tree)):
+    if is_in_text and (type(tree) in (View, Capture, Struct) or is_vector(tree)):
         return True
     is_in_text |= type(tree) is Compound and tree.maker in MAKERS
     return isinstance(tree, tuple) and any(_has_mutable_text(part, is_in_text) for part in tree)

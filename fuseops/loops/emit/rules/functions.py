@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import math
 import operator
@@ -14,7 +15,7 @@ from fuseops.loops.emit import arithmetic
 from fuseops.loops.emit.arrays import formulas, vectors, views
 from fuseops.loops.emit.arrays.formulas import Array, is_array, shape_of
 from fuseops.loops.emit.arrays.terms import is_ordered
-from fuseops.loops.emit.python import containers, sequences, strings
+from fuseops.loops.emit.python import containers, deques, sequences, strings
 from fuseops.loops.emit.site import Site
 from fuseops.loops.emit.values import (
     FLOAT,
@@ -156,6 +157,8 @@ def _length(site: Site, x: Item, /) -> Number:
         return site.integer(shape_of(x)[0])
     if container := containers.find_whole(site, x):
         return site.integer(container.length())
+    if held := deques.held_in(site, x):
+        return site.integer(held.count)
     if type(x) is Compound and x.maker in sequences.ONE_SHOT:
         raise NotCompiled("it asks for the length of an iterator")
     return site.integer(sequences.length(site, x))
@@ -195,6 +198,7 @@ FUNCTIONS |= {
         tuple(arithmetic.apply_operator(site, f, [number(a), number(b)]) for f in (operator.floordiv, operator.mod)),
     ),
     len: _length,
+    collections.deque: deques.make,
     range: _range,
     slice: lambda site, a, b=None, c=None, /: _slice(site, *(each for each in (a, b, c) if each is not None)),
     enumerate: _enumerate,

@@ -107,6 +107,12 @@ def _sorted(items: Any) -> Any:
     return result
 
 
+def construct(instance: Any, initialise: Any, args: Any, named: Any) -> Any:
+    if initialise(instance, *args, **named) is not None:
+        raise TypeError("__init__() should return None")
+    return instance
+
+
 def _heappush(heap: Any, item: Any) -> None:
     heap.append(item)
     place = len(heap) - 1
