@@ -11,7 +11,7 @@ import operator
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from fuseops import faults, targets
+from fuseops import collector, faults, targets
 from fuseops.cpu import compiler
 from fuseops.cpu.runtime.formulas import Sizes
 from fuseops.fusion.planner import Request
@@ -89,6 +89,7 @@ def _single(launch: Launch, sizes: tuple[int, ...]) -> _Sized:
     return lambda *inputs: launch(*inputs[:-1]) if inputs[-1] == sizes else False
 
 
+@collector.paused()
 def _variant(target: targets.Target, request: Request, template: Template, sizes: tuple[int, ...]) -> _Variant | None:
     """The variant that has these sizes among its own, or None if they need a plan to themselves."""
     scope = Scope()

@@ -122,6 +122,8 @@ class Captures:
                 return owner[key]
             case "class":
                 return self._of_class(owner, key)
+            case "getter":
+                return self._getter(owner, key)
             case "part":
                 return _parts(value)[1][key]
             case _ if way in _RELATIONS:
@@ -149,6 +151,10 @@ class Captures:
 
     def _attribute(self, owner: Any, name: str) -> Any:
         return getattr(owner, name)
+
+    def _getter(self, kind: Any, name: str) -> Any:
+        """That of a class's property."""
+        return getattr(kind, name).fget
 
     def _of_function(self, path: Path, function: Any, way: str, name: str) -> Any:
         if way == "default":

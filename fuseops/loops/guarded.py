@@ -102,6 +102,10 @@ class GuardedCaptures(captures.Captures):
     def _attribute(self, owner: Any, name: str) -> Any:
         return self._tracer.call(getattr, (owner, name))
 
+    def _getter(self, kind: Any, name: str) -> Any:
+        journal = self._tracer.journal
+        return self._tracer.wrap(*journal.attribute(journal.attribute(kind.proxy_known, name), "fget"))
+
     def _of_function(self, path: Path, function: Any, way: str, name: str) -> Any:
         if type(function) is Guarded:
             if path not in self._copies:

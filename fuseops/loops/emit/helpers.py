@@ -99,7 +99,7 @@ def _of_made_instance(
     )
     role, path = structs.role_in(site, owner, key.value) if type(key) is Static else (None, None)
     if role == "property" and is_read:
-        return site.capture(site.capture(*path).path, "attribute", "fget"), [owner]
+        return site.capture(path[0], "getter", path[2]), [owner]
     return (site.capture(*path), [owner, *args]) if role == "method" and not is_read else None
 
 
