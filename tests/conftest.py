@@ -34,10 +34,14 @@ def pytest_addoption(parser):
     parser.addoption("--one-in", type=int, default=1, help="run one test in so many, and all of tests/platforms")
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     """A test's name decides whether it is in a sample, so that new tests displace none."""
     step = config.option.one_in
     items[:] = [x for x in items if "platforms/" in x.nodeid or zlib.crc32(x.nodeid.encode()) % step == 0]
+    for item in items:
+        if "cuda_runtime" in item.fixturenames:
+            item.add_marker("cuda")
 
 
 def pytest_configure(config):
@@ -51,13 +55,6 @@ def pytest_configure(config):
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")  # or its idle threads spin, on the other worker's core
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job begins by ignoring it
     gc.set_threshold(20_000)  # emitted code is many small objects, which all live until it is compiled
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    for item in items:
-        if "cuda_runtime" in item.fixturenames:
-            item.add_marker("cuda")
 
 
 def pytest_collection_finish():
