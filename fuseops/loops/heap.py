@@ -41,7 +41,7 @@ def form_of(items: Sequence[Any]) -> tuple[Skeleton, tuple[frozenset[Tag] | Row,
     if not (kinds := {*map(type, items)}):
         return ()
     if kinds != {tuple}:
-        return (field := _field_of(items, kinds)) and (0, (field,))
+        return (0, (field,)) if (field := _field_of(items, kinds)) else None
     if len({*map(len, items)}) > 1 or not items[0]:
         return None
     fields: Any = tuple(_field_of(column, {*map(type, column)}) for column in zip(*items, strict=True))
@@ -69,7 +69,9 @@ def put(heap: Any, number: int, form: Form, items: Sequence[Any], written: Seque
     if not (address := _allocate((size := len(items) * sum(sizes)) + 64)):
         raise MemoryError
     heap[_WORDS * number : _WORDS * (number + 1)] = address, size + 1, size, len(items)
-    records, twins = np.frombuffer((ctypes.c_char * size).from_address(address), np.int64).reshape(len(items), -1), {}
+    memory: Any = (ctypes.c_char * size).from_address(address)
+    records: Array = np.ndarray((len(items), sum(sizes) // 8), np.int64, memory)
+    twins: dict[int, Array] = {}
     for offset, (kind, column) in zip(itertools.accumulate(sizes, initial=0), columns, strict=False):
         if isinstance(kind, Row):
             records[:, offset // 8 : offset // 8 + 1 + kind.rank] = 0, *column[0].shape

@@ -142,7 +142,7 @@ class CompiledLoop:
 
     def _put_lists(self, inputs: tuple[Any, ...], heap: object) -> dict[int, Any] | None:
         """Their arrays by their twins, or None if the native code cannot take them."""
-        twins, written = {}, [inputs[index] for index in self.written]
+        twins, written = dict[int, Any](), [inputs[index] for index in self.written]
         try:
             for path, number in self._copied:
                 twins |= heaps.put(heap, number, self.lessons.outside[path], inputs[self._positions[path]], written)

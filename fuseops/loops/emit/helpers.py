@@ -97,7 +97,7 @@ def _of_made_instance(
     owner, key = (
         first.parts if type(first) is Compound and is_bound else (first, args[0] if is_read else Static("__call__"))
     )
-    role, path = structs.role_in(site, owner, key.value) if type(key) is Static else (None, None)
+    role, path = structs.role_in(site, owner, key.value if type(key) is Static else "")
     if role == "property" and is_read:
         return site.capture(path[0], "getter", path[2]), [owner]
     return (site.capture(*path), [owner, *args]) if role == "method" and not is_read else None
