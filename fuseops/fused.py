@@ -20,7 +20,7 @@ from fuseops import checking, devices, targets, ufuncs
 from fuseops.cuda.runtime import transfers
 from fuseops.dispatch import Dispatcher, Stats
 from fuseops.explain import Plan, describe
-from fuseops.interop import dask, labelled, numba, scipy
+from fuseops.interop import dask, labelled, numba, scipy, solvers
 from fuseops.interop.dask.tasks import Options
 from fuseops.log import logger
 from fuseops.proxies import bytecode, reach
@@ -232,12 +232,12 @@ def _log(name: str, outcome: Outcome, milliseconds: float) -> None:
 
 
 def _copier_of(function: types.FunctionType) -> Callable[[], Any] | None:
-    """What makes the copy that offers its loops, or None if it has none."""
-    if not ((helpers := reach.names_with_loops(function)) or bytecode.scan(function.__code__).has_loop):
+    """What makes the copy that offers its loops, or None if there is nothing to gain."""
+    if not ((names := reach.names_of_work(function, solvers.NAMES)) or bytecode.scan(function.__code__).has_loop):
         return None
-    from fuseops.loops import untraced
+    from fuseops.loops import plain
 
-    return functools.partial(untraced.for_plain_call, function, helpers)
+    return functools.partial(plain.Copier(names, fuse).copy, function)
 
 
 def _run_plainly(function: Any, takes_out: bool, options: Options, args: Any, kwargs: Any) -> Any:

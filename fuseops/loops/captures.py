@@ -53,6 +53,7 @@ from fuseops.loops.emit.rules import distributions
 from fuseops.loops.emit.rules.calls import rule_of
 from fuseops.loops.emit.rules.functions import LOOP_DTYPES, is_unusual
 from fuseops.loops.emit.values import SHORT, Path, Static, iterator
+from fuseops.loops.front import progress
 from fuseops.loops.front.instructions import Routine
 from fuseops.loops.front.iterators import Recipe, Remaining
 from fuseops.loops.front.scopes import Scope
@@ -122,8 +123,10 @@ class Captures:
                 return owner[key]
             case "class":
                 return self._of_class(owner, key)
+            case "inherited":
+                return self._derived(functools.partial(_inherited, *key[1:]), owner, self.at(key[0]))
             case "getter":
-                return self._getter(owner, key)
+                return self._derived(operator.attrgetter(f"{key}.fget"), owner)
             case "part":
                 return _parts(value)[1][key]
             case _ if way in _RELATIONS:
@@ -152,9 +155,9 @@ class Captures:
     def _attribute(self, owner: Any, name: str) -> Any:
         return getattr(owner, name)
 
-    def _getter(self, kind: Any, name: str) -> Any:
-        """That of a class's property."""
-        return getattr(kind, name).fget
+    def _derived(self, read: Callable[..., object], *held: Any) -> Any:
+        """What a function reads, with no code of the user's."""
+        return read(*held)
 
     def _of_function(self, path: Path, function: Any, way: str, name: str) -> Any:
         if way == "default":
@@ -265,7 +268,23 @@ def _is_muted(output: Any) -> bool:
 _QUESTIONS = {"length": _short_length, "form": form_of, "sample": samples.form_of_sample, "muted": _is_muted}
 _QUESTIONS |= {"rows": samples.has_rows, "long": samples.is_long, "layout": samples.layout_of}
 _QUESTIONS |= {"distribution": distributions.method_of, "struct": structs.struct_of, "keys": _keywords_of}
-_QUESTIONS["empty"] = structs.empty_of
+_QUESTIONS |= {"empty": structs.empty_of} | {x: functools.partial(progress.is_tqdms, x) for x in ("tqdm", "trange")}
+
+
+def _inherited(name: str, is_class: bool, owner: Any, start: type) -> types.FunctionType:
+    """The method that `super` finds for an instance, or for one of a class."""
+    bases = (owner if is_class else type(owner)).__mro__
+    later = bases[bases.index(start) + 1 :] if start in bases else ()
+    found = next((vars(base)[name] for base in later if name in vars(base)), None)
+    if type(found) is not types.FunctionType:
+        raise AttributeError(name)
+    return found
+
+
+def _are_equal(a: Any, b: Any) -> bool | None:
+    """For objects that compare by identity, as the members of an enum do."""
+    is_plain = all(type(x).__eq__ is object.__eq__ and type(x).__ne__ is object.__ne__ for x in (a, b))
+    return a is b if is_plain else None
 
 
 def _share_names(a: object, b: object) -> bool:
@@ -275,7 +294,8 @@ def _share_names(a: object, b: object) -> bool:
     return a is b or namespace(a) is namespace(b)
 
 
-_RELATIONS: dict[str, Callable[..., bool]] = {"is": operator.is_, "shares": _share_names, "holds": samples.holds}
+_RELATIONS: dict[str, Callable[..., bool | None]] = {"is": operator.is_, "equals": _are_equal}
+_RELATIONS |= {"shares": _share_names, "holds": samples.holds}
 
 
 def _has(way: str, key: Any, owner: Any) -> bool | None:

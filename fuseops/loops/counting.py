@@ -13,6 +13,7 @@ import numpy as np
 from fuseops.loops.captures import Captures
 from fuseops.loops.emit.outside import LIST, LONG_TUPLE, ROOT, SequenceType
 from fuseops.loops.emit.values import Path
+from fuseops.loops.front import progress
 from fuseops.loops.front.loop import Loop
 from fuseops.loops.front.variables import Comprehension, LoopNode, Names, assigned
 from fuseops.proxies import trees
@@ -83,6 +84,8 @@ class _Header:
         match node:
             case ast.Tuple(items) | ast.List(items):
                 return len(items)
+            case ast.Call(_, args) if name := progress.name_in(node):
+                return self.length(args[0] if name == "tqdm" else ast.Call(ast.Name("range"), args, []))
             case ast.Call(ast.Name("range"), [stop]):
                 return self._integer(stop)
             case ast.Call(ast.Name("range"), [start, stop]):

@@ -102,9 +102,10 @@ class GuardedCaptures(captures.Captures):
     def _attribute(self, owner: Any, name: str) -> Any:
         return self._tracer.call(getattr, (owner, name))
 
-    def _getter(self, kind: Any, name: str) -> Any:
-        journal = self._tracer.journal
-        return self._tracer.wrap(*journal.attribute(journal.attribute(kind.proxy_known, name), "fget"))
+    def _derived(self, read: Callable[..., object], *held: Any) -> Any:
+        if not all(type(each) is Guarded for each in held):
+            return Missing("it looks for a method of a class that the function made")
+        return self._tracer.wrap(*self._tracer.journal.derive(read, *(each.proxy_known for each in held)))
 
     def _of_function(self, path: Path, function: Any, way: str, name: str) -> Any:
         if type(function) is Guarded:
@@ -120,7 +121,9 @@ class GuardedCaptures(captures.Captures):
             return scope.find([name])[name]
         if not (name in scope.globals or imports.is_readable(scope.globals.real, name) or name in vars(builtins)):  # type: ignore[attr-defined]
             raise KeyError(name)
-        return scope.globals[name]
+        held = scope.globals[name]
+        is_super = type(held) is types.MethodType and held.__self__ is scope.globals  # which a trace replaces
+        return Guarded(self._tracer, *self._tracer.journal.constant(super)) if is_super else held
 
     def _holder(self, scope: Scope, name: str) -> Any:
         if name not in scope.cells:

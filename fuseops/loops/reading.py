@@ -155,11 +155,17 @@ class Reader:
         shape, strides = (_applying(pack, map(self._leaf, part)) for part in (kind.shape, kind.strides))
         if not isinstance(kind.owner, Capture):
             self.owners.append(owner := self._leaf(kind.owner))
-            return lambda x: _heap_array(x, kind, owner(x), data(x), shape(x), strides(x))
+            return lambda x: _flagged(kind, _heap_array(x, kind, owner(x), data(x), shape(x), strides(x)))
         whole = self._item(kind.owner)
         if kind.is_whole:
             return whole
-        return lambda x: _window(whole(x), data(x) - whole(x).ctypes.data, shape(x), strides(x))
+        return lambda x: _flagged(kind, _window(whole(x), data(x) - whole(x).ctypes.data, shape(x), strides(x)))
+
+
+def _flagged(kind: View, view: Array) -> Array:
+    if kind.is_writeable is None:
+        view.flags.writeable = False
+    return view
 
 
 def _applying(maker: Callable[..., object], parts: Iterable[_Read]) -> _Read:

@@ -13,7 +13,7 @@ from typing import Any, cast
 from fuseops.loops import guarded, lending, samples, tails
 from fuseops.loops.emit.outside import ROOT
 from fuseops.loops.emit.values import Path
-from fuseops.loops.front import resuming
+from fuseops.loops.front import progress, resuming
 from fuseops.loops.front.instructions import Ending
 from fuseops.loops.front.loop import Loop, Offer
 from fuseops.loops.front.scopes import Scope
@@ -50,6 +50,7 @@ def finish(loop: Loop, stop: Stop) -> resuming.Outcome:
         outcome = Ending.RAISED, own | {"": error}
     finally:
         stop.errors.clear()  # the traceback holds this frame
+        progress.end_all()
     assert outcome
     return outcome
 
@@ -89,7 +90,8 @@ class _Step:
             own.scope = Scope(
                 self.scope, cells | {x: held[ROOT, "holder", x] for x in names if (ROOT, "holder", x) in held}
             )
-        ending, values = (stop.ending, stop.variables) if stop.ending and not stop.errors else finish(loop, stop)
+        is_done = stop.ending and not (stop.errors or compiled.prints)
+        ending, values = (stop.ending, stop.variables) if is_done else finish(loop, stop)
         if self.tail and ending is not Ending.RETURNED:
             given = {name: values.pop(name) for name in loop.outputs if name in values}
             return Ending.RETURNED, self.tail.run(self.scope, given, inputs[len(compiled.inputs) :])

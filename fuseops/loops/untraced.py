@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import ast
 import contextlib
-import functools
 import types
 from collections.abc import Collection
 from typing import Any
@@ -19,26 +18,21 @@ from fuseops.loops.counting import has_more_rounds, may_be_long
 from fuseops.loops.emit.outside import ROOT, FunctionType
 from fuseops.loops.emit.values import NotCompiled
 from fuseops.loops.front import resuming
-from fuseops.loops.front.hooks import Calls, with_own_hooks
 from fuseops.loops.front.instructions import Ending
 from fuseops.loops.front.loop import Loop, Offer
 from fuseops.loops.front.resuming import Activation
 from fuseops.loops.front.scopes import Scope
-from fuseops.loops.front.source import definition_of
 from fuseops.loops.front.variables import assigned, can_run_apart, exposed, loaded, repeated_part
 from fuseops.loops.guarded import GuardedCaptures
 from fuseops.loops.runner import CompiledLoop, Stop, compiled_for
-from fuseops.proxies import bytecode, classify, trees
+from fuseops.proxies import bytecode, trees
 from fuseops.proxies.proxy import Guarded, Lazy
-from fuseops.trace.replay import budget, errstate
+from fuseops.trace.replay import budget
 from fuseops.trace.tracer import Tracer
 from fuseops.trace.untraced import boundary, small
 
 TRACED_ROUNDS = 200
 """A loop with no more rounds is traced. With more, a branch on a value in each would pass the budget for breaks."""
-
-PLAIN_ROUNDS = 500
-"""In a call that is not traced, fewer rounds would not repay reading the types of what a loop uses."""
 
 WORK_PER_GAP, FREE_GAPS = 1500, 3
 """Going back to native code takes as long as so many rounds in Python. With fewer between gaps, Python does all."""
@@ -129,7 +123,7 @@ def run(tracer: Tracer, loop: Loop, captures: GuardedCaptures, variables: dict[s
         own = Activation(
             loop.routine, 0, {name: given.pop(name) for name in list(given)}, Scope(function.__globals__, cells)
         )
-        ending, left = steps.finish(loop, _with_gaps(loop, own, is_native))
+        ending, left = steps.finish(loop, with_gaps(loop, own, is_native))
         names = [name for name in ("", *outputs) if name in left]
         return ending.name, tuple(names), *(left[name] for name in names)
 
@@ -144,7 +138,7 @@ def run(tracer: Tracer, loop: Loop, captures: GuardedCaptures, variables: dict[s
 
 def _is_mostly_python(tracer: Tracer, loop: Loop, why: NotCompiled) -> bool:
     """Whether what does not compile is in each round of a deepest loop, and no helper has a loop."""
-    if loop.shared or not _is_in_deepest_loop(loop, why):  # only real cells compile
+    if loop.shared or not is_in_deepest_loop(loop, why):  # only real cells compile
         return False
     codes = {each.__code__ for each in small.functions_within_reach(tracer)} - {loop.definition.code}
     names = {getattr(part, "attr", None) for part in ast.walk(loop.node)} | loaded(loop.node)
@@ -152,7 +146,7 @@ def _is_mostly_python(tracer: Tracer, loop: Loop, why: NotCompiled) -> bool:
     return not (calls_helper and any(bytecode.scan(code).has_loop for code in (*codes, *_inner_codes(loop))))
 
 
-def _is_in_deepest_loop(loop: Loop, why: NotCompiled) -> bool:
+def is_in_deepest_loop(loop: Loop, why: NotCompiled) -> bool:
     level = [loop.node]
     while inner := [each for node in level for each in loop.inner[node]]:
         level = inner
@@ -167,62 +161,7 @@ def _inner_codes(loop: Loop) -> list[types.CodeType]:
     return [each for each in loop.definition.code.co_consts if isinstance(each, types.CodeType)]
 
 
-def for_plain_call(function: types.FunctionType, helpers: frozenset[str]) -> types.FunctionType:
-    """A copy of a function for a call that is not traced, in which a long loop still runs as native code.
-
-    So does one in a helper, which is called by one of some names.
-    """
-    if not (code := _for_plain_call(function, helpers)):
-        return function
-    copy = types.FunctionType(code, function.__globals__, None, function.__defaults__, function.__closure__)
-    copy.__kwdefaults__ = function.__kwdefaults__
-    return copy
-
-
-def _entered(helpers: frozenset[str], callee: Any) -> Any:
-    if type(callee) is types.MethodType:
-        return types.MethodType(_entered(helpers, callee.__func__), callee.__self__)
-    return (
-        for_plain_call(callee, helpers) if type(callee) is types.FunctionType and classify.is_users(callee) else callee
-    )
-
-
-def _for_plain_call(function: types.FunctionType, helpers: frozenset[str]) -> types.CodeType | None:
-    code = function.__code__
-    codes = _hooked_codes(code, code.co_filename, helpers)
-    if not codes:
-        definition = None if bytecode.why_uncopyable(function) else definition_of(code)
-        calls = Calls(helpers, functools.partial(_entered, helpers))
-        hooked = definition and with_own_hooks(definition, _offer, _is_worth_offering, calls)
-        codes.append(None if hooked is code else hooked)
-    return codes[0]
-
-
-@functools.lru_cache(maxsize=1024)
-def _hooked_codes(code: types.CodeType, filename: str, helpers: frozenset[str]) -> list[types.CodeType | None]:
-    """The place for a function's code with its hooks, or for None if it gets none."""
-    return []
-
-
-def _offer(loop: Loop, variables: dict[str, Any], scope: Scope) -> Offer | None:
-    registers = {name: variables[name] for name in loop.used & variables.keys() - scope.cells.keys()}
-    with contextlib.closing(Captures(loop.routine, registers, scope)) as captures:
-        if not (has_more_rounds(loop, captures, PLAIN_ROUNDS) and may_be_long(loop, captures)) or errstate.is_checked():
-            return None
-        compiled = _compiled(loop, captures, 0)
-    if not compiled or any(_is_in_deepest_loop(loop, why) for why in (compiled.lessons.gaps or {}).values()):
-        return None
-    ending, left = steps.finish(loop, _with_gaps(loop, Activation(loop.routine, 0, registers, scope), is_native=True))
-    return Offer(ending, {name: left[name] for name in ("", *loop.outputs) if name in left})
-
-
-def _is_worth_offering(loop: Loop) -> bool:
-    """Whether Python can do any part of a loop, and its text alone does not show that it is short."""
-    is_portable = loop.routine.is_interpretable and all(can_run_apart(part, ()) for part in repeated_part(loop.node))
-    return is_portable and has_more_rounds(loop, Captures(loop.routine, {}, Scope({}, {})), PLAIN_ROUNDS)
-
-
-def _compiled(loop: Loop, captures: Captures, start: int) -> CompiledLoop | None:
+def compiled_with_gaps(loop: Loop, captures: Captures, start: int) -> CompiledLoop | None:
     """A fault of the compiler leaves the loop to Python."""
     try:
         return found if isinstance(found := compiled_for(loop, captures, start), CompiledLoop) else None
@@ -233,13 +172,13 @@ def _compiled(loop: Loop, captures: Captures, start: int) -> CompiledLoop | None
     return None
 
 
-def _with_gaps(loop: Loop, own: Activation, is_native: bool) -> Stop:
+def with_gaps(loop: Loop, own: Activation, is_native: bool) -> Stop:
     """Run native code and Python in turn, for as long as that pays."""
     scope = own.scope
     routine, credit, used = loop.routine, FREE_GAPS * WORK_PER_GAP, set[CompiledLoop]()
     while is_native and credit > 0 and len(used) < MAX_VARIANTS:
         with contextlib.closing(Captures(routine, own.registers, scope)) as captures:
-            if not (compiled := _compiled(loop, captures, own.position)):
+            if not (compiled := compiled_with_gaps(loop, captures, own.position)):
                 break
             copied = sum(len(captures.at(path)) for path, form in compiled.lessons.outside.items() if form.is_whole)
             stop = compiled.run(tuple(map(captures.at, compiled.inputs)))

@@ -18,8 +18,8 @@ def _members(value: object) -> Iterator[types.FunctionType]:
     return (each for each in found if type(each) is types.FunctionType and classify.is_users(each))
 
 
-def names_with_loops(function: types.FunctionType) -> frozenset[str]:
-    """Those of the helpers that have a loop, or that call one which does."""
+def names_of_work(function: types.FunctionType, others: frozenset[str]) -> frozenset[str]:
+    """The names of the helpers that have a loop, those of some `others` that are used, and those of their callers."""
     functions, scopes, known = {function: None}, set[int](), dict[str, list[types.FunctionType]]()
     waiting, names = [function], set[str]()
     while waiting:
@@ -33,7 +33,7 @@ def names_with_loops(function: types.FunctionType) -> frozenset[str]:
         new = [each for name in names & known.keys() for each in known[name] if each not in functions]
         functions |= dict.fromkeys(new)
         waiting += new
-    codes, found = [each.__code__ for each in functions if each is not function], set[str]()
+    codes, found = [each.__code__ for each in functions if each is not function], names & others
     while more := {x.co_name for x in codes if bytecode.scan(x).has_loop or found & _named_by(x)} - found:
         found |= more
     return frozenset(found)

@@ -153,3 +153,13 @@ def test_errstate_that_ignores():
         return x
 
     same(fuseops.fuse(run)(np.ones(9), 50), run(np.ones(9), 50))
+
+
+def test_histograms_averages_and_diagonals(all_native):
+    def step(x, top):
+        counts = np.histogram(x, 7, (-1, top)), np.histogram(x * 2, np.sort(x[0]), weights=x)
+        return counts, np.average(x, weights=x + 2), np.diag(np.diag(x)), x.T.flatten(), np.diag(x), np.identity(len(x))
+
+    x = rng.permutation(81).reshape(9, 9) / 16 - 1.5
+    agrees_on(step, (x, 2.5), (np.where(x > 3, np.nan, x), 0.75), (x, -1.0), (x, -2.0), (x * 0, 1.0))
+    assert not fuseops.fuse(repeated(step))(x, 2.5)[4].flags.writeable

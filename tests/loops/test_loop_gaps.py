@@ -12,8 +12,10 @@ from loop_support import compiles, outcome
 from support import same, same_story, values
 
 import fuseops
-from fuseops.loops import runner, untraced
+from fuseops.loops import runner
+from fuseops.loops.counting import has_more_rounds
 from fuseops.loops.front import resuming
+from fuseops.loops.plain import Copier
 from fuseops.loops.runner import CompiledLoop
 
 N = 600
@@ -223,8 +225,11 @@ def test_a_plain_call_seldom_offers_a_short_inner_loop(monkeypatch):
             for each in particles:
                 each.x += each.v
 
-    plain, particles = untraced.for_plain_call(move, frozenset()), [types.SimpleNamespace(x=0, v=k) for k in range(10)]
-    monkeypatch.setattr(untraced, "has_more_rounds", counting := mock.Mock(wraps=untraced.has_more_rounds))
+    plain, particles = (
+        Copier(frozenset(), fuseops.fuse).copy(move),
+        [types.SimpleNamespace(x=0, v=k) for k in range(10)],
+    )
+    monkeypatch.setattr("fuseops.loops.plain.has_more_rounds", counting := mock.Mock(wraps=has_more_rounds))
     plain(particles, 600)
     assert [each.x for each in particles] == [600 * k for k in range(10)] and 1 < counting.call_count < 10
 

@@ -5,6 +5,7 @@ from itertools import combinations, product
 
 import numpy as np
 import pytest
+import tqdm
 from loop_support import compiles, outcome
 from support import same, values
 
@@ -125,3 +126,30 @@ def test_strings_are_compared_and_searched():
     fused = compiles(scan, "ATGCN-TTAG" * 9, "T", "codes")
     for args in (("ATGGTA" * 9, "", "x"), ("ATGGTA" * 9, "GT", "x")):
         same(outcome(fused, args), outcome(scan, args))
+
+
+@pytest.mark.parametrize(
+    ("start", "last", "shown"), [(-(2**62), 500, "300/300"), (-(2**62), 151, "149/300"), (2**62, 500, "300/300")]
+)
+def test_progress_bars(capsys, start, last, shown):
+    def run(u, start, last):
+        for step in tqdm.trange(300, desc="outer"):
+            for i, x in tqdm.tqdm(enumerate(u), disable=True):
+                u[i] = x + 1
+            start += 2**55
+            if step + 1 == last:
+                break
+        return u, start
+
+    compiles(run, np.zeros(9), start, last)
+    assert shown in capsys.readouterr().err.rpartition("outer")[2]
+
+
+@pytest.mark.breaks
+def test_another_function_with_tqdms_name():
+    def run(u, tqdm):
+        for i in tqdm(range(900)):
+            u[i % 9] += i
+        return u
+
+    same(fuseops.fuse(run)(np.zeros(9), lambda x: x[::2]), run(np.zeros(9), lambda x: x[::2]))

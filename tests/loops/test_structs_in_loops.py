@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import enum
 
 import numpy as np
 import pytest
@@ -156,3 +157,68 @@ def test_complex_numbers_in_a_list():
         return found, np.array(found)
 
     compiles(run, np.arange(40.0))
+
+
+class Edge(enum.Enum):
+    WALL, OPEN, RING = range(3)
+
+
+class Decay:
+    def __init__(self, u):
+        self.u = u
+
+    def step(self, rate):
+        self.u = self.u * rate
+
+
+class Source(Decay):
+    def step(self, rate):
+        super().step(rate)
+        self.u += 1
+
+
+class Clipped(Decay):
+    def __init__(self, u, edge):
+        super().__init__(u * 2)
+        self.edge = edge
+
+    def step(self, rate):
+        super().step(rate=rate)
+        if self.edge == Edge.WALL or (self.edge in (Edge.OPEN,) and self.u.dtype != np.float32):
+            self.u[0] = 0
+
+
+class Both(Clipped, Source):
+    pass
+
+
+def test_super_and_enums():
+    def run(model):
+        for _ in range(40):
+            model.step(0.5)
+            (fresh := Both(model.u, model.edge)).step(2)
+        return fresh.u
+
+    def story(wrap):
+        fused = wrap(run)
+        cases = [(Clipped, Edge.WALL, "f8"), (Both, Edge.RING, "f8"), (Both, Edge.OPEN, "f8"), (Both, Edge.OPEN, "f4")]
+        return [fused(kind(np.arange(9, dtype=dtype), edge)) for kind, edge, dtype in cases]
+
+    same_story(story)
+    assert fuseops.fuse(run).explain(Both(np.ones(9), Edge.RING)).loops
+
+
+def test_going_through_dicts():
+    def descend(weights, limit):
+        for step in range(40):
+            slopes, limit = {"a": weights["b"], "b": 1}, limit * 3
+            for name, weight in weights.items():
+                weights[name] = weight - slopes[name] * step
+                weights["b"] += 1
+            for slope in slopes.values():
+                limit += slope is None
+        return weights["a"]
+
+    fused = compiles(descend, {"a": np.arange(9.0), "b": 0.5}, 0)
+    for args in ([{"b": 1.5, "a": np.ones(9)}, 0], [{"a": np.ones(9), "b": 2}, 2**40], [{"b": 1, "c": 2}, 0]):
+        same(outcome(fused, args), outcome(descend, args))

@@ -9,11 +9,12 @@ from collections.abc import Sequence
 from fuseops.loops.emit import indexing, operations
 from fuseops.loops.emit.arrays import formulas
 from fuseops.loops.emit.outside import OUTPUT
-from fuseops.loops.emit.python import containers, deques, lists, places, strings, structs, texts
+from fuseops.loops.emit.python import bars, containers, deques, lists, places, strings, structs, texts
 from fuseops.loops.emit.rules import calls
 from fuseops.loops.emit.site import Site
 from fuseops.loops.emit.values import NONE, Capture, Choice, Compound, Item, NotCompiled, Path, Static, describe
 from fuseops.loops.front.instructions import Apply, Struct, assign_free, make_list, pack
+from fuseops.loops.front.iterators import entries
 
 
 def perform(site: Site, instruction: Apply, args: Sequence[Item], scope: Path) -> Item | Choice | None:
@@ -21,6 +22,8 @@ def perform(site: Site, instruction: Apply, args: Sequence[Item], scope: Path) -
     function = instruction.function
     if function is make_list:
         return lists.make(site, *args)
+    if function in bars.RULES:
+        return bars.RULES[function](site, len(instruction.keywords), *args)
     if function is assign_free:
         places.write(site, scope, "free", indexing.key_of(site, args[0]), operations.bound(site, args[1]))
         return NONE
@@ -80,7 +83,11 @@ def _shown(site: Site, item: Item) -> Item:
     """Something to be made into text. An object could look at attributes that registers are holding."""
     item = site.open_to_keep(item)
     is_instance = type(item) is Compound and type(item.maker) is Struct and item.maker.kind is not dict
-    if is_instance or (type(item) is Capture and not (lists.is_list(site, item) and lists.numbers_of(site, item))):
+    if (
+        is_instance
+        or getattr(item, "maker", None) is entries
+        or (type(item) is Capture and not (lists.is_list(site, item) and lists.numbers_of(site, item)))
+    ):
         raise NotCompiled("it prints an object, or a list that it changes")
     if type(item) is Compound and not formulas.is_formula(item) and not strings.is_varying(item):
         for part in item.parts:

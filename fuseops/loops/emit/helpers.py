@@ -97,6 +97,12 @@ def _of_made_instance(
     owner, key = (
         first.parts if type(first) is Compound and is_bound else (first, args[0] if is_read else Static("__call__"))
     )
+    if is_bound and type(owner) is Compound and owner.maker is super and type(key) is Static:
+        kind, instance = owner.parts
+        path = instance.path if type(instance) is Capture else getattr(getattr(instance, "maker", None), "path", None)
+        if type(kind) is not Capture or path is None:
+            raise NotCompiled("it calls `super` on something other than an instance")
+        return site.capture(path, "inherited", (kind.path, key.value, type(instance) is Compound)), [instance, *args]
     role, path = structs.role_in(site, owner, key.value if type(key) is Static else "")
     if role == "property" and is_read:
         return site.capture(path[0], "getter", path[2]), [owner]

@@ -57,9 +57,11 @@ from fuseops.loops.front.instructions import (
     read,
     unpack,
 )
-from fuseops.loops.front.iterators import flat, groups
+from fuseops.loops.front.iterators import entries, flat, groups
 from fuseops.proxies.operators import BINARY, IN_PLACE
 from fuseops.scalar.value import Value
+
+_DICT_VIEWS = tuple(map(Static, ("keys", "values", "items")))
 
 _AS_THEY_ARE = (read, bind, pack)
 """These do not look at their operands, so a captured object stays the object that it is."""
@@ -102,6 +104,9 @@ def _on_struct(site: Site, function: object, args: Sequence[Item], keywords: Seq
     """The result of an operation that makes or reads one, or None for any other."""
     if type(function) is Struct:
         return structs.new(site, function, [bound(site, each) for each in args])
+    is_view = function is getattr and args[1] in _DICT_VIEWS and structs.is_dict(site, args[0])
+    if is_view or (function is getattr and type(args[0]) is Compound and args[0].maker is super):
+        return Compound(getattr, tuple(args))
     if function is getattr and args[1] == Static("_replace") and lists.is_tuple(site.open(args[0])):
         return Compound(getattr, tuple(args))
     if function is getattr or function is operator.getitem:
@@ -116,6 +121,8 @@ def _on_struct(site: Site, function: object, args: Sequence[Item], keywords: Seq
     match callee, args[1:count]:
         case Compound(maker, (owner, Static("_replace"))), [] if maker is getattr:
             return structs.replaced(site, owner, named(), is_tuple=True)
+        case Compound(maker, (owner, name)), [] if maker is getattr and name in _DICT_VIEWS and not keywords:
+            return Compound(entries, (owner, name)) if structs.is_dict(site, owner) else None
         case Static(value), [owner] if value is dataclasses.replace:
             return structs.replaced(site, owner, named(), is_tuple=False)
         case Static(value), [] if value is dict and keywords:

@@ -100,7 +100,8 @@ class MadeType:
 class Answer:
     """What a path gives that ends in a question. The answer is compiled in, and is no input.
 
-    "is" asks whether the key's path leads to the same object, and "shares" whether it leads to the same namespace, as
+    "is" and "equals" ask whether the key's path leads to the same object,
+    and "shares" whether it leads to the same namespace, as
     a module and its functions' globals are. "has" asks whether an attribute or an item is there, or None if it cannot
     simply be assigned. "length" asks for that of a list if it is short, "form" for the skeleton and the fields of its
     items, and "sample" for those of a few. "muted" asks whether a logger drops a method's messages, and "ops" for those

@@ -57,7 +57,8 @@ class View(NamedTuple):
     """Whether it is that array itself, and no view of it."""
     is_ordered: bool
     """Whether its axes lie in C order, so that what NumPy computes from it does too."""
-    is_writeable: bool
+    is_writeable: bool | None
+    """None if it is read-only whatever its owner is, as a diagonal is."""
 
 
 class Compound(NamedTuple):

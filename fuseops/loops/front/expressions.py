@@ -37,6 +37,7 @@ from fuseops.loops.front.instructions import (
 from fuseops.loops.front.iterators import groups
 from fuseops.loops.front.source import Definition
 from fuseops.loops.front.variables import assigned, can_run_apart, is_private
+from fuseops.proxies import bytecode
 
 ARITHMETIC = {
     **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv", ast.Mod: "mod"},
@@ -77,6 +78,9 @@ class Expressions:
         self.routine, self._line = Routine(definition.code.co_name, definition.code.co_filename, [], [], []), line
         self._temporaries = (f"%{number}" for number in itertools.count())
         self.routine.own = definition.own_names
+        is_straight = not bytecode.scan(code := definition.code).has_loop and "__class__" in code.co_freevars
+        self._first = code.co_varnames[0] if is_straight and code.co_argcount else None
+        """The parameter that `super()` takes. Python runs the rounds of a loop apart from its class."""
         self._aliases: dict[str, str] = {}
         """The registers of the variables of the comprehensions that are under way."""
         self._counted: dict[ast.AST, tuple[str, ast.Subscript]] = {}
@@ -200,6 +204,8 @@ class Expressions:
                 return self.literal(constant)
             case ast.UnaryOp(ast.USub(), ast.Constant(int() | float() as number)):
                 return self.literal(-number)
+            case ast.Call(ast.Name("super"), [], []) if self._first:
+                return self.apply(operator.call, *(self.apply(read, x) for x in ("super", "__class__", self._first)))
             case ast.Name("super"):
                 return self.refuse(node, "`super`")
             case ast.Name(name) if not is_private(name):

@@ -66,6 +66,11 @@ def flat(array: Any) -> Any:
     return array.flat
 
 
+def entries(mapping: dict[str, Any], view: str) -> Iterator[Any]:
+    """A dict's "keys", "values" or "items"."""
+    return iter(getattr(mapping, view)())
+
+
 GRIDS = products, combinations, cells, flat
 
 

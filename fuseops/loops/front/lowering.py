@@ -6,6 +6,7 @@ import ast
 import operator
 from collections.abc import Callable, Sequence
 
+from fuseops.loops.front import progress
 from fuseops.loops.front.expressions import ARITHMETIC, Expressions
 from fuseops.loops.front.idioms import record_kept
 from fuseops.loops.front.instructions import (
@@ -124,16 +125,34 @@ class _Lowering(Expressions):
             self.place(head)
             self._test(loop.test, finished)
             return self._body(loop, iterator, head, finished, broke)
+        if isinstance(loop.iter, ast.Call) and (name := progress.name_in(loop.iter)):
+            return self._with_bar(loop, loop.iter, name, iterator, head, finished, broke)
         with self._grouped(loop, finished) as (source, finished, outer):
             for label, name, end in outer:
                 self.routine.loops[self.routine.labels[label]] = Rounds(loop, name, end, broke, is_grouped=True)
-            self.add(Apply(iterator, iter, (source,)))
-            self.place(head)
-            self.add(Next(item := next(self._temporaries), iterator, finished, found := counted(loop)))
-            for subscript in found.subscripts if found else ():
-                self._counted |= dict.fromkeys(ast.walk(subscript), (iterator, subscript))
-            self._assign(loop.target, item)
+            self._next(loop, source, iterator, head, finished)
             return self._body(loop, iterator, head, finished, broke)
+
+    def _next(self, loop: ast.For, source: str, iterator: str, head: int, finished: int) -> None:
+        self.add(Apply(iterator, iter, (source,)))
+        self.place(head)
+        self.add(Next(item := next(self._temporaries), iterator, finished, found := counted(loop)))
+        for subscript in found.subscripts if found else ():
+            self._counted |= dict.fromkeys(ast.walk(subscript), (iterator, subscript))
+        self._assign(loop.target, item)
+
+    def _with_bar(
+        self, loop: ast.For, call: ast.Call, name: str, iterator: str, head: int, finished: int, broke: int
+    ) -> None:
+        args = map(self.value, (call.func, *call.args, *(each.value for each in call.keywords)))
+        keywords, ending = tuple(each.arg or "" for each in call.keywords), self.label()
+        source = self.apply(progress.begin, self.literal(loop.lineno), self.literal(name), *args, keywords=keywords)
+        self._next(loop, source, iterator, head, ending)
+        self.apply(progress.advance, self.literal(loop.lineno), iterator)
+        self._body(loop, iterator, head, ending, broke)
+        self.place(ending)
+        self.apply(progress.end, self.literal(loop.lineno))
+        self.add(Jump(finished))
 
     def _body(self, loop: LoopNode, iterator: str, head: int, finished: int, broke: int) -> None:
         self.routine.loops[self.routine.labels[head]] = Rounds(loop, iterator, finished, broke)

@@ -17,6 +17,7 @@ from typing import Any, TypeAlias, assert_never
 
 import numpy as np
 
+from fuseops.loops.front import progress
 from fuseops.loops.front.instructions import (
     CALLEE,
     Apply,
@@ -183,6 +184,10 @@ def _other_rounds(activation: Activation, rounds: Rounds) -> Ending:
             node.iter = ast.Name(rounds.iterator, ast.Load())
         return [node, ast.Return(ast.Constant(Ending.BROKE.name))]
 
+    if isinstance(rounds.node, ast.For) and progress.name_in(rounds.node.iter):
+        activation.registers[rounds.iterator] = progress.counted(
+            rounds.node.lineno, activation.registers[rounds.iterator]
+        )
     if rounds.is_grouped:
         activation.registers[rounds.iterator] = itertools.chain.from_iterable(activation.registers[rounds.iterator])
     return Ending[_run(activation, rounds, body, activation.values({*_loaded(rounds.node), rounds.iterator}), {})]

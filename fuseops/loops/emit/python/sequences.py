@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from fuseops.loops.emit.arrays import formulas, views
 from fuseops.loops.emit.lessons import DeadEnd
-from fuseops.loops.emit.python import containers, lists, records, strings
+from fuseops.loops.emit.python import containers, lists, records, strings, structs
 from fuseops.loops.emit.site import Site
 from fuseops.loops.emit.values import (
     NONE,
@@ -28,11 +28,11 @@ from fuseops.loops.emit.values import (
     type_of,
 )
 from fuseops.loops.front.instructions import pack
-from fuseops.loops.front.iterators import GRIDS, cells, combinations, flat, groups, products
+from fuseops.loops.front.iterators import GRIDS, cells, combinations, entries, flat, groups, products
 from fuseops.scalar.value import Value, larger, select, smaller
 
-MAX_KINDS = 4
-"""The code after a choice among items is compiled for each type, and for each object."""
+MAX_KINDS, MAX_KEYS = 4, 8
+"""The code after a choice among items is compiled for each type, and for each object or key of a dict."""
 
 MAX_END = 1 << 62
 """A range that reaches further is left to Python, so that its length fits a word."""
@@ -64,7 +64,7 @@ class Cursor(NamedTuple):
         return Compound(iterator, tuple(self))
 
 
-ONE_SHOT = (enumerate, zip, reversed, itertools.count, groups, *GRIDS)
+ONE_SHOT = (enumerate, zip, reversed, itertools.count, groups, entries, *GRIDS)
 """The makers of what can be gone through only once, and so only by the `for` statement that makes it."""
 
 
@@ -79,7 +79,8 @@ def make_range(site: Site, *args: Item) -> Compound:
 
 def opened(site: Site, item: Item) -> Item:
     """Something to go through, in the form that `length` and `item_at` take. A list stays one: a gap may change it."""
-    item = site.open(item)
+    if structs.is_dict(site, item := site.open(item)):
+        return Compound(entries, (item, Static("keys")))
     return formulas.as_view(site, item) if formulas.is_array(item) else item
 
 
@@ -106,6 +107,8 @@ def length(site: Site, item: Item) -> Value:
             return views.size_of(site, _extents(site, item))
         case Compound(maker, (grid,)) if maker is groups:
             return _levels(site, grid)[0]
+        case Compound(maker, (mapping, _)) if maker is entries:
+            return site.code.word(len(structs.keywords_in(site, mapping)))
         case Compound(maker) if maker is itertools.count:
             return site.code.word(MAX_END)  # which would take a century
         case Compound(maker, parts) if maker is zip:
@@ -142,6 +145,10 @@ def item_at(site: Site, item: Item, index: Value) -> Item | Choice:
             return _descend(site, item, [index, *indices])
         case Compound(maker, (grid,)) if maker is groups:
             return _descend(site, grid, [index])
+        case Compound(maker, (mapping, Static(view))) if maker is entries:
+            pairs = [(Static(key), value) for key, value in structs.keywords_in(site, mapping).items()]
+            options = [Compound(pack, x) if view == "items" else x[view == "values"] for x in pairs]
+            return _one_of(site, options, index, MAX_KEYS)
         case Compound(maker, (Number(start),)) if maker is itertools.count:
             return site.integer(start + index)
         case Compound(maker, parts) if maker is zip:
@@ -221,7 +228,7 @@ def sliced(site: Site, item: Item, key: Compound) -> Item:
     return Compound(pack, item.parts[slice(*ends)])  # type: ignore[union-attr]
 
 
-def _one_of(site: Site, parts: Sequence[Item], index: Value) -> Item | Choice:
+def _one_of(site: Site, parts: Sequence[Item], index: Value, most: int = MAX_KINDS) -> Item | Choice:
     def deeply_opened(item: Item) -> Item:
         item = site.open_to_keep(item)
         if type(item) is not Compound or strings.is_varying(item):
@@ -237,6 +244,6 @@ def _one_of(site: Site, parts: Sequence[Item], index: Value) -> Item | Choice:
         if chosen is not option:
             chosen = mapped(chosen, Value, lambda old: select(is_this, next(values), old))  # noqa: B023
         found[type_of(option)] = holds | is_this, chosen
-    if len(found) > MAX_KINDS:
-        raise NotCompiled(f"it picks among more than {MAX_KINDS} lists or other objects, or items of as many types")
+    if len(found) > most:
+        raise NotCompiled(f"it picks among more than {most} lists or other objects, or items of as many types")
     return records.first_of(site, list(found.values()))[1]

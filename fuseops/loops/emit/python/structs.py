@@ -9,9 +9,19 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fuseops.loops.emit.outside import DICT
-from fuseops.loops.emit.python import containers, places
+from fuseops.loops.emit.python import places
 from fuseops.loops.emit.site import Site
-from fuseops.loops.emit.values import Capture, Compound, Item, NotCompiled, Static, describe, identities_in
+from fuseops.loops.emit.values import (
+    Capture,
+    Compound,
+    Item,
+    NotCompiled,
+    Static,
+    describe,
+    identities_in,
+    iterator,
+    parts_of,
+)
 from fuseops.loops.front.instructions import Struct
 from fuseops.proxies import classify
 from fuseops.trace.journal.stores import has_plain_setattr
@@ -106,6 +116,9 @@ def assign(site: Site, item: Compound, is_attribute: bool, key: Item, value: Ite
         raise NotCompiled(f"it puts a key that varies, or the object itself, in {describe(item)}")
     if is_attribute and key.value not in fields and role_in(site, item, key.value)[0] not in ("field", "constant"):
         raise NotCompiled(f"assigning .{key.value} may run code of its own")
+    cursors = (each for each in parts_of(site.stack, Compound) if each.maker is iterator)
+    if key.value not in fields and struct.identity in identities_in(tuple(cursors)):
+        raise NotCompiled(f"it adds to {describe(item)} that it is going through")
     fields |= {key.value: value}
     site.replace(struct, Compound(dataclasses.replace(struct, names=tuple(fields)), tuple(fields.values())))
 
@@ -120,13 +133,22 @@ def replaced(site: Site, item: Item, changes: Mapping[str, Item], is_tuple: bool
     return from_arguments(site, found[0], (), found[1] | dict(changes))
 
 
+def is_dict(site: Site, item: Item) -> bool:
+    if type(item) is Capture:
+        return site.type_at(item.path) == DICT
+    return type(item) is Compound and type(item.maker) is Struct and item.maker.kind is dict
+
+
 def keywords_in(site: Site, item: Item) -> dict[str, Item]:
-    """What `**` gives."""
+    """The items of a dict whose keys are strings, and which gets no more."""
     if (found := found_in(item)) and found[0].kind is dict:
         return found[1]
-    is_dict = type(item) is Capture and site.type_at(item.path) == DICT and not containers.find(site, item)
-    if not (type(item) is Capture and is_dict) or (keys := site.ask(item.path, "keys", None)) is None:
-        raise NotCompiled(f"it uses `**` on {describe(item)}")
-    if site.lessons.in_place or any(way == "item" and key not in keys for _, way, key in site.lessons.places):
-        raise NotCompiled("it uses `**`, and may add to a dict")
+    keys = site.ask(item.path, "keys", None) if type(item) is Capture and is_dict(site, item) else None
+    if type(item) is not Capture or keys is None:
+        raise NotCompiled(f"it goes through the keys of {describe(item)}")
+    lessons = site.lessons
+    growing = [*lessons.in_place, *(owner for owner, _, key in lessons.places if key not in keys)]
+    if any(each == item.path or site.ask(each, "shares", item.path) for each in growing):
+        raise NotCompiled("it goes through a dict that it may add to")
+    lessons.used.add(DICT)
     return {key: places.read(site, item.path, "item", key) for key in keys}

@@ -14,7 +14,7 @@ from fuseops.loops.emit.rules.arguments import axis_of, constant, is_none, ufunc
 from fuseops.loops.emit.rules.complex_rules import conjugated, squared_size
 from fuseops.loops.emit.rules.functions import Rule, array, number
 from fuseops.loops.emit.site import Site
-from fuseops.loops.emit.values import FLOAT, NONE, Compound, Item, NotCompiled, Number
+from fuseops.loops.emit.values import FLOAT, NONE, Compound, Item, NotCompiled, Number, View
 from fuseops.loops.front.instructions import pack
 from fuseops.scalar.flow import Variable
 from fuseops.scalar.table import CLIP, OPS
@@ -150,9 +150,13 @@ def _eye(site: Site, n: Item, /) -> Item:
     return matrix
 
 
+def flattened(site: Site, a: Item, /) -> View:
+    copy = formulas.computed(site, array(a), any_order=True)
+    return copy._replace(shape=(views.size_of(site, copy.shape),), strides=(copy.dtype.itemsize,))
+
+
 DELEGATED_METHODS = (
     "argsort",
-    "flatten",
     "nonzero",
     "repeat",
     "round",
@@ -184,7 +188,8 @@ METHODS |= {
     **rearranging.METHODS,
 }
 FUNCTIONS: dict[object, Rule] = {getattr(np, name): rule for name, rule in METHODS.items() if "conj" not in name}
-FUNCTIONS |= {np.amax: METHODS["max"], np.amin: METHODS["min"], np.matmul: METHODS["dot"]}
+METHODS["flatten"] = flattened
+FUNCTIONS |= {np.identity: _eye, np.amax: METHODS["max"], np.amin: METHODS["min"], np.matmul: METHODS["dot"]}
 FUNCTIONS |= {
     np.outer: functools.partial(outer_by, np.multiply),
     np.inner: _inner,

@@ -24,6 +24,7 @@ from fuseops.loops.emit.values import (
     FLOAT,
     INT,
     NONE,
+    Capture,
     Choice,
     Compound,
     Item,
@@ -51,6 +52,8 @@ def operate(function: Callable[..., object], site: Site, /, *args: Item) -> Item
 
 
 def compare(function: Callable[..., object], site: Site, a: Item, b: Item) -> Item | Choice:
+    if function in (operator.eq, operator.ne) and (are_equal := _are_equal(site, a, b)) is not None:
+        return flag(site, are_equal is (function is operator.eq))
     if strings.is_varying(a) or strings.is_varying(b):
         return strings.compare(site, function, a, b)
     return (
@@ -58,6 +61,15 @@ def compare(function: Callable[..., object], site: Site, a: Item, b: Item) -> It
         if lists.is_tuple(a) and lists.is_tuple(b)
         else operate(function, site, a, b)
     )
+
+
+def _are_equal(site: Site, a: Item, b: Item) -> bool | None:
+    """For the members of an enum and for dtypes."""
+    if type(a) is Capture and type(b) is Capture:
+        return site.ask(a.path, "equals", b.path)
+    if type(a) is Static and type(b) is Static and isinstance(a.value, np.dtype):
+        return bool(a.value == b.value)
+    return None
 
 
 def _compare_tuples(function: Callable[..., object], site: Site, a: Any, b: Any) -> Item | Choice:
@@ -157,5 +169,6 @@ RULES: dict[int, Rule] = {id(each): functools.partial(_of_numbers, each) for eac
 RULES |= dict.fromkeys(map(id, (any, all, list, sorted, heapq.heappush, heapq.heappop)), _only_as_idiom)
 RULES |= dict.fromkeys(map(id, (dict, dataclasses.replace, np.errstate, np.r_)), _only_as_idiom)
 RULES |= {id(np.array): functools.partial(_array, True), id(np.asarray): functools.partial(_array, False)}
+RULES[id(super)] = lambda site, kind, instance, /: Compound(super, (kind, instance))
 RULES[id(abs)] = lambda site, x, /: operate(abs, site, x)
 """By the ids of their functions."""

@@ -218,6 +218,8 @@ def find(site: Site, function: object, args: Sequence[Item]) -> tuple[Callable[.
         case _, [wanted] if function is operator.contains and not formulas.is_array(first):
             if not lists.is_list(site, first) and containers.find_whole(site, first):
                 return None
+            if type(wanted) is Capture and site.ask(wanted.path, "equals", wanted.path):
+                return _contains, args
             site.require(type(wanted) is not Number or wanted.value == wanted.value)  # NaN is found by identity
             return (
                 (_contains, args)

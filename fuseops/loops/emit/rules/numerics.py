@@ -1,4 +1,4 @@
-"""NumPy's functions that are a few others put together: those that skip NaN, polynomials and grids."""
+"""NumPy's functions that are a few others put together: those that skip NaN, polynomials, grids and histograms."""
 
 from __future__ import annotations
 
@@ -14,8 +14,11 @@ from fuseops.loops.emit.rules.arguments import coerced, is_none, ufunc_of
 from fuseops.loops.emit.rules.arrays import METHODS
 from fuseops.loops.emit.rules.functions import Rule, array, number
 from fuseops.loops.emit.site import Site
-from fuseops.loops.emit.values import FLOAT, NONE, Choice, Item, NotCompiled, Number, View
+from fuseops.loops.emit.values import FLOAT, INT, NONE, Choice, Compound, Item, NotCompiled, Number, View
+from fuseops.loops.front.instructions import pack
+from fuseops.scalar.memory import search
 from fuseops.scalar.table import WHERE
+from fuseops.scalar.value import Value
 
 
 def _floats(item: Item) -> Item:
@@ -108,17 +111,62 @@ def _linspace(site: Site, start: Item, stop: Item, num: Item) -> View:
 def _diagonal_of(site: Site, a: Item) -> View:
     if len((view := formulas.as_view(site, a)).shape) != 2:
         raise NotCompiled("it takes the diagonal of something other than a matrix")
-    return assembly.diagonal(site, view)
+    return assembly.diagonal(site, view)._replace(is_writeable=None)
 
 
 def _diag(site: Site, v: Item, /) -> Item:
     if len(shape_of(given := coerced(site, v))) == 2:
-        raise NotCompiled("it takes a view of a diagonal")
+        return _diagonal_of(site, given)
     vector = _vector(site, given)
     matrix = site.allocate(vector.dtype, vector.shape * 2)
     formulas.fill(site, matrix, _like(site, vector, 0))
     formulas.fill(site, assembly.diagonal(site, matrix), vector)
     return matrix
+
+
+def _average(site: Site, a: Item, *, weights: Item = NONE) -> Item | Choice:
+    if is_none(weights):
+        return METHODS["mean"](site, coerced(site, a))
+    values, shares = (formulas.as_view(site, _floats(coerced(site, each))) for each in (a, weights))
+    if values.dtype != shares.dtype or len(values.shape) != len(shares.shape):
+        raise NotCompiled("it averages with weights of another dtype or shape")
+    for extent, other in zip(values.shape, shares.shape, strict=True):
+        site.require(site.code.word(extent) == other)
+    site.require((total := number(METHODS["sum"](site, shares))).value != 0)  # type: ignore[arg-type]
+    return ufunc_of(site, np.divide, METHODS["sum"](site, ufunc_of(site, np.multiply, values, shares)), total)  # type: ignore[arg-type]
+
+
+def _histogram(site: Site, a: Item, bins: Item, range: Item = NONE, *, weights: Item = NONE) -> Compound:
+    """Each element is looked up among the edges, to which NumPy too corrects its estimate."""
+    code, values = site.code, coerced(site, a)
+    if type(bins) is Number and len(ends := views.items_of(site, range)) == 2:
+        edges = _linspace(site, ends[0], ends[1], site.integer(views.index_of(site, bins) + 1))
+    elif is_array(bins):
+        edges = _vector(site, bins)
+    else:
+        raise NotCompiled("it counts in bins that follow from the values")
+    arrays = [values, edges, *([] if is_none(weights) else [array(weights)])]
+    if site.outer or {*map(dtype_of, arrays)} != {FLOAT} or len({len(shape_of(x)) for x in (values, *arrays[2:])}) > 1:
+        raise NotCompiled("it counts other than float64, or does so in a nest")
+    for extent, other in zip(shape_of(values), shape_of(weights), strict=False):
+        site.require(code.word(extent) == other)
+    site.require((count := code.word(edges.shape[0]) - 1) > 0)
+    counts = site.allocate(INT if is_none(weights) else FLOAT, [count])
+
+    def edge(index: Value) -> Value:
+        return Place([index], 1, None).load(code, edges)
+
+    with code.count(0, count) as index:
+        site.require(abs(edge(index + 1) - edge(index)) < np.inf)
+        site.require(edge(index) < edge(index + 1))
+        code.store(counts.data, 8 * index, 0)
+    for place in sweeps.sweep(statements.here(site, shape_of(values)), shape_of(values), 1, [values, *arrays[2:]]):
+        with code.when(((x := sweeps.element(code, values, place)) >= edge(code.word(0))) & (x <= edge(count))):
+            own = Place([search(True, edge, count, x) - 1], 1, None)
+            own.store(
+                code, counts, own.load(code, counts) + (1 if is_none(weights) else sweeps.element(code, weights, place))
+            )
+    return Compound(pack, (counts, edges))
 
 
 FUNCTIONS: dict[object, Rule] = {
@@ -131,5 +179,8 @@ FUNCTIONS: dict[object, Rule] = {
     np.polyval: _polyval,
     np.linspace: _linspace,
     np.diag: _diag,
+    np.diagonal: lambda site, a, /: _diagonal_of(site, a),
+    np.average: _average,
+    np.histogram: _histogram,
     np.trace: lambda site, a, /: METHODS["sum"](site, _diagonal_of(site, a)),
 }

@@ -6,11 +6,11 @@ import numpy as np
 
 from fuseops.codegen.code import Address
 from fuseops.cpu.runtime import capi
-from fuseops.loops.emit.arrays import formulas, statements, views
+from fuseops.loops.emit.arrays import statements, views
 from fuseops.loops.emit.arrays.terms import dtype_of, shape_of
 from fuseops.loops.emit.rules import assembly
 from fuseops.loops.emit.rules.arguments import coerced
-from fuseops.loops.emit.rules.arrays import METHODS
+from fuseops.loops.emit.rules.arrays import METHODS, flattened
 from fuseops.loops.emit.rules.functions import Rule
 from fuseops.loops.emit.site import Site
 from fuseops.loops.emit.values import Choice, Item, NotCompiled, View
@@ -21,8 +21,7 @@ def _copy(site: Site, a: Item, most_axes: int = 1) -> View:
     given = coerced(site, a)
     if len(shape_of(given)) > most_axes or dtype_of(given).kind == "c":
         raise NotCompiled("it sorts the rows of a matrix, or complex numbers")
-    copy = formulas.computed(site, given, any_order=True)
-    return copy._replace(shape=(views.size_of(site, copy.shape),), strides=(copy.dtype.itemsize,))
+    return flattened(site, given)
 
 
 def _order(site: Site, vector: View, *indices: View) -> None:
