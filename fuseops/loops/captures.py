@@ -283,7 +283,7 @@ def _inherited(name: str, is_class: bool, owner: Any, start: type) -> types.Func
 
 def _are_equal(a: Any, b: Any) -> bool | None:
     """For objects that compare by identity, as the members of an enum do."""
-    is_plain = all(type(x).__eq__ is object.__eq__ and type(x).__ne__ is object.__ne__ for x in (a, b))
+    is_plain = all(getattr(type(x), name) is getattr(object, name) for x in (a, b) for name in ("__eq__", "__ne__"))
     return a is b if is_plain else None
 
 

@@ -20,7 +20,7 @@ def _begin(site: Site, keywords: int, loop: Item, name: Item, callee: Item, *arg
         source: Item = sequences.make_range(site, *given)
     else:
         source = sequences.opened(site, given[0])
-        given = [sequences.make_range(site, site.integer(sequences.length(site, source)))]
+        given = (sequences.make_range(site, site.integer(sequences.length(site, source))),)
     site.call_back(Compound(pack, (Static(progress.begin), loop, name, callee, *given, *options)))
     return source
 
