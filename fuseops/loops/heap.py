@@ -12,7 +12,7 @@ import numpy as np
 from fuseops.graph.primitives.primitive import Array
 from fuseops.loops.emit.lessons import NUMBER_TAGS, TAG_NUMBERS, TAGS, TWIN_SHIFT, Form, Row, Skeleton, Tag
 from fuseops.loops.emit.python.records import NUMBER_BYTES
-from fuseops.loops.emit.site import Slot
+from fuseops.loops.emit.site import SLACK, Slot
 from fuseops.loops.emit.values import PYTHON_TYPES
 
 MAX_ROW_BYTES = 4096
@@ -66,7 +66,7 @@ def put(heap: Any, number: int, form: Form, items: Sequence[Any], written: Seque
         return {}
     columns = list(zip(form.fields, [items] if form.skeleton == 0 else zip(*items, strict=True), strict=True))
     sizes = [8 + 8 * x.rank - (-column[0].nbytes & -8) if isinstance(x, Row) else NUMBER_BYTES for x, column in columns]
-    if not (address := _allocate((size := len(items) * sum(sizes)) + 64)):
+    if not (address := _allocate((size := len(items) * sum(sizes)) + SLACK)):
         raise MemoryError
     heap[_WORDS * number : _WORDS * (number + 1)] = address, size + 1, size, len(items)
     memory: Any = (ctypes.c_char * size).from_address(address)

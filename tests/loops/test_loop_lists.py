@@ -3,13 +3,14 @@
 import copy
 import gc
 import logging
+import os
 import sys
 import weakref
 
 import numpy as np
 import pytest
 from loop_support import compiles, outcome
-from support import same, same_story, values
+from support import run_python, same, same_story, values
 
 import fuseops
 
@@ -297,3 +298,23 @@ def test_a_list_of_small_arrays_is_read_and_they_stay_themselves():
     rows = [(np.arange(3.0) + k, np.eye(3, dtype="f4") * k, k) for k in range(50)]
     assert compiles(flat, rows, np.zeros(3))(rows, np.zeros(3))[1] is rows[-1][0]
     same_story(lambda wrap: wrap(flat)(own := copy.deepcopy(rows), own[7][0]))
+
+
+def test_an_array_fits_the_block_that_a_list_has_left():
+    """Python's debug allocator aborts at a write past a block. A reversed slice goes by way of a copy."""
+    code = """
+        import numpy as np, fuseops
+
+        def reverse(tour, rng):
+            for _ in range(2000):
+                i, j = sorted(rng.integers(1, len(tour), size=2))
+                if rng.random() < 0.002:
+                    tour[i:j] = tour[i:j][::-1]
+
+        fused, kept = fuseops.fuse(reverse, strict=True), []
+        for seed in range(500):
+            fused(np.arange(45), np.random.default_rng(seed))
+            kept.append(np.empty(344, "u1"))  # so that the next block lies elsewhere in a cache line
+        assert fused.explain(np.arange(45), np.random.default_rng(0)).loops
+    """
+    run_python(code, os.environ | {"PYTHONMALLOC": "debug"})

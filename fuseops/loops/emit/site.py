@@ -39,7 +39,13 @@ ROUNDS_PER_OBJECT = 4
 """What a use of one of Python's objects counts for."""
 
 LINE = 64
-"""The bytes of a cache line. A block of the heap has room for one more than its array needs."""
+"""The bytes of a cache line."""
+
+SLACK = 2 * LINE
+"""What a block of the heap has beyond its capacity, even a list's, whose slot an array may take next.
+
+The array begins at a cache line, and a copy begins as far into that line as its target does.
+"""
 
 TOO_LARGE = -1
 """What the native function returns if it does not start, as when a captured integer does not fit a word."""
@@ -189,7 +195,7 @@ class Site(Captured):
         with code.when(code.load(slot.capacity) <= size, likely=False):
             self.wait()
             code.invoke(self.free, code.load(slot.address))
-            code.store(slot.address, 0, address := code.invoke(self.malloc, size + 2 * LINE))
+            code.store(slot.address, 0, address := code.invoke(self.malloc, size + SLACK))
             code.store(slot.capacity, 0, (address != 0).choose(size + 1, 0))
             self.require(address != 0)
         code.store(slot.used, 0, size)

@@ -14,7 +14,7 @@ from fuseops.cpu.runtime import capi
 from fuseops.loops.emit import arithmetic
 from fuseops.loops.emit.arrays import formulas, views
 from fuseops.loops.emit.lessons import TAG_NUMBERS, TWIN_SHIFT, DeadEnd, Form, Row, Skeleton, Tag
-from fuseops.loops.emit.site import SLOTS, Site, Slot
+from fuseops.loops.emit.site import SLACK, SLOTS, Site, Slot
 from fuseops.loops.emit.values import (
     Capture,
     Choice,
@@ -151,7 +151,8 @@ def append(site: Site, records: Records, item: Item) -> None:
                     site.require(extent == wanted)
     with code.when(code.load(slot.capacity) <= used + width, likely=False):
         size = larger(2 * (used + width), 256)
-        site.require((address := code.invoke(capi.python("PyMem_RawRealloc"), code.load(slot.address), size + 64)) != 0)
+        address = code.invoke(capi.python("PyMem_RawRealloc"), code.load(slot.address), size + SLACK)
+        site.require(address != 0)
         code.store(slot.address, 0, address)
         code.store(slot.capacity, 0, size + 1)
     for leaf, offset in zip(leaves, offsets, strict=True):
