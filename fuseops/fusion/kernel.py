@@ -98,6 +98,30 @@ class Kernel(NamedTuple):
         loads, stores = tuple(map(regroup, self.loads)), tuple(map(regroup, self.stores))
         return self._replace(shape=stores[0].window.shape, loads=loads, stores=stores, inner=self.inner + 1)
 
+    def unrolled(self) -> Kernel:
+        """The same map without its last axis, and with a copy of the body for each index along that."""
+        assert not self.inner
+        builder, indices = CompositeBuilder(), range(self.shape[-1])
+
+        def at(access: Access, index: int) -> Access:
+            shape, strides, offset = access.window
+            return access._replace(window=Layout(shape[:-1], strides[:-1], offset + index * strides[-1]))
+
+        dtypes = {
+            at(load, index): dtype
+            for index in indices
+            for load, dtype in zip(self.loads, self.body.inputs, strict=True)
+        }
+        loads, outputs = {load: builder.input(dtype) for load, dtype in dtypes.items()}, []
+        for index in indices:
+            refs = [loads[at(load, index)] for load in self.loads]
+            for op, args, dtype in self.body.steps:
+                refs.append(builder.step(op, [refs[arg] if isinstance(arg, int) else arg for arg in args], dtype))
+            outputs += [refs[output] for output in self.body.outputs]
+        stores = tuple(at(store, index) for index in indices for store in self.stores)
+        whole = self._replace(shape=self.shape[:-1], body=builder.finish(outputs), loads=tuple(loads), stores=stores)
+        return whole.with_axes(range(len(whole.shape)))
+
     def simplified(self) -> list[Kernel]:
         """The same work with the fewest axes.
 

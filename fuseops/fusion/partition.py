@@ -44,6 +44,8 @@ LONG_ROW = 128
 """Work that is done once for a row of at least this length is lost in the row's own."""
 SHORT_ROW = 16
 """Beside a row of at most this length, storing each of its statistics is a large share of the memory traffic."""
+LIGHT_SHARE = 16
+"""Work on so many times fewer elements than an array has costs less than copying that, even in a kernel of its own."""
 
 
 _User: TypeAlias = tuple[Group, Layout]
@@ -87,6 +89,9 @@ class _Partition:
         """The least depth for each round of a loop. Otherwise what only the end needs would wait, and hold memory."""
         self.phase_depth = len(nodes) * (len(times) + 3)
         """More than the depths that one phase can take."""
+        self.phase_margin = 2 * len(nodes)
+        self.early = _light_work(nodes) if checks_first else set()
+        """Checks among these begin their phase, since an argument that is written before one is copied whole."""
 
     def place(self, node: Node) -> None:
         users = list(self.uses.pop(node, ()))
@@ -104,6 +109,8 @@ class _Partition:
             else:
                 self.collected[node.args[0]].append((node.kind.output, node))
             self.need(node.args[0], before_all, "")
+        elif type(node.kind) is Check and node in self.early:
+            self.call(node, floor + self.phase_depth - self.phase_margin)
         elif type(node.kind) is Check:
             self.call(node, floor or (1 if self.checks_first else -1))
         elif isinstance(node.kind, Opaque):
@@ -208,6 +215,17 @@ class _Partition:
         for operand, part in reads:
             if type(operand.kind) is not Const:
                 group.loaded[operand, part] = self.uses[operand][group, part] = None
+
+
+def _light_work(nodes: list[Node]) -> set[Node]:
+    """The nodes that wait for no write or call, and for nothing that is near the size of a written argument."""
+    written = max((x.layout.size for x in nodes if x.changes and x.args[0].is_input), default=0)
+    light: set[Node] = set()
+    for node in nodes:
+        is_plain = type(node.kind) in (Map, Reduce, View, Store, Check) and node.layout.size * LIGHT_SHARE <= written
+        if not node.args or (is_plain and light.issuperset(node.args)):
+            light.add(node)
+    return light
 
 
 def _name(node: Node) -> str:

@@ -235,7 +235,7 @@ def _rewritten(request: Request, freedom: _Freedom) -> Thawed:
         return new
 
     kinds = {type(node.kind) for node in nodes}
-    if Call in kinds and not request.on_gpu and (mined := run(in_slabs)) != outputs:
+    if Call in kinds and not request.on_gpu and (mined := run(in_slabs, request.in_slab)) != outputs:
         inputs, nodes, outputs = thaw(freeze(mined, inputs)[0], merge)
         kinds |= {type(node.kind) for node in nodes}
     if Call in kinds and (lowered := run(lower_products, request.in_loop, request.on_gpu, request.in_slab)) != outputs:

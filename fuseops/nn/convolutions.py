@@ -57,11 +57,16 @@ def _windows(x: Array, taps: Pair, stride: Pair, dilation: Pair = (1, 1)) -> Arr
     return every[:, :, :: stride[0], :: stride[1], :: dilation[0], :: dilation[1]]
 
 
+def _is_depthwise(w: Array, groups: int) -> bool:
+    """Whether each channel has one small filter of its own."""
+    return w.shape[:2] == (groups, 1) and math.prod(w.shape[2:]) <= MAX_WINDOW and w.dtype.char in "fd"
+
+
 def _correlated(x: Array, w: Array, stride: Pair, dilation: Pair, groups: int, product: Product) -> Array:
     """The convolution of images that are already padded."""
     windows, terms = _windows(x, w.shape[2:], stride, dilation), math.prod(w.shape[1:])
     (batch, _, height, width), outputs = windows.shape[:4], w.shape[0]
-    if w.shape[1] == 1 and outputs == groups and terms <= MAX_WINDOW and w.dtype.char in "fd":  # one fused map
+    if _is_depthwise(w, groups):  # one fused map
         weights = w[:, 0, None, None]
         return (TIMES(windows, weights) if product is chain_product else windows * weights).sum((4, 5))
     patches = windows.transpose(0, 1, 4, 5, 2, 3).reshape(batch, groups, terms, height * width)
@@ -122,6 +127,9 @@ def _spread(
 def _weight_cotangent(x: Array, g: Array, w: Array, stride: Pair, padding: Pair, dilation: Pair, groups: int) -> Array:
     """That of a convolution of `x`, given its result's. One product sums over all the pixels of the batch."""
     windows, pixels = _windows(_padded(x, padding), w.shape[2:], stride, dilation), g.shape[0] * math.prod(g.shape[2:])
+    if _is_depthwise(w, groups):  # the first sum keeps its vectors along the rows of the images
+        terms = TIMES(windows.transpose(0, 1, 4, 5, 2, 3), g[:, :, None, None])
+        return terms.sum(4).sum((0, 4)).reshape(w.shape)
     patches = windows.transpose(1, 4, 5, 0, 2, 3).reshape(groups, math.prod(w.shape[1:]), pixels)
     columns = g.transpose(0, 2, 3, 1).reshape(pixels, groups, w.shape[0] // groups).transpose(1, 0, 2)
     return chain_product(patches, columns).mT.reshape(w.shape)
@@ -222,20 +230,48 @@ def _pooled(
     return padded, taps, taps if stride is None else _pair("stride", stride, 1)
 
 
+def _beats(other: Array, best: Array) -> Array:
+    return (other > best) | (other != other)
+
+
 def _first_largest(windows: Array) -> Array:
     """The maximum along the last axis, or NaN. Its gradient goes to the first of equal elements."""
     best = windows[..., 0]
     for index in range(1, windows.shape[-1]):
         other = windows[..., index]
-        best = np.where((other > best) | (other != other), other, best)
+        best = np.where(_beats(other, best), other, best)
     return best
+
+
+def _max_backward(g: Array, y: Array, padded: Array, taps: Pair, stride: Pair) -> tuple[Array]:
+    """Each element gathers from the windows that chose it, so windows that overlap need no pass for each tap."""
+    windows, places = _windows(padded, taps, stride), list(np.ndindex(taps))
+    best, chosen = windows[..., 0, 0], np.zeros_like(y, np.int32)
+    for number, (i, j) in list(enumerate(places))[1:]:
+        wins = _beats(windows[..., i, j], best)
+        best, chosen = np.where(wins, windows[..., i, j], best), np.where(wins, number, chosen)
+    blocks = [(padded.shape[2 + axis] + stride[axis] - 1) // stride[axis] for axis in (0, 1)]
+    rows, columns = (((taps[axis] - 1) // stride[axis], blocks[axis] - y.shape[2 + axis]) for axis in (0, 1))
+    g, chosen = _framed(g, rows, columns), _framed(chosen, rows, columns)
+    phases: dict[Pair, Array] = {}
+    for number, (i, j) in enumerate(places):
+        top, left, phase = rows[0] - i // stride[0], columns[0] - j // stride[1], (i % stride[0], j % stride[1])
+        own = ..., slice(top, top + blocks[0]), slice(left, left + blocks[1])
+        share = np.where(chosen[own] == number, g[own], 0)
+        phases[phase] = phases[phase] + share if phase in phases else share
+    whole = np.zeros_like(g.ravel(), shape=(*g.shape[:2], blocks[0] * stride[0], blocks[1] * stride[1]))
+    for (i, j), total in phases.items():
+        whole[:, :, i :: stride[0], j :: stride[1]] = total
+    return (whole[:, :, : padded.shape[2], : padded.shape[3]],)
 
 
 @operation
 def max_pool2d(x: ArrayLike, size: Option, stride: Option | None = None, padding: Option = 0) -> Array:
     """The largest element of each window, as in PyTorch. The stride is the size unless it is given."""
     padded, taps, steps = _pooled(x, size, stride, padding, -np.inf)
-    return like(_first_largest(_first_largest(_windows(padded, taps, steps))).copy(), x)
+    y = _first_largest(_first_largest(_windows(padded, taps, steps))).copy()
+    overlaps = taps[0] > steps[0] or taps[1] > steps[1]
+    return like(with_gradient(_max_backward, y, padded, taps, steps) if overlaps else y, x)
 
 
 @operation

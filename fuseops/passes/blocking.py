@@ -117,13 +117,18 @@ def _cost(left: _Matrices, right: _Matrices, size: int) -> int:
     return left.rows.size * ((columns.size + lanes - 1) // lanes) + packing
 
 
+def is_too_long(terms: int, results: int) -> bool:
+    """Whether the kernel would add so many terms in one piece that BLAS is more accurate."""
+    return terms > MAX_TERMS and results > MAX_PIECE_RESULTS
+
+
 def _beats_blas(a: _Matrices, b: _Matrices, items: int, size: int) -> bool:
     rows, terms, columns = sides = a.rows.size, a.columns.size, b.columns.size
     if items >= MIN_ITEMS and all(1 < side <= SMALL for side in sides):
         return True
     if rows * terms * columns <= MIN_WORK or any(side < MIN_SIDE for side in sides):
         return False
-    if terms > MAX_TERMS and items * rows * columns > MAX_PIECE_RESULTS:
+    if is_too_long(terms, items * rows * columns):
         return False
     is_thin = items == 1 and columns <= THIN and terms <= MAX_THIN_TERMS and a.columns.strides == (size,)
     is_wide = columns > MANY_COLUMNS and b.columns.strides == (size,)
@@ -134,10 +139,8 @@ def _beats_blas(a: _Matrices, b: _Matrices, items: int, size: int) -> bool:
 
 
 def keeps_up(product: Node) -> bool:
-    """Whether the kernel is about as quick as BLAS on a product of matrices, and as accurate."""
+    """Whether the kernel is about as quick as BLAS on a product of matrices."""
     a, b = product.args
-    if a.shape[-1] > MAX_TERMS and product.layout.size > MAX_PIECE_RESULTS:
-        return False
     return any(side <= MEDIUM for side in (*a.shape[-2:], b.shape[-1])) or any(
         is_copy_of_windows(x.base) for x in (a, b)
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from fuseops.graph.node import Call, Map, Node, Reduce
 from fuseops.graph.primitives.primitive import Primitive
 from fuseops.graph.primitives.products import ABSORBING_MATMUL, DOT, MATMUL
 from fuseops.graph.traversal import in_order, rewrite
-from fuseops.passes.blocking import blocked, keeps_up
+from fuseops.passes.blocking import blocked, is_copy_of_windows, keeps_up
 from fuseops.rules.table import GraphBuilder
 from fuseops.scalar.complex.table import IMAG, REAL
 from fuseops.scalar.memory import REDO_PRODUCT
@@ -27,6 +28,15 @@ MAX_TERMS, MIN_RESULTS = 4, 256
 
 CHAIN, MAX_TINY = range(6, 33), 8
 """So many products of matrices with sides up to this, as in a Kalman filter, are mostly the cost of calling BLAS."""
+
+MIN_STACKED_TERMS = 32
+"""A stack of matrices times a stack of vectors is slow as a sum, if its rows are shorter."""
+
+MIN_TRANSPOSED = 16
+"""With sides of so many, a kernel transposes a slab's matrix in a fifth of the time that packing it would take."""
+
+THREADED_MATRIX = 64**3
+"""From so many multiplications, OpenBLAS may share a product among threads."""
 
 
 def lower_products(
@@ -43,11 +53,13 @@ def lower_products(
 
     is_chain = not on_gpu and len(products) in CHAIN and all(map(_is_tiny, products))
 
+    shuns_blas = in_slab or (not on_gpu and _can_do_without_blas(products))
+
     def rule(node: Node, args: list[Node]) -> Node:
         if node not in products:
             return node.with_args(args)
         absorbs = products[node] is ABSORBING_MATMUL
-        if in_slab:
+        if in_slab or (shuns_blas and _is_threaded_sweep(node)):
             return without_blas(node, args)
         if _is_better_fused(node, in_loop or is_chain, swept) or (absorbs and not all(arg.layout.size for arg in args)):
             return _summed(node, args, absorbs)
@@ -71,18 +83,47 @@ def suits_a_slab(node: Node) -> bool:
         return False
     if not all(x.dtype == node.dtype and x.layout.size for x in node.args):
         return False
-    return _has_vector(node) or keeps_up(node)
+    is_short = len(node.shape) > 2 and MAX_TERMS < node.args[0].shape[-1] < MIN_STACKED_TERMS
+    return not is_short if _has_vector(node) else keeps_up(node)
+
+
+def has_few_terms(product: Node) -> bool:
+    """Whether a product is spelled out as maps, which fuse with what is around them."""
+    return 0 < product.args[0].shape[-1] <= MAX_TERMS and product.layout.size >= MIN_RESULTS
 
 
 def without_blas(node: Node, args: list[Node]) -> Node:
     """A product that `suits_a_slab`, as a sum or by the blocked kernel."""
     absorbs, is_sum = _product_of(node) is ABSORBING_MATMUL, _has_vector(node) or _is_better_fused(node, False, set())
-    return (not is_sum and blocked(node, args, absorbs, always=True)) or _summed(node, args, absorbs)
+    if is_sum:
+        return _summed(node, args, absorbs)
+    a, b = args
+    is_transposed = b.layout.strides[-2] == b.dtype.itemsize and b.layout.is_nested(b.dtype.itemsize)
+    if is_transposed and min(b.shape[-2:]) >= MIN_TRANSPOSED and not is_copy_of_windows(b.base):
+        b = build.copy(b, Layout.dense(b.shape, b.dtype.itemsize))
+    product = blocked(node, [a, b], absorbs, always=True)
+    assert product
+    return product
 
 
 def _has_vector(product: Node) -> bool:
     a, b = product.args
     return min(len(a.shape), len(b.shape)) == 1 or a.shape[-2] == 1 or b.shape[-1] == 1
+
+
+def _is_threaded_sweep(product: Node) -> bool:
+    """Whether it is a large matrix times a vector, which takes a kernel as long as it takes BLAS's threads."""
+    is_large = max(x.layout.size for x in product.args) > THREADED_MATRIX
+    return is_large and suits_a_slab(product) and _has_vector(product)
+
+
+def _can_do_without_blas(products: Collection[Node]) -> bool:
+    """Whether there are several products, and none but such sweeps would start BLAS's threads.
+
+    Those spin for a tenth of a second after each call, on the cores that our own threads need.
+    """
+    large = [x for x in products if x.layout.size * x.args[0].shape[-1] > THREADED_MATRIX]
+    return len(large) > 1 and all(_is_threaded_sweep(x) or blocked(x, list(x.args), False) for x in large)
 
 
 def _is_tiny(product: Node) -> bool:
@@ -106,7 +147,7 @@ def _is_better_fused(node: Node, in_loop: bool, swept: set[Node]) -> bool:
         return bool(results)
     if node.dtype.kind not in "fc" or node.dtype.itemsize < 4:
         return False
-    if 0 < a.shape[-1] <= MAX_TERMS and results >= MIN_RESULTS:
+    if has_few_terms(node):
         return True
     ranks = len(a.shape), len(b.shape)
     if ranks == (1, 1):  # BLAS is no faster, and would need both operands in memory

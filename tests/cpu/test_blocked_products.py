@@ -100,3 +100,27 @@ def test_zero_absorbs_nan_in_a_gradient():
     gradient = fuseops.fuse(fuseops.grad(lambda w: np.where(keep[:, None], x @ w, 0).sum()), strict=True)
     same(gradient(w), want)
     assert gradient.explain(w).calls == ["blocked_matmul"]
+
+
+def test_a_factor_that_is_prefetched():
+    a, b = whole(27, 300), whole(300, 901)
+    assert agrees(lambda a, b: a @ b, a, b).explain(a, b).calls == ["blocked_matmul"]
+
+
+def test_several_large_products_with_vectors_start_no_blas_threads():
+    a, x = whole(600, 600, dtype="f8"), whole(600, dtype="f8")
+    assert agrees(lambda a, x: x @ a @ a, a, x).explain(a, x).calls == []
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_a_compiled_loop_calls_the_kernel(dtype):
+    def recurrent(xs, h, w):
+        for x in xs:
+            h = np.clip(x.T @ w + h @ w[::-1].T, -3, 3)
+        return h
+
+    fused = fuseops.fuse(recurrent, strict=True)
+    for rows, width in ((140, 71), (3, 90), (5, 270)):
+        args = whole(40, width, rows, dtype=dtype), whole(rows, width, dtype=dtype), whole(width, width, dtype=dtype)
+        same(fused(*args) + 0, recurrent(*args) + 0)
+    assert fused.explain(*args).loops

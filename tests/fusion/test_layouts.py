@@ -139,3 +139,11 @@ def test_records_are_taken_apart_and_put_together(dtype, width):
             does_the_same(some_fields, view, values(*view.shape, dtype=dtype, seed=1))
         planes = np.moveaxis(np.ascontiguousarray(np.moveaxis(x, -1, 0)), 0, -1)
         agrees(lambda x: np.ascontiguousarray(x + 1), planes)
+
+
+@pytest.mark.parametrize(("fields", "dtype"), [(2, "f4"), (3, "u1"), (4, "f8")])
+def test_short_rows_are_interleaved(fields, dtype):
+    def woven(x):
+        return (x + 1).transpose(0, 2, 1).copy(), np.repeat(np.repeat(x, 2, 1), fields, 2)
+
+    does_the_same(woven, values(5, fields, 37, dtype=dtype))

@@ -5,7 +5,7 @@ import functools
 
 import numpy as np
 import pytest
-from support import launches, peak_bytes, same, values
+from support import does_the_same, launches, peak_bytes, same, values
 
 import fuseops
 from fuseops import targets
@@ -214,3 +214,17 @@ def test_the_rounds_of_a_loop_share_the_buffers_of_their_split_reductions(unroll
         return x
 
     stays_near(centre, fuseops.fuse(centre), values(6000, 200))
+
+
+def test_a_cache_that_is_written_after_an_index_is_checked_is_not_copied():
+    def step(cache, table, tokens, w):
+        cache[5:6] = table[tokens] @ w
+        return np.tanh(cache[:6] @ w) @ w
+
+    cache, table, w = values(20_000, 16), values(9, 16), values(16, 16)
+    fused = does_the_same(step, cache, table, np.array([3]), w, rtol=1e-9)
+    assert peak_bytes(fused, cache, table, np.array([3]), w) < cache.nbytes / 10
+    before = cache.copy()
+    with pytest.raises(IndexError):
+        fused(cache, table, np.array([9]), w)
+    np.testing.assert_array_equal(cache, before)

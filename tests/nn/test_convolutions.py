@@ -72,6 +72,12 @@ def test_pooling(options):
     check(lambda x: nn.max_pool2d(x, *options) * nn.avg_pool2d(x, *options), x)
 
 
+def test_windows_that_overlap_each_give_a_tie_to_their_first():
+    x = np.array([[[[1.0, 1, 0, 2], [1, 1, 2, 2]]]])
+    slopes = fuseops.grad(lambda x: (nn.max_pool2d(x, 2, 1) * [1, 10, 100]).sum())(x)
+    same(slopes, np.array([[[[1.0, 0, 0, 100], [0, 0, 10, 0]]]]))
+
+
 def test_a_maximum_keeps_nan_and_gives_a_tie_to_the_first():
     x = np.array([[[[0, 1, np.nan, 5], [1, 1, 7, 2]]]])
     same(nn.max_pool2d(x, 2), np.array([[[[1, np.nan]]]]))

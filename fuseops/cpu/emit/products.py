@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import functools
 import operator
+from collections.abc import Callable
 from typing import NamedTuple
 
 from fuseops.codegen.code import Code
@@ -19,7 +20,7 @@ from fuseops.cpu.runtime.records import Word, fetch
 from fuseops.graph.primitives.blocked import MAX_AXES
 from fuseops.scalar.flow import Variable
 from fuseops.scalar.math.primitives import muladd
-from fuseops.scalar.value import BOOL, DType, Machine, Value, select, smaller
+from fuseops.scalar.value import BOOL, DType, Machine, Value, larger, select, smaller
 
 BLOCK_ROWS, LAST_ROWS = 6, 2
 """The rows of a block, which with a panel's vectors nearly fill the registers; and of the blocks that take the rest."""
@@ -37,6 +38,7 @@ class Geometry(NamedTuple):
     terms: Word
     items: Word  # the length of the stack's last axis
     tile_items: Word
+    is_uncached: Word  # whether the right operand has adjacent columns, and is too large to be in a core's caches
 
 
 def panel_vectors(machine: Machine) -> int:
@@ -159,8 +161,19 @@ class Panel:
                 store(code.first_lanes(rest, self.lanes, self.dtype.itemsize))
         return None
 
-    def multiply(self, left: Cursor, rows: Value, out: Cursor, adds: Value, absorbs: bool) -> None:
-        """Multiply some rows by the panel. In place of strides, `left` has the offsets of its rows and of its terms."""
+    def multiply(
+        self,
+        left: Cursor,
+        rows: Value,
+        out: Cursor,
+        adds: Value,
+        absorbs: bool,
+        between: Callable[[], None] | None = None,
+    ) -> None:
+        """Multiply some rows by the panel. In place of strides, `left` has the offsets of its rows and of its terms.
+
+        `between` emits what comes before each block.
+        """
         code, has_nan = self.code, Variable(self.code.constant(False, BOOL))
 
         def ends(numbers: list[Value]) -> tuple[list[Value], list[Value]]:
@@ -170,6 +183,8 @@ class Panel:
         def blocks(height: int, vectors: int, stop: Value) -> None:
             with code.repeat(lambda: (row.value < stop) & ~has_nan.value):
                 numbers = [row.value + index for index in range(height)]
+                if between and height == BLOCK_ROWS:
+                    between()
                 starts, places = ends([smaller(n, rows - 1) for n in numbers] if height == LAST_ROWS else numbers)
                 sums = self._sums(starts, left.column_stride, self.address, vectors, absorbs=False)
                 if absorbs:
@@ -191,6 +206,20 @@ class Panel:
                 self._store(sums, [place + index * self.bytes], self.width - index * self.lanes, adds)
 
 
+def _prefetcher(code: Code, source: Value, term_offsets: Value, terms: Value, rows: Value) -> Callable[[], None]:
+    """Emits each block's share of asking for the next panel, whose short runs the hardware does not foresee."""
+    done, share = code.variable(0), terms * BLOCK_ROWS // larger(rows, 1) + 1
+
+    def prefetch() -> None:
+        stop = smaller(done.value + share, terms)
+        with code.count(done.value, stop) as term:
+            start = source + code.load(term_offsets, 8 * term)
+            code.prefetch(start, panel_pitch(code.machine), write=False)
+        done.value = stop
+
+    return prefetch
+
+
 def emit(dtype: DType, absorbs: bool, code: Code, table: Value, rows: Value, columns: Value, *rest: Value) -> None:
     """One tile. Its cursors are the three stacks, the `Geometry`, and its first item, row and column.
 
@@ -205,6 +234,7 @@ def emit(dtype: DType, absorbs: bool, code: Code, table: Value, rows: Value, col
     left_terms = scratch + chunk * pitch
     right_terms, column_offsets = left_terms + 8 * chunk, left_terms + 16 * chunk
     row_offsets = column_offsets + 2 * pitch
+    down = code.load(shape.right_terms, 8)
     code.invoke("offsets", shape.rows, top, rows, row_offsets)
     with code.count(0, shape.terms, chunk) as first_term:
         terms = smaller(chunk, shape.terms - first_term)
@@ -220,5 +250,11 @@ def emit(dtype: DType, absorbs: bool, code: Code, table: Value, rows: Value, col
                     panel.pack(source, right_terms, column_offsets, shape.columns, phase)
                 factor = Cursor(left.address + item * left.column_stride, row_offsets, left_terms)
                 target = out._replace(address=results + top * out.row_stride + item * out.column_stride)
-                panel.multiply(factor, rows, target, first_term > 0, absorbs)
+                is_last = column + widest >= first_column + columns
+                ahead = select(
+                    is_last, first_column * dtype.itemsize + chunk * down, (column + widest) * dtype.itemsize
+                )
+                source, asked = right.address + item * right.column_stride, terms * shape.is_uncached
+                between = _prefetcher(code, source + ahead, right_terms, asked, rows)
+                panel.multiply(factor, rows, target, first_term > 0, absorbs, between)
     code.finish()

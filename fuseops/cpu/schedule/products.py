@@ -28,7 +28,7 @@ def is_native(step: CallStep) -> bool:
 
 
 @jit.once
-def _compile(dtype: DType, absorbs: bool) -> Function:
+def compile_kernel(dtype: DType, absorbs: bool) -> Function:
     return jit.compile_kernel(functools.partial(products.emit, dtype, absorbs), 5)
 
 
@@ -79,10 +79,15 @@ def write_jobs(step: CallStep, tables: Tables, temporaries: Temporaries) -> list
         steps = tables.words([*outer, inner * tile[0], 0, 0])
         operands.append(JobOperand(access.slot, access.window.offset, steps, out.window.strides[-2], inner, 0))
     sides = [_side(x.window, side, tables) for x, own in zip((a, b), axes, strict=True) for side in own[1:]]
-    operands.append(number(tables.words(products.Geometry._make([*sides, terms, items, tile[0]])), 0, 0, 0))
+    is_plain = step.primitive.sides[1] == (1, 1) and b.window.strides[-1] == size
+    is_uncached = (
+        is_plain and rows >= tuning.PREFETCHING_ROWS and terms * columns * size >= tuning.UNCACHED_FACTOR_BYTES
+    )
+    geometry = products.Geometry._make([*sides, terms, items, tile[0], int(is_uncached)])
+    operands.append(number(tables.words(geometry), 0, 0, 0))
     operands += [number(0, tile[0], 0, 0), number(0, 0, tile[1], 0), number(0, 0, 0, tile[2])]
     term_ps = terms * tuning.PS_PER_VECTOR_OP
-    tables.object(function := _compile(out.dtype, step.primitive.absorbs))
+    tables.object(function := compile_kernel(out.dtype, step.primitive.absorbs))
     job = job_on(operands, tables)._replace(
         kernel=function.address,
         extents=tables.words(extents),

@@ -19,7 +19,7 @@ class CpuScheduler:
     """The CPU's Scheduler."""
 
     def map(self, step: MapStep) -> Tiling:
-        return for_map(step)
+        return for_map(MapStep(step.kernel.unrolled()) if _interleaves(step.kernel) else step)
 
     def recurrence(self, step: RecurrenceStep) -> Tiling:
         return RecurrenceTiling(step)
@@ -42,6 +42,18 @@ class CpuScheduler:
 def tilings(step: KernelStep, temporaries: Temporaries) -> list[Tiling]:
     """The tiled kernels in which a step runs."""
     return handwritten.tilings(step, temporaries) or schedule(step, CpuScheduler(), temporaries)
+
+
+def _interleaves(kernel: Kernel) -> bool:
+    """Whether a light map weaves a few short rows into one, as upsampling does. That would make its tiles tiny."""
+    if len(kernel.shape) < 3 or kernel.shape[-1] > tuning.UNROLLED_FIELDS or len(kernel.stores) != 1:
+        return False
+    (rows, fields), (store,) = kernel.shape[-2:], kernel.stores
+    size, is_light = store.dtype.itemsize, kernel.body.cost * fields <= tuning.UNROLLED_COST
+    if not is_light or store.window.strides[-2:] != (fields * size, size) or rows * fields >= tuning.MIN_TILE:
+        return False
+    along = [load.window.strides[-2] // load.dtype.itemsize for load in kernel.loads if not load.address]
+    return rows > tuning.UNROLLED_FIELDS and 1 in along and all(step in (0, 1) for step in along)
 
 
 def _rows_to_join(tiling: Tiling) -> int:

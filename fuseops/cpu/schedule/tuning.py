@@ -97,6 +97,8 @@ PICKED_STEP = 4
 """Up to this step between a row's elements, picking them costs less than transposing a tile."""
 PACKED_ROW_VECTORS = 4
 """A longer row wastes too few lanes to be worth joining to the next."""
+UNROLLED_FIELDS, UNROLLED_COST = 4, 24
+"""The longest last axis that is unrolled to interleave a few short rows, and the most work in the unrolled body."""
 MOVE_COST, MASK_COST, ROW_COST = 4, 6, 20
 """In vector operations: moving a vector through scratch, masking a step, and starting a row."""
 SMALL_TILE = 128
@@ -212,5 +214,7 @@ PANEL_ROWS, FEW_PANEL_ROWS, ENOUGH_PANELS = 512, 132, 8
 """The most rows in a tile of a blocked product, which repay packing a panel; and where few panels make few tiles."""
 FEW_TERMS, STORED_ROWS = 16, 24
 """A wide product of so few terms waits on its stores, so a tile has no more rows than the prefetchers can follow."""
+UNCACHED_FACTOR_BYTES, PREFETCHING_ROWS = 1 << 20, 24
+"""A right operand of this size is in no core's caches. The work on so many rows hides asking for its next panel."""
 PRODUCTS_PER_TILE = 1 << 19
 """Multiplications in such a tile, with the lanes that it wastes. They hide the making of its tables."""

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from fuseops.graph.layout import Layout, through
 from fuseops.graph.node import Address, Map, Node, Reduce, Update
+from fuseops.passes.blocking import is_too_long
 from fuseops.passes.lower import suits_a_slab
 from fuseops.scalar.reduction import MAX, MIN, SUM
 
@@ -40,7 +41,10 @@ def splits(node: Node) -> list[Split]:
     if type(kind) is Update:
         ways = [(axis, [_matching(node.layout, axis, window) for window in kind.windows]) for axis in range(rank)]
         return [Split(axis, (axis, *theirs)) for axis, theirs in ways if None not in theirs and _begins_as_map(node)]
-    return _of_product(node.args[0], node.args[1], rank) if suits_a_slab(node) else []
+    if not suits_a_slab(node):
+        return []
+    found = _of_product(node.args[0], node.args[1], rank)
+    return found[-1:] if is_too_long(node.args[0].shape[-1], node.layout.size) else found
 
 
 def _begins_as_map(version: Node) -> bool:
@@ -51,6 +55,7 @@ def _begins_as_map(version: Node) -> bool:
 
 
 def _of_product(a: Node, b: Node, rank: int) -> list[Split]:
+    """The last one cuts the terms."""
     left, right = len(a.shape), len(b.shape)
     stack = max(left, right, 2) - 2
 

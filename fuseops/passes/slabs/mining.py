@@ -20,18 +20,21 @@ MAX_REGIONS = 64
 """In one graph, which is rebuilt for each."""
 
 
-def in_slabs(outputs: list[Node]) -> list[Node]:
-    """The outputs, with the work around large products done slab by slab. Any last rows are done apart."""
+def in_slabs(outputs: list[Node], in_slab: bool = False) -> list[Node]:
+    """The outputs, with the work around large products done slab by slab. Any last rows are done apart.
+
+    What is `in_slab` already is cut again only if it does not fit in the cache.
+    """
     tried: set[int] = set()
     for _ in range(MAX_REGIONS):
-        if not (found := _next_region(outputs, tried)):
+        if not (found := _next_region(outputs, tried, in_slab)):
             break
         outputs = _replaced(outputs, *found)
         tried.update(node.time for node in found[0].members)
     return outputs
 
 
-def _next_region(outputs: list[Node], tried: set[int]) -> tuple[Region, int] | None:
+def _next_region(outputs: list[Node], tried: set[int], in_slab: bool) -> tuple[Region, int] | None:
     """The best region of the first product that has one, and the units in its slabs. `tried` has the times so far."""
     nodes = in_order(outputs)
     calls = [node for node in nodes if type(node.kind) is Call and node.time not in tried]
@@ -46,6 +49,8 @@ def _next_region(outputs: list[Node], tried: set[int]) -> tuple[Region, int] | N
             if count < regions.MIN_SLABS or not axes.fits(product, split, count):
                 continue
             region = regions.grown(product, split, count, uses)
+            if in_slab and regions.live_bytes(region) <= regions.CACHE_BYTES:
+                continue
             if (units := regions.slab_units(region)) and (saved := regions.saved_bytes(region, units, uses)) > most:
                 best, most = (region, units), saved
         if best:

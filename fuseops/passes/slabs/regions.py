@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from fuseops.graph.node import Call, Const, Iota, Map, Node, Reduce, Update, View
 from fuseops.passes.blocking import is_copy_of_windows
+from fuseops.passes.lower import has_few_terms
 from fuseops.passes.slabs import axes
 from fuseops.passes.slabs.axes import Axis, Split
 
@@ -16,6 +17,8 @@ MIN_BYTES = 512 << 10
 """What a region must save of the traffic to memory, and so about the least that one of its arrays takes."""
 SLAB_BYTES, MAX_SLAB_BYTES = 512 << 10, 64 << 20
 """A slab's largest arrays stay in the second-level cache if they can. Each thread holds one slab."""
+CACHE_BYTES = 1 << 20
+"""The size of that cache, on most processors."""
 LIVE_ARRAYS = 3
 """How many of those are taken to be live at once."""
 MIN_SLABS, ENOUGH_SLABS = 4, 16
@@ -127,7 +130,7 @@ def _as_producer(node: Node, members: dict[Node, Split], count: int, uses: Uses)
 
 
 def _is_product(node: Node) -> bool:
-    return type(node.kind) is Call
+    return type(node.kind) is Call and not has_few_terms(node)
 
 
 def nbytes(node: Node) -> int:
@@ -143,6 +146,10 @@ def _stored(region: Region) -> list[int]:
     arrays = {node: None for node, split in region.members.items() if _is_product(node) and split.result is not None}
     arrays |= {arg.base: None for node, arg, axis in region.operands() if _is_product(node) and is_sliced(arg, axis)}
     return sorted((nbytes(x.args[0].base if is_copy_of_windows(x) else x) for x in arrays), reverse=True)
+
+
+def live_bytes(region: Region) -> int:
+    return sum(_stored(region)[:LIVE_ARRAYS])
 
 
 def _partial_bytes(region: Region) -> int:
@@ -172,10 +179,13 @@ def _is_enough(region: Region, units: int) -> bool:
 
 def slab_units(region: Region) -> int:
     """The units in a slab, or 0 if no number suits. It is a power of two, so it holds for a range of sizes."""
-    count, live, units = region.count, sum(_stored(region)[:LIVE_ARRAYS]), 1
+    count, live, units = region.count, live_bytes(region), 1
     while 2 * units * live <= SLAB_BYTES * count and 2 * units * ENOUGH_SLABS <= count:
         units *= 2
     while units * MIN_SLABS <= count and not _is_enough(region, units):
+        units *= 2
+    is_least = units > 1 and not _is_enough(region, units // 2)
+    if is_least and 4 * units * MIN_SLABS <= count and 2 * units * live <= CACHE_BYTES * count:
         units *= 2
     return units if units * MIN_SLABS <= count and units * live <= MAX_SLAB_BYTES * count else 0
 
@@ -184,15 +194,19 @@ def saved_bytes(region: Region, units: int, uses: Uses) -> int:
     """The traffic to memory that slabs save, or 0 if that is too little."""
     members, saved, work = region.members, 0, 0
     reads, multiplied = Counter[Node](), dict[Node, int]()
+    sweeps: dict[Node, list[int]] = defaultdict(list)
+    stays_cached = units * live_bytes(region) <= 2 * CACHE_BYTES * region.count
     for node, arg, axis in region.operands():
         if is_copy_of_windows(arg.base) and arg.base not in members:
             return 0  # it would have to be made
         if _is_product(node) and is_sliced(arg, axis):
             multiplied[arg.base] = nbytes(arg)
         reads[arg.base] += 1
+        if axis is not None:
+            sweeps[arg.base].append(arg.shape[axis] * arg.layout.strides[axis])
     for array, size in multiplied.items():
         if array not in members:
-            saved += (reads[array] - 1) * size
+            saved += (sweeps[array].count(sweeps[array][0]) - 1) * size * stays_cached
         elif is_copy_of_windows(array):
             saved += 2 * nbytes(source) if (source := array.args[0].base) in members else 0
         elif not _is_product(array):

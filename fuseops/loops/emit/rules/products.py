@@ -1,4 +1,4 @@
-"""Products of vectors and matrices. Small ones are sums of products, and BLAS does the others."""
+"""Products of vectors and matrices. Small ones are sums of products, and a call does the others."""
 
 from __future__ import annotations
 
@@ -8,16 +8,21 @@ import re
 
 import numpy as np
 
+from fuseops.cpu.runtime import products as blocked
 from fuseops.loops.emit.arrays import formulas, reductions, views
 from fuseops.loops.emit.arrays.terms import Array, dtype_of, is_vector, shape_of
 from fuseops.loops.emit.rules import delegation
 from fuseops.loops.emit.rules.functions import array
 from fuseops.loops.emit.site import Site
 from fuseops.loops.emit.values import Item, NotCompiled, Static, View
+from fuseops.passes import blocking
 from fuseops.scalar.table import OPS
+from fuseops.scalar.value import smaller
 
 BLAS_TERMS = 20_000
 """From so many multiplications on, BLAS repays its call. A product with a vector gains nothing from it."""
+PRODUCTS_PER_ELEMENT = 16
+"""The blocked kernel does about so many multiplications while a sweep does one element."""
 
 
 def product(site: Site, a: Array, b: Array) -> Item:
@@ -48,10 +53,28 @@ def product(site: Site, a: Array, b: Array) -> Item:
     else:
         with code.branch(is_large) as (large, small):
             with large:
-                delegation.call_into(site, np.matmul, [left, right], result)
+                _multiply_matrices(site, left, right, result)
             with small:
                 reductions.reduce_into(site, np.add, terms, axis, result)
     return views.without_axis(result, axis)
+
+
+def _multiply_matrices(site: Site, left: View, right: View, result: View) -> None:
+    """By the blocked kernel if that keeps up with BLAS, which needs Python and has threads that compete with ours."""
+    code, dtype = site.code, result.dtype
+    if dtype.char not in "fd" or not left.dtype == right.dtype == dtype:
+        return delegation.call_into(site, np.matmul, [left, right], result)
+    a, b = (blocked.Matrix(x.data, *map(code.word, (*x.shape, *x.strides))) for x in (left, right))
+    shortest, work = smaller(smaller(a.rows, a.columns), b.columns), a.rows * a.columns * b.columns
+    is_medium = (shortest >= blocking.MIN_SIDE) & (shortest <= blocking.MEDIUM) & (work <= blocking.MAX_MEDIUM_WORK)
+    with code.branch(is_medium & (a.columns <= blocking.MAX_TERMS)) as (by_kernel, by_blas):
+        with by_kernel:
+            site.wait()
+            site.note_sweep(2, work // PRODUCTS_PER_ELEMENT)
+            site.require(blocked.multiply(code, dtype, a, b, result.data))
+        with by_blas:
+            delegation.call_into(site, np.matmul, [left, right], result)
+    return None
 
 
 def einsum(site: Site, subscripts: Item, /, *operands: Item) -> Item:
