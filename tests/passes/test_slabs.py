@@ -73,6 +73,20 @@ def test_a_gradient_sums_its_slabs_and_zero_absorbs_nan():
     assert "slabs" in gradient.explain(w).calls
 
 
+def test_a_large_factor_is_not_read_again_for_each_slab():
+    x, w = whole(256, 400, dtype="f4"), whole(6000, 400, dtype="f4")
+    fused = agrees(lambda x, w: (x @ w.T).argmax(1), x, w)
+    assert peak_bytes(fused, x, w) < w.nbytes
+
+
+def test_dropout_draws_the_same_numbers_in_slabs():
+    x, w = whole(4100, 20), whole(20, 40)
+    want = nn.dropout(x @ w, 0.5, np.random.default_rng(0)) @ w.T
+    fused = fuseops.fuse(lambda x, w, rng: nn.dropout(x @ w, 0.5, rng) @ w.T, strict=True)
+    same(fused(x, w, np.random.default_rng(0)) + 0, want + 0)
+    assert "slabs" in fused.explain(x, w, np.random.default_rng(0)).calls
+
+
 def written(x, w):
     x[:, :3] += 1
     y = x @ w

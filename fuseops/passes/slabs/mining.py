@@ -15,6 +15,7 @@ from fuseops.passes.slabs import axes, regions
 from fuseops.passes.slabs.axes import Axis
 from fuseops.passes.slabs.regions import Region, Uses
 from fuseops.scalar.reduction import SUM, Reduction
+from fuseops.scalar.table import OPS
 
 MAX_REGIONS = 64
 """In one graph, which is rebuilt for each."""
@@ -108,12 +109,19 @@ def _in_memory(operand: Node) -> Node:
     return build.spread(copy, shape)
 
 
+def _counts_up(operand: Node) -> bool:
+    """Whether it is another number for each element, as random numbers are made from. A slab adds its own first one."""
+    return type(operand.base.kind) is Iota and all(stride > 0 for stride in operand.layout.squeezed().strides)
+
+
 def _prepared(user: Node, operand: Node, axis: Axis) -> Node:
     """An operand from outside, or a copy if slabs cannot read it where it is, or would each have to transpose it."""
     base, is_shared = operand.base, not regions.is_sliced(operand, axis)
     is_factor = type(user.kind) is Call and operand is user.args[1] and len(operand.shape) > 1 and is_shared
     is_transposed = is_factor and operand.layout.strides[-1] != operand.dtype.itemsize
-    has_no_place = type(base.kind) is Parameter or (type(base.kind) is Iota and not is_shared)
+    has_no_place = type(base.kind) is Parameter or (
+        type(base.kind) is Iota and not is_shared and not _counts_up(operand)
+    )
     may_move = base.changes and base.layout != base.layout.compacted(base.dtype.itemsize)
     return _in_memory(operand) if is_transposed or has_no_place or may_move else operand
 
@@ -136,6 +144,11 @@ def _mined(region: Region, units: int) -> dict[Node, Node]:
         window, advance = axes.resized(arg.layout, axis, region.count, units), 0
         if axis is not None:
             advance = window.shape[axis] * window.strides[axis]
+        if type(arg.base.kind) is Iota and advance:
+            first = scans.stand_in(arg.dtype, POINT)
+            sequences[first] = _in_memory(build.view(arg, Layout((rounds,), (advance,))))
+            own = Layout.dense(window.shape, arg.dtype.itemsize, window.order())
+            return build.apply(OPS["add"], [build.view(arg, window), first], arg.dtype, own)
         if type(arg.base.kind) in (Const, Iota) or (not advance and _is_large_pattern(arg.base)):
             return build.view(arg, window)
         memory = window.transposed([each for each in window.order() if window.strides[each]]).squeezed()

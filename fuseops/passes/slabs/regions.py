@@ -19,6 +19,8 @@ SLAB_BYTES, MAX_SLAB_BYTES = 512 << 10, 64 << 20
 """A slab's largest arrays stay in the second-level cache if they can. Each thread holds one slab."""
 CACHE_BYTES = 1 << 20
 """The size of that cache, on most processors."""
+SHARED_BYTES = 8 << 20
+"""A larger factor is not in the last-level cache, so each slab that shares it reads it from memory."""
 LIVE_ARRAYS = 3
 """How many of those are taken to be live at once."""
 MIN_SLABS, ENOUGH_SLABS = 4, 16
@@ -201,6 +203,8 @@ def saved_bytes(region: Region, units: int, uses: Uses) -> int:
             return 0  # it would have to be made
         if _is_product(node) and is_sliced(arg, axis):
             multiplied[arg.base] = nbytes(arg)
+        elif _is_product(node) and nbytes(arg) > SHARED_BYTES:
+            saved -= nbytes(arg) * (region.count // units)
         reads[arg.base] += 1
         if axis is not None:
             sweeps[arg.base].append(arg.shape[axis] * arg.layout.strides[axis])
