@@ -9,7 +9,7 @@ from bench.formulas import peers as formula_peers
 from bench.loops import later, tuned
 from bench.products import cases as product_cases
 from bench.products import peers as product_peers
-from bench.programs import algebra, dynamic, molecules, weather
+from bench.programs import algebra, dynamic, fitting, imaging, molecules, monte_carlo, series, waves, weather
 from bench.runner import programs
 from bench.runner.case import Case, Ways
 from bench.stateful import peers as stateful
@@ -58,9 +58,11 @@ SUITES = FORMULAS | {
     ),
     "stateful": Suite(stateful.CASES, stateful.WAYS, "Langevin|Neurons"),
     "programs": Suite(
-        programs.cases_in(weather, dynamic, molecules, algebra, checked_call=2),
+        programs.cases_in(
+            weather, dynamic, molecules, algebra, monte_carlo, imaging, waves, series, fitting, checked_call=2
+        ),
         programs.ways("bench.programs.in_numba.{}", "bench.programs.in_jax.{}", fastmath=True),
-        "shallow_water|viterbi",
+        "shallow_water|american_put|polymers|spin_flips",
     ),
 }
 CASES = {case.name: case for suite in SUITES.values() for case in suite.cases}
