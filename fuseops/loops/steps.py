@@ -144,7 +144,7 @@ def run(
     objects = [each for each in objects if not (loan and stores.is_made(each.proxy_value))]
     is_lasting = bool(objects) or compiled.prints or (loan is not None and not loan.is_private)
     may_end = (compiled.changed or is_lasting) and (loan is None or loan.may_end)
-    tail = tails.tail_of(tracer, compiled, captures, sole, is_lasting and not loop.is_last) if may_end else None
+    tail = tails.tail_of(tracer, compiled, captures, sole, is_lasting) if may_end else None
     ends = bool(tail) or (loop.is_last and tracer.code.is_in_root(loop.definition.code))
     if loan and not (loan.is_private or (ends and loan.may_end)):
         return None

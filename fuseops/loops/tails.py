@@ -19,7 +19,7 @@ from fuseops.loops.front.scopes import Block, Scope
 from fuseops.loops.front.variables import assigned, loaded
 from fuseops.loops.guarded import GuardedCaptures
 from fuseops.loops.runner import CompiledLoop
-from fuseops.proxies import bytecode, trees
+from fuseops.proxies import bytecode
 from fuseops.proxies.proxy import Guarded, Lazy
 from fuseops.trace.replay import budget
 from fuseops.trace.tracer import Tracer
@@ -81,11 +81,12 @@ def _callees(
 
 
 def tail_of(
-    tracer: Tracer, compiled: CompiledLoop, captures: GuardedCaptures, sole: Collection[str], is_needed: bool
+    tracer: Tracer, compiled: CompiledLoop, captures: GuardedCaptures, sole: Collection[str], is_lasting: bool
 ) -> Tail | None:
     """The rest of the function, if Python may as well do that. Then no guard follows the loop, whatever it gives.
 
-    One that does more than put results together is taken only if the call cannot be replayed without.
+    One that does more than put results together is taken only if the call cannot be replayed without. That is so
+    if the step `is_lasting`, and then the call's deferred effects are made before it.
     """
     loop = compiled.loop
     if not loop.tail or not tracer.code.is_in_root(loop.definition.code):
@@ -94,8 +95,9 @@ def tail_of(
         return None
     if any(captures.at((ROOT, "free", name)) is not UNBOUND for name in compiled.unread.intersection(loop.outputs)):
         return None
-    is_light = loop.has_light_tail and _callees(tracer, loop, captures, loop.tail) is not None
-    if not (is_light or is_needed):
+    callees = _callees(tracer, loop, captures, loop.tail) if loop.has_light_tail else None
+    is_light = callees is not None
+    if not (is_light or (is_lasting and not loop.is_last)):
         return None
     names = sorted(loaded(*loop.tail) & loop.own_names & loop.after.live - {*loop.outputs})
     stored = {place.key for place in compiled.lessons.places if place.way == "free"}
@@ -103,13 +105,35 @@ def tail_of(
     tail = Tail(loop, tuple((ROOT, "holder" if name in cells else "free", name) for name in names))
     if any(isinstance(captures.type_at(path), Missing) for path in tail.paths):
         return None
-    are_sole = all(path[2] in sole for path in tail.paths if lending.is_own(captures.at(path)))
-    return tail if is_light or (are_sole and _is_cheap(tracer, tail, compiled, captures)) else None
-
-
-def _is_cheap(tracer: Tracer, tail: Tail, compiled: CompiledLoop, captures: GuardedCaptures) -> bool:
-    """Whether Python is likely to do a tail in less time than a trace of the call takes."""
+    if not all(path[2] in sole for path in tail.paths if lending.is_own(captures.at(path))):
+        return None
     held = [part for path in (*compiled.inputs, *tail.paths) for part in guarded.parts_in(captures.at(path))]
+    if tracer.has_pending_effects and not is_lasting and _looks_outside(tail, compiled, captures, callees or ()):
+        return None
+    return tail if (is_light or _is_cheap(tracer, tail, held)) and _is_rehearsed(tracer, held, is_light) else None
+
+
+def _looks_outside(tail: Tail, compiled: CompiledLoop, captures: GuardedCaptures, calls: Iterable[ast.Call]) -> bool:
+    """Whether a tail may read an object from outside, or a global other than the functions of its `calls`."""
+    loop = tail.loop
+    callees = {part for call in calls if path_of(call.func, loop.own_names) for part in ast.walk(call.func)}
+    names = {x.id for node in loop.tail or () for x in ast.walk(node) if type(x) is ast.Name and x not in callees}
+    paths = [*tail.paths, *compiled.kept, *((ROOT, "free", name) for name in names.intersection(loop.outputs))]
+    has_objects = any(type(part) is Guarded for path in paths for part in guarded.parts_in(captures.at(path)))
+    return has_objects or not names <= loop.own_names
+
+
+def _is_rehearsed(tracer: Tracer, held: list[Any], is_light: bool) -> bool:
+    """Whether `explain`, if that is what runs, can take back all that a tail does."""
+    if not (rehearsal := tracer.journal.rehearsal):
+        return True
+    arrays = [x.proxy_storage.real for x in held if type(x) is Lazy and not x.proxy_storage.fresh]
+    objects = [x.proxy_value if type(x) is Guarded else x for x in held if type(x) in (Guarded, types.FunctionType)]
+    return rehearsal.admits(tracer.backend, tracer.code.entered, arrays, objects, despite_lasting=is_light)
+
+
+def _is_cheap(tracer: Tracer, tail: Tail, held: list[Any]) -> bool:
+    """Whether Python is likely to do a tail in less time than a trace of the call takes."""
     tracer.fix_size()
     if any(type(each) is Lazy and each.proxy_layout.size >= budget.LARGE for each in held):
         return False
@@ -122,10 +146,7 @@ def _is_cheap(tracer: Tracer, tail: Tail, compiled: CompiledLoop, captures: Guar
     while new := [each for each in functions if each.__name__ in names and each not in called]:
         called += new
         names.update(*(bytecode.scan(each.__code__).names for each in new))
-    if any(bytecode.scan(each.__code__).has_loop for each in called):
-        return False
-    rehearsal = tracer.journal.rehearsal
-    return not rehearsal or rehearsal.admits(tracer.backend, tracer.code.entered, trees.sample(held))
+    return not any(bytecode.scan(each.__code__).has_loop for each in called)
 
 
 def as_arrays(tracer: Tracer, loop: Loop, captures: GuardedCaptures, has_tail: bool) -> frozenset[str]:

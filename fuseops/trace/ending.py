@@ -75,10 +75,11 @@ def _line(tracer: Tracer, change: Change, named: dict[int, Source]) -> str:
 def _name_shared(tracer: Tracer, values: list[Any]) -> dict[int, Source]:
     """Have a replay build once each container of the function's that is in several places, and give their names."""
     recorder = tracer.recorder
-    containers = [part for part in trees.walk(values) if type(part) in trees.MUTABLE]
+    containers = [part for part in trees.walk(values) if issubclass(type(part), (*trees.MUTABLE, tuple))]
     counts = Counter(map(id, containers))
     shared = {id(each): each for each in containers if counts[id(each)] > 1}
     parts = {key: list(trees.walk(each)) for key, each in shared.items()}
+    shared = {key: shared[key] for key in shared if any(type(part) in trees.MUTABLE for part in parts[key])}
     named: dict[int, Source] = {}
     if any(part is each[0] for each in parts.values() for part in each[1:]):
         recorder.disable_replay("it makes a container that holds itself")

@@ -97,3 +97,59 @@ def test_explain_takes_back_what_the_rest_of_the_function_does():
     state = types.SimpleNamespace(total=0.0, x=np.ones(9))
     compiles(advance, state)
     assert fuseops.fuse(advance).explain(state).loops and state.total == 0 and (state.x == 1).all()
+
+
+def test_explain_takes_back_a_write_to_an_argument_after_the_loop():
+    def advance(state, x):
+        for _ in range(40):
+            state.total += 1
+        x[0] += state.total
+
+    assert fuseops.fuse(advance).explain(types.SimpleNamespace(total=0), x := np.ones(9)).loops and (x == 1).all()
+
+
+SHARED = types.SimpleNamespace(calls=0, x=np.zeros(9))
+
+
+def reads_a_store(state, steps):
+    state.calls, found = state.calls + 1, []
+    for i in range(steps):
+        found.append(i)
+    return np.array(found), state.calls
+
+
+def reads_a_write(state, steps):
+    state.x[:], found = state.x + 1, []
+    for i in range(steps):
+        found.append(i)
+    return np.array(found), SHARED.x[0]
+
+
+def has_two_names(state, steps):
+    first = second = [steps]
+    found = []
+    for i in range(steps):
+        found.append(i)
+    return np.array(found), first is second, first, second
+
+
+def shares_a_tuple(state, steps):
+    pair = [steps], state.x + 1
+    return [pair], pair
+
+
+@pytest.mark.parametrize("function", [reads_a_store, reads_a_write, has_two_names])
+def test_the_code_after_a_loop_sees_what_came_before_it(function):
+    def story(wrap):
+        run, SHARED.calls, SHARED.x = wrap(function), 0, np.zeros(9)
+        return [run(SHARED, 40) for _ in range(3)]
+
+    same_story(story)
+
+
+def test_a_replay_makes_the_list_in_a_shared_tuple_once():
+    fused = fuseops.fuse(shares_a_tuple)
+    for _ in range(2):
+        [first], second = fused(SHARED, 1)
+        assert first[0] is second[0]
+    assert fused.stats().replayed == 1

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from loop_support import compiles, outcome
+from loop_support import compiles, outcome, repeated
 from support import same
 
 import fuseops
@@ -75,3 +75,18 @@ def test_a_loop_over_what_a_mask_has_picked():
         return kept
 
     compiles(smooth, rng.random(99))
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda x: np.median(x[0, 0]),
+        lambda x: np.stack([x[0, 0], 2]),
+        lambda x: np.trapezoid(x[0], dx=x[:, 1:]),
+        lambda x: np.add.at(x[0], [1, 1], x[:1, :2]),
+    ],
+)
+@pytest.mark.breaks(".")
+def test_operands_with_more_or_fewer_axes_than_usual(step):
+    args = (np.arange(27.0).reshape(3, 9),)
+    same(outcome(fuseops.fuse(repeated(step)), args), outcome(repeated(step), args))

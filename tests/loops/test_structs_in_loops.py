@@ -222,3 +222,22 @@ def test_going_through_dicts():
     fused = compiles(descend, {"a": np.arange(9.0), "b": 0.5}, 0)
     for args in ([{"b": 1.5, "a": np.ones(9)}, 0], [{"a": np.ones(9), "b": 2}, 2**40], [{"b": 1, "c": 2}, 0]):
         same(outcome(fused, args), outcome(descend, args))
+
+
+@dataclasses.dataclass
+class Doubling:
+    x: float
+    count: int
+
+    def __post_init__(self):
+        self.x *= 2
+
+
+@pytest.mark.breaks(".")
+def test_replace_runs_a_post_init():
+    def last(x):
+        for i in range(40):
+            found = dataclasses.replace(Doubling(x[i], 0), count=i)
+        return found
+
+    assert fuseops.fuse(last)(np.ones(40)) == Doubling(2, 39)

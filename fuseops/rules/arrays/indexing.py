@@ -274,6 +274,8 @@ def _scatter(builder: Builder, ufunc: np.ufunc | None, view: Any, key: _Key, val
     picked = broadcast_shapes(*(each.shape for each in key.arrays))
     rest = [extent for axis, extent in enumerate(view.shape) if axis not in key.axes]
     shape = (*rest[: key.place], *picked, *rest[key.place :])
+    if ufunc and np.ndim(trees.specimen(value)) > len(shape):
+        raise Unfused  # only an assignment drops leading axes of length 1
     value = writes.assignable(builder, value, view, shape)
     if type(value) is not Lazy:
         value = builder.evaluate(np.array, (value, view.dtype), {})

@@ -126,6 +126,8 @@ def assign(site: Site, item: Compound, is_attribute: bool, key: Item, value: Ite
 def replaced(site: Site, item: Item, changes: Mapping[str, Item], is_tuple: bool) -> Compound:
     """`_replace` of a named tuple, or else `dataclasses.replace`."""
     found = found_in(item)
+    if found and found[0].path:  # its `__init__` may do more than set the fields, and the loop may have added some
+        found = found if getattr(site.ask(found[0].path, "struct", None), "names", None) == found[0].names else None
     if type(item) is Capture and (struct := site.ask(item.path, "struct", None)):
         found = struct, {name: places.read(site, item.path, "attribute", name) for name in struct.names}
     if not found or found[0].kind is dict or found[0].is_tuple != is_tuple:

@@ -9,7 +9,7 @@ from fuseops.loops.emit.python import lists
 from fuseops.loops.emit.rules import functions
 from fuseops.loops.emit.rules.functions import array, number
 from fuseops.loops.emit.site import Site
-from fuseops.loops.emit.values import Item, NotCompiled, Static
+from fuseops.loops.emit.values import Item, NotCompiled, Number, Static
 from fuseops.scalar.table import OPS
 
 
@@ -41,7 +41,8 @@ def option(item: Item, *known: str) -> str:
 
 def coerced(site: Site, item: Item) -> Array:
     """An array, or one made from a list or a tuple."""
-    item = site.open(item)
+    if type(item := site.open(item)) is Number:
+        raise NotCompiled("it uses a number as an array")
     return array(item) if is_array(item) else lists.as_array(site, item)
 
 

@@ -97,6 +97,8 @@ def _is_long(site: Site, sequence: Item) -> bool:
 def _stack(site: Site, arrays: Item, /, axis: Item | None = None) -> Array:
     if _is_long(site, arrays) and (axis is None or constant(axis) == 0):
         return lists.as_array(site, arrays)
+    if axis is None and {*map(type, _parts(site, arrays))} == {Number}:
+        return lists.as_array(site, arrays)
     parts = [coerced(site, each) for each in _parts(site, arrays)]
     return _stacked(site, parts, 0 if axis is None else axis_among(len(shape_of(parts[0])) + 1, axis))
 

@@ -76,6 +76,8 @@ def _trapezoid(site: Site, y: Item, x: Item = NONE, dx: Item | None = None) -> I
         view = _vector(site, item)
         return [views.part(view, 0, start, site.code.word(view.shape[0]) - 1) for start in (1, 0)]
 
+    if dx and is_array(dx):
+        raise NotCompiled("it integrates with an array of spacings")
     width = (dx or Number(site.code.constant(1, FLOAT), True)) if is_none(x) else ufunc_of(site, np.subtract, *ends(x))
     areas = ufunc_of(site, np.multiply, width, ufunc_of(site, np.add, *ends(y)))
     return METHODS["sum"](site, ufunc_of(site, np.divide, areas, Number(site.code.constant(2, FLOAT), True)))

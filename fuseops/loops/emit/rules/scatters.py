@@ -48,6 +48,8 @@ def at(ufunc: np.ufunc, site: Site, a: Item, key: Item, b: Item, /) -> Item:
     indexing.before_write(site, target)
     if not (found := indexing.picks_of(site, target, key)):
         raise NotCompiled("it calls `at` with something other than integers for the first axes, or does so in a nest")
+    if len(shape_of(b)) > len(found.shape) + len(found.part_shape):  # which only an assignment allows
+        raise NotCompiled("it calls `at` with terms that have too many axes")
     picks.scatter(site, found, b, OPS[ufunc.__name__])
     return NONE
 
