@@ -50,6 +50,7 @@ from fuseops.graph.node import (
 from fuseops.graph.traversal import in_order
 from fuseops.graph.verifier import verify
 from fuseops.passes.lower import lower_products
+from fuseops.passes.simplify import has_clutter, simplify
 from fuseops.passes.slabs.mining import in_slabs
 from fuseops.scalar.composite import CompositeBuilder, Ref
 
@@ -234,6 +235,8 @@ def _rewritten(request: Request, freedom: _Freedom) -> Thawed:
             verify([*inputs, *new], f"after {graph_pass.__name__}")
         return new
 
+    if has_clutter(nodes) and (simpler := run(simplify)) != outputs:
+        inputs, nodes, outputs = thaw(freeze(simpler, inputs)[0], merge)
     kinds = {type(node.kind) for node in nodes}
     if Call in kinds and not request.on_gpu and (mined := run(in_slabs, request.in_slab)) != outputs:
         inputs, nodes, outputs = thaw(freeze(mined, inputs)[0], merge)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from fuseops import faults
 from fuseops.builder import elementwise
 from fuseops.builder.builder import ScanStep
 from fuseops.builder.refusals import NeedsValues, Unfused, supported
@@ -21,9 +22,11 @@ from fuseops.gradients.forms import Form, copied, flattened
 from fuseops.gradients.transforms import Transformed
 from fuseops.graph import build, scans
 from fuseops.graph.layout import Layout
-from fuseops.graph.node import Node
+from fuseops.graph.node import Node, next_time
 from fuseops.graph.traversal import in_order
+from fuseops.graph.verifier import verify
 from fuseops.passes.batch import CaseFails, batch
+from fuseops.passes.spell_out import spelled_out
 from fuseops.proxies import trees
 from fuseops.proxies.operators import Function
 from fuseops.trace import flushing, paths
@@ -123,7 +126,7 @@ def _at_once(tracer: Tracer, case: Case, arrays: Sequence[tuple[Any, int]], out_
     sequences = [build.view(node, scans.by_rounds(node.layout, axis, False)) for node, axis in nodes]
     for sequence in sequences:
         supported(sequence.dtype)
-    step = ScanStep(sequences[0].shape[0], tracer.step)
+    step, start = ScanStep(sequences[0].shape[0], tracer.step), next_time()
     elements, scalars = list(map(step.element, sequences)), list[bool]()
 
     def run() -> tuple[Form, list[Node]]:
@@ -137,21 +140,30 @@ def _at_once(tracer: Tracer, case: Case, arrays: Sequence[tuple[Any, int]], out_
     if not step.sequences.keys().isdisjoint(in_order(shared, with_rules=True)):
         raise NeedsValues("a result whose out_axes is None may differ between them")
     wholes = iter(batch(tracer, step, [node for node, axis in zip(outputs, axes, strict=True) if axis is not None]))
-    results = [
-        tracer.lazy(_in_c_order(node), is_scalar) if axis is None else tracer.lazy(_moved(next(wholes), axis))
-        for node, axis, is_scalar in zip(outputs, axes, scalars, strict=True)
-    ]
-    return form.filled(tracer, results)
+    pairs = list(zip(outputs, axes, strict=True))
+    found = [in_c_order(node) if axis is None else _moved(next(wholes), axis) for node, axis in pairs]
+    found = finished(tracer, found, start, [axis and axis % (len(node.shape) + 1) for node, axis in pairs])
+    return form.filled(tracer, map(tracer.lazy, found, [a is None and x for a, x in zip(axes, scalars, strict=True)]))
+
+
+def finished(tracer: Tracer, nodes: list[Node], start: int, long_axes: Sequence[int | None]) -> list[Node]:
+    """A transform's results. If no other is to take them up, short axes are spelled out in the work since `start`."""
+    if tracer.tape or tracer.step or (found := spelled_out(nodes, start, long_axes)) is None:
+        return nodes
+    if faults.is_debugging():
+        verify(found, "after spelled_out", since=start)
+    return found
 
 
 def _moved(whole: Node, axis: int) -> Node:
     """A batch as a new array, with the cases along an axis."""
     order = list(range(1, len(whole.shape)))
     order.insert(normalize_axis_index(axis, len(whole.shape), "out_axes"), 0)
-    return _in_c_order(build.view(whole, whole.layout.transposed(order)))
+    return in_c_order(build.view(whole, whole.layout.transposed(order)))
 
 
-def _in_c_order(node: Node) -> Node:
+def in_c_order(node: Node) -> Node:
+    """A node's values as a new array in C order."""
     layout = Layout.dense(node.shape, node.dtype.itemsize)
     return node if node.is_operation and node.layout == layout else build.copy(node, layout)
 

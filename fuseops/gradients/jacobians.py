@@ -21,11 +21,12 @@ from fuseops.gradients.parameters import Leaf, Outline
 from fuseops.gradients.transforms import TraceOnly, Transformed, fused
 from fuseops.graph import build
 from fuseops.graph.layout import Layout
-from fuseops.graph.node import Node
+from fuseops.graph.node import Node, next_time
 from fuseops.passes import linearity
 from fuseops.passes.differentiate import backward
 from fuseops.proxies.operators import Function
-from fuseops.scalar.table import CAST, OPS
+from fuseops.scalar.slopes import UNIT
+from fuseops.scalar.table import CAST
 from fuseops.trace.inlining import inlined_as
 from fuseops.trace.tracer import Tracer
 
@@ -116,7 +117,7 @@ def _identity(leaf: Leaf) -> Node:
     shape, count, dtype = leaf.node.shape, leaf.layout.size, np.dtype(np.int64)
     rows = build.view(build.iota((count,), dtype), Layout((count, *shape), (1, *[0] * len(shape))))
     whole = functools.partial(Layout.dense, (count, *shape))
-    is_one = build.apply(OPS["equal"], [rows, build.iota(shape, dtype)], np.dtype(bool), whole(1))
+    is_one = build.apply(UNIT, [rows, build.iota(shape, dtype)], np.dtype(bool), whole(1))
     return build.apply(CAST, [is_one], leaf.dtype, whole(leaf.dtype.itemsize))
 
 
@@ -132,12 +133,11 @@ def _blocks(tracer: Tracer, inputs: Outline, outputs: Outline) -> list[list[Any]
     return [_images(tracer, pull, outs, ins, index, 0) for index in range(len(outs))]
 
 
-def _shaped(tracer: Tracer, block: Any, output: Leaf, given: Leaf) -> Any:
+def _shaped(block: Any, output: Leaf, given: Leaf) -> Node:
     """A block with the axes of the output and then those of the input, in C order and in a dtype that holds both."""
     shape, dtype = (*output.node.shape, *given.node.shape), _common(output.dtype, given.dtype)
-    whole = build.apply(CAST, [block.proxy_node], dtype, Layout.dense(block.proxy_layout.shape, dtype.itemsize))
-    layout = Layout.dense(shape, dtype.itemsize)
-    return tracer.lazy(build.copy(build.view(whole, layout), layout), scalar=not shape)
+    whole, layout = batching.in_c_order(build.cast(block.proxy_node, dtype)), Layout.dense(shape, dtype.itemsize)
+    return batching.in_c_order(build.view(whole, layout))
 
 
 def _common(a: np.dtype[Any], b: np.dtype[Any]) -> np.dtype[Any]:
@@ -145,6 +145,7 @@ def _common(a: np.dtype[Any], b: np.dtype[Any]) -> np.dtype[Any]:
 
 
 def _jacobian(tracer: Tracer, function: object, argnums: object, /, *args: Any, **kwargs: Any) -> Any:
+    start = next_time()
     result, inputs = transforms.forward(tracer, function, args, kwargs, transforms.positions_of(argnums, len(args)))
     try:
         for leaf in flattened(result)[1]:
@@ -155,14 +156,16 @@ def _jacobian(tracer: Tracer, function: object, argnums: object, /, *args: Any, 
             raise TypeError("a Jacobian needs real arguments and results: split a complex one into its two parts")
         result = leaf = None  # or a break would compute them
         tracer.note_size()
-        rows = []
-        for output, blocks in zip(outputs.arrays, _blocks(tracer, inputs, outputs), strict=True):
-            pairs = zip(blocks, inputs.arrays, strict=True)
-            row = inputs.filled(tracer, [_shaped(tracer, block, output, given) for block, given in pairs])
-            rows.append(row if isinstance(argnums, Sequence) else row[0])
+        nodes = [
+            _shaped(block, output, given)
+            for output, blocks in zip(outputs.arrays, _blocks(tracer, inputs, outputs), strict=True)
+            for block, given in zip(blocks, inputs.arrays, strict=True)
+        ]
     finally:
         tracer.tape.end()
-    return outputs.filled(tracer, rows)
+    found = (tracer.lazy(x, not x.shape) for x in batching.finished(tracer, nodes, start, [None] * len(nodes)))
+    rows = [inputs.filled(tracer, [next(found) for _ in inputs.arrays]) for _ in outputs.arrays]
+    return outputs.filled(tracer, [row if isinstance(argnums, Sequence) else row[0] for row in rows])
 
 
 def _hessian(tracer: Tracer, function: object, argnums: object, /, *args: Any, **kwargs: Any) -> Any:

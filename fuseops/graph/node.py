@@ -70,6 +70,8 @@ class Update:
     windows: tuple[Layout, ...]
     is_split: bool = False
     """Whether they hold one map that was split at seams. Such pieces stay apart, so that one kernel serves them all."""
+    is_padded: bool = False
+    """Whether they hold the cotangent of a slice, and zeros around it. The maps that read it are best split."""
 
 
 @dataclass(frozen=True)

@@ -70,6 +70,14 @@ def lower_products(
     return rewrite(outputs, rule)
 
 
+def as_sum(node: Node, most_terms: int) -> Node | None:
+    """A product of floats as a sum, if each of its elements has no more than so many terms."""
+    if not (primitive := _product_of(node)) or node.dtype.char not in "fd" or not node.layout.size:
+        return None
+    is_short = 0 < node.args[0].shape[-1] <= most_terms
+    return _summed(node, list(node.args), primitive is ABSORBING_MATMUL) if is_short else None
+
+
 def _product_of(node: Node) -> Primitive | None:
     """The primitive of a node that contracts as `matmul` does."""
     primitive = node.kind.primitive if type(node.kind) is Call else None

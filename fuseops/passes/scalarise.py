@@ -3,23 +3,17 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
 
 from fuseops.graph import build, scans
 from fuseops.graph.layout import Layout
 from fuseops.graph.node import POINT, Alias, Const, Iota, Item, Map, Node, RoundEnd, Update, View
 from fuseops.graph.traversal import in_order
+from fuseops.passes.spell_out import offsets
 
 MAX_ELEMENTS = 16
 """The most that an array of the step may have. More would not fit in the registers."""
 MAX_OPERATIONS = 1000
 """The most scalar operations in a step, which bounds the time to compile it."""
-
-
-def _offsets(layout: Layout) -> Iterator[int]:
-    """That of each element, in C order."""
-    for index in itertools.product(*map(range, layout.shape)):
-        yield layout.offset + sum(i * stride for i, stride in zip(index, layout.strides, strict=True))
 
 
 def _is_spelled_out(node: Node) -> bool:
@@ -63,22 +57,22 @@ class Scalarised:
         """One of the first scan's results, put together from the elements."""
         start, timed = self._starts[kind.output], kind.timed
         if timed is None:
-            places = enumerate(_offsets(node.layout), start)
+            places = enumerate(offsets(node.layout), start)
             pieces = [(Layout((), (), at), scans.last(self._loop, index)) for index, at in places]
         else:
             shape, strides, offset = timed
-            places = enumerate(_offsets(Layout(shape[1:], strides[1:], offset)), start)
+            places = enumerate(offsets(Layout(shape[1:], strides[1:], offset)), start)
             pieces = [(Layout(shape[:1], strides[:1], at), scans.collected(self._loop, index)) for index, at in places]
         return build.update(build.empty(node.dtype, node.layout), pieces)
 
     def _keep(self, node: Node, elements: list[Node]) -> None:
-        self._elements[node] = dict(zip(map(int, _offsets(node.layout)), elements, strict=True))
+        self._elements[node] = dict(zip(map(int, offsets(node.layout)), elements, strict=True))
 
     def _of(self, node: Node) -> list[Node]:
         """A node's elements, in C order."""
         if (known := self._elements.get(node.base)) is not None:
-            return [known[int(at)] for at in _offsets(node.layout)]
-        return [build.view(node, Layout((), (), at)) for at in _offsets(node.layout)]
+            return [known[int(at)] for at in offsets(node.layout)]
+        return [build.view(node, Layout((), (), at)) for at in offsets(node.layout)]
 
     def _spell_out(self, node: Node) -> None:
         kind, count = node.kind, int(node.layout.size)
@@ -88,4 +82,4 @@ class Scalarised:
             return
         self._keep(node, self._of(node.args[0]))
         for window, value in zip(node.changes, node.args[1:], strict=True):
-            self._elements[node] |= dict(zip(map(int, _offsets(window)), self._of(value), strict=True))
+            self._elements[node] |= dict(zip(map(int, offsets(window)), self._of(value), strict=True))

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from fuseops.graph import build, regions
 from fuseops.graph.layout import Layout
-from fuseops.graph.node import Node
+from fuseops.graph.node import Node, Update
 from fuseops.scalar.table import OPS
 
 MAX_PADDED = 4
@@ -48,5 +48,6 @@ def _padded(parts: Sequence[tuple[Layout, Node]], layout: Layout) -> list[Node] 
         if (rest := regions.uncovered(layout, [window])) is None:
             return None
         zeros = [(each, build.constant(0, part.dtype)) for each in rest]
-        padded.append(build.update(build.empty(part.dtype, layout), [(window, part), *zeros]))
+        whole = build.update(build.empty(part.dtype, layout), [(window, part), *zeros])
+        padded.append(Node(Update(whole.changes, is_padded=True), whole.args, whole.dtype, layout))
     return padded

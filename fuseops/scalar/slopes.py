@@ -17,6 +17,8 @@ TIMES = ScalarOp(
     [lambda a, b: b, lambda a, b: a],
 )
 """A product in which 0 absorbs even an infinity or NaN. The chain rule uses it, so a branch not taken adds nothing."""
+UNIT = ScalarOp("unit", np.equal, lambda i, j: i == j)
+"""Whether two indices are equal, in the unit vectors that a Jacobian starts from. The passes know it by this op."""
 
 
 def zero(*operands: Any) -> int:

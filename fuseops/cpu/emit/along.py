@@ -6,8 +6,9 @@ import functools
 import operator
 
 from fuseops.codegen.folds import Total, Values
-from fuseops.cpu.emit import predicates
-from fuseops.cpu.emit.nest import MAX_LANES, SLOT_BYTES, Accumulator, Lanes, Level, Skip, Tile
+from fuseops.cpu.emit import absorbing, predicates
+from fuseops.cpu.emit.between import RowValues
+from fuseops.cpu.emit.nest import MAX_LANES, Accumulator, Lanes, Level, Skip, Tile
 from fuseops.cpu.schedule import tuning
 from fuseops.fusion.sweeps import Sweep, short_circuits
 from fuseops.scalar.exchange import LOWER
@@ -22,24 +23,24 @@ def emit(tile: Tile) -> Value:
 
     A sweep ends in a long chain, which the next one waits for. So each takes a group of rows, and they overlap.
     """
-    code, dtypes = tile.code, tile.body.dtypes
-    per_tile = tile.hoist({}, Level.TILE, 0, tile.point)
-    places = {p: tile.reserve(SLOT_BYTES * tile.group) for p in tile.plan.reductions}
-    decided = code.variable(0)
-    with code.count(0, tile.rows, tile.group if len(tile.plan.sweeps) > 1 else tile.rows) as tile.top:
-        bottom = smaller(tile.top + tile.group, tile.rows) if len(tile.plan.sweeps) > 1 else tile.rows
-        for sweep in tile.plan.sweeps:
+    code, plan = tile.code, tile.plan
+    rows, decided = RowValues(tile, tile.hoist({}, Level.TILE, 0, tile.point)), code.variable(0)
+    between = [rows.steps_after(sweep) for sweep in plan.sweeps]
+    is_grouped = len(plan.sweeps) > 1 or bool(between[0])
+    with code.count(0, tile.rows, tile.group if is_grouped else tile.rows) as tile.top:
+        bottom = smaller(tile.top + tile.group, tile.rows) if is_grouped else tile.rows
+        for sweep, steps in zip(plan.sweeps, between, strict=True):
             with code.count(tile.top, bottom) as row:
-                at = (row - tile.top) * SLOT_BYTES
-                earlier = {position: code.load(places[position], at, dtypes[position]) for position in sweep.folded}
-                known = tile.hoist(per_tile | earlier, Level.ROW, row, tile.point)
-                results = _unless_idle(tile, sweep, known, row, decided)
-                if sweep is tile.plan.sweeps[-1]:
-                    known = tile.body.emit_known(code, known | results, tile.plan.per_row)
-                    tile.store(tile.plan.row_stores, known, row, tile.point)
+                known = rows.known(row)
+                known |= _unless_idle(tile, sweep, known, row, decided)
+                if sweep is plan.sweeps[-1] and not steps:
+                    tile.store(plan.row_stores, tile.body.emit_known(code, known, plan.per_row), row, tile.point)
                 else:
-                    for position, result in results.items():
-                        code.store(places[position], at, result)
+                    rows.keep(sweep, steps, known, row)
+            rows.advance(sweep, steps, bottom)
+        if between[-1]:
+            with code.count(tile.top, bottom) as row:
+                tile.store(plan.row_stores, rows.known(row), row, tile.point)
     return decided.value
 
 
@@ -96,7 +97,7 @@ def _map(tile: Tile, sweep: Sweep, known: Values, row: Value) -> Values:
             code.prefetch(target + (tile.columns - 1) * size, 1, write=True)
 
     def step(lanes: Lanes) -> None:
-        values = tile.elements(sweep, known, row, lanes)
+        values = absorbing.elements(tile, sweep, known, row, lanes)
         if lanes.mask is not None:
             return tile.store(sweep.stores, values, row, lanes)
         with code.branch(streaming) as (past_cache, cached):

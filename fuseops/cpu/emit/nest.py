@@ -96,7 +96,8 @@ class Nest(NamedTuple):
             return MAX_LANES * kept * rows
         if self.across:
             return padded(columns) * (kept * rows + totals)
-        return (padded(columns) * kept + totals) * max(1, min(tuning.GROUP_ROWS, tuning.GROUP_ELEMENTS // columns))
+        per_row = SLOT_BYTES * tuning.GROUP_ROWS * (len(plan.per_row) + len(plan.reductions)) if plan.reductions else 0
+        return padded(columns) * kept * max(1, min(tuning.GROUP_ROWS, tuning.GROUP_ELEMENTS // columns)) + per_row
 
 
 def lane_bytes(dtype: DType) -> int:
@@ -211,8 +212,8 @@ class Tile:
         with self.code.masked(lanes.mask):
             return self.body.emit_known(self.code, known | loads, self.plan.per_row)
 
-    def elements(self, sweep: Sweep, known: Values, row: Value, lanes: Lanes) -> Values:
-        """A sweep's values at one step. Those that a later sweep recalls are kept."""
+    def elements(self, sweep: Sweep, known: Values, row: Value, lanes: Lanes, body: Composite | None = None) -> Values:
+        """A sweep's values at one step, by its own `body` or a like one. Those that a later sweep recalls are kept."""
         code, dtypes = self.code, self.body.dtypes
         at = row * lanes.width if self.nest.is_short else lanes.column + (row - self.top) * padded(self.columns)
         needed = [position for position in sweep.values if position not in lanes.skipped]
@@ -220,7 +221,7 @@ class Tile:
         fresh |= {p: code.constant(0, dtypes[p]) for p in lanes.skipped[-1:]}
         fresh |= {p: code.load(self._kept[p], at * dtypes[p].itemsize, dtypes[p], lanes.width) for p in sweep.recalled}
         with code.masked(lanes.mask):
-            values = self.body.emit_known(code, known | fresh, needed)
+            values = (body or self.body).emit_known(code, known | fresh, needed)
         for position in sweep.values:
             if position in self._kept and position not in sweep.recalled:
                 code.store(self._kept[position], at * dtypes[position].itemsize, values[position].splat(lanes.width))

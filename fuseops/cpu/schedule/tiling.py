@@ -73,17 +73,26 @@ class Tiling:
         """How shuffles can move a staged operand, if they can. An axis that is cut into tiles holds no record."""
         rows = self.rows * (self.tile_rows >= self.rows)
         columns = self.columns * (self.tile_columns == self.columns)
-        return (
-            None if self.is_stream(index) else Records.of(self.sizes[index], *self.tile_strides[index], rows, columns)
-        )
+        if self.is_stream(index):
+            return None
+        size, (down, along) = self.sizes[index], self.tile_strides[index]
+        found = Records.of(size, down, along, rows, columns)
+        if found or not (0 < along <= tuning.MAX_FIELDS * size and along % size == 0 and size >= 4):
+            return found
+        fields = [other for other in self.staged if self._family(other) == self._family(index)]
+        return Records(along // size, (0,), Order.PLANES) if 2 * len(fields) * size >= along else None
+
+    def _family(self, index: int) -> object:
+        """What the fields of the same records have in common."""
+        slot, dtype, window, _ = self.accesses[index]
+        return slot, dtype.itemsize, window.strides, index < len(self.kernel.loads)
 
     def moved_together(self) -> list[tuple[list[int], Records | None]]:
         """The staged operands, in groups that one mover takes. Those that are fields of the same records are one."""
         groups: list[tuple[list[int], Records | None]] = []
         latest: dict[object, int] = {}
         for index in sorted(self.staged, key=lambda index: self.accesses[index].window.offset):
-            (slot, dtype, window, _), records = self.accesses[index], self.records(index)
-            kind = slot, dtype.itemsize, window.strides, index < len(self.kernel.loads)
+            (_, dtype, window, _), records, kind = self.accesses[index], self.records(index), self._family(index)
             if records and records.order is Order.PLANES and kind in latest:
                 members, before = groups[latest[kind]]
                 field, odd = divmod(window.offset - self.accesses[members[0]].window.offset, dtype.itemsize)

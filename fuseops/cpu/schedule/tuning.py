@@ -49,6 +49,10 @@ ARM_SHARE = 0.7
 """Its least share of a sweep's cost. The rest is compiled twice, and bounds what skipping can gain."""
 RUN_GROWTH, MAX_RUN = 4, 256
 """How fast the steps between two tests of a dense mask grow, and the most: the tests then cost under 1%."""
+COSTLY_ROW_OP = 16
+"""Such an op on a row's totals, as `exp` is and `sqrt` is not, repays the trip to a vector that the rows share."""
+MIN_SPARED_TESTS, MAX_REPEATED_SWEEP = 2, 80
+"""A map this light is compiled twice, if it has so many more of the chain rule's products than it has results."""
 GROUP_ROWS, GROUP_ELEMENTS = 8, 2048
 """The most that one sweep takes before the next: enough rows to overlap, and few enough for the first-level cache."""
 SHORT_ROW_VECTORS = 2
@@ -91,6 +95,8 @@ MAX_RECORD, MAX_PLANES = 16, 8
 """Elements in a record that shuffles move: in order, and into a row for each field, which takes more of them."""
 MAX_HALVED_PLANES = 12
 """The latter, with AVX-512, for a record of even length with no gaps. A longer one is faster to transpose."""
+MAX_FIELDS = 40
+"""The same, where at least half of the fields are operands of one kernel, which would each be moved alone."""
 DIRECT_SOURCES = 3
 """Shuffles that each draw on at most this many vectors gain nothing from going in stages."""
 PICKED_STEP = 4

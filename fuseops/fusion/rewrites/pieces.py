@@ -68,7 +68,9 @@ def split_at_seams(outputs: list[Node]) -> list[Node]:
 def _seams_of(operand: Node) -> Seams | None:
     """Where a box of an array changes from piece to piece, if each piece is a window on memory or a constant."""
     base, window = operand.base, operand.layout
-    if type(base.kind) is not Update or base.args[0].op is not EMPTY or not all(map(_is_at_hand, base.args[1:])):
+    if type(base.kind) is not Update or base.args[0].op is not EMPTY:
+        return None
+    if not (base.kind.is_padded or all(map(_is_at_hand, base.args[1:]))):
         return None
     own = regions.box_of(window, base.layout) if window.size and window.strides == base.layout.strides else None
     boxes = [regions.box_of(piece, base.layout) for piece in base.changes]
