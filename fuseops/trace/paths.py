@@ -64,7 +64,8 @@ class _Explorer:
     def __init__(self, tracer: Tracer, step: ScanStep, run: Run, function: object) -> None:
         self._tracer, self._step, self._run, self._function = tracer, step, run, function
         self._draws, self._start = len(tracer.journal.draws), next_time()
-        self._is_differentiated = bool(tracer.tape)
+        self._has_derivative = False
+        """Whether a derivative is taken across a branch, which would make the cases far slower one by one."""
         self.paths: list[_Path] = []
         self.checks: list[Node] = []
         self.form: Any = None
@@ -88,7 +89,7 @@ class _Explorer:
             if (key := expression(condition)) not in branches:
                 if len(branches) == MAX_BRANCHES or len(self.paths) == MAX_PATHS:
                     raise NeedsValues("it branches on its values too often")
-                self._is_differentiated |= bool(tracer.tape)
+                self._has_derivative |= bool(tracer.tape)
                 branches[key] = condition, len(branches) >= len(outcomes) or outcomes[len(branches)]
             return branches[key][1]
 
@@ -116,10 +117,9 @@ class _Explorer:
         if len(self._tracer.journal.draws) > self._draws:
             raise NeedsValues("it both draws random numbers and branches on its values")
         each = [[x for x in in_order(path.results or []) if x.time > self._start] for path in self.paths]
-        if self._is_differentiated:
-            if any(not _absorbs(x) for nodes in each for x in _with_bodies(nodes)):
-                raise NeedsValues("a gradient rule might make NaN of a branch that is not taken")
-        elif _work([x for nodes in each for x in nodes]) > max(map(_work, each)) + MAX_WASTE:
+        if self._tracer.tape and any(not _absorbs(x) for nodes in each for x in _with_bodies(nodes)):
+            raise NeedsValues("a gradient rule might make NaN of a branch that is not taken")
+        if not self._has_derivative and _work([x for nodes in each for x in nodes]) > max(map(_work, each)) + MAX_WASTE:
             raise NeedsValues("it branches around much work")
 
 

@@ -45,7 +45,9 @@ def test_a_branch_that_is_not_taken_gives_no_derivative():
 @pytest.mark.breaks("NaN", "bool")
 def test_nor_does_a_custom_rule_there():
     root = custom_vjp(np.sqrt, lambda g, y, x: (g / (2 * y),))
-    close(vmap(grad(lambda x: root(x) if x > 0 else -x))(np.array([4.0, -1])), np.array([0.25, -1]))
+    piece, x, slopes = lambda x: root(x) if x > 0 else -x, np.array([4.0, -1]), np.array([0.25, -1])
+    close(fuse(vmap(grad(piece)), strict=True)(x), slopes)
+    close(grad(lambda x: vmap(piece)(x).sum())(x), slopes)
 
 
 @pytest.mark.breaks("check on values")
