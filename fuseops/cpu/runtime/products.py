@@ -44,7 +44,7 @@ def _multiply(dtype: DType, kernel: Address, code: Code, matrices: Value, out: V
     lanes, most_rows = machine.vector_bytes // dtype.itemsize, tuning.FEW_PANEL_ROWS
     width = products.panel_vectors(machine) * lanes
     panels = (b.columns + width - 1) // width
-    tile_rows = select(panels >= tuning.MIN_PIECES, code.word(most_rows), most_rows // 2)
+    tile_rows = select(a.rows >= 2 * most_rows, code.word(most_rows), most_rows // 2)
     bands = (a.rows + tile_rows - 1) // tile_rows
 
     def side(extent: Value, stride: Value) -> Value:
