@@ -83,7 +83,7 @@ def generate(step, model, heads, prompt, count):
 
 
 def in_pytorch(model):
-    """The same step from PyTorch's own operators, on its own copy of the weights."""
+    """The same step from PyTorch's own operators, on a copy of the weights in its faster layout."""
     import torch
     from torch.nn import functional
 
@@ -94,9 +94,10 @@ def in_pytorch(model):
         return functional.layer_norm(x, x.shape[-1:], p[f"{name}.weight"], p[f"{name}.bias"])
 
     def affine(x, p, name):
-        return torch.addmm(p[f"{name}.bias"], x, p[f"{name}.weight"])
+        return functional.linear(x, p[f"{name}.weight"], p[f"{name}.bias"])
 
-    top, layers = tensors(model), [tensors(p) for p in model["layers"]]
+    top = tensors(model)
+    layers = [{name: x.t().contiguous() for name, x in tensors(p).items() if x.ndim <= 2} for p in model["layers"]]
 
     @torch.inference_mode()
     def step(model, caches, tokens, start):
