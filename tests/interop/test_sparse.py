@@ -88,3 +88,12 @@ def test_what_does_not_fuse_is_scipys():
     assert (fuseops.fuse(lambda x: (a.T, x + 1))(x)[0] != a.T).nnz == 0
     with pytest.raises(ValueError, match="dimension mismatch"):
         fuseops.fuse(lambda x: a @ x)(x[1:])
+
+
+@pytest.mark.parametrize("layout", ["csr", "csc", "coo", "dia"])
+def test_a_matrix_with_no_entries(layout):
+    function, x = lambda x, a: (np.exp(a @ x) @ a + x * x).sum(), values(4)
+    gradient = fuseops.grad(function)
+    for dense in (np.zeros((3, 4)), np.eye(3, 4), np.zeros((3, 4))):
+        a = sparse.coo_array(dense).asformat(layout)
+        same(gradient(x, a), gradient(x, dense), rtol=1e-13)

@@ -198,3 +198,7 @@ def test_errors(function):
     with pytest.raises(want.type) as got:
         fused(x, 6)
     assert str(got.value) == str(want.value)
+
+
+def test_quantiles_in_a_foreign_byte_order():
+    agrees(lambda x, q: np.quantile(x, q, 1), values(3, 40), np.array([0.1, 0.6], np.dtype(float).newbyteorder()))

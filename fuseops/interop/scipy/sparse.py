@@ -74,18 +74,18 @@ def _product(tracer: Tracer, left: Any, right: Any) -> Any:
         raise Unfused("it is fused only for a matrix, and a vector or a matrix that fits it")
     layout = _FORMATS[_kind(matrix)]
     data, *structure = _arrays(matrix) if layout in ("csr", "csc") else (matrix.data,)
-    if type(data) is not Lazy or not (data.size and x.size and shape[0]):
+    if type(data) is not Lazy or not (x.size and shape[0]):
         raise Unfused("an operand is empty")
     if (dtype := np.result_type(data.dtype, x.dtype)).char not in "fd":
         raise unsupported(dtype)
     data, x = data.astype(dtype, copy=False), x.astype(dtype, copy=False)
     zeros = functools.partial(tracer.call, np.zeros, ((shape[0], *x.shape[1:]), dtype))
     each = (..., *[None] * (x.ndim - 1))
-    if layout == "coo":
+    if not data.size:
+        product = zeros()
+    elif layout == "coo":
         rows, columns = matrix.coords[:: -1 if is_flipped else 1]
         np.add.at(product := zeros(), rows, data[each] * x[columns])
-        if x.ndim == 1 and shape[0] == 1:  # SciPy may give a scalar
-            product = product if (_kind(matrix)((1, 1)) @ np.ones(1)).ndim else product[0]
     elif layout == "dia":
         product = _by_diagonals(x, data[each], _offsets(tracer, matrix), is_flipped, zeros())
     else:
@@ -97,6 +97,8 @@ def _product(tracer: Tracer, left: Any, right: Any) -> Any:
             raise Unfused("its indptr does not fit its shape")
         parts = x, data, indices, indptr
         product = compressed.by_rows(*parts) if is_by_rows else compressed.by_columns(*parts, shape[0])
+    if layout == "coo" and x.ndim == 1 and shape[0] == 1:  # SciPy may give a scalar
+        product = product if (_kind(matrix)((1, 1)) @ np.ones(1)).ndim else product[0]
     return product.T if is_flipped else product
 
 

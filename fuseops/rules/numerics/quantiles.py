@@ -175,7 +175,7 @@ def _fractions(builder: Builder, q: Any, is_weak: bool, are_percents: bool) -> A
     """`q` as an array of float64 between 0 and 1. NumPy raises its error for any other value."""
     q = builder.call(np.full, ((), q)) if is_weak else coerced(builder, q)
     q = coerced(builder, q / 100) if are_percents else q
-    if q.dtype != np.float64 or q.ndim > 1 or not q.size:
+    if q.dtype.type is not np.float64 or q.ndim > 1 or not q.size:
         raise Unfused("its q is fused only as one or more numbers that give float64")
     is_valid = (q >= False) & (q <= True)
     builder.defer_check(~is_valid.all(), leave_to_numpy)
