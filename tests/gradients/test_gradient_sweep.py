@@ -269,6 +269,7 @@ NO_SLOPE = """
     argpartition argsort argwhere digitize flatnonzero nonzero
     diag_indices diag_indices_from identity indices matrix_rank
 """
+IN_NN_TESTS = ("attention", "conv2d", "avg_pool2d", "max_pool2d")
 FUNCTIONS = WITH_RULES | COMPOSED
 
 
@@ -294,7 +295,8 @@ def test_no_function_is_left_out():
     listed = re.findall(r"`(?:linalg\.)?(\w+)`", manual[manual.index("**Functions:**") : manual.index("<!-- end")])
     cases = [*FUNCTIONS.values(), *BY_RANK.values(), *(function for function, _ in BREAKING.values()), written, placed]
     used = {name for case in cases for name in case.__code__.co_names} | {u.__name__ for u in FLOAT_UFUNCS}
-    assert len(listed) > 100 and {*listed, *nn.__all__} - used - {*NO_SLOPE.split(), *special.ENTRIES} == set()
+    others = {*NO_SLOPE.split(), *special.ENTRIES, *IN_NN_TESTS}
+    assert len(listed) > 100 and {*listed, *nn.__all__} - used - others == set()
 
 
 def test_interp_on_a_knot_has_a_segments_slope():
