@@ -8,7 +8,7 @@ import hashlib
 import itertools
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,6 +23,8 @@ ENTRY = "entry"
 """The name of the function that a module exports."""
 
 _serial = itertools.count()
+_DEFINITION = re.compile(r'(?m)^define [^@]*@("[^"]*"|[^(]+)\(.*\)(?: (?:local_)?unnamed_addr)?')
+"""A function's header with its name, up to where its attributes go."""
 
 _PROBE = """
 declare float @llvm.fma.f32(float, float, float)
@@ -136,11 +138,15 @@ def _merged(text: str, others: Sequence[str]) -> str:
         declared = {function.name for function in module.functions if function.is_declaration}
         for other in others:
             module.link_in(binding.parse_assembly(other, context))
-        for function in module.functions:
-            if function.name in declared and not function.is_declaration:
-                function.linkage = binding.Linkage.internal
-                function.add_function_attribute("alwaysinline")
-        return str(module)
+        found = [function for function in module.functions if function.name in declared and not function.is_declaration]
+        for function in found:
+            function.linkage = binding.Linkage.internal
+        return always_inlined(str(module), {function.name for function in found})
+
+
+def always_inlined(text: str, names: Container[str]) -> str:
+    """A module as LLVM prints it, with these functions marked. Before 0.48, llvmlite would mark their results."""
+    return _DEFINITION.sub(lambda found: found[0] + " alwaysinline" * (found[1].strip('"') in names), text)
 
 
 def optimise(module: binding.ModuleRef, effort: Effort = Effort.FULL) -> None:

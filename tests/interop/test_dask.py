@@ -197,7 +197,7 @@ def test_a_number_out_of_range_raises_when_the_graph_is_built():
     fused(x, 1)
     with pytest.raises((OverflowError, TypeError, ValueError)) as want:
         x + 300
-    with pytest.raises(want.type):
+    with pytest.raises(OverflowError if want.type is TypeError else want.type):  # which hides the cause in Dask 2025.1
         fused(x, 300)
 
 

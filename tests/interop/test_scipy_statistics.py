@@ -36,6 +36,12 @@ def test_each_statistic(name):
     agrees(lambda x: CASES[name](x, axis=None), np.exp(values(5, 4, dtype="f4")), rtol=2e-5, atol=1e-6)
 
 
+@pytest.mark.breaks("before version 1.16")
+def test_an_old_scipy_does_its_own_moments_of_float32(monkeypatch):
+    monkeypatch.setattr("fuseops.interop.scipy.descriptive._WIDENS_MOMENTS", True)
+    assert agrees_across_breaks(lambda x: stats.skew(x * 2, None), values(5, 4, dtype="f4")).breaks
+
+
 def test_integers_and_new_lengths():
     function = lambda x: (stats.sem(x, -1), stats.skew(x, 1, False), stats.zscore(x, 1))
     fused = fuseops.fuse(function, strict=True)

@@ -8,6 +8,7 @@ import math
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.lib.array_utils import normalize_axis_index
 from scipy import special
 
@@ -22,6 +23,7 @@ from fuseops.trace.tracer import Tracer
 
 MIN_LENGTH = 4
 """For fewer observations SciPy has special cases and warnings."""
+_WIDENS_MOMENTS = np.lib.NumpyVersion(scipy.__version__) < "1.16.0"
 
 
 class Sample:
@@ -137,5 +139,7 @@ def evaluate(name: str, real: Function, tracer: Tracer, /, *args: Any, **kwargs:
         raise Unfused(f"its {min(unknown)}= argument is not fused")
     if isinstance(options.get("ddof"), np.generic) and sample.x.dtype.type is np.float32:
         raise Unfused("its ddof= is a NumPy scalar, which may widen the result")
+    if name in ("skew", "kurtosis", "moment") and sample.x.dtype.type is np.float32 and _WIDENS_MOMENTS:
+        raise Unfused("before version 1.16, SciPy may widen the result")
     result = STATISTICS[name](sample, **options)
     return result if keepdims or name in _SCORES else result.squeeze(sample.axis)[()]

@@ -103,15 +103,21 @@ def _wrapper(context: Any, descriptor: Any, signature: Any, is_status: bool) -> 
     return str(module)
 
 
-def _extracted(wrapper: str, library: str) -> Linked | None:
-    """The wrapper with all that it calls inlined, or None unless that leaves exact arithmetic and math functions."""
+def _joined(wrapper: str, library: str) -> str:
+    """One module, in which all but the entry is internal, and is to be inlined."""
     with binding.create_context() as context, binding.parse_assembly(wrapper, context) as module:
         module.link_in(binding.parse_assembly(library, context))
-        for symbol in (*module.functions, *module.global_variables):
-            if not symbol.is_declaration and symbol.name != llvm.ENTRY:
-                symbol.linkage = binding.Linkage.internal
-                if symbol.is_function and b"noinline" not in b" ".join(symbol.attributes):
-                    symbol.add_function_attribute("alwaysinline")
+        symbols = (*module.functions, *module.global_variables)
+        own = [symbol for symbol in symbols if not symbol.is_declaration and symbol.name != llvm.ENTRY]
+        for symbol in own:
+            symbol.linkage = binding.Linkage.internal
+        names = {each.name for each in own if each.is_function and b"noinline" not in b" ".join(each.attributes)}
+        return llvm.always_inlined(str(module), names)
+
+
+def _extracted(wrapper: str, library: str) -> Linked | None:
+    """The wrapper with all that it calls inlined, or None unless that leaves exact arithmetic and math functions."""
+    with binding.create_context() as context, binding.parse_assembly(_joined(wrapper, library), context) as module:
         llvm.optimise(module)
         entry = module.get_function(llvm.ENTRY)
         called = [function for function in module.functions if function.name != llvm.ENTRY]
