@@ -1,4 +1,4 @@
-"""SciPy's distributions, solvers and sparse matrices. `apply` imports each part only once a trace meets it."""
+"""SciPy's distributions, solvers, filters and sparse matrices. `apply` imports each part only once a trace meets it."""
 
 from __future__ import annotations
 
@@ -32,6 +32,11 @@ def apply(tracer: Tracer, function: Any, args: tuple[Any, ...], kwargs: dict[str
 
         is_function = type(function.proxy_value) is types.FunctionType
         return linalg.call(tracer, function, args, kwargs) if is_function else NotImplemented
+    if module.startswith("scipy.ndimage.") and type(function) is Guarded:
+        from fuseops.interop.scipy import filters
+
+        is_function = type(function.proxy_value) is types.FunctionType
+        return filters.call(tracer, function, args, kwargs) if is_function else NotImplemented
     if module == "scipy.spatial.distance" and type(function) is Guarded:
         from fuseops.interop.scipy import distances
 
