@@ -23,7 +23,7 @@ from fuseops.explain import Plan, describe
 from fuseops.interop import dask, labelled, numba, scipy, solvers
 from fuseops.interop.dask.tasks import Options
 from fuseops.log import logger
-from fuseops.proxies import bytecode, reach
+from fuseops.proxies import bytecode, classify, reach
 from fuseops.trace import breaks, nested, out
 from fuseops.trace.entry import Outcome, Setting, call_plainly, trace_call
 from fuseops.trace.inlining import Inlined
@@ -68,6 +68,8 @@ class Fused(Inlined, _Signature[Parameters, Result]):
     def __init__(
         self, function: Callable[Parameters, Result], target: TargetName, strict: bool, stabilize: bool
     ) -> None:
+        if isinstance(function, type) and classify.is_users(function):
+            raise TypeError(f"fuse takes a function, not a class; put it on the methods of {function.__name__}")
         if not callable(function):
             raise TypeError(f"fuse takes a function, not {type(function).__name__}; its options are keywords")
         functools.update_wrapper(self, function, updated=())

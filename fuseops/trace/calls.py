@@ -23,7 +23,7 @@ from fuseops.proxies.proxy import PROXIES, Guarded, Lazy, Number, Selected
 from fuseops.rules import table
 from fuseops.rules.registry import RULES, apply_rule
 from fuseops.scalar.op import ScalarOp
-from fuseops.trace import deferred, floats, host, paths
+from fuseops.trace import breaks, deferred, floats, host, paths
 from fuseops.trace.inlining import INLINED, Inlined
 from fuseops.trace.journal import effects
 from fuseops.trace.naming import callee_name
@@ -248,6 +248,8 @@ def _call_object(tracer: Tracer, callee: Guarded, args: tuple[Any, ...], kwargs:
         target.__self__, np.ufunc
     ):  # any other method is never replayed
         tracer.recorder.guard_callee(callee.proxy_source, target)
+    if reason and not tracer.code.depth and tracer.may_go_plain and classify.is_users(target):
+        tracer.restart(breaks.at_start_of(target, reason))
     return boundary.outside(tracer, callee, args, kwargs, reason or f"{callee_name(target)} is not fused")
 
 

@@ -67,13 +67,18 @@ class Tracer(Recording):
         self.prefer_plain(reason)
         self.disable_replay(reason)
 
+    @property
+    def may_go_plain(self) -> bool:
+        """Whether the call can still be left to plain NumPy as a whole."""
+        may_restart = self._phase.is_restartable and not (self.tape or self.on_gpu or self._phase.is_forwarding)
+        return self.options.may_be_plain and may_restart
+
     def prefer_plain(
         self, reason: str, step: object = (), draw: Function | None = None, where: Break | None = None
     ) -> None:
         """Call this before a step that rules out a replay. It leaves a small call to plain NumPy, if it still can."""
         self.leave_to_dask()
-        may_restart = self._phase.is_restartable and not (self.tape or self.on_gpu or self._phase.is_forwarding)
-        if self.options.may_be_plain and may_restart:
+        if self.may_go_plain:
             if self.is_small(step, draw):
                 if self.foreign.visited:
                     reason = f"{self.foreign.visited.co_qualname}() is not fused, because inside it {reason}"

@@ -33,6 +33,21 @@ def test_a_product_by_rows_joins_its_kernel_and_has_scipys_bits(target, cuda_run
     agrees(lambda x: wide.T.dot(wide @ x), values(21, 3), target=target)
 
 
+@pytest.mark.parametrize("dense", [BANDED, BANDED.T, DENSE.astype("f4")], ids=["tall", "wide", "gaps"])
+@pytest.mark.parametrize("kind", [sparse.csr_array, sparse.csc_matrix])
+def test_the_main_diagonal_fuses(kind, dense):
+    fused = agrees(lambda a: a.diagonal() * 2, kind(dense))
+    assert fused.stats() == (1, 1, 0)
+
+
+@pytest.mark.breaks
+def test_other_diagonals_are_scipys():
+    fused, repeated = fuseops.fuse(lambda a, k: a.diagonal(k) + 1), sparse.csr_array(([1.0, 2.0], [0, 0], [0, 2, 2]))
+    for a in (repeated, *FORMATS, sparse.csr_array((3, 3)), sparse.csr_array(BANDED > 0), repeated):
+        for k in (0, 1, 0):
+            same(fused(a, k), a.diagonal(k) + 1)
+
+
 def test_a_changed_matrix_shows_and_a_new_one_is_replayed():
     fused = fuseops.fuse(lambda a, x: a.T @ (a @ x), strict=True)
     for n in range(40, 46):

@@ -146,5 +146,7 @@ def test_misuse_of_the_decorator():
         fuseops.fuse(target="gpu")
     with pytest.raises(TypeError, match="takes a function"):
         fuseops.fuse("cpu")
+    with pytest.raises(TypeError, match="on the methods of Model"):
+        fuseops.fuse(type("Model", (), {}))
     with pytest.raises(TypeError, match="missing 1 required positional argument"):
         fuseops.fuse(lambda x: x)()

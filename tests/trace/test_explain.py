@@ -210,3 +210,10 @@ def test_functions_are_named_as_users_spell_them(function, name):
 def test_a_notebook_gets_escaped_html():
     shown = fuse(lambda x: np.isin(x, [1]) < 2).explain(values(9))._repr_html_()
     assert "&lt;lambda&gt;" in shown and shown.count("<details>") == 1 and "np.isin is not fused" in shown
+
+
+@pytest.mark.breaks("uses locals")
+def test_a_function_that_cannot_be_copied_is_not_traced_again():
+    fused, x = fuseops.fuse(lambda x: locals()["x"].max()), np.arange(300_000.0)
+    assert [fused(x), fused(x)] == [299_999, 299_999] and fused.stats() == (0, 0, 2)
+    assert "uses locals()" in fused.explain(x).breaks[0].reason

@@ -49,9 +49,22 @@ def _by_rows_gradient(g: Any, product: object, x: Any, data: Any, indices: Any, 
     return by_columns(g, data, indices, indptr, x.shape[0]), _of_entries(g, x, indices, indptr)
 
 
+def _owners(indices: Any, indptr: Any) -> Any:
+    """The place of each stored entry along the compressed axis. That of an unused one is past the end."""
+    return np.searchsorted(indptr[1:], counting(builder_of(indices), indices.size, indptr.dtype), "right")
+
+
+def add_diagonal(total: Any, data: Any, indices: Any, indptr: Any) -> Any:
+    """Add the main diagonal of a CSR or a CSC matrix to a vector of its length."""
+    owners = _owners(indices, indptr)
+    places = np.minimum(owners, total.size - 1)
+    np.add.at(total, places, np.where((indices == owners) & (owners == places), data, 0))
+    return total
+
+
 def _of_entries(outer: Any, inner: Any, indices: Any, indptr: Any) -> Any:
     """For each stored entry, the product of its places in the vector along the compressed axis and in the other."""
-    owners = np.searchsorted(indptr[1:], counting(builder_of(outer), indices.size, indptr.dtype), "right")
+    owners = _owners(indices, indptr)
     terms = TIMES(np.take(outer, owners, 0, mode="clip"), np.take(inner, indices, 0, mode="clip"))
     return np.where(owners < outer.shape[0], terms.sum(1) if terms.ndim > 1 else terms, 0)
 

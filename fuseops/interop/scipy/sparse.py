@@ -32,7 +32,7 @@ def _kind(value: Any) -> Any:
 
 
 def apply(tracer: Tracer, function: Any, args: tuple[Any, ...]) -> Any:
-    """Do a product with an array, or a transpose. Anything else gives NotImplemented."""
+    """Do a product with an array, a transpose or a diagonal. Anything else gives NotImplemented."""
     if function is getattr:
         return _attribute(tracer, *args[:2]) if _kind(args[0]) in _TRANSPOSED else NotImplemented
     if len(args) != 2:
@@ -48,6 +48,9 @@ def apply(tracer: Tracer, function: Any, args: tuple[Any, ...]) -> Any:
 def _attribute(tracer: Tracer, matrix: Any, name: str) -> Any:
     if name == "dot" and matrix.proxy_parts is not None:
         return lambda other: matrix * other if np.isscalar(other) else matrix @ other
+    if name == "diagonal" and matrix.proxy_parts is None:
+        method = tracer.wrap(*tracer.journal.attribute(tracer.journal.constant(_kind(matrix)), name))
+        return lambda *args, **kwargs: attempt(tracer, _diagonal, method, "a sparse diagonal", (matrix, *args), kwargs)
     if name != "T" or len(shape := _shape(tracer, matrix)) != 2:
         return NotImplemented
     kind = _TRANSPOSED[_kind(matrix)]
@@ -63,6 +66,15 @@ def _shape(tracer: Tracer, matrix: Any) -> tuple[Any, ...]:
 def _arrays(matrix: Any) -> tuple[Any, ...]:
     """Those of a CSR or a CSC matrix."""
     return (matrix.data, matrix.indices, matrix.indptr) if matrix.proxy_parts is None else matrix.proxy_parts.args[0]
+
+
+def _diagonal(tracer: Tracer, matrix: Any, k: Any = 0) -> Any:
+    shape, (data, indices, indptr) = extents(tracer, _shape(tracer, matrix)), _arrays(matrix)
+    if len(shape) != 2 or type(data) is not Lazy or not (data.size and data.size == indices.size) or k != 0:
+        raise Unfused("only the main one of a matrix with entries is fused")
+    if data.dtype.char not in "fd":
+        raise unsupported(data.dtype)
+    return compressed.add_diagonal(tracer.call(np.zeros, (min(shape), data.dtype)), data, indices, indptr)
 
 
 def _product(tracer: Tracer, left: Any, right: Any) -> Any:

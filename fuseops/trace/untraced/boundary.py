@@ -44,7 +44,8 @@ def outside(
                 tracer.pick(part)
         if (effects := Effects(trees.sample(function), args, kwargs)).escapee is None:
             return _as_break(tracer, function, args, kwargs, effects, reason, allowed)
-        tracer.give_up(f"{reason}, and it gets a {type(effects.escapee).__name__} that the function made")
+        clause = f", and it gets a {type(effects.escapee).__name__} that the function made"
+        tracer.give_up(reason.replace(clause, "") + clause)
     return tracer.wrap(at_once(tracer, function, args, kwargs, reason))
 
 
