@@ -137,7 +137,7 @@ class Reader:
 
     def _source(self, kind: Item) -> _Read:
         if type(kind) is Compound and kind.maker in ONE_SHOT:
-            return _applying(lambda *parts: Recipe(kind.maker, parts), map(self._source, kind.parts))
+            return _applying(lambda *parts: Recipe.of(kind.maker, *parts), map(self._source, kind.parts))
         return self._item(kind)
 
     def _leaf(self, leaf: Any) -> _Read:

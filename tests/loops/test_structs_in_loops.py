@@ -241,3 +241,17 @@ def test_replace_runs_a_post_init():
         return found
 
     assert fuseops.fuse(last)(np.ones(40)) == Doubling(2, 39)
+
+
+@pytest.mark.breaks(".")
+def test_a_dict_that_grows_while_the_loop_goes_through_it():
+    def count(table, total):
+        for i in range(4000):
+            for _ in table:
+                if i == 3500:
+                    table.update(c=1)
+                total += 1
+        return total
+
+    with pytest.raises(RuntimeError, match="changed size"):
+        fuseops.fuse(count)({"a": 1, "b": 2}, 0)

@@ -17,6 +17,11 @@ class Recipe:
     maker: Callable[..., Any]
     parts: tuple[Any, ...]
 
+    @classmethod
+    def of(cls, maker: Callable[..., Any], *parts: Any) -> Recipe:
+        """One that goes through a dict keeps its size, as Python's iterator does."""
+        return cls(maker, (*parts, len(parts[0])) if maker is entries else parts)
+
 
 @dataclass
 class Remaining:
@@ -66,8 +71,10 @@ def flat(array: Any) -> Any:
     return array.flat
 
 
-def entries(mapping: dict[str, Any], view: str) -> Iterator[Any]:
-    """A dict's "keys", "values" or "items"."""
+def entries(mapping: dict[str, Any], view: str, size: int | None = None) -> Iterator[Any]:
+    """A dict's "keys", "values" or "items". It had that `size` when the `for` began."""
+    if size not in (None, len(mapping)):
+        raise RuntimeError("dictionary changed size during iteration")
     return iter(getattr(mapping, view)())
 
 
