@@ -40,6 +40,7 @@ nav:
   - Reference:
       - API: api.md
       - Benchmark: benchmark.md
+      - Benchmark of whole programs: programs.md
       - Changelog: changelog.md
   - Development:
       - Contributing: contributing.md
