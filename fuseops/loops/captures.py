@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from fuseops.graph.layout import Layout
-from fuseops.loops import samples
+from fuseops.loops import columns, samples
 from fuseops.loops.emit.lessons import NUMBER_TAGS
 from fuseops.loops.emit.outside import (
     COLLECTION,
@@ -127,6 +127,10 @@ class Captures:
                 return self._derived(functools.partial(_inherited, *key[1:]), owner, self.at(key[0]))
             case "getter":
                 return self._derived(operator.attrgetter(f"{key}.fget"), owner)
+            case "kind":
+                return self._derived(columns.class_of, owner)
+            case "column":
+                return Answer(self._ask(functools.partial(columns.tags_of, key), owner))
             case "part":
                 return _parts(value)[1][key]
             case _ if way in _RELATIONS:
@@ -268,6 +272,7 @@ def _is_muted(output: Any) -> bool:
 _QUESTIONS = {"length": _short_length, "form": form_of, "sample": samples.form_of_sample, "muted": _is_muted}
 _QUESTIONS |= {"rows": samples.has_rows, "long": samples.is_long, "layout": samples.layout_of}
 _QUESTIONS |= {"distribution": distributions.method_of, "struct": structs.struct_of, "keys": _keywords_of}
+_QUESTIONS |= {"members": columns.has_members}
 _QUESTIONS |= {"empty": structs.empty_of} | {x: functools.partial(progress.is_tqdms, x) for x in ("tqdm", "trange")}
 
 

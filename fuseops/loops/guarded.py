@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from fuseops.builder import writes
-from fuseops.loops import captures
+from fuseops.loops import captures, columns
 from fuseops.loops.emit.lessons import NUMBER_TAGS
 from fuseops.loops.emit.outside import (
     LONG_TUPLE,
@@ -51,6 +51,8 @@ class GuardedCaptures(captures.Captures):
         self._tracer = tracer
         self.real_globals: dict[str, Any] = scope.globals.real  # type: ignore[attr-defined]
         self._copies: dict[Path, types.FunctionType] = {}
+        self.has_own_members = False
+        """Whether the loop goes through instances in a list of the function's own, which compiles only untraced."""
 
     def close(self) -> None:
         super().close()
@@ -67,6 +69,9 @@ class GuardedCaptures(captures.Captures):
     def _part(self, parent: Path, owner: Any, way: str, key: Any) -> Any:
         if type(owner) is Guarded and owner.proxy_parts is not None:
             return Missing("it uses an array of another library")
+        if way == "members" and type(owner) is not Guarded:
+            self.has_own_members |= columns.has_members(list(map(self._real, owner)))
+            return Answer(False)  # a replay would have to make the list
         if way == "layout" and type(owner) is not Guarded and Guarded in map(type, parts_in(owner)):
             return Answer(None)  # the function's own container has rows from outside
         if way == "has" and type(owner) is Guarded and key[0] == "attribute":

@@ -51,7 +51,7 @@ def is_own(held: object) -> bool:
 def loan_for(tracer: Tracer, compiled: CompiledLoop, captures: GuardedCaptures, sole: Collection[int]) -> Loan | None:
     """None if something that waits cannot be lent. `sole` has the ids of the containers that only an attribute has."""
     stores, loop = tracer.journal.stores, compiled.loop
-    if not stores.has_only_attributes or tracer.journal.variables.has_stores():
+    if compiled.lessons.members or not stores.has_only_attributes or tracer.journal.variables.has_stores():
         return None
     changes, instances = list(stores), stores.instances
     if tracer.code.may_catch or loop.after.is_caught or not all(guarded.can_hand_over(x.args[1]) for x in changes):

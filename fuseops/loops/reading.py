@@ -66,7 +66,8 @@ class Reader:
     """Reads the variables of one exit. Their types are gone through once, since a short loop takes no longer."""
 
     def __init__(self, positions: dict[Path, int], forms: dict[Path, Form], stack: Stack) -> None:
-        self._changed = [(path, forms[path], slot) for path, slot in slots_of(forms).items() if forms[path].is_changed]
+        slots = slots_of(forms).items()
+        self._changed = [(x, forms[x], slot) for x, slot in slots if forms[x].is_changed and x[1] != "column"]
         self._positions, self._stack, self._formats = positions, stack, list[str]()
         self.owners: list[_Read] = []
         """They give the slots that the variables use."""

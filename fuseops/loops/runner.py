@@ -16,6 +16,7 @@ from fuseops import collector
 from fuseops.codegen import jit, llvm
 from fuseops.codegen.code import Code, Module
 from fuseops.cpu.runtime import launcher
+from fuseops.loops import columns
 from fuseops.loops import heap as heaps
 from fuseops.loops.emit.arithmetic import NeedsStaticKinds
 from fuseops.loops.emit.entries import Exit, Frame, Stack
@@ -71,7 +72,8 @@ class CompiledLoop:
         self.written = [index for index, path in enumerate(self.inputs) if path in site.written]
         """The positions of the inputs that it may write to or draw from."""
         self.changed = [
-            *(x for x, form in lessons.outside.items() if form.is_changed),
+            *(x for x, form in lessons.outside.items() if form.is_changed and x[1] != "column"),
+            *lessons.members,
             *(x for x, each in lessons.in_place.items() if each.form.is_changed),
             *(x.owner for x in lessons.places),
         ]
@@ -91,6 +93,9 @@ class CompiledLoop:
         """Those of the heap that it may use."""
         self._heap = ctypes.c_int64 * (len(Slot._fields) * self._slots.stop if self._slots else 1)
         self._copied = [(x, slot) for x, slot in slots_of(lessons.outside).items() if lessons.outside[x].is_whole]
+        self.copied: list[Any] = [x[0] if x[1] == "column" else x for x, _ in self._copied]
+        """The lists that it copies, or copies an attribute from."""
+        self._has_lists = bool(self._copied or lessons.members)
         self._readers: dict[int, Reader] = {}
         handed = [pair for each in self._exits if each.ending for pair in each.stack[0].registers]
         self.kept = {x.path for name, item in handed for x in parts_of(item, Capture) if x.path != (ROOT, "free", name)}
@@ -109,14 +114,16 @@ class CompiledLoop:
         The variables `as_arrays` may get what `np.array` would make of their lists.
         """
         buffer, heap, outside = self._buffer(), self._heap(), self.lessons.outside
-        errors: list[BaseException] = []
+        errors, filled = list[BaseException](), list[columns.Column]()
         given = (*inputs, self._printer(inputs, buffer, heap, is_silent)) if self.prints else inputs
         try:
-            if (twins := self._put_lists(inputs, heap) if self._copied else {}) is not None:
+            if (twins := self._put_lists(inputs, heap, filled) if self._has_lists else {}) is not None:
                 try:
                     (self._locked if self._generators else self._native)(given, buffer, heap)
                 except BaseException as error:
                     errors.append(error)
+                for column in filled:
+                    column.write_back()
             (ending, stack), reader = self._exits[number := buffer[0]], self._reader(number)
             handed = Handed(reader.unpack(buffer), inputs, heap, errors)
             handed.twins |= twins or {}
@@ -140,12 +147,20 @@ class CompiledLoop:
             self._readers[number] = Reader(self._positions, self.lessons.outside, self._exits[number].stack)
         return self._readers[number]
 
-    def _put_lists(self, inputs: tuple[Any, ...], heap: object) -> dict[int, Any] | None:
+    def _put_lists(self, inputs: tuple[Any, ...], heap: object, filled: list[columns.Column]) -> dict[int, Any] | None:
         """Their arrays by their twins, or None if the native code cannot take them."""
         twins, written = dict[int, Any](), [inputs[index] for index in self.written]
+        if (members := self.lessons.members) and not columns.are_apart(
+            [inputs[self._positions[path]] for path in members], inputs
+        ):
+            return None
         try:
-            for path, number in self._copied:
-                twins |= heaps.put(heap, number, self.lessons.outside[path], inputs[self._positions[path]], written)
+            for (path, number), owner in zip(self._copied, self.copied, strict=True):
+                form, items = self.lessons.outside[path], inputs[self._positions[owner]]
+                if path[1] == "column":
+                    filled.append(columns.Column(heap, number, form, items, str(path[2])))
+                else:
+                    twins |= heaps.put(heap, number, form, items, written)
         except OverflowError:
             return None
         return twins
@@ -216,7 +231,7 @@ def compiled_for(loop: Loop, environment: Environment, start: int | None = None)
     for types, found in variants:
         if all(environment.type_at(path) == kind for path, kind in types.items()):
             return found
-    seen, lessons = _Seen(environment), Lessons() if start is None else Lessons(start, gaps={})
+    seen, lessons = _Seen(environment), Lessons(start or 0, len(loop.inner) > 1, gaps=None if start is None else {})
     try:
         found = CompiledLoop(loop, seen, lessons)
     except NotCompiled as why:

@@ -9,6 +9,7 @@ import operator
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from fuseops.loops.columns import has_members
 from fuseops.loops.emit.lessons import Row
 from fuseops.loops.emit.python.sequences import MAX_KINDS
 from fuseops.loops.heap import form_of
@@ -78,8 +79,9 @@ def _levels(root: Any) -> Iterator[tuple[type, Iterable[Any]]]:
 
 
 def containers_in(root: Any) -> list[Any]:
-    """A container, and the rows that a loop could reach through it."""
-    return [each for kind, level in _levels(root) for each in level if type(each) is kind]
+    """A container, and the rows or the instances that a loop could change through it."""
+    members = root if type(root) is list and has_members(root) else []
+    return [each for kind, level in _levels(root) for each in level if type(each) is kind] + members
 
 
 def holds(root: Any, other: Any) -> bool:

@@ -22,7 +22,7 @@ from fuseops.loops.runner import CompiledLoop, compiled_for
 from fuseops.loops.scans import offers
 from fuseops.proxies import trees
 from fuseops.proxies.proxy import Guarded, Lazy, Selected
-from fuseops.trace.replay import errstate
+from fuseops.trace.replay import budget, errstate
 from fuseops.trace.tracer import Tracer
 from fuseops.trace.untraced import boundary, overflows
 
@@ -94,6 +94,9 @@ def _attempt(
         if (own := steps.own_changes(compiled, captures, sole)) is not None:
             return steps.run(tracer, compiled, captures, own, sole)
         compiled = NotCompiled("it changes or hands back a list or a dict of the function's that has another name too")
+    if captures.has_own_members and tracer.may_go_plain and tracer.budget.is_all_below(budget.PLAIN_ELEMENTS):
+        reason = "a loop goes through objects in a list that the call makes, so Python does all but the long loops"
+        tracer.restart(steps.place_of(loop)._replace(reason=reason))
     tracer.loops.refusal = f"the loop at line {loop.node.lineno} is not compiled, because {compiled}"
     variables = {name: variables[name] for name in loop.used & variables.keys()}
     if tracer.options.strict or not tracer.backend.runs_loops or not untraced.can_run(loop, captures, variables, sole):

@@ -101,7 +101,9 @@ def run(tracer: Tracer, loop: Loop, captures: GuardedCaptures, variables: dict[s
     """Take the break."""
     code = loop.definition.code
     reason = tracer.loops.refusal
-    if is_native := loop.routine.is_interpretable and not _is_mostly_python(tracer, loop, why):
+    if is_native := loop.routine.is_interpretable and (
+        captures.has_own_members or not _is_mostly_python(tracer, loop, why)
+    ):
         reason = f"Python does a part of the loop at line {loop.node.lineno}, because {why}"
         tracer.begin_loop(steps.place_of(loop))
     arrays = tuple(x for value in variables.values() for x in guarded.parts_in(value) if type(x) is Lazy)
@@ -180,7 +182,7 @@ def with_gaps(loop: Loop, own: Activation, is_native: bool) -> Stop:
         with contextlib.closing(Captures(routine, own.registers, scope)) as captures:
             if not (compiled := compiled_with_gaps(loop, captures, own.position)):
                 break
-            copied = sum(len(captures.at(path)) for path, form in compiled.lessons.outside.items() if form.is_whole)
+            copied = sum(len(captures.at(path)) for path in compiled.copied)
             stop = compiled.run(tuple(map(captures.at, compiled.inputs)))
         if stop.ending:
             return stop

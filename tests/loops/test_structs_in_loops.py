@@ -255,3 +255,21 @@ def test_a_dict_that_grows_while_the_loop_goes_through_it():
 
     with pytest.raises(RuntimeError, match="changed size"):
         fuseops.fuse(count)({"a": 1, "b": 2}, 0)
+
+
+@pytest.mark.breaks("among the keywords after")
+def test_a_mapping_is_read_before_the_keywords_that_follow_it():
+    def bump(options):
+        options["a"] += 1
+        return 2
+
+    def total(options):
+        result = 0
+        for _ in range(40):
+            result += weigh(**options, c=bump(options))
+        return result
+
+    def weigh(a, c):
+        return a * c
+
+    assert fuseops.fuse(total)({"a": 0}) == total({"a": 0}) == 1560

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from fuseops.loops.emit import indexing, operations
 from fuseops.loops.emit.arrays import formulas
 from fuseops.loops.emit.outside import OUTPUT
-from fuseops.loops.emit.python import bars, containers, deques, lists, places, strings, structs, texts
+from fuseops.loops.emit.python import bars, containers, deques, lists, members, places, strings, structs, texts
 from fuseops.loops.emit.rules import calls
 from fuseops.loops.emit.site import Site
 from fuseops.loops.emit.values import NONE, Capture, Choice, Compound, Item, NotCompiled, Path, Static, describe
@@ -33,6 +33,8 @@ def perform(site: Site, instruction: Apply, args: Sequence[Item], scope: Path) -
         owner, key = map(site.open, args[:2])
         if function is operator.setitem and lists.is_list(site, owner):
             return lists.set_item(site, owner, key, args[2])
+        if function is setattr and members.is_member(owner):
+            return members.write(site, owner, indexing.key_of(site, key), args[2])
         if type(owner) is Compound and type(owner.maker) is Struct:
             texts.require_none_waiting(site)
             value = operations.bound(site, args[2])

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 from fuseops.loops.emit import operations
 from fuseops.loops.emit.lessons import Lessons, Origin
 from fuseops.loops.emit.outside import ROOT, UNBOUND, Missing
-from fuseops.loops.emit.python import places, sequences
+from fuseops.loops.emit.python import members, places, sequences
 from fuseops.loops.emit.site import Site
 from fuseops.loops.emit.values import Compound, Item, NotCompiled, iterator
 from fuseops.loops.front.instructions import Apply, Ending, Raise, Routine, assign_free
@@ -41,6 +41,7 @@ class TooLong(NotCompiled):
 def registers(site: Site, loop: Loop, position: int) -> dict[str, Item]:
     """Those with which the native code begins. A value that cannot be read counts only if it is needed."""
     routine, found = loop.routine, places.at_entry(site)
+    members.capture_all(site)
     for name in sorted(routine.live[position]):
         is_place = routine.is_free(name) and places.is_variable(site, name)
         if not (is_place or isinstance(site.type_at((ROOT, "free", name)), Missing)):

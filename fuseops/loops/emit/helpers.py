@@ -99,7 +99,7 @@ def _of_made_instance(
     )
     if is_bound and type(owner) is Compound and owner.maker is super and type(key) is Static:
         kind, instance = owner.parts
-        path = instance.path if type(instance) is Capture else getattr(getattr(instance, "maker", None), "path", None)
+        path = instance.path if type(instance) is Capture else structs.class_of(instance)
         if type(kind) is not Capture or path is None:
             raise NotCompiled("it calls `super` on something other than an instance")
         return site.capture(path, "inherited", (kind.path, key.value, type(instance) is Compound)), [instance, *args]

@@ -12,7 +12,7 @@ from fuseops.loops.emit import arithmetic
 from fuseops.loops.emit.arrays import formulas, masks, picks, vectors, views
 from fuseops.loops.emit.arrays.formulas import is_array, is_vector
 from fuseops.loops.emit.arrays.terms import is_part
-from fuseops.loops.emit.python import containers, lists, places, records, sequences, strings, texts
+from fuseops.loops.emit.python import containers, lists, members, places, records, sequences, strings, texts
 from fuseops.loops.emit.rules import builtin_rules, delegation, functions
 from fuseops.loops.emit.rules.functions import scalar
 from fuseops.loops.emit.site import Site
@@ -93,6 +93,8 @@ def get_item(site: Site, owner: Item, key: Item) -> Item | Choice:
     if type(key) is Compound and key.maker is slice:
         return sequences.sliced(site, owner, key)
     index = views.index_of(site, key)
+    if held := members.list_of(site, owner, may_begin=index.literal is None):
+        return members.at(site, held, views.position(site, index, lists.length(site, held)))
     owner = owner if index.literal is None and lists.has_many_arrays(site, owner) else sequences.spread(site, owner)
     if lists.is_list(site, owner):
         return lists.get_item(site, owner, index)

@@ -87,6 +87,8 @@ class Lessons:
     """It also says where the native code begins, and whether that may have gaps."""
 
     start: int = 0
+    is_nested: bool = False
+    """Whether the loop has inner loops."""
     places: dict[Place, str] = field(default_factory=dict)
     """The register that holds the value of each. It goes from frame to frame, and its name begins with &."""
     outside: dict[Path, Form] = field(default_factory=dict)
@@ -95,6 +97,8 @@ class Lessons:
     made: dict[Origin, Form] = field(default_factory=dict)
     """The same for those that the loop makes."""
     in_place: dict[Path, InPlace] = field(default_factory=dict)
+    members: list[Path] = field(default_factory=list)
+    """The captured lists whose instances are held as positions. `outside` has a "column" of one for each attribute."""
     texts: set[Path] = field(default_factory=set)
     """The captured strings that it looks inside. Their values are not compiled in."""
     shares_rows: bool = False

@@ -15,7 +15,7 @@ from fuseops.loops.emit.arrays.formulas import is_array, is_vector
 from fuseops.loops.emit.arrays.terms import is_picked
 from fuseops.loops.emit.lessons import NUMBER_TAGS
 from fuseops.loops.emit.outside import DICT, SPARSE
-from fuseops.loops.emit.python import containers, deques, lists, places, sequences, strings, structs, texts
+from fuseops.loops.emit.python import containers, deques, lists, members, places, sequences, strings, structs, texts
 from fuseops.loops.emit.rules import (
     arrays,
     assembly,
@@ -42,6 +42,7 @@ from fuseops.loops.emit.values import (
     View,
     combined,
     describe,
+    members_at,
 )
 from fuseops.loops.front.instructions import (
     Struct,
@@ -75,6 +76,8 @@ def perform(
         return (
             Compound(pack, tuple(args)) if function is pack else args[0] if function is read else bound(site, args[0])
         )
+    if function is getattr and members.is_member(args[0]) and type(args[1]) is Static:
+        return members.read(site, args[0], args[1])
     if found := _on_struct(site, function, args, keywords):
         return found
     if function is getattr and type(args[0]) is Capture and lists.is_tuple(site.open(args[0])):
@@ -165,6 +168,8 @@ def bound(site: Site, item: Item) -> Item:
         return item
     if item.maker in sequences.ONE_SHOT:
         raise NotCompiled("it keeps an iterator in a variable")
+    if item.maker is members_at:  # two that were handed back would be two lists
+        raise NotCompiled(f"it keeps {describe(item)} in a variable")
     if item.maker in texts.MAKERS:  # which is made only when it is printed
         raise NotCompiled("it keeps formatted text in a variable")
     return item._replace(parts=tuple(bound(site, part) for part in item.parts))
@@ -233,6 +238,8 @@ def _is(wanted: bool, site: Site, a: Item, b: Item) -> Number:
         return builtin_rules.flag(site, (a == b) is wanted)
     if type(a) is Capture and type(b) is Capture:
         return builtin_rules.flag(site, site.ask(a.path, "is", b.path) is wanted)
+    if members.is_member(a) and members.is_member(b):
+        return Number(members.are_same(a, b) == wanted, True)
     if not any(are_none):
         raise NotCompiled("it uses `is` with something other than None")
     return builtin_rules.flag(site, all(are_none) is wanted)

@@ -101,6 +101,16 @@ def row_of(container: Any, key: object) -> object:
     return container[key]
 
 
+def member_of(items: list[object], index: int) -> object:
+    """The maker of an instance that is held as its position in a list."""
+    return items[index]
+
+
+def members_at(items: list[object], first: int, count: int, step: int) -> list[object]:
+    """The maker of a slice of such a list."""
+    return [items[first + step * number] for number in range(count)]
+
+
 def substring(owner: str, start: int, length: int, address: int) -> str:
     """The maker of a string that varies. The address is that of its owner's characters."""
     return owner[start : start + length]
@@ -202,6 +212,8 @@ def describe(item: Item) -> str:
             return f"a new {kind.__name__}"
         case Compound(maker) if maker is row_of:
             return "a row of a list or a dict"
+        case Compound(maker) if maker in (member_of, members_at):
+            return "an object from a list" if maker is member_of else "a slice of a list of objects"
         case Compound(maker) if maker in (substring, chr):
             return "a string"
         case Static(value):

@@ -263,6 +263,8 @@ class Expressions:
             ):
                 values = map(self.value, (callee, *args, *(each.value for each in keywords)))
                 return self.apply(operator.call, *values, keywords=tuple(each.arg or "" for each in keywords))
+            case ast.Call(_, _, keywords) if _may_change_a_mapping(keywords):
+                return self.refuse(node, "a call among the keywords after `**`")
             case ast.Call(callee, args, keywords):
                 return self.apply(call_with, self.value(callee), self._spread(args), *map(self._mapping, keywords))
             case ast.Name() | ast.Attribute():
@@ -360,3 +362,9 @@ class Expressions:
         self.add(Apply(result, read, (self.refuse(node, "a generator expression"),)))
         self.place(end)
         return result
+
+
+def _may_change_a_mapping(keywords: Sequence[ast.keyword]) -> bool:
+    """Python takes the items of `**mapping` before it computes the keywords that follow."""
+    later = list(itertools.dropwhile(lambda each: each.arg, keywords))[1:]
+    return any(isinstance(part, ast.Call) for each in later for part in ast.walk(each))

@@ -11,7 +11,7 @@ from fuseops.loops.emit import arithmetic
 from fuseops.loops.emit.arrays import formulas, vectors, views
 from fuseops.loops.emit.lessons import DeadEnd, Form, Row
 from fuseops.loops.emit.outside import LIST, LONG_TUPLE
-from fuseops.loops.emit.python import containers, records, texts
+from fuseops.loops.emit.python import containers, members, records, texts
 from fuseops.loops.emit.python.originals import Originals, count_of
 from fuseops.loops.emit.python.records import Records
 from fuseops.loops.emit.site import Site
@@ -61,12 +61,13 @@ def make(site: Site, *items: Item) -> Item:
 
 def _outside(site: Site, item: Capture) -> Path | None:
     """The path by which a captured list is known to be held as records."""
-    return next((x for x in site.lessons.outside if x == item.path or site.ask(x, "is", item.path)), None)
+    paths = (x for x in site.lessons.outside if x[1] != "column")
+    return next((x for x in paths if x == item.path or site.ask(x, "is", item.path)), None)
 
 
 def items_of(site: Site, item: Item) -> Sequence[Item] | None:
     """Those of a list that is held as its items."""
-    if containers.find(site, item):
+    if containers.find(site, item) or members.list_of(site, item):
         return None
     if type(item) is Compound:
         return item.parts[1].parts if type(item.maker) is SmallList else None  # type: ignore[union-attr]
@@ -90,6 +91,8 @@ def records_of(site: Site, item: Item, is_whole: bool = True) -> Records:
         raise NotCompiled("it uses a list that is held as records")
     if containers.find(site, item):
         raise NotCompiled("it makes an array from a list that it uses in place")
+    if members.list_of(site, item):
+        raise NotCompiled("it changes a list of objects, or uses one as a whole")
     lessons = site.lessons
     match item:
         case Compound(StoredList(form), (View(owner=Value() as number),)):
@@ -193,7 +196,8 @@ def _to_change(site: Site, item: Item, is_whole: bool, resizes: bool) -> Records
         each
         for cursor in cursors
         for each in containers.sources_in(cursor.parts[0])
-        if is_list(site, each) and items_of(site, each) is None and not containers.find(site, each)
+        if is_list(site, each) and items_of(site, each) is None
+        if not (containers.find(site, each) or members.list_of(site, each))
     ]
     if resizes and any(records_of(site, each, is_whole=False).form is held.form for each in sources):
         raise NotCompiled("it changes the length of a list that it is going through")

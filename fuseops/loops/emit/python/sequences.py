@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 
 from fuseops.loops.emit.arrays import formulas, views
 from fuseops.loops.emit.lessons import DeadEnd
-from fuseops.loops.emit.python import containers, lists, records, strings, structs
+from fuseops.loops.emit.python import containers, lists, members, records, strings, structs
 from fuseops.loops.emit.site import Site
 from fuseops.loops.emit.values import (
     NONE,
+    Capture,
     Choice,
     Compound,
     Item,
@@ -24,6 +25,7 @@ from fuseops.loops.emit.values import (
     describe,
     iterator,
     mapped,
+    members_at,
     parts_of,
     type_of,
 )
@@ -101,6 +103,8 @@ def length(site: Site, item: Item) -> Value:
             return site.code.word(shape[0])
         case Compound(maker, parts) if maker is pack:
             return site.code.word(len(parts))
+        case Compound(maker, (_, _, Number(count), _)) if maker is members_at:
+            return count
         case Compound(maker, parts) if maker is range:
             return views.count_steps(*parts_of(parts, Value))
         case Compound(maker) if maker in GRIDS:
@@ -122,6 +126,8 @@ def length(site: Site, item: Item) -> Value:
 def item_at(site: Site, item: Item, index: Value) -> Item | Choice:
     """The item at a position that is in bounds."""
     if lists.is_list(site, item := site.open(item)):
+        if held := members.list_of(site, item, may_begin=index.literal is None):
+            return members.at(site, held, index)
         containers.find_for(site, item, site.integer(index))
         if lists.has_many_arrays(site, item):
             return lists.item_at(site, item, index)
@@ -135,6 +141,8 @@ def item_at(site: Site, item: Item, index: Value) -> Item | Choice:
             return views.element_or_view(site, row, index * strides[0])
         case Compound(maker, parts) if maker is pack:
             return _one_of(site, parts, index)
+        case Compound(maker, (Capture() as items, Number(first), _, Number(step))) if maker is members_at:
+            return members.at(site, items, first + index * step)
         case Compound(maker, (Number(start), _, Number(step))) if maker is range:
             return site.integer(start + index * step)
         case Compound(maker) if maker in GRIDS:
@@ -214,6 +222,8 @@ def _descend(site: Site, grid: Item | Choice, indices: Sequence[Value]) -> Item 
 
 def sliced(site: Site, item: Item, key: Compound) -> Item:
     """A slice of a range, or one of a tuple with constant ends."""
+    if held := members.list_of(site, item):
+        return members.sliced(site, held, key, length(site, held))
     if type(item) is Compound and item.maker is range:
         (start, _, step), (first, count, stride) = parts_of(item, Value), views.slice_of(site, key, length(site, item))
         site.require(abs(step).view("u8") < views.MAX_STEP)

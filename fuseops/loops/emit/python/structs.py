@@ -9,13 +9,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fuseops.loops.emit.outside import DICT
-from fuseops.loops.emit.python import places
+from fuseops.loops.emit.python import members, places
 from fuseops.loops.emit.site import Site
 from fuseops.loops.emit.values import (
     Capture,
     Compound,
     Item,
     NotCompiled,
+    Path,
     Static,
     describe,
     identities_in,
@@ -36,9 +37,9 @@ def struct_of(value: Any) -> Struct | None:
     if not (options and options.init and has_plain_class and kind.__new__ is object.__new__):
         return None
     names, code = tuple(each.name for each in dataclasses.fields(kind)), getattr(kind.__init__, "__code__", None)
-    members = [inspect.getattr_static(kind, name, None) for name in (*names, "__post_init__", "__del__")]
-    has_hooks = any(members[-2:]) or any(
-        hasattr(x, "__get__") and type(x) is not types.MemberDescriptorType for x in members
+    found = [inspect.getattr_static(kind, name, None) for name in (*names, "__post_init__", "__del__")]
+    has_hooks = any(found[-2:]) or any(
+        hasattr(x, "__get__") and type(x) is not types.MemberDescriptorType for x in found
     )
     is_generated = code and code.co_filename == "<string>" and code.co_varnames[1 : code.co_argcount] == names
     is_plain = kind.__getattribute__ is object.__getattribute__ and (options.frozen or has_plain_setattr(kind))
@@ -90,11 +91,15 @@ def found_in(item: Item) -> tuple[Struct, dict[str, Item]] | None:
 
 
 def role_in(site: Site, item: Item, name: str) -> tuple[str | None, Any]:
-    """For an instance that the loop has made: what `role_of` gives, and the path of the class's member."""
-    struct = item.maker if type(item) is Compound else None
-    if type(struct) is not Struct or struct.path is None or name in struct.names:
+    """For an instance that the loop has made or takes from a list: what `role_of` gives, and the member's path."""
+    if not (path := class_of(item)) or name in getattr(item.maker, "names", ()):  # type: ignore[union-attr]
         return None, None
-    return site.ask(struct.path, "role", name), (struct.path, "attribute", name)
+    return site.ask(path, "role", name), (path, "attribute", name)
+
+
+def class_of(item: Item) -> Path | None:
+    """The path of such an instance's class."""
+    return item.maker.path if type(item) is Compound and type(item.maker) is Struct else members.class_of(item)
 
 
 def field(site: Site, item: Item, is_attribute: bool, key: Item) -> Item | None:

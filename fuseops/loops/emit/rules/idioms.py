@@ -11,7 +11,7 @@ import numpy as np
 
 from fuseops.loops.emit.arrays import formulas, reductions
 from fuseops.loops.emit.outside import RANDOM, DrawType
-from fuseops.loops.emit.python import containers, lists, sequences, strings
+from fuseops.loops.emit.python import containers, lists, members, sequences, strings
 from fuseops.loops.emit.rules.arguments import coerced, ufunc_of
 from fuseops.loops.emit.rules.functions import array
 from fuseops.loops.emit.site import Site
@@ -227,7 +227,7 @@ def find(site: Site, function: object, args: Sequence[Item]) -> tuple[Callable[.
                 else None
             )
         case _, [Compound(maker)] if function is operator.getitem and maker is slice and are_lists[0]:
-            return _slice, args
+            return None if members.list_of(site, args[0], may_begin=True) else (_slice, args)
         case (Number(_, True), [_]) | (_, [Number(_, True)]) if function is operator.mul and any(are_lists):
             return _repeat if are_lists[0] else _repeat_reflected, args
         case _, [more] if function is operator.iadd and are_lists[0] and (are_lists[1] or lists.is_tuple(more)):

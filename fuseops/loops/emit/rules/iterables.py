@@ -7,11 +7,11 @@ import itertools
 import numpy as np
 
 from fuseops.loops.emit.arrays import formulas, views
-from fuseops.loops.emit.python import sequences, strings
+from fuseops.loops.emit.python import members, sequences, strings
 from fuseops.loops.emit.rules.arguments import constant
 from fuseops.loops.emit.rules.functions import Rule, array
 from fuseops.loops.emit.site import Site
-from fuseops.loops.emit.values import Compound, Item, NotCompiled, View, describe
+from fuseops.loops.emit.values import NONE, Compound, Item, NotCompiled, View, describe, members_at
 from fuseops.loops.front import iterators
 from fuseops.loops.front.instructions import pack
 
@@ -23,9 +23,11 @@ _NO_PREFIX = Compound(pack, ())
 
 def _pool(site: Site, item: Item) -> Item:
     """`itertools` takes all the items at once, so later changes do not show. They do in the rows of a matrix."""
+    if held := members.list_of(site, item, may_begin=True):
+        return members.sliced(site, held, Compound(slice, (NONE,) * 3), sequences.length(site, held))
     if type(item := sequences.spread(site, item)) is View:
         return item if len(item.shape) > 1 else formulas.as_view(site, formulas.copied(site, item))
-    if not (strings.is_string(item) or (type(item) is Compound and item.maker in (pack, range))):
+    if not (strings.is_string(item) or (type(item) is Compound and item.maker in (pack, range, members_at))):
         raise NotCompiled(f"it passes {describe(item)} to itertools")
     return item
 
