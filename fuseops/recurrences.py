@@ -61,9 +61,7 @@ def _traced(
     """`scan` inside a trace."""
     length, axis, reverse = settled(tracer, (length, axis, bool(reverse)))
     init, xs = structures.opened(init), _sequences(structures.opened(xs))
-    xs = structures.refilled(
-        xs, [coerced(tracer, x.items if type(x) is _Numbers else x) for x in structures.leaves(xs)]
-    )
+    xs = structures.refilled(xs, [_as_array(tracer, x) for x in structures.leaves(xs)])
     rounds = _rounds([x.shape for x in structures.leaves(xs)], length, axis)
     once = ScanTracer(tracer, step, init, xs, rounds, axis, reverse)
     try:
@@ -75,6 +73,14 @@ def _traced(
     tracer.interrupt(reason, allowed=will_raise)
     stack = lambda *args: tracer.call(np.stack, args)  # noqa: E731
     return _in_a_loop(lambda *args: call_any(tracer, step, args), stack, init, xs, rounds, axis, reverse)
+
+
+def _as_array(tracer: Tracer, sequence: Any) -> Any:
+    sequence = sequence.items if type(sequence) is _Numbers else sequence
+    try:
+        return coerced(tracer, sequence)
+    except Unfused:
+        return tracer.call(np.asarray, (sequence,))
 
 
 class _Numbers:

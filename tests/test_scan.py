@@ -290,3 +290,10 @@ def test_a_step_with_effects_runs_as_the_plain_loop_does(story):
     for got in (story(scan, xs), fused(xs), fused(xs)):
         np.testing.assert_equal(leaves(got), leaves(want))
     assert "Python loop" in fused.explain(xs).breaks[0].reason
+
+
+@pytest.mark.breaks("asarray")
+def test_a_series_is_a_sequence():
+    x = np.arange(50.0)
+    total, _ = scan(lambda total, each: (total + each, None), 0.0, pytest.importorskip("pandas").Series(x))
+    assert total == x.sum()
