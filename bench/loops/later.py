@@ -128,7 +128,7 @@ def _transport(rng: np.random.Generator) -> tuple[Array, ...]:
     return a, b, ((x[:, None] - y) ** 2).sum(axis=2)
 
 
-@program(lambda rng: (*_transport(rng), 0.01, 1e-5))
+@program(lambda rng: (*_transport(rng), 0.01, 1e-5), "float32")
 def sinkhorn(a: Array, b: Array, cost: Array, epsilon: float, tolerance: float) -> Array:
     """The plan of optimal transport between two histograms, with entropic regularisation."""
     kernel = np.exp(-cost / epsilon)
