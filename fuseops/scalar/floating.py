@@ -103,7 +103,10 @@ def frexp(x: Value) -> tuple[Value, Value]:
     """The exponent of infinity and NaN is the C library's choice: 0, or -1 on Windows."""
     m, e = decompose(x, 1)
     ordinary = abs(e) < np.inf
-    return select(ordinary, copysign(m * 0.5, x), x), select(ordinary, e + 1, int(np.frexp(np.inf)[1]))
+    exponent = select(ordinary, e + 1, 0)
+    if special := int(np.frexp(np.inf)[1]):
+        exponent = select(abs(x) < np.inf, exponent, special)
+    return select(ordinary, copysign(m * 0.5, x), x), exponent
 
 
 def cast(x: Value, dtype: DType) -> Value:
