@@ -232,7 +232,10 @@ class Lazy(Proxy):
     def proxy_sample(self, with_shape: bool = True) -> Any:
         if Extent in map(type, shape := self.proxy_layout.shape):
             shape = pinned(shape) if with_shape else present(shape)
-        array = np.ndarray(shape, self.dtype, np.ones(1, self.dtype), 0, (0,) * len(shape))
+        if self.dtype.kind == "T":  # from NumPy 2.5, strings cannot come from a buffer
+            (array := np.broadcast_to(np.ones((), self.dtype), shape)).flags.writeable = True
+        else:
+            array = np.ndarray(shape, self.dtype, np.ones(1, self.dtype), 0, (0,) * len(shape))
         return array[()] if self.proxy_is_scalar else array
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:

@@ -49,7 +49,7 @@ def serial_loop(x, rng, table):
         total = math.hypot(total / 2, x[i]) + rng.normal() + table[i % 3]
         if total > 3:
             kept.append(i)
-    return total, kept
+    return np.float64(total), kept
 
 
 def independent_rounds(x, out):
