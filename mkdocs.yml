@@ -39,6 +39,7 @@ nav:
       - Your own ops and ufuncs: ops.md
   - Reference:
       - API: api.md
+      - Platforms: platforms.md
       - Benchmark: benchmark.md
       - Benchmark of whole programs: programs.md
       - Changelog: changelog.md
