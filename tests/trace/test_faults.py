@@ -98,6 +98,8 @@ INTERRUPTIONS += [(KeyError, forgetful, alarm), (Deadline, signal.SIG_IGN, from_
 def interruption(request):
     """The class of an exception, and a function during which it arrives."""
     kind, handler, arrive = request.param
+    if not hasattr(signal, "SIGUSR1"):
+        pytest.skip("Windows has no such signal")
     former = signal.signal(signal.SIGUSR1, handler)
     yield kind, arrive
     signal.signal(signal.SIGUSR1, former)
