@@ -129,8 +129,9 @@ class Captures:
                 return self._derived(operator.attrgetter(f"{key}.fget"), owner)
             case "kind":
                 return self._derived(columns.class_of, owner)
-            case "column":
-                return Answer(self._ask(functools.partial(columns.tags_of, key), owner))
+            case "column" | "own":
+                question = columns.tags_of if way == "column" else columns.is_own
+                return Answer(self._ask(functools.partial(question, key), owner))
             case "part":
                 return _parts(value)[1][key]
             case _ if way in _RELATIONS:

@@ -34,6 +34,11 @@ def tags_of(name: str, items: list[Any]) -> frozenset[Tag] | None:
     return frozenset(map(TAGS.__getitem__, kinds)) if kinds <= TAGS.keys() else None
 
 
+def is_own(name: str, items: list[Any]) -> bool:
+    """Whether no instance takes an attribute from its class. Assigning it the same number would leave no trace."""
+    return structs.role_of(name, class_of(items)) != "constant" or all(name in vars(each) for each in items)
+
+
 def are_apart(lists: Sequence[list[Any]], inputs: Sequence[Any]) -> bool:
     """Whether a loop can reach each instance and its attributes in only one way, and none hides a method."""
     found: list[Any] = []

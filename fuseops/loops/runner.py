@@ -130,17 +130,18 @@ class CompiledLoop:
             if reader.owners:
                 reader.free_unused(handed)
             arrays = reader.update_lists(handed, as_arrays if ending else ()) if outside and number else None
-            frames = [{name: read(handed) for name, read in frame} for frame in reader.frames]
+            frames = [dict(frame) for frame in reader.frames]
+            for (owner, way, key), name in self.lessons.places.items():  # first, since formatting text may read one
+                if read := frames[-1].pop(name, None):
+                    _STORES[way](inputs[self._positions[owner]], key, read(handed))  # type: ignore[operator]
+            values = [{name: read(handed) for name, read in frame.items()} for frame in frames]
         finally:
             if self._slots:
                 heaps.free(heap, self._slots)
         if arrays:
-            frames[0] |= arrays
-        for (owner, way, key), name in self.lessons.places.items():
-            if name in frames[-1]:
-                _STORES[way](inputs[self._positions[owner]], key, frames[-1].pop(name))  # type: ignore[operator]
-        under_way = [] if ending else [Activation(*x[:2], own) for x, own in zip(stack, frames, strict=True)]
-        return Stop(ending, frames[0], under_way, buffer[1], errors)
+            values[0] |= arrays
+        under_way = [] if ending else [Activation(*x[:2], own) for x, own in zip(stack, values, strict=True)]
+        return Stop(ending, values[0], under_way, buffer[1], errors)
 
     def _reader(self, number: int) -> Reader:
         if number not in self._readers:

@@ -204,3 +204,65 @@ def test_a_list_that_the_call_makes_compiles_untraced(monkeypatch):
     fused = fuseops.fuse(simulate)
     same([fused(600), fused(700)], [simulate(600), simulate(700)])
     assert fused.stats() == (0, 0, 2) and len(runs) == 2 * len(("x", "v", "m", "drag"))
+
+
+@pytest.mark.breaks
+def test_assigning_the_class_constant_gives_each_instance_its_own():
+    def reset(items):
+        for _ in range(70):
+            for each in items:
+                each.drag = 0.99
+
+    fuseops.fuse(reset)(items := bodies())
+    assert [vars(each).get("drag") for each in items] == [0.99] * len(items)
+
+
+@pytest.mark.breaks
+def test_a_slot_with_two_names():
+    class Aliased(Walker):
+        __slots__ = ()
+        position = Walker.x
+
+    def simulate(items):
+        for _ in range(70):
+            for each in items:
+                each.x += 1
+                each.v += each.position
+        return state(items)
+
+    same_story(lambda wrap: wrap(simulate)(bodies(kind=Aliased)))
+
+
+@pytest.mark.breaks
+@pytest.mark.defaults
+def test_a_list_of_objects_that_only_python_changes_is_not_copied():
+    def simulate(items):
+        total = 0
+        for step in range(2000):
+            for i in range(100):
+                total += i * step
+            if step == 140:
+                items.pop()
+        return total, state(items)
+
+    same_story(lambda wrap: wrap(simulate)(bodies()))
+
+
+@pytest.mark.breaks
+@pytest.mark.defaults
+@pytest.mark.parametrize("count", [2, 9])
+def test_formatted_text_shows_an_object_as_it_was_then(count, capsys):
+    class Shown(Body):
+        def __repr__(self):
+            return f"at {self.x}"
+
+    def simulate(items):
+        for step in range(600):
+            for each in items:
+                each.x += 1
+                each.v = 1.0
+                if step == 150:
+                    print(f"{each}")
+                    print(f"{each}", each.move(1.0))
+
+    same_story(lambda wrap: (wrap(simulate)(bodies(count, Shown)), capsys.readouterr().out))

@@ -107,8 +107,8 @@ class Answer:
     items, and "sample" for those of a few. "muted" asks whether a logger drops a method's messages, and "ops" for those
     of a Numba function on numbers of some dtypes. "option" asks for a string's value if that may be compiled in.
     "distribution" asks which of SciPy's a method belongs to, and "keys" for a dict's. "struct", "empty" and "role" are
-    answered by `python/structs.py`, "rows", "long", "layout" and "holds" by `loops/samples.py`, and "members" and
-    "column" by `loops/columns.py`.
+    answered by `python/structs.py`, "rows", "long", "layout" and "holds" by `loops/samples.py`, and "members",
+    "column" and "own" by `loops/columns.py`.
     """
 
     value: Any

@@ -105,13 +105,13 @@ def records_of(site: Site, item: Item, is_whole: bool = True) -> Records:
         lessons.outside[path := item.path] = Form(is_whole=False)
         lessons.revise(LIST)
     form = lessons.outside[site.capture(*path).path]
+    if is_whole or form.is_whole:
+        _fit_items(site, form, path, "form")  # first, since code with a gap here must not copy the list
+    else:
+        lessons.used.add(path)
     if is_whole and not form.is_whole:
         form.is_whole = True
         lessons.revise(path)
-    if form.is_whole:
-        _fit_items(site, form, path, "form")
-    else:
-        lessons.used.add(path)
     return Records.at(site, form, site.code.word(records.slots_of(lessons.outside)[path]))
 
 

@@ -99,6 +99,8 @@ def write(site: Site, member: Item, name: str, value: Item) -> Item:
     form, address = _field(site, member, name)
     if type(value := site.open(value)) is not Number or value.value.dtype.kind == "c":
         raise NotCompiled(f"it assigns something other than a real number to .{name} of an object in a list")
+    if not site.ask(next(parts_of(member, Capture)).path, "own", name):
+        raise NotCompiled(f"it assigns .{name}, which an object in a list still takes from its class")
     texts.require_none_waiting(site)
     records.leaves_of(site, form, value)
     records.write_numbers(site, address, [value])

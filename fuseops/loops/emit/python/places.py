@@ -6,7 +6,7 @@ from collections.abc import Hashable
 
 from fuseops.loops.emit.lessons import Place
 from fuseops.loops.emit.outside import Missing
-from fuseops.loops.emit.python import containers
+from fuseops.loops.emit.python import containers, texts
 from fuseops.loops.emit.site import Site
 from fuseops.loops.emit.values import NONE, Capture, Item, NotCompiled, Path, Static
 
@@ -60,6 +60,7 @@ def get(site: Site, owner: Capture, key: Item, default: Item = NONE, /) -> Item:
 
 
 def write(site: Site, owner: Path, way: str, key: Hashable, value: Item) -> None:
+    texts.require_none_waiting(site)
     if not (name := _register(site, owner, way, key)):
         owner = site.capture(owner, "holder", key).path if way == "free" else owner
         if site.ask(owner, "has", (way, key)) is None:

@@ -60,7 +60,7 @@ def role_of(name: str, kind: Any) -> str | None:
     """What a name is to an instance: a "field", a "constant" that one may hide, a "method" or a "property"."""
     member = next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), dataclasses.MISSING)
     if type(member) is types.MemberDescriptorType:
-        return "field"
+        return "field" if member.__name__ == name else None  # or else it is a second name for a slot
     if type(member) in (types.FunctionType, property):
         return "method" if type(member) is types.FunctionType else "property"
     if hasattr(member, "__get__") or not kind.__dictoffset__:

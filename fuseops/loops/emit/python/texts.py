@@ -13,9 +13,9 @@ MAKERS = (joined, operator.mod, operator.call)
 
 
 def require_none_waiting(site: Site) -> None:
-    """Call this before a change to an array or a list, which would show in `print(f"{x}", step(x))`."""
+    """Call this before a change to an array, a list or a place, which would show in `print(f"{x}", step(x))`."""
     if _has_mutable_text(site.stack, is_in_text=False):
-        raise NotCompiled("it changes an array or a list between formatting one and printing it")
+        raise NotCompiled("it changes an array, a list or an object between formatting one and printing it")
 
 
 def _has_mutable_text(tree: object, is_in_text: bool) -> bool:
