@@ -218,19 +218,25 @@ def test_assigning_the_class_constant_gives_each_instance_its_own():
 
 
 @pytest.mark.breaks
-def test_a_slot_with_two_names():
+@pytest.mark.parametrize(("count", "steps"), [(9, 70), (1, 70), (1, 2)])
+def test_a_slot_with_two_names(count, steps):
     class Aliased(Walker):
         __slots__ = ()
         position = Walker.x
 
     def simulate(items):
-        for _ in range(70):
+        for _ in range(steps):
             for each in items:
                 each.x += 1
-                each.v += each.position
+                each.position *= 0.5
+                each.v += each.x
         return state(items)
 
-    same_story(lambda wrap: wrap(simulate)(bodies(kind=Aliased)))
+    def story(wrap):
+        run, items = wrap(simulate), bodies(count, Aliased)
+        return run(items), run(items)
+
+    same_story(story)
 
 
 @pytest.mark.breaks

@@ -61,6 +61,7 @@ def set_attribute(function: Function, tracer: Tracer, owner: Any, name: Any, val
         tracer.call(tracer.wrap(*tracer.journal.constant(found.fset)), (owner, value))
         return None
     is_slot = type(found) is types.MemberDescriptorType and "__slots__" in vars(found.__objclass__)
+    is_slot = is_slot and found.__name__ == name  # a read by the slot's own name would miss a store to its alias
     is_own = kind.__dictoffset__ != 0 and not (hasattr(type(found), "__set__") or hasattr(type(found), "__delete__"))
     if not (is_slot or is_own) or name.startswith("__") or not may_defer(tracer, owner, value):
         return NotImplemented

@@ -122,14 +122,15 @@ def _attribute(tracer: Tracer, owner: Guarded, name: str) -> Any:
 
 
 def _runs_code(value: object, name: str) -> bool:
-    """Whether reading an attribute calls a property, or a hook that is written in Python."""
+    """Whether reading an attribute calls a property, or a hook that is written in Python, or uses a slot's alias."""
     kind = type(value)
     if kind is types.ModuleType or (isinstance(value, enum.Enum) and name in ("name", "value")):
         return False
     found = inspect.getattr_static(value, name, _MISSING)
     hooks = kind.__getattribute__, getattr(kind, "__getattr__", None) if found is _MISSING else None
     binds = None if classify.package_of(type(found)) == "fuseops" else getattr(type(found), "__get__", None)
-    return type(found) is property or any(map(inspect.isfunction, (*hooks, binds)))
+    is_alias = type(found) is types.MemberDescriptorType and found.__name__ != name
+    return type(found) is property or is_alias or any(map(inspect.isfunction, (*hooks, binds)))
 
 
 def is_plain_attribute(value: object, name: str) -> bool:
