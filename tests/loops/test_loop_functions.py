@@ -116,6 +116,18 @@ def test_functions_of_numbers():
         same(outcome(fused, (x, m, n)), outcome(function, (x, m, n)), 1e-14)
 
 
+def test_hypot_and_dist_have_pythons_bits():
+    def lengths(points):
+        found = []
+        for x, y, z in points:
+            found.append((math.hypot(x, y), math.hypot(x, y, z), math.dist((x, y), (z, 1.0))))
+        return np.array(found)
+
+    points = np.random.default_rng(0).normal(size=(3000, 3))
+    points[-5:, :2] = (0, -0.0), (np.nan, 1), (np.nan, np.inf), (1e-200, 1e-201), (1e200, 1e200)
+    compiles(lengths, points)
+
+
 def test_any_ufunc_of_scipy_takes_numbers():
     def series(x):
         total = 0

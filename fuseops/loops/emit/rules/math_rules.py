@@ -17,11 +17,12 @@ from fuseops.loops.emit.rules import complex_rules
 from fuseops.loops.emit.rules.functions import Rule, real, scalar
 from fuseops.loops.emit.site import Site
 from fuseops.loops.emit.values import COMPLEX, FLOAT, INT, PYTHON_TYPES, Item, NotCompiled, Number, Static, View
+from fuseops.scalar.math.primitives import fma
 from fuseops.scalar.op import ScalarOp
 from fuseops.scalar.table import OPS
-from fuseops.scalar.value import BOOL, Value, intrinsic, larger
+from fuseops.scalar.value import BOOL, Value, intrinsic, larger, select
 
-_SQUARES = 2.0**-960, 2.0**960
+_SQUARES = 2.0**-900, 2.0**960
 """A sum of squares between these has lost nothing to the range of floats."""
 
 
@@ -57,14 +58,20 @@ def _log(site: Site, x: Item, base: Item | None = None, /) -> Number:
 
 
 def _length_of(site: Site, values: Sequence[Value]) -> Number:
-    total = sum((each * each for each in values[1:]), values[0] * values[0])
+    """Python keeps what the squares and their sum lose to rounding, and corrects the root with it."""
+    total = lost = site.code.constant(0, FLOAT)
+    for each in values:
+        before, total = total, total + (square := each * each)
+        lost += fma(each, each, -square) + (before - (total - (added := total - before)) + (square - added))
     is_zero = functools.reduce(operator.and_, [each == 0 for each in values])
-    site.require(((total > _SQUARES[0]) & (total < _SQUARES[1])) | is_zero)
-    return Number(intrinsic("sqrt", total), True)
+    is_nan = functools.reduce(operator.and_, [abs(each) != np.inf for each in values], total != total)
+    site.require(((total > _SQUARES[0]) & (total < _SQUARES[1])) | is_zero | is_nan)
+    root = intrinsic("sqrt", total)
+    return Number(select(is_zero, root, root + (fma(-root, root, total) + lost) / (root + root)), True)
 
 
 def _hypot(site: Site, a: Item, b: Item, /, *rest: Item) -> Number:
-    return _length_of(site, list(map(real, (a, b, *rest)))) if rest else _of_c("hypot", site, a, b)
+    return _length_of(site, list(map(real, (a, b, *rest))))
 
 
 def _distance(site: Site, p: Item, q: Item, /) -> Number:
