@@ -40,7 +40,7 @@ nav:
   - Reference:
       - API: api.md
       - Platforms: platforms.md
-      - Benchmark: benchmark.md
+      - Benchmark of formulas: benchmark.md
       - Benchmark of whole programs: programs.md
       - Changelog: changelog.md
   - Development:
@@ -51,6 +51,8 @@ nav:
 not_in_nav: examples/*
 
 validation:
+  nav:
+    omitted_files: warn
   links:
     anchors: warn
     absolute_links: warn
