@@ -153,6 +153,6 @@ def test_the_benchmark_checks_and_reports(tmp_path):
     files = ["--json", tmp_path / "times.json", "--csv", tmp_path / "times.csv", "--plot", tmp_path / "leads.png"]
     report = run("bench", "--only", "cpu", "--quick", "--cases", cases, "--contenders", "fuseops", "numpy", *files)
     times = json.loads((tmp_path / "times.json").read_text())
-    assert len(times) == 30 and all(timing["seconds"] > 0 for row in times.values() for timing in row.values())
+    assert len(times) == 31 and all(timing["seconds"] > 0 for row in times.values() for timing in row.values())
     assert [row["case"] for row in csv.DictReader((tmp_path / "times.csv").read_text().splitlines())] == list(times)
     assert "geometric mean" in report and (tmp_path / "leads.png").read_bytes().startswith(b"\x89PNG")

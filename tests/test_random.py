@@ -103,7 +103,8 @@ def test_dropout_and_its_gradient_store_no_mask():
     assert (y == 0).mean() == pytest.approx(0.25, abs=0.005)
     both = fuseops.value_and_grad(lambda x, generator: np.sum((nn.dropout(x, 0.25, generator) @ w) ** 2))
     same(both(x, rng())[1] != 0, y != 0)
-    assert sum("threefry0" in kernel.operations for kernel in both.explain(x, rng()).kernels) == 2
+    draws = [kernel.operations for kernel in both.explain(x, rng()).kernels if "threefry0" in kernel.operations]
+    assert all("where" in each for each in draws) and {"times" in each for each in draws} == {False, True}
     same((nn.dropout(x, 0, rng()), nn.dropout(x, 1, rng())), (x, np.zeros_like(x)))
     assert launches(fuseops.fuse(lambda x, g: nn.dropout(nn.gelu(x + 1), 0.1, g)).explain(x, rng())) == 1
 
