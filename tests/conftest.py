@@ -29,6 +29,13 @@ UNOPTIMISED = re.compile(
 )
 """These tests are about graphs and plans, and not about the CPU's code. Their nests compile in a ninth of the time."""
 
+HALVED = re.compile(
+    r"(all_of_numpy|gradient_sweep)\.py::test_each_(function|ufunc)\[|gradients\.py::test_each_kind_of_function"
+    r"|layouts\.py::test_(records_are|rows_of_any)|ptx\.py::test_every_op"
+    r"|functions\.py::test_exactly|scan\.py::test_gradients_like|nn\.py::test_the_softmax_family"
+)
+"""These sweeps take long, so only a thorough run has all their cases."""
+
 
 def pytest_addoption(parser):
     parser.addoption("--one-in", type=int, default=1, help="run one test in so many, and all of tests/platforms")
@@ -37,8 +44,12 @@ def pytest_addoption(parser):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     """A test's name decides whether it is in a sample, so that new tests displace none."""
-    step = config.option.one_in
-    items[:] = [x for x in items if "platforms/" in x.nodeid or zlib.crc32(x.nodeid.encode()) % step == 0]
+
+    def is_sampled(name):
+        step = config.option.one_in * (2 if HALVED.search(name) and not THOROUGH else 1)
+        return "platforms/" in name or zlib.crc32(name.encode()) % step == 0
+
+    items[:] = [each for each in items if is_sampled(each.nodeid)]
     for item in items:
         if "cuda_runtime" in item.fixturenames:
             item.add_marker("cuda")

@@ -1,7 +1,7 @@
 """Reloading fuseops's modules, as IPython's autoreload does, while their native code is in use."""
 
 import pytest
-from support import run_python
+from support import THOROUGH, run_python
 
 SESSION = """
 import gc, importlib, os, sys, numpy as np, fuseops
@@ -28,6 +28,7 @@ names = [name for name in sys.modules if name.partition(".")[0] == "fuseops"]
 """
 
 
+@pytest.mark.skipif(not THOROUGH, reason="it takes 17 s")
 def test_each_module_of_the_runtime_in_turn():
     run_python(f"""{SESSION}
 for name in names:

@@ -127,7 +127,8 @@ def test_narrower_processors(name, features):
         chosen |= {"test_ops": "exact_ops or wide_division or test_casts", "test_layouts": "not any_partner"}
     files = [str(path) for file in chosen for path in Path(__file__).parents[1].glob(f"*/{file}.py")]
     selection = " or ".join(f"({file} and ({tests}))" for file, tests in chosen.items())
-    code = f"import pytest; raise SystemExit(pytest.main([*{files!r}, '-q', '-x', '-k', {selection!r}]))"
+    options = ["-q", "-x", "-k", selection, f"--one-in={1 if THOROUGH else 3}"]
+    code = f"import pytest; raise SystemExit(pytest.main({[*files, *options]!r}))"
     run_python(code, os.environ | {"NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": features})
 
 
